@@ -1,0 +1,1 @@
+//! Segments, vote records and snapshots on disk for Viesti.

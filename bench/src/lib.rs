@@ -1,0 +1,1 @@
+//! Latency, throughput and failover benchmarks for Viesti.

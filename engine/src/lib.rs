@@ -1,0 +1,1 @@
+//! A replicated log for systems that count microseconds.

@@ -1,0 +1,1 @@
+//! A price-time matching engine on the Viesti replicated log.

@@ -1,0 +1,1 @@
+//! A key-value service on the Viesti replicated log.

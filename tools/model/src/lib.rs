@@ -1,0 +1,1 @@
+//! A model check of the Viesti protocol.
