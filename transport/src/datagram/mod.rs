@@ -1,0 +1,265 @@
+//! UDP endpoints that never block, over plain sockets or io_uring.
+//!
+//! For fault injection, `VIESTI_DROP_PERCENT` (0 to 100, read when an endpoint
+//! is bound) makes the endpoint drop that share of what it receives, at random.
+
+mod batch;
+mod message;
+mod socket;
+mod uring_receive;
+mod uring_send;
+
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::{env, fmt, io};
+
+use serde::{Deserialize, Serialize};
+
+use batch::BatchReceiver;
+use socket::Socket;
+use uring_receive::RingReceiver;
+use uring_send::RingSender;
+
+/// The longest datagram that UDP carries over IPv4, and so our limit for IPv6 too.
+pub const MAX_DATAGRAM: usize = 65_507;
+
+/// A receive asks the kernel for no more after this many arrivals, so that a
+/// flood cannot starve the rest of the duty cycle.
+const RECEIVE_BUDGET: usize = 256;
+
+/// Segments in one offloaded send. Kernels before 6.9 take no more.
+const MAX_SEGMENTS: usize = 64;
+
+const DROP_VARIABLE: &str = "VIESTI_DROP_PERCENT";
+
+/// The kernel interface that an [`Endpoint`] uses. Both speak ordinary UDP.
+#[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Backend {
+    /// `sendmsg` and `recvmmsg`, with segmentation and receive offload.
+    #[default]
+    Sockets,
+    /// Batched sends and a multishot receive; an empty poll makes no system
+    /// call. Needs Linux 6.0.
+    IoUring,
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Sockets => "sockets",
+            Self::IoUring => "io_uring",
+        })
+    }
+}
+
+/// One thing that [`Endpoint::receive`] found.
+#[derive(Debug)]
+pub enum Arrival<'a> {
+    /// One datagram, as its sender cut it.
+    Datagram {
+        /// The sender. IPv4 peers of an IPv6 endpoint appear as IPv4.
+        from: SocketAddr,
+        /// The payload, which the caller may change in place.
+        bytes: &'a mut [u8],
+    },
+    /// An earlier datagram to this address found its port closed. It is a
+    /// hint: the peer may have started since.
+    Unreachable(SocketAddr),
+}
+
+/// Why an [`Endpoint`] could not be bound.
+#[derive(Debug, thiserror::Error)]
+pub enum BindError {
+    /// The port stayed taken for a second.
+    #[error(
+        "UDP address {0} is already in use\n  help: stop the process that holds it \
+         (`ss -ulpn 'sport = :{port}'` names it), or choose another port",
+        port = .0.port()
+    )]
+    InUse(SocketAddr),
+    /// No interface has the address.
+    #[error(
+        "{0} is not an address of this host\n  help: run this on the host that has it, \
+         or correct the address (`ip address` lists this host's)"
+    )]
+    NotLocal(SocketAddr),
+    /// The kernel or a sandbox refuses io_uring.
+    #[error(
+        "io_uring is forbidden here: {0}\n  help: use the `sockets` back end, or allow io_uring \
+         (sysctl kernel.io_uring_disabled=0; in a container, its seccomp profile)"
+    )]
+    IoUringForbidden(io::Error),
+    /// io_uring is allowed, but lacks a feature or a resource.
+    #[error(
+        "io_uring could not be set up: {0}\n  help: use the `sockets` back end; io_uring needs \
+         Linux 6.0 and some locked memory (ulimit -l)"
+    )]
+    IoUringUnusable(io::Error),
+    /// `VIESTI_DROP_PERCENT` holds something other than a percentage.
+    #[error("{DROP_VARIABLE} is {0:?}\n  help: set it to a number from 0 to 100, or unset it")]
+    DropPercent(String),
+    /// Any other failure.
+    #[error(
+        "cannot open UDP address {address}: {cause}\n  help: check that the address family is \
+         enabled, that the port is 1024 or above, and the limit on open files (ulimit -n)"
+    )]
+    Other {
+        /// The address asked for.
+        address: SocketAddr,
+        /// What the kernel said.
+        cause: io::Error,
+    },
+}
+
+impl BindError {
+    fn from_io_uring(cause: io::Error) -> Self {
+        match cause.raw_os_error() {
+            Some(libc::EPERM | libc::EACCES | libc::ENOSYS) => Self::IoUringForbidden(cause),
+            _ => Self::IoUringUnusable(cause),
+        }
+    }
+}
+
+enum Driver {
+    Sockets(BatchReceiver),
+    IoUring(Box<RingSender>, Box<RingReceiver>),
+}
+
+/// A bound UDP port. It allocates nothing after [`Endpoint::bind`].
+pub struct Endpoint {
+    driver: Driver,
+    socket: Socket,
+    loss: Option<Loss>,
+}
+
+impl Endpoint {
+    /// Binds `address`, where port 0 means any free one. A port in use is
+    /// retried for a second, since a killed predecessor may still hold it.
+    pub fn bind(address: SocketAddr, backend: Backend) -> Result<Self, BindError> {
+        let loss = Loss::from_environment()?;
+        let socket = Socket::bind(address)?;
+        let driver = match backend {
+            Backend::Sockets => Driver::Sockets(
+                BatchReceiver::new().map_err(|cause| BindError::Other { address, cause })?,
+            ),
+            Backend::IoUring => Driver::IoUring(
+                Box::new(RingSender::new().map_err(BindError::from_io_uring)?),
+                Box::new(RingReceiver::new(&socket).map_err(BindError::from_io_uring)?),
+            ),
+        };
+        Ok(Self {
+            driver,
+            socket,
+            loss,
+        })
+    }
+
+    /// The address that was bound, with its real port.
+    pub fn local_address(&self) -> SocketAddr {
+        self.socket.local_address
+    }
+
+    /// How many full 1,500-byte packets fit the receive buffer that the kernel
+    /// granted. Beyond that it drops them silently.
+    pub fn receive_capacity(&self) -> usize {
+        self.socket.receive_capacity
+    }
+
+    /// Sends `bytes` as datagrams of `segment` bytes, of which the last may be
+    /// shorter. They may wait until [`Endpoint::flush`]. What the kernel refuses
+    /// is dropped and counted in [`Endpoint::send_failures`].
+    pub fn send(&mut self, to: SocketAddr, bytes: &[u8], segment: usize) {
+        if bytes.is_empty() {
+            return;
+        }
+        let segment = segment.min(bytes.len());
+        if !(1..=MAX_DATAGRAM).contains(&segment) {
+            self.socket.send_failures += 1;
+            return;
+        }
+        let batch_length = (MAX_DATAGRAM / segment).min(MAX_SEGMENTS) * segment;
+        for batch in bytes.chunks(batch_length) {
+            match &mut self.driver {
+                Driver::Sockets(_) => self.socket.send(to, batch, segment),
+                Driver::IoUring(sender, _) => sender.queue(&mut self.socket, to, batch, segment),
+            }
+        }
+    }
+
+    /// Hands every queued datagram to the kernel. Call it before waiting.
+    pub fn flush(&mut self) {
+        if let Driver::IoUring(sender, receiver) = &mut self.driver {
+            sender.flush(&mut self.socket);
+            if self.socket.errors_pending {
+                receiver.make_readable();
+            }
+        }
+    }
+
+    /// Passes on what has arrived, up to a few hundred datagrams, and returns
+    /// how many arrivals it took from the kernel.
+    pub fn receive(&mut self, mut on: impl FnMut(Arrival<'_>)) -> usize {
+        let loss = &mut self.loss;
+        let mut deliver = |arrival: Arrival<'_>| {
+            if !loss.as_mut().is_some_and(|loss| loss.strikes(&arrival)) {
+                on(arrival);
+            }
+        };
+        match &mut self.driver {
+            Driver::Sockets(receiver) => receiver.receive(&mut self.socket, &mut deliver),
+            Driver::IoUring(_, receiver) => receiver.receive(&mut self.socket, &mut deliver),
+        }
+    }
+
+    /// How many datagrams could not be sent.
+    pub fn send_failures(&self) -> u64 {
+        self.socket.send_failures
+    }
+
+    /// A descriptor that polls ready for as long as [`Endpoint::receive`] has work.
+    pub fn wait_fd(&self) -> BorrowedFd<'_> {
+        match &self.driver {
+            Driver::Sockets(_) => self.socket.as_fd(),
+            Driver::IoUring(_, receiver) => receiver.as_fd(),
+        }
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        self.flush();
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Endpoint({})", self.local_address())
+    }
+}
+
+/// Injected packet loss.
+struct Loss {
+    share: f64,
+    random: fastrand::Rng,
+}
+
+impl Loss {
+    fn from_environment() -> Result<Option<Self>, BindError> {
+        let Some(text) = env::var_os(DROP_VARIABLE).filter(|text| !text.is_empty()) else {
+            return Ok(None);
+        };
+        let text = text.to_string_lossy();
+        match text.trim().parse::<f64>() {
+            Ok(percent) if (0.0..=100.0).contains(&percent) => Ok(Some(Self {
+                share: percent / 100.0,
+                random: fastrand::Rng::new(),
+            })),
+            _ => Err(BindError::DropPercent(text.into_owned())),
+        }
+    }
+
+    fn strikes(&mut self, arrival: &Arrival<'_>) -> bool {
+        matches!(arrival, Arrival::Datagram { .. }) && self.random.f64() < self.share
+    }
+}
