@@ -1,0 +1,123 @@
+//! The exchange's state as bytes. Equal states give equal bytes.
+
+use std::io::{self, Read, Write};
+
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::book::{Book, Resting};
+use crate::exchange::Totals;
+use crate::wire::{decode_side, encode_side};
+use crate::{Exchange, Owner, Side};
+
+const MAGIC: [u8; 4] = *b"BOOK";
+const VERSION: u32 = 1;
+
+#[derive(FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+struct Header {
+    magic: [u8; 4],
+    version: U32,
+    totals: [U64; 4],
+    resting: U64,
+}
+
+#[derive(FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+struct Entry {
+    owner: U64,
+    id: U64,
+    price: U64,
+    quantity: U32,
+    side: u8,
+}
+
+impl Exchange {
+    /// Writes the totals and every resting order.
+    pub fn save(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Totals {
+            orders,
+            rejected,
+            trades,
+            traded_shares,
+        } = self.totals;
+        let header = Header {
+            magic: MAGIC,
+            version: VERSION.into(),
+            totals: [orders, rejected, trades, traded_shares].map(U64::new),
+            resting: U64::new(self.book.order_count() as u64),
+        };
+        out.write_all(header.as_bytes())?;
+        self.book.orders().try_for_each(|order| {
+            let entry = Entry {
+                owner: order.owner.0.into(),
+                id: order.id.into(),
+                price: order.price.into(),
+                quantity: order.quantity.into(),
+                side: encode_side(order.side),
+            };
+            out.write_all(entry.as_bytes())
+        })
+    }
+
+    /// Replaces the state with what [`save`](Self::save) wrote, or fails and keeps it.
+    pub fn load(&mut self, mut input: &mut dyn Read) -> io::Result<()> {
+        let header = Header::read_from_io(&mut input)?;
+        if header.magic != MAGIC {
+            return Err(invalid(
+                "was written by another service\n  help: run the service that this log was started with",
+            ));
+        }
+        if header.version != VERSION {
+            return Err(invalid(&format!(
+                "has version {}, and this exchange reads {VERSION}\n  help: run a newer release",
+                header.version
+            )));
+        }
+        let mut book = Book::new(self.book.limits());
+        for _ in 0..header.resting.get() {
+            let entry = Entry::read_from_io(&mut input)?;
+            let order = Resting {
+                owner: Owner(entry.owner.get()),
+                id: entry.id.get(),
+                side: decode_side(entry.side).map_err(|_| invalid("has an order with no side"))?,
+                price: entry.price.get(),
+                quantity: entry.quantity.get(),
+            };
+            if order.quantity == 0 || book.contains(order.owner, order.id) {
+                return Err(invalid(&format!("has order {} empty or twice", order.id)));
+            }
+            book.rest(order).map_err(|_| {
+                invalid("is larger than this book\n  help: use the limits that it was written with")
+            })?;
+        }
+        if book
+            .best(Side::Buy)
+            .zip(book.best(Side::Sell))
+            .is_some_and(|(bid, offer)| bid >= offer)
+        {
+            return Err(invalid("has a bid at or above an offer"));
+        }
+        let [orders, rejected, trades, traded_shares] = header.totals.map(U64::get);
+        if orders.max(rejected).max(trades) > u64::MAX / 2 {
+            return Err(invalid("has totals that no exchange could reach"));
+        }
+        *self = Self {
+            book,
+            totals: Totals {
+                orders,
+                rejected,
+                trades,
+                traded_shares,
+            },
+        };
+        Ok(())
+    }
+}
+
+fn invalid(what: &str) -> io::Error {
+    io::Error::new(
+        io::ErrorKind::InvalidData,
+        format!("the exchange's snapshot {what}"),
+    )
+}
