@@ -10,17 +10,19 @@
 //! put and `end` does not fall while the lease is out.
 #![allow(unsafe_code)]
 
+#[cfg(all(test, loom))]
+mod models;
 mod region;
 
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::fs::MemfdFlags;
 
 use self::region::{Region, Word};
 use crate::shm::{self, ShmError};
+use crate::sync::{AtomicBool, Ordering};
 
 struct Shared {
     region: Region,

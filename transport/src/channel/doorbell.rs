@@ -28,7 +28,9 @@ impl Sleeper {
     /// Posts a ticket. True if there is still no work, so that it is safe to sleep.
     pub(super) fn prepare(&mut self, ticket: &AtomicU64, no_work: impl FnOnce() -> bool) -> bool {
         self.sleeps += 1;
-        ticket.store(self.sleeps, Ordering::Relaxed);
+        // Stores would do, here and in `withdraw`. But loom does not order a plain
+        // store against a ringer's exchange, and then finds losses that cannot be.
+        ticket.swap(self.sleeps, Ordering::Relaxed);
         // Pairs with the fence in `wake`.
         fence(Ordering::SeqCst);
         let may_sleep = no_work();
@@ -39,7 +41,7 @@ impl Sleeper {
     }
 
     pub(super) fn withdraw(&self, ticket: &AtomicU64) {
-        ticket.store(AWAKE, Ordering::Relaxed);
+        ticket.swap(AWAKE, Ordering::Relaxed);
     }
 }
 

@@ -294,13 +294,17 @@ mod models {
             let ring = Ring::new(&words);
             let (mut producer, mut consumer) =
                 (Producer::resume(ring), Consumer::skip_to_end(ring));
-            let shared = Arc::clone(&words);
+            // loom never lets a load see a later store, so it cannot show a record
+            // overwritten while it is read. This shows the ordering that forbids it.
+            let reading = Arc::new(AtomicU64::new(0));
+            let (shared, witness) = (Arc::clone(&words), Arc::clone(&reading));
             let writer = loom::thread::spawn(move || {
-                RECORDS
-                    .iter()
-                    .take_while(|record| producer.push(Ring::new(&shared), *record))
-                    .count()
+                let push = |record: &&[u8; WORD]| producer.push(Ring::new(&shared), *record);
+                let sent = RECORDS.iter().take_while(push).count();
+                assert!(sent < 3 || witness.load(Ordering::Relaxed) == 1);
+                sent
             });
+            reading.store(1, Ordering::Relaxed);
             let mut received = Vec::new();
             let mut pop = || match consumer.pop(ring, &mut [[0; WORD]]) {
                 Popped::Record(bytes) => received.push(bytes.to_vec()),

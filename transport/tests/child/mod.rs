@@ -1,0 +1,65 @@
+//! Running part of a test in a process of its own, which can be killed.
+
+use std::ffi::OsStr;
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{self, Command, Stdio};
+use std::{env, io, thread};
+
+const READY: &str = "child is ready";
+
+/// This test, run again with one more environment variable.
+pub struct Child(process::Child);
+
+impl Child {
+    /// Starts the child, and waits until it has called [`ready`].
+    pub fn start(variable: &str, value: impl AsRef<OsStr>) -> Self {
+        let test = thread::current().name().unwrap().to_owned();
+        let mut command = Command::new(env::current_exe().unwrap());
+        command
+            .args(["--exact", &test, "--nocapture"])
+            .env(variable, value);
+        let mut child = Self(
+            command
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        );
+        let mut lines = BufReader::new(child.0.stdout.as_mut().unwrap()).lines();
+        assert!(
+            lines.any(|line| line.unwrap().ends_with(READY)),
+            "the child failed"
+        );
+        child
+    }
+
+    /// Sends SIGKILL, and waits until the child is gone.
+    pub fn kill(mut self) {
+        self.0.kill().unwrap();
+        assert_eq!(self.signal(), Some(libc::SIGKILL));
+    }
+
+    /// Lets the child go on from [`pause`], and gives the signal that ends it.
+    pub fn signal(mut self) -> Option<i32> {
+        self.0.wait().unwrap().signal()
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// Tells the parent to go on.
+pub fn ready() {
+    println!("{READY}");
+}
+
+/// Tells the parent to go on, and waits until it lets us or has gone.
+pub fn pause() {
+    ready();
+    let _ = io::stdin().read(&mut [0]);
+}
