@@ -1,1 +1,28 @@
 //! Segments, vote records and snapshots on disk for Viesti.
+//!
+//! Every call blocks, so the engine makes them away from its agent's thread. All I/O goes through
+//! [`Fs`], which lets the simulator run this same code on a disk that fails.
+
+mod directory;
+mod envelope;
+mod error;
+mod folder;
+mod fs;
+#[cfg(feature = "sim")]
+pub mod memory;
+mod real;
+mod record;
+mod segments;
+mod snapshots;
+mod twin;
+mod verify;
+
+pub use directory::{Identity, NodeDirectory};
+pub use error::Error;
+pub use fs::{Access, File, Fs};
+pub use real::{RealFile, RealFs};
+pub use record::{MAX_RECORD_LENGTH, RecordFile};
+pub use segments::Segments;
+pub use segments::extent::Damage;
+pub use snapshots::{SnapshotReader, SnapshotWriter, Snapshots};
+pub use verify::{Finding, LogReport, Report, verify, verify_on};

@@ -1,0 +1,110 @@
+//! A node's directory: who it belongs to, and who may use it.
+
+use std::path::{Path, PathBuf};
+
+use crate::Error;
+use crate::envelope::Fields;
+use crate::folder::Folder;
+use crate::fs::Fs;
+use crate::twin::{Copies, Kind, Twin};
+
+pub(crate) const KIND: Kind = Kind {
+    name: "identity",
+    magic: b"VSTINODE",
+};
+pub(crate) const LOGS: &str = "logs";
+/// What an interrupted format leaves, and what a fresh mount point holds.
+const NOT_DATA: [&str; 2] = ["identity.new", "lost+found"];
+
+/// Whose data a directory holds.
+#[derive(Copy, Clone, Debug, Eq, PartialEq)]
+pub struct Identity {
+    /// The cluster's id.
+    pub cluster: u64,
+    /// The node's id in that cluster.
+    pub node: u16,
+    /// Tells this directory from any other that the same node has had.
+    pub incarnation: u64,
+}
+
+impl Identity {
+    fn encode(self) -> Vec<u8> {
+        [
+            &self.cluster.to_le_bytes()[..],
+            &self.incarnation.to_le_bytes(),
+            &self.node.to_le_bytes(),
+        ]
+        .concat()
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut fields = Fields(bytes);
+        Some(Self {
+            cluster: fields.u64()?,
+            incarnation: fields.u64()?,
+            node: u16::from_le_bytes(fields.array()?),
+        })
+    }
+}
+
+/// A node's directory, locked against other processes until this is dropped.
+pub struct NodeDirectory<F: Fs> {
+    logs: PathBuf,
+    identity: Identity,
+    _lock: F::Lock,
+}
+
+impl<F: Fs> NodeDirectory<F> {
+    /// Makes a directory for `identity`. Refuses one that holds data.
+    pub fn format(fs: &F, path: &Path, identity: Identity) -> Result<(), Error> {
+        let folder = Folder::at(fs.clone(), path).create()?;
+        let _lock = folder.lock()?;
+        if holds_data(&folder)? {
+            return Err(Error::HoldsData {
+                directory: path.to_owned(),
+            });
+        }
+        Twin::create(folder, KIND, &identity.encode()).map(drop)
+    }
+
+    /// Locks the directory and reads its identity. A missing or empty one is given `if_empty`.
+    pub fn open(fs: F, path: &Path, if_empty: Identity) -> Result<Self, Error> {
+        let folder = Folder::at(fs, path).create()?;
+        let lock = folder.lock()?;
+        let identity = match Copies::read(&folder, KIND)? {
+            Some(copies) => {
+                let (_, bytes) = Twin::resume(folder, KIND, &copies)?;
+                Identity::decode(&bytes)
+                    .ok_or_else(|| Error::damaged(&path.join(KIND.name), 0, "it is too short"))?
+            }
+            None if holds_data(&folder)? => {
+                return Err(Error::NoIdentity {
+                    directory: path.to_owned(),
+                });
+            }
+            None => Twin::create(folder, KIND, &if_empty.encode()).map(|_| if_empty)?,
+        };
+        Ok(Self {
+            logs: path.join(LOGS),
+            identity,
+            _lock: lock,
+        })
+    }
+
+    /// Whose directory this is.
+    pub fn identity(&self) -> Identity {
+        self.identity
+    }
+
+    /// Where the log called `name`, which must be a plain file name, keeps its files.
+    pub fn log_path(&self, name: &str) -> PathBuf {
+        self.logs.join(name)
+    }
+}
+
+fn holds_data<F: Fs>(folder: &Folder<F>) -> Result<bool, Error> {
+    Ok(folder
+        .names()?
+        .iter()
+        .any(|name| !NOT_DATA.contains(&name.as_str())))
+}

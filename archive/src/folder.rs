@@ -1,0 +1,201 @@
+//! Directories and files that put their own names in their errors.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use crate::Error;
+use crate::fs::{Access, File, Fs};
+
+/// The name of a file that is known by a position. Such names sort as their positions do.
+pub(crate) fn numbered(position: u64, extension: &str) -> String {
+    format!("{position:020}.{extension}")
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Folder<F> {
+    fs: F,
+    path: PathBuf,
+}
+
+impl<F: Fs> Folder<F> {
+    pub(crate) fn at(fs: F, path: &Path) -> Self {
+        Self {
+            fs,
+            path: path.to_owned(),
+        }
+    }
+
+    pub(crate) fn child(&self, name: &str) -> Self {
+        Self {
+            fs: self.fs.clone(),
+            path: self.join(name),
+        }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn join(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    /// Durably makes the directory and its parents.
+    pub(crate) fn create(self) -> Result<Self, Error> {
+        let parent = match self.path.parent() {
+            Some(parent) if parent != Path::new("") => Self::at(self.fs.clone(), parent),
+            Some(_) => Self::at(self.fs.clone(), Path::new(".")),
+            None => return Ok(self),
+        };
+        let mut outcome = self.fs.create_directory(&self.path);
+        if parent.path != self.path
+            && outcome
+                .as_ref()
+                .is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        {
+            parent.clone().create()?;
+            outcome = self.fs.create_directory(&self.path);
+        }
+        match outcome {
+            Ok(()) => parent.sync()?,
+            // Whoever made it may have died before the sync. If we may not even read the parent,
+            // that was not us.
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => match parent.sync() {
+                Err(Error::Io { error, .. }) if error.kind() == ErrorKind::PermissionDenied => {}
+                outcome => outcome?,
+            },
+            Err(error) => return Err(Error::from_io("create", &self.path, error)),
+        }
+        Ok(self)
+    }
+
+    pub(crate) fn lock(&self) -> Result<F::Lock, Error> {
+        let lock = self
+            .fs
+            .lock(&self.path)
+            .map_err(|error| Error::from_io("open", &self.path, error))?;
+        lock.ok_or_else(|| Error::Locked {
+            directory: self.path.clone(),
+        })
+    }
+
+    pub(crate) fn sync(&self) -> Result<(), Error> {
+        self.fs
+            .sync_directory(&self.path)
+            .map_err(|error| Error::failed_sync(&self.path, error))
+    }
+
+    /// The names inside, sorted.
+    pub(crate) fn names(&self) -> Result<Vec<String>, Error> {
+        let mut names = self
+            .fs
+            .list(&self.path)
+            .map_err(|error| Error::from_io("list", &self.path, error))?;
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    /// The positions of the files that [`numbered`] named, ascending.
+    pub(crate) fn positions(&self, extension: &str) -> Result<Vec<u64>, Error> {
+        let position = |name: &String| {
+            let position = name.split_once('.')?.0.parse().ok()?;
+            (*name == numbered(position, extension)).then_some(position)
+        };
+        Ok(self.names()?.iter().filter_map(position).collect())
+    }
+
+    pub(crate) fn open(&self, name: &str, access: Access) -> Result<Handle<F>, Error> {
+        let path = self.join(name);
+        match self.fs.open(&path, access) {
+            Ok(file) => Ok(Handle { file, path }),
+            Err(error) => Err(Error::from_io("open", &path, error)),
+        }
+    }
+
+    pub(crate) fn open_if_present(
+        &self,
+        name: &str,
+        access: Access,
+    ) -> Result<Option<Handle<F>>, Error> {
+        match self.open(name, access) {
+            Err(Error::Io { error, .. }) if error.kind() == ErrorKind::NotFound => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    pub(crate) fn rename(&self, name: &str, to: &Path) -> Result<(), Error> {
+        self.fs
+            .rename(&self.join(name), to)
+            .map_err(|error| Error::from_io("rename a file to", to, error))
+    }
+
+    /// Removes a file, if it is there.
+    pub(crate) fn remove(&self, name: &str) -> Result<(), Error> {
+        let path = self.join(name);
+        match self.fs.remove(&path) {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                Err(Error::from_io("remove", &path, error))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(crate) struct Handle<F: Fs> {
+    file: F::File,
+    path: PathBuf,
+}
+
+impl<F: Fs> Handle<F> {
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn length(&self) -> Result<u64, Error> {
+        self.file
+            .length()
+            .map_err(|error| Error::from_io("inspect", &self.path, error))
+    }
+
+    pub(crate) fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize, Error> {
+        self.file
+            .read_at(offset, buffer)
+            .map_err(|error| Error::from_io("read", &self.path, error))
+    }
+
+    pub(crate) fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<(), Error> {
+        self.file
+            .write_at(offset, bytes)
+            .map_err(|error| Error::from_io("write", &self.path, error))
+    }
+
+    /// Cuts the file to `length` if it is longer.
+    pub(crate) fn truncate(&self, length: u64) -> Result<(), Error> {
+        if self.length()? <= length {
+            return Ok(());
+        }
+        self.file
+            .set_length(length)
+            .map_err(|error| Error::from_io("truncate", &self.path, error))
+    }
+
+    pub(crate) fn sync(&self) -> Result<(), Error> {
+        self.file
+            .sync()
+            .map_err(|error| Error::failed_sync(&self.path, error))
+    }
+
+    /// Hands `visit` the file from offset `from` to its end, in pieces, each with its offset.
+    pub(crate) fn for_each_piece(
+        &self,
+        mut from: u64,
+        mut visit: impl FnMut(u64, &[u8]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut buffer = vec![0; self.length()?.saturating_sub(from).min(256 << 10) as usize];
+        while let length @ 1.. = self.read_at(from, &mut buffer)? {
+            visit(from, &buffer[..length])?;
+            from += length as u64;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,142 @@
+//! The kernel's file system.
+
+use std::fs::{self, DirBuilder, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use crate::fs::{Access, File, Fs};
+
+const PAGE: usize = 4096;
+/// Below this, waiting for the device costs more than a copy into the page cache.
+const DIRECT_MIN_LENGTH: usize = 256 << 10;
+/// A killed predecessor may hold the lock while it exits.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+
+/// The kernel's file system. What it creates is open to the owner alone.
+#[derive(Copy, Clone, Debug, Default)]
+pub struct RealFs;
+
+/// A file of [`RealFs`].
+#[derive(Debug)]
+pub struct RealFile {
+    file: fs::File,
+    path: PathBuf,
+}
+
+impl Fs for RealFs {
+    type File = RealFile;
+    type Lock = fs::File;
+
+    fn open(&self, path: &Path, access: Access) -> io::Result<RealFile> {
+        let file = OpenOptions::new()
+            .read(true)
+            .write(access != Access::Read)
+            .create(access == Access::Create)
+            .truncate(access == Access::Create)
+            .mode(0o600)
+            .open(path)?;
+        Ok(RealFile {
+            file,
+            path: path.to_owned(),
+        })
+    }
+
+    fn list(&self, directory: &Path) -> io::Result<Vec<String>> {
+        fs::read_dir(directory)?
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .collect()
+    }
+
+    fn create_directory(&self, directory: &Path) -> io::Result<()> {
+        DirBuilder::new().mode(0o700).create(directory)
+    }
+
+    fn sync_directory(&self, directory: &Path) -> io::Result<()> {
+        fs::File::open(directory)?.sync_all()
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn lock(&self, directory: &Path) -> io::Result<Option<fs::File>> {
+        let file = fs::File::open(directory)?;
+        let deadline = Instant::now() + LOCK_PATIENCE;
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(Some(file)),
+                Err(TryLockError::Error(error)) => return Err(error),
+                Err(TryLockError::WouldBlock) if Instant::now() >= deadline => return Ok(None),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(2)),
+            }
+        }
+    }
+}
+
+impl RealFile {
+    /// Hands whole pages to the device with no copy, and leaves none in the page cache.
+    fn write_direct(&self, offset: u64, pages: &[u8]) -> io::Result<()> {
+        let direct = OpenOptions::new()
+            .write(true)
+            .custom_flags(libc::O_DIRECT)
+            .open(&self.path);
+        match direct.and_then(|file| file.write_all_at(pages, offset)) {
+            // The file system has no direct I/O (tmpfs before Linux 6.6) or wants larger blocks,
+            // or the file has lost its name.
+            Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::NotFound) => {
+                self.file.write_all_at(pages, offset)
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+impl File for RealFile {
+    fn length(&self) -> io::Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut filled = 0;
+        while filled < buffer.len() {
+            match self
+                .file
+                .read_at(&mut buffer[filled..], offset + filled as u64)
+            {
+                Ok(0) => break,
+                Ok(length) => filled += length,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(filled)
+    }
+
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        // Term buffers and segments both keep a position's place within its page.
+        let within_page = offset as usize % PAGE;
+        if bytes.len() < DIRECT_MIN_LENGTH || bytes.as_ptr().addr() % PAGE != within_page {
+            return self.file.write_all_at(bytes, offset);
+        }
+        let (head, rest) = bytes.split_at((PAGE - within_page) % PAGE);
+        let (pages, tail) = rest.split_at(rest.len() / PAGE * PAGE);
+        self.file.write_all_at(head, offset)?;
+        self.write_direct(offset + head.len() as u64, pages)?;
+        self.file
+            .write_all_at(tail, offset + (head.len() + pages.len()) as u64)
+    }
+
+    fn set_length(&self, length: u64) -> io::Result<()> {
+        self.file.set_len(length)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.file.sync_data()
+    }
+}

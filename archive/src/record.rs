@@ -1,0 +1,63 @@
+//! The vote record.
+
+use std::path::{Path, PathBuf};
+
+use crate::Error;
+use crate::folder::Folder;
+use crate::fs::Fs;
+use crate::twin::{Copies, Kind, Twin};
+
+pub(crate) const KIND: Kind = Kind {
+    name: "vote",
+    magic: b"VSTIVOTE",
+};
+
+/// The most bytes that a [`RecordFile`] holds.
+pub const MAX_RECORD_LENGTH: usize = 400;
+
+/// A log's vote record: a few opaque bytes that never go back to an earlier value.
+///
+/// A save needs no new space, so a node with a full disk can still vote.
+pub struct RecordFile<F: Fs> {
+    twin: Twin<F>,
+    path: PathBuf,
+    failed: bool,
+}
+
+impl<F: Fs> RecordFile<F> {
+    /// Opens or makes the record, and returns the bytes last saved, if any were.
+    ///
+    /// One bad copy is mended from the other. Two are [`Error::Damaged`].
+    pub fn open(fs: F, log_path: &Path) -> Result<(Self, Option<Vec<u8>>), Error> {
+        let folder = Folder::at(fs, log_path);
+        let path = folder.join(KIND.name);
+        let (twin, value) = match Copies::read(&folder, KIND)? {
+            Some(copies) => Twin::resume(folder, KIND, &copies)?,
+            None => (Twin::create(folder.create()?, KIND, &[])?, Vec::new()),
+        };
+        let saved = (twin.sequence() > 0).then_some(value);
+        Ok((
+            Self {
+                twin,
+                path,
+                failed: false,
+            },
+            saved,
+        ))
+    }
+
+    /// Replaces the bytes, durably.
+    ///
+    /// # Panics
+    ///
+    /// If there are more than [`MAX_RECORD_LENGTH`].
+    pub fn save(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        assert!(bytes.len() <= MAX_RECORD_LENGTH);
+        if self.failed {
+            return Err(Error::failed_earlier(&self.path));
+        }
+        let outcome = self.twin.save(bytes);
+        self.failed = matches!(outcome, Err(Error::Io { .. }));
+        outcome
+    }
+}

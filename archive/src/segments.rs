@@ -1,0 +1,297 @@
+//! A log's frames on disk, and every change made to them.
+//!
+//! Two orders keep a crash from looking like damage, and damage from looking like a crash. The
+//! extent record claims bytes only after they are synced, and gives up its claim, durably, before
+//! they are removed.
+
+pub(crate) mod extent;
+pub(crate) mod file;
+mod index;
+mod read;
+mod recover;
+mod repair;
+mod tail;
+
+use viesti_transport::frame::{Frame, FrameError, Mark};
+
+use self::extent::Extent;
+use self::file::SegmentFile;
+use self::index::Index;
+use self::read::Cursors;
+use self::tail::Tail;
+use crate::Error;
+use crate::folder::Folder;
+use crate::fs::{Access, Fs};
+use crate::twin::Twin;
+
+/// One log's segment files.
+///
+/// After an [`Error::Io`] from a call that writes, every such call fails until the log is opened
+/// anew. Two descriptors are held from an append to the next checkpoint, and none otherwise.
+pub struct Segments<F: Fs> {
+    folder: Folder<F>,
+    segment_length: u64,
+    /// Where each segment starts, ascending. Each reaches to the next, even if its file does not.
+    starts: Vec<u64>,
+    end: Mark,
+    extent: Extent,
+    extent_file: Twin<F>,
+    /// Whether a power cut could take back `extent.synced`.
+    extent_unsaved: bool,
+    /// Present whenever `end` is past `extent.synced`.
+    tail: Option<Tail<F>>,
+    index: Index,
+    cursors: Cursors,
+    failed: bool,
+}
+
+impl<F: Fs> Segments<F> {
+    /// The mark before the first frame held.
+    pub fn start(&self) -> Mark {
+        self.extent.start
+    }
+
+    /// The mark after the last frame appended.
+    pub fn end(&self) -> Mark {
+        self.end
+    }
+
+    /// The mark up to which the log is durable.
+    pub fn synced(&self) -> Mark {
+        self.extent.synced
+    }
+
+    /// Appends the whole frames at the front of `bytes`, and returns their length.
+    ///
+    /// They must have been verified: only the first is checked, against [`end`](Self::end). What is
+    /// taken outlives this process at once. If the disk fills midway, fewer are taken, and the
+    /// next call gives [`Error::NoSpace`].
+    pub fn append(&mut self, bytes: &[u8]) -> Result<usize, Error> {
+        self.change(|this| {
+            if matches!(Frame::check(bytes, this.end), Err(FrameError::Corrupt)) {
+                return Err(this.mismatch(this.end.position));
+            }
+            let mut taken = 0;
+            while Frame::trusted(&bytes[taken..], this.end.position).is_ok() {
+                match this.append_to_one_segment(&bytes[taken..]) {
+                    Ok(length) => taken += length,
+                    Err(Error::NoSpace { .. }) if taken > 0 => break,
+                    Err(error) => return Err(error),
+                }
+            }
+            Ok(taken)
+        })
+    }
+
+    /// Makes all that was appended durable, with one flush of the device.
+    pub fn sync(&mut self) -> Result<(), Error> {
+        self.change(|this| {
+            let unsynced_bytes = this.end.position - this.extent.synced.position;
+            let Some(tail) = this.tail.as_mut().filter(|_| unsynced_bytes > 0) else {
+                return Ok(());
+            };
+            tail.sync(this.end.position, unsynced_bytes)?;
+            (this.extent.synced, this.extent_unsaved) = (this.end, true);
+            match this.extent_file.note(&this.extent.encode()) {
+                Err(Error::NoSpace { .. }) => Ok(()),
+                outcome => outcome,
+            }
+        })
+    }
+
+    /// Syncs, durably records how far, and closes the files. Free if nothing was appended.
+    pub fn checkpoint(&mut self) -> Result<(), Error> {
+        self.change(|this| this.put_tail_away(false))
+    }
+
+    /// Checkpoints, and gives back the zeros laid ahead of the end. For a clean stop.
+    pub fn trim(&mut self) -> Result<(), Error> {
+        self.change(|this| this.put_tail_away(true))
+    }
+
+    /// Durably removes all from the frame boundary `position` on, and returns the new end.
+    pub fn cut(&mut self, position: u64) -> Result<Mark, Error> {
+        self.change(|this| {
+            let at = this.mark_at(position)?;
+            this.sync()?;
+            this.save(Extent {
+                synced: at,
+                ..this.extent
+            })?;
+            this.discard_from(at)?;
+            Ok(at)
+        })
+    }
+
+    /// Durably empties the log, which then starts and ends at `at`.
+    pub fn reset(&mut self, at: Mark) -> Result<(), Error> {
+        self.change(|this| {
+            this.save(Extent {
+                start: at,
+                synced: at,
+                ..this.extent
+            })?;
+            this.starts.clear();
+            this.discard_from(at)
+        })
+    }
+
+    /// Removes the segments that end at or below `before`. The last one always stays.
+    pub fn purge(&mut self, before: u64) -> Result<(), Error> {
+        self.change(|this| {
+            let count = this
+                .starts
+                .partition_point(|&start| start <= before)
+                .saturating_sub(1);
+            if count == 0 {
+                return Ok(());
+            }
+            let start = this.mark_at(this.starts[count])?;
+            this.save(Extent {
+                start,
+                ..this.extent
+            })?;
+            // Whatever a crash brings back lies below the start, and goes at the next open.
+            this.starts
+                .drain(..count)
+                .try_for_each(|start| this.folder.remove(&file::name(start)))
+        })
+    }
+
+    /// Stops [`open`](Self::open) from reporting the damage that it found. Call it once the
+    /// consequence is durable elsewhere.
+    pub fn acknowledge_damage(&mut self) -> Result<(), Error> {
+        self.change(|this| match this.extent.damage {
+            Some(_) => this.save(Extent {
+                damage: None,
+                ..this.extent
+            }),
+            None => Ok(()),
+        })
+    }
+
+    fn change<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, Error>) -> Result<T, Error> {
+        if self.failed {
+            return Err(Error::failed_earlier(self.folder.path()));
+        }
+        let outcome = work(self);
+        self.failed |= matches!(outcome, Err(Error::Io { .. }));
+        outcome
+    }
+
+    fn mismatch(&self, position: u64) -> Error {
+        Error::Mismatch {
+            directory: self.folder.path().to_owned(),
+            position,
+        }
+    }
+
+    fn save(&mut self, extent: Extent) -> Result<(), Error> {
+        self.extent_file.save(&extent.encode())?;
+        (self.extent, self.extent_unsaved) = (extent, false);
+        Ok(())
+    }
+
+    /// Whether a frame at `position` is too late for the segment that starts at `start`.
+    fn is_full(&self, start: u64, position: u64) -> bool {
+        position - start >= self.segment_length
+    }
+
+    fn append_to_one_segment(&mut self, bytes: &[u8]) -> Result<usize, Error> {
+        let from = self.end.position;
+        let start = match self.starts.last() {
+            Some(&start) if !self.is_full(start, from) => start,
+            _ => self.roll()?,
+        };
+        let mut tail = match self.tail.take() {
+            Some(tail) => tail,
+            None => Tail::new(SegmentFile::open_or_create(&self.folder, start)?)?,
+        };
+        self.index.reserve();
+        let (mut end, mut length) = (self.end, 0);
+        while !self.is_full(start, end.position)
+            && let Ok(frame) = Frame::trusted(&bytes[length..], end.position)
+        {
+            self.index.note(end);
+            (end, length) = (frame.end(), length + frame.bytes().len());
+        }
+        let outcome = tail.write(from, &bytes[..length]);
+        self.tail = Some(tail);
+        outcome.inspect_err(|_| self.index.cut(from))?;
+        self.end = end;
+        Ok(length)
+    }
+
+    /// Starts a segment at the end. All before it is synced first, so only the last can be torn.
+    fn roll(&mut self) -> Result<u64, Error> {
+        self.put_tail_away(true)?;
+        let file = SegmentFile::create(&self.folder, self.end.position)?;
+        file.write_header(self.end)?;
+        self.tail = Some(Tail::new(file)?);
+        self.starts.push(self.end.position);
+        self.index.cut(0);
+        Ok(self.end.position)
+    }
+
+    fn put_tail_away(&mut self, trim: bool) -> Result<(), Error> {
+        let unsynced = self.end != self.extent.synced;
+        let reopened = match (&self.tail, self.starts.last()) {
+            (None, Some(&start)) if trim => SegmentFile::open(&self.folder, start, Access::Write)?,
+            _ => None,
+        };
+        if let Some(file) = self
+            .tail
+            .as_ref()
+            .map(|tail| &tail.file)
+            .or(reopened.as_ref())
+        {
+            if std::mem::take(&mut self.index.changed) {
+                match file.write_index(self.index.marks()) {
+                    Ok(()) | Err(Error::NoSpace { .. }) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            if trim {
+                file.handle.truncate(file.offset(self.end.position))?;
+            }
+            // With no frame unsynced there may still be the header of a segment just begun.
+            file.handle.sync()?;
+        }
+        if unsynced || self.extent_unsaved {
+            self.save(Extent {
+                synced: self.end,
+                ..self.extent
+            })?;
+        }
+        self.tail = None;
+        Ok(())
+    }
+
+    /// Durably removes all from `at` on, and every file that is no part of the log. The extent
+    /// record must claim none of it.
+    fn discard_from(&mut self, at: Mark) -> Result<(), Error> {
+        // Half done, this would leave frames that the next append could bring back to life.
+        self.failed = true;
+        (self.end, self.tail, self.cursors) = (at, None, Cursors::default());
+        self.starts.retain(|&start| start < at.position);
+        for start in self.folder.positions(file::EXTENSION)? {
+            if self.starts.binary_search(&start).is_err() {
+                self.folder.remove(&file::name(start))?;
+            }
+        }
+        self.folder.sync()?;
+        let seen = std::mem::replace(&mut self.index, Index::new(self.segment_length));
+        if let Some(&start) = self.starts.last()
+            && let Some(file) = SegmentFile::open(&self.folder, start, Access::Write)?
+        {
+            file.handle.truncate(file.offset(at.position))?;
+            file.handle.sync()?;
+            let mut marks = [&file.index()?, seen.marks()].concat();
+            marks.retain(|mark| (start..at.position).contains(&mark.position));
+            marks.sort_by_key(|mark| mark.position);
+            marks.into_iter().for_each(|mark| self.index.note(mark));
+        }
+        self.failed = false;
+        Ok(())
+    }
+}

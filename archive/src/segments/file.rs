@@ -1,0 +1,145 @@
+//! One segment file: a header page, then whole frames.
+
+use viesti_transport::frame::{self, Frame, FrameError, Mark};
+
+use crate::Error;
+use crate::envelope::{self, Fields, Magic};
+use crate::folder::{Folder, Handle, numbered};
+use crate::fs::{Access, Fs};
+
+pub(crate) const EXTENSION: &str = "segment";
+pub(super) const PAGE: u64 = 4096;
+const MAGIC: Magic = b"VSTISEGM";
+const HEADER_LENGTH: usize = envelope::OVERHEAD + envelope::MARK_LENGTH;
+const INDEX_MAGIC: Magic = b"VSTIINDX";
+/// In other sectors than the header, which a torn index must not take with it.
+const INDEX_OFFSET: u64 = 512;
+const INDEX_LENGTH: usize = (PAGE - INDEX_OFFSET) as usize;
+const MAX_INDEX_MARKS: usize = (INDEX_LENGTH - envelope::OVERHEAD) / envelope::MARK_LENGTH;
+/// How much a scan reads at once, unless it needs little or meets a longer frame.
+pub(crate) const SCAN_LENGTH: usize = 512 << 10;
+
+pub(crate) fn name(start: u64) -> String {
+    numbered(start, EXTENSION)
+}
+
+pub(crate) struct SegmentFile<F: Fs> {
+    pub(crate) handle: Handle<F>,
+    pub(crate) start: u64,
+}
+
+impl<F: Fs> SegmentFile<F> {
+    /// Opens the segment that starts at `start`, or gives `None` if its file is missing.
+    pub(crate) fn open(
+        folder: &Folder<F>,
+        start: u64,
+        access: Access,
+    ) -> Result<Option<Self>, Error> {
+        Ok(folder
+            .open_if_present(&name(start), access)?
+            .map(|handle| Self { handle, start }))
+    }
+
+    /// Makes an empty file with a durable name.
+    pub(super) fn create(folder: &Folder<F>, start: u64) -> Result<Self, Error> {
+        let handle = folder.open(&name(start), Access::Create)?;
+        folder.sync()?;
+        Ok(Self { handle, start })
+    }
+
+    /// Opens the segment to write it. One that has gone missing comes back with a hole, which
+    /// reads report and repairs fill.
+    pub(super) fn open_or_create(folder: &Folder<F>, start: u64) -> Result<Self, Error> {
+        Self::open(folder, start, Access::Write)?.map_or_else(|| Self::create(folder, start), Ok)
+    }
+
+    /// Where `position` lies in the file. It keeps its place within a page, as it does in the term
+    /// buffers, which is what direct I/O needs.
+    pub(crate) fn offset(&self, position: u64) -> u64 {
+        PAGE + self.start % PAGE + (position - self.start)
+    }
+
+    /// The mark before the first frame, if the header is intact.
+    pub(crate) fn header(&self) -> Result<Option<Mark>, Error> {
+        let mut bytes = [0; HEADER_LENGTH];
+        let length = self.handle.read_at(0, &mut bytes)?;
+        let payload = envelope::open(&bytes[..length], MAGIC, self.handle.path())?;
+        Ok(payload
+            .and_then(|payload| Fields(payload).mark())
+            .filter(|mark| mark.position == self.start))
+    }
+
+    pub(super) fn write_header(&self, at: Mark) -> Result<(), Error> {
+        let mut bytes = [0; HEADER_LENGTH];
+        self.handle.write_at(
+            0,
+            envelope::seal(&mut bytes, MAGIC, &[&envelope::encode_mark(at)]),
+        )
+    }
+
+    /// Marks from which a seek may try to start. They may be absent or stale.
+    pub(super) fn index(&self) -> Result<Vec<Mark>, Error> {
+        let mut bytes = [0; INDEX_LENGTH];
+        let length = self.handle.read_at(INDEX_OFFSET, &mut bytes)?;
+        let payload = envelope::open(&bytes[..length], INDEX_MAGIC, self.handle.path())?;
+        let mut fields = Fields(payload.unwrap_or_default());
+        Ok(std::iter::from_fn(|| fields.mark()).collect())
+    }
+
+    pub(super) fn write_index(&self, marks: &[Mark]) -> Result<(), Error> {
+        let step = marks.len().div_ceil(MAX_INDEX_MARKS).max(1);
+        let payload: Vec<u8> = marks
+            .iter()
+            .step_by(step)
+            .flat_map(|mark| envelope::encode_mark(*mark))
+            .collect();
+        let mut bytes = [0; INDEX_LENGTH];
+        self.handle.write_at(
+            INDEX_OFFSET,
+            envelope::seal(&mut bytes, INDEX_MAGIC, &[&payload]),
+        )
+    }
+
+    /// Verifies frames from `at`, and hands each to `visit` with the mark before it.
+    ///
+    /// It stops at `limit`, at a bad or missing frame, or before a frame for which `visit` returns
+    /// false, and returns the mark there. It reads about `read_length` bytes at a time.
+    pub(crate) fn scan(
+        &self,
+        mut at: Mark,
+        limit: u64,
+        read_length: usize,
+        mut visit: impl FnMut(Mark, Frame<'_>) -> bool,
+    ) -> Result<Mark, Error> {
+        let file_length = self.handle.length()?;
+        let mut read_length = read_length.clamp(PAGE as usize, SCAN_LENGTH);
+        let mut buffer = Vec::new();
+        let mut used = 0;
+        while at.position < limit {
+            match Frame::check(&buffer[used..], at) {
+                Ok(frame) if frame.end().position <= limit && visit(at, frame) => {
+                    used += frame.bytes().len();
+                    at = frame.end();
+                }
+                Ok(_) | Err(FrameError::Corrupt) => break,
+                Err(FrameError::Incomplete) => {
+                    if used == 0 && !buffer.is_empty() {
+                        read_length = (read_length * 2).min(frame::MAX_LENGTH);
+                    }
+                    buffer.drain(..used);
+                    used = 0;
+                    let kept = buffer.len();
+                    let offset = self.offset(at.position) + kept as u64;
+                    let wanted = file_length.saturating_sub(offset).min(read_length as u64);
+                    buffer.resize(kept + wanted as usize, 0);
+                    let length = self.handle.read_at(offset, &mut buffer[kept..])?;
+                    buffer.truncate(kept + length);
+                    if length == 0 {
+                        break;
+                    }
+                }
+            }
+        }
+        Ok(at)
+    }
+}

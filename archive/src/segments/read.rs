@@ -1,0 +1,174 @@
+//! Finding and reading frames.
+
+use viesti_transport::frame::{Frame, Mark};
+
+use super::Segments;
+use super::file::{self, SegmentFile};
+use crate::Error;
+use crate::fs::{Access, Fs};
+
+/// Where the latest reads ended, so that several readers can each go on without a seek.
+#[derive(Default)]
+pub(super) struct Cursors([Option<Mark>; 8]);
+
+impl Cursors {
+    fn at(&self, position: u64) -> Option<Mark> {
+        self.0
+            .iter()
+            .flatten()
+            .copied()
+            .find(|mark| mark.position == position)
+    }
+
+    fn advance(&mut self, from: Mark, to: Mark) {
+        let replaced = self
+            .0
+            .iter()
+            .position(|cursor| *cursor == Some(from))
+            .unwrap_or(self.0.len() - 1);
+        self.0[..=replaced].rotate_right(1);
+        self.0[0] = Some(to);
+    }
+}
+
+/// How a search for a frame ended.
+pub(super) enum Search {
+    /// The frames wanted lie between these marks.
+    Found(Mark, Mark),
+    /// The frame after this mark is bad.
+    BadFrame(Mark),
+    /// The segment's header is bad or its file is missing.
+    BadSegment(&'static str),
+}
+
+impl<F: Fs> Segments<F> {
+    /// Verified whole frames, the first of which holds the byte at `position`, and its mark.
+    ///
+    /// It gives at least one frame, and more while they fit `budget` and lie in the same segment.
+    /// At or past the end it gives none. Good frames before a bad one are returned; the call that
+    /// begins at the bad one gives [`Error::Damaged`].
+    pub fn read(&mut self, position: u64, budget: usize) -> Result<(Mark, Vec<u8>), Error> {
+        if position >= self.end.position {
+            return Ok((self.end, Vec::new()));
+        }
+        let mut bytes = Vec::with_capacity(
+            (self.end.position - position).min(budget.min(4 << 20) as u64) as usize,
+        );
+        let search = self.search(position, budget, |frame| {
+            bytes.extend_from_slice(frame.bytes())
+        })?;
+        let (from, to) = self.found(position, search)?;
+        self.cursors.advance(from, to);
+        Ok((from, bytes))
+    }
+
+    /// The mark at `position`, which must be a frame boundary of this log.
+    pub(super) fn mark_at(&self, position: u64) -> Result<Mark, Error> {
+        if let Some(mark) = [self.start(), self.end]
+            .into_iter()
+            .find(|mark| mark.position == position)
+        {
+            return Ok(mark);
+        }
+        if position < self.start().position {
+            return Err(Error::NotHeld {
+                first: self.start().position,
+            });
+        }
+        if position > self.end.position {
+            return Err(self.mismatch(position));
+        }
+        // The frames on either side both know it, and one of them may be damaged.
+        let mark = match self.search(position - 1, 0, |_| {})? {
+            Search::Found(_, after) => after,
+            _ => self.found(position, self.search(position, 0, |_| {})?)?.0,
+        };
+        if mark.position == position {
+            Ok(mark)
+        } else {
+            Err(self.mismatch(position))
+        }
+    }
+
+    /// The start and the end of the segment that holds `position`, which is below the log's end.
+    pub(super) fn segment_of(&self, position: u64) -> Result<(u64, u64), Error> {
+        let next = self.starts.partition_point(|&start| start <= position);
+        let Some(this) = next.checked_sub(1) else {
+            return Err(Error::NotHeld {
+                first: self.start().position,
+            });
+        };
+        Ok((
+            self.starts[this],
+            self.starts.get(next).copied().unwrap_or(self.end.position),
+        ))
+    }
+
+    /// Visits the frames that [`read`](Self::read) would return.
+    pub(super) fn search(
+        &self,
+        position: u64,
+        budget: usize,
+        mut visit: impl FnMut(Frame<'_>),
+    ) -> Result<Search, Error> {
+        let (start, limit) = self.segment_of(position)?;
+        let Some(file) = SegmentFile::open(&self.folder, start, Access::Read)? else {
+            return Ok(Search::BadSegment("the file is missing"));
+        };
+        let mut scan_from = |from: Mark| -> Result<Search, Error> {
+            let mut first: Option<Mark> = None;
+            let read_length = ((position - from.position) as usize).saturating_add(budget);
+            let stop = file.scan(from, limit, read_length, |at, frame| {
+                let end = frame.end().position;
+                if first.is_some_and(|first| end - first.position > budget as u64) {
+                    return false;
+                }
+                if end > position {
+                    first.get_or_insert(at);
+                    visit(frame);
+                }
+                true
+            })?;
+            Ok(first.map_or(Search::BadFrame(stop), |first| Search::Found(first, stop)))
+        };
+
+        // A read from a segment's start always goes by the header, so that a scrub checks it.
+        if position > start {
+            if let Some(cursor) = self.cursors.at(position) {
+                return scan_from(cursor);
+            }
+            let hints = if self.starts.last() == Some(&start) && !self.index.marks().is_empty() {
+                self.index.marks().to_vec()
+            } else {
+                file.index()?
+            };
+            for hint in hints
+                .into_iter()
+                .rev()
+                .filter(|hint| (start..=position).contains(&hint.position))
+            {
+                match scan_from(hint)? {
+                    // Either the hint is stale or its frame is bad. An earlier one will tell.
+                    Search::BadFrame(bad) if bad == hint => {}
+                    outcome => return Ok(outcome),
+                }
+            }
+        }
+        file.header()?
+            .map_or(Ok(Search::BadSegment("the header is bad")), scan_from)
+    }
+
+    fn found(&self, position: u64, search: Search) -> Result<(Mark, Mark), Error> {
+        let (start, _) = self.segment_of(position)?;
+        let (position, what) = match search {
+            Search::Found(from, to) => return Ok((from, to)),
+            Search::BadFrame(at) => (at.position, "a frame is missing or fails its checksum"),
+            Search::BadSegment(what) => (start, what),
+        };
+        Err(Error::damaged(
+            &self.folder.join(&file::name(start)),
+            position,
+            what,
+        ))
+    }
+}

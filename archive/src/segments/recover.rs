@@ -1,0 +1,269 @@
+//! Opening a log: finding its end, and telling a torn tail from damage.
+
+use std::path::Path;
+
+use viesti_transport::frame::{Frame, Mark};
+
+use super::Segments;
+use super::extent::{self, Damage, Extent};
+use super::file::{self, SCAN_LENGTH, SegmentFile};
+use super::index::Index;
+use super::read::Cursors;
+use crate::Error;
+use crate::folder::Folder;
+use crate::fs::{Access, Fs};
+use crate::twin::{Copies, Twin};
+
+/// Where bytes cut for damage are kept, inside the log's directory.
+const DAMAGED: &str = "damaged";
+
+/// How the stored log relates to a snapshot's mark.
+enum Relation {
+    /// It passes through the mark.
+    Contains,
+    /// It ends before the mark or goes another way, so nothing in it is needed.
+    Superseded,
+    /// It was synced past the mark, but what lay there cannot be reached.
+    Lost,
+}
+
+impl<F: Fs> Segments<F> {
+    /// Opens or makes a log, visits every frame from `from` on, and makes them durable.
+    ///
+    /// `from` is the newest snapshot's mark, or the default. A log that does not pass through it
+    /// is emptied there. A segment takes frames until it holds `segment_length` bytes.
+    ///
+    /// A torn tail is cut silently. A bad or missing byte that is known to have been synced is
+    /// [`Damage`]: the log is cut there, what follows is moved to `damaged/`, and every open
+    /// reports it until [`acknowledge_damage`](Self::acknowledge_damage) is called.
+    pub fn open(
+        fs: F,
+        log_path: &Path,
+        segment_length: u64,
+        from: Mark,
+        visit: impl FnMut(Frame<'_>),
+    ) -> Result<(Self, Option<Damage>), Error> {
+        let mut this = Self::load(
+            Folder::at(fs, log_path).create()?,
+            segment_length.max(1),
+            from,
+        )?;
+        let claimed = this.extent.synced.position;
+        let mut extent = this.extent;
+        match this.relation(from)? {
+            Relation::Contains => {
+                extent.synced = this.follow(from, u64::MAX, visit)?;
+                if extent.synced.position < claimed {
+                    extent.add_damage(extent.synced.position, claimed);
+                    this.set_aside(extent.synced.position)?;
+                } else {
+                    this.sync_found(claimed, extent.synced.position)?;
+                }
+            }
+            relation => {
+                if matches!(relation, Relation::Lost) {
+                    extent.add_damage(from.position, claimed);
+                    this.set_aside(0)?;
+                }
+                (extent.start, extent.synced) = (from, from);
+                this.starts.clear();
+            }
+        }
+        if extent != this.extent {
+            this.save(extent)?;
+        }
+        this.discard_from(extent.synced)?;
+        Ok((this, extent.damage))
+    }
+
+    /// Reads the extent record and lists the files. The end is, so far, only the record's claim.
+    fn load(folder: Folder<F>, segment_length: u64, from: Mark) -> Result<Self, Error> {
+        let mut starts = folder.positions(file::EXTENSION)?;
+        let copies = Copies::read(&folder, extent::KIND)?;
+        let stored = copies
+            .as_ref()
+            .and_then(|copies| Some((copies, Extent::decode(copies.value()?)?)));
+        let (extent_file, extent) = match stored {
+            Some((copies, extent)) => (
+                Twin::resume(folder.clone(), extent::KIND, copies)?.0,
+                extent,
+            ),
+            None => {
+                let mut extent = Extent::empty(from);
+                if copies.is_some() || !starts.is_empty() {
+                    extent = Self::rebuild_extent(&folder, &starts, from)?;
+                }
+                (
+                    Twin::create(folder.clone(), extent::KIND, &extent.encode())?,
+                    extent,
+                )
+            }
+        };
+        starts.retain(|&start| start > extent.start.position);
+        starts.insert(0, extent.start.position);
+        Ok(Self {
+            folder,
+            segment_length,
+            starts,
+            end: extent.synced,
+            extent,
+            extent_file,
+            extent_unsaved: false,
+            tail: None,
+            index: Index::new(segment_length),
+            cursors: Cursors::default(),
+            failed: false,
+        })
+    }
+
+    /// Stands in for a lost extent record. It claims what the last intact segment holds, and
+    /// reports damage there, since nothing says that there was no more.
+    fn rebuild_extent(folder: &Folder<F>, starts: &[u64], from: Mark) -> Result<Extent, Error> {
+        let (mut first, mut last) = (None, None);
+        for &start in starts {
+            if let Some(file) = SegmentFile::open(folder, start, Access::Read)?
+                && let Some(mark) = file.header()?
+            {
+                first.get_or_insert(mark);
+                last = Some((file, mark));
+            }
+        }
+        let mut extent = Extent::empty(first.unwrap_or(from));
+        if let Some((file, mark)) = last {
+            extent.synced = file.scan(mark, u64::MAX, SCAN_LENGTH, |_, _| true)?;
+            file.handle.sync()?;
+        }
+        extent.add_damage(extent.synced.position, extent.synced.position);
+        Ok(extent)
+    }
+
+    fn relation(&mut self, from: Mark) -> Result<Relation, Error> {
+        let claimed = self.extent.synced;
+        if from.position >= claimed.position {
+            // Unsynced frames can survive behind a hole, so the whole way there must be checked.
+            let reached = self.follow(claimed, from.position, |_| {})?;
+            return Ok(if reached == from {
+                Relation::Contains
+            } else {
+                Relation::Superseded
+            });
+        }
+        match self.mark_at(from.position) {
+            Ok(mark) if mark == from => Ok(Relation::Contains),
+            Ok(_) | Err(Error::Mismatch { .. }) => Ok(Relation::Superseded),
+            Err(Error::NotHeld { .. }) => Ok(Relation::Lost),
+            // Damage before the snapshot is for a later repair, if the frame after it is intact.
+            Err(Error::Damaged { .. }) => {
+                let (start, limit) = self.segment_of(from.position)?;
+                let mut intact = false;
+                if let Some(file) = SegmentFile::open(&self.folder, start, Access::Read)? {
+                    file.scan(from, limit, 0, |_, _| {
+                        intact = true;
+                        false
+                    })?;
+                }
+                Ok(if intact {
+                    Relation::Contains
+                } else {
+                    Relation::Lost
+                })
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Visits frames from `at` for as long as they chain, up to `limit`, and returns their end.
+    fn follow(
+        &mut self,
+        mut at: Mark,
+        limit: u64,
+        mut visit: impl FnMut(Frame<'_>),
+    ) -> Result<Mark, Error> {
+        let first = self
+            .starts
+            .partition_point(|&start| start <= at.position)
+            .saturating_sub(1);
+        for (number, &start) in self.starts.iter().enumerate().skip(first) {
+            if at.position < start {
+                break;
+            }
+            let Some(file) = SegmentFile::open(&self.folder, start, Access::Write)? else {
+                break;
+            };
+            let header = file.header()?;
+            let segment_limit = self
+                .starts
+                .get(number + 1)
+                .map_or(limit, |&next| next.min(limit));
+            let from = at;
+            at = file.scan(from, segment_limit, SCAN_LENGTH, |at, frame| {
+                if at.position == start {
+                    self.index.cut(0);
+                }
+                self.index.note(at);
+                visit(frame);
+                true
+            })?;
+            // The frames prove what the header should say.
+            if from.position == start && at != from && header != Some(from) {
+                file.write_header(from)?;
+                file.handle.sync()?;
+            }
+        }
+        Ok(at)
+    }
+
+    /// Makes durable the frames found past the record's claim.
+    ///
+    /// They are written again first: if our predecessor stopped on a failed sync, they are in the
+    /// page cache, marked clean, and not on the disk.
+    fn sync_found(&self, from: u64, to: u64) -> Result<(), Error> {
+        for (number, &start) in self.starts.iter().enumerate() {
+            let limit = self.starts.get(number + 1).map_or(to, |&next| next.min(to));
+            if from.max(start) < limit
+                && let Some(file) = SegmentFile::open(&self.folder, start, Access::Write)?
+            {
+                file.handle.truncate(file.offset(limit))?;
+                if let Some(header) = file.header()?.filter(|_| from <= start) {
+                    file.write_header(header)?;
+                }
+                let offset = file.offset(from.max(start));
+                file.handle
+                    .for_each_piece(offset, |offset, piece| file.handle.write_at(offset, piece))?;
+                file.handle.sync()?;
+            }
+        }
+        self.folder.sync()
+    }
+
+    /// Keeps all from `position` on in `damaged/`, as far as the disk has room: it may be the last
+    /// copy of something, but a full disk must not keep the node down.
+    fn set_aside(&self, position: u64) -> Result<(), Error> {
+        let keep = || {
+            let damaged = self.folder.child(DAMAGED).create()?;
+            let round = self.extent_file.sequence();
+            let starts = self.folder.positions(file::EXTENSION)?;
+            let (before, after) =
+                starts.split_at(starts.partition_point(|&start| start < position));
+            for name in after.iter().map(|&start| file::name(start)) {
+                self.folder
+                    .rename(&name, &damaged.join(&format!("{round}-{name}")))?;
+            }
+            damaged.sync()?;
+            if let Some(&start) = before.last()
+                && let Some(file) = SegmentFile::open(&self.folder, start, Access::Read)?
+            {
+                let copy = damaged.open(&format!("{round}-{position:020}.tail"), Access::Create)?;
+                let from = file.offset(position);
+                file.handle
+                    .for_each_piece(from, |offset, piece| copy.write_at(offset - from, piece))?;
+                copy.sync()?;
+            }
+            damaged.sync()
+        };
+        match keep() {
+            Err(Error::NoSpace { .. }) => Ok(()),
+            outcome => outcome,
+        }
+    }
+}

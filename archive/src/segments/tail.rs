@@ -1,0 +1,71 @@
+//! The last segment while it is open for appends.
+
+use super::file::{PAGE, SegmentFile};
+use crate::Error;
+use crate::fs::Fs;
+
+/// A sync of fewer bytes than this is bound by latency rather than by bandwidth.
+const SMALL_SYNC_BYTES: u64 = 32 << 10;
+const MAX_FILL_BYTES: u64 = 256 << 10;
+static ZEROS: [u8; PAGE as usize] = [0; PAGE as usize];
+
+pub(super) struct Tail<F: Fs> {
+    pub(super) file: SegmentFile<F>,
+    file_length: u64,
+    /// What small syncs have carried since the file was opened or a large one came.
+    small_bytes: u64,
+}
+
+impl<F: Fs> Tail<F> {
+    pub(super) fn new(file: SegmentFile<F>) -> Result<Self, Error> {
+        Ok(Self {
+            file_length: file.handle.length()?,
+            file,
+            small_bytes: 0,
+        })
+    }
+
+    pub(super) fn write(&mut self, position: u64, bytes: &[u8]) -> Result<(), Error> {
+        let offset = self.file.offset(position);
+        if let Err(error) = self.file.handle.write_at(offset, bytes) {
+            // Frames that were refused should not turn up after a restart.
+            self.file.handle.truncate(offset)?;
+            self.file_length = self.file_length.min(offset);
+            return Err(error);
+        }
+        self.file_length = self.file_length.max(offset + bytes.len() as u64);
+        Ok(())
+    }
+
+    /// Makes durable the last `unsynced_bytes` before `end`.
+    ///
+    /// A sync that grows a file also commits the file system's journal, which costs several times
+    /// an overwrite. So small syncs lay zeros ahead, in step with their traffic, so that an idle
+    /// log stays small. Large ones do not, or the disk would write every byte twice.
+    pub(super) fn sync(&mut self, end: u64, unsynced_bytes: u64) -> Result<(), Error> {
+        let offset = self.file.offset(end);
+        if unsynced_bytes >= SMALL_SYNC_BYTES {
+            self.small_bytes = 0;
+        } else {
+            self.small_bytes += unsynced_bytes;
+            if offset == self.file_length {
+                match self.fill(offset + self.small_bytes.min(MAX_FILL_BYTES)) {
+                    Ok(()) | Err(Error::NoSpace { .. }) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        self.file.handle.sync()
+    }
+
+    /// Goes a page at a time: one long write would get a large folio, and every later sync would
+    /// walk all of it.
+    fn fill(&mut self, length: u64) -> Result<(), Error> {
+        while self.file_length < length {
+            let zeros = &ZEROS[(self.file_length % PAGE) as usize..];
+            self.file.handle.write_at(self.file_length, zeros)?;
+            self.file_length += zeros.len() as u64;
+        }
+        Ok(())
+    }
+}

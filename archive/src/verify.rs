@@ -1,0 +1,267 @@
+//! Checking a stopped node's directory without changing it.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use viesti_transport::frame::Mark;
+
+use crate::folder::{Folder, numbered};
+use crate::fs::{Access, Fs};
+use crate::segments::extent::{self, Extent};
+use crate::segments::file::{self, SCAN_LENGTH, SegmentFile};
+use crate::twin::{Copies, Kind};
+use crate::{Error, RealFs, Snapshots, directory, record, snapshots};
+
+/// What [`verify`] found.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Report {
+    /// Every log in the directory, by name.
+    pub logs: Vec<LogReport>,
+    /// Empty if the directory is sound.
+    pub damage: Vec<Finding>,
+}
+
+/// What one log holds.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct LogReport {
+    /// The log's name.
+    pub name: String,
+    /// The position of its first frame.
+    pub start: u64,
+    /// The position after its last intact frame.
+    pub end: u64,
+    /// How many frames are intact.
+    pub frames: u64,
+    /// The positions of its intact snapshots.
+    pub snapshots: Vec<u64>,
+    /// What a crash left after the end. The next start cuts it; it is not damage.
+    pub torn_tail_bytes: u64,
+}
+
+/// One damaged place.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    /// The file that is wrong, or that should hold the bytes.
+    pub file: PathBuf,
+    /// The first bad frame or the snapshot's position, and 0 for any other file.
+    pub position: u64,
+    /// What is wrong.
+    pub what: String,
+}
+
+/// Checks every record, frame and snapshot in a stopped node's directory.
+///
+/// `progress` is told the bytes done and the total. A running node's directory is refused.
+pub fn verify(path: &Path, progress: impl FnMut(u64, u64)) -> Result<Report, Error> {
+    verify_on(RealFs, path, progress)
+}
+
+/// [`verify`], on any file system.
+pub fn verify_on<F: Fs>(
+    fs: F,
+    path: &Path,
+    progress: impl FnMut(u64, u64),
+) -> Result<Report, Error> {
+    let node = Folder::at(fs, path);
+    let _lock = node.lock()?;
+    let mut check = Check {
+        damage: Vec::new(),
+        done: 0,
+        total: 0,
+        progress,
+    };
+    let entries = node.names()?;
+    if !entries.iter().any(|name| name == directory::KIND.name) {
+        return Err(Error::NoIdentity {
+            directory: path.to_owned(),
+        });
+    }
+    check.twin(&node, directory::KIND, true)?;
+
+    let mut logs = Vec::new();
+    if entries.iter().any(|name| name == directory::LOGS) {
+        let parent = node.child(directory::LOGS);
+        for name in parent.names()? {
+            let folder = parent.child(&name);
+            for extension in [file::EXTENSION, snapshots::EXTENSION] {
+                for position in folder.positions(extension)? {
+                    check.total += folder
+                        .open(&numbered(position, extension), Access::Read)?
+                        .length()?;
+                }
+            }
+            logs.push((name, folder));
+        }
+    }
+    let logs = logs
+        .into_iter()
+        .map(|(name, folder)| check.log(name, &folder))
+        .collect::<Result<_, _>>()?;
+    (check.progress)(check.total, check.total);
+    Ok(Report {
+        logs,
+        damage: check.damage,
+    })
+}
+
+struct Check<P> {
+    damage: Vec<Finding>,
+    done: u64,
+    total: u64,
+    progress: P,
+}
+
+impl<P: FnMut(u64, u64)> Check<P> {
+    fn find(&mut self, file: PathBuf, position: u64, what: impl Into<String>) {
+        self.damage.push(Finding {
+            file,
+            position,
+            what: what.into(),
+        });
+    }
+
+    fn advance(&mut self, bytes: u64) {
+        const STEP_BYTES: u64 = 1 << 20;
+        let before = self.done / STEP_BYTES;
+        self.done += bytes;
+        if self.done / STEP_BYTES > before {
+            (self.progress)(self.done.min(self.total), self.total);
+        }
+    }
+
+    fn twin<F: Fs>(
+        &mut self,
+        folder: &Folder<F>,
+        kind: Kind,
+        required: bool,
+    ) -> Result<Option<Vec<u8>>, Error> {
+        let copies = Copies::read(folder, kind)?;
+        let fault = match &copies {
+            None => required.then_some("the file is missing"),
+            Some(copies) if copies.both_intact() => None,
+            Some(copies) if copies.value().is_some() => {
+                Some("one of two copies is bad; the next start mends it")
+            }
+            Some(_) => Some("both copies are bad"),
+        };
+        if let Some(what) = fault {
+            self.find(folder.join(kind.name), 0, what);
+        }
+        Ok(copies.and_then(|copies| copies.value().map(<[u8]>::to_vec)))
+    }
+
+    fn log<F: Fs>(&mut self, name: String, folder: &Folder<F>) -> Result<LogReport, Error> {
+        let mut report = LogReport {
+            name,
+            ..LogReport::default()
+        };
+        let starts = folder.positions(file::EXTENSION)?;
+        self.twin(folder, record::KIND, !starts.is_empty())?;
+        let extent = self
+            .twin(folder, extent::KIND, !starts.is_empty())?
+            .and_then(|bytes| Extent::decode(&bytes));
+        if let Some(damage) = extent.and_then(|extent| extent.damage) {
+            let what = format!(
+                "the log was cut here for damage, and had reached {}",
+                damage.lost_until
+            );
+            self.find(folder.join(extent::KIND.name), damage.position, what);
+        }
+        self.segments(folder, starts, extent, &mut report)?;
+
+        let snapshots = Snapshots::at(folder.clone());
+        for position in snapshots.list()? {
+            match snapshots.check(position) {
+                Ok(()) => report.snapshots.push(position),
+                Err(Error::Damaged {
+                    file,
+                    position,
+                    what,
+                }) => self.find(file, position, what),
+                Err(error) => return Err(error),
+            }
+            self.advance(
+                folder
+                    .open(&numbered(position, snapshots::EXTENSION), Access::Read)?
+                    .length()?,
+            );
+        }
+        Ok(report)
+    }
+
+    fn segments<F: Fs>(
+        &mut self,
+        folder: &Folder<F>,
+        mut starts: Vec<u64>,
+        extent: Option<Extent>,
+        report: &mut LogReport,
+    ) -> Result<(), Error> {
+        // Without the record, only what a later segment follows is known to have been synced.
+        let synced = extent.map_or(starts.last().copied().unwrap_or(0), |extent| {
+            extent.synced.position
+        });
+        let mut expected: Option<Mark> = extent.map(|extent| extent.start);
+        if let Some(first) = expected {
+            starts.retain(|&start| start > first.position);
+            starts.insert(0, first.position);
+        }
+        report.start = starts.first().copied().unwrap_or(0);
+        report.end = report.start;
+        let mut torn = false;
+        for (number, &start) in starts.iter().enumerate() {
+            let path = folder.join(&file::name(start));
+            let limit = starts.get(number + 1).copied().unwrap_or(u64::MAX);
+            let before = expected.take();
+            let Some(file) = SegmentFile::open(folder, start, Access::Read)? else {
+                if start < synced {
+                    self.find(path, start, "the file is missing");
+                }
+                torn = start >= synced;
+                continue;
+            };
+            let header = file.header()?;
+            if start < synced
+                && (header.is_none() || before.is_some_and(|before| Some(before) != header))
+            {
+                self.find(path.clone(), start, "the header is bad");
+            }
+            let mut stop = start;
+            if let Some(from) = before.or(header).filter(|_| !torn) {
+                let end = file.scan(from, limit, SCAN_LENGTH, |_, frame| {
+                    report.frames += 1;
+                    report.end = frame.end().position;
+                    self.advance(frame.bytes().len() as u64);
+                    true
+                })?;
+                stop = end.position;
+                expected = Some(end).filter(|end| end.position == limit);
+            }
+            if stop >= limit {
+                continue;
+            }
+            if stop >= synced {
+                torn = true;
+                report.torn_tail_bytes += written_after(&file, stop)?;
+            } else if file.handle.length()? <= file.offset(stop) {
+                let until = limit.min(synced);
+                self.find(path, stop, format!("all from here to {until} is missing: this file is short, or the next is gone"));
+            } else {
+                self.find(path, stop, "a frame is incomplete or fails its checksum");
+            }
+        }
+        Ok(())
+    }
+}
+
+/// How far past `position` the file holds anything but the zeros that a writer lays ahead.
+fn written_after<F: Fs>(file: &SegmentFile<F>, position: u64) -> Result<u64, Error> {
+    let from = file.offset(position);
+    let mut length = 0;
+    file.handle.for_each_piece(from, |offset, piece| {
+        if let Some(last) = piece.iter().rposition(|&byte| byte != 0) {
+            length = offset - from + last as u64 + 1;
+        }
+        Ok(())
+    })?;
+    Ok(length)
+}
