@@ -1,0 +1,166 @@
+//! The safety model: votes, alignment, commit, the handoff, crashes, recovery and salvage.
+
+mod crash;
+mod election;
+mod flaw;
+mod follower;
+mod leader;
+mod log;
+pub mod properties;
+mod state;
+
+use stateright::{CheckerBuilder, HasDiscoveries, Model, Property};
+
+pub use self::flaw::Flaw;
+use self::log::MAX_FRAMES;
+use self::state::Member;
+pub use self::state::State;
+use crate::voters::Id;
+
+/// How much may happen in one history.
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Bounds {
+    /// Members, all of them voters.
+    #[arg(long, default_value_t = 3)]
+    pub voters: u8,
+    /// The highest election number.
+    #[arg(long, default_value_t = 2)]
+    pub elections: u8,
+    /// Ends of stream.
+    #[arg(long, default_value_t = 1)]
+    pub handoffs: u8,
+    /// Client messages.
+    #[arg(long, default_value_t = 0)]
+    pub messages: u8,
+    /// Restarts that keep every reported frame.
+    #[arg(long, default_value_t = 1)]
+    pub crashes: u8,
+    /// Restarts that may lose any tail, and leave the member recovering.
+    #[arg(long, default_value_t = 1)]
+    pub damages: u8,
+}
+
+/// One step of the member `id`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each variant's text covers its fields")]
+pub enum Action {
+    /// Stands in the next election, which is an ordinary one or a `salvage`.
+    Stand { id: Id, salvage: bool },
+    /// Votes for `candidate`.
+    Vote { id: Id, candidate: Id },
+    /// Counts enough votes and appends its epoch start.
+    Win { id: Id },
+    /// Appends a client's message.
+    Append { id: Id },
+    /// Appends end of stream, naming the present run of `successor`.
+    Close { id: Id, successor: Id },
+    /// Leads as the named successor.
+    TakeOver { id: Id },
+    /// Asks `leader` where its own last epoch ends, and cuts there.
+    Align { id: Id, leader: Id },
+    /// Heeds a duplicate of an answer, under [`Flaw::AnswerToEarlierRun`].
+    AlignByOldAnswer { id: Id },
+    /// Takes one frame from the leader that came after so many `handoffs` in its election.
+    Receive { id: Id, handoffs: u8 },
+    /// Makes its log durable and reports it, which may commit and may end its recovery.
+    Report { id: Id },
+    /// Restarts with `keep` frames, all that were durable among them.
+    Crash { id: Id, keep: u8 },
+    /// Restarts with `keep` frames, recovering.
+    Damage { id: Id, keep: u8 },
+}
+
+/// The protocol within some bounds, with at most one rule broken.
+#[derive(Clone, Copy, Debug)]
+pub struct Protocol {
+    bounds: Bounds,
+    flaw: Option<Flaw>,
+}
+
+impl Protocol {
+    /// Makes the model, or says which bound it cannot hold.
+    pub fn new(bounds: Bounds, flaw: Option<Flaw>) -> Result<Self, String> {
+        let Bounds {
+            voters,
+            elections,
+            handoffs,
+            messages,
+            crashes,
+            damages,
+        } = bounds;
+        crate::voters::check_count(voters)?;
+        let frames = usize::from(elections) + 2 * usize::from(handoffs) + usize::from(messages);
+        if frames > MAX_FRAMES {
+            return Err(format!(
+                "a log could reach {frames} frames, and the model holds {MAX_FRAMES}\n  \
+                 help: lower --elections, --messages or --handoffs (two frames each)"
+            ));
+        }
+        if crashes.checked_add(damages).is_none() {
+            return Err("the model counts at most 255 restarts\n  \
+                        help: lower --crashes or --damages"
+                .to_owned());
+        }
+        Ok(Self { bounds, flaw })
+    }
+
+    /// A checker that stops at the first violation. Depth first, it skips renamed states.
+    pub fn search(self) -> CheckerBuilder<Self> {
+        self.checker()
+            .symmetry_fn(State::representative)
+            .finish_when(HasDiscoveries::AnyFailures)
+    }
+
+    fn has(&self, flaw: Flaw) -> bool {
+        self.flaw == Some(flaw)
+    }
+}
+
+impl Model for Protocol {
+    type State = State;
+    type Action = Action;
+
+    fn init_states(&self) -> Vec<State> {
+        let members = (0..self.bounds.voters).map(|_| Member::default()).collect();
+        vec![State {
+            members,
+            ..State::default()
+        }]
+    }
+
+    fn actions(&self, state: &State, actions: &mut Vec<Action>) {
+        for id in state.ids() {
+            self.election_actions(state, id, actions);
+            self.leader_actions(state, id, actions);
+            self.follower_actions(state, id, actions);
+            self.crash_actions(state, id, actions);
+        }
+    }
+
+    fn next_state(&self, state: &State, action: Action) -> Option<State> {
+        let mut next = state.clone();
+        let state = &mut next;
+        match action {
+            Action::Stand { id, salvage } => self.stand(state, id, salvage),
+            Action::Vote { id, candidate } => self.vote(state, id, candidate),
+            Action::Win { id } => self.win(state, id),
+            Action::Append { id } => self.append(state, id),
+            Action::Close { id, successor } => self.close(state, id, successor),
+            Action::TakeOver { id } => self.take_over(state, id),
+            Action::Align { id, leader } => self.align(state, id, leader),
+            Action::AlignByOldAnswer { id } => self.heed(state, id, state.member(id).old_answer?),
+            Action::Receive { id, handoffs } => self.receive(state, id, handoffs),
+            Action::Report { id } => self.report(state, id),
+            Action::Crash { id, keep } => self.crash(state, id, keep),
+            Action::Damage { id, keep } => self.damage(state, id, keep),
+        }
+        if self.has(Flaw::RecoverBeforeDurable) {
+            next.members.iter_mut().for_each(Member::finish_recovery);
+        }
+        Some(next)
+    }
+
+    fn properties(&self) -> Vec<Property<Self>> {
+        properties::all()
+    }
+}

@@ -1,0 +1,101 @@
+//! What must always hold, and what must be reached for that to mean something.
+
+use stateright::Property;
+
+use super::Protocol;
+use super::log::Kind;
+use super::state::{State, Stream};
+
+/// No two members, and no two runs of one member, ever lead the same epoch.
+pub const ONE_LEADER: &str = "one leader an epoch";
+/// Of any two committed logs one begins with the other, unless the later warns of loss.
+pub const COMMITTED_LOGS_AGREE: &str = "committed logs agree";
+/// Every leader holds all that earlier epochs committed, unless its log warns of loss.
+pub const NOTHING_LOST: &str = "no committed frame is lost";
+/// A member that has aligned holds no frame that differs from its leader's.
+pub const FOLLOWERS_MATCH: &str = "aligned followers match their leader";
+
+/// A successor commits its epoch start.
+pub const HANDOFF: &str = "a handoff commits";
+/// A leader elected straight after an end of stream commits.
+pub const FAILED_HANDOFF: &str = "an election follows a failed handoff";
+/// Alignment removes frames from a log.
+pub const CUT: &str = "a tail is cut";
+/// A damaged member becomes intact again without a salvage.
+pub const RECOVERY: &str = "a damaged member recovers";
+/// A salvage really loses a committed frame, so the exception for it is needed.
+pub const SALVAGE_LOSS: &str = "a salvage loses a committed frame";
+
+pub(super) fn all() -> Vec<Property<Protocol>> {
+    vec![
+        Property::always(ONE_LEADER, |_, state| {
+            every_pair(state, |earlier, later| earlier.epoch() != later.epoch())
+        }),
+        Property::always(COMMITTED_LOGS_AGREE, |_, state| {
+            every_pair(state, |earlier, later| {
+                let shared = earlier.commit.min(later.commit);
+                earlier.log.up_to(shared) == later.log.up_to(shared) || is_excused(earlier, later)
+            })
+        }),
+        Property::always(NOTHING_LOST, |_, state| {
+            every_pair(state, |earlier, later| {
+                keeps(earlier, later) || is_excused(earlier, later)
+            })
+        }),
+        Property::always(FOLLOWERS_MATCH, |_, state| followers_match(state)),
+        Property::sometimes(HANDOFF, |_, state: &State| {
+            state
+                .streams
+                .iter()
+                .any(|stream| stream.epoch().handoffs > 0 && stream.commit > 0)
+        }),
+        Property::sometimes(FAILED_HANDOFF, |_, state: &State| {
+            state.streams.iter().any(commits_after_failed_handoff)
+        }),
+        Property::sometimes(CUT, |_, state: &State| state.has_cut),
+        Property::sometimes(RECOVERY, |_, state: &State| {
+            let is_salvaged = |stream: &Stream| stream.log.warns_of_loss_after(Default::default());
+            state.damages > 0
+                && state.members.iter().all(|member| !member.recovering)
+                && !state.streams.iter().any(is_salvaged)
+        }),
+        Property::sometimes(SALVAGE_LOSS, |_, state| {
+            !every_pair(state, |earlier, later| {
+                keeps(earlier, later) || !is_excused(earlier, later)
+            })
+        }),
+    ]
+}
+
+fn every_pair(state: &State, holds: impl Fn(&Stream, &Stream) -> bool) -> bool {
+    let streams = &state.streams;
+    (1..streams.len()).all(|later| {
+        streams[..later]
+            .iter()
+            .all(|earlier| holds(earlier, &streams[later]))
+    })
+}
+
+fn keeps(earlier: &Stream, later: &Stream) -> bool {
+    later.log.0.starts_with(earlier.log.up_to(earlier.commit))
+}
+
+fn is_excused(earlier: &Stream, later: &Stream) -> bool {
+    later.log.warns_of_loss_after(earlier.epoch())
+}
+
+fn followers_match(state: &State) -> bool {
+    state.members.iter().all(|member| {
+        member.aligned_epoch().is_none_or(|epoch| {
+            let mut streams = state.streams.iter();
+            streams.any(|stream| stream.epoch() == epoch && stream.log.0.starts_with(&member.log.0))
+        })
+    })
+}
+
+fn commits_after_failed_handoff(stream: &Stream) -> bool {
+    stream.log.up_to(stream.commit).windows(2).any(|pair| {
+        matches!(pair[0].kind, Kind::EndOfStream { .. })
+            && pair[1].epoch.election > pair[0].epoch.election
+    })
+}

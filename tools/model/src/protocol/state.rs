@@ -1,0 +1,231 @@
+//! The state of a cluster and of everything in flight between its members.
+//!
+//! There is no bag of datagrams. A frame, once appended, stays in its leader's [`Stream`], from
+//! which it can arrive at any time or never. A vote or a report is tallied when sent, because
+//! it can only enable a step, which its receiver may take as late as it likes.
+
+use std::fmt;
+
+use arrayvec::ArrayVec;
+
+use super::log::{Epoch, Kind, Log};
+use crate::voters::{Id, MAX_VOTERS, Voters};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Role {
+    #[default]
+    Looking,
+    Standing {
+        salvage: bool,
+        votes: Voters,
+    },
+    Following {
+        epoch: Epoch,
+        aligned: bool,
+    },
+    Leading {
+        reports: [u8; MAX_VOTERS],
+    },
+}
+
+/// A leader's answer to "where does the epoch `asked` end in your log?".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Answer {
+    pub leader: Epoch,
+    pub asked: Epoch,
+    pub found: Epoch,
+    pub found_end: u8,
+    /// The leader's log end, if it is fit to recover from.
+    pub recovery_target: Option<u8>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Member {
+    // On disk.
+    pub election: u8,
+    /// Stands for `voted_for`: repeating a vote adds nothing where the first is never lost.
+    pub has_voted: bool,
+    pub recovering: bool,
+    pub log: Log,
+    /// Only damage takes frames below this position; any crash may take those above.
+    pub durable: u8,
+
+    // In memory.
+    pub run: u8,
+    pub role: Role,
+    pub recovery_target: Option<u8>,
+
+    /// A duplicate still in the network, kept only for the flaw that would accept it.
+    pub old_answer: Option<Answer>,
+}
+
+impl Member {
+    /// Stores a higher election number, which ends whatever the member was doing.
+    pub fn enter(&mut self, election: u8) {
+        if election > self.election {
+            self.election = election;
+            self.has_voted = false;
+            self.role = Role::Looking;
+            self.recovery_target = None;
+        }
+    }
+
+    pub fn is_leading(&self) -> bool {
+        matches!(self.role, Role::Leading { .. })
+    }
+
+    /// The epoch that the member leads, or follows and has aligned with.
+    pub fn aligned_epoch(&self) -> Option<Epoch> {
+        match self.role {
+            Role::Following {
+                epoch,
+                aligned: true,
+            } => Some(epoch),
+            Role::Leading { .. } => Some(self.log.last_epoch()),
+            _ => None,
+        }
+    }
+
+    pub fn holds_recovery_target(&self) -> bool {
+        self.aligned_epoch().is_some()
+            && self
+                .recovery_target
+                .is_some_and(|target| target <= self.log.end())
+    }
+}
+
+/// All that one leader ever sent and committed. It outlives the leader.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Stream {
+    pub log: Log,
+    pub commit: u8,
+}
+
+impl Stream {
+    pub fn epoch(&self) -> Epoch {
+        self.log.last_epoch()
+    }
+}
+
+/// One state of the whole cluster. `Display` gives a line for each member.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct State {
+    pub(super) members: ArrayVec<Member, MAX_VOTERS>,
+    /// Ordered by epoch.
+    pub(super) streams: Vec<Stream>,
+    pub(super) messages: u8,
+    pub(super) handoffs: u8,
+    pub(super) crashes: u8,
+    pub(super) damages: u8,
+    pub(super) has_cut: bool,
+}
+
+impl State {
+    pub(super) fn member(&self, id: Id) -> &Member {
+        &self.members[usize::from(id)]
+    }
+
+    pub(super) fn member_mut(&mut self, id: Id) -> &mut Member {
+        &mut self.members[usize::from(id)]
+    }
+
+    pub(super) fn ids(&self) -> std::ops::Range<Id> {
+        0..self.members.len() as Id
+    }
+
+    pub(super) fn leader_of(&self, epoch: Epoch) -> Option<Id> {
+        self.ids().find(|&id| {
+            let member = self.member(id);
+            member.is_leading() && member.log.last_epoch() == epoch
+        })
+    }
+
+    pub(super) fn stream_mut(&mut self, epoch: Epoch) -> &mut Stream {
+        let stream = self
+            .streams
+            .iter_mut()
+            .find(|stream| stream.epoch() == epoch);
+        stream.expect("taking office opens a stream")
+    }
+
+    /// The same state with its members sorted. No rule looks at the value of an id, so the
+    /// checker need visit only one of the states that differ by a renaming.
+    pub(super) fn representative(&self) -> Self {
+        let mut order: ArrayVec<Id, MAX_VOTERS> = self.ids().collect();
+        order.sort_by_key(|&id| {
+            let member = self.member(id);
+            let standing = matches!(member.role, Role::Standing { .. });
+            (
+                (
+                    member.election,
+                    member.has_voted,
+                    member.run,
+                    member.recovering,
+                ),
+                (
+                    member.log.freshness(),
+                    member.durable,
+                    member.recovery_target,
+                ),
+                (member.is_leading(), standing, member.aligned_epoch()),
+            )
+        });
+        let mut new_ids = [0; MAX_VOTERS];
+        for (new, &old) in (0..).zip(&order) {
+            new_ids[usize::from(old)] = new;
+        }
+        let rename = |id: Id| new_ids[usize::from(id)];
+        let rename_in = |log: &mut Log| {
+            for frame in &mut log.0 {
+                if let Kind::EndOfStream { successor, .. } = &mut frame.kind {
+                    *successor = rename(*successor);
+                }
+            }
+        };
+
+        let mut sorted = self.clone();
+        for (member, &old) in sorted.members.iter_mut().zip(&order) {
+            member.clone_from(self.member(old));
+            rename_in(&mut member.log);
+            match &mut member.role {
+                Role::Standing { votes, .. } => *votes = votes.iter().map(rename).collect(),
+                Role::Leading { reports } => {
+                    let by_old_id = *reports;
+                    for (report, &old) in reports.iter_mut().zip(&order) {
+                        *report = by_old_id[usize::from(old)];
+                    }
+                }
+                Role::Looking | Role::Following { .. } => {}
+            }
+        }
+        sorted
+            .streams
+            .iter_mut()
+            .for_each(|stream| rename_in(&mut stream.log));
+        sorted
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (id, member) in self.members.iter().enumerate() {
+            let Member {
+                election, run, log, ..
+            } = member;
+            let recovering = if member.recovering {
+                ", recovering"
+            } else {
+                ""
+            };
+            writeln!(
+                f,
+                "member {id}: run {run}, election {election}{recovering}, {log}"
+            )?;
+        }
+        for stream in &self.streams {
+            let Stream { log, commit } = stream;
+            writeln!(f, "epoch {}: committed {commit} of {log}", stream.epoch())?;
+        }
+        Ok(())
+    }
+}

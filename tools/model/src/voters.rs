@@ -1,0 +1,54 @@
+//! Member ids and sets of them.
+
+/// The largest cluster that the models can hold.
+pub const MAX_VOTERS: usize = 5;
+
+/// A member's index in its cluster.
+pub type Id = u8;
+
+/// The fewest of `voters` that make a majority.
+pub fn majority(voters: u8) -> u8 {
+    voters / 2 + 1
+}
+
+/// Refuses a cluster size that the models cannot hold.
+pub fn check_count(voters: u8) -> Result<(), String> {
+    if (1..=MAX_VOTERS).contains(&voters.into()) {
+        return Ok(());
+    }
+    Err(format!(
+        "the model cannot hold {voters} voters\n  help: set --voters from 1 to {MAX_VOTERS}"
+    ))
+}
+
+/// A set of members.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Voters(u8);
+
+impl Voters {
+    pub fn from_bits(bits: u8) -> Self {
+        Self(bits)
+    }
+
+    pub fn with(self, id: Id) -> Self {
+        Self(self.0 | 1 << id)
+    }
+
+    pub fn contains(self, id: Id) -> bool {
+        self.0 & 1 << id != 0
+    }
+
+    pub fn count(self) -> u8 {
+        self.0.count_ones() as u8
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Id> {
+        (0..MAX_VOTERS as Id).filter(move |&id| self.contains(id))
+    }
+}
+
+impl FromIterator<Id> for Voters {
+    fn from_iter<I: IntoIterator<Item = Id>>(ids: I) -> Self {
+        ids.into_iter().fold(Self::default(), Self::with)
+    }
+}
