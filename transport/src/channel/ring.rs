@@ -132,8 +132,7 @@ impl Consumer {
     /// Starts after all that the ring holds now.
     pub(super) fn skip_to_end(ring: Ring<'_>) -> Self {
         let mut consumer = Self { head: 0 };
-        // Pairs with the release in `Producer::push`.
-        consumer.advance(ring, ring.tail.load(Ordering::Acquire));
+        consumer.advance(ring, ring.tail.load(Ordering::Relaxed));
         consumer
     }
 
@@ -314,6 +313,32 @@ mod models {
             let sent = writer.join().unwrap();
             (0..3).for_each(|_| pop());
             assert_eq!(received, RECORDS[..sent]);
+        });
+    }
+
+    #[test]
+    fn a_new_producer_passes_on_what_the_last_one_published() {
+        loom::model(|| {
+            let words: Arc<[_]> = (0..Ring::HEADER_WORDS + 4)
+                .map(|_| AtomicU64::new(0))
+                .collect();
+            let mut consumer = Consumer::skip_to_end(Ring::new(&words));
+            for turn in [0, 2] {
+                let words = Arc::clone(&words);
+                loom::thread::spawn(move || {
+                    let mut producer = Producer::resume(Ring::new(&words));
+                    if producer.tail == turn {
+                        producer.push(Ring::new(&words), &[turn as u8 + 1]);
+                    }
+                });
+            }
+            // Spawned last, since loom would not try this thread's loads after the others'.
+            loom::thread::spawn(
+                move || match consumer.pop(Ring::new(&words), &mut [[0; WORD]]) {
+                    Popped::Record(bytes) => assert_eq!(bytes, [1]),
+                    other => assert_eq!(other, Popped::Empty),
+                },
+            );
         });
     }
 }

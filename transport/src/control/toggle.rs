@@ -108,7 +108,8 @@ mod models {
             |toggle| toggle.store(NEUTRAL),
             |toggle| assert!(toggle.compare_and_swap(SNAPSHOT, NEUTRAL)),
         ];
-        let looks: [fn(&Toggle) -> bool; 2] = [
+        let looks: [fn(&Toggle) -> bool; 3] = [
+            |toggle| !toggle.compare_and_swap(SNAPSHOT, SNAPSHOT),
             |toggle| toggle.load() == NEUTRAL,
             |toggle| toggle.compare_and_swap(NEUTRAL, SUSPEND),
         ];
