@@ -47,24 +47,22 @@ impl<F: Fs> Folder<F> {
             Some(_) => Self::at(self.fs.clone(), Path::new(".")),
             None => return Ok(self),
         };
-        let mut outcome = self.fs.create_directory(&self.path);
-        if parent.path != self.path
-            && outcome
-                .as_ref()
-                .is_err_and(|error| error.kind() == ErrorKind::NotFound)
-        {
-            parent.clone().create()?;
-            outcome = self.fs.create_directory(&self.path);
-        }
-        match outcome {
-            Ok(()) => parent.sync()?,
+        let failed = |error| Error::from_io("create", &self.path, error);
+        if parent.path == self.path || self.fs.exists(&self.path).map_err(failed)? {
             // Whoever made it may have died before the sync. If we may not even read the parent,
             // that was not us.
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => match parent.sync() {
-                Err(Error::Io { error, .. }) if error.kind() == ErrorKind::PermissionDenied => {}
-                outcome => outcome?,
-            },
-            Err(error) => return Err(Error::from_io("create", &self.path, error)),
+            return match parent.sync() {
+                Err(Error::Io { error, .. }) if error.kind() == ErrorKind::PermissionDenied => {
+                    Ok(self)
+                }
+                outcome => outcome.map(|()| self),
+            };
+        }
+        // Each level is durable before the next is made, so only the deepest can be in doubt.
+        let parent = parent.create()?;
+        match self.fs.create_directory(&self.path) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(failed(error)),
+            _ => parent.sync()?,
         }
         Ok(self)
     }

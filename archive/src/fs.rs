@@ -23,6 +23,8 @@ pub trait Fs: Clone + Send + 'static {
 
     /// Opens a file.
     fn open(&self, path: &Path, access: Access) -> io::Result<Self::File>;
+    /// Whether a file or a directory is there.
+    fn exists(&self, path: &Path) -> io::Result<bool>;
     /// The names in a directory, in any order.
     fn list(&self, directory: &Path) -> io::Result<Vec<String>>;
     /// Makes a directory whose parent exists.

@@ -228,6 +228,10 @@ impl Fs for MemoryFs {
         })
     }
 
+    fn exists(&self, path: &Path) -> io::Result<bool> {
+        Ok(self.disk().names.get(path).is_some())
+    }
+
     fn list(&self, directory: &Path) -> io::Result<Vec<String>> {
         let disk = self.disk();
         disk.directory(directory)?;
