@@ -8,10 +8,7 @@ use crate::folder::Folder;
 use crate::fs::Fs;
 use crate::twin::{Copies, Kind, Twin};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "identity",
-    magic: b"VSTINODE",
-};
+pub(crate) const KIND: Kind = Kind { name: "identity", magic: b"VSTINODE" };
 pub(crate) const LOGS: &str = "logs";
 /// What an interrupted format leaves, and what a fresh mount point holds.
 const NOT_DATA: [&str; 2] = ["identity.new", "lost+found"];
@@ -29,12 +26,8 @@ pub struct Identity {
 
 impl Identity {
     fn encode(self) -> Vec<u8> {
-        [
-            &self.cluster.to_le_bytes()[..],
-            &self.incarnation.to_le_bytes(),
-            &self.node.to_le_bytes(),
-        ]
-        .concat()
+        [&self.cluster.to_le_bytes()[..], &self.incarnation.to_le_bytes(), &self.node.to_le_bytes()]
+            .concat()
     }
 
     fn decode(bytes: &[u8]) -> Option<Self> {
@@ -60,9 +53,7 @@ impl<F: Fs> NodeDirectory<F> {
         let folder = Folder::at(fs.clone(), path).create()?;
         let _lock = folder.lock()?;
         if holds_data(&folder)? {
-            return Err(Error::HoldsData {
-                directory: path.to_owned(),
-            });
+            return Err(Error::HoldsData { directory: path.to_owned() });
         }
         Twin::create(folder, KIND, &identity.encode()).map(drop)
     }
@@ -78,17 +69,11 @@ impl<F: Fs> NodeDirectory<F> {
                     .ok_or_else(|| Error::damaged(&path.join(KIND.name), 0, "it is too short"))?
             }
             None if holds_data(&folder)? => {
-                return Err(Error::NoIdentity {
-                    directory: path.to_owned(),
-                });
+                return Err(Error::NoIdentity { directory: path.to_owned() });
             }
             None => Twin::create(folder, KIND, &if_empty.encode()).map(|_| if_empty)?,
         };
-        Ok(Self {
-            logs: path.join(LOGS),
-            identity,
-            _lock: lock,
-        })
+        Ok(Self { logs: path.join(LOGS), identity, _lock: lock })
     }
 
     /// Whose directory this is.
@@ -103,8 +88,5 @@ impl<F: Fs> NodeDirectory<F> {
 }
 
 fn holds_data<F: Fs>(folder: &Folder<F>) -> Result<bool, Error> {
-    Ok(folder
-        .names()?
-        .iter()
-        .any(|name| !NOT_DATA.contains(&name.as_str())))
+    Ok(folder.names()?.iter().any(|name| !NOT_DATA.contains(&name.as_str())))
 }

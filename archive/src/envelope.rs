@@ -52,19 +52,13 @@ pub(crate) fn open<'a>(
     match intact() {
         None => Ok(None),
         Some((VERSION, payload)) => Ok(Some(payload)),
-        Some((version, _)) => Err(Error::NewerFormat {
-            file: file.to_owned(),
-            version,
-        }),
+        Some((version, _)) => Err(Error::NewerFormat { file: file.to_owned(), version }),
     }
 }
 
 pub(crate) fn encode_mark(mark: Mark) -> [u8; MARK_LENGTH] {
     let mut bytes = [0; MARK_LENGTH];
-    concatenate(
-        &mut bytes,
-        &[&mark.position.to_le_bytes(), &mark.chain.to_le_bytes()],
-    );
+    concatenate(&mut bytes, &[&mark.position.to_le_bytes(), &mark.chain.to_le_bytes()]);
     bytes
 }
 

@@ -102,41 +102,25 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn damaged(file: &Path, position: u64, what: &'static str) -> Self {
-        Self::Damaged {
-            file: file.to_owned(),
-            position,
-            what,
-        }
+        Self::Damaged { file: file.to_owned(), position, what }
     }
 
     pub(crate) fn from_io(action: &'static str, file: &Path, error: io::Error) -> Self {
         let file = file.to_owned();
         match error.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::NoSpace { file },
-            _ => Self::Io {
-                action,
-                file,
-                error,
-            },
+            _ => Self::Io { action, file, error },
         }
     }
 
     /// The kernel may have dropped the pages that it could not write, so even a sync that failed
     /// for lack of space must not be tried again.
     pub(crate) fn failed_sync(file: &Path, error: io::Error) -> Self {
-        Self::Io {
-            action: "sync",
-            file: file.to_owned(),
-            error,
-        }
+        Self::Io { action: "sync", file: file.to_owned(), error }
     }
 
     pub(crate) fn failed_earlier(file: &Path) -> Self {
-        Self::from_io(
-            "write",
-            file,
-            io::Error::other("an earlier write or sync failed"),
-        )
+        Self::from_io("write", file, io::Error::other("an earlier write or sync failed"))
     }
 }
 

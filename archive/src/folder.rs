@@ -19,17 +19,11 @@ pub(crate) struct Folder<F> {
 
 impl<F: Fs> Folder<F> {
     pub(crate) fn at(fs: F, path: &Path) -> Self {
-        Self {
-            fs,
-            path: path.to_owned(),
-        }
+        Self { fs, path: path.to_owned() }
     }
 
     pub(crate) fn child(&self, name: &str) -> Self {
-        Self {
-            fs: self.fs.clone(),
-            path: self.join(name),
-        }
+        Self { fs: self.fs.clone(), path: self.join(name) }
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -68,27 +62,19 @@ impl<F: Fs> Folder<F> {
     }
 
     pub(crate) fn lock(&self) -> Result<F::Lock, Error> {
-        let lock = self
-            .fs
-            .lock(&self.path)
-            .map_err(|error| Error::from_io("open", &self.path, error))?;
-        lock.ok_or_else(|| Error::Locked {
-            directory: self.path.clone(),
-        })
+        let lock =
+            self.fs.lock(&self.path).map_err(|error| Error::from_io("open", &self.path, error))?;
+        lock.ok_or_else(|| Error::Locked { directory: self.path.clone() })
     }
 
     pub(crate) fn sync(&self) -> Result<(), Error> {
-        self.fs
-            .sync_directory(&self.path)
-            .map_err(|error| Error::failed_sync(&self.path, error))
+        self.fs.sync_directory(&self.path).map_err(|error| Error::failed_sync(&self.path, error))
     }
 
     /// The names inside, sorted.
     pub(crate) fn names(&self) -> Result<Vec<String>, Error> {
-        let mut names = self
-            .fs
-            .list(&self.path)
-            .map_err(|error| Error::from_io("list", &self.path, error))?;
+        let mut names =
+            self.fs.list(&self.path).map_err(|error| Error::from_io("list", &self.path, error))?;
         names.sort_unstable();
         Ok(names)
     }
@@ -150,15 +136,11 @@ impl<F: Fs> Handle<F> {
     }
 
     pub(crate) fn length(&self) -> Result<u64, Error> {
-        self.file
-            .length()
-            .map_err(|error| Error::from_io("inspect", &self.path, error))
+        self.file.length().map_err(|error| Error::from_io("inspect", &self.path, error))
     }
 
     pub(crate) fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize, Error> {
-        self.file
-            .read_at(offset, buffer)
-            .map_err(|error| Error::from_io("read", &self.path, error))
+        self.file.read_at(offset, buffer).map_err(|error| Error::from_io("read", &self.path, error))
     }
 
     pub(crate) fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<(), Error> {
@@ -172,15 +154,11 @@ impl<F: Fs> Handle<F> {
         if self.length()? <= length {
             return Ok(());
         }
-        self.file
-            .set_length(length)
-            .map_err(|error| Error::from_io("truncate", &self.path, error))
+        self.file.set_length(length).map_err(|error| Error::from_io("truncate", &self.path, error))
     }
 
     pub(crate) fn sync(&self) -> Result<(), Error> {
-        self.file
-            .sync()
-            .map_err(|error| Error::failed_sync(&self.path, error))
+        self.file.sync().map_err(|error| Error::failed_sync(&self.path, error))
     }
 
     /// Hands `visit` the file from offset `from` to its end, in pieces, each with its offset.

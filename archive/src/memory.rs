@@ -60,9 +60,7 @@ impl MemoryFs {
         disk.names.lose_power(&mut disk.random);
         let named: BTreeSet<u64> = disk.names.files().map(|(_, inode)| inode).collect();
         disk.inodes.retain(|number, _| named.contains(number));
-        disk.inodes
-            .values_mut()
-            .for_each(|inode| inode.lose_power(&mut disk.random));
+        disk.inodes.values_mut().for_each(|inode| inode.lose_power(&mut disk.random));
         disk.locks.clear();
         disk.boot += 1;
     }
@@ -76,17 +74,11 @@ impl MemoryFs {
     /// padding that nothing reads.
     pub fn rot_where(&self, eligible: impl Fn(&Path) -> bool) -> Option<(PathBuf, u64)> {
         let disk = &mut *self.disk();
-        let files: Vec<_> = disk
-            .names
-            .files()
-            .filter(|(path, _)| eligible(path))
-            .collect();
+        let files: Vec<_> = disk.names.files().filter(|(path, _)| eligible(path)).collect();
         let (path, number) = disk.random.choice(files)?;
         let inode = disk.inodes.get_mut(&number)?;
         let bytes = inode.bytes();
-        let offsets: Vec<usize> = (0..bytes.len())
-            .filter(|&offset| bytes[offset] != 0)
-            .collect();
+        let offsets: Vec<usize> = (0..bytes.len()).filter(|&offset| bytes[offset] != 0).collect();
         let offset = disk.random.choice(offsets)?;
         inode.flip(offset, disk.random.u8(..8));
         Some((path.clone(), offset as u64))
@@ -96,20 +88,13 @@ impl MemoryFs {
     pub fn flip(&self, path: &Path, offset: u64) {
         let mut disk = self.disk();
         if let Ok(number) = disk.file(path) {
-            disk.inodes
-                .entry(number)
-                .or_default()
-                .flip(offset as usize, 0);
+            disk.inodes.entry(number).or_default().flip(offset as usize, 0);
         }
     }
 
     /// Every file's path, sorted.
     pub fn files(&self) -> Vec<PathBuf> {
-        self.disk()
-            .names
-            .files()
-            .map(|(path, _)| path.clone())
-            .collect()
+        self.disk().names.files().map(|(path, _)| path.clone()).collect()
     }
 
     /// While full, nothing can be made and no file can grow. Overwriting works.
@@ -147,10 +132,7 @@ impl MemoryFs {
 
 impl std::fmt::Debug for MemoryFs {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter
-            .debug_tuple("MemoryFs")
-            .field(&self.files())
-            .finish()
+        formatter.debug_tuple("MemoryFs").field(&self.files()).finish()
     }
 }
 
@@ -220,12 +202,7 @@ impl Fs for MemoryFs {
             }
             outcome => outcome?,
         };
-        Ok(MemoryFile {
-            fs: self.clone(),
-            inode,
-            boot: disk.boot,
-            access,
-        })
+        Ok(MemoryFile { fs: self.clone(), inode, boot: disk.boot, access })
     }
 
     fn exists(&self, path: &Path) -> io::Result<bool> {
@@ -235,13 +212,8 @@ impl Fs for MemoryFs {
     fn list(&self, directory: &Path) -> io::Result<Vec<String>> {
         let disk = self.disk();
         disk.directory(directory)?;
-        let names = disk
-            .names
-            .children(directory)
-            .filter_map(|path| path.file_name());
-        Ok(names
-            .map(|name| name.to_string_lossy().into_owned())
-            .collect())
+        let names = disk.names.children(directory).filter_map(|path| path.file_name());
+        Ok(names.map(|name| name.to_string_lossy().into_owned()).collect())
     }
 
     fn create_directory(&self, directory: &Path) -> io::Result<()> {
@@ -262,10 +234,7 @@ impl Fs for MemoryFs {
         let inode = disk.file(from)?;
         disk.directory(to.parent().unwrap_or(to))?;
         disk.operate()?;
-        disk.names.change(vec![
-            (from.to_owned(), None),
-            (to.to_owned(), Some(Entry::File(inode))),
-        ]);
+        disk.names.change(vec![(from.to_owned(), None), (to.to_owned(), Some(Entry::File(inode)))]);
         Ok(())
     }
 
@@ -334,13 +303,7 @@ impl MemoryFile {
 
 impl File for MemoryFile {
     fn length(&self) -> io::Result<u64> {
-        Ok(self
-            .disk()?
-            .inodes
-            .entry(self.inode)
-            .or_default()
-            .bytes()
-            .len() as u64)
+        Ok(self.disk()?.inodes.entry(self.inode).or_default().bytes().len() as u64)
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
@@ -356,25 +319,14 @@ impl File for MemoryFile {
         let mut disk = self.disk_to_change()?;
         let full = disk.full;
         let inode = disk.inodes.entry(self.inode).or_default();
-        let room = if full {
-            inode.bytes().len().saturating_sub(offset as usize)
-        } else {
-            usize::MAX
-        };
+        let room =
+            if full { inode.bytes().len().saturating_sub(offset as usize) } else { usize::MAX };
         inode.write(offset as usize, &bytes[..bytes.len().min(room)]);
-        if bytes.len() > room {
-            Err(ErrorKind::StorageFull.into())
-        } else {
-            Ok(())
-        }
+        if bytes.len() > room { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 
     fn set_length(&self, length: u64) -> io::Result<()> {
-        self.disk_to_change()?
-            .inodes
-            .entry(self.inode)
-            .or_default()
-            .resize(length as usize);
+        self.disk_to_change()?.inodes.entry(self.inode).or_default().resize(length as usize);
         Ok(())
     }
 

@@ -37,10 +37,7 @@ impl Fs for RealFs {
             .truncate(access == Access::Create)
             .mode(0o600)
             .open(path)?;
-        Ok(RealFile {
-            file,
-            path: path.to_owned(),
-        })
+        Ok(RealFile { file, path: path.to_owned() })
     }
 
     fn exists(&self, path: &Path) -> io::Result<bool> {
@@ -86,10 +83,7 @@ impl Fs for RealFs {
 impl RealFile {
     /// Hands whole pages to the device with no copy, and leaves none in the page cache.
     fn write_direct(&self, offset: u64, pages: &[u8]) -> io::Result<()> {
-        let direct = OpenOptions::new()
-            .write(true)
-            .custom_flags(libc::O_DIRECT)
-            .open(&self.path);
+        let direct = OpenOptions::new().write(true).custom_flags(libc::O_DIRECT).open(&self.path);
         match direct.and_then(|file| file.write_all_at(pages, offset)) {
             // The file system has no direct I/O (tmpfs before Linux 6.6) or wants larger blocks,
             // or the file has lost its name.
@@ -109,10 +103,7 @@ impl File for RealFile {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         let mut filled = 0;
         while filled < buffer.len() {
-            match self
-                .file
-                .read_at(&mut buffer[filled..], offset + filled as u64)
-            {
+            match self.file.read_at(&mut buffer[filled..], offset + filled as u64) {
                 Ok(0) => break,
                 Ok(length) => filled += length,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
@@ -132,8 +123,7 @@ impl File for RealFile {
         let (pages, tail) = rest.split_at(rest.len() / PAGE * PAGE);
         self.file.write_all_at(head, offset)?;
         self.write_direct(offset + head.len() as u64, pages)?;
-        self.file
-            .write_all_at(tail, offset + (head.len() + pages.len()) as u64)
+        self.file.write_all_at(tail, offset + (head.len() + pages.len()) as u64)
     }
 
     fn set_length(&self, length: u64) -> io::Result<()> {

@@ -7,10 +7,7 @@ use crate::folder::Folder;
 use crate::fs::Fs;
 use crate::twin::{Copies, Kind, Twin};
 
-pub(crate) const KIND: Kind = Kind {
-    name: "vote",
-    magic: b"VSTIVOTE",
-};
+pub(crate) const KIND: Kind = Kind { name: "vote", magic: b"VSTIVOTE" };
 
 /// The most bytes that a [`RecordFile`] holds.
 pub const MAX_RECORD_LENGTH: usize = 400;
@@ -36,14 +33,7 @@ impl<F: Fs> RecordFile<F> {
             None => (Twin::create(folder.create()?, KIND, &[])?, Vec::new()),
         };
         let saved = (twin.sequence() > 0).then_some(value);
-        Ok((
-            Self {
-                twin,
-                path,
-                failed: false,
-            },
-            saved,
-        ))
+        Ok((Self { twin, path, failed: false }, saved))
     }
 
     /// Replaces the bytes, durably.

@@ -114,10 +114,7 @@ impl<F: Fs> Segments<F> {
         self.change(|this| {
             let at = this.mark_at(position)?;
             this.sync()?;
-            this.save(Extent {
-                synced: at,
-                ..this.extent
-            })?;
+            this.save(Extent { synced: at, ..this.extent })?;
             this.discard_from(at)?;
             Ok(at)
         })
@@ -126,11 +123,7 @@ impl<F: Fs> Segments<F> {
     /// Durably empties the log, which then starts and ends at `at`.
     pub fn reset(&mut self, at: Mark) -> Result<(), Error> {
         self.change(|this| {
-            this.save(Extent {
-                start: at,
-                synced: at,
-                ..this.extent
-            })?;
+            this.save(Extent { start: at, synced: at, ..this.extent })?;
             this.starts.clear();
             this.discard_from(at)
         })
@@ -139,22 +132,14 @@ impl<F: Fs> Segments<F> {
     /// Removes the segments that end at or below `before`. The last one always stays.
     pub fn purge(&mut self, before: u64) -> Result<(), Error> {
         self.change(|this| {
-            let count = this
-                .starts
-                .partition_point(|&start| start <= before)
-                .saturating_sub(1);
+            let count = this.starts.partition_point(|&start| start <= before).saturating_sub(1);
             if count == 0 {
                 return Ok(());
             }
             let start = this.mark_at(this.starts[count])?;
-            this.save(Extent {
-                start,
-                ..this.extent
-            })?;
+            this.save(Extent { start, ..this.extent })?;
             // Whatever a crash brings back lies below the start, and goes at the next open.
-            this.starts
-                .drain(..count)
-                .try_for_each(|start| this.folder.remove(&file::name(start)))
+            this.starts.drain(..count).try_for_each(|start| this.folder.remove(&file::name(start)))
         })
     }
 
@@ -162,10 +147,7 @@ impl<F: Fs> Segments<F> {
     /// consequence is durable elsewhere.
     pub fn acknowledge_damage(&mut self) -> Result<(), Error> {
         self.change(|this| match this.extent.damage {
-            Some(_) => this.save(Extent {
-                damage: None,
-                ..this.extent
-            }),
+            Some(_) => this.save(Extent { damage: None, ..this.extent }),
             None => Ok(()),
         })
     }
@@ -180,10 +162,7 @@ impl<F: Fs> Segments<F> {
     }
 
     fn mismatch(&self, position: u64) -> Error {
-        Error::Mismatch {
-            directory: self.folder.path().to_owned(),
-            position,
-        }
+        Error::Mismatch { directory: self.folder.path().to_owned(), position }
     }
 
     fn save(&mut self, extent: Extent) -> Result<(), Error> {
@@ -239,12 +218,7 @@ impl<F: Fs> Segments<F> {
             (None, Some(&start)) if trim => SegmentFile::open(&self.folder, start, Access::Write)?,
             _ => None,
         };
-        if let Some(file) = self
-            .tail
-            .as_ref()
-            .map(|tail| &tail.file)
-            .or(reopened.as_ref())
-        {
+        if let Some(file) = self.tail.as_ref().map(|tail| &tail.file).or(reopened.as_ref()) {
             if std::mem::take(&mut self.index.changed) {
                 match file.write_index(self.index.marks()) {
                     Ok(()) | Err(Error::NoSpace { .. }) => {}
@@ -258,10 +232,7 @@ impl<F: Fs> Segments<F> {
             file.handle.sync()?;
         }
         if unsynced || self.extent_unsaved {
-            self.save(Extent {
-                synced: self.end,
-                ..self.extent
-            })?;
+            self.save(Extent { synced: self.end, ..self.extent })?;
         }
         self.tail = None;
         Ok(())

@@ -34,11 +34,7 @@ impl<F: Fs> Snapshots<F> {
     /// Opens a log's snapshots, and removes those that were never finished.
     pub fn open(fs: F, log_path: &Path) -> Result<Self, Error> {
         let folder = Folder::at(fs, log_path).create()?;
-        for name in folder
-            .names()?
-            .iter()
-            .filter(|name| name.ends_with(PARTIAL))
-        {
+        for name in folder.names()?.iter().filter(|name| name.ends_with(PARTIAL)) {
             folder.remove(name)?;
         }
         // A predecessor may have died between a rename and its sync.
@@ -47,10 +43,7 @@ impl<F: Fs> Snapshots<F> {
     }
 
     pub(crate) fn at(folder: Folder<F>) -> Self {
-        Self {
-            folder,
-            drafts: Arc::default(),
-        }
+        Self { folder, drafts: Arc::default() }
     }
 
     /// The positions of the finished snapshots, ascending.
@@ -74,10 +67,9 @@ impl<F: Fs> Snapshots<F> {
             failed: false,
         };
         let mut header = [0; HEADER_LENGTH];
-        writer.file.write_at(
-            0,
-            envelope::seal(&mut header, MAGIC, &[&envelope::encode_mark(at)]),
-        )?;
+        writer
+            .file
+            .write_at(0, envelope::seal(&mut header, MAGIC, &[&envelope::encode_mark(at)]))?;
         Ok(writer)
     }
 
@@ -147,10 +139,7 @@ impl<F: Fs> SnapshotWriter<F> {
         self.write_block()?;
         self.file.sync()?;
         if let Some(draft) = &self.draft {
-            self.folder.rename(
-                draft,
-                &self.folder.join(&numbered(self.position, EXTENSION)),
-            )?;
+            self.folder.rename(draft, &self.folder.join(&numbered(self.position, EXTENSION)))?;
         }
         self.draft = None;
         self.folder.sync()
@@ -224,10 +213,8 @@ impl<F: Fs> SnapshotReader<F> {
         if self.file.read_at(self.offset, header.as_flattened_mut())? < BLOCK_HEADER_LENGTH {
             return Err(damaged("the file ends early"));
         }
-        let (checksum, length) = (
-            u32::from_le_bytes(header[0]),
-            u32::from_le_bytes(header[1]) as usize,
-        );
+        let (checksum, length) =
+            (u32::from_le_bytes(header[0]), u32::from_le_bytes(header[1]) as usize);
         if length > BLOCK_LENGTH {
             return Err(damaged("a block has a bad length"));
         }

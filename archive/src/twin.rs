@@ -34,9 +34,7 @@ impl Copies {
             let mut bytes = [0; COPY_LENGTH];
             let length = file.read_at(offset, &mut bytes)?;
             let payload = envelope::open(&bytes[..length], kind.magic, file.path())?;
-            Ok(payload
-                .map(Fields)
-                .and_then(|mut fields| Some((fields.u64()?, fields.0.to_vec()))))
+            Ok(payload.map(Fields).and_then(|mut fields| Some((fields.u64()?, fields.0.to_vec()))))
         };
         Ok(Some(Self([copy(OFFSETS[0])?, copy(OFFSETS[1])?])))
     }
@@ -66,12 +64,7 @@ pub(crate) struct Twin<F: Fs> {
 impl<F: Fs> Twin<F> {
     /// Makes or replaces the file, all or nothing.
     pub(crate) fn create(folder: Folder<F>, kind: Kind, value: &[u8]) -> Result<Self, Error> {
-        let twin = Self {
-            folder,
-            kind,
-            sequence: 0,
-            file: None,
-        };
+        let twin = Self { folder, kind, sequence: 0, file: None };
         let draft = format!("{}.new", kind.name);
         let file = twin.folder.open(&draft, Access::Create)?;
         for offset in OFFSETS {
@@ -90,18 +83,9 @@ impl<F: Fs> Twin<F> {
         copies: &Copies,
     ) -> Result<(Self, Vec<u8>), Error> {
         let Some((sequence, value)) = copies.newest().cloned() else {
-            return Err(Error::damaged(
-                &folder.join(kind.name),
-                0,
-                "both copies are bad",
-            ));
+            return Err(Error::damaged(&folder.join(kind.name), 0, "both copies are bad"));
         };
-        let twin = Self {
-            folder,
-            kind,
-            sequence,
-            file: None,
-        };
+        let twin = Self { folder, kind, sequence, file: None };
         let file = twin.folder.open(kind.name, Access::Write)?;
         // What we read may be in the page cache alone. It is written again because a plain sync
         // skips pages whose earlier sync failed; the older copy goes first.
@@ -146,18 +130,12 @@ impl<F: Fs> Twin<F> {
 
     fn next_version(&mut self) -> Result<Handle<F>, Error> {
         self.sequence = self.sequence.saturating_add(1);
-        self.file
-            .take()
-            .map_or_else(|| self.folder.open(self.kind.name, Access::Write), Ok)
+        self.file.take().map_or_else(|| self.folder.open(self.kind.name, Access::Write), Ok)
     }
 
     fn write(&self, file: &Handle<F>, offset: u64, value: &[u8]) -> Result<(), Error> {
         let mut copy = [0; COPY_LENGTH];
-        envelope::seal(
-            &mut copy,
-            self.kind.magic,
-            &[&self.sequence.to_le_bytes(), value],
-        );
+        envelope::seal(&mut copy, self.kind.magic, &[&self.sequence.to_le_bytes(), value]);
         file.write_at(offset, &copy)
     }
 }

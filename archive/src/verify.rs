@@ -64,17 +64,10 @@ pub fn verify_on<F: Fs>(
 ) -> Result<Report, Error> {
     let node = Folder::at(fs, path);
     let _lock = node.lock()?;
-    let mut check = Check {
-        damage: Vec::new(),
-        done: 0,
-        total: 0,
-        progress,
-    };
+    let mut check = Check { damage: Vec::new(), done: 0, total: 0, progress };
     let entries = node.names()?;
     if !entries.iter().any(|name| name == directory::KIND.name) {
-        return Err(Error::NoIdentity {
-            directory: path.to_owned(),
-        });
+        return Err(Error::NoIdentity { directory: path.to_owned() });
     }
     check.twin(&node, directory::KIND, true)?;
 
@@ -85,9 +78,8 @@ pub fn verify_on<F: Fs>(
             let folder = parent.child(&name);
             for extension in [file::EXTENSION, snapshots::EXTENSION] {
                 for position in folder.positions(extension)? {
-                    check.total += folder
-                        .open(&numbered(position, extension), Access::Read)?
-                        .length()?;
+                    check.total +=
+                        folder.open(&numbered(position, extension), Access::Read)?.length()?;
                 }
             }
             logs.push((name, folder));
@@ -98,10 +90,7 @@ pub fn verify_on<F: Fs>(
         .map(|(name, folder)| check.log(name, &folder))
         .collect::<Result<_, _>>()?;
     (check.progress)(check.total, check.total);
-    Ok(Report {
-        logs,
-        damage: check.damage,
-    })
+    Ok(Report { logs, damage: check.damage })
 }
 
 struct Check<P> {
@@ -113,11 +102,7 @@ struct Check<P> {
 
 impl<P: FnMut(u64, u64)> Check<P> {
     fn find(&mut self, file: PathBuf, position: u64, what: impl Into<String>) {
-        self.damage.push(Finding {
-            file,
-            position,
-            what: what.into(),
-        });
+        self.damage.push(Finding { file, position, what: what.into() });
     }
 
     fn advance(&mut self, bytes: u64) {
@@ -151,20 +136,15 @@ impl<P: FnMut(u64, u64)> Check<P> {
     }
 
     fn log<F: Fs>(&mut self, name: String, folder: &Folder<F>) -> Result<LogReport, Error> {
-        let mut report = LogReport {
-            name,
-            ..LogReport::default()
-        };
+        let mut report = LogReport { name, ..LogReport::default() };
         let starts = folder.positions(file::EXTENSION)?;
         self.twin(folder, record::KIND, !starts.is_empty())?;
         let extent = self
             .twin(folder, extent::KIND, !starts.is_empty())?
             .and_then(|bytes| Extent::decode(&bytes));
         if let Some(damage) = extent.and_then(|extent| extent.damage) {
-            let what = format!(
-                "the log was cut here for damage, and had reached {}",
-                damage.lost_until
-            );
+            let what =
+                format!("the log was cut here for damage, and had reached {}", damage.lost_until);
             self.find(folder.join(extent::KIND.name), damage.position, what);
         }
         self.segments(folder, starts, extent, &mut report)?;
@@ -173,17 +153,11 @@ impl<P: FnMut(u64, u64)> Check<P> {
         for position in snapshots.list()? {
             match snapshots.check(position) {
                 Ok(()) => report.snapshots.push(position),
-                Err(Error::Damaged {
-                    file,
-                    position,
-                    what,
-                }) => self.find(file, position, what),
+                Err(Error::Damaged { file, position, what }) => self.find(file, position, what),
                 Err(error) => return Err(error),
             }
             self.advance(
-                folder
-                    .open(&numbered(position, snapshots::EXTENSION), Access::Read)?
-                    .length()?,
+                folder.open(&numbered(position, snapshots::EXTENSION), Access::Read)?.length()?,
             );
         }
         Ok(report)
@@ -197,9 +171,8 @@ impl<P: FnMut(u64, u64)> Check<P> {
         report: &mut LogReport,
     ) -> Result<(), Error> {
         // Without the record, only what a later segment follows is known to have been synced.
-        let synced = extent.map_or(starts.last().copied().unwrap_or(0), |extent| {
-            extent.synced.position
-        });
+        let synced =
+            extent.map_or(starts.last().copied().unwrap_or(0), |extent| extent.synced.position);
         let mut expected: Option<Mark> = extent.map(|extent| extent.start);
         if let Some(first) = expected {
             starts.retain(|&start| start > first.position);

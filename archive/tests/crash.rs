@@ -22,13 +22,8 @@ struct Promise {
 }
 
 fn work(fs: &MemoryFs, promise: &mut Promise, random: &mut Rng) -> Result<(), Error> {
-    let (mut log, damage) = Segments::open(
-        fs.clone(),
-        Path::new(LOG),
-        SEGMENT_LENGTH,
-        promise.snapshot,
-        |_| {},
-    )?;
+    let (mut log, damage) =
+        Segments::open(fs.clone(), Path::new(LOG), SEGMENT_LENGTH, promise.snapshot, |_| {})?;
     assert_eq!(damage, None);
     for _ in 0..25 {
         let end = log.end();
@@ -70,14 +65,11 @@ fn work(fs: &MemoryFs, promise: &mut Promise, random: &mut Rng) -> Result<(), Er
 
 fn recover(fs: &MemoryFs, promise: &Promise, at_least: u64) -> Mark {
     let mut visited = Vec::<u8>::new();
-    let (mut log, damage) = Segments::open(
-        fs.clone(),
-        Path::new(LOG),
-        SEGMENT_LENGTH,
-        promise.snapshot,
-        |frame| visited.extend(frame.bytes()),
-    )
-    .unwrap();
+    let (mut log, damage) =
+        Segments::open(fs.clone(), Path::new(LOG), SEGMENT_LENGTH, promise.snapshot, |frame| {
+            visited.extend(frame.bytes())
+        })
+        .unwrap();
     assert_eq!(damage, None);
     assert!(log.end().position >= at_least);
     assert!(promise.model.marks.contains(&log.end()));
@@ -110,11 +102,7 @@ fn a_crash_at_any_operation_keeps_every_promise_and_is_never_damage() {
                 fs.power_loss();
                 at_least = promise.synced;
             }
-            assert!(
-                report(&fs).damage.is_empty(),
-                "{seed}/{operations}: {:?}",
-                report(&fs)
-            );
+            assert!(report(&fs).damage.is_empty(), "{seed}/{operations}: {:?}", report(&fs));
             if random.bool() {
                 // Recovery is interrupted too.
                 fs.fail_after(random.u64(..20));
@@ -130,11 +118,7 @@ fn a_crash_at_any_operation_keeps_every_promise_and_is_never_damage() {
             }
             let end = recover(&fs, &promise, at_least);
             fs.power_loss();
-            assert_eq!(
-                recover(&fs, &promise, 0),
-                end,
-                "what an open finds is durable"
-            );
+            assert_eq!(recover(&fs, &promise, 0), end, "what an open finds is durable");
             if outcome.is_ok() {
                 break;
             }
@@ -152,14 +136,9 @@ fn damage_is_reported_wherever_its_recovery_is_interrupted() {
         let (path, offset) = locate(&fs, model.marks[20].position + 5);
         fs.flip(&path, offset);
         fs.fail_after(operations);
-        let finished = Segments::open(
-            fs.clone(),
-            Path::new(LOG),
-            SEGMENT_LENGTH,
-            Mark::default(),
-            |_| {},
-        )
-        .is_ok();
+        let finished =
+            Segments::open(fs.clone(), Path::new(LOG), SEGMENT_LENGTH, Mark::default(), |_| {})
+                .is_ok();
         fs.power_loss();
         let (log, damage) = open(&fs, Mark::default());
         assert_eq!(log.end(), model.marks[20]);
@@ -214,10 +193,7 @@ fn a_vote_never_goes_back_through_a_crash_and_then_rot() {
 #[test]
 fn a_snapshot_and_a_format_are_all_or_nothing() {
     let content = Model::with_frames(150, 1).bytes;
-    let at = Mark {
-        position: 5,
-        chain: 6,
-    };
+    let at = Mark { position: 5, chain: 6 };
     for seed in 0..320 {
         let fs = MemoryFs::new(seed);
         fs.fail_after(seed % 32);
@@ -228,19 +204,11 @@ fn a_snapshot_and_a_format_are_all_or_nothing() {
             Ok(writer.finish()?)
         };
         let finished = write().is_ok();
-        assert!(
-            finished || seed % 32 < 31,
-            "the crashes do not cover every operation"
-        );
+        assert!(finished || seed % 32 < 31, "the crashes do not cover every operation");
         fs.power_loss();
 
-        let other = viesti_archive::Identity {
-            incarnation: 0,
-            ..IDENTITY
-        };
-        let identity = NodeDirectory::open(fs.clone(), Path::new(NODE), other)
-            .unwrap()
-            .identity();
+        let other = viesti_archive::Identity { incarnation: 0, ..IDENTITY };
+        let identity = NodeDirectory::open(fs.clone(), Path::new(NODE), other).unwrap().identity();
         assert!(identity == IDENTITY || !formatted);
         let snapshots = Snapshots::open(fs.clone(), Path::new(LOG)).unwrap();
         if finished || !snapshots.list().unwrap().is_empty() {
@@ -248,10 +216,6 @@ fn a_snapshot_and_a_format_are_all_or_nothing() {
             snapshots.read(5).unwrap().read_to_end(&mut found).unwrap();
             assert!(found == content);
         }
-        assert!(
-            fs.files()
-                .iter()
-                .all(|path| !path.to_string_lossy().ends_with("partial"))
-        );
+        assert!(fs.files().iter().all(|path| !path.to_string_lossy().ends_with("partial")));
     }
 }

@@ -23,11 +23,7 @@ fn small_and_bulk_appends_mix_on_a_disk_and_on_tmpfs() {
         let path = directory.path().join("cluster/node-1");
         let node = NodeDirectory::open(RealFs, &path, IDENTITY).unwrap();
         let log_path = node.log_path("log-0");
-        RecordFile::open(RealFs, &log_path)
-            .unwrap()
-            .0
-            .save(b"vote")
-            .unwrap();
+        RecordFile::open(RealFs, &log_path).unwrap().0.save(b"vote").unwrap();
 
         let (mut model, mut random) = (Model::with_frames(0, 0), Rng::with_seed(1));
         for body_length in [MAX_LENGTH - HEADER_LENGTH, 300_000, 700_001].repeat(2) {
@@ -41,8 +37,7 @@ fn small_and_bulk_appends_mix_on_a_disk_and_on_tmpfs() {
         aligned.copy_from_slice(&model.bytes);
         let mut log = open_real(&log_path);
         for pair in model.marks.windows(2) {
-            log.append(&aligned[pair[0].position as usize..pair[1].position as usize])
-                .unwrap();
+            log.append(&aligned[pair[0].position as usize..pair[1].position as usize]).unwrap();
             if random.bool() {
                 log.sync().unwrap();
             }
@@ -50,32 +45,20 @@ fn small_and_bulk_appends_mix_on_a_disk_and_on_tmpfs() {
         }
         log.checkpoint().unwrap();
         assert!(read_all(&mut open_real(&log_path)).unwrap() == model.bytes);
-        assert_eq!(
-            RecordFile::open(RealFs, &log_path).unwrap().1.unwrap(),
-            b"vote"
-        );
+        assert_eq!(RecordFile::open(RealFs, &log_path).unwrap().1.unwrap(), b"vote");
         drop(node);
 
         let mut progress = Vec::new();
         let report = verify(&path, |done, total| progress.push((done, total))).unwrap();
         assert!(report.damage.is_empty());
-        assert_eq!(
-            (report.logs[0].frames, report.logs[0].end),
-            (36, model.end().position)
-        );
+        assert_eq!((report.logs[0].frames, report.logs[0].end), (36, model.end().position));
         assert!(progress.len() > 2 && progress.is_sorted());
 
         let segment = log_path.join("00000000000000000000.segment");
-        let file = std::fs::OpenOptions::new()
-            .write(true)
-            .open(&segment)
-            .unwrap();
+        let file = std::fs::OpenOptions::new().write(true).open(&segment).unwrap();
         file.write_all_at(&[0; 4096], 8 * 4096).unwrap();
         let finding = &verify(&path, |_, _| {}).unwrap().damage[0];
-        assert_eq!(
-            (&finding.file, finding.position),
-            (&segment, model.marks[5].position)
-        );
+        assert_eq!((&finding.file, finding.position), (&segment, model.marks[5].position));
     }
 }
 
@@ -96,11 +79,8 @@ fn an_idle_log_holds_no_descriptor_and_little_disk() {
     assert_eq!(descriptors(), 2);
     log.checkpoint().unwrap();
     assert_eq!(descriptors(), 0);
-    let sizes = directory
-        .path()
-        .read_dir()
-        .unwrap()
-        .map(|entry| entry.unwrap().metadata().unwrap().len());
+    let sizes =
+        directory.path().read_dir().unwrap().map(|entry| entry.unwrap().metadata().unwrap().len());
     assert!(sizes.sum::<u64>() < 24 << 10);
 }
 
@@ -108,32 +88,17 @@ fn an_idle_log_holds_no_descriptor_and_little_disk() {
 fn a_directory_has_one_identity_and_one_user() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path();
-    let other = Identity {
-        incarnation: 1,
-        ..IDENTITY
-    };
+    let other = Identity { incarnation: 1, ..IDENTITY };
     NodeDirectory::format(&RealFs, path, IDENTITY).unwrap();
-    assert!(matches!(
-        NodeDirectory::format(&RealFs, path, other),
-        Err(Error::HoldsData { .. })
-    ));
+    assert!(matches!(NodeDirectory::format(&RealFs, path, other), Err(Error::HoldsData { .. })));
     let node = NodeDirectory::open(RealFs, path, other).unwrap();
     assert_eq!(node.identity(), IDENTITY);
-    assert!(matches!(
-        NodeDirectory::open(RealFs, path, other),
-        Err(Error::Locked { .. })
-    ));
+    assert!(matches!(NodeDirectory::open(RealFs, path, other), Err(Error::Locked { .. })));
     assert!(matches!(verify(path, |_, _| {}), Err(Error::Locked { .. })));
     RecordFile::open(RealFs, &node.log_path("log-0")).unwrap();
     drop(node);
 
     std::fs::remove_file(path.join("identity")).unwrap();
-    assert!(matches!(
-        NodeDirectory::open(RealFs, path, other),
-        Err(Error::NoIdentity { .. })
-    ));
-    assert!(matches!(
-        verify(path, |_, _| {}),
-        Err(Error::NoIdentity { .. })
-    ));
+    assert!(matches!(NodeDirectory::open(RealFs, path, other), Err(Error::NoIdentity { .. })));
+    assert!(matches!(verify(path, |_, _| {}), Err(Error::NoIdentity { .. })));
 }

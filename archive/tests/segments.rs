@@ -21,8 +21,7 @@ fn heal(log: &mut Segments<MemoryFs>, model: &Model) -> usize {
             Err(Error::Damaged { position, .. }) => {
                 let first = model.frame_at(position);
                 let to = model.marks[(first + 3).min(model.marks.len() - 1)];
-                log.repair(model.marks[first], model.between(model.marks[first], to))
-                    .unwrap();
+                log.repair(model.marks[first], model.between(model.marks[first], to)).unwrap();
             }
             Err(error) => panic!("{error}"),
         }
@@ -52,10 +51,7 @@ fn a_read_from_any_byte_starts_at_its_frame_also_after_a_cut() {
             assert!(bytes == model.between(at, model.marks[last]));
             assert!(last == first + 1 || (last > first && bytes.len() <= budget));
         }
-        assert_eq!(
-            log.read(model.end().position, 9).unwrap(),
-            (model.end(), Vec::new())
-        );
+        assert_eq!(log.read(model.end().position, 9).unwrap(), (model.end(), Vec::new()));
     }
 }
 
@@ -63,20 +59,11 @@ fn a_read_from_any_byte_starts_at_its_frame_also_after_a_cut() {
 fn frames_and_cuts_that_do_not_fit_the_log_are_refused() {
     let (model, other) = (Model::with_frames(30, 1), Model::with_frames(30, 2));
     let (_, mut log) = stored(&model, 1);
-    assert!(matches!(
-        log.append(&model.bytes),
-        Err(Error::Mismatch { .. })
-    ));
+    assert!(matches!(log.append(&model.bytes), Err(Error::Mismatch { .. })));
     assert!(matches!(log.cut(1), Err(Error::Mismatch { .. })));
     assert!(matches!(log.cut(u64::MAX), Err(Error::Mismatch { .. })));
-    assert!(matches!(
-        log.repair(other.marks[0], &other.bytes),
-        Err(Error::Mismatch { .. })
-    ));
-    assert!(matches!(
-        log.repair(model.marks[1], &model.bytes),
-        Err(Error::Mismatch { .. })
-    ));
+    assert!(matches!(log.repair(other.marks[0], &other.bytes), Err(Error::Mismatch { .. })));
+    assert!(matches!(log.repair(model.marks[1], &model.bytes), Err(Error::Mismatch { .. })));
     assert!(read_all(&mut log).unwrap() == model.bytes);
 
     log.cut(0).unwrap();
@@ -94,15 +81,11 @@ fn a_torn_tail_is_cut_silently_and_stays_cut() {
     fs.flip(&path, offset);
     let found = report(&fs);
     assert!(found.damage.is_empty());
-    assert_eq!(
-        found.logs[0].torn_tail_bytes,
-        model.end().position - model.marks[4].position
-    );
+    assert_eq!(found.logs[0].torn_tail_bytes, model.end().position - model.marks[4].position);
 
     let (mut log, damage) = open(&fs, Mark::default());
     assert_eq!((log.end(), damage), (model.marks[4], None));
-    log.append(model.between(model.marks[4], model.marks[5]))
-        .unwrap();
+    log.append(model.between(model.marks[4], model.marks[5])).unwrap();
     assert_eq!(open(&fs, Mark::default()).0.end(), model.marks[5]);
 }
 
@@ -117,16 +100,9 @@ fn rot_in_any_synced_frame_is_damage_until_it_is_acknowledged() {
         let finding = &report(&fs).damage[0];
         assert_eq!((&finding.file, finding.position), (&path, bad.position));
 
-        let expected = Damage {
-            position: bad.position,
-            lost_until: model.end().position,
-        };
+        let expected = Damage { position: bad.position, lost_until: model.end().position };
         assert_eq!(open(&fs, Mark::default()).1, Some(expected));
-        assert!(
-            fs.files()
-                .iter()
-                .any(|path| path.starts_with(Path::new(LOG).join("damaged")))
-        );
+        assert!(fs.files().iter().any(|path| path.starts_with(Path::new(LOG).join("damaged"))));
         fs.power_loss();
         let (mut log, damage) = open(&fs, Mark::default());
         assert_eq!((log.end(), damage), (bad, Some(expected)));
@@ -144,14 +120,8 @@ fn a_segment_shortened_after_a_kill_is_damage() {
     log.append(&model.bytes).unwrap();
     log.sync().unwrap();
     let (path, offset) = locate(&fs, model.end().position - 1);
-    fs.open(&path, Access::Write)
-        .unwrap()
-        .set_length(offset)
-        .unwrap();
-    assert_eq!(
-        open(&fs, Mark::default()).1.unwrap().position,
-        model.marks[4].position
-    );
+    fs.open(&path, Access::Write).unwrap().set_length(offset).unwrap();
+    assert_eq!(open(&fs, Mark::default()).1.unwrap().position, model.marks[4].position);
 }
 
 #[test]
@@ -187,10 +157,7 @@ fn a_scrub_heals_all_that_verify_finds() {
     for seed in 0..200 {
         let (fs, mut log) = stored(&model, seed);
         for _ in 0..3 {
-            fs.rot_where(|path| {
-                path.extension()
-                    .is_some_and(|extension| extension == "segment")
-            });
+            fs.rot_where(|path| path.extension().is_some_and(|extension| extension == "segment"));
         }
         let files = segment_files(&fs);
         fs.flip(&files[seed as usize % files.len()].1, seed % 32);
@@ -205,9 +172,7 @@ fn a_scrub_heals_all_that_verify_finds() {
 fn a_bad_header_over_intact_frames_loses_nothing() {
     let model = Model::with_frames(50, 1);
     let (fs, _) = stored(&model, 1);
-    segment_files(&fs)
-        .iter()
-        .for_each(|(_, path)| fs.flip(path, 17));
+    segment_files(&fs).iter().for_each(|(_, path)| fs.flip(path, 17));
     let (log, damage) = open(&fs, Mark::default());
     assert_eq!((log.end(), damage), (model.end(), None));
     assert!(report(&fs).damage.is_empty());
@@ -227,10 +192,7 @@ fn a_lost_extent_record_keeps_the_frames_and_counts_as_damage() {
 #[test]
 fn a_log_that_does_not_contain_the_snapshot_is_emptied_there() {
     let (model, other) = (Model::with_frames(80, 1), Model::with_frames(200, 2));
-    let same_position = Mark {
-        chain: 1,
-        ..model.marks[9]
-    };
+    let same_position = Mark { chain: 1, ..model.marks[9] };
     for from in [other.end(), other.marks[9], same_position] {
         let (fs, _) = stored(&model, 1);
         let (log, damage) = open(&fs, from);
@@ -248,13 +210,7 @@ fn a_log_that_does_not_contain_the_snapshot_is_emptied_there() {
     assert!(report(&fs).damage.is_empty());
     let (log, damage) = open(&fs, Mark::default());
     assert_eq!(log.end(), Mark::default());
-    assert_eq!(
-        damage,
-        Some(Damage {
-            position: 0,
-            lost_until: model.end().position
-        })
-    );
+    assert_eq!(damage, Some(Damage { position: 0, lost_until: model.end().position }));
 }
 
 #[test]
@@ -276,8 +232,7 @@ fn a_full_disk_refuses_appends_and_nothing_else() {
             let end = log.end();
             match random.u8(..6) {
                 0 => model.cut(
-                    log.cut(model.marks[model.frame_at(end.position * 9 / 10)].position)
-                        .unwrap(),
+                    log.cut(model.marks[model.frame_at(end.position * 9 / 10)].position).unwrap(),
                 ),
                 1 => log.checkpoint().unwrap(),
                 2 => {
@@ -303,14 +258,10 @@ fn no_scribble_on_any_file_causes_a_panic_or_yields_a_wrong_frame() {
         let (fs, _) = stored(&model, seed);
         let mut random = Rng::with_seed(seed);
         for _ in 0..3 {
-            let file = fs
-                .open(&random.choice(fs.files()).unwrap(), Access::Write)
-                .unwrap();
+            let file = fs.open(&random.choice(fs.files()).unwrap(), Access::Write).unwrap();
             let offset = random.u64(..=file.length().unwrap()) >> random.u8(..8);
             match random.bool() {
-                true => file
-                    .write_at(offset, &vec![random.u8(..); random.usize(..600)])
-                    .unwrap(),
+                true => file.write_at(offset, &vec![random.u8(..); random.usize(..600)]).unwrap(),
                 false => file.set_length(offset).unwrap(),
             }
         }

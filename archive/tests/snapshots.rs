@@ -10,10 +10,7 @@ use viesti_archive::memory::MemoryFs;
 use viesti_archive::{Access, Error, File, Fs, Snapshots};
 use viesti_transport::frame::Mark;
 
-const AT: Mark = Mark {
-    position: 77,
-    chain: 5,
-};
+const AT: Mark = Mark { position: 77, chain: 5 };
 
 fn written(content: &[u8], piece: usize) -> (MemoryFs, Snapshots<MemoryFs>, PathBuf) {
     let (fs, _) = stored(&Model::with_frames(0, 0), 1);
@@ -25,11 +22,7 @@ fn written(content: &[u8], piece: usize) -> (MemoryFs, Snapshots<MemoryFs>, Path
     }
     assert!(snapshots.list().unwrap().is_empty());
     writer.finish().unwrap();
-    (
-        fs,
-        snapshots,
-        Path::new(LOG).join("00000000000000000077.snapshot"),
-    )
+    (fs, snapshots, Path::new(LOG).join("00000000000000000077.snapshot"))
 }
 
 #[test]
@@ -42,10 +35,7 @@ fn the_same_content_gives_the_same_file_and_reads_back() {
             reader.read_to_end(&mut found).unwrap();
             assert!(reader.mark() == AT && found == content[..length]);
             let mut file = vec![0; length + 100];
-            fs.open(&path, Access::Read)
-                .unwrap()
-                .read_at(0, &mut file)
-                .unwrap();
+            fs.open(&path, Access::Read).unwrap().read_at(0, &mut file).unwrap();
             snapshots.remove(77).unwrap();
             assert!(snapshots.list().unwrap().is_empty());
             file
@@ -61,17 +51,10 @@ fn a_flipped_or_missing_byte_is_found_before_a_wrong_one_is_read() {
         for truncate in [false, true] {
             let (fs, snapshots, path) = written(content, usize::MAX);
             match truncate {
-                true => fs
-                    .open(&path, Access::Write)
-                    .unwrap()
-                    .set_length(offset)
-                    .unwrap(),
+                true => fs.open(&path, Access::Write).unwrap().set_length(offset).unwrap(),
                 false => fs.flip(&path, offset),
             }
-            assert!(matches!(
-                snapshots.check(77),
-                Err(Error::Damaged { position: 77, .. })
-            ));
+            assert!(matches!(snapshots.check(77), Err(Error::Damaged { position: 77, .. })));
             assert_eq!(report(&fs).damage[0].file, path);
             if let Ok(mut reader) = snapshots.read(77) {
                 let mut found = Vec::new();

@@ -1,1 +1,84 @@
 //! A replicated log for systems that count microseconds.
+//!
+//! Implement [`Service`] and start a [`Node`] with it on each host. Every node's service then gets
+//! the same messages in the same order. A [`Client`] sends messages and gets replies, a [`Reader`]
+//! replays the log, and an [`Admin`] flips the toggles and moves the leader. All of them start
+//! from one [`Cluster`] file.
+
+mod agent;
+mod client;
+mod cluster;
+mod consensus;
+mod error;
+mod event;
+mod ids;
+mod journal;
+mod node;
+mod serve;
+mod service;
+mod storage;
+mod stream;
+mod talk;
+mod time;
+mod wire;
+
+pub use client::{
+    Admin, Client, ClientBuilder, LogStatus, MemberStatus, Reader, ReaderBuilder, Status,
+    ToggleLocation,
+};
+pub use cluster::Cluster;
+pub use cluster::settings::{Durability, Placement};
+pub use error::{CloseReason, Error, OfferError, Refusal, Result};
+pub use event::Event;
+pub use ids::{Epoch, NodeId, Role, SessionId};
+pub use node::{Closer, Driver, Node, NodeBuilder};
+pub use service::{Context, Message, PlainLog, Service};
+pub use talk::ClientEvent;
+pub use viesti_archive::{Finding, LogReport, Report as VerifyReport};
+pub use viesti_transport::datagram::Backend;
+pub use viesti_transport::idle::Idle;
+pub use wire::Target;
+
+/// Checks a stopped node's directory, and changes nothing. A torn tail is not damage.
+/// `progress` is given the bytes done and the bytes in all.
+pub fn verify(
+    directory: impl AsRef<std::path::Path>,
+    progress: impl FnMut(u64, u64),
+) -> Result<VerifyReport> {
+    viesti_archive::verify(directory.as_ref(), progress).map_err(Error::storage)
+}
+
+/// The engine's insides, for the simulator. Not part of the stable API.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::agent::*;
+    pub use crate::cluster::settings::*;
+    pub use crate::consensus::*;
+    pub use crate::event::*;
+    pub use crate::ids::*;
+    pub use crate::journal::*;
+    pub use crate::service::*;
+    pub use crate::storage::*;
+    pub use crate::stream::*;
+    pub use crate::talk::*;
+    pub use crate::time::*;
+    pub use crate::wire::*;
+
+    use crate::Cluster;
+
+    /// What every datagram of the cluster is marked with.
+    pub fn cluster_id(cluster: &Cluster) -> u64 {
+        cluster.id()
+    }
+
+    /// The longest datagram of the cluster.
+    pub fn datagram_length(cluster: &Cluster) -> usize {
+        cluster.datagram_length()
+    }
+
+    /// The settings of every log.
+    pub fn logs(cluster: &Cluster) -> &[std::sync::Arc<LogSettings>] {
+        &cluster.logs
+    }
+}

@@ -25,11 +25,7 @@ pub struct PinError {
 pub fn pin(core: usize) -> Result<(), PinError> {
     let accepted = core < MAX_CORES && core_affinity::set_for_current(CoreId { id: core });
     let allowed = current();
-    if accepted && allowed == [core] {
-        Ok(())
-    } else {
-        Err(PinError { core, allowed })
-    }
+    if accepted && allowed == [core] { Ok(()) } else { Err(PinError { core, allowed }) }
 }
 
 /// The cores on which the calling thread may run, in ascending order.

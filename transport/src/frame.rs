@@ -71,10 +71,7 @@ pub fn seal(frame: &mut [u8], at: Mark, kind: u8, flags: u8, timestamp_ns: u64) 
     frame[..HEADER_LENGTH].copy_from_slice(header.as_bytes());
     let chain = crc32c(at.seed(), &frame[CHECKSUM_LENGTH..]);
     frame[..CHECKSUM_LENGTH].copy_from_slice(&chain.to_le_bytes());
-    Mark {
-        position: at.position + frame.len() as u64,
-        chain,
-    }
+    Mark { position: at.position + frame.len() as u64, chain }
 }
 
 /// Why some bytes do not begin with a frame.
@@ -119,11 +116,7 @@ impl<'a> Frame<'a> {
             return Err(FrameError::Corrupt);
         }
         let bytes = bytes.get(..length).ok_or(FrameError::Incomplete)?;
-        Ok(Self {
-            header,
-            bytes,
-            position,
-        })
+        Ok(Self { header, bytes, position })
     }
 
     /// Where the frame starts in its log.
@@ -176,10 +169,7 @@ impl<'a> Frame<'a> {
 mod tests {
     use super::*;
 
-    const AT: Mark = Mark {
-        position: 4096,
-        chain: 7,
-    };
+    const AT: Mark = Mark { position: 4096, chain: 7 };
 
     fn sealed() -> (Vec<u8>, Mark) {
         let mut bytes = [&[0; HEADER_LENGTH][..], b"order"].concat();
@@ -190,18 +180,12 @@ mod tests {
     #[test]
     fn a_sealed_frame_has_the_documented_layout_and_reads_back() {
         let (mut bytes, end) = sealed();
-        assert_eq!(
-            bytes[4..20],
-            [25, 0, 0, 0, 1, 3, 1, 0, 99, 0, 0, 0, 0, 0, 0, 0]
-        );
+        assert_eq!(bytes[4..20], [25, 0, 0, 0, 1, 3, 1, 0, 99, 0, 0, 0, 0, 0, 0, 0]);
         assert_eq!(end.chain, crc32c(7 ^ 0x779b_97f4, &bytes[4..]));
         bytes.extend(b"the next frame");
         let frame = Frame::check(&bytes, AT).unwrap();
         assert_eq!((frame.position(), frame.end()), (4096, end));
-        assert_eq!(
-            (frame.kind(), frame.flags(), frame.timestamp_ns()),
-            (3, END_OF_STREAM, 99)
-        );
+        assert_eq!((frame.kind(), frame.flags(), frame.timestamp_ns()), (3, END_OF_STREAM, 99));
         assert_eq!(frame.body(), b"order");
     }
 
@@ -209,10 +193,7 @@ mod tests {
     fn every_prefix_is_incomplete_and_every_flipped_bit_is_refused() {
         let (bytes, _) = sealed();
         for length in 0..bytes.len() {
-            assert_eq!(
-                Frame::check(&bytes[..length], AT).err(),
-                Some(FrameError::Incomplete)
-            );
+            assert_eq!(Frame::check(&bytes[..length], AT).err(), Some(FrameError::Incomplete));
         }
         for bit in 0..bytes.len() * 8 {
             let mut flipped = bytes.clone();
@@ -224,21 +205,10 @@ mod tests {
     #[test]
     fn a_frame_passes_only_at_its_own_mark() {
         let (bytes, _) = sealed();
-        for (position, chain) in [
-            (4096, 8),
-            (4096 * 4, 7),
-            (4096 + (1 << 32), 7),
-            (u64::MAX, 7),
-        ] {
+        for (position, chain) in [(4096, 8), (4096 * 4, 7), (4096 + (1 << 32), 7), (u64::MAX, 7)] {
             let elsewhere = Mark { position, chain };
-            assert_eq!(
-                Frame::check(&bytes, elsewhere).err(),
-                Some(FrameError::Corrupt)
-            );
+            assert_eq!(Frame::check(&bytes, elsewhere).err(), Some(FrameError::Corrupt));
         }
-        assert_eq!(
-            Frame::check(&[0; 64], Mark::default()).err(),
-            Some(FrameError::Corrupt)
-        );
+        assert_eq!(Frame::check(&[0; 64], Mark::default()).err(), Some(FrameError::Corrupt));
     }
 }

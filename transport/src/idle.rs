@@ -80,12 +80,7 @@ pub struct Idler {
 impl Idler {
     /// An idler for an agent that has just had work.
     pub fn new(strategy: Idle) -> Self {
-        Self {
-            strategy,
-            idle_since: None,
-            paused_until: None,
-            pause: SHORTEST_PAUSE,
-        }
+        Self { strategy, idle_since: None, paused_until: None, pause: SHORTEST_PAUSE }
     }
 
     /// Call after a cycle that did work.
@@ -162,10 +157,7 @@ mod tests {
     #[test]
     fn names_parse_in_any_case_and_a_wrong_one_lists_them() {
         for idle in [Idle::Spin, Idle::Yield, Idle::Block] {
-            assert_eq!(
-                idle.to_string().to_uppercase().parse::<Idle>().unwrap(),
-                idle
-            );
+            assert_eq!(idle.to_string().to_uppercase().parse::<Idle>().unwrap(), idle);
         }
         let error = "sleep".parse::<Idle>().unwrap_err().to_string();
         assert!(error.contains("spin, yield or block"), "{error}");
@@ -173,11 +165,7 @@ mod tests {
 
     #[test]
     fn only_block_asks_to_block() {
-        for (strategy, blocks) in [
-            (Idle::Spin, false),
-            (Idle::Yield, false),
-            (Idle::Block, true),
-        ] {
+        for (strategy, blocks) in [(Idle::Spin, false), (Idle::Yield, false), (Idle::Block, true)] {
             let mut idler = Idler::new(strategy);
             idler.idle_since = Some(Instant::now() - YIELD_WINDOW);
             assert_eq!(idler.idle(), blocks);
@@ -206,10 +194,7 @@ mod tests {
             }
             now += Duration::from_millis(1);
         }
-        assert!(
-            (10..20).contains(&slow_yields),
-            "{slow_yields} in ten seconds"
-        );
+        assert!((10..20).contains(&slow_yields), "{slow_yields} in ten seconds");
 
         now += 3 * LONGEST_PAUSE;
         idler.reset();

@@ -78,9 +78,7 @@ pub(crate) fn patiently<T>(
         match attempt()? {
             Some(value) => return Ok(value),
             None if last_chance => {
-                return Err(ShmError::InUse {
-                    path: path.to_owned(),
-                });
+                return Err(ShmError::InUse { path: path.to_owned() });
             }
             None => thread::sleep(INTERVAL),
         }

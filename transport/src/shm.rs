@@ -66,18 +66,11 @@ pub enum ShmError {
 
 impl ShmError {
     pub(crate) fn io(action: &'static str, path: &Path, error: impl Into<io::Error>) -> Self {
-        Self::Io {
-            action,
-            path: path.to_owned(),
-            error: error.into(),
-        }
+        Self::Io { action, path: path.to_owned(), error: error.into() }
     }
 
     pub(crate) fn invalid(path: &Path, what: impl Into<String>) -> Self {
-        Self::Invalid {
-            path: path.to_owned(),
-            what: what.into(),
-        }
+        Self::Invalid { path: path.to_owned(), what: what.into() }
     }
 }
 
@@ -99,9 +92,7 @@ pub(crate) fn create_file(path: &Path) -> Result<File, ShmError> {
         .open(path)
         .map_err(|error| ShmError::io("create", path, error))?;
     // Anyone may write to /dev/shm, so a file that was already there may have been planted.
-    let metadata = file
-        .metadata()
-        .map_err(|error| ShmError::io("inspect", path, error))?;
+    let metadata = file.metadata().map_err(|error| ShmError::io("inspect", path, error))?;
     if metadata.uid() != rustix::process::geteuid().as_raw() {
         return Err(ShmError::invalid(path, "it belongs to another user"));
     }
@@ -110,16 +101,12 @@ pub(crate) fn create_file(path: &Path) -> Result<File, ShmError> {
 
 /// Opens an existing file to read and write it.
 pub(crate) fn open_file(path: &Path) -> Result<File, ShmError> {
-    options()
-        .open(path)
-        .map_err(|error| ShmError::io("open", path, error))
+    options().open(path).map_err(|error| ShmError::io("open", path, error))
 }
 
 /// The file's size in bytes.
 pub(crate) fn length_of(file: &File, path: &Path) -> Result<usize, ShmError> {
-    let metadata = file
-        .metadata()
-        .map_err(|error| ShmError::io("inspect", path, error))?;
+    let metadata = file.metadata().map_err(|error| ShmError::io("inspect", path, error))?;
     Ok(usize::try_from(metadata.len()).unwrap_or(usize::MAX))
 }
 
@@ -141,10 +128,7 @@ pub(crate) fn allocate(file: &File, path: &Path, length: usize) -> Result<(), Sh
 
 fn options() -> OpenOptions {
     let mut options = OpenOptions::new();
-    options
-        .read(true)
-        .write(true)
-        .custom_flags(libc::O_NOFOLLOW);
+    options.read(true).write(true).custom_flags(libc::O_NOFOLLOW);
     options
 }
 
@@ -168,8 +152,7 @@ impl Mapping {
     /// Maps the first `length` bytes of `file`. Touching a page past its end raises SIGBUS.
     pub(crate) fn map(file: &File, path: &Path, length: usize) -> Result<Self, ShmError> {
         let raw = MmapOptions::new().len(length).map_raw(file);
-        raw.map(Self)
-            .map_err(|error| ShmError::io("map", path, error))
+        raw.map(Self).map_err(|error| ShmError::io("map", path, error))
     }
 
     /// Zeroed memory that no other process can reach.

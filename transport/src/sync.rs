@@ -32,9 +32,7 @@ impl Words {
     pub(crate) fn new(mapping: Mapping) -> Self {
         Self {
             #[cfg(loom)]
-            modelled: (0..mapping.len() / WORD)
-                .map(|_| AtomicU64::new(0))
-                .collect(),
+            modelled: (0..mapping.len() / WORD).map(|_| AtomicU64::new(0)).collect(),
             mapping,
         }
     }

@@ -73,30 +73,13 @@ impl TermBuffers {
         let file = rustix::fs::memfd_create("viesti-terms", MemfdFlags::CLOEXEC)
             .map(File::from)
             .map_err(|errno| ShmError::io("create", path, errno))?;
-        file.set_len(length as u64)
-            .map_err(|error| ShmError::io("size", path, error))?;
-        Ok(Self::new(
-            Region::map(&file, path, term_length, max_frame)?,
-            max_frame,
-            0,
-        ))
+        file.set_len(length as u64).map_err(|error| ShmError::io("size", path, error))?;
+        Ok(Self::new(Region::map(&file, path, term_length, max_frame)?, max_frame, 0))
     }
 
     fn new(region: Region, max_frame: usize, boot: u128) -> Self {
-        let shared = Arc::new(Shared {
-            region,
-            lent: AtomicBool::new(false),
-        });
-        Self {
-            shared,
-            max_frame,
-            boot,
-            owner: None,
-            start: 0,
-            released: 0,
-            archived: 0,
-            end: 0,
-        }
+        let shared = Arc::new(Shared { region, lent: AtomicBool::new(false) });
+        Self { shared, max_frame, boot, owner: None, start: 0, released: 0, archived: 0, end: 0 }
     }
 
     fn create(
@@ -106,8 +89,7 @@ impl TermBuffers {
         max_frame: usize,
         boot: u128,
     ) -> Result<Self, ShmError> {
-        file.set_len(0)
-            .map_err(|error| ShmError::io("empty", path, error))?;
+        file.set_len(0).map_err(|error| ShmError::io("empty", path, error))?;
         Self::allocate(file, path, term_length, max_frame, boot)
     }
 
@@ -118,11 +100,7 @@ impl TermBuffers {
         max_frame: usize,
         boot: u128,
     ) -> Result<Self, ShmError> {
-        shm::allocate(
-            file,
-            path,
-            Region::file_length(path, term_length, max_frame)?,
-        )?;
+        shm::allocate(file, path, Region::file_length(path, term_length, max_frame)?)?;
         let region = Region::map(file, path, term_length, max_frame)?;
         region.populate(path)?;
         Ok(Self::new(region, max_frame, boot))
@@ -251,10 +229,7 @@ impl TermBuffers {
     /// If `end` is below the present end or above the limit.
     #[inline]
     pub fn publish(&mut self, end: u64) {
-        assert!(
-            self.end <= end && end <= self.limit(),
-            "published outside the writable range"
-        );
+        assert!(self.end <= end && end <= self.limit(), "published outside the writable range");
         self.give_up_previous_lap(end);
         self.end = end;
         self.shared.region.store(Word::End, end);
@@ -301,11 +276,7 @@ impl TermBuffers {
         }
         // Only this thread sets the flag, and whatever carries the lease away orders the rest.
         self.shared.lent.store(true, Ordering::Relaxed);
-        Some(Lease {
-            shared: Arc::clone(&self.shared),
-            start: self.released,
-            end: self.end,
-        })
+        Some(Lease { shared: Arc::clone(&self.shared), start: self.released, end: self.end })
     }
 
     /// Whether a lease is out.
@@ -371,10 +342,6 @@ impl std::fmt::Debug for Lease {
 
 impl std::fmt::Debug for TermBuffers {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            formatter,
-            "TermBuffers({}..{}, released {})",
-            self.start, self.end, self.released
-        )
+        write!(formatter, "TermBuffers({}..{}, released {})", self.start, self.end, self.released)
     }
 }

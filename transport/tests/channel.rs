@@ -28,11 +28,7 @@ fn hub(slots: usize) -> (TempDir, Hub) {
 }
 
 fn clients_file(directory: &TempDir) -> File {
-    File::options()
-        .read(true)
-        .write(true)
-        .open(directory.path().join("clients"))
-        .unwrap()
+    File::options().read(true).write(true).open(directory.path().join("clients")).unwrap()
 }
 
 fn rung(fd: BorrowedFd<'_>, timeout: Duration) -> bool {
@@ -74,9 +70,7 @@ fn records_up_to_the_limit_make_the_round_trip() {
     let mut channels = [(); 2].map(|()| Channel::attach(directory.path()).unwrap());
     for length in [0, 1, 7, 8, 9, MAX_RECORD, MAX_RECORD - 1, MAX_RECORD] {
         let bytes: Vec<u8> = (0..length).map(|index| (index % 251) as u8).collect();
-        channels
-            .iter_mut()
-            .for_each(|channel| assert_round_trip(&mut hub, channel, &bytes));
+        channels.iter_mut().for_each(|channel| assert_round_trip(&mut hub, channel, &bytes));
     }
     assert!(!channels[0].send(&[0; MAX_RECORD + 1]));
     assert!(!hub.send(0, &[0; MAX_RECORD + 1]));
@@ -99,10 +93,7 @@ fn a_flooding_client_is_refused_and_starves_nobody() {
 fn a_closed_slot_delivers_its_last_words_and_is_free_again() {
     let (directory, mut hub) = hub(1);
     let mut first = Channel::attach(directory.path()).unwrap();
-    assert!(matches!(
-        Channel::attach(directory.path()),
-        Err(AttachError::Full)
-    ));
+    assert!(matches!(Channel::attach(directory.path()), Err(AttachError::Full)));
     assert!(first.send(b"goodbye") && hub.send(0, b"never read"));
     drop(first);
 
@@ -119,10 +110,7 @@ fn bells_ring_only_for_sleepers() {
     assert!(!hub.prepare_to_sleep() && !channel.prepare_to_sleep());
     hub.waker().wake();
     assert!(!rung(hub.wait_fd(), Duration::ZERO) && !rung(channel.wait_fd(), Duration::ZERO));
-    assert_eq!(
-        (at_hub(&mut hub).len(), at_client(&mut channel).len()),
-        (1, 1)
-    );
+    assert_eq!((at_hub(&mut hub).len(), at_client(&mut channel).len()), (1, 1));
 
     assert!(hub.prepare_to_sleep());
     hub.waker().wake();
@@ -140,10 +128,7 @@ fn two_sleepers_never_miss_each_other() {
         for round in 0..ROUNDS {
             assert!(channel.send(&round.to_le_bytes()));
             while channel.prepare_to_sleep() {
-                assert!(
-                    rung(channel.wait_fd(), PATIENCE),
-                    "the client's wake-up was lost"
-                );
+                assert!(rung(channel.wait_fd(), PATIENCE), "the client's wake-up was lost");
                 channel.awake();
             }
             assert_eq!(at_client(&mut channel), [round.to_le_bytes()]);
@@ -176,10 +161,7 @@ fn a_client_that_dies_halfway_through_a_record_blocks_nobody() {
     let mut bystander = Channel::attach(directory.path()).unwrap();
     assert_eq!(child.signal(), Some(libc::SIGBUS));
     let file = fs::read(directory.path().join("clients")).unwrap();
-    assert!(
-        file.windows(512).any(|window| window == [0xAB; 512]),
-        "the write never began"
-    );
+    assert!(file.windows(512).any(|window| window == [0xAB; 512]), "the write never began");
 
     assert_eq!(at_hub(&mut hub), [(0, b"whole".to_vec())]);
     assert_round_trip(&mut hub, &mut bystander, b"unharmed");
@@ -219,12 +201,7 @@ fn clients_killed_at_any_moment_leave_only_whole_records() {
         }
         child.kill();
         records.extend(at_hub(&mut hub));
-        assert!(
-            records
-                .iter()
-                .enumerate()
-                .all(|(number, (_, bytes))| *bytes == record(number))
-        );
+        assert!(records.iter().enumerate().all(|(number, (_, bytes))| *bytes == record(number)));
     }
     assert_eq!(hub.corruptions(), 0);
 }
@@ -236,12 +213,7 @@ fn a_killed_node_is_noticed_and_replaced() {
         return child::pause();
     }
     let directory = tempdir().unwrap();
-    let not_running = || {
-        matches!(
-            Channel::attach(directory.path()),
-            Err(AttachError::NotRunning)
-        )
-    };
+    let not_running = || matches!(Channel::attach(directory.path()), Err(AttachError::NotRunning));
     assert!(not_running());
     let node = Child::start(DIRECTORY, directory.path());
     let rival = Hub::create(directory.path(), 1, MIN_RING_LENGTH);
@@ -315,12 +287,9 @@ fn a_damaged_header_is_refused() {
 #[test]
 fn sizes_beyond_the_limits_are_refused() {
     let directory = tempdir().unwrap();
-    for (slots, ring_length) in [
-        (MAX_SLOTS + 1, MIN_RING_LENGTH),
-        (1, MAX_RECORD),
-        (1, 100_000),
-        (1, 1 << 62),
-    ] {
+    for (slots, ring_length) in
+        [(MAX_SLOTS + 1, MIN_RING_LENGTH), (1, MAX_RECORD), (1, 100_000), (1, 1 << 62)]
+    {
         let result = Hub::create(directory.path(), slots, ring_length);
         assert!(matches!(result, Err(ShmError::Invalid { .. })));
     }
@@ -330,10 +299,7 @@ fn sizes_beyond_the_limits_are_refused() {
 fn the_files_are_owner_only_and_laid_out_as_documented() {
     let (directory, mut hub) = hub(2);
     for name in ["clients", "bells", "bells/node", "bells/1"] {
-        let mode = fs::metadata(directory.path().join(name))
-            .unwrap()
-            .permissions()
-            .mode();
+        let mode = fs::metadata(directory.path().join(name)).unwrap().permissions().mode();
         assert_eq!(mode & 0o077, 0, "{name}");
     }
     let [_, mut second] = [(); 2].map(|()| Channel::attach(directory.path()).unwrap());
@@ -342,10 +308,7 @@ fn the_files_are_owner_only_and_laid_out_as_documented() {
     let file = fs::read(directory.path().join("clients")).unwrap();
     let word = |offset: usize| u64::from_le_bytes(*file[offset..].first_chunk().unwrap());
     let slot_length = 640 + 2 * MIN_RING_LENGTH;
-    assert_eq!(
-        (&file[..8], file.len()),
-        (&b"VIESTICL"[..], 256 + 2 * slot_length)
-    );
+    assert_eq!((&file[..8], file.len()), (&b"VIESTICL"[..], 256 + 2 * slot_length));
     assert_eq!([8, 16, 24, 32].map(word), [1, 2, MIN_RING_LENGTH as u64, 2]);
     for (ring, text) in [(128, &b"request"[..]), (384 + MIN_RING_LENGTH, b"answer")] {
         let ring = 256 + slot_length + ring;

@@ -24,9 +24,7 @@ fn create(path: &Path) -> Result<ControlFile, ShmError> {
 
 fn listing(file: &ControlFile) -> Vec<String> {
     let counters = file.counters().into_iter();
-    counters
-        .map(|it| format!("{}/{}={}", it.log.unwrap_or_default(), it.label, it.value))
-        .collect()
+    counters.map(|it| format!("{}/{}={}", it.log.unwrap_or_default(), it.label, it.value)).collect()
 }
 
 #[test]
@@ -48,13 +46,8 @@ fn counters_outlive_a_killed_node_and_its_heir_reuses_the_file() {
 
     node.kill();
     assert!(!reader.node_alive());
-    let expected = [
-        "/cycles=5",
-        "orders/commit=0",
-        "orders/epoch=0",
-        "työ/commit=4096",
-        "työ/epoch=0",
-    ];
+    let expected =
+        ["/cycles=5", "orders/commit=0", "orders/epoch=0", "työ/commit=4096", "työ/epoch=0"];
     assert_eq!(listing(&ControlFile::open(&path).unwrap()), expected);
 
     let heir = create(&path).unwrap();
@@ -84,15 +77,10 @@ fn a_bare_write_flips_a_toggle_laid_out_as_documented() {
     let (_directory, path) = place();
     let node = create(&path).unwrap();
     let toggle = node.toggle(1).unwrap();
-    assert_eq!(
-        (node.toggle(0).unwrap().offset(), toggle.offset()),
-        (128, 256)
-    );
+    assert_eq!((node.toggle(0).unwrap().offset(), toggle.offset()), (128, 256));
     let resign_to_2 = 3 << 32 | toggle::RESIGN;
     let outsider = File::options().write(true).open(&path).unwrap();
-    outsider
-        .write_all_at(&resign_to_2.to_le_bytes(), toggle.offset())
-        .unwrap();
+    outsider.write_all_at(&resign_to_2.to_le_bytes(), toggle.offset()).unwrap();
     assert_eq!(toggle.load(), resign_to_2);
     assert!(!toggle.compare_and_swap(toggle::NEUTRAL, toggle::ABORT));
     toggle.write_outcome(5);
@@ -105,9 +93,7 @@ fn a_bare_write_flips_a_toggle_laid_out_as_documented() {
     assert_eq!((&file[..8], file.len()), (&b"VIESTICF"[..], 11 * 128));
     assert_eq!([8, 16, 24, 32].map(word), [1, 2, 1, 2]);
     assert_eq!([256, 264, 384, 648].map(word), [1, 1 << 32 | 5, 11, 12]);
-    for (line, label) in file[768..]
-        .chunks(128)
-        .zip(["orders", "työ", "cycles", "commit", "epoch"])
+    for (line, label) in file[768..].chunks(128).zip(["orders", "työ", "cycles", "commit", "epoch"])
     {
         assert!(line.starts_with(format!("{label}\0").as_bytes()));
     }
@@ -145,17 +131,9 @@ fn names_beyond_the_limits_are_refused() {
 fn a_newer_layout_is_named() {
     let (_directory, path) = place();
     create(&path).unwrap();
-    File::options()
-        .write(true)
-        .open(&path)
-        .unwrap()
-        .write_all_at(&[2], 8)
-        .unwrap();
+    File::options().write(true).open(&path).unwrap().write_all_at(&[2], 8).unwrap();
     let error = ControlFile::open(&path).unwrap_err().to_string();
-    assert!(
-        error.contains("version 2") && error.contains("help: "),
-        "{error}"
-    );
+    assert!(error.contains("version 2") && error.contains("help: "), "{error}");
 }
 
 #[test]

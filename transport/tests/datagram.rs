@@ -61,9 +61,7 @@ fn with_io_uring(test: fn(Backend)) {
 
 fn has_ipv6() -> bool {
     let probe = UdpSocket::bind(V6);
-    probe
-        .inspect_err(|_| skip("this host has no IPv6 loopback"))
-        .is_ok()
+    probe.inspect_err(|_| skip("this host has no IPv6 loopback")).is_ok()
 }
 
 fn families() -> impl Iterator<Item = &'static str> {
@@ -118,10 +116,7 @@ fn it_talks_to_an_ordinary_socket(backend: Backend) {
         let peer_address = peer.local_addr().unwrap();
         for bytes in [&b"ping"[..], b"", &[9; MAX_DATAGRAM]] {
             peer.send_to(bytes, endpoint.local_address()).unwrap();
-            assert_eq!(
-                collect(&mut endpoint, 1),
-                [Event::Datagram(peer_address, bytes.to_vec())]
-            );
+            assert_eq!(collect(&mut endpoint, 1), [Event::Datagram(peer_address, bytes.to_vec())]);
         }
         endpoint.send(peer_address, b"pongpo", 4);
         endpoint.flush();
@@ -129,10 +124,7 @@ fn it_talks_to_an_ordinary_socket(backend: Backend) {
         for expected in [&b"pong"[..], b"po"] {
             let mut buffer = [0; 16];
             let (length, from) = peer.recv_from(&mut buffer).unwrap();
-            assert_eq!(
-                (&buffer[..length], from),
-                (expected, endpoint.local_address())
-            );
+            assert_eq!((&buffer[..length], from), (expected, endpoint.local_address()));
         }
     }
 }
@@ -161,10 +153,7 @@ fn batches_of_any_shape_arrive_as_their_datagrams(backend: Backend) {
             let expected: Vec<_> = (bytes.chunks(segment))
                 .map(|datagram| Event::Datagram(sender.local_address(), datagram.to_vec()))
                 .collect();
-            assert!(
-                collect(&mut receiver, expected.len()) == expected,
-                "{length} by {segment}"
-            );
+            assert!(collect(&mut receiver, expected.len()) == expected, "{length} by {segment}");
         }
         assert_eq!(sender.send_failures(), 0);
     }
@@ -197,19 +186,15 @@ fn a_closed_port_is_reported_and_costs_other_peers_nothing(backend: Backend) {
             sender.send(live.local_address(), &[2 * number, 2 * number + 1], 1);
         }
         sender.flush();
-        let expected: Vec<_> = (0..40)
-            .map(|number| Event::Datagram(sender.local_address(), vec![number]))
-            .collect();
+        let expected: Vec<_> =
+            (0..40).map(|number| Event::Datagram(sender.local_address(), vec![number])).collect();
         assert_eq!(collect(&mut live, 40), expected);
         assert_eq!(sender.send_failures(), 0);
 
         send(&mut live, sender.local_address(), b"reply");
         let mut events = collect(&mut sender, 21);
         events.retain(|event| *event != Event::Unreachable(dead));
-        assert_eq!(
-            events,
-            [Event::Datagram(live.local_address(), b"reply".to_vec())]
-        );
+        assert_eq!(events, [Event::Datagram(live.local_address(), b"reply".to_vec())]);
     }
 }
 
@@ -228,14 +213,9 @@ fn an_ipv6_endpoint_names_ipv4_peers_as_ipv4(backend: Backend) {
     let (mut both, mut peer) = (bind("[::ffff:127.0.0.1]:0", backend), bind(V4, backend));
     let (_held, dead) = closed_port(V4);
     send(&mut both, peer.local_address(), b"out");
-    let [Event::Datagram(from, _)] = collect(&mut peer, 1)[..] else {
-        panic!("not one datagram")
-    };
+    let [Event::Datagram(from, _)] = collect(&mut peer, 1)[..] else { panic!("not one datagram") };
     send(&mut peer, from, b"back");
-    assert_eq!(
-        collect(&mut both, 1),
-        [Event::Datagram(peer.local_address(), b"back".to_vec())]
-    );
+    assert_eq!(collect(&mut both, 1), [Event::Datagram(peer.local_address(), b"back".to_vec())]);
     send(&mut both, dead, b"anyone?");
     assert_eq!(collect(&mut both, 1), [Event::Unreachable(dead)]);
 }
@@ -288,10 +268,7 @@ fn a_port_in_use_is_refused_after_a_second(backend: Backend) {
     let address = owner.local_address();
     let error = Endpoint::bind(address, backend).unwrap_err().to_string();
     assert!(start.elapsed() >= Duration::from_secs(1));
-    assert!(
-        error.contains(&format!("{address} is already in use\n  help: ")),
-        "{error}"
-    );
+    assert!(error.contains(&format!("{address} is already in use\n  help: ")), "{error}");
 }
 
 fn a_killed_owners_port_is_taken_over(backend: Backend) {
@@ -328,10 +305,7 @@ fn injected_loss_drops_its_share(backend: Backend) {
                 taken += endpoint.receive(|_| kept += 1);
             }
             // More than ten standard deviations either way.
-            assert!(
-                (70..80).contains(&(100 * kept / taken)),
-                "{kept} of {taken}"
-            );
+            assert!((70..80).contains(&(100 * kept / taken)), "{kept} of {taken}");
             child::ready();
         }
         Ok("101" | "lots") => {
@@ -347,30 +321,14 @@ fn injected_loss_drops_its_share(backend: Backend) {
 
 /// Makes `io_uring_setup` fail for the calling thread, as a container's profile does.
 fn forbid_io_uring(errno: i32) {
-    let step = |code: u32, k: u32, jf: u8| libc::sock_filter {
-        code: code as u16,
-        jt: 0,
-        jf,
-        k,
-    };
+    let step = |code: u32, k: u32, jf: u8| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut filter = [
         step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(
-            libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K,
-            libc::SYS_io_uring_setup as u32,
-            1,
-        ),
-        step(
-            libc::BPF_RET | libc::BPF_K,
-            libc::SECCOMP_RET_ERRNO | errno as u32,
-            0,
-        ),
+        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, libc::SYS_io_uring_setup as u32, 1),
+        step(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ERRNO | errno as u32, 0),
         step(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ALLOW, 0),
     ];
-    let program = libc::sock_fprog {
-        len: filter.len() as u16,
-        filter: filter.as_mut_ptr(),
-    };
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
     rustix::thread::set_no_new_privs(true).unwrap();
     let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
     // SAFETY: the program and its steps outlive the call, which copies them.
@@ -383,14 +341,10 @@ fn where_io_uring_is_forbidden_the_error_says_so_and_sockets_work() {
     for errno in [libc::EPERM, libc::ENOSYS] {
         let confined = thread::spawn(move || {
             forbid_io_uring(errno);
-            let error = Endpoint::bind(V4.parse().unwrap(), Backend::IoUring)
-                .unwrap_err()
-                .to_string();
+            let error =
+                Endpoint::bind(V4.parse().unwrap(), Backend::IoUring).unwrap_err().to_string();
             assert!(error.starts_with("io_uring is forbidden here"), "{error}");
-            assert!(
-                error.contains("help: use the `sockets` back end"),
-                "{error}"
-            );
+            assert!(error.contains("help: use the `sockets` back end"), "{error}");
             it_talks_to_an_ordinary_socket(Backend::Sockets);
         });
         confined.join().unwrap();

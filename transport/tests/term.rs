@@ -14,10 +14,7 @@ fn byte_at(position: u64) -> u8 {
 }
 
 fn holds_pattern(bytes: &[u8], from: u64) -> bool {
-    bytes
-        .iter()
-        .zip(from..)
-        .all(|(byte, position)| *byte == byte_at(position))
+    bytes.iter().zip(from..).all(|(byte, position)| *byte == byte_at(position))
 }
 
 fn append(terms: &mut TermBuffers, length: usize) -> bool {
@@ -25,9 +22,7 @@ fn append(terms: &mut TermBuffers, length: usize) -> bool {
     let Some(room) = terms.slice_mut(end, length) else {
         return false;
     };
-    room.iter_mut()
-        .zip(end..)
-        .for_each(|(byte, position)| *byte = byte_at(position));
+    room.iter_mut().zip(end..).for_each(|(byte, position)| *byte = byte_at(position));
     terms.publish(end + length as u64);
     true
 }
@@ -107,10 +102,7 @@ fn writes_outside_the_window_are_refused() {
     for (position, length) in [(end - 1, 1), (limit, 1), (end, FRAME + 1), (u64::MAX, 2)] {
         assert!(terms.slice_mut(position, length).is_none());
     }
-    terms
-        .slice_mut(limit - 2, 2)
-        .unwrap()
-        .copy_from_slice(b"ok");
+    terms.slice_mut(limit - 2, 2).unwrap().copy_from_slice(b"ok");
     assert_eq!(terms.slice(limit - 2, u64::MAX), b"ok");
     assert_eq!(terms.start(), terms.released());
     assert!(terms.slice(terms.start() - 1, end).is_empty());
@@ -131,10 +123,7 @@ fn the_next_process_finds_the_tail_whatever_term_length_it_asks_for() {
         drop(terms);
 
         let terms = TermBuffers::open(&path, asked, FRAME).unwrap();
-        assert_eq!(
-            (terms.owner(), terms.capacity()),
-            (Some(42), 3 * got as u64)
-        );
+        assert_eq!((terms.owner(), terms.capacity()), (Some(42), 3 * got as u64));
         assert_eq!((terms.start(), terms.released(), terms.end()), before);
         assert_readable(&terms);
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
@@ -160,10 +149,7 @@ fn a_second_owner_and_a_bad_term_length_are_refused() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("terms");
     let _first = TermBuffers::open(&path, TERM, FRAME).unwrap();
-    assert!(matches!(
-        TermBuffers::open(&path, TERM, FRAME),
-        Err(ShmError::InUse { .. })
-    ));
+    assert!(matches!(TermBuffers::open(&path, TERM, FRAME), Err(ShmError::InUse { .. })));
     let error = TermBuffers::anonymous(TERM + 1, FRAME).unwrap_err();
     assert!(error.to_string().contains("power of two"));
 }

@@ -46,8 +46,7 @@ impl Inode {
 
     /// As Linux does after a failed sync: the bytes stay readable, but no later sync writes them.
     pub(super) fn forget_writes(&mut self) {
-        self.pending
-            .retain(|change| matches!(change, Change::Resize(_)));
+        self.pending.retain(|change| matches!(change, Change::Resize(_)));
     }
 
     /// Loses, keeps or tears what was not synced.

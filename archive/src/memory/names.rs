@@ -24,17 +24,11 @@ pub(super) struct Names {
 
 impl Names {
     pub(super) fn get(&self, path: &Path) -> Option<Entry> {
-        if is_root(path) {
-            Some(Entry::Directory)
-        } else {
-            self.cached.get(path).copied()
-        }
+        if is_root(path) { Some(Entry::Directory) } else { self.cached.get(path).copied() }
     }
 
     pub(super) fn children<'a>(&'a self, directory: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
-        self.cached
-            .keys()
-            .filter(move |path| is_in(path, directory))
+        self.cached.keys().filter(move |path| is_in(path, directory))
     }
 
     pub(super) fn files(&self) -> impl Iterator<Item = (&PathBuf, u64)> {
@@ -60,17 +54,12 @@ impl Names {
             if self.pending[number].iter().any(touches) {
                 let change = self.pending.remove(number);
                 directories.extend(
-                    change
-                        .iter()
-                        .filter_map(|(path, _)| path.parent().map(Path::to_owned)),
+                    change.iter().filter_map(|(path, _)| path.parent().map(Path::to_owned)),
                 );
                 synced.push(change);
             }
         }
-        synced
-            .iter()
-            .rev()
-            .for_each(|change| apply(&mut self.durable, change));
+        synced.iter().rev().for_each(|change| apply(&mut self.durable, change));
     }
 
     /// Keeps any subset of the unsynced changes, and drops what is left without a parent.

@@ -7,10 +7,7 @@ use viesti_transport::frame::Mark;
 use crate::envelope::{self, Fields};
 use crate::twin::Kind;
 
-pub(crate) const KIND: Kind = Kind {
-    name: "extent",
-    magic: b"VSTIEXTN",
-};
+pub(crate) const KIND: Kind = Kind { name: "extent", magic: b"VSTIEXTN" };
 
 /// Synced bytes that [`Segments::open`](crate::Segments::open) found wrong or missing.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
@@ -32,18 +29,11 @@ pub(crate) struct Extent {
 
 impl Extent {
     pub(crate) fn empty(at: Mark) -> Self {
-        Self {
-            start: at,
-            synced: at,
-            damage: None,
-        }
+        Self { start: at, synced: at, damage: None }
     }
 
     pub(crate) fn add_damage(&mut self, position: u64, lost_until: u64) {
-        let earlier = self.damage.unwrap_or(Damage {
-            position,
-            lost_until,
-        });
+        let earlier = self.damage.unwrap_or(Damage { position, lost_until });
         self.damage = Some(Damage {
             position: position.min(earlier.position),
             lost_until: lost_until.max(earlier.lost_until),
@@ -51,10 +41,7 @@ impl Extent {
     }
 
     pub(crate) fn encode(&self) -> [u8; 41] {
-        let damage = self.damage.unwrap_or(Damage {
-            position: 0,
-            lost_until: 0,
-        });
+        let damage = self.damage.unwrap_or(Damage { position: 0, lost_until: 0 });
         let mut bytes = [0; 41];
         envelope::concatenate(
             &mut bytes,
@@ -72,15 +59,8 @@ impl Extent {
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
         let mut fields = Fields(bytes);
         let (start, synced) = (fields.mark()?, fields.mark()?);
-        let damage = Damage {
-            position: fields.u64()?,
-            lost_until: fields.u64()?,
-        };
+        let damage = Damage { position: fields.u64()?, lost_until: fields.u64()? };
         let damage = (fields.array()? != [0]).then_some(damage);
-        (start.position <= synced.position).then_some(Self {
-            start,
-            synced,
-            damage,
-        })
+        (start.position <= synced.position).then_some(Self { start, synced, damage })
     }
 }

@@ -35,9 +35,7 @@ impl<F: Fs> SegmentFile<F> {
         start: u64,
         access: Access,
     ) -> Result<Option<Self>, Error> {
-        Ok(folder
-            .open_if_present(&name(start), access)?
-            .map(|handle| Self { handle, start }))
+        Ok(folder.open_if_present(&name(start), access)?.map(|handle| Self { handle, start }))
     }
 
     /// Makes an empty file with a durable name.
@@ -71,10 +69,7 @@ impl<F: Fs> SegmentFile<F> {
 
     pub(super) fn write_header(&self, at: Mark) -> Result<(), Error> {
         let mut bytes = [0; HEADER_LENGTH];
-        self.handle.write_at(
-            0,
-            envelope::seal(&mut bytes, MAGIC, &[&envelope::encode_mark(at)]),
-        )
+        self.handle.write_at(0, envelope::seal(&mut bytes, MAGIC, &[&envelope::encode_mark(at)]))
     }
 
     /// Marks from which a seek may try to start. They may be absent or stale.
@@ -88,16 +83,10 @@ impl<F: Fs> SegmentFile<F> {
 
     pub(super) fn write_index(&self, marks: &[Mark]) -> Result<(), Error> {
         let step = marks.len().div_ceil(MAX_INDEX_MARKS).max(1);
-        let payload: Vec<u8> = marks
-            .iter()
-            .step_by(step)
-            .flat_map(|mark| envelope::encode_mark(*mark))
-            .collect();
+        let payload: Vec<u8> =
+            marks.iter().step_by(step).flat_map(|mark| envelope::encode_mark(*mark)).collect();
         let mut bytes = [0; INDEX_LENGTH];
-        self.handle.write_at(
-            INDEX_OFFSET,
-            envelope::seal(&mut bytes, INDEX_MAGIC, &[&payload]),
-        )
+        self.handle.write_at(INDEX_OFFSET, envelope::seal(&mut bytes, INDEX_MAGIC, &[&payload]))
     }
 
     /// Verifies frames from `at`, and hands each to `visit` with the mark before it.

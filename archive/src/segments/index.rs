@@ -29,17 +29,12 @@ impl Index {
 
     /// Makes room for a whole segment, so that appends do not allocate.
     pub(super) fn reserve(&mut self) {
-        self.marks
-            .reserve_exact((MARKS_PER_SEGMENT as usize + 2).saturating_sub(self.marks.len()));
+        self.marks.reserve_exact((MARKS_PER_SEGMENT as usize + 2).saturating_sub(self.marks.len()));
     }
 
     /// Keeps `mark` if it lies a stride or more past the last one.
     pub(super) fn note(&mut self, mark: Mark) {
-        if self
-            .marks
-            .last()
-            .is_none_or(|last| mark.position >= last.position + self.stride)
-        {
+        if self.marks.last().is_none_or(|last| mark.position >= last.position + self.stride) {
             self.marks.push(mark);
             self.changed = true;
         }

@@ -13,19 +13,12 @@ pub(super) struct Cursors([Option<Mark>; 8]);
 
 impl Cursors {
     fn at(&self, position: u64) -> Option<Mark> {
-        self.0
-            .iter()
-            .flatten()
-            .copied()
-            .find(|mark| mark.position == position)
+        self.0.iter().flatten().copied().find(|mark| mark.position == position)
     }
 
     fn advance(&mut self, from: Mark, to: Mark) {
-        let replaced = self
-            .0
-            .iter()
-            .position(|cursor| *cursor == Some(from))
-            .unwrap_or(self.0.len() - 1);
+        let replaced =
+            self.0.iter().position(|cursor| *cursor == Some(from)).unwrap_or(self.0.len() - 1);
         self.0[..=replaced].rotate_right(1);
         self.0[0] = Some(to);
     }
@@ -54,9 +47,8 @@ impl<F: Fs> Segments<F> {
         let mut bytes = Vec::with_capacity(
             (self.end.position - position).min(budget.min(4 << 20) as u64) as usize,
         );
-        let search = self.search(position, budget, |frame| {
-            bytes.extend_from_slice(frame.bytes())
-        })?;
+        let search =
+            self.search(position, budget, |frame| bytes.extend_from_slice(frame.bytes()))?;
         let (from, to) = self.found(position, search)?;
         self.cursors.advance(from, to);
         Ok((from, bytes))
@@ -64,16 +56,13 @@ impl<F: Fs> Segments<F> {
 
     /// The mark at `position`, which must be a frame boundary of this log.
     pub(super) fn mark_at(&self, position: u64) -> Result<Mark, Error> {
-        if let Some(mark) = [self.start(), self.end]
-            .into_iter()
-            .find(|mark| mark.position == position)
+        if let Some(mark) =
+            [self.start(), self.end].into_iter().find(|mark| mark.position == position)
         {
             return Ok(mark);
         }
         if position < self.start().position {
-            return Err(Error::NotHeld {
-                first: self.start().position,
-            });
+            return Err(Error::NotHeld { first: self.start().position });
         }
         if position > self.end.position {
             return Err(self.mismatch(position));
@@ -83,25 +72,16 @@ impl<F: Fs> Segments<F> {
             Search::Found(_, after) => after,
             _ => self.found(position, self.search(position, 0, |_| {})?)?.0,
         };
-        if mark.position == position {
-            Ok(mark)
-        } else {
-            Err(self.mismatch(position))
-        }
+        if mark.position == position { Ok(mark) } else { Err(self.mismatch(position)) }
     }
 
     /// The start and the end of the segment that holds `position`, which is below the log's end.
     pub(super) fn segment_of(&self, position: u64) -> Result<(u64, u64), Error> {
         let next = self.starts.partition_point(|&start| start <= position);
         let Some(this) = next.checked_sub(1) else {
-            return Err(Error::NotHeld {
-                first: self.start().position,
-            });
+            return Err(Error::NotHeld { first: self.start().position });
         };
-        Ok((
-            self.starts[this],
-            self.starts.get(next).copied().unwrap_or(self.end.position),
-        ))
+        Ok((self.starts[this], self.starts.get(next).copied().unwrap_or(self.end.position)))
     }
 
     /// Visits the frames that [`read`](Self::read) would return.
@@ -142,10 +122,8 @@ impl<F: Fs> Segments<F> {
             } else {
                 file.index()?
             };
-            for hint in hints
-                .into_iter()
-                .rev()
-                .filter(|hint| (start..=position).contains(&hint.position))
+            for hint in
+                hints.into_iter().rev().filter(|hint| (start..=position).contains(&hint.position))
             {
                 match scan_from(hint)? {
                     // Either the hint is stale or its frame is bad. An earlier one will tell.
@@ -154,8 +132,7 @@ impl<F: Fs> Segments<F> {
                 }
             }
         }
-        file.header()?
-            .map_or(Ok(Search::BadSegment("the header is bad")), scan_from)
+        file.header()?.map_or(Ok(Search::BadSegment("the header is bad")), scan_from)
     }
 
     fn found(&self, position: u64, search: Search) -> Result<(Mark, Mark), Error> {
@@ -165,10 +142,6 @@ impl<F: Fs> Segments<F> {
             Search::BadFrame(at) => (at.position, "a frame is missing or fails its checksum"),
             Search::BadSegment(what) => (start, what),
         };
-        Err(Error::damaged(
-            &self.folder.join(&file::name(start)),
-            position,
-            what,
-        ))
+        Err(Error::damaged(&self.folder.join(&file::name(start)), position, what))
     }
 }

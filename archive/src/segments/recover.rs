@@ -43,11 +43,7 @@ impl<F: Fs> Segments<F> {
         from: Mark,
         visit: impl FnMut(Frame<'_>),
     ) -> Result<(Self, Option<Damage>), Error> {
-        let mut this = Self::load(
-            Folder::at(fs, log_path).create()?,
-            segment_length.max(1),
-            from,
-        )?;
+        let mut this = Self::load(Folder::at(fs, log_path).create()?, segment_length.max(1), from)?;
         let claimed = this.extent.synced.position;
         let mut extent = this.extent;
         match this.relation(from)? {
@@ -80,23 +76,18 @@ impl<F: Fs> Segments<F> {
     fn load(folder: Folder<F>, segment_length: u64, from: Mark) -> Result<Self, Error> {
         let mut starts = folder.positions(file::EXTENSION)?;
         let copies = Copies::read(&folder, extent::KIND)?;
-        let stored = copies
-            .as_ref()
-            .and_then(|copies| Some((copies, Extent::decode(copies.value()?)?)));
+        let stored =
+            copies.as_ref().and_then(|copies| Some((copies, Extent::decode(copies.value()?)?)));
         let (extent_file, extent) = match stored {
-            Some((copies, extent)) => (
-                Twin::resume(folder.clone(), extent::KIND, copies)?.0,
-                extent,
-            ),
+            Some((copies, extent)) => {
+                (Twin::resume(folder.clone(), extent::KIND, copies)?.0, extent)
+            }
             None => {
                 let mut extent = Extent::empty(from);
                 if copies.is_some() || !starts.is_empty() {
                     extent = Self::rebuild_extent(&folder, &starts, from)?;
                 }
-                (
-                    Twin::create(folder.clone(), extent::KIND, &extent.encode())?,
-                    extent,
-                )
+                (Twin::create(folder.clone(), extent::KIND, &extent.encode())?, extent)
             }
         };
         starts.retain(|&start| start > extent.start.position);
@@ -142,11 +133,7 @@ impl<F: Fs> Segments<F> {
         if from.position >= claimed.position {
             // Unsynced frames can survive behind a hole, so the whole way there must be checked.
             let reached = self.follow(claimed, from.position, |_| {})?;
-            return Ok(if reached == from {
-                Relation::Contains
-            } else {
-                Relation::Superseded
-            });
+            return Ok(if reached == from { Relation::Contains } else { Relation::Superseded });
         }
         match self.mark_at(from.position) {
             Ok(mark) if mark == from => Ok(Relation::Contains),
@@ -162,11 +149,7 @@ impl<F: Fs> Segments<F> {
                         false
                     })?;
                 }
-                Ok(if intact {
-                    Relation::Contains
-                } else {
-                    Relation::Lost
-                })
+                Ok(if intact { Relation::Contains } else { Relation::Lost })
             }
             Err(error) => Err(error),
         }
@@ -179,10 +162,7 @@ impl<F: Fs> Segments<F> {
         limit: u64,
         mut visit: impl FnMut(Frame<'_>),
     ) -> Result<Mark, Error> {
-        let first = self
-            .starts
-            .partition_point(|&start| start <= at.position)
-            .saturating_sub(1);
+        let first = self.starts.partition_point(|&start| start <= at.position).saturating_sub(1);
         for (number, &start) in self.starts.iter().enumerate().skip(first) {
             if at.position < start {
                 break;
@@ -191,10 +171,7 @@ impl<F: Fs> Segments<F> {
                 break;
             };
             let header = file.header()?;
-            let segment_limit = self
-                .starts
-                .get(number + 1)
-                .map_or(limit, |&next| next.min(limit));
+            let segment_limit = self.starts.get(number + 1).map_or(limit, |&next| next.min(limit));
             let from = at;
             at = file.scan(from, segment_limit, SCAN_LENGTH, |at, frame| {
                 if at.position == start {
@@ -246,8 +223,7 @@ impl<F: Fs> Segments<F> {
             let (before, after) =
                 starts.split_at(starts.partition_point(|&start| start < position));
             for name in after.iter().map(|&start| file::name(start)) {
-                self.folder
-                    .rename(&name, &damaged.join(&format!("{round}-{name}")))?;
+                self.folder.rename(&name, &damaged.join(&format!("{round}-{name}")))?;
             }
             damaged.sync()?;
             if let Some(&start) = before.last()

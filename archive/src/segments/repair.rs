@@ -68,16 +68,13 @@ impl<F: Fs> Segments<F> {
         }
         if follows {
             file = SegmentFile::create(&self.folder, start)?;
-            self.starts
-                .insert(self.starts.partition_point(|&other| other < start), start);
+            self.starts.insert(self.starts.partition_point(|&other| other < start), start);
         }
         if at.position == start {
             file.write_header(at)?;
         }
-        file.handle.write_at(
-            file.offset(at.position),
-            &frames[..(end.position - at.position) as usize],
-        )?;
+        file.handle
+            .write_at(file.offset(at.position), &frames[..(end.position - at.position) as usize])?;
         file.handle.sync()?;
         Ok(end)
     }

@@ -18,11 +18,7 @@ pub(super) struct Tail<F: Fs> {
 
 impl<F: Fs> Tail<F> {
     pub(super) fn new(file: SegmentFile<F>) -> Result<Self, Error> {
-        Ok(Self {
-            file_length: file.handle.length()?,
-            file,
-            small_bytes: 0,
-        })
+        Ok(Self { file_length: file.handle.length()?, file, small_bytes: 0 })
     }
 
     pub(super) fn write(&mut self, position: u64, bytes: &[u8]) -> Result<(), Error> {

@@ -13,11 +13,7 @@ use viesti_transport::frame::{self, HEADER_LENGTH, Mark};
 pub const NODE: &str = "/data/node-0";
 pub const LOG: &str = "/data/node-0/logs/log-0";
 pub const SEGMENT_LENGTH: u64 = 10_000;
-pub const IDENTITY: Identity = Identity {
-    cluster: 7,
-    node: 1,
-    incarnation: 9,
-};
+pub const IDENTITY: Identity = Identity { cluster: 7, node: 1, incarnation: 9 };
 
 #[derive(Clone)]
 pub struct Model {
@@ -27,10 +23,7 @@ pub struct Model {
 
 impl Model {
     pub fn with_frames(count: usize, seed: u64) -> Self {
-        let mut model = Self {
-            bytes: Vec::new(),
-            marks: vec![Mark::default()],
-        };
+        let mut model = Self { bytes: Vec::new(), marks: vec![Mark::default()] };
         model.grow(count, &mut Rng::with_seed(seed));
         model
     }
@@ -44,8 +37,7 @@ impl Model {
     pub fn push(&mut self, body_length: usize, random: &mut Rng) {
         let mut bytes = vec![0; HEADER_LENGTH + body_length];
         random.fill(&mut bytes);
-        self.marks
-            .push(frame::seal(&mut bytes, self.end(), 1, 0, 0));
+        self.marks.push(frame::seal(&mut bytes, self.end(), 1, 0, 0));
         self.bytes.extend(bytes);
     }
 
@@ -97,33 +89,19 @@ pub fn read_all<F: Fs>(segments: &mut Segments<F>) -> Result<Vec<u8>, Error> {
 }
 
 pub fn report(fs: &MemoryFs) -> Report {
-    verify_on(fs.clone(), Path::new(NODE), |done, total| {
-        assert!(done <= total)
-    })
-    .unwrap()
+    verify_on(fs.clone(), Path::new(NODE), |done, total| assert!(done <= total)).unwrap()
 }
 
 /// Each segment's start and path.
 pub fn segment_files(fs: &MemoryFs) -> Vec<(u64, PathBuf)> {
-    let start = |path: &Path| {
-        path.strip_prefix(LOG)
-            .ok()?
-            .to_str()?
-            .strip_suffix(".segment")?
-            .parse()
-            .ok()
-    };
-    fs.files()
-        .into_iter()
-        .filter_map(|path| Some((start(&path)?, path)))
-        .collect()
+    let start =
+        |path: &Path| path.strip_prefix(LOG).ok()?.to_str()?.strip_suffix(".segment")?.parse().ok();
+    fs.files().into_iter().filter_map(|path| Some((start(&path)?, path))).collect()
 }
 
 /// The file and the offset at which a position lies.
 pub fn locate(fs: &MemoryFs, position: u64) -> (PathBuf, u64) {
-    let (start, path) = segment_files(fs)
-        .into_iter()
-        .rfind(|(start, _)| *start <= position)
-        .unwrap();
+    let (start, path) =
+        segment_files(fs).into_iter().rfind(|(start, _)| *start <= position).unwrap();
     (path, 4096 + start % 4096 + position - start)
 }

@@ -144,9 +144,7 @@ impl Canvass {
         Note {
             heard: own.hears,
             electable: !own.recovering && self.is_majority(backers),
-            proposal: choices
-                .max_by_key(|&other| state.merit(other))
-                .filter(|_| !own.recovering),
+            proposal: choices.max_by_key(|&other| state.merit(other)).filter(|_| !own.recovering),
         }
     }
 
@@ -186,19 +184,13 @@ impl Model for Canvass {
             actions.push(Action::Exchange);
             return;
         }
-        let already = state
-            .members
-            .iter()
-            .filter(|member| member.recovering)
-            .count();
+        let already = state.members.iter().filter(|member| member.recovering).count();
         let may_recover = already < self.bounds.recovering.into();
         let subsets = 0..1 << state.placed;
         for freshness in 0..self.bounds.logs {
             for recovering in [false, true].into_iter().filter(|&is| !is || may_recover) {
                 for hears in subsets.clone() {
-                    let back = subsets
-                        .clone()
-                        .filter(|&by| self.bounds.one_way || by == hears);
+                    let back = subsets.clone().filter(|&by| self.bounds.one_way || by == hears);
                     actions.extend(back.map(|heard_by| Action::Place {
                         freshness,
                         recovering,
@@ -213,20 +205,11 @@ impl Model for Canvass {
     fn next_state(&self, state: &State, action: Action) -> Option<State> {
         let mut next = state.clone();
         match action {
-            Action::Place {
-                freshness,
-                recovering,
-                hears,
-                heard_by,
-            } => {
+            Action::Place { freshness, recovering, hears, heard_by } => {
                 let id = state.placed;
                 let hears = Voters::from_bits(hears).with(id);
-                next.members[usize::from(id)] = Member {
-                    freshness,
-                    recovering,
-                    hears,
-                    note: Note::default(),
-                };
+                next.members[usize::from(id)] =
+                    Member { freshness, recovering, hears, note: Note::default() };
                 for other in Voters::from_bits(heard_by).iter() {
                     next.members[usize::from(other)].hears = state.member(other).hears.with(id);
                 }
@@ -254,15 +237,10 @@ impl Model for Canvass {
             Property::always(BEST_STANDS, |model: &Self, state: &State| {
                 let is_whole =
                     (0..state.placed).all(|id| state.member(id).hears.count() == state.placed);
-                !is_whole
-                    || model
-                        .nominees(state)
-                        .all(|id| Some(id) == state.best_intact())
+                !is_whole || model.nominees(state).all(|id| Some(id) == state.best_intact())
             }),
             Property::sometimes(BEST_PASSED_OVER, |model: &Self, state: &State| {
-                model
-                    .nominees(state)
-                    .any(|id| Some(id) != state.best_intact())
+                model.nominees(state).any(|id| Some(id) != state.best_intact())
             }),
         ]
     }
@@ -271,17 +249,10 @@ impl Model for Canvass {
 impl std::fmt::Display for State {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         for id in 0..self.placed {
-            let Member {
-                freshness,
-                recovering,
-                hears,
-                note,
-            } = self.member(id);
+            let Member { freshness, recovering, hears, note } = self.member(id);
             let hears: Vec<_> = hears.iter().filter(|&other| other != id).collect();
             let recovering = if *recovering { ", recovering" } else { "" };
-            let proposal = note
-                .proposal
-                .map_or("nobody".to_owned(), |id| id.to_string());
+            let proposal = note.proposal.map_or("nobody".to_owned(), |id| id.to_string());
             writeln!(
                 f,
                 "member {id}: log {freshness}{recovering}, hears {hears:?}, proposes {proposal}"

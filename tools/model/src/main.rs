@@ -109,11 +109,8 @@ where
         println!("{verdict}: {}", property.name);
     }
     for property in coverage {
-        let verdict = if discoveries.contains_key(property.name) {
-            "reached"
-        } else {
-            "not reached"
-        };
+        let verdict =
+            if discoveries.contains_key(property.name) { "reached" } else { "not reached" };
         println!("{verdict}: {}", property.name);
     }
     if is_finished {

@@ -76,8 +76,7 @@ impl Channel {
         }
         file.populate(&path, slot)?;
         // The fence in our first `send` shows this to a node that is falling asleep.
-        file.slots_used()
-            .fetch_max(slot as u64 + 1, Ordering::Relaxed);
+        file.slots_used().fetch_max(slot as u64 + 1, Ordering::Relaxed);
         let mut channel = Self {
             producer: Producer::resume(file.slot(slot).to_node),
             consumer: Consumer::skip_to_end(file.slot(slot).to_client),
@@ -111,8 +110,7 @@ impl Channel {
     /// Passes on a copy of each waiting record, up to 256, and returns how many.
     #[inline]
     pub fn receive(&mut self, on: impl FnMut(&mut [u8])) -> usize {
-        self.inbox
-            .drain(&mut self.consumer, self.file.slot(self.slot).to_client, on)
+        self.inbox.drain(&mut self.consumer, self.file.slot(self.slot).to_client, on)
     }
 
     /// Asks the node to ring from now on. False if a record is waiting. After
@@ -120,8 +118,7 @@ impl Channel {
     /// that dies rings no bell, so wait with a timeout.
     pub fn prepare_to_sleep(&mut self) -> bool {
         let slot = self.file.slot(self.slot);
-        self.sleeper
-            .prepare(slot.ticket, || self.consumer.is_empty(slot.to_client))
+        self.sleeper.prepare(slot.ticket, || self.consumer.is_empty(slot.to_client))
     }
 
     /// Ends a sleep, so that the node makes no more system calls for us.

@@ -75,10 +75,7 @@ impl Bell {
         let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC | OFlags::NOFOLLOW;
         let fd = rustix::fs::open(path, flags, Mode::empty());
         let file = File::from(fd.map_err(|errno| ShmError::io("open", path, errno))?);
-        if !file
-            .metadata()
-            .is_ok_and(|metadata| metadata.file_type().is_fifo())
-        {
+        if !file.metadata().is_ok_and(|metadata| metadata.file_type().is_fifo()) {
             return Err(ShmError::invalid(path, "it is not a FIFO"));
         }
         Ok(Self(file))
@@ -129,12 +126,8 @@ mod models {
 
         /// A lost wake-up leaves this waiting, which loom reports as a deadlock.
         fn consume(&self) {
-            let published = || {
-                self.work
-                    .iter()
-                    .filter(|item| item.load(Ordering::Acquire) == 1)
-                    .count()
-            };
+            let published =
+                || self.work.iter().filter(|item| item.load(Ordering::Acquire) == 1).count();
             let (mut sleeper, mut seen) = (Sleeper::default(), 0);
             while seen < self.work.len() {
                 let before = seen;
@@ -144,11 +137,7 @@ mod models {
                 });
                 if may_sleep {
                     let rung = self.rung.lock().unwrap();
-                    drop(if *rung {
-                        rung
-                    } else {
-                        self.ringing.wait(rung).unwrap()
-                    });
+                    drop(if *rung { rung } else { self.ringing.wait(rung).unwrap() });
                     sleeper.withdraw(&self.ticket);
                     *self.rung.lock().unwrap() = false;
                 }

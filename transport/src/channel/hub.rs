@@ -50,9 +50,7 @@ impl Hub {
         let shape = Shape::new(&path, slots, ring_length)?;
         let claim = Claim::take(directory)?;
         // The old node's clients keep its file, and learn from its lock that it is gone.
-        claim
-            .remove_files()
-            .map_err(|error| ShmError::io("clear", directory, error))?;
+        claim.remove_files().map_err(|error| ShmError::io("clear", directory, error))?;
         let alive = LockFile(shm::create_file(&path)?);
         let file = ClientsFile::create(&alive.0, &path, shape)?;
 
@@ -68,10 +66,7 @@ impl Hub {
             })
             .collect::<Result<_, ShmError>>()?;
 
-        if !alive
-            .try_lock(NODE_LOCK)
-            .map_err(|error| ShmError::io("lock", &path, error))?
-        {
+        if !alive.try_lock(NODE_LOCK).map_err(|error| ShmError::io("lock", &path, error))? {
             return Err(ShmError::InUse { path });
         }
         Ok(Self {
@@ -95,9 +90,7 @@ impl Hub {
         let mut count = 0;
         for (slot, peer) in self.peers[..self.polled].iter_mut().enumerate() {
             let ring = self.shared.file.slot(slot).to_node;
-            count += self
-                .inbox
-                .drain(&mut peer.consumer, ring, |bytes| on(slot as u16, bytes));
+            count += self.inbox.drain(&mut peer.consumer, ring, |bytes| on(slot as u16, bytes));
         }
         count
     }
@@ -195,10 +188,7 @@ impl Claim {
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(ShmError::io("lock", directory, error)),
         })?;
-        Ok(Self {
-            directory: directory.to_owned(),
-            handle,
-        })
+        Ok(Self { directory: directory.to_owned(), handle })
     }
 
     fn remove_files(&self) -> io::Result<()> {

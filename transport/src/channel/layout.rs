@@ -128,10 +128,7 @@ impl ClientsFile {
         }
         let shape = Shape::new(path, slots as usize, ring_length as usize)?;
         if shape.file_length() != length {
-            return Err(ShmError::invalid(
-                path,
-                "its size disagrees with its header",
-            ));
+            return Err(ShmError::invalid(path, "its size disagrees with its header"));
         }
         Ok(Self { words, shape })
     }
@@ -151,18 +148,12 @@ impl ClientsFile {
     pub(super) fn slot(&self, slot: usize) -> Slot<'_> {
         let words = &self.words[self.shape.slot_words(slot)];
         let (to_node, to_client) = words[LINE_WORDS..].split_at(self.shape.ring_words());
-        Slot {
-            ticket: &words[0],
-            to_node: Ring::new(to_node),
-            to_client: Ring::new(to_client),
-        }
+        Slot { ticket: &words[0], to_node: Ring::new(to_node), to_client: Ring::new(to_client) }
     }
 
     /// Faults a slot in. Slots that nobody uses stay out of the resident set.
     pub(super) fn populate(&self, path: &Path, slot: usize) -> Result<(), ShmError> {
         let words = self.shape.slot_words(slot);
-        self.words
-            .mapping()
-            .populate(path, words.start * WORD, words.len() * WORD)
+        self.words.mapping().populate(path, words.start * WORD, words.len() * WORD)
     }
 }

@@ -38,10 +38,7 @@ struct Inbox {
 
 impl Inbox {
     fn new() -> Self {
-        Self {
-            buffer: vec![[0; WORD]; MAX_RECORD / WORD],
-            corruptions: 0,
-        }
+        Self { buffer: vec![[0; WORD]; MAX_RECORD / WORD], corruptions: 0 }
     }
 
     #[inline]

@@ -24,11 +24,7 @@ impl<'a> Ring<'a> {
     /// `words` is the header and then a power of two of data words.
     #[inline]
     pub(super) fn new(words: &'a [AtomicU64]) -> Self {
-        Self {
-            tail: &words[0],
-            head: &words[LINE_WORDS],
-            data: &words[Self::HEADER_WORDS..],
-        }
+        Self { tail: &words[0], head: &words[LINE_WORDS], data: &words[Self::HEADER_WORDS..] }
     }
 
     fn capacity(self) -> u64 {
@@ -62,10 +58,7 @@ impl Producer {
     /// not published is overwritten.
     pub(super) fn resume(ring: Ring<'_>) -> Self {
         // Pairs with the last producer's release in `push`.
-        Self {
-            tail: ring.tail.load(Ordering::Acquire),
-            room: 0,
-        }
+        Self { tail: ring.tail.load(Ordering::Acquire), room: 0 }
     }
 
     /// Appends a record. False if it does not fit now.
@@ -77,10 +70,7 @@ impl Producer {
             let used = self.tail.wrapping_sub(ring.head.load(Ordering::Acquire));
             // An impossible head must not stop us: our next tail is what brings
             // the consumer back in step.
-            self.room = ring
-                .capacity()
-                .checked_sub(used)
-                .unwrap_or(needed.min(ring.capacity()));
+            self.room = ring.capacity().checked_sub(used).unwrap_or(needed.min(ring.capacity()));
         }
         let fits = self.room >= needed;
         if fits {
@@ -102,13 +92,9 @@ impl Producer {
         };
         put(record_header(self.tail, bytes.len()));
         let (whole, rest) = bytes.as_chunks::<WORD>();
-        whole
-            .iter()
-            .for_each(|chunk| put(u64::from_le_bytes(*chunk)));
+        whole.iter().for_each(|chunk| put(u64::from_le_bytes(*chunk)));
         if !rest.is_empty() {
-            put(rest
-                .iter()
-                .rfold(0, |word, &byte| word << 8 | u64::from(byte)));
+            put(rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)));
         }
     }
 }
@@ -165,10 +151,8 @@ impl Consumer {
             return Popped::Corrupt;
         }
         for (offset, chunk) in (1..words).zip(buffer.iter_mut()) {
-            *chunk = ring
-                .word(self.head.wrapping_add(offset))
-                .load(Ordering::Relaxed)
-                .to_le_bytes();
+            *chunk =
+                ring.word(self.head.wrapping_add(offset)).load(Ordering::Relaxed).to_le_bytes();
         }
         self.advance(ring, self.head.wrapping_add(words));
         Popped::Record(&mut buffer.as_flattened_mut()[..length])
@@ -190,9 +174,7 @@ mod tests {
     const DATA_WORDS: usize = 16;
 
     fn words(start: u64) -> Vec<AtomicU64> {
-        (0..Ring::HEADER_WORDS + DATA_WORDS)
-            .map(|_| AtomicU64::new(start))
-            .collect()
+        (0..Ring::HEADER_WORDS + DATA_WORDS).map(|_| AtomicU64::new(start)).collect()
     }
 
     #[test]
@@ -206,17 +188,13 @@ mod tests {
             if random.bool() {
                 let record: Vec<u8> = (0..random.usize(..130)).map(|_| random.u8(..)).collect();
                 let held = queue.iter().chain([&record]);
-                let fits = held
-                    .map(|record| 1 + record.len().div_ceil(8))
-                    .sum::<usize>()
-                    <= DATA_WORDS;
+                let fits =
+                    held.map(|record| 1 + record.len().div_ceil(8)).sum::<usize>() <= DATA_WORDS;
                 assert_eq!(producer.push(ring, &record), fits);
                 queue.extend(fits.then_some(record));
             } else {
                 let mut expected = queue.pop_front();
-                let expected = expected
-                    .as_deref_mut()
-                    .map_or(Popped::Empty, Popped::Record);
+                let expected = expected.as_deref_mut().map_or(Popped::Empty, Popped::Record);
                 assert_eq!(consumer.pop(ring, &mut buffer), expected);
             }
         }
@@ -231,16 +209,10 @@ mod tests {
         assert!(dying.push(ring, b"whole"));
         dying.write(ring, b"written but not published");
 
-        assert_eq!(
-            consumer.pop(ring, &mut buffer),
-            Popped::Record(&mut b"whole".to_owned())
-        );
+        assert_eq!(consumer.pop(ring, &mut buffer), Popped::Record(&mut b"whole".to_owned()));
         assert_eq!(consumer.pop(ring, &mut buffer), Popped::Empty);
         assert!(Producer::resume(ring).push(ring, b"next"));
-        assert_eq!(
-            consumer.pop(ring, &mut buffer),
-            Popped::Record(&mut b"next".to_owned())
-        );
+        assert_eq!(consumer.pop(ring, &mut buffer), Popped::Record(&mut b"next".to_owned()));
     }
 
     #[test]
@@ -287,9 +259,7 @@ mod models {
     fn records_arrive_whole_and_in_order() {
         const RECORDS: [[u8; WORD]; 3] = [[1; WORD], [2; WORD], [3; WORD]];
         loom::model(|| {
-            let words: Arc<[_]> = (0..Ring::HEADER_WORDS + 4)
-                .map(|_| AtomicU64::new(0))
-                .collect();
+            let words: Arc<[_]> = (0..Ring::HEADER_WORDS + 4).map(|_| AtomicU64::new(0)).collect();
             let ring = Ring::new(&words);
             let (mut producer, mut consumer) =
                 (Producer::resume(ring), Consumer::skip_to_end(ring));
@@ -319,9 +289,7 @@ mod models {
     #[test]
     fn a_new_producer_passes_on_what_the_last_one_published() {
         loom::model(|| {
-            let words: Arc<[_]> = (0..Ring::HEADER_WORDS + 4)
-                .map(|_| AtomicU64::new(0))
-                .collect();
+            let words: Arc<[_]> = (0..Ring::HEADER_WORDS + 4).map(|_| AtomicU64::new(0)).collect();
             let mut consumer = Consumer::skip_to_end(Ring::new(&words));
             for turn in [0, 2] {
                 let words = Arc::clone(&words);
@@ -333,12 +301,10 @@ mod models {
                 });
             }
             // Spawned last, since loom would not try this thread's loads after the others'.
-            loom::thread::spawn(
-                move || match consumer.pop(Ring::new(&words), &mut [[0; WORD]]) {
-                    Popped::Record(bytes) => assert_eq!(bytes, [1]),
-                    other => assert_eq!(other, Popped::Empty),
-                },
-            );
+            loom::thread::spawn(move || match consumer.pop(Ring::new(&words), &mut [[0; WORD]]) {
+                Popped::Record(bytes) => assert_eq!(bytes, [1]),
+                other => assert_eq!(other, Popped::Empty),
+            });
         });
     }
 }

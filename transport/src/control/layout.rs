@@ -33,10 +33,7 @@ impl Layout {
     ) -> Result<Self, String> {
         Counts::new([logs.len(), node_labels.len(), log_labels.len()])?;
         let checked = |labels: &[&str]| -> Result<Vec<_>, _> {
-            labels
-                .iter()
-                .map(|label| check_label(label.as_bytes()))
-                .collect()
+            labels.iter().map(|label| check_label(label.as_bytes())).collect()
         };
         Ok(Self {
             logs: checked(logs)?,
@@ -63,9 +60,7 @@ impl Layout {
             return Err("its size disagrees with its header".into());
         }
         let mut labels = words[counts.values().end..].chunks(LINE_WORDS).map(|line| {
-            let bytes = line
-                .iter()
-                .flat_map(|word| word.load(Ordering::Relaxed).to_le_bytes());
+            let bytes = line.iter().flat_map(|word| word.load(Ordering::Relaxed).to_le_bytes());
             check_label(&bytes.take_while(|&byte| byte != 0).collect::<Vec<_>>())
         });
         let mut take = |count| labels.by_ref().take(count).collect::<Result<Vec<_>, _>>();
@@ -79,11 +74,7 @@ impl Layout {
     /// Writes the header and the labels into zeroed words.
     pub(super) fn write(&self, words: &[AtomicU64]) {
         let counts = self.counts();
-        let labels = self
-            .logs
-            .iter()
-            .chain(&self.node_labels)
-            .chain(&self.log_labels);
+        let labels = self.logs.iter().chain(&self.node_labels).chain(&self.log_labels);
         for (label, line) in labels.zip(words[counts.values().end..].chunks(LINE_WORDS)) {
             for (chunk, word) in label.as_bytes().chunks(WORD).zip(line) {
                 let mut bytes = [0; WORD];
@@ -91,12 +82,7 @@ impl Layout {
                 word.store(u64::from_le_bytes(bytes), Ordering::Relaxed);
             }
         }
-        let header = [
-            VERSION as usize,
-            counts.logs,
-            counts.node_counters,
-            counts.log_counters,
-        ];
+        let header = [VERSION as usize, counts.logs, counts.node_counters, counts.log_counters];
         for (word, value) in words[1..].iter().zip(header) {
             word.store(value as u64, Ordering::Relaxed);
         }
@@ -144,15 +130,9 @@ impl Counts {
         }
         let counters = node_counters.max(log_counters);
         if counters > MAX_COUNTERS {
-            return Err(format!(
-                "{counters} counters are more than the limit of {MAX_COUNTERS}"
-            ));
+            return Err(format!("{counters} counters are more than the limit of {MAX_COUNTERS}"));
         }
-        Ok(Self {
-            logs,
-            node_counters,
-            log_counters,
-        })
+        Ok(Self { logs, node_counters, log_counters })
     }
 
     pub(super) fn toggle(self, log: usize) -> usize {

@@ -71,11 +71,7 @@ impl ControlFile {
         for log in 0..logs.len() {
             words[counts.toggle(log)].store(toggle::INACTIVE, Ordering::Relaxed);
         }
-        Ok(Self {
-            words: Arc::new(words),
-            layout,
-            access: Access::Node { _lock: Some(lock) },
-        })
+        Ok(Self { words: Arc::new(words), layout, access: Access::Node { _lock: Some(lock) } })
     }
 
     /// The same in private memory, for simulations.
@@ -87,22 +83,14 @@ impl ControlFile {
         let layout = Layout::new(logs, node_counters, log_counters)
             .map_err(|what| ShmError::invalid(Path::new("anonymous memory"), what))?;
         let words = Words::new(Mapping::anonymous(layout.counts().file_length())?);
-        Ok(Self {
-            words: Arc::new(words),
-            layout,
-            access: Access::Node { _lock: None },
-        })
+        Ok(Self { words: Arc::new(words), layout, access: Access::Node { _lock: None } })
     }
 
     /// Opens the control file of a node, running or dead.
     pub fn open(path: &Path) -> Result<Self, ShmError> {
         let file = LockFile(shm::open_file(path)?);
         let (words, layout) = read(&file, path)?;
-        Ok(Self {
-            words: Arc::new(words),
-            layout,
-            access: Access::Outsider(file),
-        })
+        Ok(Self { words: Arc::new(words), layout, access: Access::Outsider(file) })
     }
 
     /// Whether a process holds the file's lock.
@@ -128,24 +116,18 @@ impl ControlFile {
         let groups = [node].into_iter().chain(logs);
         groups
             .flat_map(|(log, labels, values)| {
-                labels
-                    .iter()
-                    .zip(&self.words[values])
-                    .map(move |(label, word)| CounterValue {
-                        log: log.cloned(),
-                        label: label.clone(),
-                        value: word.load(Ordering::Relaxed),
-                    })
+                labels.iter().zip(&self.words[values]).map(move |(label, word)| CounterValue {
+                    log: log.cloned(),
+                    label: label.clone(),
+                    value: word.load(Ordering::Relaxed),
+                })
             })
             .collect()
     }
 
     /// The counters of the node as a whole.
     pub fn node_counters(&self) -> Counters {
-        Counters {
-            words: Arc::clone(&self.words),
-            range: self.layout.counts().node_values(),
-        }
+        Counters { words: Arc::clone(&self.words), range: self.layout.counts().node_values() }
     }
 
     /// The counters of the log with this index, if there is one.
@@ -168,10 +150,7 @@ impl ControlFile {
 fn read(file: &LockFile, path: &Path) -> Result<(Words, Layout), ShmError> {
     let length = shm::length_of(&file.0, path)?;
     if length < HEADER_LENGTH {
-        return Err(ShmError::invalid(
-            path,
-            "it is shorter than a control file's header",
-        ));
+        return Err(ShmError::invalid(path, "it is shorter than a control file's header"));
     }
     let words = Words::new(Mapping::map(&file.0, path, length)?);
     let layout = Layout::read(&words).map_err(|what| ShmError::invalid(path, what))?;
@@ -181,16 +160,10 @@ fn read(file: &LockFile, path: &Path) -> Result<(Words, Layout), ShmError> {
 /// Locks the file at `path` and gives it `layout`. `None` means "try again".
 fn claim(path: &Path, layout: &Layout) -> Result<Option<(LockFile, Words)>, ShmError> {
     let file = LockFile(shm::create_file(path)?);
-    if !file
-        .try_lock(NODE_LOCK)
-        .map_err(|error| ShmError::io("lock", path, error))?
-    {
+    if !file.try_lock(NODE_LOCK).map_err(|error| ShmError::io("lock", path, error))? {
         return Ok(None);
     }
-    let metadata = file
-        .0
-        .metadata()
-        .map_err(|error| ShmError::io("inspect", path, error))?;
+    let metadata = file.0.metadata().map_err(|error| ShmError::io("inspect", path, error))?;
     if metadata.nlink() == 0 {
         // A rival replaced the file between our open and our lock.
         return Ok(None);
@@ -201,11 +174,7 @@ fn claim(path: &Path, layout: &Layout) -> Result<Option<(LockFile, Words)>, ShmE
         fs::remove_file(path).map_err(|error| ShmError::io("replace", path, error))?;
         return Ok(None);
     }
-    let words = Words::new(Mapping::allocate(
-        &file.0,
-        path,
-        layout.counts().file_length(),
-    )?);
+    let words = Words::new(Mapping::allocate(&file.0, path, layout.counts().file_length())?);
     if fresh {
         layout.write(&words);
     }
@@ -239,8 +208,7 @@ impl Counters {
     /// Reads a counter.
     #[inline]
     pub fn get(&self, index: usize) -> u64 {
-        self.word(index)
-            .map_or(0, |word| word.load(Ordering::Relaxed))
+        self.word(index).map_or(0, |word| word.load(Ordering::Relaxed))
     }
 
     #[inline]

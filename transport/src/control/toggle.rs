@@ -46,9 +46,7 @@ impl Toggle {
     /// Sets the toggle to `to` if it holds `from`, and says whether it did.
     pub fn compare_and_swap(&self, from: u64, to: u64) -> bool {
         // Pairs with `load`, `store` and itself, in both directions.
-        self.word()
-            .compare_exchange(from, to, Ordering::AcqRel, Ordering::Acquire)
-            .is_ok()
+        self.word().compare_exchange(from, to, Ordering::AcqRel, Ordering::Acquire).is_ok()
     }
 
     /// Sets the toggle, whatever it holds.
@@ -62,10 +60,7 @@ impl Toggle {
     pub fn write_outcome(&self, code: u32) {
         let sequence = self.outcome().0.wrapping_add(1);
         // Pairs with the acquire in `outcome`.
-        self.outcome_word().store(
-            u64::from(sequence) << 32 | u64::from(code),
-            Ordering::Release,
-        );
+        self.outcome_word().store(u64::from(sequence) << 32 | u64::from(code), Ordering::Release);
     }
 
     /// The last outcome's sequence number and code. Whoever sees it also sees
@@ -113,9 +108,7 @@ mod models {
             |toggle| toggle.load() == NEUTRAL,
             |toggle| toggle.compare_and_swap(NEUTRAL, SUSPEND),
         ];
-        for (put_back, look) in put_backs
-            .into_iter()
-            .flat_map(|put| looks.map(|look| (put, look)))
+        for (put_back, look) in put_backs.into_iter().flat_map(|put| looks.map(|look| (put, look)))
         {
             loom::model(move || {
                 let (toggle, _) = toggle_at(SNAPSHOT);

@@ -31,27 +31,17 @@ unsafe impl Send for BatchReceiver {}
 impl BatchReceiver {
     pub(super) fn new() -> io::Result<Self> {
         let mut buffers = MmapMut::map_anon(BATCH * STRIDE)?;
-        let unset = libc::iovec {
-            iov_base: ptr::null_mut(),
-            iov_len: PAYLOAD_LENGTH,
-        };
+        let unset = libc::iovec { iov_base: ptr::null_mut(), iov_len: PAYLOAD_LENGTH };
         let mut vectors = vec![unset; BATCH];
         let headers = (buffers.chunks_mut(STRIDE).zip(&mut vectors))
             .map(|(buffer, vector)| {
                 let (name, control, payload) = parts(buffer);
                 vector.iov_base = payload.as_mut_ptr().cast();
                 let msg_hdr = message::receive_header(name, control, vector);
-                libc::mmsghdr {
-                    msg_hdr,
-                    msg_len: 0,
-                }
+                libc::mmsghdr { msg_hdr, msg_len: 0 }
             })
             .collect();
-        Ok(Self {
-            buffers,
-            headers,
-            _vectors: vectors,
-        })
+        Ok(Self { buffers, headers, _vectors: vectors })
     }
 
     pub(super) fn receive(
@@ -93,13 +83,7 @@ impl BatchReceiver {
         // SAFETY: there are `BATCH` headers, each pointing at a vector and a
         // buffer that `self` owns and that `&mut self` shows are not borrowed.
         let messages = unsafe {
-            libc::recvmmsg(
-                fd,
-                headers,
-                BATCH as _,
-                libc::MSG_DONTWAIT as _,
-                ptr::null_mut(),
-            )
+            libc::recvmmsg(fd, headers, BATCH as _, libc::MSG_DONTWAIT as _, ptr::null_mut())
         };
         usize::try_from(messages).map_err(|_| io::Error::last_os_error())
     }

@@ -146,10 +146,7 @@ pub(super) fn deliver(
             count
         }
         _ => {
-            on(Arrival::Datagram {
-                from,
-                bytes: payload,
-            });
+            on(Arrival::Datagram { from, bytes: payload });
             1
         }
     }

@@ -148,11 +148,7 @@ impl Endpoint {
                 Box::new(RingReceiver::new(&socket).map_err(BindError::from_io_uring)?),
             ),
         };
-        Ok(Self {
-            driver,
-            socket,
-            loss,
-        })
+        Ok(Self { driver, socket, loss })
     }
 
     /// The address that was bound, with its real port.
@@ -251,10 +247,9 @@ impl Loss {
         };
         let text = text.to_string_lossy();
         match text.trim().parse::<f64>() {
-            Ok(percent) if (0.0..=100.0).contains(&percent) => Ok(Some(Self {
-                share: percent / 100.0,
-                random: fastrand::Rng::new(),
-            })),
+            Ok(percent) if (0.0..=100.0).contains(&percent) => {
+                Ok(Some(Self { share: percent / 100.0, random: fastrand::Rng::new() }))
+            }
             _ => Err(BindError::DropPercent(text.into_owned())),
         }
     }

@@ -77,10 +77,8 @@ impl Socket {
             return;
         };
         // The device cannot segment, or the path needs each datagram fragmented.
-        let offload_refused = matches!(
-            error.raw_os_error(),
-            Some(libc::EIO | libc::EINVAL | libc::EMSGSIZE)
-        );
+        let offload_refused =
+            matches!(error.raw_os_error(), Some(libc::EIO | libc::EINVAL | libc::EMSGSIZE));
         if offload_refused && batch.len() > segment {
             for datagram in batch.chunks(segment) {
                 self.send(to, datagram, segment);
@@ -121,18 +119,9 @@ impl Socket {
         }
         let mut outgoing = Outgoing::new(to, batch, segment);
         // SAFETY: the header points into `outgoing` and `batch`, which outlive the call.
-        let sent = unsafe {
-            libc::sendmsg(
-                self.inner.as_raw_fd(),
-                outgoing.header(),
-                libc::MSG_DONTWAIT,
-            )
-        };
-        if sent < 0 {
-            Err(io::Error::last_os_error())
-        } else {
-            Ok(())
-        }
+        let sent =
+            unsafe { libc::sendmsg(self.inner.as_raw_fd(), outgoing.header(), libc::MSG_DONTWAIT) };
+        if sent < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
     }
 
     /// Empties the error queue if some call has hinted at it, reports the
@@ -160,10 +149,7 @@ impl Socket {
     #[cold]
     fn take_error(&self) -> io::Result<Option<SocketAddr>> {
         let (mut name, mut control) = ([0; NAME_LENGTH], [0; 128]);
-        let mut vector = libc::iovec {
-            iov_base: ptr::null_mut(),
-            iov_len: 0,
-        };
+        let mut vector = libc::iovec { iov_base: ptr::null_mut(), iov_len: 0 };
         let mut header = message::receive_header(&mut name, &mut control, &mut vector);
         let flags = libc::MSG_ERRQUEUE | libc::MSG_DONTWAIT;
         // SAFETY: the header points at locals of the lengths it states.
@@ -171,10 +157,7 @@ impl Socket {
             return Err(io::Error::last_os_error());
         }
         // The message is a `sock_extended_err`, which starts with the error number.
-        let kinds = [
-            (libc::SOL_IP, libc::IP_RECVERR),
-            (libc::SOL_IPV6, libc::IPV6_RECVERR),
-        ];
+        let kinds = [(libc::SOL_IP, libc::IP_RECVERR), (libc::SOL_IPV6, libc::IPV6_RECVERR)];
         let refused = message::control_value(&control, &kinds) == Some(libc::ECONNREFUSED);
         Ok(message::parse_address(&name).filter(|_| refused))
     }
@@ -205,8 +188,7 @@ mod tests {
     #[test]
     fn a_batch_goes_out_singly_where_offload_is_refused() {
         let peer = UdpSocket::bind("127.0.0.1:0").unwrap();
-        peer.set_read_timeout(Some(Duration::from_secs(30)))
-            .unwrap();
+        peer.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
         let mut socket = Socket::bind("127.0.0.1:0".parse().unwrap()).unwrap();
         // The kernel segments nothing for a socket that sends no checksums.
         enable(&socket.inner, libc::SOL_SOCKET, libc::SO_NO_CHECK).unwrap();

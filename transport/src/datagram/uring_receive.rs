@@ -48,13 +48,7 @@ impl RingReceiver {
         template.msg_namelen = NAME_LENGTH as _;
         template.msg_controllen = CONTROL_LENGTH as _;
         let pool = BufferPool::new()?;
-        let mut receiver = Self {
-            ring,
-            pool,
-            template,
-            armed: false,
-            armed_by: 0,
-        };
+        let mut receiver = Self { ring, pool, template, armed: false, armed_by: 0 };
 
         let (submitter, entries) = (receiver.ring.submitter(), receiver.pool.entries.as_ptr());
         // SAFETY: the entries and their buffers stay mapped until `drop` has
@@ -162,11 +156,7 @@ impl RingReceiver {
     fn cancel(&self) -> io::Result<()> {
         let request = CancelBuilder::user_data(RECEIVE);
         let patience = types::Timespec::new().sec(1);
-        match self
-            .ring
-            .submitter()
-            .register_sync_cancel(Some(patience), request)
-        {
+        match self.ring.submitter().register_sync_cancel(Some(patience), request) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
             _ => Ok(()),
         }

@@ -37,9 +37,7 @@ pub(super) struct RingSender {
 impl RingSender {
     pub(super) fn new() -> io::Result<Self> {
         Ok(Self {
-            ring: IoUring::builder()
-                .setup_coop_taskrun()
-                .build(MAX_QUEUED as u32)?,
+            ring: IoUring::builder().setup_coop_taskrun().build(MAX_QUEUED as u32)?,
             queued: Vec::with_capacity(MAX_QUEUED),
             payloads: Vec::with_capacity(PAYLOAD_CAPACITY),
             in_flight: 0,
@@ -63,13 +61,7 @@ impl RingSender {
         let payload = self.payloads.len()..self.payloads.len() + batch.len();
         self.payloads.extend_from_slice(batch);
         let outgoing = Outgoing::new(to, &self.payloads[payload.clone()], segment);
-        self.queued.push(Queued {
-            outgoing,
-            to,
-            payload,
-            segment,
-            sent: false,
-        });
+        self.queued.push(Queued { outgoing, to, payload, segment, sent: false });
     }
 
     fn has_room(&self, length: usize) -> bool {
@@ -114,11 +106,7 @@ impl RingSender {
         let last = self.queued.len() - 1;
         let mut submission = self.ring.submission();
         for (index, queued) in self.queued.iter_mut().enumerate() {
-            let link = if index < last {
-                squeue::Flags::IO_LINK
-            } else {
-                squeue::Flags::empty()
-            };
+            let link = if index < last { squeue::Flags::IO_LINK } else { squeue::Flags::empty() };
             let entry = opcode::SendMsg::new(fd, queued.outgoing.header())
                 .flags(libc::MSG_DONTWAIT as u32)
                 .build()

@@ -80,12 +80,7 @@ impl Region {
             )
         }
         .map_err(|errno| ShmError::io("map", path, errno))?;
-        Ok(Self {
-            mapping,
-            header_length,
-            term_length,
-            mirror_length,
-        })
+        Ok(Self { mapping, header_length, term_length, mirror_length })
     }
 
     pub(super) fn populate(&self, path: &Path) -> Result<(), ShmError> {
@@ -105,10 +100,7 @@ impl Region {
         let term = (position >> self.term_length.trailing_zeros()) % TERMS as u64;
         let offset =
             term as usize * self.term_length + (position as usize & (self.term_length - 1));
-        let pointer = self
-            .mapping
-            .as_ptr()
-            .wrapping_add(self.header_length + offset);
+        let pointer = self.mapping.as_ptr().wrapping_add(self.header_length + offset);
         (pointer, self.capacity() + self.mirror_length - offset)
     }
 
@@ -163,10 +155,7 @@ pub(super) fn surviving_term_length(
         return Ok(None);
     }
     if get(Word::Version) != VERSION {
-        let what = format!(
-            "its format is version {}, not {VERSION}",
-            get(Word::Version)
-        );
+        let what = format!("its format is version {}, not {VERSION}", get(Word::Version));
         return Err(ShmError::invalid(path, what));
     }
     let term_length = get(Word::TermLength) as usize;
@@ -193,9 +182,7 @@ pub(super) fn lock(file: &File, path: &Path) -> Result<(), ShmError> {
             Ok(()) => return Ok(()),
             Err(TryLockError::Error(error)) => return Err(ShmError::io("lock", path, error)),
             Err(TryLockError::WouldBlock) if Instant::now() >= deadline => {
-                return Err(ShmError::InUse {
-                    path: path.to_owned(),
-                });
+                return Err(ShmError::InUse { path: path.to_owned() });
             }
             Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(2)),
         }

@@ -16,21 +16,10 @@ impl Child {
     pub fn start(variable: &str, value: impl AsRef<OsStr>) -> Self {
         let test = thread::current().name().unwrap().to_owned();
         let mut command = Command::new(env::current_exe().unwrap());
-        command
-            .args(["--exact", &test, "--nocapture"])
-            .env(variable, value);
-        let mut child = Self(
-            command
-                .stdin(Stdio::piped())
-                .stdout(Stdio::piped())
-                .spawn()
-                .unwrap(),
-        );
+        command.args(["--exact", &test, "--nocapture"]).env(variable, value);
+        let mut child = Self(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
         let mut lines = BufReader::new(child.0.stdout.as_mut().unwrap()).lines();
-        assert!(
-            lines.any(|line| line.unwrap().ends_with(READY)),
-            "the child failed"
-        );
+        assert!(lines.any(|line| line.unwrap().ends_with(READY)), "the child failed");
         child
     }
 

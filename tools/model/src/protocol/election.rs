@@ -32,10 +32,7 @@ impl Protocol {
                 || voter.election == member.election && !voter.has_voted;
             let is_fit = !voter.recovering || salvage || self.has(Flaw::VoteWhileRecovering);
             if is_free && is_fit && member.log.freshness() >= voter.log.freshness() {
-                actions.push(Action::Vote {
-                    id: voter_id,
-                    candidate: id,
-                });
+                actions.push(Action::Vote { id: voter_id, candidate: id });
             }
         }
     }
@@ -44,10 +41,7 @@ impl Protocol {
         let member = state.member_mut(id);
         member.enter(member.election + 1);
         member.has_voted = true;
-        member.role = Role::Standing {
-            salvage,
-            votes: Voters::default().with(id),
-        };
+        member.role = Role::Standing { salvage, votes: Voters::default().with(id) };
     }
 
     pub(super) fn vote(&self, state: &mut State, id: Id, candidate: Id) {
@@ -63,10 +57,7 @@ impl Protocol {
     pub(super) fn win(&self, state: &mut State, id: Id) {
         let member = state.member(id);
         let salvage = matches!(member.role, Role::Standing { salvage: true, .. });
-        let epoch = Epoch {
-            election: member.election,
-            handoffs: 0,
-        };
+        let epoch = Epoch { election: member.election, handoffs: 0 };
         self.take_office(state, id, epoch, salvage);
 
         // A salvage's winner recovers from itself, so it cannot be intact without the warning.

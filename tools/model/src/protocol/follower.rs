@@ -32,10 +32,7 @@ impl Protocol {
                 && epoch >= followed
                 && stream.log.end() > member.log.end()
             {
-                actions.push(Action::Receive {
-                    id,
-                    handoffs: epoch.handoffs,
-                });
+                actions.push(Action::Receive { id, handoffs: epoch.handoffs });
             }
         }
         if member.holds_recovery_target() || self.leader_needing_report(state, id).is_some() {
@@ -46,9 +43,7 @@ impl Protocol {
     /// Whether `member` would ask the leader of `epoch` to align, and heed its answer.
     fn wants_answer(&self, member: &Member, epoch: Epoch) -> bool {
         let is_superseded = match member.role {
-            Role::Following {
-                epoch: followed, ..
-            } => epoch < followed,
+            Role::Following { epoch: followed, .. } => epoch < followed,
             Role::Leading { .. } => epoch < member.log.last_epoch(),
             Role::Looking | Role::Standing { .. } => false,
         };
@@ -97,37 +92,27 @@ impl Protocol {
             member.durable = member.durable.min(member.log.end());
             aligned = member.log.last_epoch() == answer.found;
         }
-        member.role = Role::Following {
-            epoch: answer.leader,
-            aligned,
-        };
+        member.role = Role::Following { epoch: answer.leader, aligned };
         state.has_cut |= state.member(id).log.end() < old_end;
     }
 
     /// Takes the next frame by position alone, so that no checksum hides a bad alignment.
     pub(super) fn receive(&self, state: &mut State, id: Id, handoffs: u8) {
         let member = state.member(id);
-        let epoch = Epoch {
-            election: member.election,
-            handoffs,
-        };
+        let epoch = Epoch { election: member.election, handoffs };
         let position = usize::from(member.log.end());
         let Some(&frame) = state.stream_mut(epoch).log.0.get(position) else {
             return;
         };
         let member = state.member_mut(id);
         member.log.0.push(frame);
-        member.role = Role::Following {
-            epoch,
-            aligned: true,
-        };
+        member.role = Role::Following { epoch, aligned: true };
     }
 
     fn leader_needing_report(&self, state: &State, id: Id) -> Option<Id> {
         let member = state.member(id);
         let leader = state.leader_of(member.aligned_epoch()?)?;
-        self.needs_report(state, leader, id, member.log.end())
-            .then_some(leader)
+        self.needs_report(state, leader, id, member.log.end()).then_some(leader)
     }
 
     /// Makes the log durable and says so. A leader reports to itself like any other member.

@@ -29,20 +29,14 @@ impl Protocol {
 
     fn may_take_over(&self, state: &State, id: Id) -> bool {
         let member = state.member(id);
-        let Some(&Frame {
-            epoch,
-            kind: Kind::EndOfStream { successor, run },
-        }) = member.log.0.last()
+        let Some(&Frame { epoch, kind: Kind::EndOfStream { successor, run } }) =
+            member.log.0.last()
         else {
             return false;
         };
         successor == id
             && (run == member.run || self.has(Flaw::SuccessorNamedById))
-            && member.role
-                == Role::Following {
-                    epoch,
-                    aligned: true,
-                }
+            && member.role == Role::Following { epoch, aligned: true }
             && member.election == epoch.election
             && !member.recovering
     }
@@ -61,17 +55,10 @@ impl Protocol {
         tail_may_be_lost: bool,
     ) {
         let member = state.member_mut(id);
-        member.role = Role::Leading {
-            reports: [0; MAX_VOTERS],
-        };
-        member.log.0.push(Frame {
-            epoch,
-            kind: Kind::EpochStart { tail_may_be_lost },
-        });
+        member.role = Role::Leading { reports: [0; MAX_VOTERS] };
+        member.log.0.push(Frame { epoch, kind: Kind::EpochStart { tail_may_be_lost } });
         let log = member.log.clone();
-        let index = state
-            .streams
-            .partition_point(|stream| stream.epoch() <= epoch);
+        let index = state.streams.partition_point(|stream| stream.epoch() <= epoch);
         state.streams.insert(index, Stream { log, commit: 0 });
     }
 

@@ -79,12 +79,8 @@ impl Log {
 
     /// Whether an epoch after `epoch` began by warning that a tail may be lost.
     pub fn warns_of_loss_after(&self, epoch: Epoch) -> bool {
-        let warning = Kind::EpochStart {
-            tail_may_be_lost: true,
-        };
-        self.0
-            .iter()
-            .any(|frame| frame.epoch > epoch && frame.kind == warning)
+        let warning = Kind::EpochStart { tail_may_be_lost: true };
+        self.0.iter().any(|frame| frame.epoch > epoch && frame.kind == warning)
     }
 }
 
@@ -97,12 +93,8 @@ impl fmt::Display for Epoch {
 impl fmt::Display for Log {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let frames = self.0.iter().map(|Frame { epoch, kind }| match kind {
-            Kind::EpochStart {
-                tail_may_be_lost: false,
-            } => format!("start {epoch}"),
-            Kind::EpochStart {
-                tail_may_be_lost: true,
-            } => format!("salvage {epoch}"),
+            Kind::EpochStart { tail_may_be_lost: false } => format!("start {epoch}"),
+            Kind::EpochStart { tail_may_be_lost: true } => format!("salvage {epoch}"),
             Kind::Message => "message".to_owned(),
             Kind::EndOfStream { successor, run } => format!("end to {successor} run {run}"),
         });

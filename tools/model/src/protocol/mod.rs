@@ -80,14 +80,7 @@ pub struct Protocol {
 impl Protocol {
     /// Makes the model, or says which bound it cannot hold.
     pub fn new(bounds: Bounds, flaw: Option<Flaw>) -> Result<Self, String> {
-        let Bounds {
-            voters,
-            elections,
-            handoffs,
-            messages,
-            crashes,
-            damages,
-        } = bounds;
+        let Bounds { voters, elections, handoffs, messages, crashes, damages } = bounds;
         crate::voters::check_count(voters)?;
         let frames = usize::from(elections) + 2 * usize::from(handoffs) + usize::from(messages);
         if frames > MAX_FRAMES {
@@ -106,9 +99,7 @@ impl Protocol {
 
     /// A checker that stops at the first violation. Depth first, it skips renamed states.
     pub fn search(self) -> CheckerBuilder<Self> {
-        self.checker()
-            .symmetry_fn(State::representative)
-            .finish_when(HasDiscoveries::AnyFailures)
+        self.checker().symmetry_fn(State::representative).finish_when(HasDiscoveries::AnyFailures)
     }
 
     fn has(&self, flaw: Flaw) -> bool {
@@ -122,10 +113,7 @@ impl Model for Protocol {
 
     fn init_states(&self) -> Vec<State> {
         let members = (0..self.bounds.voters).map(|_| Member::default()).collect();
-        vec![State {
-            members,
-            ..State::default()
-        }]
+        vec![State { members, ..State::default() }]
     }
 
     fn actions(&self, state: &State, actions: &mut Vec<Action>) {

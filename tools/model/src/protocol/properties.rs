@@ -38,16 +38,11 @@ pub(super) fn all() -> Vec<Property<Protocol>> {
             })
         }),
         Property::always(NOTHING_LOST, |_, state| {
-            every_pair(state, |earlier, later| {
-                keeps(earlier, later) || is_excused(earlier, later)
-            })
+            every_pair(state, |earlier, later| keeps(earlier, later) || is_excused(earlier, later))
         }),
         Property::always(FOLLOWERS_MATCH, |_, state| followers_match(state)),
         Property::sometimes(HANDOFF, |_, state: &State| {
-            state
-                .streams
-                .iter()
-                .any(|stream| stream.epoch().handoffs > 0 && stream.commit > 0)
+            state.streams.iter().any(|stream| stream.epoch().handoffs > 0 && stream.commit > 0)
         }),
         Property::sometimes(FAILED_HANDOFF, |_, state: &State| {
             state.streams.iter().any(commits_after_failed_handoff)
@@ -69,11 +64,8 @@ pub(super) fn all() -> Vec<Property<Protocol>> {
 
 fn every_pair(state: &State, holds: impl Fn(&Stream, &Stream) -> bool) -> bool {
     let streams = &state.streams;
-    (1..streams.len()).all(|later| {
-        streams[..later]
-            .iter()
-            .all(|earlier| holds(earlier, &streams[later]))
-    })
+    (1..streams.len())
+        .all(|later| streams[..later].iter().all(|earlier| holds(earlier, &streams[later])))
 }
 
 fn keeps(earlier: &Stream, later: &Stream) -> bool {

@@ -77,10 +77,7 @@ impl Member {
     /// The epoch that the member leads, or follows and has aligned with.
     pub fn aligned_epoch(&self) -> Option<Epoch> {
         match self.role {
-            Role::Following {
-                epoch,
-                aligned: true,
-            } => Some(epoch),
+            Role::Following { epoch, aligned: true } => Some(epoch),
             Role::Leading { .. } => Some(self.log.last_epoch()),
             _ => None,
         }
@@ -88,9 +85,7 @@ impl Member {
 
     pub fn holds_recovery_target(&self) -> bool {
         self.aligned_epoch().is_some()
-            && self
-                .recovery_target
-                .is_some_and(|target| target <= self.log.end())
+            && self.recovery_target.is_some_and(|target| target <= self.log.end())
     }
 }
 
@@ -141,10 +136,7 @@ impl State {
     }
 
     pub(super) fn stream_mut(&mut self, epoch: Epoch) -> &mut Stream {
-        let stream = self
-            .streams
-            .iter_mut()
-            .find(|stream| stream.epoch() == epoch);
+        let stream = self.streams.iter_mut().find(|stream| stream.epoch() == epoch);
         stream.expect("taking office opens a stream")
     }
 
@@ -156,17 +148,8 @@ impl State {
             let member = self.member(id);
             let standing = matches!(member.role, Role::Standing { .. });
             (
-                (
-                    member.election,
-                    member.has_voted,
-                    member.run,
-                    member.recovering,
-                ),
-                (
-                    member.log.freshness(),
-                    member.durable,
-                    member.recovery_target,
-                ),
+                (member.election, member.has_voted, member.run, member.recovering),
+                (member.log.freshness(), member.durable, member.recovery_target),
                 (member.is_leading(), standing, member.aligned_epoch()),
             )
         });
@@ -198,10 +181,7 @@ impl State {
                 Role::Looking | Role::Following { .. } => {}
             }
         }
-        sorted
-            .streams
-            .iter_mut()
-            .for_each(|stream| rename_in(&mut stream.log));
+        sorted.streams.iter_mut().for_each(|stream| rename_in(&mut stream.log));
         sorted
     }
 }
@@ -209,18 +189,9 @@ impl State {
 impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (id, member) in self.members.iter().enumerate() {
-            let Member {
-                election, run, log, ..
-            } = member;
-            let recovering = if member.recovering {
-                ", recovering"
-            } else {
-                ""
-            };
-            writeln!(
-                f,
-                "member {id}: run {run}, election {election}{recovering}, {log}"
-            )?;
+            let Member { election, run, log, .. } = member;
+            let recovering = if member.recovering { ", recovering" } else { "" };
+            writeln!(f, "member {id}: run {run}, election {election}{recovering}, {log}")?;
         }
         for stream in &self.streams {
             let Stream { log, commit } = stream;

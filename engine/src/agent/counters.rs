@@ -1,0 +1,64 @@
+//! The counters in the control file. Labels are part of the public contract; indexes are not.
+
+macro_rules! counters {
+    ($(#[$doc:meta])* $name:ident { $($(#[$each:meta])* $variant:ident = $label:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Copy, Clone, Debug)]
+        pub enum $name { $($(#[$each])* $variant,)* }
+
+        impl $name {
+            /// Every label, by index.
+            pub const LABELS: &[&str] = &[$($label,)*];
+        }
+    };
+}
+
+counters! {
+    /// What a node counts for all its logs together.
+    NodeCounter {
+        /// Datagrams received, from sockets and rings.
+        DatagramsReceived = "datagrams_received",
+        /// Datagrams sent, to sockets and rings.
+        DatagramsSent = "datagrams_sent",
+        /// Datagrams or packets that were cut, changed or not Viesti's.
+        Malformed = "dropped_malformed",
+        /// Datagrams of another cluster, or packets for a log or from a node not known here.
+        Foreign = "dropped_foreign",
+        /// Datagrams of a wire version not spoken here.
+        WrongVersion = "dropped_version",
+        /// Packets of a past epoch or role.
+        StalePackets = "dropped_stale",
+        /// Requests dropped because too many were waiting.
+        RefusedRequests = "dropped_overload",
+        /// Frames from a leader whose checksum did not chain.
+        BadFrames = "bad_frames",
+        /// NAKs sent, to members and clients.
+        NaksSent = "naks_sent",
+        /// Sends that the kernel or a full ring refused.
+        SendFailures = "send_failures",
+    }
+}
+
+counters! {
+    /// What a node shows of each log.
+    LogCounter {
+        /// 0 LOOKING, 1 FOLLOWING, 2 LEADING, 3 OBSERVING.
+        Role = "role",
+        /// The epoch, as one number.
+        Epoch = "epoch",
+        /// The end of the log here.
+        Appended = "appended_position",
+        /// How far the log here is committed.
+        Commit = "commit_position",
+        /// How far the service has come.
+        Applied = "applied_position",
+        /// How far the archive is synced.
+        Archived = "archived_position",
+        /// The position of the newest snapshot, or 0.
+        Snapshot = "snapshot_position",
+        /// Open sessions.
+        Sessions = "sessions",
+        /// 1 while the member is recovering lost data.
+        Recovering = "recovering",
+    }
+}

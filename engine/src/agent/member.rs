@@ -1,0 +1,254 @@
+//! One log on one node: its journal, its consensus, its service and its duty cycle.
+
+use viesti_transport::control::Counters;
+
+use super::life::Life;
+use super::{LogCounter, Turn};
+use crate::consensus::Replica;
+use crate::event::Happening;
+use crate::journal::Journal;
+use crate::serve::{
+    Control, Gateway, Lobby, Office, Origin, Placer, Queries, Readers, ToggleWatch,
+};
+use crate::service::{Applier, Effect};
+use crate::storage::{Done, Recovered};
+use crate::wire::Command;
+use crate::{Error, Result, Role};
+
+/// How many frames with effects one duty cycle applies.
+const MAX_EFFECTS: usize = 64;
+
+/// One log on one node.
+pub struct Member {
+    /// Its copy of the log.
+    pub journal: Journal,
+    /// Its part in consensus.
+    pub replica: Replica,
+    /// Its service.
+    pub applier: Applier,
+    /// Whether it runs, or how far it has come in stopping.
+    pub life: Life,
+    pub(super) office: Option<Office>,
+    pub(super) control: Control,
+    pub(super) placer: Placer,
+    pub(super) lobby: Lobby,
+    pub(super) readers: Readers,
+    counters: Counters,
+}
+
+impl Member {
+    pub(super) fn new(recovered: Recovered, toggle: ToggleWatch, counters: Counters) -> Self {
+        Self {
+            journal: recovered.journal,
+            replica: Replica::new(recovered.record),
+            applier: recovered.applier,
+            life: Life::Running,
+            office: None,
+            control: Control::new(toggle),
+            placer: Placer::default(),
+            lobby: Lobby::default(),
+            readers: Readers::default(),
+            counters,
+        }
+    }
+
+    pub(super) fn announce_start(&self, turn: &mut Turn<'_>) {
+        if self.replica.ballot.record.recovering {
+            turn.record(Happening::Recovering(self.journal.end()), None);
+        }
+    }
+
+    /// The first half of a duty cycle: all that other members are waiting for.
+    pub(super) fn replicate(&mut self, turn: &mut Turn<'_>) -> Result<()> {
+        if self.is_active() {
+            let standing = self.applier.standing();
+            self.replica.advance(standing, &mut self.journal, turn)?;
+            self.review_office(turn);
+            self.command(turn);
+            self.wind_down(turn);
+            self.review_office(turn);
+            self.append(turn);
+        }
+        if self.is_active() {
+            self.replica.transmit(self.applier.standing(), &mut self.journal, turn);
+        }
+        Ok(())
+    }
+
+    /// The second half, once the first one's datagrams have left: the service and its clients.
+    pub(super) fn serve(&mut self, turn: &mut Turn<'_>) -> Result<()> {
+        if self.is_active() {
+            self.apply(turn)?;
+            self.review_office(turn);
+            if let (Some(office), Some(leader)) = (&mut self.office, self.replica.leader()) {
+                self.lobby.announce(office.epoch, self.journal.commit(), turn);
+                office.gateway.transmit(&mut self.applier.state, turn);
+                office.queries.poll(leader, &self.applier, &self.journal, turn)?;
+            }
+            self.applier.state.sessions.touched.clear();
+            self.readers.poll(self.replica.known_commit(), &mut self.journal, turn);
+            self.control.conclude(self.office.as_ref().map(|_| self.applier.state.suspended), turn);
+            match self.replica.role(&self.journal, turn.me.node) {
+                Role::Leading if !self.is_serving(turn) => {}
+                role => self.applier.tell_role(role, turn)?,
+            }
+        } else {
+            self.wind_down(turn);
+        }
+        if self.life != Life::Stopped {
+            self.journal.poll(turn);
+        }
+        self.show(turn);
+        Ok(())
+    }
+
+    /// Whether the member is a leader that may take ingress and queries.
+    pub(super) fn is_serving(&self, turn: &Turn<'_>) -> bool {
+        self.office.is_some() && self.journal.membership().serves(turn.me.node)
+    }
+
+    /// Closes the office of a leader that has left, and opens that of one that is ready.
+    fn review_office(&mut self, turn: &mut Turn<'_>) {
+        let leader = self.replica.leader_mut();
+        let successor =
+            leader.as_ref().and_then(|leader| leader.ending()?.successor).map(|(id, _)| id);
+        let leader = leader.filter(|leader| leader.ending().is_none());
+        let epoch = leader.as_ref().map(|leader| leader.epoch);
+        if let Some(office) = self.office.take_if(|office| Some(office.epoch) != epoch) {
+            office.gateway.dismiss(successor, turn);
+        }
+        let state = &self.applier.state;
+        let ready = |leader: &&mut crate::consensus::Leader| {
+            leader.start_end().is_some_and(|end| end <= state.applied.position)
+        };
+        if self.office.is_none()
+            && !matches!(self.life, Life::Draining | Life::Stopped)
+            && let Some(leader) = leader.filter(ready)
+        {
+            leader.follow_time(state.timestamp_ns, turn);
+            self.office = Some(Office {
+                epoch: leader.epoch,
+                gateway: Gateway::new(leader.epoch, turn.now()),
+                queries: Queries::default(),
+                suspended: state.suspended,
+                stopping: self.applier.is_stopped(),
+            });
+            turn.alarm.wake_now();
+        }
+    }
+
+    fn command(&mut self, turn: &mut Turn<'_>) {
+        let office = self.office.as_ref();
+        self.control.watch_toggle(&self.replica, office, &self.applier, &self.journal, turn);
+        if self.control.is_idle()
+            && self.life == Life::Running
+            && let (Some(Office { stopping: false, .. }), Some(leader)) =
+                (office, self.replica.leader())
+            && let Some((target, cause)) = self.placer.poll(leader, &self.journal, turn)
+        {
+            self.control.begin(
+                Origin::Own(cause),
+                Command::Resign(target),
+                turn.settings.handoff_timeout,
+                leader.epoch,
+                turn,
+            );
+        }
+        self.control.advance(
+            &mut self.replica,
+            self.office.as_mut(),
+            &self.applier,
+            &mut self.journal,
+            turn,
+        );
+    }
+
+    fn append(&mut self, turn: &mut Turn<'_>) {
+        let serving = self.is_serving(turn);
+        let (Some(office), Some(leader)) = (&mut self.office, self.replica.leader_mut()) else {
+            return;
+        };
+        if office.suspended || office.stopping || !serving {
+            return office.gateway.hold(turn.now());
+        }
+        office.gateway.append(
+            self.control.ingress_until(),
+            leader,
+            &mut self.applier.state,
+            &mut self.journal,
+            turn,
+        );
+    }
+
+    fn apply(&mut self, turn: &mut Turn<'_>) -> Result<()> {
+        let before = self.applier.applied();
+        for _ in 0..MAX_EFFECTS {
+            let Some(effect) = self.applier.poll(&mut self.journal, turn)? else { break };
+            if let Some(office) = &mut self.office {
+                office.gateway.on_effect(effect, &self.applier.state, turn);
+            }
+            if let Effect::Stop { .. } = effect {
+                self.life = Life::Lingering(turn.now());
+                turn.alarm.wake_now();
+            }
+        }
+        // What was applied may end a command or bring a timer forward.
+        if self.applier.applied() > before
+            && self.office.is_some()
+            && (!self.control.is_idle() || self.applier.state.timers.next().is_some())
+        {
+            turn.alarm.wake_now();
+        }
+        Ok(())
+    }
+
+    pub(super) fn completed(&mut self, done: Done, turn: &mut Turn<'_>) -> Result<()> {
+        match done {
+            Done::Flushed { archived, disk_full } => {
+                self.journal.flushed(archived, disk_full, turn)
+            }
+            Done::Saved => self.replica.ballot.saved(),
+            Done::Read(position, chunk) => self.journal.loaded(position, chunk, turn.now()),
+            Done::Snapshot { service, succeeded } => {
+                self.applier.returned(service, succeeded, turn)
+            }
+            Done::Cut(end) => {
+                self.journal.was_cut(end, turn);
+                if end.position < self.applier.applied() {
+                    let problem =
+                        "the log lost frames that this member's service had already applied";
+                    return Err(Error::halted(
+                        &turn.settings.name,
+                        end.position,
+                        problem,
+                        "start the node again; it replays the log as it is now",
+                    ));
+                }
+            }
+            // Nothing can be said of the disk any more, so nothing more is asked of it.
+            Done::Failed(error) => {
+                self.halt(turn);
+                self.life = Life::Stopped;
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    fn show(&self, turn: &Turn<'_>) {
+        let standing = self.applier.standing();
+        for (counter, value) in [
+            (LogCounter::Role, self.replica.role(&self.journal, turn.me.node) as u64),
+            (LogCounter::Epoch, self.replica.epoch().number()),
+            (LogCounter::Appended, self.journal.end()),
+            (LogCounter::Commit, self.journal.commit()),
+            (LogCounter::Applied, standing.applied),
+            (LogCounter::Archived, self.journal.archived()),
+            (LogCounter::Snapshot, standing.snapshot),
+            (LogCounter::Sessions, self.applier.state.sessions.open.len() as u64),
+            (LogCounter::Recovering, self.replica.ballot.record.recovering.into()),
+        ] {
+            self.counters.set(counter as usize, value);
+        }
+    }
+}

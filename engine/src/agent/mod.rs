@@ -1,0 +1,335 @@
+//! A node with its I/O left out: datagrams, finished disk work and the time go in, and datagrams
+//! and disk work come out. The real driver and the simulator both run this.
+
+mod counters;
+mod life;
+mod member;
+mod requests;
+mod schedule;
+mod turn;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use viesti_transport::control::{ControlFile, Counters};
+
+pub use counters::{LogCounter, NodeCounter};
+pub use life::Life;
+pub use member::Member;
+use schedule::Schedule;
+pub use turn::Turn;
+
+use crate::cluster::settings::LogSettings;
+use crate::consensus::From;
+use crate::event::Events;
+use crate::ids::LogKey;
+use crate::serve::ToggleWatch;
+use crate::storage::{Done, Recovered, Task};
+use crate::time::{Alarm, MILLISECOND};
+use crate::wire::{
+    Address, Class, Datagram, Junk, MAX_ANSWER, Outbox, Packet, PeerPacket, Request, Sender,
+};
+use crate::{Cluster, Error, NodeId, Result};
+
+const OUTBOX_DATAGRAMS: usize = 512;
+/// How often a node that does not block looks at its toggles.
+const TOGGLE_INTERVAL: u64 = MILLISECOND;
+
+/// What all of a node's logs share.
+struct Shared {
+    me: Sender,
+    now: u64,
+    wall_ns: u64,
+    room_datagrams: u32,
+    outbox: Outbox,
+    tasks: VecDeque<(usize, Task)>,
+    events: Events,
+    random: fastrand::Rng,
+    scratch: Vec<u8>,
+    counters: Counters,
+}
+
+/// All the logs of one node.
+pub struct Agent {
+    cluster: Cluster,
+    cluster_id: u64,
+    shared: Shared,
+    members: Vec<(Arc<LogSettings>, Member)>,
+    by_key: BTreeMap<LogKey, usize>,
+    schedule: Schedule,
+    /// How many logs had the first half of this cycle.
+    replicated: usize,
+    last_reading: Option<u64>,
+    toggles_at: u64,
+    failure: Option<Error>,
+}
+
+impl Agent {
+    /// An agent for the recovered `logs`, in the order of `control`'s. Its socket holds
+    /// `receive_capacity` datagrams.
+    pub fn new(
+        cluster: &Cluster,
+        me: Sender,
+        logs: Vec<Recovered>,
+        control: &ControlFile,
+        receive_capacity: usize,
+    ) -> Self {
+        let members: Vec<_> = logs
+            .into_iter()
+            .enumerate()
+            .filter_map(|(index, log)| {
+                let toggle = ToggleWatch::new(control.toggle(index)?);
+                Some((
+                    Arc::clone(&log.settings),
+                    Member::new(log, toggle, control.log_counters(index)?),
+                ))
+            })
+            .collect();
+        let shared = Shared {
+            me,
+            now: 0,
+            wall_ns: 0,
+            // The other half is left to clients and to other leaders.
+            room_datagrams: (receive_capacity * 1500 / cluster.mtu / 2).clamp(4, 1 << 20) as u32,
+            outbox: Outbox::new(cluster.id(), me, cluster.datagram_length(), OUTBOX_DATAGRAMS),
+            tasks: VecDeque::with_capacity(Task::MAX_PER_LOG * members.len()),
+            events: Events::default(),
+            random: fastrand::Rng::with_seed(me.run.0),
+            scratch: Vec::with_capacity(MAX_ANSWER),
+            counters: control.node_counters(),
+        };
+        Self {
+            cluster: cluster.clone(),
+            cluster_id: cluster.id(),
+            shared,
+            by_key: members
+                .iter()
+                .enumerate()
+                .map(|(index, (settings, _))| (settings.key, index))
+                .collect(),
+            schedule: Schedule::new(members.len()),
+            members,
+            replicated: 0,
+            last_reading: None,
+            toggles_at: 0,
+            failure: None,
+        }
+    }
+
+    /// Begins a duty cycle, with readings of a monotonic clock and of the wall clock.
+    pub fn set_time(&mut self, monotonic: u64, wall_ns: u64) {
+        self.shared.wall_ns = wall_ns;
+        let Some(last) = self.last_reading.replace(monotonic) else {
+            return self.each(|member, turn| member.announce_start(turn));
+        };
+        // Time in which this process did not run is mostly not counted: the others' silence then
+        // says nothing about them, and a busy machine would otherwise call elections.
+        self.shared.now +=
+            monotonic.saturating_sub(last).min(self.cluster.timing.leader_timeout / 4);
+    }
+
+    /// Takes a datagram. `from` is where to answer if a client sent it.
+    pub fn receive(&mut self, from: Address, bytes: &[u8]) {
+        self.count(NodeCounter::DatagramsReceived, 1);
+        let datagram = match Datagram::open(bytes, self.cluster_id) {
+            Ok(datagram) => datagram,
+            Err(Junk::Malformed) => return self.count(NodeCounter::Malformed, 1),
+            Err(Junk::Foreign) => return self.count(NodeCounter::Foreign, 1),
+            Err(Junk::Version) => return self.count(NodeCounter::WrongVersion, 1),
+        };
+        let (class, sender) = (datagram.class, datagram.sender);
+        if class == Class::Peer
+            && (sender.node == self.shared.me.node || self.cluster.address(sender.node).is_none())
+        {
+            return self.count(NodeCounter::Foreign, 1);
+        }
+        for packet in datagram {
+            match self.by_key.get(&packet.log) {
+                Some(&index) => self.input(index, |member, turn| {
+                    deliver(member, (from, class, sender), &packet, turn)
+                }),
+                None => self.count(NodeCounter::Foreign, 1),
+            }
+        }
+    }
+
+    /// A datagram to `id` met a closed port.
+    pub fn unreachable(&mut self, id: NodeId) {
+        self.each(|member, turn| {
+            if member.is_active() {
+                member.replica.on_unreachable(id, turn);
+            }
+        });
+    }
+
+    /// Takes the outcome of a task of the log at `index`.
+    pub fn completed(&mut self, index: usize, done: Done) {
+        self.input(index, |member, turn| member.completed(done, turn));
+    }
+
+    /// The first half of a duty cycle. Its datagrams should leave before the second half begins.
+    pub fn replicate(&mut self) {
+        let now = self.shared.now;
+        self.schedule.ring(now);
+        if now >= self.toggles_at {
+            self.toggles_at = now + TOGGLE_INTERVAL;
+            for (index, (_, member)) in self.members.iter().enumerate() {
+                if member.is_active() && member.control.toggle.request().is_some() {
+                    self.schedule.mark(index);
+                }
+            }
+        }
+        // Logs that find the outbox full keep their place at the front of the next cycle.
+        self.replicated = 0;
+        while self.shared.outbox.has_room()
+            && let Some(index) = self.schedule.due(self.replicated)
+        {
+            self.schedule.reset(index, now + self.cluster.timing.heartbeat());
+            self.step(index, Member::replicate);
+            self.replicated += 1;
+        }
+    }
+
+    /// The second half. Returns how many logs had a turn.
+    pub fn serve(&mut self) -> usize {
+        let served = std::mem::take(&mut self.replicated);
+        for place in 0..served {
+            if let Some(index) = self.schedule.due(place) {
+                self.step(index, Member::serve);
+            }
+        }
+        self.schedule.end_cycle(served);
+        served
+    }
+
+    /// Hands over the datagrams to send, as [`Outbox::drain`] does.
+    pub fn drain(&mut self, send: impl FnMut(Address, &[u8], usize)) {
+        let count = self.shared.outbox.drain(send);
+        if count > 0 {
+            self.count(NodeCounter::DatagramsSent, count as u64);
+        }
+    }
+
+    /// The disk work to do, each with the index of its log. One log's tasks, snapshots apart,
+    /// must be done in order.
+    pub fn tasks(&mut self) -> &mut VecDeque<(usize, Task)> {
+        &mut self.shared.tasks
+    }
+
+    /// How many nanoseconds may pass before the next duty cycle, if nothing arrives.
+    pub fn patience(&self) -> u64 {
+        self.schedule.next().saturating_sub(self.shared.now).min(self.cluster.timing.heartbeat())
+    }
+
+    /// Begins a graceful close of every log.
+    pub fn close(&mut self) {
+        self.each(|member, turn| member.close(turn.now()));
+    }
+
+    /// Whether every log has stopped. The tasks that remain must still be done.
+    pub fn is_stopped(&self) -> bool {
+        self.members.iter().all(|(_, member)| member.life == Life::Stopped)
+    }
+
+    /// What stopped the node, if a failure did.
+    pub fn take_failure(&mut self) -> Option<Error> {
+        self.failure.take()
+    }
+
+    /// The logs, in order.
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().map(|(_, member)| member)
+    }
+
+    /// The newest events.
+    pub fn events(&self) -> &Events {
+        &self.shared.events
+    }
+
+    /// Adds to a counter.
+    pub fn count(&self, counter: NodeCounter, amount: u64) {
+        self.shared.counters.add(counter as usize, amount);
+    }
+
+    fn each(&mut self, mut action: impl FnMut(&mut Member, &mut Turn<'_>)) {
+        for index in 0..self.members.len() {
+            self.input(index, |member, turn| {
+                action(member, turn);
+                Ok(())
+            });
+        }
+    }
+
+    fn input(
+        &mut self,
+        index: usize,
+        action: impl FnOnce(&mut Member, &mut Turn<'_>) -> Result<()>,
+    ) {
+        self.schedule.mark(index);
+        self.step(index, action);
+    }
+
+    fn step(
+        &mut self,
+        index: usize,
+        action: impl FnOnce(&mut Member, &mut Turn<'_>) -> Result<()>,
+    ) {
+        let (settings, member) = &mut self.members[index];
+        let shared = &mut self.shared;
+        let mut turn = Turn {
+            alarm: Alarm::at(shared.now),
+            wall_ns: shared.wall_ns,
+            me: shared.me,
+            incarnation: member.replica.ballot.record.incarnation,
+            settings,
+            room_datagrams: shared.room_datagrams,
+            outbox: &mut shared.outbox,
+            random: &mut shared.random,
+            scratch: &mut shared.scratch,
+            events: &mut shared.events,
+            index,
+            tasks: &mut shared.tasks,
+            counters: &shared.counters,
+        };
+        let outcome = action(member, &mut turn);
+        if outcome.is_err() {
+            member.halt(&mut turn);
+        }
+        self.schedule.wake_by(index, turn.alarm.wake_at);
+        if let Err(error) = outcome {
+            self.fail(error);
+        }
+    }
+
+    /// One log's failure stops the node. Its other logs close gracefully.
+    #[cold]
+    fn fail(&mut self, error: Error) {
+        self.failure.get_or_insert(error);
+        for (index, (_, member)) in self.members.iter_mut().enumerate() {
+            member.close(self.shared.now);
+            self.schedule.mark(index);
+        }
+    }
+}
+
+fn deliver(
+    member: &mut Member,
+    (from, class, sender): (Address, Class, Sender),
+    packet: &Packet<'_>,
+    turn: &mut Turn<'_>,
+) -> Result<()> {
+    if class == Class::Request
+        && let Some((request, bytes)) = packet.decode::<Request<'_>>()
+    {
+        return member.on_request(from, request, bytes, turn);
+    }
+    match packet.decode::<PeerPacket>().filter(|_| class == Class::Peer) {
+        Some((PeerPacket { incarnation, message }, bytes)) if member.is_active() => {
+            let from = From { id: sender.node, incarnation, run: sender.run };
+            member.replica.receive(from, message, bytes, &mut member.journal, turn);
+        }
+        Some(_) => turn.count(NodeCounter::StalePackets),
+        None => turn.count(NodeCounter::Malformed),
+    }
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! Routes a client's request to the part of a member that handles it.
+
+use super::life::Life;
+use super::{Member, Turn};
+use crate::serve::{Origin, Want, answer};
+use crate::wire::{Address, Freshness, MAX_QUERY, MemberReport, Request, Response};
+use crate::{Refusal, Result};
+
+impl Member {
+    pub(super) fn on_request(
+        &mut self,
+        client: Address,
+        request: Request<'_>,
+        bytes: &[u8],
+        turn: &mut Turn<'_>,
+    ) -> Result<()> {
+        let has_leader = self.office.is_some() || self.replica.following().is_some();
+        match request {
+            Request::Command { id, .. } if self.control.recall(client, id, turn) => {}
+            _ if !self.is_active() => turn.respond(client, &Response::NotLeader { hint: None }),
+            Request::Status => {
+                let report = Box::new(self.report(turn));
+                turn.respond(client, &Response::Status(report));
+            }
+            Request::Events { from } => {
+                let event = turn
+                    .events
+                    .first_from(from)
+                    .map(|(number, event)| (number, event.describe(turn.me.node)));
+                turn.respond(client, &Response::Event { from, event });
+            }
+            Request::Seek { position } => {
+                self.readers.push(client, Want::Boundary(position), has_leader, turn)
+            }
+            Request::Read { position } => {
+                self.readers.push(client, Want::Bytes(position), has_leader, turn)
+            }
+            Request::Query { id, freshness: Freshness::Stale } => {
+                if bytes.len() <= MAX_QUERY {
+                    answer(client, id, bytes, &self.applier, turn)?;
+                }
+            }
+            request => self.on_request_for_leader(client, request, bytes, turn),
+        }
+        Ok(())
+    }
+
+    fn on_request_for_leader(
+        &mut self,
+        client: Address,
+        request: Request<'_>,
+        bytes: &[u8],
+        turn: &mut Turn<'_>,
+    ) {
+        let serving = self.is_serving(turn);
+        let (Some(office), Some(leader)) = (&mut self.office, self.replica.leader_mut()) else {
+            return self.turn_away(client, &request, turn);
+        };
+        let state = &self.applier.state;
+        match request {
+            Request::Ingress(ingress) => {
+                office.gateway.on_ingress(client, ingress, bytes, state, turn)
+            }
+            Request::Nak { ticket, gap } => office.gateway.on_nak(client, ticket, gap, state, turn),
+            Request::Open { token, seen, name } => {
+                office.gateway.on_open(client, token, seen, name, state, turn)
+            }
+            Request::Close(ticket) => office.gateway.on_close(client, ticket, state, turn),
+            Request::Query { id, freshness } if serving || freshness == Freshness::PositionOnly => {
+                office.queries.push((client, id), freshness, bytes, leader, &self.journal, turn);
+            }
+            Request::Command { id, epoch, .. } if epoch != office.epoch => {
+                turn.respond(
+                    client,
+                    &Response::Outcome { id, outcome: Some(Err(Refusal::NotLeader)) },
+                );
+            }
+            // While the leader is busy, the operator's retries are the queue.
+            Request::Command { id, epoch, timeout, command }
+                if self.control.is_idle() && self.life == Life::Running && !office.stopping =>
+            {
+                self.control.begin(Origin::Operator(client, id), command, timeout, epoch, turn);
+            }
+            _ => turn.respond(
+                client,
+                &Response::Leader { epoch: office.epoch, commit: self.journal.commit() },
+            ),
+        }
+    }
+
+    fn turn_away(&mut self, client: Address, request: &Request<'_>, turn: &mut Turn<'_>) {
+        self.lobby.admit(client, turn.now());
+        // A client comes here because it has lost its leader, and may be the first to notice.
+        self.replica.probe_leader();
+        if !matches!(request, Request::Hello) {
+            let hint = self.replica.following().map(|(leader, _)| leader);
+            turn.respond(client, &Response::NotLeader { hint });
+        }
+    }
+
+    fn report(&self, turn: &Turn<'_>) -> MemberReport {
+        let journal = &self.journal;
+        let leader = self.replica.leader().filter(|_| self.office.is_some());
+        MemberReport {
+            role: self.replica.role(journal, turn.me.node),
+            epoch: self.replica.epoch(),
+            appended: journal.end(),
+            commit: journal.commit(),
+            applied: self.applier.applied(),
+            archived: journal.archived(),
+            snapshot: self.applier.snapshot,
+            recovering: self.replica.ballot.record.recovering,
+            suspended: self.applier.state.suspended,
+            toggle_offset: self.control.toggle.offset(),
+            membership: journal.membership().clone(),
+            reason: leader.map(|leader| match self.is_serving(turn) {
+                true => leader.reason.to_string(),
+                false => format!("a caretaker that takes no writes; {}", leader.reason),
+            }),
+            preferred_reason: leader.and_then(|leader| self.placer.explain(leader, journal, turn)),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Which logs get a turn in this duty cycle, so that quiet ones cost nothing beside a busy one.
+
+/// The logs that have had input, and the times at which the others want a turn.
+pub(super) struct Schedule {
+    wake_at: Vec<u64>,
+    /// No later than the earliest of `wake_at`.
+    earliest: u64,
+    due: Vec<usize>,
+    is_due: Vec<bool>,
+}
+
+impl Schedule {
+    pub fn new(logs: usize) -> Self {
+        Self {
+            wake_at: vec![0; logs],
+            earliest: 0,
+            due: Vec::with_capacity(logs),
+            is_due: vec![false; logs],
+        }
+    }
+
+    pub fn mark(&mut self, index: usize) {
+        if !std::mem::replace(&mut self.is_due[index], true) {
+            self.due.push(index);
+        }
+    }
+
+    /// Marks the logs whose time has come.
+    pub fn ring(&mut self, now: u64) {
+        if now < self.earliest {
+            return;
+        }
+        self.earliest = u64::MAX;
+        for index in 0..self.wake_at.len() {
+            match self.wake_at[index] {
+                wake_at if wake_at <= now => self.mark(index),
+                wake_at => self.earliest = self.earliest.min(wake_at),
+            }
+        }
+    }
+
+    /// The log at `place` in this cycle's order.
+    pub fn due(&self, place: usize) -> Option<usize> {
+        self.due.get(place).copied()
+    }
+
+    /// Forgets when a log wanted its turn, as that turn begins.
+    pub fn reset(&mut self, index: usize, latest: u64) {
+        self.wake_at[index] = latest;
+    }
+
+    pub fn wake_by(&mut self, index: usize, deadline: u64) {
+        self.wake_at[index] = self.wake_at[index].min(deadline);
+    }
+
+    /// Ends a cycle in which the first `served` logs had their turn.
+    pub fn end_cycle(&mut self, served: usize) {
+        for index in self.due.drain(..served) {
+            self.is_due[index] = false;
+            self.earliest = self.earliest.min(self.wake_at[index]);
+        }
+    }
+
+    /// When the next turn is wanted.
+    pub fn next(&self) -> u64 {
+        if self.due.is_empty() { self.earliest } else { 0 }
+    }
+}

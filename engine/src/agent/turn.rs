@@ -1,0 +1,94 @@
+//! What one log's state machines get from their node for one step.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use viesti_transport::control::Counters;
+
+use super::NodeCounter;
+use crate::NodeId;
+use crate::cluster::settings::LogSettings;
+use crate::event::{Events, Happening, Recorded};
+use crate::ids::Incarnation;
+use crate::storage::Task;
+use crate::time::Alarm;
+use crate::wire::{Address, Outbox, Peer, PeerPacket, Response, Sender};
+
+/// The time, and the queues that take a step's actions. Nothing here does I/O.
+pub struct Turn<'a> {
+    /// Monotonic time, and when this log wants its next turn.
+    pub alarm: Alarm,
+    /// The wall clock, in nanoseconds since 1970.
+    pub wall_ns: u64,
+    /// This process.
+    pub me: Sender,
+    /// The life of this member's data.
+    pub incarnation: Incarnation,
+    /// The log's settings.
+    pub settings: &'a Arc<LogSettings>,
+    /// How many unacknowledged datagrams a leader may have on their way here.
+    pub room_datagrams: u32,
+    /// Datagrams to send.
+    pub outbox: &'a mut Outbox,
+    /// The node's source of chance.
+    pub random: &'a mut fastrand::Rng,
+    /// A buffer that any step may borrow.
+    pub scratch: &'a mut Vec<u8>,
+    /// The node's newest events.
+    pub events: &'a mut Events,
+    pub(super) index: usize,
+    pub(super) tasks: &'a mut VecDeque<(usize, Task)>,
+    pub(super) counters: &'a Counters,
+}
+
+impl Turn<'_> {
+    /// Monotonic time.
+    pub fn now(&self) -> u64 {
+        self.alarm.now
+    }
+
+    /// Whether the outbox can take more in bulk. If not, this log gets another turn once it can.
+    pub fn has_room(&mut self) -> bool {
+        let room = self.outbox.has_room();
+        if !room {
+            self.alarm.wake_now();
+        }
+        room
+    }
+
+    /// `message` as this member says it.
+    pub fn peer_packet(&self, message: Peer) -> PeerPacket {
+        PeerPacket { incarnation: self.incarnation, message }
+    }
+
+    /// Sends to another member.
+    pub fn tell(&mut self, to: NodeId, message: Peer) {
+        let packet = self.peer_packet(message);
+        self.outbox.send(Address::Node(to), self.settings.key, &packet);
+    }
+
+    /// Sends to a client.
+    pub fn respond(&mut self, to: Address, response: &Response) {
+        self.outbox.send(to, self.settings.key, response);
+    }
+
+    /// Gives the archive or the snapshot thread work.
+    pub fn submit(&mut self, task: Task) {
+        self.tasks.push_back((self.index, task));
+    }
+
+    /// Adds one to a counter.
+    pub fn count(&self, counter: NodeCounter) {
+        self.counters.add(counter as usize, 1);
+    }
+
+    /// Records an event, with how long it took in nanoseconds.
+    pub fn record(&mut self, happening: Happening, duration: Option<u64>) {
+        self.events.push(Recorded {
+            time_ns: self.wall_ns,
+            log: Arc::clone(self.settings),
+            happening,
+            duration,
+        });
+    }
+}

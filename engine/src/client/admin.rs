@@ -1,0 +1,187 @@
+//! An operator's view and controls, and read-only queries.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::line::{Line, timed_out};
+use super::{DEFAULT_TIMEOUT, Status};
+use crate::ids::unique;
+use crate::talk::{CommandCall, EventSurvey, Locator, QueryCall, StatusSurvey};
+use crate::time::{MILLISECOND, nanoseconds};
+use crate::wire::{Command, Freshness, MAX_ANSWER, MAX_QUERY};
+use crate::{Backend, Cluster, Error, Event, Idle, NodeId, Result, Target};
+
+/// How long a survey waits for silent nodes once it could do without them.
+const SURVEY_PATIENCE: u64 = 600 * MILLISECOND;
+const SURVEY_PAUSE: u64 = 20 * MILLISECOND;
+
+/// Blocking calls to a cluster, with no session. Wherever a call takes a `log`, `None` names the
+/// cluster's only one.
+///
+/// Each action returns when it is committed and done, through any change of leader. Asking for the
+/// state that already holds succeeds.
+///
+/// ```no_run
+/// use viesti_engine::{Admin, Cluster, NodeId, Target};
+///
+/// let mut admin = Admin::connect(&Cluster::load("cluster.toml")?)?;
+/// admin.resign(None, Target::Node(NodeId(2)))?;
+/// assert_eq!(admin.status()?.logs[0].leader, Some(NodeId(2)));
+/// # Ok::<(), viesti_engine::Error>(())
+/// ```
+pub struct Admin {
+    line: Line,
+    timeout: Duration,
+    /// Where the last query found its leader.
+    locator: Option<Locator>,
+}
+
+impl Admin {
+    /// Opens a socket. No node is spoken to until the first call.
+    pub fn connect(cluster: &Cluster) -> Result<Self> {
+        Ok(Self {
+            line: Line::open(cluster, Backend::Sockets, Idle::Block, &[])?,
+            timeout: DEFAULT_TIMEOUT,
+            locator: None,
+        })
+    }
+
+    /// How long a call may go without progress. The default is 10 s.
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        self.timeout = timeout;
+    }
+
+    /// Who is up, who leads and why, and how far each member is. It takes under a second if any
+    /// node answers.
+    pub fn status(&mut self) -> Result<Status> {
+        let deadline = self.line.now() + nanoseconds(self.timeout);
+        loop {
+            let (mut survey, began) = (StatusSurvey::new(&self.line.cluster), self.line.now());
+            let now = self.line.converse(&mut survey, |survey, now| {
+                let complete = survey.is_complete()
+                    && (!survey.reports.is_empty() || now >= began + SURVEY_PAUSE);
+                (complete || now >= deadline.min(began + SURVEY_PATIENCE)).then_some(now)
+            });
+            if !survey.reports.is_empty() {
+                return Ok(Status::of(&self.line.cluster, &survey));
+            } else if now >= deadline {
+                return Err(timed_out("any node to answer", self.timeout));
+            }
+        }
+    }
+
+    /// The last 4,096 events of each node that answers, oldest first.
+    pub fn events(&mut self) -> Result<Vec<Event>> {
+        let (mut survey, began) = (EventSurvey::new(&self.line.cluster), self.line.now());
+        let over = |survey: &mut EventSurvey, now| {
+            (survey.is_complete() || now >= survey.heard_at.unwrap_or(began) + SURVEY_PATIENCE)
+                .then_some(now)
+        };
+        let now = self.line.converse(&mut survey, over);
+        survey
+            .heard_at
+            .ok_or_else(|| timed_out("any node to answer", Duration::from_nanos(now - began)))?;
+        survey.events.sort_by_key(|event| event.time_ns);
+        Ok(survey.events)
+    }
+
+    /// Holds the log's ingress, timers and session expiry.
+    pub fn suspend(&mut self, log: Option<&str>) -> Result<()> {
+        self.command(log, Command::Suspend).map(drop)
+    }
+
+    /// Undoes a suspension.
+    pub fn resume(&mut self, log: Option<&str>) -> Result<()> {
+        self.command(log, Command::Resume).map(drop)
+    }
+
+    /// Snapshots every member at one position, and returns that.
+    pub fn snapshot(&mut self, log: Option<&str>) -> Result<u64> {
+        self.command(log, Command::Snapshot)
+    }
+
+    /// Moves the leader, and returns the new one once it has committed as leader. If `target`
+    /// cannot take over, the error says why and the old leader serves on.
+    pub fn resign(&mut self, log: Option<&str>, target: Target) -> Result<NodeId> {
+        if let Target::Zone(zone) = &target {
+            crate::cluster::check_zone(zone)?;
+        }
+        self.command(log, Command::Resign(target)).map(|leader| NodeId(leader as u16))
+    }
+
+    /// Snapshots and stops every log. The nodes then exit.
+    pub fn shutdown(&mut self) -> Result<()> {
+        self.command_all(&Command::Shutdown)
+    }
+
+    /// Stops every log with no snapshot. The nodes then exit.
+    pub fn abort(&mut self) -> Result<()> {
+        self.command_all(&Command::Abort)
+    }
+
+    /// Changes a member's priority in one log. Higher leads first, and 0 never serves.
+    pub fn set_priority(&mut self, log: Option<&str>, id: NodeId, priority: u8) -> Result<()> {
+        self.command(log, Command::SetPriority(id, priority)).map(drop)
+    }
+
+    /// Changes a member's zone in one log.
+    pub fn set_zone(&mut self, log: Option<&str>, id: NodeId, zone: &str) -> Result<()> {
+        crate::cluster::check_zone(zone)?;
+        self.command(log, Command::SetZone(id, zone.into())).map(drop)
+    }
+
+    /// Asks the leader's service. The answer reflects all that committed before the call, and
+    /// nothing is written to the log.
+    pub fn query(&mut self, log: Option<&str>, query: &[u8]) -> Result<Vec<u8>> {
+        self.ask(log, None, query)
+    }
+
+    /// Asks one member's service, which may be any distance behind.
+    pub fn query_stale(
+        &mut self,
+        log: Option<&str>,
+        member: NodeId,
+        query: &[u8],
+    ) -> Result<Vec<u8>> {
+        self.ask(log, Some(member), query)
+    }
+
+    fn ask(&mut self, log: Option<&str>, member: Option<NodeId>, query: &[u8]) -> Result<Vec<u8>> {
+        Error::within("query", query.len(), MAX_QUERY)?;
+        let log = self.line.cluster.log(log)?;
+        let member = member.map(|id| log.member(id)).transpose()?;
+        let locator = self
+            .locator
+            .take_if(|locator| locator.log.key == log.key)
+            .unwrap_or_else(|| Locator::new(Arc::clone(log)));
+        let freshness = member.map_or(Freshness::Linearizable, |_| Freshness::Stale);
+        let mut call = QueryCall::new(locator, unique()?, member, freshness, query);
+        let answer =
+            self.line.converse_for(&mut call, self.timeout, "an answer to the query", |call| {
+                call.answer().cloned()
+            })?;
+        self.locator = Some(call.locator);
+        Error::within("service's answer", answer.total as usize, MAX_ANSWER)?;
+        Ok(answer.bytes)
+    }
+
+    fn command_all(&mut self, command: &Command) -> Result<()> {
+        let logs = self.line.cluster.logs.clone();
+        logs.iter().try_for_each(|log| self.command(Some(&log.name), command.clone()).map(drop))
+    }
+
+    fn command(&mut self, log: Option<&str>, command: Command) -> Result<u64> {
+        let log = Arc::clone(self.line.cluster.log(log)?);
+        let (began, timeout) = (self.line.now(), nanoseconds(self.timeout));
+        // A snapshot takes as long as the service's state is large.
+        let open_ended = matches!(command, Command::Snapshot | Command::Shutdown);
+        let mut call = CommandCall::new(Arc::clone(&log), unique()?, command, began + timeout);
+        let outcome = self.line.converse(&mut call, |call, now| {
+            let progress_at = call.under_way_at.filter(|_| open_ended).unwrap_or(began);
+            (call.outcome.is_some() || now >= progress_at + timeout).then_some(call.outcome)
+        });
+        let outcome = outcome
+            .ok_or_else(|| timed_out(&format!("a leader of {} to act", log.name), self.timeout))?;
+        outcome.map_err(|reason| Error::Refused { log: log.name.clone(), reason })
+    }
+}

@@ -1,0 +1,207 @@
+//! Carries a conversation over a real socket and, for nodes on this host, over shared memory.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use arrayvec::ArrayVec;
+use viesti_transport::channel::{AttachError, Channel};
+use viesti_transport::datagram::{Arrival, Backend, Endpoint};
+use viesti_transport::idle::{self, Idle, Idler};
+
+use crate::talk::Talk;
+use crate::time::{Alarm, Clock, MILLISECOND, nanoseconds};
+use crate::wire::{Address, Outbox, Sender};
+use crate::{Cluster, Error, NodeId, Result};
+
+const OUTBOX_DATAGRAMS: usize = 256;
+const REATTACH_INTERVAL: u64 = 10 * MILLISECOND;
+/// One wait takes 16 descriptors, and one of them is the socket.
+pub(super) const MAX_CHANNELS: usize = 15;
+
+pub(super) struct Line {
+    pub cluster: Cluster,
+    cluster_id: u64,
+    endpoint: Endpoint,
+    /// The nodes to reach by shared memory, each with its channel while it runs on this host.
+    channels: Vec<(NodeId, Option<Channel>)>,
+    reattach_at: u64,
+    outbox: Outbox,
+    clock: Clock,
+    idler: Idler,
+    wake_at: u64,
+}
+
+impl Line {
+    pub fn open(
+        cluster: &Cluster,
+        backend: Backend,
+        idle: Idle,
+        by_memory: &[NodeId],
+    ) -> Result<Self> {
+        let all =
+            |test: fn(&IpAddr) -> bool| cluster.nodes.iter().all(|node| test(&node.address.ip()));
+        let host: IpAddr = match (all(IpAddr::is_ipv4), all(IpAddr::is_loopback)) {
+            (true, true) => Ipv4Addr::LOCALHOST.into(),
+            (true, false) => Ipv4Addr::UNSPECIFIED.into(),
+            (false, true) => Ipv6Addr::LOCALHOST.into(),
+            (false, false) => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        let mut channels = Vec::new();
+        for &id in by_memory.iter().take(MAX_CHANNELS) {
+            match Channel::attach(&cluster.shared_memory_directory(id)) {
+                Ok(channel) => channels.push((id, Some(channel))),
+                Err(AttachError::NotRunning) => channels.push((id, None)),
+                Err(error) => return Err(Error::transport(error)),
+            }
+        }
+        Ok(Self {
+            cluster: cluster.clone(),
+            cluster_id: cluster.id(),
+            endpoint: Endpoint::bind(SocketAddr::new(host, 0), backend)
+                .map_err(Error::transport)?,
+            channels,
+            reattach_at: 0,
+            outbox: Outbox::new(
+                cluster.id(),
+                Sender::CLIENT,
+                cluster.datagram_length(),
+                OUTBOX_DATAGRAMS,
+            ),
+            clock: Clock::start(),
+            idler: Idler::new(idle),
+            wake_at: 0,
+        })
+    }
+
+    pub fn now(&self) -> u64 {
+        self.clock.now()
+    }
+
+    /// Whether `id` is reached without the socket.
+    pub fn is_attached(&self, id: NodeId) -> bool {
+        self.channels.iter().any(|(other, channel)| *other == id && channel.is_some())
+    }
+
+    /// Drops the channels of nodes that have died, and attaches to those that have started.
+    pub fn reattach(&mut self, talk: &mut impl Talk, now: u64) {
+        if now < self.reattach_at {
+            return;
+        }
+        self.reattach_at = now + REATTACH_INTERVAL;
+        for (id, channel) in &mut self.channels {
+            if channel.take_if(|channel| !channel.node_alive()).is_some() {
+                talk.unreachable(*id);
+            }
+            if channel.is_none() {
+                *channel = Channel::attach(&self.cluster.shared_memory_directory(*id)).ok();
+            }
+        }
+    }
+
+    /// Gives `talk` what has arrived, and returns how many datagrams that was.
+    pub fn receive(&mut self, talk: &mut impl Talk, with_socket: bool, now: u64) -> usize {
+        let mut count = 0;
+        for channel in self.channels.iter_mut().filter_map(|(_, channel)| channel.as_mut()) {
+            count += channel.receive(|bytes| talk.receive(bytes, self.cluster_id, now));
+        }
+        if with_socket {
+            count += self.endpoint.receive(|arrival| match arrival {
+                Arrival::Datagram { bytes, .. } => talk.receive(bytes, self.cluster_id, now),
+                Arrival::Unreachable(address) => {
+                    self.cluster.node_at(address).into_iter().for_each(|id| talk.unreachable(id))
+                }
+            });
+        }
+        if count > 0 {
+            self.idler.reset();
+        }
+        count
+    }
+
+    /// Sends what `talk` has to say.
+    pub fn speak(&mut self, talk: &mut impl Talk, now: u64) {
+        let mut alarm = Alarm::at(now);
+        talk.speak(&mut alarm, &mut self.outbox);
+        self.wake_at = alarm.wake_at;
+        let sent = self.outbox.drain(|to, bytes, segment| {
+            let Address::Node(id) = to else { return };
+            match self.channels.iter_mut().find(|(other, _)| *other == id) {
+                // A full ring drops the rest, and the stream resends it.
+                Some((_, Some(channel))) => {
+                    bytes.chunks(segment).all(|datagram| channel.send(datagram));
+                }
+                _ => self
+                    .cluster
+                    .address(id)
+                    .into_iter()
+                    .for_each(|to| self.endpoint.send(to, bytes, segment)),
+            }
+        });
+        if sent > 0 {
+            self.endpoint.flush();
+        }
+    }
+
+    /// Idles once. If that means blocking: until a datagram, the conversation's alarm or `max`.
+    /// Returns whether it blocked.
+    pub fn wait(&mut self, max: Duration) -> bool {
+        if !self.idler.idle() {
+            return false;
+        }
+        let patience = Duration::from_nanos(self.wake_at.saturating_sub(self.now())).min(max);
+        let mut channels: ArrayVec<&mut Channel, MAX_CHANNELS> =
+            self.channels.iter_mut().filter_map(|(_, channel)| channel.as_mut()).collect();
+        let asleep = channels
+            .iter_mut()
+            .map(|channel| channel.prepare_to_sleep())
+            .take_while(|asleep| *asleep)
+            .count();
+        if asleep == channels.len() {
+            let descriptors =
+                channels.iter().map(|channel| channel.wait_fd()).chain([self.endpoint.wait_fd()]);
+            idle::wait(&descriptors.collect::<ArrayVec<_, { MAX_CHANNELS + 1 }>>(), patience);
+        }
+        channels[..asleep].iter_mut().for_each(|channel| channel.awake());
+        true
+    }
+
+    /// Carries `talk` on until `outcome`, which is also given the time, returns something.
+    pub fn converse<T: Talk, R>(
+        &mut self,
+        talk: &mut T,
+        mut outcome: impl FnMut(&mut T, u64) -> Option<R>,
+    ) -> R {
+        loop {
+            let now = self.now();
+            self.reattach(talk, now);
+            let heard = self.receive(talk, true, now);
+            self.speak(talk, now);
+            if let Some(outcome) = outcome(talk, now) {
+                return outcome;
+            }
+            if heard == 0 {
+                self.wait(Duration::from_nanos(REATTACH_INTERVAL));
+            }
+        }
+    }
+
+    /// As [`converse`](Self::converse), but fails after `timeout`.
+    pub fn converse_for<T: Talk, R>(
+        &mut self,
+        talk: &mut T,
+        timeout: Duration,
+        waiting_for: &str,
+        mut outcome: impl FnMut(&mut T) -> Option<R>,
+    ) -> Result<R> {
+        let deadline = self.now() + nanoseconds(timeout);
+        self.converse(talk, |talk, now| {
+            outcome(talk)
+                .map(Ok)
+                .or_else(|| (now >= deadline).then(|| Err(timed_out(waiting_for, timeout))))
+        })
+    }
+}
+
+pub(super) fn timed_out(waiting_for: &str, after: Duration) -> Error {
+    Error::Timeout { waiting_for: waiting_for.into(), after }
+}

@@ -1,0 +1,16 @@
+//! What applications and operators use to reach a cluster.
+
+mod admin;
+mod line;
+mod reader;
+mod status;
+mod writer;
+
+use std::time::Duration;
+
+pub use admin::Admin;
+pub use reader::{Reader, ReaderBuilder};
+pub use status::{LogStatus, MemberStatus, Status, ToggleLocation};
+pub use writer::{Client, ClientBuilder};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);

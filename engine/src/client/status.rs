@@ -1,0 +1,148 @@
+//! How a cluster stands, put together from what each member says of itself.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use crate::cluster::settings::LogSettings;
+use crate::journal::Seat;
+use crate::talk::StatusSurvey;
+use crate::wire::MemberReport;
+use crate::{Cluster, NodeId, Role};
+
+/// Every log of a cluster.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// The logs, in the cluster file's order.
+    pub logs: Vec<LogStatus>,
+}
+
+/// One log.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct LogStatus {
+    /// Its name.
+    pub name: String,
+    /// Its leader, if it has one that is ready.
+    pub leader: Option<NodeId>,
+    /// A number that rises with every change of leader.
+    pub epoch: u64,
+    /// The highest position that a member knows to be committed.
+    pub commit: u64,
+    /// Whether it is suspended.
+    pub suspended: bool,
+    /// The nodes that hold it.
+    pub replicas: Vec<NodeId>,
+    /// Why the leader leads.
+    pub reason: Option<String>,
+    /// The best-ranked voter.
+    pub preferred: Option<NodeId>,
+    /// Why that one does not lead, while another does.
+    pub preferred_reason: Option<String>,
+    /// Its members, by id.
+    pub members: Vec<MemberStatus>,
+}
+
+/// One member of a log. The positions of one that is not `up` are 0.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct MemberStatus {
+    /// Its node.
+    pub id: NodeId,
+    /// Whether it answered.
+    pub up: bool,
+    /// What it is doing.
+    pub role: Option<Role>,
+    /// The end of its log.
+    pub appended: u64,
+    /// How far it knows its log to be committed.
+    pub commit: u64,
+    /// How far its service has come.
+    pub applied: u64,
+    /// How far its archive is synced.
+    pub archived: u64,
+    /// The position of its newest snapshot.
+    pub snapshot: Option<u64>,
+    /// It may have lost data, and does not vote until it has caught up.
+    pub recovering: bool,
+    /// Higher leads first, and 0 never serves.
+    pub priority: u8,
+    /// Where it stands, or empty.
+    pub zone: String,
+    /// Whether it counts towards majorities.
+    pub voter: bool,
+    /// Where its control toggle lies, on its own host.
+    pub toggle: Option<ToggleLocation>,
+}
+
+/// The place of a 64-bit control toggle.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ToggleLocation {
+    /// The node's control file.
+    pub file: PathBuf,
+    /// The toggle's offset in it, in bytes.
+    pub offset: u64,
+}
+
+impl Status {
+    pub(super) fn of(cluster: &Cluster, survey: &StatusSurvey) -> Self {
+        Self { logs: cluster.logs.iter().map(|log| LogStatus::of(cluster, log, survey)).collect() }
+    }
+}
+
+impl LogStatus {
+    fn of(cluster: &Cluster, log: &LogSettings, survey: &StatusSurvey) -> Self {
+        let reports = || {
+            survey
+                .reports
+                .range((log.key, NodeId(0))..=(log.key, NodeId(u16::MAX)))
+                .map(|((_, id), report)| (*id, report))
+        };
+        let newest = reports()
+            .max_by_key(|(_, report)| (report.epoch, report.reason.is_some(), report.applied));
+        let leader = newest.filter(|(_, report)| report.reason.is_some());
+        let membership = newest.map_or(&log.founders, |(_, report)| &report.membership);
+        let member =
+            |seat: &Seat| MemberStatus::of(cluster, seat, survey.reports.get(&(log.key, seat.id)));
+        let mut members: Vec<_> = membership.seats.iter().map(member).collect();
+        members.sort_by_key(|member| member.id);
+        Self {
+            name: log.name.clone(),
+            leader: leader.map(|(id, _)| id),
+            epoch: newest.map_or(0, |(_, report)| report.epoch.number()),
+            commit: reports().map(|(_, report)| report.commit).max().unwrap_or(0),
+            suspended: newest.is_some_and(|(_, report)| report.suspended),
+            replicas: membership.seats.iter().map(|seat| seat.id).collect(),
+            reason: leader.and_then(|(_, report)| report.reason.clone()),
+            preferred: membership.preferred(),
+            preferred_reason: leader.and_then(|(_, report)| report.preferred_reason.clone()),
+            members,
+        }
+    }
+}
+
+impl MemberStatus {
+    fn of(cluster: &Cluster, seat: &Seat, report: Option<&MemberReport>) -> Self {
+        let position = |field: fn(&MemberReport) -> u64| report.map_or(0, field);
+        Self {
+            id: seat.id,
+            up: report.is_some(),
+            role: report.map(|report| report.role),
+            appended: position(|report| report.appended),
+            commit: position(|report| report.commit),
+            applied: position(|report| report.applied),
+            archived: position(|report| report.archived),
+            snapshot: report.and_then(|report| report.snapshot),
+            recovering: report.is_some_and(|report| report.recovering),
+            priority: seat.priority,
+            zone: seat.zone.clone(),
+            voter: seat.voter,
+            toggle: report.map(|report| ToggleLocation {
+                file: cluster.control_path(seat.id),
+                offset: report.toggle_offset,
+            }),
+        }
+    }
+}

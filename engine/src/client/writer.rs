@@ -1,0 +1,245 @@
+//! The client that sends messages and gets replies.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::DEFAULT_TIMEOUT;
+use super::line::Line;
+use crate::cluster::settings::MAX_NAME;
+use crate::ids::unique;
+use crate::talk::ClientSession;
+use crate::{
+    ClientEvent, CloseReason, Cluster, Error, Idle, NodeId, OfferError, Result, SessionId,
+};
+
+/// A session with one log.
+///
+/// Its messages take effect once and in order, and its replies arrive once and in order, through
+/// any change of leader. It has no thread: [`poll`](Self::poll) sends, receives and keeps the
+/// session alive, so call that at least a few times a second. Dropping it ends an unnamed session.
+///
+/// ```no_run
+/// use std::time::Duration;
+/// use viesti_engine::{Client, ClientEvent, Cluster};
+///
+/// let mut client = Client::connect(&Cluster::load("cluster.toml")?)?;
+/// client.offer(b"hello")?;
+/// while client.in_flight() > 0 {
+///     let events = client.poll(|event| {
+///         if let ClientEvent::Committed { position, .. } = event {
+///             println!("committed at {position}");
+///         }
+///     })?;
+///     if events == 0 {
+///         client.wait(Duration::from_millis(100));
+///     }
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Client {
+    line: Line,
+    session: ClientSession,
+    timeout: Duration,
+    /// The socket may have woken the last wait, so it must be read even if the leader is not on it.
+    has_slept: bool,
+}
+
+impl Client {
+    /// Opens a session with the cluster's only log, over UDP.
+    pub fn connect(cluster: &Cluster) -> Result<Self> {
+        Self::builder(cluster).connect()
+    }
+
+    /// Prepares a client with a log, a name, shared memory or another way to idle.
+    pub fn builder(cluster: &Cluster) -> ClientBuilder {
+        ClientBuilder {
+            cluster: cluster.clone(),
+            log: None,
+            name: String::new(),
+            shared_memory: false,
+            idle: Idle::Block,
+            timeout: DEFAULT_TIMEOUT,
+        }
+    }
+
+    pub(crate) fn beside(cluster: &Cluster, log: Option<&str>, node: NodeId) -> Result<Self> {
+        ClientBuilder { log: log.map(Into::into), ..Self::builder(cluster) }.prepare(&[node])
+    }
+
+    /// Queues a message and returns its number, counted from 1. It leaves with the next
+    /// [`flush`](Self::flush) or [`poll`](Self::poll), in one batch with the others queued by then.
+    #[inline]
+    pub fn offer(&mut self, message: &[u8]) -> Result<u64, OfferError> {
+        self.session.offer(message)
+    }
+
+    /// Sends what is queued now.
+    pub fn flush(&mut self) {
+        self.line.speak(&mut self.session, self.line.now());
+    }
+
+    /// Sends and receives without blocking, gives each event to `on`, and returns how many there
+    /// were. Fails with [`Error::SessionClosed`] once the session is over.
+    pub fn poll(&mut self, on: impl FnMut(ClientEvent<'_>)) -> Result<usize> {
+        let now = self.line.now();
+        if self.session.has_unsent() {
+            self.line.speak(&mut self.session, now);
+        }
+        let searching = self.session.locator.is_searching(now);
+        if searching {
+            self.line.reattach(&mut self.session, now);
+        }
+        let by_memory = self.leader().is_some_and(|leader| self.line.is_attached(leader));
+        let with_socket = std::mem::take(&mut self.has_slept) || searching || !by_memory;
+        self.line.receive(&mut self.session, with_socket, now);
+        let events = self.session.deliver(now, on);
+        self.line.speak(&mut self.session, now);
+        match self.session.closed() {
+            Some(reason) if events == 0 => Err(Error::SessionClosed(reason)),
+            _ => Ok(events),
+        }
+    }
+
+    /// Idles after a poll that gave nothing: spins once, yields once, or sleeps until there is
+    /// work or `max` has passed, as the client was built to.
+    pub fn wait(&mut self, max: Duration) {
+        if self.session.has_unsent() {
+            self.flush();
+        }
+        self.has_slept |= self.line.wait(max);
+    }
+
+    /// How many messages have been offered and have had no [`ClientEvent::Committed`] yet.
+    pub fn in_flight(&self) -> u64 {
+        self.session.in_flight()
+    }
+
+    /// The leader, while one is known.
+    pub fn leader(&self) -> Option<NodeId> {
+        self.session.locator.leader
+    }
+
+    /// How the service knows this client, once the session is open.
+    pub fn session(&self) -> Option<SessionId> {
+        self.session.opened().map(|opened| opened.session)
+    }
+
+    /// The number of the last committed message. Right after a named session is resumed, that is
+    /// the last one of the earlier client's that took effect; none after it ever will.
+    pub fn last_committed(&self) -> u64 {
+        self.session.last_committed()
+    }
+
+    /// Whether the session existed before this client.
+    pub fn resumed(&self) -> bool {
+        self.session.opened().is_some_and(|opened| opened.resumed)
+    }
+
+    /// Waits for the messages in flight to commit, discarding events, then ends the session, a
+    /// named one too.
+    pub fn close(mut self) -> Result<()> {
+        let drained = |session: &mut ClientSession| {
+            session.deliver(0, |_| {});
+            (session.in_flight() == 0 || session.closed().is_some()).then_some(())
+        };
+        self.line.converse_for(
+            &mut self.session,
+            self.timeout,
+            "the last messages to commit",
+            drained,
+        )?;
+        self.session.close();
+        match self.line.converse_for(
+            &mut self.session,
+            self.timeout,
+            "the session to close",
+            |session| session.closed(),
+        )? {
+            CloseReason::ByClient => Ok(()),
+            reason => Err(Error::SessionClosed(reason)),
+        }
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        // If this one datagram is lost, the session expires instead.
+        if !self.session.is_named() && self.session.opened().is_some() {
+            self.flush();
+            self.session.close();
+            self.flush();
+        }
+    }
+}
+
+/// The choices for a [`Client`].
+#[must_use]
+pub struct ClientBuilder {
+    cluster: Cluster,
+    log: Option<String>,
+    name: String,
+    shared_memory: bool,
+    idle: Idle,
+    timeout: Duration,
+}
+
+impl ClientBuilder {
+    /// The log to write to. It may be left out if the cluster has one.
+    pub fn log(mut self, name: &str) -> Self {
+        self.log = Some(name.into());
+        self
+    }
+
+    /// Names the session, in up to 64 bytes, so that it outlives this client. A later client with
+    /// the name resumes it, and this one is then closed as [`CloseReason::Replaced`].
+    pub fn name(mut self, name: &str) -> Self {
+        self.name = name.into();
+        self
+    }
+
+    /// Reaches the nodes on this host through shared memory, and the others over UDP.
+    pub fn shared_memory(mut self, enabled: bool) -> Self {
+        self.shared_memory = enabled;
+        self
+    }
+
+    /// What [`Client::wait`] does. The default is [`Idle::Block`].
+    pub fn idle(mut self, idle: Idle) -> Self {
+        self.idle = idle;
+        self
+    }
+
+    /// How long connecting and closing may take. The default is 10 s.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Finds the leader and opens the session. That waits while the log is suspended.
+    pub fn connect(self) -> Result<Client> {
+        let members = &self.cluster.log(self.log.as_deref())?.founders.seats;
+        let by_memory: Vec<NodeId> =
+            members.iter().map(|seat| seat.id).filter(|_| self.shared_memory).collect();
+        let mut client = self.prepare(&by_memory)?;
+        let outcome = |session: &mut ClientSession| {
+            session.opened().map(|_| Ok(())).or(session.closed().map(Err))
+        };
+        let waiting_for = "a leader to open the session (none does while the log is suspended)";
+        client
+            .line
+            .converse_for(&mut client.session, client.timeout, waiting_for, outcome)?
+            .map_err(Error::SessionClosed)?;
+        Ok(client)
+    }
+
+    fn prepare(self, by_memory: &[NodeId]) -> Result<Client> {
+        Error::within("session's name", self.name.len(), MAX_NAME)?;
+        let log = Arc::clone(self.cluster.log(self.log.as_deref())?);
+        Ok(Client {
+            line: Line::open(&self.cluster, self.cluster.backend, self.idle, by_memory)?,
+            session: ClientSession::new(log, unique()?, &self.name),
+            timeout: self.timeout,
+            has_slept: false,
+        })
+    }
+}

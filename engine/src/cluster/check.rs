@@ -1,0 +1,227 @@
+//! Turns the tables of a cluster file into settings, or says what is wrong with them.
+
+use std::collections::BTreeMap;
+use std::net::ToSocketAddrs;
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::time::Duration;
+
+use bytesize::{ByteSize, GIB, KIB, MIB};
+use viesti_transport::datagram::Backend;
+
+use super::Cluster;
+use super::file::{ClusterTable, LogTable, NodeTable};
+use super::settings::*;
+use crate::ids::{Incarnation, LogKey};
+use crate::journal::{Membership, Seat};
+use crate::time::{MILLISECOND, SECOND, nanoseconds};
+use crate::{Error, NodeId, Result};
+
+const MAX_NODES: u64 = 256;
+const MAX_LOGS: u64 = 4096;
+const YEAR: u64 = 365 * 24 * 3600 * SECOND;
+
+pub(super) fn cluster(table: &ClusterTable, base: &Path) -> Result<Cluster> {
+    name("the cluster's `name`", &table.name, MAX_NAME)?;
+    if table.node.is_empty() {
+        return Err(Error::settings(
+            "there is no [[node]]",
+            "add one with an `id` and an `address`",
+        ));
+    }
+    count("the number of nodes", table.node.len() as u64, 1..=MAX_NODES)?;
+    count("the number of logs", table.log.len() as u64, 0..=MAX_LOGS)?;
+
+    let mut nodes: Vec<NodeSettings> = Vec::new();
+    for entry in &table.node {
+        let new = node(entry, base)?;
+        for old in &nodes {
+            distinct(old, &new)?;
+        }
+        nodes.push(new);
+    }
+    nodes.sort_by_key(|node| node.id);
+
+    let leader_timeout = time("leader_timeout", table.leader_timeout, 200 * MILLISECOND, 10)?;
+    let election_timeout = time("election_timeout", table.election_timeout, leader_timeout, 10)?;
+    let finalize_wait = time("finalize_wait", table.finalize_wait, election_timeout / 10, 0)?;
+    let timing = Timing { leader_timeout, election_timeout, finalize_wait };
+
+    let only = [LogTable { name: "log-0".into(), ..LogTable::default() }];
+    let entries = if table.log.is_empty() { &only[..] } else { &table.log };
+    let mut keys = BTreeMap::new();
+    let mut logs = Vec::new();
+    for entry in entries {
+        let new = log(entry.clone().inherit(table), &table.node, timing)?;
+        if let Some(old) = keys.insert(new.key, &entry.name) {
+            let problem = format!("the logs {old:?} and {:?} have one name or hash", new.name);
+            return Err(Error::settings(problem, "rename one of them"));
+        }
+        logs.push(new.into());
+    }
+
+    let clients = table.shared_memory_clients.unwrap_or(4) as u64;
+    Ok(Cluster {
+        name: table.name.clone(),
+        backend: table.backend.unwrap_or(Backend::Sockets),
+        mtu: count("`mtu`", table.mtu.unwrap_or(1500) as u64, 1280..=9000)? as usize,
+        shared_memory: base.join(table.shared_memory.as_deref().unwrap_or("/dev/shm".as_ref())),
+        shared_memory_clients: count("`shared_memory_clients`", clients, 1..=64)? as usize,
+        timing,
+        nodes,
+        logs,
+    })
+}
+
+fn node(table: &NodeTable, base: &Path) -> Result<NodeSettings> {
+    let id = table.id;
+    count("a node's `id`", id.into(), 0..=u64::from(u16::MAX) - 1)?;
+    zone(&table.zone)?;
+    let wrong = |cause: &dyn std::fmt::Display| {
+        Error::settings(
+            format!("node {id} has the address {:?}: {cause}", table.address),
+            "write the host and port that the others reach it at, such as \"127.0.0.1:7400\"",
+        )
+    };
+    let mut addresses = table.address.to_socket_addrs().map_err(|error| wrong(&error))?;
+    let address = addresses
+        .find(|address| address.port() != 0 && !address.ip().is_unspecified())
+        .ok_or_else(|| wrong(&"it names no one host and port"))?;
+    let directory = table.directory.clone().unwrap_or_else(|| format!("node-{id}").into());
+    Ok(NodeSettings { id: NodeId(id), address, directory: base.join(directory) })
+}
+
+fn distinct(old: &NodeSettings, new: &NodeSettings) -> Result<()> {
+    let (problem, help) = if old.id == new.id {
+        ("the same id", "give each [[node]] its own `id`")
+    } else if old.address == new.address {
+        ("the same address", "give each [[node]] its own port")
+    } else if old.address.is_ipv4() != new.address.is_ipv4() {
+        ("an IPv4 and an IPv6 address", "use one kind for all nodes")
+    } else {
+        return Ok(());
+    };
+    Err(Error::settings(format!("nodes {} and {} have {problem}", old.id, new.id), help))
+}
+
+fn log(table: LogTable, nodes: &[NodeTable], timing: Timing) -> Result<LogSettings> {
+    name("a log's `name`", &table.name, MAX_NAME)?;
+    let durability = table.durability.ok_or_else(|| {
+        Error::settings(
+            format!("`durability` is not set for {}", table.name),
+            "add durability = \"disk\" (survives power loss of all nodes) or \"replicated\" \
+             (faster; survives power loss of a minority) above the first [[node]]",
+        )
+    })?;
+    let term = size("term_length", table.term_length, 4 * MIB, 4 * KIB..=GIB)?;
+    if !term.is_power_of_two() {
+        let problem = format!("`term_length` is {term} bytes, which is no power of two");
+        return Err(Error::settings(problem, "write it in binary units, such as \"4MiB\""));
+    }
+    let most = (term / 4).min(MAX_MESSAGE as u64);
+    let max_message = size("max_message", table.max_message, most, 64..=most)?;
+    let window = (term / 8).min(4 * MIB);
+    let replies = 2 * max_message + 256..=GIB;
+    let sessions = table.max_sessions.unwrap_or(4096);
+    let timers = table.max_timers.unwrap_or(1 << 20);
+    let day = 24 * 3600 * SECOND;
+    Ok(LogSettings {
+        key: LogKey::of(&table.name),
+        founders: founders(&table, nodes)?,
+        timing,
+        durability,
+        placement: table.placement.unwrap_or(Placement::Manual),
+        term_length: term as usize,
+        segment_length: size("segment_length", table.segment_length, 64 * MIB, 4 * KIB..=GIB)?,
+        max_message: max_message as usize,
+        max_sessions: count("`max_sessions`", sessions, 1..=1 << 16)? as usize,
+        max_timers: count("`max_timers`", timers, 0..=1 << 28)? as u32,
+        session_window: size("session_window", table.session_window, window, 256..=GIB)? as usize,
+        reply_limit: size("reply_limit", table.reply_limit, 8 * MIB, replies)?,
+        catch_up_rate: size("catch_up_rate", table.catch_up_rate, 64 * MIB, KIB..=64 * GIB)?,
+        session_timeout: time("session_timeout", table.session_timeout, 10 * SECOND, 10)?,
+        named_session_timeout: time("named_session_timeout", table.named_session_timeout, day, 10)?,
+        sync_interval: time("sync_interval", table.sync_interval, 100 * MILLISECOND, 0)?,
+        handoff_timeout: time("handoff_timeout", table.handoff_timeout, 5 * SECOND, 10)?,
+        reclaim_after: time("reclaim_after", table.reclaim_after, 5 * SECOND, 10)?,
+        reclaim_pause: time("reclaim_pause", table.reclaim_pause, 60 * SECOND, 0)?,
+        name: table.name,
+    })
+}
+
+fn founders(table: &LogTable, nodes: &[NodeTable]) -> Result<Membership> {
+    let log = &table.name;
+    let mut everyone: Vec<u16> = nodes.iter().map(|node| node.id).collect();
+    everyone.sort_unstable();
+    let mut seats: Vec<Seat> = Vec::new();
+    for &id in table.replicas.as_ref().unwrap_or(&everyone) {
+        let fresh = seats.iter().all(|seat| seat.id.0 != id);
+        let Some(node) = nodes.iter().find(|node| node.id == id && fresh) else {
+            let problem = format!("the `replicas` of {log} name node {id} twice, or it is no node");
+            return Err(Error::settings(problem, "list the `id` of each [[node]] at most once"));
+        };
+        seats.push(Seat {
+            id: NodeId(id),
+            incarnation: Incarnation::FOUNDER,
+            voter: !node.observer,
+            regaining: false,
+            priority: node.priority.unwrap_or(1),
+            zone: node.zone.clone(),
+        });
+    }
+    let founders = Membership { seats, ordered: table.replicas.is_some() };
+    let (members, voters) = (founders.seats.len() as u64, founders.voters().count() as u64);
+    count(&format!("the number of members of {log}"), members, 1..=MAX_MEMBERS as u64)?;
+    count(&format!("the number of voters of {log}"), voters, 1..=MAX_VOTERS as u64)?;
+    if founders.preferred().is_none() {
+        let problem = format!("every voter of {log} has priority 0, so none may serve");
+        return Err(Error::settings(problem, "give at least one a `priority` of 1 or more"));
+    }
+    Ok(founders)
+}
+
+/// Names become paths and labels, so they keep to characters that are plain in both.
+fn name(what: &str, name: &str, limit: usize) -> Result<()> {
+    let plain = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
+    let starts_well = name.starts_with(|letter: char| letter.is_ascii_alphanumeric());
+    if starts_well && name.len() <= limit && name.chars().all(plain) {
+        return Ok(());
+    }
+    Err(Error::settings(
+        format!("{what} is {name:?}"),
+        format!(
+            "use 1 to {limit} letters, digits, '-', '_' or '.', starting with a letter or digit"
+        ),
+    ))
+}
+
+/// Checks a zone's name. The empty one means no zone.
+pub(crate) fn zone(zone: &str) -> Result<()> {
+    if zone.is_empty() { Ok(()) } else { name("a `zone`", zone, MAX_ZONE) }
+}
+
+fn count(what: &str, value: u64, range: RangeInclusive<u64>) -> Result<u64> {
+    if range.contains(&value) {
+        return Ok(value);
+    }
+    let help = format!("make it {} to {}", range.start(), range.end());
+    Err(Error::settings(format!("{what} is {value}"), help))
+}
+
+fn size(
+    key: &str,
+    given: Option<ByteSize>,
+    default: u64,
+    range: RangeInclusive<u64>,
+) -> Result<u64> {
+    count(&format!("`{key}`, in bytes,"), given.map_or(default, |size| size.0), range)
+}
+
+fn time(key: &str, given: Option<Duration>, default: u64, least_ms: u64) -> Result<u64> {
+    let value = given.map_or(default, nanoseconds);
+    if (least_ms * MILLISECOND..=YEAR).contains(&value) {
+        return Ok(value);
+    }
+    let problem = format!("`{key}` is {:?}", Duration::from_nanos(value));
+    Err(Error::settings(problem, format!("make it \"{least_ms}ms\" to \"365days\"")))
+}

@@ -1,0 +1,91 @@
+//! The cluster file as it is written.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use serde::Deserialize;
+use viesti_transport::datagram::Backend;
+
+use super::settings::{Durability, Placement};
+
+/// Declares the two tables that take a log's settings: the top level, which sets them for every
+/// log, and `[[log]]`. Serde's `flatten` would lose the line numbers of misspelt settings.
+macro_rules! tables {
+    ($($(#[$attribute:meta])* $setting:ident: $kind:ty,)*) => {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub(super) struct ClusterTable {
+            pub name: String,
+            pub backend: Option<Backend>,
+            pub mtu: Option<usize>,
+            pub shared_memory: Option<PathBuf>,
+            pub shared_memory_clients: Option<usize>,
+            #[serde(default, with = "humantime_serde")]
+            pub leader_timeout: Option<Duration>,
+            #[serde(default, with = "humantime_serde")]
+            pub election_timeout: Option<Duration>,
+            #[serde(default, with = "humantime_serde")]
+            pub finalize_wait: Option<Duration>,
+            #[serde(default)]
+            pub node: Vec<NodeTable>,
+            #[serde(default)]
+            pub log: Vec<LogTable>,
+            $($(#[$attribute])* pub $setting: Option<$kind>,)*
+        }
+
+        #[derive(Clone, Default, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub(super) struct LogTable {
+            pub name: String,
+            pub replicas: Option<Vec<u16>>,
+            $($(#[$attribute])* pub $setting: Option<$kind>,)*
+        }
+
+        impl LogTable {
+            /// Fills what this table leaves out from the top level.
+            pub fn inherit(mut self, cluster: &ClusterTable) -> Self {
+                $(self.$setting = self.$setting.or(cluster.$setting);)*
+                self
+            }
+        }
+    };
+}
+
+tables! {
+    durability: Durability,
+    placement: Placement,
+    term_length: ByteSize,
+    segment_length: ByteSize,
+    max_message: ByteSize,
+    max_sessions: u64,
+    max_timers: u64,
+    session_window: ByteSize,
+    reply_limit: ByteSize,
+    catch_up_rate: ByteSize,
+    #[serde(default, with = "humantime_serde")]
+    session_timeout: Duration,
+    #[serde(default, with = "humantime_serde")]
+    named_session_timeout: Duration,
+    #[serde(default, with = "humantime_serde")]
+    sync_interval: Duration,
+    #[serde(default, with = "humantime_serde")]
+    handoff_timeout: Duration,
+    #[serde(default, with = "humantime_serde")]
+    reclaim_after: Duration,
+    #[serde(default, with = "humantime_serde")]
+    reclaim_pause: Duration,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NodeTable {
+    pub id: u16,
+    pub address: String,
+    pub directory: Option<PathBuf>,
+    pub priority: Option<u8>,
+    #[serde(default)]
+    pub zone: String,
+    #[serde(default)]
+    pub observer: bool,
+}

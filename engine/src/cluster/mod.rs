@@ -1,0 +1,158 @@
+//! The cluster file: which nodes there are, which logs they hold, and how.
+
+mod check;
+mod file;
+pub mod settings;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use viesti_transport::datagram::Backend;
+
+pub(crate) use check::zone as check_zone;
+use settings::{LogSettings, NodeSettings, Timing};
+
+use crate::{Error, NodeId, Result};
+
+/// A checked cluster file. Nodes and clients all use the same one.
+///
+/// ```
+/// let text = r#"
+///     name = "venue"
+///     durability = "replicated"
+///
+///     [[node]]
+///     id = 0
+///     address = "127.0.0.1:7400"
+/// "#;
+/// let cluster = viesti_engine::Cluster::parse(text, "/var/lib/venue".as_ref())?;
+/// assert_eq!(cluster.log_names(), ["log-0"]);
+/// # Ok::<(), viesti_engine::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Cluster {
+    pub(crate) name: String,
+    pub(crate) backend: Backend,
+    pub(crate) mtu: usize,
+    pub(crate) shared_memory: PathBuf,
+    pub(crate) shared_memory_clients: usize,
+    pub(crate) timing: Timing,
+    pub(crate) nodes: Vec<NodeSettings>,
+    pub(crate) logs: Vec<Arc<LogSettings>>,
+}
+
+impl Cluster {
+    /// Reads and checks a cluster file. Relative paths in it start from its own directory.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let unreadable = |error| {
+            let problem = format!("cannot read the cluster file {}: {error}", path.display());
+            Error::settings(problem, "name a UTF-8 TOML file, or make one with `viesti init DIR`")
+        };
+        let text = std::fs::read_to_string(path).map_err(unreadable)?;
+        let absolute = std::path::absolute(path).map_err(unreadable)?;
+        Self::parse(&text, absolute.parent().unwrap_or(&absolute)).map_err(|error| match error {
+            Error::Settings { problem, help } => {
+                Error::settings(format!("{}: {problem}", path.display()), help)
+            }
+            other => other,
+        })
+    }
+
+    /// Checks the text of a cluster file. Relative paths in it start from `base_directory`.
+    pub fn parse(text: &str, base_directory: &Path) -> Result<Self> {
+        let table = toml::from_str(text).map_err(|error| {
+            let help = "correct that line; docs/settings.md lists every setting";
+            Error::settings(error.to_string().trim_end(), help)
+        })?;
+        check::cluster(&table, base_directory)
+    }
+
+    /// The cluster's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Every node, in rising order.
+    pub fn node_ids(&self) -> Vec<NodeId> {
+        self.nodes.iter().map(|node| node.id).collect()
+    }
+
+    /// Every log, in the file's order.
+    pub fn log_names(&self) -> Vec<&str> {
+        self.logs.iter().map(|log| log.name.as_str()).collect()
+    }
+
+    /// Where a node listens.
+    pub fn address(&self, id: NodeId) -> Option<SocketAddr> {
+        self.find(id).map(|node| node.address)
+    }
+
+    /// Where a node keeps its data, on its own host.
+    pub fn data_directory(&self, id: NodeId) -> Option<PathBuf> {
+        self.find(id).map(|node| node.directory.clone())
+    }
+
+    /// Where a node keeps its term buffers, client rings and control file, on its own host.
+    pub fn shared_memory_directory(&self, id: NodeId) -> PathBuf {
+        self.shared_memory.join(format!("viesti-{}-node-{id}", self.name))
+    }
+
+    /// The longest message that a log takes, in bytes. `None` names the only log.
+    pub fn max_message(&self, log: Option<&str>) -> Result<usize> {
+        Ok(self.log(log)?.max_message)
+    }
+
+    /// What every datagram and data directory of this cluster is marked with.
+    pub(crate) fn id(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(self.name.as_bytes())
+    }
+
+    /// The MTU, less the IP and UDP headers.
+    pub(crate) fn datagram_length(&self) -> usize {
+        let ipv4 = self.nodes.iter().all(|node| node.address.is_ipv4());
+        self.mtu - if ipv4 { 28 } else { 48 }
+    }
+
+    pub(crate) fn control_path(&self, id: NodeId) -> PathBuf {
+        self.shared_memory_directory(id).join("control")
+    }
+
+    pub(crate) fn node_at(&self, address: SocketAddr) -> Option<NodeId> {
+        self.nodes.iter().find(|node| node.address == address).map(|node| node.id)
+    }
+
+    fn find(&self, id: NodeId) -> Option<&NodeSettings> {
+        let index = self.nodes.binary_search_by_key(&id, |node| node.id);
+        self.nodes.get(index.ok()?)
+    }
+
+    pub(crate) fn node(&self, id: NodeId) -> Result<&NodeSettings> {
+        self.find(id).ok_or_else(|| {
+            let ids: Vec<u16> = self.nodes.iter().map(|node| node.id.0).collect();
+            let problem = format!("the cluster file has no node {id}");
+            Error::settings(problem, format!("use one of {ids:?}"))
+        })
+    }
+
+    pub(crate) fn log(&self, name: Option<&str>) -> Result<&Arc<LogSettings>> {
+        let found = match (name, self.logs.as_slice()) {
+            (None, [only]) => Some(only),
+            (name, logs) => logs.iter().find(|log| Some(log.name.as_str()) == name),
+        };
+        found.ok_or_else(|| {
+            let problem = match name {
+                Some(name) => format!("the cluster file has no log {name:?}"),
+                None => format!("the cluster has {} logs, and none was named", self.logs.len()),
+            };
+            let some = self.log_names()[..self.logs.len().min(8)].join(", ");
+            Error::settings(problem, format!("name a log (--log), such as {some}"))
+        })
+    }
+
+    /// The logs that a node holds a replica of.
+    pub(crate) fn logs_of(&self, id: NodeId) -> impl Iterator<Item = &Arc<LogSettings>> {
+        self.logs.iter().filter(move |log| log.founders.seat(id).is_some())
+    }
+}

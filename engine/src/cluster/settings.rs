@@ -1,0 +1,130 @@
+//! The settings as the engine uses them: checked, with defaults filled in.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::NodeId;
+use crate::ids::LogKey;
+use crate::journal::Membership;
+use crate::time::{MILLISECOND, SECOND};
+
+/// The most voters a log may have.
+pub const MAX_VOTERS: usize = 7;
+/// The most members, voters and observers together, that a log may have.
+pub const MAX_MEMBERS: usize = 16;
+/// The longest name of a cluster, a log or a session, in bytes.
+pub const MAX_NAME: usize = 64;
+/// The longest name of a zone, in bytes.
+pub const MAX_ZONE: usize = 24;
+/// The most that `max_message` may be.
+pub const MAX_MESSAGE: usize = 1 << 20;
+/// No frame but one of messages is longer than this.
+pub const MAX_ENTRY_FRAME: usize = 1024;
+
+/// When a member counts a position as held.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Durability {
+    /// Once it is in shared memory. Survives `kill -9` of every node, and power loss of a minority.
+    Replicated,
+    /// Once it is synced to disk. Survives power loss of every node at once.
+    Disk,
+}
+
+/// Whether a log's leader moves by itself.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Placement {
+    /// Only operators and failures move the leader.
+    Manual,
+    /// The best-ranked member takes over once it has been caught up and steady.
+    Reclaim,
+}
+
+/// One `[[node]]`.
+#[derive(Clone, Debug)]
+pub struct NodeSettings {
+    /// Its number.
+    pub id: NodeId,
+    /// Where it listens, for members and clients alike.
+    pub address: SocketAddr,
+    /// Where it keeps its data.
+    pub directory: PathBuf,
+}
+
+/// The timeouts of consensus, in nanoseconds.
+#[derive(Copy, Clone, Debug)]
+pub struct Timing {
+    /// How long a leader may be silent, and how long it leads without a majority.
+    pub leader_timeout: u64,
+    /// How long a round of canvassing or voting lasts.
+    pub election_timeout: u64,
+    /// How long a bare majority waits for a better nominee.
+    pub finalize_wait: u64,
+}
+
+impl Timing {
+    /// How often an idle member speaks. It also bounds how long a closed port goes unnoticed.
+    pub fn heartbeat(&self) -> u64 {
+        self.leader_timeout / 20
+    }
+}
+
+/// One `[[log]]`. Times are in nanoseconds and sizes in bytes.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "docs/settings.md describes each one")]
+pub struct LogSettings {
+    pub name: String,
+    pub key: LogKey,
+    /// The members that found the log. Later ones are in the log itself.
+    pub founders: Membership,
+    pub timing: Timing,
+    pub durability: Durability,
+    pub placement: Placement,
+    pub term_length: usize,
+    pub segment_length: u64,
+    pub max_message: usize,
+    pub max_sessions: usize,
+    pub max_timers: u32,
+    pub session_window: usize,
+    pub reply_limit: u64,
+    pub session_timeout: u64,
+    pub named_session_timeout: u64,
+    pub sync_interval: u64,
+    pub handoff_timeout: u64,
+    pub reclaim_after: u64,
+    pub reclaim_pause: u64,
+    pub catch_up_rate: u64,
+}
+
+impl LogSettings {
+    /// `id`, if that node holds this log.
+    pub fn member(&self, id: NodeId) -> crate::Result<NodeId> {
+        self.founders.seat(id).map(|seat| seat.id).ok_or_else(|| {
+            let members: Vec<u16> = self.founders.seats.iter().map(|seat| seat.id.0).collect();
+            crate::Error::settings(
+                format!("node {id} does not hold {}", self.name),
+                format!("use one of {members:?}"),
+            )
+        })
+    }
+
+    /// The longest frame this log holds.
+    pub fn max_frame(&self) -> usize {
+        self.max_message + MAX_ENTRY_FRAME
+    }
+
+    /// The most that a client may have offered and not yet seen committed.
+    pub fn max_in_flight(&self) -> usize {
+        self.session_window + self.max_frame()
+    }
+
+    /// How often an idle client tells the leader that it lives.
+    pub fn keepalive(&self) -> u64 {
+        (self.session_timeout / 8).clamp(MILLISECOND, SECOND / 20)
+    }
+}

@@ -1,0 +1,210 @@
+//! A follower or observer: aligns its log with the leader's, copies it, and reports.
+
+use super::{Ballot, Standing};
+use crate::agent::Turn;
+use crate::journal::{BadFrame, Journal};
+use crate::stream::Inbound;
+use crate::time::MILLISECOND;
+use crate::wire::{Align, AlignRequest, Data, Peer, Report};
+use crate::{Epoch, Error, NodeId, Result};
+
+/// Bytes that cannot be reported as held yet are still acknowledged in steps of this.
+const ACKNOWLEDGE_EVERY: u64 = 16 * 1024;
+const LEAST_PROBE_INTERVAL: u64 = MILLISECOND;
+
+/// Proof that the log here is a start of one election's log. It outlasts that election's handoffs.
+#[derive(Copy, Clone)]
+pub(super) struct Alignment {
+    pub election: u32,
+    /// What the leader had appended when it answered this run. A member that holds this much
+    /// holds all that it can ever have reported.
+    pub whole_at: u64,
+}
+
+pub(super) struct Follower {
+    pub leader: NodeId,
+    pub epoch: Epoch,
+    /// False while the leader is only the one that an end of stream named.
+    pub heard: bool,
+    /// What the leader says is committed.
+    pub commit: u64,
+    heard_at: u64,
+    /// `None` until the logs are aligned.
+    stream: Option<Inbound>,
+    probe: u64,
+    asked: bool,
+    reported: Report,
+    spoke_at: u64,
+    speak_at: u64,
+}
+
+impl Follower {
+    pub fn new(leader: NodeId, epoch: Epoch, now: u64) -> Self {
+        Self {
+            leader,
+            epoch,
+            heard: false,
+            commit: 0,
+            heard_at: now,
+            stream: None,
+            probe: 0,
+            asked: false,
+            reported: Report::default(),
+            spoke_at: 0,
+            speak_at: now,
+        }
+    }
+
+    /// Goes on copying from the end of a log that is aligned with this leader's.
+    pub fn resume_at(&mut self, end: u64) {
+        self.stream = Some(Inbound::at(end));
+    }
+
+    /// Waits for the named successor to speak first, since a report could not count before.
+    pub fn await_leader(&mut self, turn: &Turn<'_>) {
+        self.speak_at = turn.now() + LEAST_PROBE_INTERVAL;
+    }
+
+    /// Speaks to the leader soon: if its port is closed, the answer says so.
+    pub fn probe_leader(&mut self) {
+        self.speak_at = self.speak_at.min(self.spoke_at + LEAST_PROBE_INTERVAL);
+    }
+
+    pub fn timed_out(&self, turn: &mut Turn<'_>) -> bool {
+        turn.alarm.due(self.heard_at + turn.settings.timing.leader_timeout)
+    }
+
+    pub fn on_data(&mut self, data: Data, bytes: &[u8], journal: &mut Journal, turn: &Turn<'_>) {
+        self.heard = true;
+        self.heard_at = turn.now();
+        self.commit = self.commit.max(data.commit);
+        self.probe = self.probe.max(data.probe);
+        let Some(stream) = &mut self.stream else { return };
+        if data.ask {
+            self.asked = true;
+            stream.asked(data.position);
+        }
+        if let Some((position, bytes)) = stream.accept(data.position, bytes, journal.limit()) {
+            journal.store(position, bytes, turn.settings.max_frame());
+        }
+    }
+
+    /// Takes the leader's word on where the logs part. It may take several rounds: after a cut,
+    /// the last frame can be of an election that the leader's log lacks too.
+    pub fn on_align(
+        &mut self,
+        align: Align,
+        journal: &mut Journal,
+        turn: &Turn<'_>,
+    ) -> Option<Alignment> {
+        let own = journal.log_end();
+        let current = align.run == turn.me.run
+            && align.request.election == self.epoch.election
+            && align.request.last == own.election;
+        if !current || self.stream.is_some() || journal.is_cutting() {
+            return None;
+        }
+        self.speak_at = turn.now();
+        // One election's log never forks, so its frames need no comparing; and the leader's end,
+        // unlike that of an older election, may have moved since it answered.
+        if own.election != self.epoch.election {
+            let shared = journal.outline().through(align.shared.election, own.position);
+            let parting = shared.position.min(align.shared.position);
+            if parting < own.position {
+                journal.cut(parting);
+                return None;
+            }
+        }
+        self.resume_at(own.position);
+        Some(Alignment { election: self.epoch.election, whole_at: align.appended })
+    }
+
+    /// Adds what has arrived to the log.
+    pub fn admit(&mut self, journal: &mut Journal, turn: &mut Turn<'_>) -> Result<()> {
+        let Some(stream) = &self.stream else { return Ok(()) };
+        let outcome = journal.admit(stream.received(), turn.settings.max_frame());
+        journal.commit_to(self.commit);
+        match outcome {
+            Ok(()) => Ok(()),
+            // Aligning again makes the leader resend from the last good frame.
+            Err(BadFrame::Corrupt) => {
+                turn.count(crate::agent::NodeCounter::BadFrames);
+                self.stream = None;
+                Ok(())
+            }
+            Err(BadFrame::TooLong) => Err(Error::halted(
+                &turn.settings.name,
+                journal.end(),
+                "the leader sent a frame longer than this node's `max_message` allows",
+                "give every node the same `max_message`",
+            )),
+        }
+    }
+
+    /// Reports, NAKs, or asks to align, as far as any is due.
+    pub fn speak(
+        &mut self,
+        ballot: &Ballot,
+        standing: Standing,
+        journal: &Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        let timer = turn.alarm.due(self.speak_at);
+        let Some(stream) = &mut self.stream else {
+            if timer && !journal.is_cutting() {
+                let request = AlignRequest {
+                    election: self.epoch.election,
+                    last: journal.log_end().election,
+                };
+                turn.tell(self.leader, Peer::AlignRequest(request));
+                self.spoke(turn);
+            }
+            return;
+        };
+        // A report is a promise to take nothing more from older elections, even after a restart.
+        if !ballot.is_synced() {
+            return;
+        }
+        let report = Report {
+            epoch: self.epoch,
+            held: journal.held(turn.settings.durability),
+            received: stream.received(),
+            room: journal.limit().saturating_sub(stream.received()),
+            room_datagrams: turn.room_datagrams,
+            applied: standing.applied,
+            snapshot: standing.snapshot,
+            probe: self.probe,
+            recovering: ballot.record.recovering,
+            disk_full: journal.disk_full(),
+        };
+        let old = &self.reported;
+        let cramped = old.room < turn.settings.term_length as u64 && report.room > old.room;
+        let news = (report.epoch, report.held, report.probe, report.snapshot)
+            != (old.epoch, old.held, old.probe, old.snapshot)
+            || report.received >= old.received + ACKNOWLEDGE_EVERY;
+        let due = timer || self.asked || (self.heard && (news || cramped));
+        if due {
+            turn.tell(self.leader, Peer::Report(report));
+        }
+        stream.take_gaps(|gap| {
+            turn.count(crate::agent::NodeCounter::NaksSent);
+            turn.tell(self.leader, Peer::Nak(self.epoch, gap));
+        });
+        if due {
+            self.reported = report;
+            self.asked = false;
+            self.spoke(turn);
+        }
+    }
+
+    /// Makes the next [`speak`](Self::speak) report, whatever has changed.
+    pub fn report_now(&mut self) {
+        self.asked = true;
+    }
+
+    fn spoke(&mut self, turn: &mut Turn<'_>) {
+        self.spoke_at = turn.now();
+        self.speak_at = turn.now() + turn.settings.timing.heartbeat();
+        turn.alarm.wake_by(self.speak_at);
+    }
+}

@@ -1,0 +1,166 @@
+//! The first step of a handoff: choosing a successor, and serving on until it is ready.
+//!
+//! Giving up here costs nothing. The second step is [`Leader::end_stream`], and the third is the
+//! successor's, when it admits that frame.
+
+use super::{Leader, Progress};
+use crate::agent::Turn;
+use crate::event::Cause;
+use crate::ids::Run;
+use crate::journal::{Journal, Membership};
+use crate::time::MILLISECOND;
+use crate::{NodeId, Refusal, Target};
+
+const PROBE_INTERVAL: u64 = MILLISECOND;
+/// Ingress is not held back for a target that has made no progress for this long.
+const STALLED_AFTER: u64 = 20 * MILLISECOND;
+
+/// Where a handoff stands.
+pub enum Choice {
+    /// Nobody is ready yet.
+    Waiting,
+    /// This process is alive and nearly caught up.
+    Ready(NodeId, Run),
+    /// Nobody will be.
+    Refused(Refusal),
+}
+
+/// How a trailing target is gaining on the log.
+#[derive(Copy, Clone)]
+struct Chase {
+    id: NodeId,
+    applied: u64,
+    advanced_at: u64,
+    ingress_until: u64,
+}
+
+/// A leader's search for its successor.
+pub struct Handoff {
+    target: Target,
+    /// Why the leader leaves.
+    pub cause: Cause,
+    began: u64,
+    deadline: u64,
+    /// An echo of this shows that a member has lived since the handoff began.
+    first_probe: u64,
+    probe_at: u64,
+    chase: Option<Chase>,
+}
+
+impl Handoff {
+    /// Begins a search that gives up after `timeout`.
+    pub fn new(target: Target, cause: Cause, timeout: u64, leader: &mut Leader, now: u64) -> Self {
+        let deadline = now.saturating_add(timeout);
+        Self {
+            target,
+            cause,
+            began: now,
+            deadline,
+            first_probe: leader.probe(),
+            probe_at: now + PROBE_INTERVAL,
+            chase: None,
+        }
+    }
+
+    /// Whether `id` is among the members that `target` names.
+    pub fn names(target: &Target, id: NodeId, membership: &Membership) -> bool {
+        match target {
+            Target::Best => true,
+            Target::Node(node) => *node == id,
+            Target::Zone(zone) => membership.seat(id).is_some_and(|seat| seat.zone == *zone),
+        }
+    }
+
+    /// How far the log may grow. While a target trails, that is half as fast as it catches up,
+    /// so that it arrives under any load.
+    pub fn ingress_until(&self) -> u64 {
+        self.chase.map_or(u64::MAX, |chase| chase.ingress_until)
+    }
+
+    /// Looks at the members again.
+    pub fn poll(&mut self, leader: &mut Leader, journal: &Journal, turn: &mut Turn<'_>) -> Choice {
+        if turn.alarm.due(self.probe_at) {
+            self.probe_at = turn.now() + PROBE_INTERVAL;
+            turn.alarm.wake_by(self.probe_at);
+            leader.probe();
+        }
+        let membership = journal.membership();
+        let caught_up = |follower: &Progress| follower.is_caught_up(journal.commit(), turn);
+        let named = leader
+            .followers()
+            .iter()
+            .filter(|follower| Self::names(&self.target, follower.id, membership));
+        // One that has not reported yet is given the benefit of the doubt while it counts as live.
+        let best = named.max_by_key(|follower| {
+            let fit = unfit(follower, membership).is_none();
+            let live = follower.is_live(turn);
+            (
+                fit,
+                live,
+                live && (!follower.reported || caught_up(follower)),
+                membership.rank(follower.id),
+            )
+        });
+        let for_any =
+            |refusal| if self.target == Target::Best { Refusal::NoSuccessor } else { refusal };
+        let Some(best) = best else { return Choice::Refused(for_any(Refusal::NotMember)) };
+        if let Some(refusal) = unfit(best, membership) {
+            return Choice::Refused(for_any(refusal));
+        }
+
+        if !best.is_live(turn) {
+            self.chase = None;
+            // An operator may name a node that is just starting; a closing leader cannot wait.
+            let grace =
+                if self.cause == Cause::Close { 0 } else { turn.settings.timing.leader_timeout };
+            let over = turn.alarm.due(self.deadline.min(best.heard_at.max(self.began) + grace));
+            return if over {
+                Choice::Refused(for_any(Refusal::TargetDead))
+            } else {
+                Choice::Waiting
+            };
+        }
+        let ready = caught_up(best) && best.report.probe >= self.first_probe;
+        if let Some(process) = best.process.filter(|_| ready) {
+            return Choice::Ready(best.id, process.run);
+        }
+        let trailing = best.reported && !caught_up(best);
+        self.chase = trailing.then(|| self.chase(best, journal.end(), turn.now()));
+        match (turn.alarm.due(self.deadline), best.report.recovering) {
+            (false, _) => Choice::Waiting,
+            (true, false) => Choice::Refused(Refusal::TargetBehind),
+            (true, true) => Choice::Refused(Refusal::TargetRecovering),
+        }
+    }
+
+    fn chase(&self, target: &Progress, end: u64, now: u64) -> Chase {
+        let applied = target.report.applied;
+        match self.chase.filter(|chase| chase.id == target.id) {
+            None => Chase { id: target.id, applied, advanced_at: now, ingress_until: u64::MAX },
+            Some(old) if applied > old.applied => {
+                let from = if old.ingress_until == u64::MAX { end } else { old.ingress_until };
+                Chase {
+                    applied,
+                    advanced_at: now,
+                    ingress_until: from + (applied - old.applied) / 2,
+                    ..old
+                }
+            }
+            Some(old) if now > old.advanced_at + STALLED_AFTER => {
+                Chase { ingress_until: u64::MAX, ..old }
+            }
+            Some(old) => old,
+        }
+    }
+}
+
+/// Why a member may not take over, however far it has come.
+pub fn unfit(follower: &Progress, membership: &Membership) -> Option<Refusal> {
+    if !follower.votes(membership) {
+        Some(Refusal::TargetObserver)
+    } else if !membership.serves(follower.id) {
+        Some(Refusal::TargetPriorityZero)
+    } else {
+        follower.report.disk_full.then_some(Refusal::TargetDiskFull)
+    }
+}

@@ -1,0 +1,298 @@
+//! The leader: appends, replicates, and decides what is committed.
+
+use arrayvec::ArrayVec;
+
+use super::From;
+use super::progress::Progress;
+use crate::agent::Turn;
+use crate::cluster::settings::MAX_MEMBERS;
+use crate::event::{Cause, Happening, Reason, Trigger};
+use crate::ids::Run;
+use crate::journal::{EndOfStream, Entry, EpochStart, Journal, Limits, Membership};
+use crate::stream::Span;
+use crate::wire::{Align, AlignRequest, Data, Peer, Report};
+use crate::{Epoch, NodeId};
+
+/// One epoch's leader.
+pub struct Leader {
+    /// Its epoch.
+    pub epoch: Epoch,
+    /// Why it leads.
+    pub reason: Reason,
+    /// When it began to.
+    pub since: u64,
+    /// The position after its epoch start, once the term buffers had room for that.
+    start_end: Option<u64>,
+    followers: Vec<Progress>,
+    /// The end of stream that it has appended, and when.
+    ended: Option<(EndOfStream, u64)>,
+    /// The log is stopping, so members that fall silent are no reason to step down.
+    lingering: bool,
+    probe: u64,
+    probe_wanted: bool,
+    /// A log time, and the monotonic time at which it held.
+    anchor: (u64, u64),
+}
+
+impl Leader {
+    pub(super) fn new(epoch: Epoch, reason: Reason, journal: &Journal, turn: &Turn<'_>) -> Self {
+        let mut leader = Self {
+            epoch,
+            reason,
+            since: turn.now(),
+            start_end: None,
+            followers: Vec::new(),
+            ended: None,
+            lingering: false,
+            probe: 0,
+            probe_wanted: false,
+            anchor: (journal.last_timestamp_ns(), turn.now()),
+        };
+        // The others were sent the same end of stream, so a successor need not ask where they are.
+        let assumed = matches!(reason, Reason::HandedOver(..)).then(|| journal.end());
+        leader.seat(journal.membership(), assumed, turn);
+        leader
+    }
+
+    fn seat(&mut self, membership: &Membership, assumed: Option<u64>, turn: &Turn<'_>) {
+        self.followers.retain(|follower| membership.seat(follower.id).is_some());
+        for seat in &membership.seats {
+            if seat.id != turn.me.node && self.follower(seat.id).is_none() {
+                self.followers.push(Progress::new(seat.id, assumed, turn.now()));
+            }
+        }
+        // Voters are sent to first, since commits wait for them.
+        self.followers.sort_by_key(|follower| !follower.votes(membership));
+    }
+
+    /// The other members.
+    pub fn followers(&self) -> &[Progress] {
+        &self.followers
+    }
+
+    /// One other member.
+    pub fn follower(&self, id: NodeId) -> Option<&Progress> {
+        self.followers.iter().find(|follower| follower.id == id)
+    }
+
+    fn follower_mut(&mut self, id: NodeId) -> Option<&mut Progress> {
+        self.followers.iter_mut().find(|follower| follower.id == id)
+    }
+
+    /// The position after the epoch start.
+    pub fn start_end(&self) -> Option<u64> {
+        self.start_end
+    }
+
+    /// Whether the epoch start has committed, and with it everything before.
+    pub fn is_established(&self, journal: &Journal) -> bool {
+        self.start_end.is_some_and(|end| end <= journal.commit())
+    }
+
+    /// The end of stream, once appended. After it, this leader appends nothing.
+    pub fn ending(&self) -> Option<EndOfStream> {
+        self.ended.map(|(ending, _)| ending)
+    }
+
+    /// Stays in office though the other members stop.
+    pub fn linger(&mut self) {
+        self.lingering = true;
+    }
+
+    /// The log's time: the wall clock, unless that is behind the log. Then the log's time runs on
+    /// a little slow, so that timers still fire and the wall clock catches up.
+    pub fn timestamp_ns(&mut self, turn: &Turn<'_>) -> u64 {
+        let (anchor_ns, at) = self.anchor;
+        let elapsed = turn.now() - at;
+        let carried = anchor_ns.saturating_add(elapsed - elapsed / 16);
+        if turn.wall_ns >= carried {
+            self.anchor = (turn.wall_ns, turn.now());
+        }
+        carried.max(turn.wall_ns)
+    }
+
+    /// Keeps later timestamps at or above one that the log already holds.
+    pub fn follow_time(&mut self, timestamp_ns: u64, turn: &Turn<'_>) {
+        self.anchor = (self.timestamp_ns(turn).max(timestamp_ns), turn.now());
+    }
+
+    /// Appends an entry and returns the position after it. `None` if that is not possible now.
+    pub fn append(
+        &mut self,
+        entry: Entry<'_>,
+        journal: &mut Journal,
+        turn: &Turn<'_>,
+    ) -> Option<u64> {
+        if self.ended.is_some() || self.start_end.is_none() {
+            return None;
+        }
+        journal.append_entry(entry, self.timestamp_ns(turn))
+    }
+
+    /// Appends a replica set that differs from the present one by one voter at most.
+    pub fn change_membership(
+        &mut self,
+        new: Membership,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) -> Option<u64> {
+        // Majorities of neighbouring replica sets overlap, but only if each change waits for the
+        // one before, and for proof that no rival's change can still commit.
+        if !self.is_established(journal) || !journal.membership_settled() {
+            return None;
+        }
+        let end = self.append(Entry::Membership(new), journal, turn)?;
+        self.seat(journal.membership(), None, turn);
+        turn.record(Happening::MembershipChanged(end), None);
+        Some(end)
+    }
+
+    /// Appends the end of stream, which is final, and returns the position after it.
+    pub fn end_stream(
+        &mut self,
+        successor: Option<(NodeId, Run)>,
+        cause: Cause,
+        journal: &mut Journal,
+        turn: &Turn<'_>,
+    ) -> Option<u64> {
+        let ending = EndOfStream { epoch: self.epoch, successor, cause };
+        let end = self.append(Entry::EndOfStream(ending), journal, turn)?;
+        self.ended = Some((ending, turn.now()));
+        // The pause lasts until the successor has the frame, so it gets it first.
+        self.followers.sort_by_key(|follower| successor.is_none_or(|(id, _)| id != follower.id));
+        Some(end)
+    }
+
+    /// A number that members echo only if they hear from this leader after now.
+    pub fn probe(&mut self) -> u64 {
+        self.probe_wanted = true;
+        self.probe + 1
+    }
+
+    /// The highest probe that a majority has echoed: no other leader had been elected when it left.
+    pub fn confirmed_probe(&self, journal: &Journal, turn: &Turn<'_>) -> u64 {
+        self.of_majority(self.probe, |follower| follower.report.probe, journal, turn)
+    }
+
+    /// The highest value that a majority of voters has reached.
+    fn of_majority(
+        &self,
+        own: u64,
+        value: impl Fn(&Progress) -> u64,
+        journal: &Journal,
+        turn: &Turn<'_>,
+    ) -> u64 {
+        let membership = journal.membership();
+        let voters = self.followers.iter().filter(|follower| follower.votes(membership));
+        let own = membership.votes(turn.me.node, turn.incarnation).then_some(own);
+        let mut values: ArrayVec<u64, MAX_MEMBERS> =
+            voters.map(value).chain(own).take(MAX_MEMBERS).collect();
+        values.sort_unstable_by(|a, b| b.cmp(a));
+        values.get(membership.majority() - 1).copied().unwrap_or(0)
+    }
+
+    pub(super) fn on_report(
+        &mut self,
+        from: From,
+        report: Report,
+        journal: &Journal,
+        now: u64,
+    ) -> bool {
+        let plausible = report.held <= report.received
+            && report.received <= journal.end()
+            && report.probe <= self.probe;
+        let current = report.epoch == self.epoch && plausible;
+        let Some(follower) = self.follower_mut(from.id).filter(|_| current) else { return false };
+        follower.heard(from, now);
+        follower.on_report(report, now);
+        true
+    }
+
+    pub(super) fn on_nak(&mut self, from: From, gap: Span) {
+        if let Some(follower) = self.follower_mut(from.id) {
+            follower.on_nak(gap);
+        }
+    }
+
+    pub(super) fn on_align_request(
+        &mut self,
+        from: From,
+        request: AlignRequest,
+        journal: &Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        // After the end of stream, the successor's log may be longer than ours, and a recovering
+        // member must not take ours for all that it ever reported.
+        let current = request.election == self.epoch.election
+            && self.start_end.is_some()
+            && self.ended.is_none();
+        let Some(follower) = self.follower_mut(from.id).filter(|_| current) else { return };
+        follower.heard(from, turn.now());
+        follower.restart();
+        let shared = journal.outline().through(request.last, journal.end());
+        turn.tell(
+            from.id,
+            Peer::Align(Align { request, run: from.run, shared, appended: journal.end() }),
+        );
+    }
+
+    /// A member looks for a leader.
+    pub(super) fn greet(&mut self, id: NodeId) {
+        if let Some(follower) = self.follower_mut(id) {
+            follower.greet();
+        }
+    }
+
+    pub(super) fn on_unreachable(&mut self, id: NodeId) {
+        if let Some(follower) = self.follower_mut(id) {
+            follower.unreachable = true;
+        }
+    }
+
+    /// Why this leader must step down, if it must.
+    pub(super) fn deposed(&self, journal: &Journal, turn: &mut Turn<'_>) -> Option<Trigger> {
+        let timeout = turn.settings.timing.leader_timeout;
+        if let Some((EndOfStream { successor: Some((id, _)), .. }, at)) = self.ended {
+            let dead = self.follower(id).is_none_or(|follower| follower.unreachable);
+            return (dead || turn.alarm.due(at + timeout)).then_some(Trigger::SuccessorMissing(id));
+        }
+        let heard_at = self.of_majority(turn.now(), |follower| follower.heard_at, journal, turn);
+        (!self.lingering && turn.alarm.due(heard_at + timeout)).then_some(Trigger::LostMajority)
+    }
+
+    pub(super) fn start(&mut self, journal: &mut Journal, turn: &Turn<'_>) {
+        if self.start_end.is_none() {
+            let limits = Limits {
+                max_message: turn.settings.max_message as u32,
+                max_timers: turn.settings.max_timers,
+                reply_limit: turn.settings.reply_limit,
+            };
+            let start =
+                EpochStart { epoch: self.epoch, leader: turn.me.node, reason: self.reason, limits };
+            self.start_end =
+                journal.append_entry(Entry::EpochStart(start), self.timestamp_ns(turn));
+        }
+        if journal.outline().membership().is_none() {
+            self.append(Entry::Membership(journal.membership().clone()), journal, turn);
+        }
+    }
+
+    pub(super) fn advance_commit(&mut self, journal: &mut Journal, turn: &Turn<'_>) {
+        let own = journal.held(turn.settings.durability);
+        let quorum = self.of_majority(own, |follower| follower.report.held, journal, turn);
+        // A frame of an older election can lie on a majority and still be cut by a later leader,
+        // so it commits only beneath our own epoch start.
+        if self.start_end.is_some_and(|end| quorum >= end) {
+            journal.commit_to(quorum);
+        }
+    }
+
+    pub(super) fn transmit(&mut self, journal: &mut Journal, turn: &mut Turn<'_>) {
+        self.probe += u64::from(std::mem::take(&mut self.probe_wanted));
+        let commit = if self.is_established(journal) { journal.commit() } else { 0 };
+        let header = Data { epoch: self.epoch, position: 0, commit, probe: self.probe, ask: false };
+        for follower in &mut self.followers {
+            follower.transmit(header, journal, turn);
+        }
+    }
+}

@@ -1,0 +1,452 @@
+//! Consensus for one log: small state machines that do no I/O and read no clock.
+//!
+//! This file holds the changes of role. `docs/protocol.md` has the safety argument.
+
+mod ballot;
+mod canvass;
+mod follower;
+pub mod handoff;
+mod leader;
+mod progress;
+mod regain;
+mod vote;
+
+pub use ballot::{Ballot, Record};
+use canvass::Canvass;
+use follower::{Alignment, Follower};
+pub use leader::Leader;
+pub use progress::Progress;
+use vote::{Candidacy, Tally};
+
+use crate::agent::{NodeCounter, Turn};
+use crate::event::{Happening, Reason, Trigger};
+use crate::ids::{Incarnation, Run};
+use crate::journal::{EndOfStream, Journal};
+use crate::wire::{Data, Note, Peer, Vote, VoteRequest};
+use crate::{Epoch, NodeId, Result, Role};
+
+/// The member that sent a packet.
+#[derive(Copy, Clone, Debug, Eq, PartialEq)]
+pub struct From {
+    /// Its node.
+    pub id: NodeId,
+    /// The life of its data.
+    pub incarnation: Incarnation,
+    /// The life of its process.
+    pub run: Run,
+}
+
+impl From {
+    fn own(turn: &Turn<'_>) -> Self {
+        Self { id: turn.me.node, incarnation: turn.incarnation, run: turn.me.run }
+    }
+}
+
+/// How far a member's service has come, for its reports.
+#[derive(Copy, Clone)]
+pub struct Standing {
+    /// The position after the last frame applied.
+    pub applied: u64,
+    /// The position of the newest snapshot, or 0.
+    pub snapshot: u64,
+}
+
+#[allow(clippy::large_enum_variant, reason = "a change of role should not allocate")]
+enum State {
+    /// With a candidacy while this member stands.
+    Looking(Canvass, Option<Candidacy>),
+    Following(Follower),
+    Leading(Leader),
+}
+
+/// One member's part in consensus.
+pub struct Replica {
+    /// What it has promised.
+    pub ballot: Ballot,
+    state: State,
+    alignment: Option<Alignment>,
+    /// No leader of an earlier epoch is followed.
+    floor: Epoch,
+    round: u64,
+    /// A vote that leaves once it is synced.
+    owed_vote: Option<(NodeId, Vote)>,
+    known_commit: u64,
+}
+
+impl Replica {
+    /// A member that has just started.
+    pub fn new(record: Record) -> Self {
+        Self {
+            ballot: Ballot::new(record),
+            state: State::Looking(Canvass::new(Trigger::Start, 0, 0), None),
+            alignment: None,
+            floor: Epoch::default(),
+            round: 0,
+            owed_vote: None,
+            known_commit: 0,
+        }
+    }
+
+    /// What the member is doing.
+    pub fn role(&self, journal: &Journal, me: NodeId) -> Role {
+        match &self.state {
+            State::Leading(leader) if leader.ending().is_none() => Role::Leading,
+            _ if !journal.membership().votes(me, self.ballot.record.incarnation) => Role::Observing,
+            State::Looking(..) => Role::Looking,
+            _ => Role::Following,
+        }
+    }
+
+    /// The epoch that it leads or follows, or else the last one that it knew.
+    pub fn epoch(&self) -> Epoch {
+        self.floor
+    }
+
+    /// The leader that it follows, has heard from, and how far that one has committed.
+    pub fn following(&self) -> Option<(NodeId, u64)> {
+        match &self.state {
+            State::Following(follower) if follower.heard => {
+                Some((follower.leader, follower.commit))
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether it follows a successor that an end of stream named and that has not spoken yet.
+    pub fn awaits_successor(&self) -> bool {
+        matches!(&self.state, State::Following(follower) if !follower.heard)
+    }
+
+    /// The highest commit position that a leader has vouched for in this run.
+    pub fn known_commit(&self) -> Option<u64> {
+        (self.known_commit > 0).then_some(self.known_commit)
+    }
+
+    /// The leader's state, also after its end of stream.
+    pub fn leader(&self) -> Option<&Leader> {
+        match &self.state {
+            State::Leading(leader) => Some(leader),
+            _ => None,
+        }
+    }
+
+    /// The leader's state, to append through it.
+    pub fn leader_mut(&mut self) -> Option<&mut Leader> {
+        match &mut self.state {
+            State::Leading(leader) => Some(leader),
+            _ => None,
+        }
+    }
+
+    /// Somebody doubts the leader. If its port is closed, speaking to it shows that.
+    pub fn probe_leader(&mut self) {
+        if let State::Following(follower) = &mut self.state {
+            follower.probe_leader();
+        }
+    }
+
+    /// Reports at once, if following.
+    pub fn report_now(&mut self, standing: Standing, journal: &Journal, turn: &mut Turn<'_>) {
+        if let State::Following(follower) = &mut self.state {
+            follower.report_now();
+            follower.speak(&self.ballot, standing, journal, turn);
+        }
+    }
+
+    /// Takes a packet from another member.
+    pub fn receive(
+        &mut self,
+        from: From,
+        message: Peer,
+        bytes: &[u8],
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        match (message, &mut self.state) {
+            (Peer::Data(data), _) => self.on_data(from, data, bytes, journal, turn),
+            (Peer::Canvass(note), _) => self.on_note(from, note, turn),
+            (Peer::VoteRequest(request), _) => self.on_vote_request(from, request, journal, turn),
+            (Peer::Overtaken(election), _) => self.on_overtaken(election, turn),
+            (Peer::Vote(vote), State::Looking(_, Some(candidacy))) => {
+                candidacy.on_vote(from, vote, journal, turn)
+            }
+            (Peer::Align(align), State::Following(follower)) => {
+                self.alignment = follower.on_align(align, journal, turn).or(self.alignment);
+            }
+            (Peer::Report(report), State::Leading(leader)) => {
+                if !leader.on_report(from, report, journal, turn.now()) {
+                    turn.count(NodeCounter::StalePackets);
+                }
+            }
+            (Peer::Nak(epoch, gap), State::Leading(leader)) if epoch == leader.epoch => {
+                leader.on_nak(from, gap)
+            }
+            (Peer::AlignRequest(request), State::Leading(leader)) => {
+                leader.on_align_request(from, request, journal, turn)
+            }
+            _ => turn.count(NodeCounter::StalePackets),
+        }
+    }
+
+    fn on_data(
+        &mut self,
+        from: From,
+        data: Data,
+        bytes: &[u8],
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        let election = self.ballot.record.election;
+        if data.epoch.election < election {
+            turn.tell(from.id, Peer::Overtaken(election));
+        }
+        let current = match &self.state {
+            State::Looking(..) => data.epoch >= self.floor,
+            State::Following(follower) => {
+                data.epoch > self.floor || (data.epoch == self.floor && from.id == follower.leader)
+            }
+            State::Leading(_) => data.epoch > self.floor,
+        };
+        if !current || data.epoch.election < election {
+            return turn.count(NodeCounter::StalePackets);
+        }
+        if !matches!(&self.state, State::Following(follower) if follower.epoch == data.epoch) {
+            self.follow(from.id, data.epoch, journal, turn);
+        }
+        if let State::Following(follower) = &mut self.state {
+            if !follower.heard {
+                turn.record(Happening::Following(from.id, data.epoch), None);
+            }
+            follower.on_data(data, bytes, journal, turn);
+            self.known_commit = self.known_commit.max(data.commit);
+        }
+    }
+
+    fn on_note(&mut self, from: From, note: Note, turn: &mut Turn<'_>) {
+        let in_office = note.election >= self.ballot.record.election;
+        match &mut self.state {
+            State::Following(follower) if follower.leader == from.id && in_office => {
+                self.look(Trigger::LeaderLeft(from.id), turn)
+            }
+            State::Following(follower) => follower.probe_leader(),
+            State::Leading(leader) => {
+                leader.greet(from.id);
+                self.on_overtaken(note.election, turn);
+            }
+            State::Looking(..) => {}
+        }
+        if let State::Looking(canvass, _) = &mut self.state {
+            canvass.on_note(from, note, turn.now());
+        }
+    }
+
+    fn on_vote_request(
+        &mut self,
+        from: From,
+        request: VoteRequest,
+        journal: &Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        // A member that hears a live leader helps nobody to replace it.
+        let State::Looking(canvass, candidacy) = &mut self.state else {
+            self.probe_leader();
+            return turn.count(NodeCounter::StalePackets);
+        };
+        if !vote::grant(&mut self.ballot, from.id, request, journal) {
+            return turn.count(NodeCounter::StalePackets);
+        }
+        *candidacy = None;
+        canvass.hold_until(turn.now() + turn.settings.timing.election_timeout / 2);
+        self.owed_vote = Some((from.id, Vote { election: request.election, run: from.run }));
+    }
+
+    fn on_overtaken(&mut self, election: u32, turn: &mut Turn<'_>) {
+        if election > self.ballot.record.election && self.leader().is_some() {
+            self.ballot.enter(election);
+            self.look(Trigger::Overtaken(election), turn);
+        }
+    }
+
+    /// A datagram to `id` met a closed port.
+    pub fn on_unreachable(&mut self, id: NodeId, turn: &mut Turn<'_>) {
+        match &mut self.state {
+            State::Looking(canvass, _) => canvass.forget(id),
+            State::Following(follower) if follower.leader == id => {
+                self.look(Trigger::LeaderUnreachable(id), turn)
+            }
+            State::Following(_) => {}
+            State::Leading(leader) => leader.on_unreachable(id),
+        }
+    }
+
+    /// Acts on what has arrived and on the time: admits frames, and changes role.
+    pub fn advance(
+        &mut self,
+        standing: Standing,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) -> Result<()> {
+        if let State::Following(follower) = &mut self.state {
+            follower.admit(journal, turn)?;
+            let (leader, heard) = (follower.leader, follower.heard);
+            if let Some(ending) = journal.ending().filter(|ending| ending.epoch == follower.epoch) {
+                self.on_end_of_stream(leader, ending, standing, journal, turn);
+            } else if follower.timed_out(turn) {
+                self.look(
+                    if heard {
+                        Trigger::LeaderSilent(leader)
+                    } else {
+                        Trigger::SuccessorMissing(leader)
+                    },
+                    turn,
+                );
+            }
+        }
+        if let Some(trigger) = self.leader().and_then(|leader| leader.deposed(journal, turn)) {
+            self.look(trigger, turn);
+        }
+        if !journal.is_cutting() {
+            self.campaign(journal, turn);
+        }
+        if let State::Leading(leader) = &mut self.state {
+            leader.start(journal, turn);
+            leader.advance_commit(journal, turn);
+            regain::poll(leader, journal, turn);
+            self.alignment = leader
+                .start_end()
+                .map(|whole_at| Alignment { election: leader.epoch.election, whole_at });
+        }
+        self.check_recovered(journal, turn);
+        Ok(())
+    }
+
+    /// Sends what is due, with whatever the leader has appended since [`advance`](Self::advance).
+    pub fn transmit(&mut self, standing: Standing, journal: &mut Journal, turn: &mut Turn<'_>) {
+        match &mut self.state {
+            State::Leading(leader) => {
+                leader.advance_commit(journal, turn);
+                leader.transmit(journal, turn);
+                if leader.is_established(journal) {
+                    self.known_commit = journal.commit();
+                }
+            }
+            State::Following(follower) => follower.speak(&self.ballot, standing, journal, turn),
+            State::Looking(..) => {}
+        }
+        if let Some((candidate, vote)) = self.owed_vote.take_if(|_| self.ballot.is_synced()) {
+            turn.tell(candidate, Peer::Vote(vote));
+        }
+        self.ballot.poll(turn);
+    }
+
+    fn on_end_of_stream(
+        &mut self,
+        from: NodeId,
+        ending: EndOfStream,
+        standing: Standing,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        let next = ending.epoch.after_handoff();
+        match ending.successor {
+            // To Raft this is one leader changing address. Only the named run may go on: a later
+            // one could have led this epoch already, and forgotten what it appended.
+            Some(_) if ending.names(turn.me) && !self.ballot.record.recovering => {
+                self.lead(next, Reason::HandedOver(from, ending.cause), None, journal, turn);
+            }
+            Some((id, _)) if id != turn.me.node => {
+                self.follow(id, next, journal, turn);
+                if let State::Following(follower) = &mut self.state {
+                    follower.await_leader(turn);
+                }
+            }
+            successor => {
+                self.report_now(standing, journal, turn);
+                self.floor = next;
+                let trigger =
+                    successor.map_or(Trigger::LeaderClosed(from), |_| Trigger::LeaderLeft(from));
+                self.look(trigger, turn);
+            }
+        }
+    }
+
+    fn campaign(&mut self, journal: &Journal, turn: &mut Turn<'_>) {
+        let State::Looking(canvass, standing) = &mut self.state else { return };
+        if standing.is_none()
+            && let Some(nomination) = canvass.poll(&self.ballot.record, journal, turn)
+        {
+            *standing = Candidacy::stand(nomination, &mut self.ballot, journal, turn);
+        }
+        self.round = canvass.round;
+        let Some(candidacy) = standing else { return };
+        let VoteRequest { election, salvage, .. } = candidacy.request;
+        match candidacy.poll(&self.ballot, journal, turn) {
+            Tally::Open => {}
+            Tally::Won => {
+                let reason =
+                    if salvage { Reason::Salvaged } else { Reason::Elected(canvass.trigger) };
+                let took = turn.now() - canvass.since;
+                self.lead(Epoch { election, handoffs: 0 }, reason, Some(took), journal, turn);
+            }
+            Tally::Failed => {
+                *standing = None;
+                turn.record(Happening::VoteFailed(election), Some(turn.now() - canvass.since));
+                canvass.enter_round(self.round.saturating_add(1), turn.now());
+                // Rivals that split the vote must not stand together again.
+                if journal.membership().preferred() != Some(turn.me.node) {
+                    let delay = turn.random.u64(..turn.settings.timing.election_timeout / 2);
+                    canvass.hold_until(turn.now() + delay);
+                }
+                turn.alarm.wake_now();
+            }
+        }
+    }
+
+    fn check_recovered(&mut self, journal: &Journal, turn: &mut Turn<'_>) {
+        let record = &mut self.ballot.record;
+        let held = journal.held(turn.settings.durability);
+        let whole = |alignment: Alignment| {
+            alignment.election == record.election && held >= alignment.whole_at
+        };
+        if record.recovering && self.alignment.is_some_and(whole) {
+            record.recovering = false;
+            turn.record(Happening::Recovered(held), None);
+        }
+    }
+
+    fn look(&mut self, trigger: Trigger, turn: &mut Turn<'_>) {
+        turn.record(Happening::Looking(trigger), None);
+        turn.alarm.wake_now();
+        self.round = self.round.saturating_add(1);
+        self.state = State::Looking(Canvass::new(trigger, self.round, turn.now()), None);
+    }
+
+    fn follow(&mut self, leader: NodeId, epoch: Epoch, journal: &mut Journal, turn: &mut Turn<'_>) {
+        // What the old leader sent is as good as the new one's, if they share an election.
+        if let State::Following(old) = &mut self.state
+            && old.epoch.election == epoch.election
+        {
+            let _ = old.admit(journal, turn);
+        }
+        self.ballot.enter(epoch.election);
+        self.floor = epoch;
+        let mut follower = Follower::new(leader, epoch, turn.now());
+        if self.alignment.is_some_and(|alignment| alignment.election == epoch.election) {
+            follower.resume_at(journal.end());
+        }
+        self.state = State::Following(follower);
+    }
+
+    fn lead(
+        &mut self,
+        epoch: Epoch,
+        reason: Reason,
+        took: Option<u64>,
+        journal: &Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        turn.record(Happening::Leading(epoch, reason), took);
+        self.floor = epoch;
+        self.state = State::Leading(Leader::new(epoch, reason, journal, turn));
+    }
+}

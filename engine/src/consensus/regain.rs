@@ -1,0 +1,37 @@
+//! Gives a member whose disk was wiped its vote back, in two changes of the replica set.
+//!
+//! The first takes the vote from the old incarnation, whose promises are lost. The second gives it
+//! to the new one, once that has caught up.
+
+use super::Leader;
+use crate::agent::Turn;
+use crate::journal::{Journal, Seat};
+
+pub(super) fn poll(leader: &mut Leader, journal: &mut Journal, turn: &mut Turn<'_>) {
+    let membership = journal.membership();
+    let changed = leader.followers().iter().find_map(|follower| {
+        let seat = membership.seat(follower.id)?;
+        let incarnation = follower.process?.incarnation;
+        if incarnation != seat.incarnation {
+            Some(Seat {
+                incarnation,
+                voter: false,
+                regaining: seat.voter || seat.regaining,
+                ..seat.clone()
+            })
+        } else if seat.regaining
+            && follower.is_live(turn)
+            && follower.is_caught_up(journal.commit(), turn)
+        {
+            Some(Seat { voter: true, regaining: false, ..seat.clone() })
+        } else {
+            None
+        }
+    });
+    let Some(changed) = changed else { return };
+    let mut membership = membership.clone();
+    if let Some(seat) = membership.seat_mut(changed.id) {
+        *seat = changed;
+    }
+    leader.change_membership(membership, journal, turn);
+}

@@ -1,0 +1,216 @@
+//! What can go wrong, each with its cause and its fix.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::NodeId;
+
+/// The result of the engine's calls.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure of a node, a client or an operator's request.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message describes its fields")]
+pub enum Error {
+    /// The cluster file is unreadable, or does not describe what was asked for.
+    #[error("{problem}\n  help: {help}")]
+    Settings { problem: String, help: String },
+    /// A node's directory cannot be used.
+    #[error(transparent)]
+    Storage(Box<dyn std::error::Error + Send + Sync>),
+    /// A socket, shared memory or a core cannot be had.
+    #[error(transparent)]
+    Transport(Box<dyn std::error::Error + Send + Sync>),
+    /// The operating system refused something ordinary.
+    #[error("cannot {doing}: {source}")]
+    System { doing: String, source: io::Error },
+    /// Another process is using the node's directory.
+    #[error(
+        "node {node} is already running: another process holds {}\n  \
+         help: stop that process first, or give this node its own id and directory",
+        .directory.display()
+    )]
+    Running { node: NodeId, directory: PathBuf },
+    /// The service panicked, which stops its node.
+    #[error(
+        "the service of log {log} panicked at position {position}: {message}\n  \
+         help: fix the service and start the node again; it replays the log"
+    )]
+    ServicePanicked { log: String, position: u64, message: String },
+    /// The node cannot go on with this log.
+    #[error("log {log} stopped at position {position}: {problem}\n  help: {help}")]
+    Halted { log: String, position: u64, problem: String, help: String },
+    /// Nothing came of a call within its timeout.
+    #[error(
+        "timed out after {after:?} waiting for {waiting_for}\n  \
+         help: see with `viesti status` that a majority of the nodes run, from this cluster file"
+    )]
+    Timeout { waiting_for: String, after: Duration },
+    /// The leader refused an operator's request.
+    #[error("log {log} refused: {reason}")]
+    Refused { log: String, reason: Refusal },
+    /// The session is over. Messages with no `Committed` event may or may not be in the log.
+    #[error("the session is closed: {0}")]
+    SessionClosed(CloseReason),
+    /// A reader asked for a position that the member no longer holds.
+    #[error(
+        "position {position} is no longer held; the first one held is {first}\n  \
+         help: read from {first} or later"
+    )]
+    NotHeld { position: u64, first: u64 },
+    /// A query, an answer or a name is longer than its limit.
+    #[error("the {what} is {length} bytes, and the limit is {limit}\n  help: make it shorter")]
+    TooLong { what: &'static str, length: usize, limit: usize },
+}
+
+impl Error {
+    pub(crate) fn settings(problem: impl Into<String>, help: impl Into<String>) -> Self {
+        let (problem, help) = (problem.into(), help.into());
+        Self::Settings { problem, help }
+    }
+
+    pub(crate) fn transport(error: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self::Transport(Box::new(error))
+    }
+
+    pub(crate) fn storage(error: viesti_archive::Error) -> Self {
+        Self::Storage(Box::new(error))
+    }
+
+    pub(crate) fn system(doing: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
+        let doing = doing.into();
+        |source| Self::System { doing, source }
+    }
+
+    pub(crate) fn halted(log: &str, position: u64, problem: impl Into<String>, help: &str) -> Self {
+        let (log, problem, help) = (log.into(), problem.into(), help.into());
+        Self::Halted { log, position, problem, help }
+    }
+
+    pub(crate) fn within(what: &'static str, length: usize, limit: usize) -> Result<()> {
+        if length > limit {
+            return Err(Self::TooLong { what, length, limit });
+        }
+        Ok(())
+    }
+}
+
+/// Why [`Client::offer`](crate::Client::offer) did not take a message.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum OfferError {
+    /// Too much is in flight, or the session is not open yet. Poll, then offer again.
+    #[error("too much is in flight\n  help: poll the client, then offer the message again")]
+    BackPressure,
+    /// The message is longer than the log's `max_message`.
+    #[error(
+        "the message is {length} bytes, and the limit is {limit}\n  \
+         help: split it, or raise `max_message` in the cluster file (at most 1MiB)"
+    )]
+    TooLong {
+        /// The message's length in bytes.
+        length: usize,
+        /// The log's `max_message`.
+        limit: usize,
+    },
+    /// The session is over.
+    #[error("the session is closed: {0}")]
+    Closed(CloseReason),
+}
+
+/// Why a session ended.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[non_exhaustive]
+pub enum CloseReason {
+    /// The client closed it.
+    #[error("the client closed it")]
+    ByClient,
+    /// The leader did not hear from the client within the session timeout.
+    #[error("it expired\n  help: poll the client more often, or raise `session_timeout`")]
+    Expired,
+    /// More replies were waiting for the client than `reply_limit` allows.
+    #[error("too many replies were waiting\n  help: poll more often, or raise `reply_limit`")]
+    TooSlow,
+    /// Another client resumed the session by its name.
+    #[error("another client resumed it\n  help: give each running client its own name")]
+    Replaced,
+    /// A majority lost data, so the log may lack its last messages.
+    #[error("the log may have lost its tail\n  help: check what was applied, and connect again")]
+    LostTail,
+    /// The client sent a message longer than the leader's `max_message`.
+    #[error("a message was too long\n  help: use the same `max_message` as the nodes")]
+    MessageTooLong,
+    /// The log has as many sessions as `max_sessions` allows.
+    #[error("the log has too many sessions\n  help: close some, or raise `max_sessions`")]
+    TooManySessions,
+}
+
+/// Why an operator's request was not carried out.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// Only the leader acts on requests.
+    #[error("this member is not the leader")]
+    NotLeader,
+    /// The toggle was set to a value that means nothing.
+    #[error("the toggle's value is unknown")]
+    UnknownValue,
+    /// The named node holds no replica of the log.
+    #[error("the target is not a member of this log")]
+    NotMember,
+    /// The target did not answer.
+    #[error("the target is dead or unreachable\n  help: start it, then try again")]
+    TargetDead,
+    /// The target may never serve.
+    #[error("the target has priority 0\n  help: raise its priority first")]
+    TargetPriorityZero,
+    /// The target has no vote.
+    #[error("the target is an observer\n  help: name a voter")]
+    TargetObserver,
+    /// The target's log or service stayed behind the leader's.
+    #[error("the target did not catch up in time\n  help: try again, or allow a longer timeout")]
+    TargetBehind,
+    /// The target lost data and has not yet got it back.
+    #[error("the target is still recovering lost data\n  help: try again when it has caught up")]
+    TargetRecovering,
+    /// No other member can lead.
+    #[error("no other live voter with a priority above 0 can take over")]
+    NoSuccessor,
+    /// The service or the disk failed to write the snapshot.
+    #[error("the snapshot failed and was discarded\n  help: the leader's log output has the cause")]
+    SnapshotFailed,
+    /// The leader lost office before it knew the outcome.
+    #[error("the leader was deposed, so the outcome is unknown\n  help: check `viesti status`")]
+    Deposed,
+    /// The change would leave no voter that may serve.
+    #[error("no voter would have a priority above 0\n  help: raise another's priority first")]
+    LastServer,
+    /// The target cannot write to its disk.
+    #[error("the target's disk is full\n  help: free some space on it")]
+    TargetDiskFull,
+}
+
+impl Refusal {
+    /// The code written beside the toggle. 1 means done.
+    pub fn code(self) -> u32 {
+        match self {
+            Self::Deposed => 2,
+            Self::NotLeader => 3,
+            Self::UnknownValue => 4,
+            Self::NotMember => 5,
+            Self::TargetDead => 6,
+            Self::TargetPriorityZero => 7,
+            Self::TargetObserver => 8,
+            Self::TargetBehind => 9,
+            Self::TargetRecovering => 10,
+            Self::NoSuccessor => 11,
+            Self::SnapshotFailed => 12,
+            Self::LastServer => 13,
+            Self::TargetDiskFull => 14,
+        }
+    }
+}

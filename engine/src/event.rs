@@ -1,0 +1,230 @@
+//! What happened to a log, and why.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::settings::LogSettings;
+use crate::time::MICROSECOND;
+use crate::{Epoch, NodeId, Refusal};
+
+/// How many events a node remembers.
+const MAX_EVENTS: usize = 4096;
+
+/// Something that a node did or saw: an election, a handoff, a refusal, a fault.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Event {
+    /// When, by the node's clock, in nanoseconds since 1970.
+    pub time_ns: u64,
+    /// The node that recorded it.
+    pub node: NodeId,
+    /// The log that it concerns.
+    pub log: String,
+    /// One word to filter by, such as `election`, `handoff` or `refusal`.
+    pub kind: String,
+    /// What happened and why.
+    pub text: String,
+    /// How long it took, in microseconds.
+    pub duration_us: Option<u64>,
+}
+
+/// Why a member went looking for a leader.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[allow(missing_docs, reason = "each variant's message describes it")]
+pub enum Trigger {
+    #[error("the node started")]
+    Start,
+    #[error("the port of leader {0} is closed")]
+    LeaderUnreachable(NodeId),
+    #[error("leader {0} was silent for the leader timeout")]
+    LeaderSilent(NodeId),
+    #[error("leader {0} closed with no successor")]
+    LeaderClosed(NodeId),
+    #[error("leader {0} stepped down or restarted")]
+    LeaderLeft(NodeId),
+    #[error("successor {0} did not take over")]
+    SuccessorMissing(NodeId),
+    #[error("no majority answered it as leader")]
+    LostMajority,
+    #[error("election {0} overtook it")]
+    Overtaken(u32),
+}
+
+impl Trigger {
+    /// The member that the canvass need not wait for.
+    pub fn gone(self) -> Option<NodeId> {
+        match self {
+            Self::LeaderUnreachable(id)
+            | Self::LeaderSilent(id)
+            | Self::LeaderClosed(id)
+            | Self::SuccessorMissing(id) => Some(id),
+            _ => None,
+        }
+    }
+}
+
+/// Why a leader handed off.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[allow(missing_docs, reason = "each variant's message describes it")]
+pub enum Cause {
+    #[error("an operator asked")]
+    Operator,
+    #[error("the leader closed")]
+    Close,
+    #[error("the best-ranked member reclaimed it")]
+    Reclaim,
+    #[error("the leader had priority 0")]
+    Caretaker,
+    #[error("the leader's disk was full")]
+    DiskFull,
+}
+
+/// Why a leader leads.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[allow(missing_docs, reason = "each variant's message describes it")]
+pub enum Reason {
+    #[error("elected because {0}")]
+    Elected(Trigger),
+    #[error("handed over by node {0} because {1}")]
+    HandedOver(NodeId, Cause),
+    #[error("elected by all voters after a majority lost data: THE LOG'S TAIL MAY BE GONE")]
+    Salvaged,
+}
+
+/// An event as the agent records it, with no text and no allocation.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, thiserror::Error)]
+#[allow(missing_docs, reason = "each variant's message describes it")]
+pub enum Happening {
+    #[error("looks for a leader because {0}")]
+    Looking(Trigger),
+    #[error("got no majority in election {0}")]
+    VoteFailed(u32),
+    #[error("leads epoch {0}, {1}")]
+    Leading(Epoch, Reason),
+    #[error("follows node {0} in epoch {1}")]
+    Following(NodeId, Epoch),
+    #[error("handed off to node {0} because {1}")]
+    HandedOff(NodeId, Cause),
+    #[error("did not {0}: {1}")]
+    Refused(&'static str, Refusal),
+    #[error("suspended at position {0}")]
+    Suspended(u64),
+    #[error("resumed at position {0}")]
+    Resumed(u64),
+    #[error("took a snapshot at position {0}")]
+    Snapshot(u64),
+    #[error("discarded a failed snapshot at position {0}")]
+    SnapshotFailed(u64),
+    #[error("stops at position {0}, as an operator asked")]
+    Stopping(u64),
+    #[error("changed the replica set at position {0}")]
+    MembershipChanged(u64),
+    #[error("cut an uncommitted tail, from position {from} back to {to}")]
+    TailCut { from: u64, to: u64 },
+    #[error("may have lost data after position {0}, and will not vote until it has caught up")]
+    Recovering(u64),
+    #[error("has recovered, up to position {0}")]
+    Recovered(u64),
+    #[error("cannot write its archive: the disk is full")]
+    DiskFull,
+    #[error("can write its archive again")]
+    DiskFreed,
+    #[error(
+        "node {0} gets heartbeats but no full datagrams: \
+         lower `mtu` in the cluster file to what the path carries"
+    )]
+    MtuTooLarge(NodeId),
+}
+
+impl Happening {
+    /// One word to filter by.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Looking(_) | Self::Following(..) => "role",
+            Self::Leading(_, Reason::HandedOver(..)) | Self::HandedOff(..) => "handoff",
+            Self::Leading(..) | Self::VoteFailed(_) => "election",
+            Self::Refused(..) => "refusal",
+            Self::Suspended(_) | Self::Resumed(_) | Self::Stopping(_) => "toggle",
+            Self::Snapshot(_) | Self::SnapshotFailed(_) => "snapshot",
+            Self::MembershipChanged(_) => "membership",
+            Self::TailCut { .. } | Self::Recovering(_) | Self::Recovered(_) => "recovery",
+            Self::DiskFull | Self::DiskFreed => "disk",
+            Self::MtuTooLarge(_) => "network",
+        }
+    }
+
+    /// Whether an operator should look into it.
+    pub fn is_alarming(&self) -> bool {
+        matches!(
+            self,
+            Self::Leading(_, Reason::Salvaged)
+                | Self::SnapshotFailed(_)
+                | Self::Recovering(_)
+                | Self::DiskFull
+                | Self::MtuTooLarge(_)
+        )
+    }
+}
+
+/// A happening, with its time and its log.
+#[derive(Clone, Debug)]
+pub struct Recorded {
+    /// When, in nanoseconds since 1970.
+    pub time_ns: u64,
+    /// The log that it concerns.
+    pub log: Arc<LogSettings>,
+    /// What happened.
+    pub happening: Happening,
+    /// How long it took, in nanoseconds.
+    pub duration: Option<u64>,
+}
+
+impl Recorded {
+    /// The event as operators see it.
+    pub fn describe(&self, node: NodeId) -> Event {
+        Event {
+            time_ns: self.time_ns,
+            node,
+            log: self.log.name.clone(),
+            kind: self.happening.kind().into(),
+            text: first_line(self.happening),
+            duration_us: self.duration.map(|duration| duration / MICROSECOND),
+        }
+    }
+}
+
+/// A message without its line of help.
+pub(crate) fn first_line(message: impl fmt::Display) -> String {
+    message.to_string().lines().next().unwrap_or_default().into()
+}
+
+/// A node's newest events, numbered from 0.
+pub struct Events {
+    recent: VecDeque<Recorded>,
+    forgotten: u64,
+}
+
+impl Default for Events {
+    fn default() -> Self {
+        Self { recent: VecDeque::with_capacity(MAX_EVENTS), forgotten: 0 }
+    }
+}
+
+impl Events {
+    pub(crate) fn push(&mut self, event: Recorded) {
+        if self.recent.len() == MAX_EVENTS {
+            self.recent.pop_front();
+            self.forgotten += 1;
+        }
+        self.recent.push_back(event);
+    }
+
+    /// The first event that is numbered `from` or higher, with its number.
+    pub fn first_from(&self, from: u64) -> Option<(u64, &Recorded)> {
+        let number = from.max(self.forgotten);
+        Some((number, self.recent.get(usize::try_from(number - self.forgotten).ok()?)?))
+    }
+}

@@ -1,0 +1,156 @@
+//! What the frames of a log hold. `docs/formats.md` has the layout.
+//!
+//! Variants are numbered by their order, so new ones go last.
+
+use serde::{Deserialize, Serialize};
+use viesti_transport::frame::{self, Frame};
+use zerocopy::little_endian::U64;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use super::Membership;
+use crate::event::{Cause, Reason};
+use crate::ids::Run;
+use crate::stream::{LENGTH_PREFIX, split_record};
+use crate::wire::Sender;
+use crate::{CloseReason, Epoch, Message, NodeId, SessionId};
+
+/// The frame kind of a [`Batch`].
+pub const BATCH: u8 = 1;
+/// The frame kind of an [`Entry`].
+pub const ENTRY: u8 = 2;
+
+/// What comes before the messages in a batch.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct BatchHeader {
+    /// The session that sent them.
+    pub session: U64,
+    /// The number of the first.
+    pub first: U64,
+    /// How far the client has consumed its replies.
+    pub consumed: U64,
+}
+
+/// Messages that arrived together from one session. Iterating gives them in order.
+#[derive(Copy, Clone)]
+pub struct Batch<'a> {
+    /// The session that sent them.
+    pub session: SessionId,
+    /// The number of the next message.
+    pub number: u64,
+    /// The position of the next message.
+    pub position: u64,
+    /// How far the client has consumed its replies.
+    pub consumed: u64,
+    /// The remaining messages, each behind its length.
+    pub records: &'a [u8],
+}
+
+impl<'a> Batch<'a> {
+    /// The batch in `frame`, if it holds one.
+    pub fn of(frame: &Frame<'a>) -> Option<Self> {
+        if frame.kind() != BATCH {
+            return None;
+        }
+        let (header, records) = BatchHeader::ref_from_prefix(frame.body()).ok()?;
+        Some(Self {
+            session: SessionId(header.session.get()),
+            number: header.first.get(),
+            position: frame.position() + (frame::HEADER_LENGTH + size_of::<BatchHeader>()) as u64,
+            consumed: header.consumed.get(),
+            records,
+        })
+    }
+}
+
+impl<'a> Iterator for Batch<'a> {
+    type Item = Message<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Message<'a>> {
+        let (bytes, rest) = split_record(self.records)?;
+        let message =
+            Message { bytes, session: self.session, number: self.number, position: self.position };
+        self.records = rest;
+        self.number = self.number.wrapping_add(1);
+        self.position += (LENGTH_PREFIX + bytes.len()) as u64;
+        Some(message)
+    }
+}
+
+/// Everything in a log that is not a message.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each variant's comment describes its fields")]
+pub enum Entry<'a> {
+    /// A leader's first frame.
+    EpochStart(EpochStart),
+    /// A leader's last frame. Its header has the end-of-stream flag.
+    EndOfStream(EndOfStream),
+    /// A new replica set, in force on append.
+    Membership(Membership),
+    /// Opens a session for the client that chose `token`, or resumes the one of that `name`.
+    Open { token: u64, name: &'a str },
+    /// Ends a session.
+    Close(SessionId, CloseReason),
+    /// Fires the timers that are due by this frame's timestamp.
+    Tick,
+    /// Holds ingress, timers and expiry.
+    Suspend,
+    /// Undoes a suspension.
+    Resume,
+    /// Every member takes a snapshot here.
+    Snapshot,
+    /// The processes in `runs` stop, after a snapshot if asked. A later run is not among them,
+    /// which is how replay ignores this frame.
+    Stop { snapshot: bool, runs: Vec<Run> },
+}
+
+impl<'a> Entry<'a> {
+    /// The entry in `frame`, if it holds one that this version knows.
+    pub fn of(frame: &Frame<'a>) -> Option<Self> {
+        (frame.kind() == ENTRY).then(|| postcard::from_bytes(frame.body()).ok())?
+    }
+}
+
+/// The start of a leader's time in office.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct EpochStart {
+    /// The epoch.
+    pub epoch: Epoch,
+    /// Its leader.
+    pub leader: NodeId,
+    /// Why that member leads.
+    pub reason: Reason,
+    /// The leader's limits, which every replica uses from here on.
+    pub limits: Limits,
+}
+
+/// The limits that shape replicated state. They travel in the log, so that replicas with
+/// different cluster files cannot diverge.
+#[derive(Copy, Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Limits {
+    /// The longest reply.
+    pub max_message: u32,
+    /// How many timers may be pending.
+    pub max_timers: u32,
+    /// How many bytes of replies may wait for one client.
+    pub reply_limit: u64,
+}
+
+/// The end of a leader's time in office.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct EndOfStream {
+    /// The epoch that ends.
+    pub epoch: Epoch,
+    /// The process that leads next, if any.
+    pub successor: Option<(NodeId, Run)>,
+    /// Why the leader left.
+    pub cause: Cause,
+}
+
+impl EndOfStream {
+    /// Whether the frame passes the baton to this very process.
+    pub fn names(&self, process: Sender) -> bool {
+        self.successor == Some((process.node, process.run))
+    }
+}

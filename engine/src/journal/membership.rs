@@ -1,0 +1,88 @@
+//! Who holds a log, who votes, and who should lead.
+
+use serde::{Deserialize, Serialize};
+
+use crate::NodeId;
+use crate::ids::Incarnation;
+
+/// One member's place in a log's replica set.
+#[derive(Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+pub struct Seat {
+    /// Its node.
+    pub id: NodeId,
+    /// The life of its data that the seat belongs to. Another one has no vote.
+    pub incarnation: Incarnation,
+    /// It counts towards majorities.
+    pub voter: bool,
+    /// It was a voter until its disk was wiped, and is one again once it has caught up.
+    pub regaining: bool,
+    /// Higher leads first, and 0 never serves.
+    pub priority: u8,
+    /// Where it stands, or empty.
+    pub zone: String,
+}
+
+/// A log's replica set. The newest one in a member's log is in force, committed or not.
+#[derive(Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+pub struct Membership {
+    /// The members, in the order of `replicas`.
+    pub seats: Vec<Seat>,
+    /// The operator chose that order, so it ranks the members.
+    pub ordered: bool,
+}
+
+/// A member's claim to lead. Greater is better, and the fields count in order.
+#[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Ord, PartialOrd, Serialize, Deserialize)]
+pub struct Rank {
+    priority: u8,
+    earliness: u8,
+    id: u16,
+}
+
+impl Membership {
+    /// The seat of a node.
+    pub fn seat(&self, id: NodeId) -> Option<&Seat> {
+        self.seats.iter().find(|seat| seat.id == id)
+    }
+
+    /// The seat of a node, to change it.
+    pub fn seat_mut(&mut self, id: NodeId) -> Option<&mut Seat> {
+        self.seats.iter_mut().find(|seat| seat.id == id)
+    }
+
+    /// The seats that count towards majorities.
+    pub fn voters(&self) -> impl Iterator<Item = &Seat> {
+        self.seats.iter().filter(|seat| seat.voter)
+    }
+
+    /// How many voters make a majority.
+    pub fn majority(&self) -> usize {
+        self.voters().count() / 2 + 1
+    }
+
+    /// Whether this life of a node's data has a vote.
+    pub fn votes(&self, id: NodeId, incarnation: Incarnation) -> bool {
+        self.seat(id).is_some_and(|seat| seat.voter && seat.incarnation == incarnation)
+    }
+
+    /// Whether a node may take ingress when it leads.
+    pub fn serves(&self, id: NodeId) -> bool {
+        self.seat(id).is_some_and(|seat| seat.voter && seat.priority > 0)
+    }
+
+    /// The one ranking behind elections, RESIGN and reclaim.
+    pub fn rank(&self, id: NodeId) -> Rank {
+        let mut seats = self.seats.iter().zip((0..=u8::MAX).rev());
+        seats.find(|(seat, _)| seat.id == id).map_or_else(Rank::default, |(seat, earliness)| Rank {
+            priority: seat.priority,
+            earliness: if self.ordered { earliness } else { 0 },
+            id: id.0,
+        })
+    }
+
+    /// The best-ranked voter that may serve.
+    pub fn preferred(&self) -> Option<NodeId> {
+        let servers = self.voters().filter(|seat| seat.priority > 0);
+        servers.map(|seat| seat.id).max_by_key(|id| self.rank(*id))
+    }
+}

@@ -1,0 +1,335 @@
+//! A member's copy of the log: recent bytes in term buffers, and all of them in the archive.
+
+mod entry;
+mod flush;
+mod history;
+mod membership;
+mod outline;
+
+use viesti_transport::frame::{self, Frame, FrameError, Mark};
+use viesti_transport::term::TermBuffers;
+use zerocopy::IntoBytes;
+
+pub use entry::*;
+use flush::Flusher;
+pub use history::Chunk;
+use history::History;
+pub use membership::{Membership, Rank, Seat};
+pub use outline::{LogEnd, Outline};
+
+use crate::Durability;
+use crate::agent::Turn;
+use crate::cluster::settings::MAX_ENTRY_FRAME;
+use crate::event::Happening;
+use crate::storage::Task;
+
+/// Messages leave this much of the term buffers free, so that a leader can still leave.
+const ENTRY_RESERVE: u64 = 2 * MAX_ENTRY_FRAME as u64;
+
+/// Why received bytes are no part of the log.
+#[derive(Copy, Clone, Debug, Eq, PartialEq)]
+pub enum BadFrame {
+    /// The checksum does not chain.
+    Corrupt,
+    /// The frame is longer than this member's `max_message` allows.
+    TooLong,
+}
+
+#[derive(Copy, Clone)]
+enum Cut {
+    /// The archive must first hold everything, so that it can say where the chain stands.
+    Draining(u64),
+    Submitted,
+}
+
+/// The log as one member holds it.
+pub struct Journal {
+    terms: TermBuffers,
+    end: Mark,
+    commit: u64,
+    /// The first position that the archive holds.
+    first: u64,
+    outline: Outline,
+    founders: Membership,
+    /// The last frame, if that ends a stream.
+    ending: Option<EndOfStream>,
+    last_timestamp_ns: u64,
+    flusher: Flusher,
+    /// The archive hurries until it is synced this far.
+    wanted: u64,
+    cut: Option<Cut>,
+    history: History,
+}
+
+impl Journal {
+    /// A journal whose archive holds `first` to `end`, and whose term buffers are empty at `end`.
+    pub fn new(
+        terms: TermBuffers,
+        first: u64,
+        end: Mark,
+        outline: Outline,
+        founders: Membership,
+    ) -> Self {
+        Self {
+            terms,
+            end,
+            commit: 0,
+            first,
+            outline,
+            founders,
+            ending: None,
+            last_timestamp_ns: 0,
+            flusher: Flusher::at(end.position),
+            wanted: 0,
+            cut: None,
+            history: History::default(),
+        }
+    }
+
+    /// The first position held.
+    pub fn first(&self) -> u64 {
+        self.first
+    }
+
+    /// The position after the last whole frame.
+    pub fn end(&self) -> u64 {
+        self.end.position
+    }
+
+    /// How fresh the log is.
+    pub fn log_end(&self) -> LogEnd {
+        LogEnd { election: self.outline.last_election(), position: self.end() }
+    }
+
+    /// How far the archive is synced.
+    pub fn archived(&self) -> u64 {
+        self.flusher.archived
+    }
+
+    /// How far this member may claim to hold the log.
+    pub fn held(&self, durability: Durability) -> u64 {
+        match durability {
+            Durability::Replicated => self.end(),
+            Durability::Disk => self.archived(),
+        }
+    }
+
+    /// How far the log here is known to be committed.
+    pub fn commit(&self) -> u64 {
+        self.commit
+    }
+
+    /// Takes note that the log is committed up to `position`, which may lie beyond this copy.
+    pub fn commit_to(&mut self, position: u64) {
+        self.commit = self.commit.max(position.min(self.end()));
+    }
+
+    /// Bytes at or beyond this position have no room yet.
+    pub fn limit(&self) -> u64 {
+        self.terms.limit()
+    }
+
+    /// Whether `position` can be read without the archive.
+    pub fn is_recent(&self, position: u64) -> bool {
+        position >= self.terms.start()
+    }
+
+    /// Whether the last write found the disk full.
+    pub fn disk_full(&self) -> bool {
+        self.flusher.disk_full
+    }
+
+    /// Where elections and replica sets start.
+    pub fn outline(&self) -> &Outline {
+        &self.outline
+    }
+
+    /// The replica set in force.
+    pub fn membership(&self) -> &Membership {
+        self.outline.membership().map_or(&self.founders, |(_, membership)| membership)
+    }
+
+    /// Whether the replica set in force is in the log and committed.
+    pub fn membership_settled(&self) -> bool {
+        self.outline.membership().is_some_and(|(position, _)| *position < self.commit)
+    }
+
+    /// The end of stream, if that is the last frame.
+    pub fn ending(&self) -> Option<EndOfStream> {
+        self.ending
+    }
+
+    /// The highest timestamp of the frames that this run has appended.
+    pub fn last_timestamp_ns(&self) -> u64 {
+        self.last_timestamp_ns
+    }
+
+    /// How many bytes of messages one more batch could hold.
+    pub fn batch_room(&self) -> usize {
+        let overhead = ENTRY_RESERVE + (frame::HEADER_LENGTH + size_of::<BatchHeader>()) as u64;
+        (self.limit() - self.end()).saturating_sub(overhead) as usize
+    }
+
+    /// Appends messages, as leader. False if there is no room.
+    pub fn append_batch(
+        &mut self,
+        header: &BatchHeader,
+        records: &[u8],
+        timestamp_ns: u64,
+    ) -> bool {
+        self.append(BATCH, 0, timestamp_ns, header.as_bytes(), records)
+    }
+
+    /// Appends an entry, as leader, and returns the position after it. `None` if there is no room.
+    pub fn append_entry(&mut self, entry: Entry<'_>, timestamp_ns: u64) -> Option<u64> {
+        let mut body = [0; MAX_ENTRY_FRAME - frame::HEADER_LENGTH];
+        let body = postcard::to_slice(&entry, &mut body).ok()?;
+        let position = self.end();
+        let flags = if matches!(entry, Entry::EndOfStream(_)) { frame::END_OF_STREAM } else { 0 };
+        self.append(ENTRY, flags, timestamp_ns, body, &[]).then(|| {
+            self.outline.note(position, entry);
+            self.end()
+        })
+    }
+
+    fn append(&mut self, kind: u8, flags: u8, timestamp_ns: u64, head: &[u8], rest: &[u8]) -> bool {
+        let body_at = frame::HEADER_LENGTH + head.len();
+        let Some(frame) = self.terms.slice_mut(self.end.position, body_at + rest.len()) else {
+            return false;
+        };
+        frame[frame::HEADER_LENGTH..body_at].copy_from_slice(head);
+        frame[body_at..].copy_from_slice(rest);
+        self.end = frame::seal(frame, self.end, kind, flags, timestamp_ns);
+        self.terms.publish(self.end.position);
+        self.ending = None;
+        self.last_timestamp_ns = timestamp_ns;
+        true
+    }
+
+    /// Stores a leader's bytes between the end and the limit. They count once admitted.
+    pub fn store(&mut self, mut position: u64, bytes: &[u8], max_frame: usize) {
+        for piece in bytes.chunks(max_frame) {
+            if let Some(room) = self.terms.slice_mut(position, piece.len()) {
+                room.copy_from_slice(piece);
+            }
+            position += piece.len() as u64;
+        }
+    }
+
+    /// Checks the whole frames among the stored bytes below `received`, and adds them to the log.
+    pub fn admit(&mut self, received: u64, max_frame: usize) -> Result<(), BadFrame> {
+        let outcome = loop {
+            let bytes = self.terms.slice(self.end(), received);
+            let bytes = &bytes[..bytes.len().min(max_frame)];
+            let frame = match Frame::check(bytes, self.end) {
+                Ok(frame) => frame,
+                Err(FrameError::Incomplete) if bytes.len() < max_frame => break Ok(()),
+                Err(FrameError::Incomplete) => break Err(BadFrame::TooLong),
+                Err(_) => break Err(BadFrame::Corrupt),
+            };
+            self.ending = None;
+            match Entry::of(&frame) {
+                Some(Entry::EndOfStream(ending)) => self.ending = Some(ending),
+                Some(entry) => self.outline.note(frame.position(), entry),
+                None => {}
+            }
+            self.last_timestamp_ns = self.last_timestamp_ns.max(frame.timestamp_ns());
+            self.end = frame.end();
+        };
+        self.terms.publish(self.end.position);
+        outcome
+    }
+
+    /// Bytes from `from`, up to `to` at most: a whole frame or more if `from` starts one.
+    /// Empty while the archive fetches them.
+    pub fn read(&mut self, from: u64, to: u64, turn: &mut Turn<'_>) -> &[u8] {
+        let to = to.min(self.end());
+        if self.is_cutting() || from >= to || from < self.first {
+            return &[];
+        }
+        if self.is_recent(from) {
+            return self.terms.slice(from, to);
+        }
+        self.history.find(from, self.terms.start(), turn).map_or(&[], |chunk| {
+            let bytes = &chunk.bytes[(from - chunk.start) as usize..];
+            &bytes[..bytes.len().min((to - from) as usize)]
+        })
+    }
+
+    /// A frame boundary at or shortly before `position`, once the archive has found one.
+    pub fn boundary(&mut self, position: u64, turn: &mut Turn<'_>) -> Option<u64> {
+        let known = self.archived().min(self.commit);
+        if position >= known {
+            return Some(if position >= self.commit { self.commit } else { known });
+        }
+        if position <= self.first {
+            return Some(self.first);
+        }
+        self.history.find(position, 0, turn).map(|chunk| chunk.start)
+    }
+
+    /// Has the archive sync up to `position` without waiting for a group to form.
+    pub fn hurry(&mut self, position: u64) {
+        self.wanted = self.wanted.max(position);
+    }
+
+    /// Whether the archive holds everything and has no write or cut under way.
+    pub fn is_drained(&self) -> bool {
+        self.archived() == self.end() && !self.flusher.is_busy() && !self.is_cutting()
+    }
+
+    /// Starts to remove everything from `position` on, durably.
+    pub fn cut(&mut self, position: u64) {
+        self.hurry(self.end());
+        self.cut = Some(Cut::Draining(position));
+    }
+
+    /// Whether a cut is under way. Until it ends, the log has no end to vote or report by.
+    pub fn is_cutting(&self) -> bool {
+        self.cut.is_some()
+    }
+
+    /// Gives the archive its next work.
+    pub fn poll(&mut self, turn: &mut Turn<'_>) {
+        self.history.expire(turn);
+        match self.cut {
+            Some(Cut::Submitted) => {}
+            // The term buffers go first: after a crash between the two, the archive alone still
+            // holds the uncut log, whereas uncut term buffers could not continue a cut archive.
+            Some(Cut::Draining(position))
+                if self.archived() == self.end() && self.terms.rewind(position) =>
+            {
+                self.cut = Some(Cut::Submitted);
+                turn.submit(Task::Cut(position));
+            }
+            _ => self.flusher.poll(&mut self.terms, self.wanted, turn),
+        }
+    }
+
+    /// The archive has ended a write.
+    pub fn flushed(&mut self, archived: u64, disk_full: bool, turn: &mut Turn<'_>) {
+        if disk_full != self.disk_full() {
+            turn.record(if disk_full { Happening::DiskFull } else { Happening::DiskFreed }, None);
+        }
+        self.flusher.flushed(archived, disk_full, turn.now());
+        self.terms.release(archived);
+    }
+
+    /// The archive has ended a cut.
+    pub fn was_cut(&mut self, end: Mark, turn: &mut Turn<'_>) {
+        turn.record(Happening::TailCut { from: self.end(), to: end.position }, None);
+        self.end = end;
+        self.commit = self.commit.min(end.position);
+        self.outline.cut(end.position);
+        self.ending = None;
+        self.flusher = Flusher::at(end.position);
+        self.wanted = 0;
+        self.cut = None;
+        self.history.clear();
+    }
+
+    /// The archive has ended a read.
+    pub fn loaded(&mut self, position: u64, chunk: Option<Chunk>, now: u64) {
+        self.history.loaded(position, chunk, now);
+    }
+}

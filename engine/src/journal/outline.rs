@@ -1,0 +1,70 @@
+//! What consensus must know of a log without reading it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, Membership};
+
+/// How fresh a log is. Greater is fresher.
+///
+/// Within one election the log has one writer at a time and never forks, so the position orders
+/// its handoffs too, and only the election is needed of an epoch.
+#[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Ord, PartialOrd, Serialize, Deserialize)]
+pub struct LogEnd {
+    /// The election of the last frame, or 0 for an empty log.
+    pub election: u32,
+    /// The position after that frame.
+    pub position: u64,
+}
+
+/// Where each election's frames and each replica set start.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Outline {
+    elections: Vec<(u64, u32)>,
+    memberships: Vec<(u64, Membership)>,
+}
+
+impl Outline {
+    /// Takes note of an entry that was appended at `position`.
+    pub fn note(&mut self, position: u64, entry: Entry<'_>) {
+        match entry {
+            Entry::EpochStart(start) if start.epoch.election > self.last_election() => {
+                self.elections.push((position, start.epoch.election));
+            }
+            Entry::Membership(membership) => self.memberships.push((position, membership)),
+            _ => {}
+        }
+    }
+
+    /// Forgets the frames from `position` on.
+    pub fn cut(&mut self, position: u64) {
+        self.elections.retain(|(start, _)| *start < position);
+        self.memberships.retain(|(start, _)| *start < position);
+    }
+
+    /// What a snapshot at `position` keeps. It is the same on every member.
+    pub fn at(&self, position: u64) -> Self {
+        let mut outline = self.clone();
+        outline.cut(position);
+        outline.memberships = outline.memberships.pop().into_iter().collect();
+        outline
+    }
+
+    /// The election of the last frame.
+    pub fn last_election(&self) -> u32 {
+        self.elections.last().map_or(0, |(_, election)| *election)
+    }
+
+    /// The newest replica set, and the position of its frame.
+    pub fn membership(&self) -> Option<&(u64, Membership)> {
+        self.memberships.last()
+    }
+
+    /// The longest start of this log, which ends at `end`, with no frame newer than `election`.
+    pub fn through(&self, election: u32, end: u64) -> LogEnd {
+        let count = self.elections.partition_point(|(_, other)| *other <= election);
+        LogEnd {
+            election: self.elections[..count].last().map_or(0, |(_, election)| *election),
+            position: self.elections.get(count).map_or(end, |(start, _)| *start),
+        }
+    }
+}

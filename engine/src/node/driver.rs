@@ -1,0 +1,251 @@
+//! Runs an agent on real sockets, rings, disks and clocks.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use viesti_archive::{NodeDirectory, RealFs};
+use viesti_transport::channel::{Hub, Waker};
+use viesti_transport::control::ControlFile;
+use viesti_transport::datagram::{Arrival, Endpoint};
+use viesti_transport::idle::{self, Idle, Idler};
+
+use super::shared_memory;
+use super::workers::Workers;
+use crate::agent::{Agent, NodeCounter};
+use crate::ids::{Run, unique};
+use crate::time::{Clock, MICROSECOND, MILLISECOND};
+use crate::wire::{Address, Sender};
+use crate::{Client, Cluster, Error, NodeId, Result, Service, storage};
+
+/// A node with no peers whose socket has been silent this long...
+const SOCKET_QUIET_AFTER: u64 = 10 * MILLISECOND;
+/// ...polls it only this often, since that costs more than a round trip through shared memory.
+const QUIET_SOCKET_INTERVAL: u64 = 200 * MICROSECOND;
+
+/// Asks a node to close gracefully, from any thread.
+#[derive(Clone)]
+pub struct Closer {
+    asked: Arc<AtomicBool>,
+    agent: Waker,
+}
+
+impl Closer {
+    /// Has the node hand off what it leads, drain its archive and stop. Returns at once.
+    pub fn close(&self) {
+        // Relaxed: the flag guards no other data, and the agent looks at it every heartbeat.
+        self.asked.store(true, Ordering::Relaxed);
+        self.agent.wake();
+    }
+}
+
+/// A node whose duty cycle the caller runs, from a loop of its own.
+///
+/// It must be polled at least every few milliseconds, or the other members take it for dead.
+/// Dropping it without [`close`](Self::close) is like a crash: nothing acknowledged is lost.
+pub struct Driver {
+    cluster: Cluster,
+    agent: Agent,
+    endpoint: Endpoint,
+    hub: Hub,
+    workers: Workers,
+    clock: Clock,
+    closer: Closer,
+    closing: bool,
+    stopped: bool,
+    id: NodeId,
+    next_event: u64,
+    send_failures: u64,
+    socket_heard_at: u64,
+    socket_poll_at: u64,
+    // These hold the locks that say the node is alive, so they are dropped last.
+    _control: ControlFile,
+    _directory: NodeDirectory<RealFs>,
+}
+
+impl Driver {
+    pub(super) fn open(
+        cluster: Cluster,
+        id: NodeId,
+        services: &mut dyn FnMut(&str) -> Box<dyn Service>,
+        worker_cores: &[usize],
+    ) -> Result<Self> {
+        let run = Run(unique()?);
+        let directory = storage::open_directory(&RealFs, &cluster, id, run)?;
+        if cluster.logs_of(id).next().is_none() {
+            return Err(Error::settings(
+                format!("node {id} holds no log"),
+                "add it to the `replicas` of a [[log]]",
+            ));
+        }
+        let endpoint =
+            Endpoint::bind(cluster.node(id)?.address, cluster.backend).map_err(Error::transport)?;
+        let files = shared_memory::open(&cluster, id)?;
+        let (logs, stores) = cluster
+            .logs_of(id)
+            .zip(files.terms)
+            .map(|(log, terms)| {
+                storage::recover(&RealFs, &directory, log, terms, services(&log.name), run)
+            })
+            .collect::<Result<(Vec<_>, Vec<_>)>>()?;
+        Ok(Self {
+            agent: Agent::new(
+                &cluster,
+                Sender { node: id, run },
+                logs,
+                &files.control,
+                endpoint.receive_capacity(),
+            ),
+            workers: Workers::spawn(id, stores, files.hub.waker(), worker_cores)?,
+            closer: Closer { asked: Arc::default(), agent: files.hub.waker() },
+            hub: files.hub,
+            cluster,
+            endpoint,
+            clock: Clock::start(),
+            closing: false,
+            stopped: false,
+            id,
+            next_event: 0,
+            send_failures: 0,
+            socket_heard_at: 0,
+            socket_poll_at: 0,
+            _control: files.control,
+            _directory: directory,
+        })
+    }
+
+    /// Runs one duty cycle, and returns how much work it found. It never blocks while the node
+    /// runs. The cycle in which the node stops returns the failure that stopped it, if any.
+    pub fn poll(&mut self) -> Result<usize> {
+        if self.stopped {
+            return Ok(0);
+        }
+        let now = self.clock.now();
+        self.agent.set_time(now, Clock::wall_ns());
+        let mut work = self.receive(now);
+        while let Some((index, done)) = self.workers.next_done() {
+            self.agent.completed(index, done);
+        }
+        if !self.closing && self.closer.asked.load(Ordering::Relaxed) {
+            self.closing = true;
+            self.agent.close();
+        }
+        self.agent.replicate();
+        self.send();
+        work += self.agent.serve();
+        if work > 0 {
+            self.send();
+            self.dispatch();
+            if self.agent.is_stopped() {
+                self.finish()?;
+            }
+        }
+        Ok(work)
+    }
+
+    /// Whether the node has stopped: it was closed, a SHUTDOWN or ABORT committed, or it failed.
+    pub fn is_stopped(&self) -> bool {
+        self.stopped
+    }
+
+    /// A handle that closes the node from another thread.
+    pub fn closer(&self) -> Closer {
+        self.closer.clone()
+    }
+
+    /// A client for this same thread, which reaches this node with no system call and follows
+    /// the leader elsewhere. Poll both until [`ClientEvent::Opened`](crate::ClientEvent::Opened).
+    pub fn client(&self, log: Option<&str>) -> Result<Client> {
+        Client::beside(&self.cluster, log, self.id)
+    }
+
+    /// Hands off what the node leads, drains its archive and stops it.
+    pub fn close(self) -> Result<()> {
+        self.closer.close();
+        self.run(Idle::Block)
+    }
+
+    pub(super) fn run(mut self, idle: Idle) -> Result<()> {
+        let mut idler = Idler::new(idle);
+        while !self.stopped {
+            if self.poll()? > 0 {
+                idler.reset();
+            } else if idler.idle() && self.hub.prepare_to_sleep() {
+                if !self.workers.has_done() {
+                    let patience = Duration::from_nanos(self.agent.patience());
+                    idle::wait(&[self.endpoint.wait_fd(), self.hub.wait_fd()], patience);
+                }
+                self.hub.awake();
+                self.socket_poll_at = 0;
+            }
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, now: u64) -> usize {
+        let Self { agent, cluster, .. } = self;
+        let from_rings = self.hub.receive(|slot, bytes| agent.receive(Address::Ring(slot), bytes));
+        if now < self.socket_poll_at {
+            return from_rings;
+        }
+        let from_socket = self.endpoint.receive(|arrival| match arrival {
+            Arrival::Datagram { from, bytes } => agent.receive(Address::Udp(from), bytes),
+            Arrival::Unreachable(address) => {
+                cluster.node_at(address).into_iter().for_each(|id| agent.unreachable(id))
+            }
+        });
+        if from_socket > 0 {
+            self.socket_heard_at = now;
+        } else if cluster.nodes.len() == 1 && now > self.socket_heard_at + SOCKET_QUIET_AFTER {
+            self.socket_poll_at = now + QUIET_SOCKET_INTERVAL;
+        }
+        from_rings + from_socket
+    }
+
+    fn send(&mut self) {
+        let Self { endpoint, hub, cluster, .. } = self;
+        let mut refused = 0;
+        self.agent.drain(|to, bytes, segment| match to {
+            Address::Node(id) => {
+                cluster.address(id).into_iter().for_each(|to| endpoint.send(to, bytes, segment))
+            }
+            Address::Udp(to) => endpoint.send(to, bytes, segment),
+            Address::Ring(slot) => {
+                refused +=
+                    bytes.chunks(segment).filter(|datagram| !hub.send(slot, datagram)).count()
+                        as u64
+            }
+        });
+        endpoint.flush();
+        let failures = endpoint.send_failures();
+        refused += failures - std::mem::replace(&mut self.send_failures, failures);
+        if refused > 0 {
+            self.agent.count(NodeCounter::SendFailures, refused);
+        }
+    }
+
+    fn dispatch(&mut self) {
+        let tasks = self.agent.tasks();
+        while let Some(task) = tasks.pop_front() {
+            if let Err(task) = self.workers.submit(task) {
+                tasks.push_front(task);
+                break;
+            }
+        }
+        while let Some((number, event)) = self.agent.events().first_from(self.next_event) {
+            self.workers.log(event.clone());
+            self.next_event = number + 1;
+        }
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.stopped = true;
+        let joined = self.workers.join();
+        self.agent.take_failure().map_or(joined, Err)?;
+        // Term buffers that hold more than a full disk took must wait for the next start.
+        if self.agent.members().all(|member| member.replica.ballot.record.exposed.is_none()) {
+            shared_memory::remove(&self.cluster.shared_memory_directory(self.id))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,188 @@
+//! Starting, stopping and preparing a node.
+
+mod driver;
+mod shared_memory;
+mod workers;
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use viesti_archive::RealFs;
+
+pub use driver::{Closer, Driver};
+
+use crate::cluster::settings::LogSettings;
+use crate::ids::{Run, unique};
+use crate::{Cluster, Durability, Error, Idle, NodeId, PlainLog, Result, Service, storage};
+
+type Services = Box<dyn FnMut(&str) -> Box<dyn Service>>;
+
+/// A running node, with its agent on a thread of its own. Dropping it closes it gracefully.
+#[must_use = "dropping a node closes it"]
+pub struct Node {
+    closer: Closer,
+    agent: Option<JoinHandle<Result<()>>>,
+}
+
+impl Node {
+    /// Starts a node that holds one log, with an agent that blocks when idle.
+    pub fn start(cluster: Cluster, id: NodeId, service: impl Service) -> Result<Self> {
+        cluster.node(id)?;
+        let count = cluster.logs_of(id).count();
+        if count > 1 {
+            let problem = format!("node {id} holds {count} logs, and one service was given");
+            return Err(Error::settings(
+                problem,
+                "give each log its own with `Node::builder(..).services(..)`",
+            ));
+        }
+        Self::builder(cluster, id).service(service).start()
+    }
+
+    /// Prepares a node with other services, cores or ways to idle.
+    pub fn builder(cluster: Cluster, id: NodeId) -> NodeBuilder {
+        NodeBuilder {
+            cluster,
+            id,
+            services: Box::new(|_| Box::new(PlainLog)),
+            idle: Idle::Block,
+            cores: Vec::new(),
+        }
+    }
+
+    /// Makes the directory of a node that founds the cluster. Refuses one that holds data.
+    ///
+    /// Do this once in a cluster's life. A node that has lost its disk must start on an empty
+    /// directory instead, so that the others know that it has forgotten its votes.
+    pub fn format(cluster: &Cluster, id: NodeId) -> Result<()> {
+        storage::format(&RealFs, cluster, id)
+    }
+
+    /// Archives what a stopped node's term buffers hold, then removes its files in shared memory.
+    /// Returns whether it had any.
+    pub fn clean(cluster: &Cluster, id: NodeId) -> Result<bool> {
+        let shared = cluster.shared_memory_directory(id);
+        if !shared.exists() {
+            return Ok(false);
+        }
+        shared_memory::check_owner(&shared)?;
+        let run = Run(unique()?);
+        let has_data = cluster.node(id)?.directory.exists();
+        let directory =
+            has_data.then(|| storage::open_directory(&RealFs, cluster, id, run)).transpose()?;
+        for log in
+            cluster.logs_of(id).filter(|log| shared_memory::terms_path(&shared, log).exists())
+        {
+            // Opening them proves that no node uses them, even one whose directory is gone.
+            let terms = shared_memory::open_terms(&shared, log)?;
+            if let Some(directory) = &directory {
+                // Under `disk` the record is left resting on the archive alone.
+                let log = Arc::new(LogSettings {
+                    durability: Durability::Disk,
+                    ..LogSettings::clone(log)
+                });
+                storage::recover(&RealFs, directory, &log, terms, Box::new(PlainLog), run)?
+                    .1
+                    .close()?;
+            }
+        }
+        shared_memory::remove(&shared)?;
+        Ok(true)
+    }
+
+    /// A handle that closes the node from another thread.
+    pub fn closer(&self) -> Closer {
+        self.closer.clone()
+    }
+
+    /// Whether the node has not stopped yet.
+    pub fn is_running(&self) -> bool {
+        self.agent.as_ref().is_some_and(|agent| !agent.is_finished())
+    }
+
+    /// Hands off what the node leads, drains its archive and stops it.
+    pub fn close(self) -> Result<()> {
+        self.closer.close();
+        self.wait()
+    }
+
+    /// Waits until the node is closed, a SHUTDOWN or ABORT commits, or it fails.
+    pub fn wait(mut self) -> Result<()> {
+        self.agent.take().map_or(Ok(()), workers::join)
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.closer.close();
+        if let Some(Ok(Err(error))) = self.agent.take().map(JoinHandle::join) {
+            tracing::error!("{error}");
+        }
+    }
+}
+
+/// The choices for a node that the cluster file does not make.
+#[must_use]
+pub struct NodeBuilder {
+    cluster: Cluster,
+    id: NodeId,
+    services: Services,
+    idle: Idle,
+    cores: Vec<usize>,
+}
+
+impl NodeBuilder {
+    /// The service of the node's first log. Any others are plain logs.
+    pub fn service(self, service: impl Service) -> Self {
+        let mut service: Option<Box<dyn Service>> = Some(Box::new(service));
+        self.services(move |_| service.take().unwrap_or_else(|| Box::new(PlainLog)))
+    }
+
+    /// Makes each log's service, given the log's name. Without this, all are plain logs.
+    pub fn services(mut self, services: impl FnMut(&str) -> Box<dyn Service> + 'static) -> Self {
+        self.services = Box::new(services);
+        self
+    }
+
+    /// What the agent does when it finds no work. The default is [`Idle::Block`]; spin only on a
+    /// core that nothing else uses.
+    pub fn idle(mut self, idle: Idle) -> Self {
+        self.idle = idle;
+        self
+    }
+
+    /// Pins the agent to the first core, the archive thread to the second and the snapshot thread
+    /// to the last. With one core given, those two stay unpinned.
+    pub fn cores(mut self, cores: &[usize]) -> Self {
+        self.cores = cores.into();
+        self
+    }
+
+    /// Starts the node, with its agent on a new thread.
+    pub fn start(mut self) -> Result<Node> {
+        let (driver, idle) = (self.open()?, self.idle);
+        let closer = driver.closer();
+        let agent =
+            workers::spawn("viesti-agent", self.cores.first().copied(), move || driver.run(idle))?;
+        Ok(Node { closer, agent: Some(agent) })
+    }
+
+    /// Opens the node for the caller to drive, and pins the calling thread as its agent.
+    pub fn build(mut self) -> Result<Driver> {
+        let driver = self.open()?;
+        self.cores
+            .first()
+            .map_or(Ok(()), |core| viesti_transport::affinity::pin(*core))
+            .map_err(Error::transport)?;
+        Ok(driver)
+    }
+
+    fn open(&mut self) -> Result<Driver> {
+        Driver::open(
+            self.cluster.clone(),
+            self.id,
+            &mut self.services,
+            self.cores.get(1..).unwrap_or_default(),
+        )
+    }
+}

@@ -1,0 +1,195 @@
+//! The threads that wait for the disk, so that the agent never does.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use crossbeam_queue::ArrayQueue;
+use crossbeam_utils::CachePadded;
+use viesti_archive::{RealFs, Snapshots};
+use viesti_transport::affinity;
+use viesti_transport::channel::Waker;
+
+use crate::event::Recorded;
+use crate::storage::{Done, SnapshotJob, Store, Task};
+use crate::{Error, NodeId, Result};
+
+const MAX_UNLOGGED_EVENTS: usize = 1024;
+/// Events wait this long to be logged, so that logging never competes with a handoff for a core.
+const LOG_EVERY: Duration = Duration::from_millis(100);
+
+struct Queues {
+    tasks: ArrayQueue<(usize, Task)>,
+    snapshots: ArrayQueue<(usize, SnapshotJob)>,
+    done: ArrayQueue<(usize, Done)>,
+    events: ArrayQueue<Recorded>,
+    ending: CachePadded<AtomicBool>,
+    agent: Waker,
+}
+
+impl Queues {
+    fn report(&self, index: usize, done: Done) {
+        // Cannot fail: each log has a bounded number of tasks under way, and room for them all.
+        let _ = self.done.push((index, done));
+        self.agent.wake();
+    }
+
+    /// Read before a queue is drained, so that nothing pushed before the end is missed.
+    fn is_ending(&self) -> bool {
+        // Pairs with the release store in `Workers::join`.
+        self.ending.load(Ordering::Acquire)
+    }
+}
+
+/// The archive thread, and the background thread that writes snapshots and logs events.
+pub(super) struct Workers {
+    queues: Arc<Queues>,
+    archive: Option<JoinHandle<Result<()>>>,
+    background: Option<JoinHandle<Result<()>>>,
+}
+
+impl Workers {
+    /// The threads take the `cores` in turn, if there are any.
+    pub fn spawn(
+        node: NodeId,
+        stores: Vec<Store<RealFs>>,
+        agent: Waker,
+        cores: &[usize],
+    ) -> Result<Self> {
+        let capacity = Task::MAX_PER_LOG * stores.len().max(1);
+        let queues = Arc::new(Queues {
+            tasks: ArrayQueue::new(capacity),
+            snapshots: ArrayQueue::new(capacity),
+            done: ArrayQueue::new(capacity),
+            events: ArrayQueue::new(MAX_UNLOGGED_EVENTS),
+            ending: CachePadded::default(),
+            agent,
+        });
+        let snapshots: Vec<_> = stores.iter().map(|store| store.snapshots().clone()).collect();
+        let mut workers = Self { queues: Arc::clone(&queues), archive: None, background: None };
+        let shared = Arc::clone(&queues);
+        workers.archive = Some(spawn("viesti-archive", cores.first().copied(), move || {
+            archive(&shared, stores)
+        })?);
+        workers.background = Some(spawn("viesti-snapshot", cores.last().copied(), move || {
+            background(&queues, node, &snapshots)
+        })?);
+        Ok(workers)
+    }
+
+    /// Queues a task, or gives it back if there is no room yet.
+    pub fn submit(&self, (index, task): (usize, Task)) -> Result<(), (usize, Task)> {
+        let (outcome, thread) = match task {
+            Task::Snapshot(job) => (
+                self.queues
+                    .snapshots
+                    .push((index, job))
+                    .map_err(|(index, job)| (index, Task::Snapshot(job))),
+                &self.background,
+            ),
+            task => (self.queues.tasks.push((index, task)), &self.archive),
+        };
+        if let Some(thread) = thread {
+            thread.thread().unpark();
+        }
+        outcome
+    }
+
+    pub fn next_done(&self) -> Option<(usize, Done)> {
+        self.queues.done.pop()
+    }
+
+    pub fn has_done(&self) -> bool {
+        !self.queues.done.is_empty()
+    }
+
+    /// Has an event logged, unless the log's reader has fallen behind.
+    pub fn log(&self, event: Recorded) {
+        let _ = self.queues.events.push(event);
+    }
+
+    /// Lets the threads finish what is queued, and waits for them.
+    pub fn join(&mut self) -> Result<()> {
+        // Pairs with the acquire load in `Queues::is_ending`.
+        self.queues.ending.store(true, Ordering::Release);
+        let outcomes = [self.archive.take(), self.background.take()].map(|thread| {
+            thread.map_or(Ok(()), |thread| {
+                thread.thread().unpark();
+                join(thread)
+            })
+        });
+        outcomes.into_iter().collect()
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        // Whoever cares about the outcome has called `join`.
+        let _ = self.join();
+    }
+}
+
+/// Starts a thread, and returns once it is known to be on `core`.
+pub(super) fn spawn(
+    name: &str,
+    core: Option<usize>,
+    work: impl FnOnce() -> Result<()> + Send + 'static,
+) -> Result<JoinHandle<Result<()>>> {
+    let (pinned, outcome) = std::sync::mpsc::channel();
+    let start = move || {
+        let outcome = core.map_or(Ok(()), affinity::pin);
+        let go_on = outcome.is_ok();
+        let _ = pinned.send(outcome);
+        if go_on { work() } else { Ok(()) }
+    };
+    let thread = thread::Builder::new()
+        .name(name.into())
+        .spawn(start)
+        .map_err(Error::system("start a thread"))?;
+    outcome.recv().unwrap_or(Ok(())).map_err(Error::transport)?;
+    Ok(thread)
+}
+
+/// Waits for a thread. Its panic is a broken invariant, and is passed on.
+pub(super) fn join(thread: JoinHandle<Result<()>>) -> Result<()> {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn archive(queues: &Queues, mut stores: Vec<Store<RealFs>>) -> Result<()> {
+    loop {
+        let ending = queues.is_ending();
+        while let Some((index, task)) = queues.tasks.pop() {
+            if let Some(done) = stores[index].execute(task) {
+                queues.report(index, done);
+            }
+        }
+        if ending {
+            let outcomes: Vec<_> = stores.iter_mut().map(Store::close).collect();
+            return outcomes.into_iter().collect();
+        }
+        thread::park();
+    }
+}
+
+fn background(queues: &Queues, node: NodeId, snapshots: &[Snapshots<RealFs>]) -> Result<()> {
+    loop {
+        let ending = queues.is_ending();
+        while let Some((index, job)) = queues.snapshots.pop() {
+            queues.report(index, job.run(&snapshots[index]));
+        }
+        while let Some(recorded) = queues.events.pop() {
+            let event = recorded.describe(node);
+            let (log, took_us) = (event.log.as_str(), event.duration_us);
+            if recorded.happening.is_alarming() {
+                tracing::warn!(log, took_us, "node {node} {}", event.text);
+            } else {
+                tracing::info!(log, took_us, "node {node} {}", event.text);
+            }
+        }
+        if ending {
+            return Ok(());
+        }
+        thread::park_timeout(LOG_EVERY);
+    }
+}

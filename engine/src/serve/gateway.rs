@@ -1,0 +1,322 @@
+//! The leader's side of sessions: opens and ends them, appends their messages, sends their replies.
+//!
+//! Every message in the log is applied: duplicates are dropped here, before they are appended,
+//! and nothing is appended for a session once its close or its next client's claim is.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::connection::Connection;
+use crate::agent::{NodeCounter, Turn};
+use crate::cluster::settings::MAX_NAME;
+use crate::consensus::Leader;
+use crate::journal::{Entry, Journal};
+use crate::service::{Effect, State};
+use crate::stream::Span;
+use crate::wire::{Address, Ingress, Response, Ticket};
+use crate::{CloseReason, Epoch, NodeId, SessionId};
+
+/// More clients than this that open at once try again.
+const MAX_OPENING: usize = 256;
+
+struct Opening {
+    client: Address,
+    token: u64,
+    name: String,
+    appended: bool,
+}
+
+/// The traffic of all sessions of one log, in one epoch.
+pub struct Gateway {
+    epoch: Epoch,
+    connections: BTreeMap<SessionId, Connection>,
+    active: Vec<SessionId>,
+    opening: Vec<Opening>,
+    /// Closes that wait to be appended.
+    closing: BTreeMap<SessionId, CloseReason>,
+    /// Sessions whose close, or claim by a new client, is appended and not yet applied.
+    fenced: BTreeSet<SessionId>,
+    /// No session has been silent since before this: a failover or a suspension is not its fault.
+    listening_since: u64,
+    sweep_at: u64,
+    /// The end of the last tick.
+    tick_end: u64,
+}
+
+impl Gateway {
+    /// A gateway that has heard from no client yet.
+    pub fn new(epoch: Epoch, now: u64) -> Self {
+        Self {
+            epoch,
+            connections: BTreeMap::new(),
+            active: Vec::with_capacity(16),
+            opening: Vec::new(),
+            closing: BTreeMap::new(),
+            fenced: BTreeSet::new(),
+            listening_since: now,
+            sweep_at: now,
+            tick_end: 0,
+        }
+    }
+
+    /// A client asks for a session.
+    pub fn on_open(
+        &mut self,
+        client: Address,
+        token: u64,
+        seen: u64,
+        name: &str,
+        state: &State,
+        turn: &mut Turn<'_>,
+    ) {
+        let sessions = &state.sessions;
+        let full = sessions.open.len() + self.opening.len() >= turn.settings.max_sessions;
+        let held = sessions.by_name(name).map(|(_, session)| session);
+        let rival = |opening: &Opening| {
+            opening.token == token || (!name.is_empty() && opening.name == name)
+        };
+        if let Some((id, session)) = sessions.by_token(token) {
+            turn.respond(client, &Response::Opened(session.opened(id)));
+        } else if let Some(reason) = sessions.epitaph(token) {
+            turn.respond(client, &Response::Closed { token, reason });
+        } else if self.opening.iter().any(rival)
+            || self.opening.len() >= MAX_OPENING
+            || name.len() > MAX_NAME
+        {
+            turn.count(NodeCounter::StalePackets);
+        } else if held.is_some_and(|session| seen < session.claimed_at) {
+            // This claim may be older than the holder's. A live client learns better and tries again.
+            turn.respond(
+                client,
+                &Response::Leader { epoch: self.epoch, commit: state.applied.position },
+            );
+        } else if full && held.is_none() {
+            turn.respond(client, &Response::Closed { token, reason: CloseReason::TooManySessions });
+        } else {
+            self.opening.push(Opening { client, token, name: name.into(), appended: false });
+        }
+    }
+
+    /// The connection that `ticket` is good for. Otherwise the client is told why there is none.
+    fn connection(
+        &mut self,
+        client: Address,
+        ticket: Ticket,
+        state: &State,
+        turn: &mut Turn<'_>,
+    ) -> Option<&mut Connection> {
+        if ticket.epoch != self.epoch {
+            turn.count(NodeCounter::StalePackets);
+            turn.respond(
+                client,
+                &Response::Leader { epoch: self.epoch, commit: state.applied.position },
+            );
+            return None;
+        }
+        let session = state.sessions.open.get(&ticket.session);
+        let Some(session) = session.filter(|session| session.token == ticket.token) else {
+            let reason = state.sessions.epitaph(ticket.token).unwrap_or(CloseReason::Expired);
+            turn.respond(client, &Response::Closed { token: ticket.token, reason });
+            return None;
+        };
+        let id = ticket.session;
+        let connection =
+            self.connections.entry(id).or_insert_with(|| Connection::new(id, session, client));
+        (connection.address, connection.heard_at) = (client, turn.now());
+        if !std::mem::replace(&mut connection.active, true) {
+            self.active.push(id);
+        }
+        Some(connection)
+    }
+
+    /// A client sends messages, or acknowledges replies.
+    pub fn on_ingress(
+        &mut self,
+        client: Address,
+        ingress: Ingress,
+        bytes: &[u8],
+        state: &State,
+        turn: &mut Turn<'_>,
+    ) {
+        if let Some(connection) = self.connection(client, ingress.ticket, state, turn)
+            && let Some(session) = state.sessions.open.get(&ingress.ticket.session)
+        {
+            connection.on_ingress(ingress, bytes, session, turn);
+        }
+    }
+
+    /// A client lacks replies.
+    pub fn on_nak(
+        &mut self,
+        client: Address,
+        ticket: Ticket,
+        gap: Span,
+        state: &State,
+        turn: &mut Turn<'_>,
+    ) {
+        if let Some(connection) = self.connection(client, ticket, state, turn) {
+            connection.on_nak(gap);
+        }
+    }
+
+    /// A client ends its session.
+    pub fn on_close(
+        &mut self,
+        client: Address,
+        ticket: Ticket,
+        state: &State,
+        turn: &mut Turn<'_>,
+    ) {
+        if self.connection(client, ticket, state, turn).is_some() {
+            self.closing.entry(ticket.session).or_insert(CloseReason::ByClient);
+        }
+    }
+
+    /// Takes note of a frame that has been applied.
+    pub fn on_effect(&mut self, effect: Effect, state: &State, turn: &mut Turn<'_>) {
+        let (Effect::Opened(id) | Effect::Closed(id)) = effect else { return };
+        self.fenced.remove(&id);
+        self.closing.remove(&id);
+        self.active.retain(|other| *other != id);
+        if let Some(old) = self.connections.remove(&id)
+            && let Some(reason) = state.sessions.epitaph(old.token)
+        {
+            turn.respond(old.address, &Response::Closed { token: old.token, reason });
+        }
+        if let Some(session) = state.sessions.open.get(&id)
+            && let Some(index) =
+                self.opening.iter().position(|opening| opening.token == session.token)
+        {
+            let client = self.opening.remove(index).client;
+            turn.respond(client, &Response::Opened(session.opened(id)));
+            self.connections.entry(id).or_insert(Connection::new(id, session, client)).heard_at =
+                turn.now();
+        }
+    }
+
+    /// Appends nothing this cycle, and blames no session for the silence.
+    pub fn hold(&mut self, now: u64) {
+        self.listening_since = now;
+    }
+
+    /// Appends what is waiting: claims, closes, a tick, and messages until the log reaches `until`.
+    pub fn append(
+        &mut self,
+        until: u64,
+        leader: &mut Leader,
+        state: &mut State,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        let timestamp_ns = leader.timestamp_ns(turn);
+        for id in &self.active {
+            if let Some(connection) =
+                self.connections.get_mut(id).filter(|_| !self.fenced.contains(id))
+                && let Some(session) = state.sessions.open.get(id)
+                && connection.append(session, until, timestamp_ns, journal, turn).is_err()
+            {
+                self.closing.insert(*id, CloseReason::MessageTooLong);
+            }
+        }
+        // When room is short, each session gets its turn at the front.
+        if self.active.len() > 1 {
+            self.active.rotate_left(1);
+        }
+        if !state.sessions.open.is_empty() && turn.alarm.due(self.sweep_at) {
+            self.sweep(timestamp_ns, state, journal, turn);
+        }
+        self.append_claims_and_closes(leader, state, journal, turn);
+
+        if self.tick_end <= state.applied.position
+            && let Some((deadline_ns, _)) = state.timers.next()
+        {
+            if deadline_ns > timestamp_ns {
+                turn.alarm.wake_by(turn.now().saturating_add(deadline_ns - timestamp_ns));
+            } else if journal.batch_room() > 0 {
+                self.tick_end = leader.append(Entry::Tick, journal, turn).unwrap_or(0);
+            }
+        }
+    }
+
+    fn append_claims_and_closes(
+        &mut self,
+        leader: &mut Leader,
+        state: &State,
+        journal: &mut Journal,
+        turn: &Turn<'_>,
+    ) {
+        while journal.batch_room() > 0
+            && let Some((id, reason)) = self.closing.pop_first()
+        {
+            if !self.fenced.contains(&id)
+                && leader.append(Entry::Close(id, reason), journal, turn).is_some()
+            {
+                self.fenced.insert(id);
+            }
+        }
+        for opening in self.opening.iter_mut().filter(|opening| !opening.appended) {
+            let entry = Entry::Open { token: opening.token, name: &opening.name };
+            opening.appended =
+                journal.batch_room() > 0 && leader.append(entry, journal, turn).is_some();
+            if let Some((id, _)) =
+                state.sessions.by_name(&opening.name).filter(|_| opening.appended)
+            {
+                self.fenced.insert(id);
+            }
+        }
+    }
+
+    /// Finds the sessions that must end, and logs the acknowledgements of quiet ones.
+    fn sweep(&mut self, timestamp_ns: u64, state: &State, journal: &mut Journal, turn: &Turn<'_>) {
+        self.sweep_at = turn.now() + 2 * turn.settings.keepalive();
+        for (id, session) in state.sessions.open.iter().filter(|(id, _)| !self.fenced.contains(id))
+        {
+            let mut heard_at = self.listening_since;
+            if let Some(connection) = self.connections.get_mut(id) {
+                connection.append_acknowledgement(1, timestamp_ns, journal);
+                heard_at = heard_at.max(connection.heard_at);
+            }
+            let settings = turn.settings;
+            let timeout = if session.name.is_empty() {
+                settings.session_timeout
+            } else {
+                settings.named_session_timeout
+            };
+            if session.overflowed {
+                self.closing.insert(*id, CloseReason::TooSlow);
+            } else if turn.now() >= heard_at + timeout {
+                self.closing.insert(*id, CloseReason::Expired);
+            }
+        }
+    }
+
+    /// Sends what the service has replied, and what clients have asked for again.
+    pub fn transmit(&mut self, state: &mut State, turn: &mut Turn<'_>) {
+        let sessions = &mut state.sessions;
+        for id in sessions.touched.drain(..) {
+            if let Some(connection) = self.connections.get_mut(&id)
+                && !std::mem::replace(&mut connection.active, true)
+            {
+                self.active.push(id);
+            }
+        }
+        self.active.retain(|id| {
+            let (Some(connection), Some(session)) =
+                (self.connections.get_mut(id), sessions.open.get_mut(id))
+            else {
+                return false;
+            };
+            session.touched = false;
+            connection.active = connection.transmit(session, self.epoch, turn);
+            connection.active
+        });
+    }
+
+    /// Sends the clients on, to `successor` if there is one.
+    pub fn dismiss(self, successor: Option<NodeId>, turn: &mut Turn<'_>) {
+        let opening = self.opening.iter().map(|opening| opening.client);
+        for client in self.connections.values().map(|connection| connection.address).chain(opening)
+        {
+            turn.respond(client, &Response::NotLeader { hint: successor });
+        }
+    }
+}

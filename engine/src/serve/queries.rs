@@ -1,0 +1,113 @@
+//! Read-only queries. A linearizable one waits until a majority confirms that this member still
+//! leads, and until the service has applied what was committed when it arrived. No clock is trusted.
+
+use std::collections::VecDeque;
+
+use arrayvec::ArrayVec;
+
+use crate::Result;
+use crate::agent::{NodeCounter, Turn};
+use crate::consensus::Leader;
+use crate::journal::Journal;
+use crate::service::Applier;
+use crate::wire::{Address, Freshness, MAX_ANSWER, MAX_QUERY, Response};
+
+/// Any more are dropped, and their clients ask again.
+const MAX_WAITING: usize = 1024;
+
+struct Waiting {
+    client: Address,
+    id: u64,
+    /// `None` if only the position is wanted.
+    query: Option<ArrayVec<u8, MAX_QUERY>>,
+    probe: u64,
+    commit: u64,
+}
+
+/// The linearizable queries that a leader has not answered yet, oldest first.
+#[derive(Default)]
+pub struct Queries(VecDeque<Waiting>);
+
+impl Queries {
+    /// Takes a query.
+    pub fn push(
+        &mut self,
+        (client, id): (Address, u64),
+        freshness: Freshness,
+        query: &[u8],
+        leader: &mut Leader,
+        journal: &Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        let Some(query) = ArrayVec::try_from(query).ok().filter(|_| self.0.len() < MAX_WAITING)
+        else {
+            return turn.count(NodeCounter::RefusedRequests);
+        };
+        let query = (freshness != Freshness::PositionOnly).then_some(query);
+        self.0.push_back(Waiting {
+            client,
+            id,
+            query,
+            probe: leader.probe(),
+            commit: journal.commit(),
+        });
+    }
+
+    /// Answers those that may be.
+    pub fn poll(
+        &mut self,
+        leader: &Leader,
+        applier: &Applier,
+        journal: &Journal,
+        turn: &mut Turn<'_>,
+    ) -> Result<()> {
+        while let Some(waiting) = self.0.front()
+            && waiting.probe <= leader.confirmed_probe(journal, turn)
+            && turn.has_room()
+        {
+            let Waiting { client, id, commit, .. } = *waiting;
+            match &waiting.query {
+                None => turn.respond(
+                    client,
+                    &Response::Answer { id, position: commit, total: 0, offset: 0 },
+                ),
+                Some(query)
+                    if applier.applied() >= commit && answer(client, id, query, applier, turn)? => {
+                }
+                Some(_) => break,
+            }
+            self.0.pop_front();
+        }
+        Ok(())
+    }
+}
+
+/// Sends the service's answer as of now. False if the service is busy with a snapshot.
+pub fn answer(
+    client: Address,
+    id: u64,
+    query: &[u8],
+    applier: &Applier,
+    turn: &mut Turn<'_>,
+) -> Result<bool> {
+    if applier.is_lent() {
+        return Ok(false);
+    }
+    let mut answer = std::mem::take(turn.scratch);
+    answer.clear();
+    applier.query(query, &mut answer, turn)?;
+    let (position, total) = (applier.applied(), answer.len() as u64);
+    // Of an answer that is too long, the client learns only the length.
+    let mut rest = if answer.len() > MAX_ANSWER { &[][..] } else { &answer };
+    let mut offset = 0;
+    loop {
+        let header = Response::Answer { id, position, total, offset };
+        let length = turn.outbox.send_piece(client, turn.settings.key, &header, rest);
+        (rest, offset) = (&rest[length..], offset + length as u64);
+        if rest.is_empty() || length == 0 {
+            break;
+        }
+    }
+    *turn.scratch = answer;
+    Ok(true)
+}

@@ -1,0 +1,81 @@
+//! Serves committed bytes to readers. They pull, so a slow one costs nothing.
+
+use crate::agent::{NodeCounter, Turn};
+use crate::journal::Journal;
+use crate::time::SECOND;
+use crate::wire::{Address, Response};
+
+/// Any more are dropped, and ask again.
+const MAX_WAITING: usize = 256;
+const WAIT_FOR: u64 = SECOND;
+/// Fits the smallest usual receive buffer.
+const BURST: u64 = 64 * 1024;
+
+/// What a reader waits for.
+#[derive(Copy, Clone)]
+pub enum Want {
+    /// A frame boundary at or before this position.
+    Boundary(u64),
+    /// The bytes from this position.
+    Bytes(u64),
+}
+
+/// The readers that wait for the archive or for the next commit, each until a deadline.
+#[derive(Default)]
+pub struct Readers(Vec<(Address, Want, u64)>);
+
+impl Readers {
+    /// Takes a reader's request, in place of its last. One that asks again while it waits is told
+    /// to stay, if this member `has_leader` and so will get more.
+    pub fn push(&mut self, client: Address, want: Want, has_leader: bool, turn: &mut Turn<'_>) {
+        let before = self.0.len();
+        self.0.retain(|(other, ..)| *other != client);
+        if has_leader && self.0.len() < before {
+            turn.respond(client, &Response::Chunk { position: 0, until: 0 });
+        }
+        if self.0.len() >= MAX_WAITING {
+            return turn.count(NodeCounter::RefusedRequests);
+        }
+        self.0.push((client, want, turn.now() + WAIT_FOR));
+    }
+
+    /// Serves those that can be. `known_commit` is what a leader has vouched for.
+    pub fn poll(&mut self, known_commit: Option<u64>, journal: &mut Journal, turn: &mut Turn<'_>) {
+        self.0.retain(|&(client, want, until)| {
+            let served = turn.has_room()
+                && known_commit.is_some_and(|commit| serve(client, want, commit, journal, turn));
+            !served && turn.now() < until
+        });
+    }
+}
+
+fn serve(
+    client: Address,
+    want: Want,
+    commit: u64,
+    journal: &mut Journal,
+    turn: &mut Turn<'_>,
+) -> bool {
+    let (Want::Boundary(position) | Want::Bytes(position)) = want;
+    if position < journal.first() {
+        turn.respond(client, &Response::NotHeld { first: journal.first() });
+        return true;
+    }
+    if let Want::Boundary(_) = want {
+        let found = journal.boundary(position, turn);
+        return found
+            .map(|boundary| turn.respond(client, &Response::Found { position, boundary, commit }))
+            .is_some();
+    }
+    let mut bytes =
+        journal.read(position, journal.commit().min(position.saturating_add(BURST)), turn);
+    let until = position + bytes.len() as u64;
+    while !bytes.is_empty() {
+        let header = Response::Chunk { position: until - bytes.len() as u64, until };
+        match turn.outbox.send_piece(client, turn.settings.key, &header, bytes) {
+            0 => break,
+            length => bytes = &bytes[length..],
+        }
+    }
+    until > position
+}

@@ -1,0 +1,186 @@
+//! Feeds committed frames to the service, and lends the service out for snapshots.
+
+use viesti_transport::frame::Frame;
+
+use super::{Effect, Service, State, guarded, snapshot};
+use crate::agent::Turn;
+use crate::consensus::Standing;
+use crate::event::Happening;
+use crate::journal::Journal;
+use crate::storage::{SnapshotJob, Task};
+use crate::{Error, Result, Role};
+
+/// About how many bytes one duty cycle applies, so that replication is not kept waiting.
+const BUDGET: u64 = 64 * 1024;
+
+/// A service with its replicated state.
+pub struct Applier {
+    /// The engine's replicated state.
+    pub state: State,
+    /// The position of the newest snapshot.
+    pub snapshot: Option<u64>,
+    /// `None` while the snapshot thread has it.
+    service: Option<Box<dyn Service>>,
+    /// When a snapshot at the present position became due. Nothing is applied until it is over.
+    snapshot_since: Option<u64>,
+    /// A stop has been applied, and nothing after it will be.
+    stopped: bool,
+    role: Option<Role>,
+}
+
+impl Applier {
+    /// Goes on from `state`, which `service` has been brought to.
+    pub fn new(service: Box<dyn Service>, state: State, snapshot: Option<u64>) -> Self {
+        Self {
+            state,
+            snapshot,
+            service: Some(service),
+            snapshot_since: None,
+            stopped: false,
+            role: None,
+        }
+    }
+
+    /// The position after the last frame applied.
+    pub fn applied(&self) -> u64 {
+        self.state.applied.position
+    }
+
+    /// How far the service has come.
+    pub fn standing(&self) -> Standing {
+        Standing { applied: self.applied(), snapshot: self.snapshot.unwrap_or(0) }
+    }
+
+    /// Whether a snapshot is due or under way.
+    pub fn is_snapshotting(&self) -> bool {
+        self.snapshot_since.is_some()
+    }
+
+    /// Whether the service is with the snapshot thread.
+    pub fn is_lent(&self) -> bool {
+        self.service.is_none()
+    }
+
+    /// Whether a stop has been applied.
+    pub fn is_stopped(&self) -> bool {
+        self.stopped
+    }
+
+    /// Applies some committed frames, up to and including the first that has an effect.
+    pub fn poll(&mut self, journal: &mut Journal, turn: &mut Turn<'_>) -> Result<Option<Effect>> {
+        if self.is_snapshotting() {
+            self.lend(journal, turn);
+            return Ok(None);
+        }
+        let (from, commit) = (self.applied(), journal.commit());
+        let Some(service) = self.service.as_deref_mut().filter(|_| from < commit && !self.stopped)
+        else {
+            return Ok(None);
+        };
+        let (state, run) = (&mut self.state, turn.me.run);
+        let mut bytes = journal.read(from, commit, turn);
+        let effect = guarded(|| {
+            while state.applied.position < from + BUDGET {
+                let frame = Frame::trusted(bytes, state.applied.position).ok()?;
+                bytes = &bytes[frame.bytes().len()..];
+                if let Some(effect) = state.apply(&frame, service, run) {
+                    return Some(effect);
+                }
+            }
+            None
+        });
+        let effect = effect.map_err(|message| self.panicked(message, turn))?;
+        let applied = self.applied();
+        if applied > from && applied < commit {
+            turn.alarm.wake_now();
+        }
+        match effect {
+            Some(Effect::Unknown) => {
+                let problem = "the log holds a kind of frame that this release does not know";
+                return Err(Error::halted(
+                    &turn.settings.name,
+                    applied,
+                    problem,
+                    "upgrade this node",
+                ));
+            }
+            Some(Effect::Suspended(true)) => turn.record(Happening::Suspended(applied), None),
+            Some(Effect::Suspended(false)) => turn.record(Happening::Resumed(applied), None),
+            Some(Effect::Stop { .. }) => {
+                self.stopped = true;
+                turn.record(Happening::Stopping(applied), None);
+            }
+            _ => {}
+        }
+        if let Some(Effect::Snapshot | Effect::Stop { snapshot: true }) = effect {
+            self.snapshot_since = Some(turn.now());
+            turn.alarm.wake_now();
+        }
+        Ok(effect)
+    }
+
+    fn lend(&mut self, journal: &mut Journal, turn: &mut Turn<'_>) {
+        // A snapshot ahead of the archive would, after a power cut, leave a hole in the log.
+        journal.hurry(self.applied());
+        if self.is_lent() || (journal.archived() < self.applied() && !journal.disk_full()) {
+            return;
+        }
+        let preamble = snapshot::preamble(&self.state, journal.outline())
+            .ok()
+            .filter(|_| !journal.disk_full());
+        if let Some(preamble) = preamble
+            && let Some(service) = self.service.take()
+        {
+            turn.submit(Task::Snapshot(SnapshotJob { at: self.state.applied, preamble, service }));
+        } else {
+            self.end_snapshot(false, turn);
+        }
+    }
+
+    /// The snapshot thread gives the service back.
+    pub fn returned(&mut self, service: Box<dyn Service>, succeeded: bool, turn: &mut Turn<'_>) {
+        self.service = Some(service);
+        self.end_snapshot(succeeded, turn);
+    }
+
+    fn end_snapshot(&mut self, succeeded: bool, turn: &mut Turn<'_>) {
+        let took = self.snapshot_since.take().map(|since| turn.now() - since);
+        let position = self.applied();
+        if succeeded {
+            self.snapshot = Some(position);
+        }
+        turn.record(
+            if succeeded {
+                Happening::Snapshot(position)
+            } else {
+                Happening::SnapshotFailed(position)
+            },
+            took,
+        );
+        turn.alarm.wake_now();
+    }
+
+    /// Tells the service its member's role, if that is news.
+    pub fn tell_role(&mut self, role: Role, turn: &Turn<'_>) -> Result<()> {
+        let Some(service) = self.service.as_mut().filter(|_| self.role != Some(role)) else {
+            return Ok(());
+        };
+        self.role = Some(role);
+        guarded(|| service.on_role(role)).map_err(|message| self.panicked(message, turn))
+    }
+
+    /// Has the service answer a query, unless it is lent out.
+    pub fn query(&self, query: &[u8], answer: &mut Vec<u8>, turn: &Turn<'_>) -> Result<()> {
+        let Some(service) = &self.service else { return Ok(()) };
+        guarded(|| service.on_query(query, answer))
+            .map_err(|message| self.panicked(format!("{message} (in a query)"), turn))
+    }
+
+    fn panicked(&self, message: String, turn: &Turn<'_>) -> Error {
+        Error::ServicePanicked {
+            log: turn.settings.name.clone(),
+            position: self.state.position,
+            message,
+        }
+    }
+}

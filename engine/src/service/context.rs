@@ -1,0 +1,50 @@
+//! What a service may do in a callback.
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::State;
+use crate::SessionId;
+
+/// The service's way to reply, to tell the time and to set timers. All of it is replicated.
+pub struct Context<'a> {
+    pub(super) state: &'a mut State,
+}
+
+impl Context<'_> {
+    /// Sends `bytes` to a session's client: once and in order, through any change of leader.
+    ///
+    /// Returns false, and sends nothing, if the session is gone, if `bytes` is longer than
+    /// `max_message`, or if the client is `reply_limit` behind, which ends its session.
+    #[inline]
+    pub fn reply(&mut self, session: SessionId, bytes: &[u8]) -> bool {
+        let state = &mut *self.state;
+        state.output_hash = xxh3_64_with_seed(bytes, state.output_hash ^ session.0);
+        bytes.len() <= state.limits.max_message as usize
+            && state.sessions.reply(session, bytes, state.limits.reply_limit)
+    }
+
+    /// The log's time, in nanoseconds since 1970. It is the same on every member, on replay too,
+    /// and never goes back.
+    pub fn timestamp_ns(&self) -> u64 {
+        self.state.timestamp_ns
+    }
+
+    /// The position of the message or frame being applied.
+    pub fn position(&self) -> u64 {
+        self.state.position
+    }
+
+    /// Sets `timer` to fire once, when the log's time reaches `deadline_ns`. Setting a pending
+    /// timer moves it. Returns false if `max_timers` others are pending.
+    pub fn schedule(&mut self, timer: u64, deadline_ns: u64) -> bool {
+        let state = &mut *self.state;
+        state.output_hash =
+            xxh3_64_with_seed(&deadline_ns.to_le_bytes(), state.output_hash ^ timer);
+        state.timers.schedule(timer, deadline_ns, state.limits.max_timers as usize)
+    }
+
+    /// Cancels `timer`, and returns whether it was pending.
+    pub fn cancel(&mut self, timer: u64) -> bool {
+        self.state.timers.cancel(timer)
+    }
+}

@@ -1,0 +1,112 @@
+//! The user's state machine, and the replicated state that the engine keeps beside it.
+
+mod applier;
+mod context;
+mod sessions;
+pub mod snapshot;
+mod state;
+mod timers;
+
+use std::io;
+
+pub use applier::Applier;
+pub use context::Context;
+pub use sessions::{Receipt, Session, split_reply};
+pub use state::{Effect, State};
+
+use crate::{CloseReason, Role, SessionId};
+
+/// A deterministic state machine that a log drives.
+///
+/// Every member runs the service on the same committed frames in the same order, so the callbacks
+/// that get a [`Context`] must depend on nothing else: no clock, no random numbers, no I/O, no
+/// iteration over a `HashMap`. They run on the node's agent, and should return within
+/// microseconds. A panic stops the node with the position that caused it.
+#[allow(unused_variables)]
+pub trait Service: Send + 'static {
+    /// Takes a committed message. Each comes once, in its session's order.
+    fn on_message(&mut self, cx: &mut Context<'_>, message: Message<'_>);
+
+    /// Writes all state. It runs on another thread while replication goes on, and equal states
+    /// should give equal bytes. An error discards the snapshot and nothing else.
+    fn snapshot(&self, out: &mut dyn io::Write) -> io::Result<()>;
+
+    /// Replaces all state with what [`snapshot`](Self::snapshot) wrote.
+    fn restore(&mut self, input: &mut dyn io::Read) -> io::Result<()>;
+
+    /// A timer set by [`Context::schedule`] is due.
+    fn on_timer(&mut self, cx: &mut Context<'_>, timer: u64) {}
+
+    /// A client opened a session. Resuming a named one is not reported.
+    fn on_session_open(&mut self, cx: &mut Context<'_>, session: SessionId) {}
+
+    /// A session ended. A change of leader never ends one.
+    fn on_session_close(&mut self, cx: &mut Context<'_>, session: SessionId, reason: CloseReason) {}
+
+    /// This member's role changed. That differs between members, so it must not affect replicated
+    /// state. [`Role::Leading`] comes once the service has applied all that went before.
+    fn on_role(&mut self, role: Role) {}
+
+    /// Answers a read-only query of up to 1 KiB, with up to 64 KiB. Nothing is written to the log.
+    fn on_query(&self, query: &[u8], answer: &mut Vec<u8>) {}
+}
+
+/// A committed message.
+#[derive(Copy, Clone, Debug)]
+pub struct Message<'a> {
+    pub(crate) bytes: &'a [u8],
+    pub(crate) session: SessionId,
+    pub(crate) number: u64,
+    pub(crate) position: u64,
+}
+
+impl<'a> Message<'a> {
+    /// What the client offered.
+    #[inline]
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// The session that sent it.
+    #[inline]
+    pub fn session(&self) -> SessionId {
+        self.session
+    }
+
+    /// Its number in that session, from 1.
+    #[inline]
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// Its position in the log, which no other message has.
+    #[inline]
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+}
+
+/// The service that does nothing, for a log that is only appended to and read.
+#[derive(Copy, Clone, Debug, Default)]
+pub struct PlainLog;
+
+impl Service for PlainLog {
+    fn on_message(&mut self, _: &mut Context<'_>, _: Message<'_>) {}
+
+    fn snapshot(&self, _: &mut dyn io::Write) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn restore(&mut self, _: &mut dyn io::Read) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Runs a callback of the service, and turns a panic into its message.
+fn guarded<T>(callback: impl FnOnce() -> T) -> Result<T, String> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(callback)).map_err(|panic| {
+        let text = panic.downcast_ref::<&str>().copied();
+        let text = text.or_else(|| panic.downcast_ref::<String>().map(String::as_str));
+        text.unwrap_or("no message").into()
+    })
+}

@@ -1,0 +1,209 @@
+//! The replicated side of sessions: what each has sent, and the replies that it has not taken.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use crate::journal::Batch;
+use crate::stream::{ByteQueue, LENGTH_PREFIX};
+use crate::wire::Opened;
+use crate::{CloseReason, SessionId};
+
+/// Set in the length prefix of a record in the reply stream that is a [`Receipt`].
+const RECEIPT: u32 = 1 << 31;
+/// How many closed sessions are remembered, so that their clients can be told why.
+const MAX_EPITAPHS: usize = 256;
+const FIRST_REPLY_CAPACITY: usize = 64 * 1024;
+
+/// Tells a client that a batch of its messages has committed, and where.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Receipt {
+    /// The number of the first message.
+    pub first: U64,
+    /// The position of the first message.
+    pub position: U64,
+    /// The length of the messages, with their prefixes.
+    pub length: U32,
+}
+
+/// The first whole record of a reply stream: whether it is a receipt, its bytes, and the rest.
+#[inline]
+pub fn split_reply(bytes: &[u8]) -> Option<(bool, &[u8], &[u8])> {
+    let (prefix, rest) = bytes.split_first_chunk::<LENGTH_PREFIX>()?;
+    let prefix = u32::from_le_bytes(*prefix);
+    let (record, rest) = rest.split_at_checked((prefix & !RECEIPT) as usize)?;
+    Some((prefix & RECEIPT != 0, record, rest))
+}
+
+/// One open session.
+#[derive(Serialize, Deserialize)]
+pub struct Session {
+    /// The number that its present client chose.
+    pub token: u64,
+    /// Its name, or empty.
+    pub name: String,
+    /// The position after the frame that gave it to that client.
+    pub claimed_at: u64,
+    /// An earlier client held it.
+    pub resumed: bool,
+    /// The number of its last message.
+    pub last_message: u64,
+    /// How much of the present client's stream of messages is applied.
+    pub applied_offset: u64,
+    /// The number of its last reply.
+    pub last_reply: u64,
+    /// The receipts and replies that the log does not show as consumed.
+    pub replies: ByteQueue,
+    /// A reply was dropped, so no later one may be sent and the leader closes the session.
+    pub overflowed: bool,
+    /// It is listed as having news for the leader to send. Not replicated.
+    #[serde(skip)]
+    pub touched: bool,
+}
+
+impl Session {
+    /// Where its client stands.
+    pub fn opened(&self, id: SessionId) -> Opened {
+        let mut rest = self.replies.held();
+        let mut waiting = 0;
+        while let Some((is_receipt, _, after)) = split_reply(rest) {
+            waiting += u64::from(!is_receipt);
+            rest = after;
+        }
+        Opened {
+            token: self.token,
+            session: id,
+            resumed: self.resumed,
+            last_message: self.last_message,
+            last_reply: self.last_reply.saturating_sub(waiting),
+            reply_offset: self.replies.start(),
+        }
+    }
+
+    #[inline]
+    fn push(&mut self, prefix: u32, bytes: &[u8], limit: u64) -> bool {
+        self.overflowed |= (self.replies.held().len() + LENGTH_PREFIX + bytes.len()) as u64 > limit;
+        if !self.overflowed {
+            self.replies.push(prefix, bytes);
+        }
+        !self.overflowed
+    }
+}
+
+/// Every open session.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Sessions {
+    /// The sessions, in the order of their opening.
+    pub open: BTreeMap<SessionId, Session>,
+    last_id: u64,
+    /// The tokens of the latest closed or replaced clients, each with the reason.
+    epitaphs: VecDeque<(u64, CloseReason)>,
+    /// The sessions that have had their `touched` set since the leader last looked.
+    #[serde(skip)]
+    pub touched: Vec<SessionId>,
+}
+
+impl Sessions {
+    /// The session that a client holds.
+    pub fn by_token(&self, token: u64) -> Option<(SessionId, &Session)> {
+        self.open
+            .iter()
+            .find(|(_, session)| session.token == token)
+            .map(|(id, session)| (*id, session))
+    }
+
+    /// The session of that name. The empty name has none.
+    pub fn by_name(&self, name: &str) -> Option<(SessionId, &Session)> {
+        let named = self.open.iter().find(|(_, session)| !name.is_empty() && session.name == name);
+        named.map(|(id, session)| (*id, session))
+    }
+
+    /// Why the client that chose `token` no longer has a session, if that is remembered.
+    pub fn epitaph(&self, token: u64) -> Option<CloseReason> {
+        self.epitaphs.iter().find(|(other, _)| *other == token).map(|(_, reason)| *reason)
+    }
+
+    fn bury(&mut self, token: u64, reason: CloseReason) {
+        if self.epitaphs.len() >= MAX_EPITAPHS {
+            self.epitaphs.pop_front();
+        }
+        self.epitaphs.push_back((token, reason));
+    }
+
+    /// Opens or resumes a session, and returns it with whether it is new.
+    pub(super) fn claim(&mut self, token: u64, name: &str, claimed_at: u64) -> (SessionId, bool) {
+        if let Some(id) = self.by_name(name).map(|(id, _)| id)
+            && let Some(session) = self.open.get_mut(&id)
+        {
+            let old = std::mem::replace(&mut session.token, token);
+            (session.claimed_at, session.resumed, session.applied_offset) = (claimed_at, true, 0);
+            self.bury(old, CloseReason::Replaced);
+            return (id, false);
+        }
+        self.last_id = self.last_id.wrapping_add(1);
+        let session = Session {
+            token,
+            name: name.into(),
+            claimed_at,
+            resumed: false,
+            last_message: 0,
+            applied_offset: 0,
+            last_reply: 0,
+            replies: ByteQueue::at(0, FIRST_REPLY_CAPACITY),
+            overflowed: false,
+            touched: false,
+        };
+        self.open.insert(SessionId(self.last_id), session);
+        (SessionId(self.last_id), true)
+    }
+
+    /// Ends a session, if it is open.
+    pub(super) fn close(&mut self, id: SessionId, reason: CloseReason) -> bool {
+        self.open.remove(&id).map(|session| self.bury(session.token, reason)).is_some()
+    }
+
+    #[inline]
+    fn touch(&mut self, id: SessionId) -> Option<&mut Session> {
+        let session = self.open.get_mut(&id)?;
+        if !std::mem::replace(&mut session.touched, true) {
+            self.touched.push(id);
+        }
+        Some(session)
+    }
+
+    /// Takes a batch's acknowledgement and writes its receipt. False unless its messages are the
+    /// session's next, in which case they must not be applied.
+    pub(super) fn begin_batch(&mut self, batch: &Batch<'_>, limit: u64) -> bool {
+        let next =
+            |session: &&mut Session| session.last_message.checked_add(1) == Some(batch.number);
+        let Some(session) = self.touch(batch.session).filter(next) else { return false };
+        session.replies.consume(batch.consumed);
+        if !batch.records.is_empty() {
+            session.applied_offset =
+                session.applied_offset.saturating_add(batch.records.len() as u64);
+            let length = (batch.records.len() as u32).into();
+            let receipt =
+                Receipt { first: batch.number.into(), position: batch.position.into(), length };
+            session.push(RECEIPT | size_of::<Receipt>() as u32, receipt.as_bytes(), limit);
+        }
+        true
+    }
+
+    pub(super) fn end_batch(&mut self, id: SessionId, last_message: u64) {
+        if let Some(session) = self.open.get_mut(&id) {
+            session.last_message = last_message;
+        }
+    }
+
+    #[inline]
+    pub(super) fn reply(&mut self, id: SessionId, bytes: &[u8], limit: u64) -> bool {
+        self.touch(id).is_some_and(|session| {
+            let sent = session.push(bytes.len() as u32, bytes, limit);
+            session.last_reply = session.last_reply.wrapping_add(u64::from(sent));
+            sent
+        })
+    }
+}

@@ -1,0 +1,41 @@
+//! What a snapshot holds: the engine's replicated state, then the service's.
+
+use std::io::{self, Read, Write};
+
+use super::{Service, State, guarded};
+use crate::journal::Outline;
+
+const VERSION: u32 = 1;
+
+/// The engine's part of a snapshot at the state's position.
+pub fn preamble(state: &State, outline: &Outline) -> io::Result<Vec<u8>> {
+    let body = postcard::to_stdvec(&(outline.at(state.applied.position), state))
+        .map_err(io::Error::other)?;
+    Ok([&VERSION.to_le_bytes()[..], &(body.len() as u64).to_le_bytes(), &body].concat())
+}
+
+/// Writes a whole snapshot.
+pub fn write(preamble: &[u8], service: &dyn Service, out: &mut dyn Write) -> io::Result<()> {
+    out.write_all(preamble)?;
+    guarded(|| service.snapshot(out))
+        .map_err(|panic| io::Error::other(format!("the service panicked: {panic}")))?
+}
+
+/// Reads a whole snapshot into `service`, and returns the engine's part.
+pub fn read(service: &mut dyn Service, input: &mut dyn Read) -> io::Result<(Outline, State)> {
+    let (mut version, mut length) = ([0; 4], [0; 8]);
+    input.read_exact(&mut version)?;
+    input.read_exact(&mut length)?;
+    let version = u32::from_le_bytes(version);
+    if version != VERSION {
+        return Err(io::Error::other(format!(
+            "its format is {version}, and this release reads {VERSION}"
+        )));
+    }
+    let mut body = Vec::new();
+    input.take(u64::from_le_bytes(length)).read_to_end(&mut body)?;
+    let engine = postcard::from_bytes(&body).map_err(io::Error::other)?;
+    guarded(|| service.restore(input))
+        .map_err(|panic| io::Error::other(format!("the service panicked: {panic}")))??;
+    Ok(engine)
+}

@@ -1,0 +1,165 @@
+//! The disk's side of a member: tasks that block, done away from the agent.
+
+mod recovery;
+
+use std::io::BufWriter;
+
+use viesti_archive::{Error as DiskError, Fs, RecordFile, Segments, Snapshots};
+use viesti_transport::frame::Mark;
+use viesti_transport::term::Lease;
+
+pub use recovery::{Recovered, format, open_directory, recover};
+
+use crate::consensus::Record;
+use crate::journal::Chunk;
+use crate::service::snapshot;
+use crate::{Error, Service};
+
+/// About how much one read fetches.
+const MAX_READ: usize = 512 * 1024;
+const RECORD_VERSION: u8 = 1;
+
+/// Work for the disk.
+pub enum Task {
+    /// Append these bytes of the term buffers, and sync.
+    Flush(Lease),
+    /// Record exactly how far the archive is synced.
+    Checkpoint,
+    /// Remove everything from this position on.
+    Cut(u64),
+    /// Replace the vote record.
+    Save(Record),
+    /// Fetch frames, the first of which holds this position.
+    Read(u64),
+    /// Write a snapshot. This alone may run beside the log's other tasks.
+    Snapshot(SnapshotJob),
+}
+
+impl Task {
+    /// No log has more tasks under way than this.
+    pub const MAX_PER_LOG: usize = 16;
+}
+
+/// What came of a task.
+pub enum Done {
+    /// The archive is synced up to `archived`, which is short of the lease if the disk is full.
+    Flushed {
+        /// The archive's end.
+        archived: u64,
+        /// The rest must be flushed again later.
+        disk_full: bool,
+    },
+    /// The log now ends here.
+    Cut(Mark),
+    /// The vote record is on disk.
+    Saved,
+    /// The frames around a position, unless they could not be read.
+    Read(u64, Option<Chunk>),
+    /// The service comes back.
+    Snapshot {
+        /// The service, unchanged.
+        service: Box<dyn Service>,
+        /// The snapshot is on disk.
+        succeeded: bool,
+    },
+    /// The disk failed in a way that leaves its contents unknown.
+    Failed(Error),
+}
+
+/// A service on loan, to be snapshotted.
+pub struct SnapshotJob {
+    pub(crate) at: Mark,
+    pub(crate) preamble: Vec<u8>,
+    pub(crate) service: Box<dyn Service>,
+}
+
+impl SnapshotJob {
+    /// Writes the snapshot, all or nothing.
+    pub fn run<F: Fs>(self, snapshots: &Snapshots<F>) -> Done {
+        let write = || -> std::io::Result<()> {
+            let mut out = BufWriter::new(snapshots.create(self.at)?);
+            snapshot::write(&self.preamble, &*self.service, &mut out)?;
+            Ok(out.into_inner().map_err(|error| error.into_error())?.finish()?)
+        };
+        let outcome = write().inspect_err(|error| {
+            tracing::error!("the snapshot at position {} failed: {error}", self.at.position)
+        });
+        Done::Snapshot { succeeded: outcome.is_ok(), service: self.service }
+    }
+}
+
+/// One log's files.
+pub struct Store<F: Fs> {
+    record: RecordFile<F>,
+    segments: Segments<F>,
+    snapshots: Snapshots<F>,
+    read_length: usize,
+}
+
+impl<F: Fs> Store<F> {
+    /// The log's snapshots, for the thread that writes them.
+    pub fn snapshots(&self) -> &Snapshots<F> {
+        &self.snapshots
+    }
+
+    /// Does a task. Some have nothing to report when they succeed.
+    pub fn execute(&mut self, task: Task) -> Option<Done> {
+        let outcome = match task {
+            Task::Flush(lease) => self.flush(&lease).map(Some),
+            Task::Checkpoint => tolerate_full_disk(self.segments.checkpoint()).map(|_| None),
+            Task::Cut(position) => self.cut(position).map(|end| Some(Done::Cut(end))),
+            Task::Save(record) => self.save(&record).map(|()| Some(Done::Saved)),
+            Task::Read(position) => Ok(Some(Done::Read(position, self.read(position)))),
+            Task::Snapshot(job) => Ok(Some(job.run(&self.snapshots))),
+        };
+        outcome.unwrap_or_else(|error| Some(Done::Failed(Error::storage(error))))
+    }
+
+    /// Leaves the files as small as they can be, at a stop.
+    pub fn close(&mut self) -> Result<(), Error> {
+        tolerate_full_disk(self.segments.trim()).map(drop).map_err(Error::storage)
+    }
+
+    fn flush(&mut self, lease: &Lease) -> Result<Done, DiskError> {
+        let mut disk_full = false;
+        while !disk_full && self.segments.end().position < lease.end() {
+            let taken = tolerate_full_disk(
+                self.segments.append(lease.slice(self.segments.end().position)),
+            )?;
+            disk_full = taken.is_none_or(|taken| taken == 0);
+        }
+        self.segments.sync()?;
+        Ok(Done::Flushed { archived: self.segments.end().position, disk_full })
+    }
+
+    fn cut(&mut self, position: u64) -> Result<Mark, DiskError> {
+        // Only a log that lost committed frames is cut below a snapshot.
+        for snapshot in self.snapshots.list()?.into_iter().filter(|snapshot| *snapshot > position) {
+            self.snapshots.remove(snapshot)?;
+        }
+        self.segments.cut(position)
+    }
+
+    fn read(&mut self, position: u64) -> Option<Chunk> {
+        let read = self.segments.read(position, self.read_length);
+        let (start, bytes) = read.inspect_err(|error| tracing::error!("{error}")).ok()?;
+        Some(Chunk { start: start.position, bytes })
+    }
+
+    fn save(&mut self, record: &Record) -> Result<(), DiskError> {
+        save_record(&mut self.record, record)
+    }
+}
+
+fn save_record<F: Fs>(file: &mut RecordFile<F>, record: &Record) -> Result<(), DiskError> {
+    let mut bytes = [0; viesti_archive::MAX_RECORD_LENGTH];
+    let bytes = postcard::to_slice(&(RECORD_VERSION, record), &mut bytes);
+    file.save(bytes.expect("a record is a few integers, far below the limit"))
+}
+
+fn tolerate_full_disk<T>(outcome: Result<T, DiskError>) -> Result<Option<T>, DiskError> {
+    match outcome {
+        Err(DiskError::NoSpace { .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,209 @@
+//! Brings a member back from its directory and from what its term buffers still hold.
+
+use std::io::BufReader;
+use std::sync::Arc;
+
+use viesti_archive::{
+    Error as DiskError, Fs, Identity, NodeDirectory, RecordFile, Segments, Snapshots,
+};
+use viesti_transport::frame::{Frame, Mark};
+use viesti_transport::term::TermBuffers;
+
+use super::{MAX_READ, RECORD_VERSION, Store, save_record};
+use crate::cluster::settings::LogSettings;
+use crate::consensus::Record;
+use crate::ids::{Incarnation, Run};
+use crate::journal::{Entry, Journal, Outline};
+use crate::service::{Applier, State, snapshot};
+use crate::{Cluster, Durability, Error, NodeId, Result, Service};
+
+/// A member's state at its start.
+pub struct Recovered {
+    pub(crate) settings: Arc<LogSettings>,
+    pub(crate) record: Record,
+    pub(crate) journal: Journal,
+    pub(crate) applier: Applier,
+}
+
+/// Makes the directory of a node that founds its logs.
+pub fn format<F: Fs>(fs: &F, cluster: &Cluster, id: NodeId) -> Result<()> {
+    let path = &cluster.node(id)?.directory;
+    let identity =
+        Identity { cluster: cluster.id(), node: id.0, incarnation: Incarnation::FOUNDER.0 };
+    let make = || {
+        NodeDirectory::format(fs, path, identity)?;
+        let directory = NodeDirectory::open(fs.clone(), path, identity)?;
+        cluster.logs_of(id).try_for_each(|log| {
+            let (mut file, _) = RecordFile::open(fs.clone(), &directory.log_path(&log.name))?;
+            save_record(&mut file, &Record::new(Incarnation::FOUNDER))
+        })
+    };
+    make().map_err(Error::storage)
+}
+
+/// Locks a node's directory, and checks that it is this node's. An empty one is taken over.
+pub fn open_directory<F: Fs>(
+    fs: &F,
+    cluster: &Cluster,
+    id: NodeId,
+    run: Run,
+) -> Result<NodeDirectory<F>> {
+    let path = &cluster.node(id)?.directory;
+    let wanted = Identity { cluster: cluster.id(), node: id.0, incarnation: newcomer(run).0 };
+    let directory = NodeDirectory::open(fs.clone(), path, wanted).map_err(|error| match error {
+        DiskError::Locked { directory } => Error::Running { node: id, directory },
+        other => Error::storage(other),
+    })?;
+    let found = directory.identity();
+    let owner = match found {
+        _ if found.cluster != wanted.cluster => format!("another cluster than {:?}", cluster.name),
+        _ if found.node != wanted.node => format!("node {}, not to node {id}", found.node),
+        _ => return Ok(directory),
+    };
+    let help = "use the cluster file and the id that it was formatted with, or another `directory`";
+    Err(Error::settings(format!("{} belongs to {owner}", path.display()), help))
+}
+
+/// An incarnation that no seat has yet.
+fn newcomer(run: Run) -> Incarnation {
+    Incarnation(run.0 | 2)
+}
+
+/// Opens one log for `run`: restores the newest snapshot into `service`, archives what an earlier
+/// run left in `terms`, and finds out whether the member may have lost anything that it reported.
+pub fn recover<F: Fs>(
+    fs: &F,
+    directory: &NodeDirectory<F>,
+    settings: &Arc<LogSettings>,
+    mut terms: TermBuffers,
+    mut service: Box<dyn Service>,
+    run: Run,
+) -> Result<(Recovered, Store<F>)> {
+    let path = directory.log_path(&settings.name);
+    let (record_file, stored) = RecordFile::open(fs.clone(), &path).map_err(Error::storage)?;
+    // Without its record a member has forgotten its votes, so it must not pass for the old one.
+    let mut record =
+        stored.map_or(Ok(Record::new(newcomer(run))), |bytes| decode_record(&bytes, settings))?;
+
+    let snapshots = Snapshots::open(fs.clone(), &path).map_err(Error::storage)?;
+    let restored = restore(&snapshots, &mut *service, settings)?;
+    let snapshot = restored.as_ref().map(|(_, state)| state.applied.position);
+    let (mut outline, state) = restored.unwrap_or_default();
+    let note = |frame: Frame<'_>| note(&mut outline, &frame);
+    let (segments, damage) =
+        Segments::open(fs.clone(), &path, settings.segment_length, state.applied, note)
+            .map_err(Error::storage)?;
+    let mut store = Store {
+        record: record_file,
+        segments,
+        snapshots,
+        read_length: MAX_READ.min(settings.term_length / 4),
+    };
+
+    let mut settle = || -> Result<(), DiskError> {
+        let whole = match record.exposed.take() {
+            None => true,
+            Some(run) => {
+                terms.owner() == Some(run.0)
+                    && archive_tail(&terms, &mut store.segments, &mut outline)?
+            }
+        };
+        record.recovering |= !whole || damage.is_some();
+        if outline.last_election() > record.election {
+            (record.election, record.voted_for) = (outline.last_election(), None);
+        }
+        // The record stops resting on the old term buffers before they are emptied, and rests on
+        // the new ones only after, so that a crash in between is not taken for a loss.
+        store.save(&record)?;
+        if damage.is_some() {
+            store.segments.acknowledge_damage()?;
+        }
+        terms.reset(run.0, store.segments.end().position);
+        if settings.durability == Durability::Replicated {
+            record.exposed = Some(run);
+            store.save(&record)?;
+        }
+        Ok(())
+    };
+    settle().map_err(Error::storage)?;
+
+    let (first, end) = (store.segments.start().position, store.segments.end());
+    let journal = Journal::new(terms, first, end, outline, settings.founders.clone());
+    let applier = Applier::new(service, state, snapshot);
+    Ok((Recovered { settings: Arc::clone(settings), record, journal, applier }, store))
+}
+
+fn note(outline: &mut Outline, frame: &Frame<'_>) {
+    if let Some(entry) = Entry::of(frame) {
+        outline.note(frame.position(), entry);
+    }
+}
+
+fn decode_record(bytes: &[u8], settings: &LogSettings) -> Result<Record> {
+    match postcard::from_bytes(bytes) {
+        Ok((RECORD_VERSION, record)) => Ok(record),
+        _ => Err(Error::halted(
+            &settings.name,
+            0,
+            "its vote record has a format that this release cannot read",
+            "run the release that wrote it, or a later one",
+        )),
+    }
+}
+
+/// Restores the newest snapshot that is intact.
+fn restore<F: Fs>(
+    snapshots: &Snapshots<F>,
+    service: &mut dyn Service,
+    settings: &LogSettings,
+) -> Result<Option<(Outline, State)>> {
+    for position in snapshots.list().map_err(Error::storage)?.into_iter().rev() {
+        // It is checked first because a service that has read half a snapshot cannot go back.
+        match snapshots.check(position) {
+            Err(error @ DiskError::Damaged { .. }) => {
+                tracing::error!("passing over a snapshot: {error}")
+            }
+            checked => {
+                let reader =
+                    checked.and_then(|()| snapshots.read(position)).map_err(Error::storage)?;
+                return snapshot::read(service, &mut BufReader::new(reader)).map(Some).map_err(
+                    |error| {
+                        let problem = format!("its snapshot cannot be restored: {error}");
+                        Error::halted(
+                            &settings.name,
+                            position,
+                            problem,
+                            "run the service that wrote it",
+                        )
+                    },
+                );
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// Archives the frames that only `terms` hold. False if some are missing or damaged.
+fn archive_tail<F: Fs>(
+    terms: &TermBuffers,
+    segments: &mut Segments<F>,
+    outline: &mut Outline,
+) -> Result<bool, DiskError> {
+    while segments.end().position < terms.end() {
+        let bytes = terms.slice(segments.end().position, terms.end());
+        let (mut at, mut length): (Mark, usize) = (segments.end(), 0);
+        while let Ok(frame) = Frame::check(&bytes[length..], at) {
+            note(outline, &frame);
+            (at, length) = (frame.end(), length + frame.bytes().len());
+        }
+        if length == 0 {
+            break;
+        }
+        let mut rest = &bytes[..length];
+        while !rest.is_empty() {
+            rest = &rest[segments.append(rest)?..];
+        }
+    }
+    segments.sync()?;
+    Ok(segments.end().position >= terms.end())
+}

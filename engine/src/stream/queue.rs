@@ -1,0 +1,91 @@
+//! The part of a stream that is held in memory, and the records that sessions put in streams.
+
+/// Each record starts with its length, as a little-endian `u32`.
+pub const LENGTH_PREFIX: usize = 4;
+
+/// The first whole record of `bytes`, and what follows it.
+pub fn split_record(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (length, rest) = bytes.split_first_chunk::<LENGTH_PREFIX>()?;
+    rest.split_at_checked(u32::from_le_bytes(*length) as usize)
+}
+
+/// A window on a byte stream, addressed by offset and always contiguous. It allocates only when
+/// it holds more than half its capacity, and touches memory only in proportion to what it holds.
+#[derive(Clone, Debug)]
+pub struct ByteQueue {
+    bytes: Vec<u8>,
+    /// The index in `bytes` of the offset `start`.
+    head: usize,
+    start: u64,
+}
+
+impl ByteQueue {
+    /// An empty queue at `start`.
+    pub fn at(start: u64, capacity: usize) -> Self {
+        Self { bytes: Vec::with_capacity(capacity), head: 0, start }
+    }
+
+    /// The offset of the first byte held.
+    pub fn start(&self) -> u64 {
+        self.start
+    }
+
+    /// The offset just past the last byte held.
+    pub fn end(&self) -> u64 {
+        self.start.saturating_add(self.held().len() as u64)
+    }
+
+    /// Everything held.
+    pub fn held(&self) -> &[u8] {
+        &self.bytes[self.head..]
+    }
+
+    /// The bytes from `from` up to `to`, or none unless all are held.
+    pub fn slice(&self, from: u64, to: u64) -> &[u8] {
+        let index = |offset: u64| usize::try_from(offset.checked_sub(self.start)?).ok();
+        let range = index(from).zip(index(to));
+        range.and_then(|(from, to)| self.held().get(from..to)).unwrap_or_default()
+    }
+
+    /// Appends `header` as a length prefix, then `bytes`.
+    pub fn push(&mut self, header: u32, bytes: &[u8]) {
+        self.bytes.extend_from_slice(&header.to_le_bytes());
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    /// Stores `bytes` at `offset`, which the caller has bounded and is not below the start.
+    pub fn write(&mut self, offset: u64, bytes: &[u8]) {
+        let at = self.head + (offset - self.start) as usize;
+        if self.bytes.len() < at {
+            self.bytes.resize(at, 0);
+        }
+        let (over, beyond) = bytes.split_at(bytes.len().min(self.bytes.len() - at));
+        self.bytes[at..at + over.len()].copy_from_slice(over);
+        self.bytes.extend_from_slice(beyond);
+    }
+
+    /// Forgets everything below `offset`.
+    pub fn consume(&mut self, offset: u64) {
+        let count = offset.clamp(self.start, self.end()) - self.start;
+        self.start += count;
+        self.head += count as usize;
+        // Moving no more than was consumed keeps the cost constant a byte.
+        if self.head >= self.held().len() {
+            self.bytes.drain(..self.head);
+            self.head = 0;
+        }
+    }
+}
+
+impl serde::Serialize for ByteQueue {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (self.start, self.held()).serialize(serializer)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for ByteQueue {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (start, bytes) = <(u64, &[u8])>::deserialize(deserializer)?;
+        Ok(Self { bytes: bytes.into(), head: 0, start })
+    }
+}

@@ -1,0 +1,112 @@
+//! Finds a log's leader, and finds it again.
+//!
+//! A member that does not lead keeps a hello and answers it the moment it does, so a client learns
+//! of a new leader without polling for it.
+
+use std::sync::Arc;
+
+use super::{Heard, RESEND_AFTER, Resend};
+use crate::cluster::settings::LogSettings;
+use crate::time::{Alarm, MILLISECOND};
+use crate::wire::{Address, Outbox, Request, Response};
+use crate::{Epoch, NodeId};
+
+/// A leader that leaves a request unanswered this long may have been replaced.
+const DOUBT_AFTER: u64 = 3 * MILLISECOND;
+
+/// What a client knows of who leads.
+pub struct Locator {
+    /// The log.
+    pub log: Arc<LogSettings>,
+    /// The leader of `epoch`, unless it is known to have left.
+    pub leader: Option<NodeId>,
+    /// The newest epoch heard of.
+    pub epoch: Epoch,
+    /// The highest commit position that the leader of that epoch has announced.
+    pub commit: u64,
+    hint: Option<NodeId>,
+    unanswered_since: Option<u64>,
+    hello: Resend,
+}
+
+impl Locator {
+    /// Knows of no leader yet.
+    pub fn new(log: Arc<LogSettings>) -> Self {
+        Self {
+            log,
+            leader: None,
+            epoch: Epoch::default(),
+            commit: 0,
+            hint: None,
+            unanswered_since: None,
+            hello: Resend::default(),
+        }
+    }
+
+    /// Takes a response of this log. Returns whether it brought a leader that was not known.
+    pub fn hear(&mut self, heard: &Heard<'_>) -> bool {
+        let before = (self.leader, self.epoch);
+        match heard.response {
+            Response::Leader { epoch, commit } if epoch >= self.epoch => {
+                self.commit = if epoch == self.epoch { self.commit.max(commit) } else { commit };
+                (self.leader, self.epoch) = (Some(heard.from), epoch);
+            }
+            Response::NotLeader { hint } if self.leader == Some(heard.from) => {
+                self.lose(heard.from);
+                self.hint = hint;
+            }
+            _ => {}
+        }
+        if self.leader == Some(heard.from) {
+            self.unanswered_since = None;
+        }
+        self.leader.is_some() && before != (self.leader, self.epoch)
+    }
+
+    /// Forgets the leader, if that is `id`.
+    pub fn lose(&mut self, id: NodeId) {
+        if self.leader.take_if(|leader| *leader == id).is_some() {
+            self.hello.hurry();
+        }
+    }
+
+    /// Something has been sent that the leader should answer at once.
+    pub fn expect_answer(&mut self, alarm: &mut Alarm) {
+        alarm.wake_by(*self.unanswered_since.get_or_insert(alarm.now) + DOUBT_AFTER);
+    }
+
+    /// Whether the leader is unknown or in doubt.
+    pub fn is_searching(&self, now: u64) -> bool {
+        self.leader.is_none()
+            || self.unanswered_since.is_some_and(|since| now >= since + DOUBT_AFTER)
+    }
+
+    /// Sends `request` to the leader, if there is one.
+    pub fn send(&self, request: &Request<'_>, outbox: &mut Outbox) {
+        if let Some(leader) = self.leader {
+            outbox.send(Address::Node(leader), self.log.key, request);
+        }
+    }
+
+    /// Says hello while the leader is unknown or in doubt.
+    pub fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+        if self.leader.is_some()
+            && !self.unanswered_since.is_some_and(|since| alarm.due(since + DOUBT_AFTER))
+        {
+            return;
+        }
+        let interval = if self.hint.is_some() { DOUBT_AFTER } else { RESEND_AFTER };
+        if self.hello.due(interval, alarm) {
+            let hint = self.hint.take();
+            for seat in self
+                .log
+                .founders
+                .seats
+                .iter()
+                .filter(|seat| hint.is_none_or(|hint| hint == seat.id))
+            {
+                outbox.send(Address::Node(seat.id), self.log.key, &Request::Hello);
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Pulls a log's committed frames from its members. Old and new ones come the same way, so there
+//! is no seam between replay and live.
+
+use std::sync::Arc;
+
+use viesti_transport::frame::{Frame, MAX_LENGTH};
+
+use super::{Heard, RESEND_AFTER, Resend, Talk};
+use crate::cluster::settings::LogSettings;
+use crate::journal::Batch;
+use crate::stream::ByteQueue;
+use crate::time::Alarm;
+use crate::wire::{Address, Outbox, Request, Response};
+use crate::{Message, NodeId};
+
+/// A member that stays silent this long is left for the next, if the reader may choose.
+const MOVE_ON_AFTER: u64 = 20 * RESEND_AFTER;
+
+/// One reader.
+pub struct Replay {
+    /// What the first member to answer knew to be committed.
+    pub commit_at_open: Option<u64>,
+    /// The first position held, if that is beyond the one wanted.
+    pub not_held: Option<u64>,
+    /// When a member last answered.
+    pub heard_at: u64,
+    log: Arc<LogSettings>,
+    member: NodeId,
+    may_move: bool,
+    member_heard_at: u64,
+    /// The first position wanted, or `None` for the first one held.
+    from: Option<u64>,
+    sought: u64,
+    /// Starts at a frame boundary, once one has been found.
+    bytes: ByteQueue,
+    resend: Resend,
+}
+
+impl Replay {
+    /// Reads from `member`, and from others too if it `may_move`.
+    pub fn new(
+        log: Arc<LogSettings>,
+        member: NodeId,
+        may_move: bool,
+        from: Option<u64>,
+        now: u64,
+    ) -> Self {
+        Self {
+            commit_at_open: None,
+            not_held: None,
+            heard_at: now,
+            log,
+            member,
+            may_move,
+            member_heard_at: now,
+            from,
+            sought: from.unwrap_or(0),
+            bytes: ByteQueue::at(0, 0),
+            resend: Resend::default(),
+        }
+    }
+
+    /// Every message below this position has been delivered, or was not wanted.
+    pub fn position(&self) -> u64 {
+        self.bytes.start().max(self.sought)
+    }
+
+    /// Hands over the messages that have arrived, and returns how many they were.
+    pub fn deliver(&mut self, mut on: impl FnMut(Message<'_>)) -> usize {
+        let (mut position, mut count) = (self.bytes.start(), 0);
+        while let Ok(frame) = Frame::trusted(self.bytes.slice(position, self.bytes.end()), position)
+        {
+            for message in Batch::of(&frame)
+                .into_iter()
+                .flatten()
+                .filter(|message| message.position >= self.sought)
+            {
+                on(message);
+                count += 1;
+            }
+            position = frame.end().position;
+        }
+        self.bytes.consume(position);
+        count
+    }
+
+    fn on_chunk(&mut self, position: u64, until: u64, bytes: &[u8]) {
+        let (have, to) = (self.bytes.end(), position.saturating_add(bytes.len() as u64));
+        let fits = self.bytes.held().len() < 2 * MAX_LENGTH;
+        if fits && (position..to).contains(&have) {
+            self.bytes.write(have, &bytes[(have - position) as usize..]);
+        }
+        // The burst is over, whole or not. A repeated one brings nothing new and starts nothing.
+        if fits && to == until && to > have {
+            self.resend.hurry();
+        }
+    }
+
+    fn move_on(&mut self) {
+        let members = || self.log.founders.seats.iter().map(|seat| seat.id);
+        let next = members().skip_while(|id| *id != self.member).nth(1).or(members().next());
+        self.member = next.filter(|_| self.may_move).unwrap_or(self.member);
+    }
+}
+
+impl Talk for Replay {
+    fn hear(&mut self, heard: Heard<'_>, now: u64) {
+        if heard.log != self.log.key {
+            return;
+        }
+        let seeking = self.commit_at_open.is_none();
+        match heard.response {
+            Response::Found { position, boundary, commit }
+                if seeking && position == self.sought =>
+            {
+                self.commit_at_open = Some(commit);
+                self.bytes = ByteQueue::at(boundary, 0);
+                self.resend.hurry();
+            }
+            Response::NotHeld { first } if seeking && self.from.is_none() => {
+                self.sought = self.sought.max(first);
+                self.resend.hurry();
+            }
+            Response::NotHeld { first }
+                if first > if seeking { self.sought } else { self.bytes.end() } =>
+            {
+                self.not_held = Some(first)
+            }
+            Response::Chunk { position, until } if !seeking => {
+                self.on_chunk(position, until, heard.bytes)
+            }
+            Response::Chunk { .. } => {}
+            _ => return,
+        }
+        (self.heard_at, self.member_heard_at) = (now, now);
+    }
+
+    fn unreachable(&mut self, id: NodeId) {
+        if id == self.member {
+            self.move_on();
+        }
+    }
+
+    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+        if !self.resend.due(RESEND_AFTER, alarm) {
+            return;
+        }
+        if alarm.now >= self.member_heard_at + MOVE_ON_AFTER {
+            self.member_heard_at = alarm.now;
+            self.move_on();
+        }
+        let request = match self.commit_at_open {
+            None => Request::Seek { position: self.sought },
+            Some(_) => Request::Read { position: self.bytes.end() },
+        };
+        outbox.send(Address::Node(self.member), self.log.key, &request);
+    }
+}

@@ -1,0 +1,144 @@
+//! Asks every node the same thing: how its members stand, or what has happened there.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Heard, RESEND_AFTER, Resend, Talk};
+use crate::ids::LogKey;
+use crate::time::Alarm;
+use crate::wire::{Address, MemberReport, Outbox, Request, Response};
+use crate::{Cluster, Event, NodeId};
+
+/// How many requests one node is sent at a time.
+const BATCH: u64 = 32;
+
+/// Gathers the report of every member of every log.
+pub struct StatusSurvey {
+    /// The reports so far.
+    pub reports: BTreeMap<(LogKey, NodeId), MemberReport>,
+    /// For each node that may yet answer: the logs that it has not, and how many it was just asked.
+    missing: BTreeMap<NodeId, (BTreeSet<LogKey>, u64, Resend)>,
+}
+
+impl StatusSurvey {
+    /// A survey of all logs.
+    pub fn new(cluster: &Cluster) -> Self {
+        let missing = cluster.node_ids().into_iter().map(|id| {
+            (id, (cluster.logs_of(id).map(|log| log.key).collect(), 0, Resend::default()))
+        });
+        Self { reports: BTreeMap::new(), missing: missing.collect() }
+    }
+
+    /// Whether every node has answered or is known to be down.
+    pub fn is_complete(&self) -> bool {
+        self.missing.values().all(|(logs, ..)| logs.is_empty())
+    }
+}
+
+impl Talk for StatusSurvey {
+    fn hear(&mut self, heard: Heard<'_>, _: u64) {
+        let Some((logs, outstanding, resend)) = self.missing.get_mut(&heard.from) else { return };
+        // A member that has stopped answers that it does not lead.
+        if !matches!(heard.response, Response::Status(_) | Response::NotLeader { .. })
+            || !logs.remove(&heard.log)
+        {
+            return;
+        }
+        if let Response::Status(report) = heard.response {
+            self.reports.insert((heard.log, heard.from), *report);
+        }
+        *outstanding = outstanding.saturating_sub(1);
+        if *outstanding == 0 {
+            resend.hurry();
+        }
+    }
+
+    fn unreachable(&mut self, id: NodeId) {
+        self.missing.remove(&id);
+    }
+
+    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+        for (id, (logs, outstanding, resend)) in &mut self.missing {
+            if resend.due(RESEND_AFTER, alarm) {
+                *outstanding = BATCH.min(logs.len() as u64);
+                for log in logs.iter().take(BATCH as usize) {
+                    outbox.send(Address::Node(*id), *log, &Request::Status);
+                }
+            }
+        }
+    }
+}
+
+struct Page {
+    /// Any log of the node's, to address the request to.
+    log: LogKey,
+    next: u64,
+    asked_until: u64,
+    resend: Resend,
+}
+
+/// Gathers the events that the nodes remember.
+pub struct EventSurvey {
+    /// The events so far, each node's in order.
+    pub events: Vec<Event>,
+    /// When a node last answered, if any has.
+    pub heard_at: Option<u64>,
+    pages: BTreeMap<NodeId, Page>,
+}
+
+impl EventSurvey {
+    /// A survey of all nodes.
+    pub fn new(cluster: &Cluster) -> Self {
+        let page = |id| {
+            Some((
+                id,
+                Page {
+                    log: cluster.logs_of(id).next()?.key,
+                    next: 0,
+                    asked_until: 0,
+                    resend: Resend::default(),
+                },
+            ))
+        };
+        Self {
+            events: Vec::new(),
+            heard_at: None,
+            pages: cluster.node_ids().into_iter().filter_map(page).collect(),
+        }
+    }
+
+    /// Whether every node has given its last event or is known to be down.
+    pub fn is_complete(&self) -> bool {
+        self.pages.is_empty()
+    }
+}
+
+impl Talk for EventSurvey {
+    fn hear(&mut self, heard: Heard<'_>, now: u64) {
+        let Response::Event { from, event } = heard.response else { return };
+        let Some(page) = self.pages.get_mut(&heard.from).filter(|page| page.next == from) else {
+            return;
+        };
+        self.heard_at = Some(now);
+        let Some((number, event)) = event else { return self.unreachable(heard.from) };
+        self.events.push(event);
+        page.next = number.max(from).saturating_add(1);
+        if page.next >= page.asked_until {
+            page.resend.hurry();
+        }
+    }
+
+    fn unreachable(&mut self, id: NodeId) {
+        self.pages.remove(&id);
+    }
+
+    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+        for (id, page) in &mut self.pages {
+            if page.resend.due(RESEND_AFTER, alarm) {
+                page.asked_until = page.next.saturating_add(BATCH);
+                for from in page.next..page.asked_until {
+                    outbox.send(Address::Node(*id), page.log, &Request::Events { from });
+                }
+            }
+        }
+    }
+}

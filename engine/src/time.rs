@@ -1,0 +1,68 @@
+//! Time as the state machines see it: nanoseconds, brought by the caller.
+
+use std::time::{Duration, Instant, SystemTime};
+
+/// One microsecond, in nanoseconds.
+pub const MICROSECOND: u64 = 1_000;
+/// One millisecond, in nanoseconds.
+pub const MILLISECOND: u64 = 1_000_000;
+/// One second, in nanoseconds.
+pub const SECOND: u64 = 1_000_000_000;
+
+pub(crate) fn nanoseconds(duration: Duration) -> u64 {
+    // Capped so that sums of a few times cannot overflow.
+    duration.as_nanos().min(1 << 60) as u64
+}
+
+/// The present moment, and the earliest one at which its holder has work again.
+#[derive(Copy, Clone, Debug)]
+pub struct Alarm {
+    /// Monotonic time.
+    pub now: u64,
+    /// When to poll again if nothing arrives.
+    pub wake_at: u64,
+}
+
+impl Alarm {
+    /// An alarm that is not yet set.
+    pub fn at(now: u64) -> Self {
+        let wake_at = u64::MAX;
+        Self { now, wake_at }
+    }
+
+    /// Whether `deadline` has come. If not, the alarm rings by then.
+    pub fn due(&mut self, deadline: u64) -> bool {
+        if self.now < deadline {
+            self.wake_by(deadline);
+        }
+        self.now >= deadline
+    }
+
+    /// Makes the alarm ring at `deadline` or earlier.
+    pub fn wake_by(&mut self, deadline: u64) {
+        self.wake_at = self.wake_at.min(deadline);
+    }
+
+    /// Asks for another poll at once.
+    pub fn wake_now(&mut self) {
+        self.wake_at = self.now;
+    }
+}
+
+/// The real clocks. Only the drivers hold one.
+pub(crate) struct Clock(Instant);
+
+impl Clock {
+    pub(crate) fn start() -> Self {
+        Self(Instant::now())
+    }
+
+    pub(crate) fn now(&self) -> u64 {
+        nanoseconds(self.0.elapsed())
+    }
+
+    pub(crate) fn wall_ns() -> u64 {
+        let since = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH);
+        since.map_or(0, |since| since.as_nanos().min(1 << 63) as u64)
+    }
+}

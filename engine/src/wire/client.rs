@@ -1,0 +1,209 @@
+//! What clients, readers and operators say to nodes, and what they hear back.
+//!
+//! Variants are numbered by their order, so new ones go last.
+
+use serde::{Deserialize, Serialize};
+
+use super::envelope::Class;
+use super::outbox::Fields;
+use crate::journal::Membership;
+use crate::stream::Span;
+use crate::{CloseReason, Epoch, Event, NodeId, Refusal, Role, SessionId};
+
+/// The longest query, in bytes.
+pub const MAX_QUERY: usize = 1024;
+/// The longest answer to a query, in bytes.
+pub const MAX_ANSWER: usize = 64 * 1024;
+
+/// A packet from a client to a node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each variant's comment describes its fields")]
+pub enum Request<'a> {
+    /// A piece of the session's stream of messages follows.
+    Ingress(Ingress),
+    /// Bytes of the reply stream did not arrive.
+    Nak { ticket: Ticket, gap: Span },
+    /// Who leads? A member that does not answers once it does.
+    Hello,
+    /// Opens a session, or resumes the one of that `name`. `seen` is the commit position that the
+    /// leader gave this client, which tells a new claim on the name from a delayed one.
+    Open { token: u64, seen: u64, name: &'a str },
+    /// Ends a session.
+    Close(Ticket),
+    /// An operator's request to the leader of `epoch`, which carries out each `id` once.
+    Command { id: u64, epoch: Epoch, timeout: u64, command: Command },
+    /// A query for the service follows.
+    Query { id: u64, freshness: Freshness },
+    /// Asks for a frame boundary at or before `position`.
+    Seek { position: u64 },
+    /// Asks for committed bytes from `position`, now or as soon as there are any.
+    Read { position: u64 },
+    /// Asks for the member's state.
+    Status,
+    /// Asks for the node's first event that is numbered `from` or higher.
+    Events { from: u64 },
+}
+
+impl Fields for Request<'_> {
+    const CLASS: Class = Class::Request;
+}
+
+/// A packet from a node to a client.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each variant's comment describes its fields")]
+pub enum Response {
+    /// A piece of the session's stream of replies follows.
+    Replies(Replies),
+    /// Bytes of the message stream did not arrive.
+    Nak { session: SessionId, epoch: Epoch, gap: Span },
+    /// The sender leads and is ready.
+    Leader { epoch: Epoch, commit: u64 },
+    /// The sender does not lead; `hint` may.
+    NotLeader { hint: Option<NodeId> },
+    /// The session is open.
+    Opened(Opened),
+    /// The session of that `token` is over, or was never opened.
+    Closed { token: u64, reason: CloseReason },
+    /// What came of a command. `None` while it is under way.
+    Outcome { id: u64, outcome: Option<Result<u64, Refusal>> },
+    /// The bytes from `offset` of an answer of `total` bytes follow, true as of `position`.
+    Answer { id: u64, position: u64, total: u64, offset: u64 },
+    /// A frame starts at `boundary`, at or before the `position` sought. `commit` is what the
+    /// member knows to be committed.
+    Found { position: u64, boundary: u64, commit: u64 },
+    /// Committed bytes from `position` follow. This burst of them ends at `until`.
+    Chunk { position: u64, until: u64 },
+    /// The member holds nothing before `first`.
+    NotHeld { first: u64 },
+    /// The member's state.
+    Status(Box<MemberReport>),
+    /// The answer to `Events { from }`, with its number, or `None` past the newest.
+    Event { from: u64, event: Option<(u64, Event)> },
+}
+
+impl Fields for Response {
+    const CLASS: Class = Class::Response;
+}
+
+/// Proof that a packet comes from the client that holds a session.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+pub struct Ticket {
+    /// The session.
+    pub session: SessionId,
+    /// The number that the client chose when it opened or resumed the session.
+    pub token: u64,
+    /// The epoch that the client takes to be current.
+    pub epoch: Epoch,
+}
+
+/// The header of a piece of a session's messages.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct Ingress {
+    /// Whose they are.
+    pub ticket: Ticket,
+    /// Where the bytes belong. With none: how far the client has sent.
+    pub offset: u64,
+    /// How far replies have arrived without a gap.
+    pub received: u64,
+    /// How far replies have been handed to the application.
+    pub consumed: u64,
+    /// Asks for an acknowledgement and all NAKs at once.
+    pub ask: bool,
+}
+
+/// The header of a piece of a session's replies.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct Replies {
+    /// Whose they are.
+    pub session: SessionId,
+    /// The sender's epoch.
+    pub epoch: Epoch,
+    /// Where the bytes belong. With none: how far the leader has sent.
+    pub offset: u64,
+    /// How far messages have arrived without a gap.
+    pub received: u64,
+    /// Asks for an acknowledgement and all NAKs at once.
+    pub ask: bool,
+}
+
+/// Where a client stands in a session that it has opened or resumed.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct Opened {
+    /// The number that the client chose.
+    pub token: u64,
+    /// The session.
+    pub session: SessionId,
+    /// It existed before.
+    pub resumed: bool,
+    /// The number of its last message in the log.
+    pub last_message: u64,
+    /// The number of its last acknowledged reply.
+    pub last_reply: u64,
+    /// Where its unacknowledged replies start in their stream.
+    pub reply_offset: u64,
+}
+
+/// Which member should lead next.
+#[derive(Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Target {
+    /// The best-ranked other member that is caught up.
+    Best,
+    /// This node and no other.
+    Node(NodeId),
+    /// The best-ranked member in this zone.
+    Zone(String),
+}
+
+/// What an operator may ask of a leader.
+#[derive(Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+pub enum Command {
+    /// Hold ingress, timers and expiry.
+    Suspend,
+    /// Undo a suspension.
+    Resume,
+    /// Snapshot every member at one position.
+    Snapshot,
+    /// Snapshot, then stop.
+    Shutdown,
+    /// Stop.
+    Abort,
+    /// Hand off.
+    Resign(Target),
+    /// Change a member's priority.
+    SetPriority(NodeId, u8),
+    /// Change a member's zone.
+    SetZone(NodeId, String),
+}
+
+/// How current the answer to a query must be.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+pub enum Freshness {
+    /// It reflects all that committed before the query was sent.
+    Linearizable,
+    /// It reflects whatever the member has applied.
+    Stale,
+    /// As `Linearizable`, but only the position is wanted and the service is not asked.
+    PositionOnly,
+}
+
+/// One member's account of itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "`MemberStatus` and `LogStatus` describe the same fields")]
+pub struct MemberReport {
+    pub role: Role,
+    pub epoch: Epoch,
+    pub appended: u64,
+    pub commit: u64,
+    pub applied: u64,
+    pub archived: u64,
+    pub snapshot: Option<u64>,
+    pub recovering: bool,
+    pub suspended: bool,
+    pub toggle_offset: u64,
+    pub membership: Membership,
+    /// On a leader that has committed its epoch start: why it leads.
+    pub reason: Option<String>,
+    /// On a leader that is not the preferred member: why that one does not lead.
+    pub preferred_reason: Option<String>,
+}

@@ -1,0 +1,155 @@
+//! Gathers one duty cycle's packets into as few datagrams and sends as it can.
+
+use std::net::SocketAddr;
+
+use serde::Serialize;
+use zerocopy::IntoBytes;
+
+use super::envelope::{self, Class, HEADER_LENGTH, PACKET_HEADER_LENGTH, PacketHeader, Sender};
+use crate::NodeId;
+use crate::ids::LogKey;
+
+/// Slots that streams leave free, so that votes and reports always have room.
+const RESERVED_SLOTS: usize = 32;
+/// How far back to look for a datagram that a packet can share.
+const LOOK_BACK_SLOTS: usize = 16;
+/// A stream starts a new datagram rather than put less than this in an old one.
+const LEAST_PIECE: usize = 64;
+
+/// Where a datagram comes from or goes to.
+#[derive(Copy, Clone, Debug, Eq, PartialEq)]
+pub enum Address {
+    /// A node of the cluster.
+    Node(NodeId),
+    /// A client's socket.
+    Udp(SocketAddr),
+    /// A client's slot in shared memory.
+    Ring(u16),
+}
+
+/// The fields of a packet.
+pub trait Fields: Serialize {
+    /// The datagrams that carry it.
+    const CLASS: Class;
+}
+
+struct Slot {
+    to: Address,
+    class: Class,
+    length: usize,
+}
+
+/// Datagrams waiting to be sent, in slots of one datagram each. Neighbouring full slots for one
+/// address leave in a single segmented send.
+pub struct Outbox {
+    cluster: u64,
+    sender: Sender,
+    datagram_length: usize,
+    bytes: Box<[u8]>,
+    slots: Vec<Slot>,
+    capacity: usize,
+    fields: Box<[u8]>,
+}
+
+impl Outbox {
+    /// An outbox for `capacity` datagrams of streams, and a reserve for other packets.
+    pub fn new(cluster: u64, sender: Sender, datagram_length: usize, capacity: usize) -> Self {
+        let capacity = capacity + RESERVED_SLOTS;
+        Self {
+            cluster,
+            sender,
+            datagram_length,
+            bytes: vec![0; capacity * datagram_length].into(),
+            slots: Vec::with_capacity(capacity),
+            capacity,
+            fields: vec![0; datagram_length - HEADER_LENGTH - PACKET_HEADER_LENGTH].into(),
+        }
+    }
+
+    /// Whether a stream may add another datagram.
+    pub fn has_room(&self) -> bool {
+        self.slots.len() + RESERVED_SLOTS < self.capacity
+    }
+
+    /// Queues a packet. With no room it is dropped, as the network might have done.
+    pub fn send<F: Fields>(&mut self, to: Address, log: LogKey, fields: &F) {
+        self.push(to, log, fields, &[], 0);
+    }
+
+    /// Queues a packet with all of `tail`, which must fit one datagram.
+    pub fn send_whole<F: Fields>(&mut self, to: Address, log: LogKey, fields: &F, tail: &[u8]) {
+        self.push(to, log, fields, tail, tail.len());
+    }
+
+    /// Queues a packet with as much of `tail` as fits one datagram, and says how much that was.
+    pub fn send_piece<F: Fields>(
+        &mut self,
+        to: Address,
+        log: LogKey,
+        fields: &F,
+        tail: &[u8],
+    ) -> usize {
+        if !self.has_room() {
+            return 0;
+        }
+        self.push(to, log, fields, tail, tail.len().min(LEAST_PIECE)).unwrap_or(0)
+    }
+
+    fn push<F: Fields>(
+        &mut self,
+        to: Address,
+        log: LogKey,
+        fields: &F,
+        tail: &[u8],
+        least: usize,
+    ) -> Option<usize> {
+        let fields_length = postcard::to_slice(fields, &mut self.fields).ok()?.len();
+        let fixed = PACKET_HEADER_LENGTH + fields_length;
+        let index = self.slot_with_room(to, F::CLASS, fixed + least)?;
+        let slot = &mut self.slots[index];
+        let taken = tail.len().min(self.datagram_length - slot.length - fixed);
+        let header =
+            PacketHeader { length: ((fields_length + taken) as u16).into(), log: log.0.into() };
+        for part in [header.as_bytes(), &self.fields[..fields_length], &tail[..taken]] {
+            let at = index * self.datagram_length + slot.length;
+            self.bytes[at..at + part.len()].copy_from_slice(part);
+            slot.length += part.len();
+        }
+        Some(taken)
+    }
+
+    fn slot_with_room(&mut self, to: Address, class: Class, needed: usize) -> Option<usize> {
+        // Only the newest datagram to an address may grow, or packets would overtake each other.
+        let mut recent = self.slots.iter().enumerate().rev().take(LOOK_BACK_SLOTS);
+        if let Some((index, slot)) = recent.find(|(_, slot)| slot.to == to && slot.class == class)
+            && slot.length + needed <= self.datagram_length
+        {
+            return Some(index);
+        }
+        if self.slots.len() == self.capacity || HEADER_LENGTH + needed > self.datagram_length {
+            return None;
+        }
+        self.slots.push(Slot { to, class, length: HEADER_LENGTH });
+        Some(self.slots.len() - 1)
+    }
+
+    /// Hands over everything as `send(to, bytes, segment)`: datagrams of `segment` bytes laid end
+    /// to end, of which the last may be shorter. Returns how many datagrams there were.
+    pub fn drain(&mut self, mut send: impl FnMut(Address, &[u8], usize)) -> usize {
+        let stride = self.datagram_length;
+        let mut first = 0;
+        for (index, slot) in self.slots.iter().enumerate() {
+            let end = index * stride + slot.length;
+            let datagram = &mut self.bytes[index * stride..end];
+            envelope::close(datagram, self.cluster, slot.class, self.sender);
+            let next = self.slots.get(index + 1);
+            if slot.length < stride || next.is_none_or(|next| next.to != slot.to) {
+                send(slot.to, &self.bytes[first * stride..end], stride);
+                first = index + 1;
+            }
+        }
+        let count = self.slots.len();
+        self.slots.clear();
+        count
+    }
+}

@@ -1,0 +1,151 @@
+//! What the members of a log say to each other.
+//!
+//! Variants are numbered by their order, so new ones go last.
+
+use serde::{Deserialize, Serialize};
+
+use super::envelope::Class;
+use super::outbox::Fields;
+use crate::ids::{Incarnation, Run};
+use crate::journal::{LogEnd, Rank};
+use crate::stream::Span;
+use crate::{Epoch, NodeId};
+
+/// A packet from one member to another.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct PeerPacket {
+    /// The life of the sender's stored data.
+    pub incarnation: Incarnation,
+    /// What it says.
+    pub message: Peer,
+}
+
+impl Fields for PeerPacket {
+    const CLASS: Class = Class::Peer;
+}
+
+/// The kinds of packet between members.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub enum Peer {
+    /// Leader to follower. Log bytes follow; with none, it is a heartbeat.
+    Data(Data),
+    /// Follower to leader.
+    Report(Report),
+    /// Follower to leader: bytes that did not arrive.
+    Nak(Epoch, Span),
+    /// Follower to leader: where does my log part from yours?
+    AlignRequest(AlignRequest),
+    /// Leader to follower: the answer.
+    Align(Align),
+    /// Between members that have no leader.
+    Canvass(Note),
+    /// Candidate to voter.
+    VoteRequest(VoteRequest),
+    /// Voter to candidate. A refusal is not sent.
+    Vote(Vote),
+    /// To a leader or candidate that this election has overtaken.
+    Overtaken(u32),
+}
+
+/// The header of a piece of the log.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct Data {
+    /// The sender's epoch.
+    pub epoch: Epoch,
+    /// Where the bytes belong. With none: how far the leader has sent.
+    pub position: u64,
+    /// The commit position, or 0 until the sender's epoch start has committed.
+    pub commit: u64,
+    /// A number to echo, by which the leader learns that it still leads.
+    pub probe: u64,
+    /// Asks for a report and all NAKs at once.
+    pub ask: bool,
+}
+
+/// A follower's state: its acknowledgement, its flow control and its vote to commit.
+#[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    /// The epoch that it follows.
+    pub epoch: Epoch,
+    /// How far it holds the log, by the log's durability.
+    pub held: u64,
+    /// How far bytes have arrived without a gap.
+    pub received: u64,
+    /// How many more bytes it has room for.
+    pub room: u64,
+    /// How many unacknowledged datagrams its socket has room for.
+    pub room_datagrams: u32,
+    /// How far its service has come.
+    pub applied: u64,
+    /// The position of its newest snapshot, or 0.
+    pub snapshot: u64,
+    /// The highest probe that it has seen in this epoch.
+    pub probe: u64,
+    /// It lost data and has not yet got it back.
+    pub recovering: bool,
+    /// Its archive cannot write.
+    pub disk_full: bool,
+}
+
+/// Asks where an election's frames end in the leader's log.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct AlignRequest {
+    /// The leader's election.
+    pub election: u32,
+    /// The election of the follower's last frame.
+    pub last: u32,
+}
+
+/// Answers an [`AlignRequest`].
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct Align {
+    /// The request, repeated.
+    pub request: AlignRequest,
+    /// The run that asked.
+    pub run: Run,
+    /// The leader's newest election that is not after `request.last`, and where it ends.
+    pub shared: LogEnd,
+    /// The end of the leader's log.
+    pub appended: u64,
+}
+
+/// A leaderless member's view of the canvass.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    /// Its round. A newer one replaces an older.
+    pub round: u64,
+    /// The highest election that it has stored.
+    pub election: u32,
+    /// How fresh its log is.
+    pub log: LogEnd,
+    /// Its claim among equally fresh members.
+    pub rank: Rank,
+    /// It lost data and has not yet got it back.
+    pub recovering: bool,
+    /// It has heard the receiver in this round.
+    pub hears_you: bool,
+    /// Enough voters hear it, and would vote for its log.
+    pub can_stand: bool,
+    /// The member that it wants to lead.
+    pub proposal: Option<NodeId>,
+}
+
+/// Asks for a vote.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct VoteRequest {
+    /// The election that the candidate stands in.
+    pub election: u32,
+    /// How fresh its log is.
+    pub log: LogEnd,
+    /// Too few voters are intact, so it asks them all, the recovering ones too.
+    pub salvage: bool,
+}
+
+/// A vote, synced before it is sent.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct Vote {
+    /// The election that it counts in.
+    pub election: u32,
+    /// The candidate's run, whose log the voter judged.
+    pub run: Run,
+}

@@ -1,0 +1,103 @@
+//! A cluster of nodes inside the test's own process.
+
+use std::io;
+use std::net::UdpSocket;
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+use viesti_engine::{
+    Client, ClientEvent, Cluster, Context, Message, Node, NodeId, OfferError, Service,
+};
+
+/// Replies with each message, and answers queries with how many it has seen.
+#[derive(Default)]
+pub struct Echo(u64);
+
+impl Service for Echo {
+    fn on_message(&mut self, cx: &mut Context<'_>, message: Message<'_>) {
+        assert_ne!(message.bytes(), b"panic", "told to panic");
+        self.0 += 1;
+        cx.reply(message.session(), message.bytes());
+    }
+
+    fn on_query(&self, _: &[u8], answer: &mut Vec<u8>) {
+        answer.extend(self.0.to_le_bytes());
+    }
+
+    fn snapshot(&self, out: &mut dyn io::Write) -> io::Result<()> {
+        out.write_all(&self.0.to_le_bytes())
+    }
+
+    fn restore(&mut self, input: &mut dyn io::Read) -> io::Result<()> {
+        let mut bytes = [0; 8];
+        input.read_exact(&mut bytes)?;
+        self.0 = u64::from_le_bytes(bytes);
+        Ok(())
+    }
+}
+
+pub struct Local {
+    pub cluster: Cluster,
+    _directory: TempDir,
+}
+
+impl Local {
+    /// Formats `nodes` nodes. Each test has a loopback address of its own, so no other test's
+    /// socket can take a port while its node is down.
+    pub fn new(nodes: u16, settings: &str) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let host =
+            format!("127.{}.{}.{}", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
+        let sockets: Vec<_> =
+            (0..nodes).map(|_| UdpSocket::bind((host.as_str(), 0)).unwrap()).collect();
+        let mut text = format!("name = \"test\"\nshared_memory = \".\"\n{settings}\n");
+        for (id, socket) in sockets.iter().enumerate() {
+            text +=
+                &format!("[[node]]\nid = {id}\naddress = \"{}\"\n", socket.local_addr().unwrap());
+        }
+        let cluster = Cluster::parse(&text, directory.path()).unwrap();
+        cluster.node_ids().into_iter().for_each(|id| Node::format(&cluster, id).unwrap());
+        Self { cluster, _directory: directory }
+    }
+
+    pub fn start(&self, id: NodeId) -> Node {
+        Node::start(self.cluster.clone(), id, Echo::default()).unwrap()
+    }
+
+    pub fn start_all(&self) -> Vec<Node> {
+        self.cluster.node_ids().into_iter().map(|id| self.start(id)).collect()
+    }
+}
+
+/// Sends the messages, checks that each is echoed once and in order, and returns their positions.
+pub fn echo(client: &mut Client, messages: &[Vec<u8>]) -> Vec<u64> {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    let (mut offered, mut echoed, mut positions) = (0, 0, Vec::new());
+    while echoed < messages.len() {
+        assert!(Instant::now() < deadline, "only {echoed} of {} were echoed", messages.len());
+        while let Some(message) = messages.get(offered) {
+            match client.offer(message) {
+                Ok(_) => offered += 1,
+                Err(OfferError::BackPressure) => break,
+                Err(error) => panic!("{error}"),
+            }
+        }
+        let events = client.poll(|event| match event {
+            ClientEvent::Committed { position, .. } => positions.push(position),
+            ClientEvent::Reply { bytes, .. } => {
+                assert!(bytes == messages[echoed], "reply {echoed} differs");
+                echoed += 1;
+            }
+            _ => {}
+        });
+        if events.unwrap() == 0 {
+            client.wait(Duration::from_millis(50));
+        }
+    }
+    assert_eq!(positions.len(), messages.len());
+    positions
+}
+
+pub fn numbered(range: std::ops::Range<u32>) -> Vec<Vec<u8>> {
+    range.map(|number| format!("message {number}").into_bytes()).collect()
+}

@@ -1,0 +1,155 @@
+//! The library as an application uses it, with real sockets, threads and files.
+
+mod common;
+
+use std::time::Duration;
+
+use common::{Local, echo, numbered};
+use viesti_engine::{
+    Admin, Client, ClientEvent, CloseReason, Error, Node, NodeId, OfferError, Reader, Target,
+};
+
+const REPLICATED: &str = "durability = \"replicated\"";
+const DISK: &str = "durability = \"disk\"";
+
+fn read(mut reader: Reader) -> Vec<(u64, Vec<u8>)> {
+    let mut messages = Vec::new();
+    while reader.position() < reader.end_at_open() {
+        if reader
+            .poll(|message| messages.push((message.position(), message.bytes().to_vec())))
+            .unwrap()
+            == 0
+        {
+            reader.wait(Duration::from_millis(50));
+        }
+    }
+    messages
+}
+
+#[test]
+fn a_session_rides_through_resigns_and_a_close_of_the_leader() {
+    for (settings, shared_memory) in [(REPLICATED, false), (REPLICATED, true), (DISK, false)] {
+        let local = Local::new(3, settings);
+        let mut nodes = local.start_all();
+        let mut admin = Admin::connect(&local.cluster).unwrap();
+        let mut client =
+            Client::builder(&local.cluster).shared_memory(shared_memory).connect().unwrap();
+        for target in [0, 1, 2, 0] {
+            assert_eq!(admin.resign(None, Target::Node(NodeId(target))).unwrap(), NodeId(target));
+            echo(&mut client, &numbered(0..20_000));
+        }
+        nodes.remove(0).close().unwrap();
+        echo(&mut client, &numbered(0..20_000));
+        assert_eq!(admin.query(None, b"").unwrap(), 100_000u64.to_le_bytes());
+        client.close().unwrap();
+    }
+}
+
+#[test]
+fn messages_from_empty_to_the_limit_are_echoed_and_longer_ones_refused() {
+    let local = Local::new(3, REPLICATED);
+    let _nodes = local.start_all();
+    let mut client = Client::connect(&local.cluster).unwrap();
+    let sizes = [0, 1, 1400, 1500, 65_536, 1 << 20].repeat(15);
+    let messages: Vec<_> =
+        sizes.iter().enumerate().map(|(fill, size)| vec![fill as u8; *size]).collect();
+    echo(&mut client, &messages);
+    let refused = client.offer(&vec![0; (1 << 20) + 1]);
+    assert_eq!(refused, Err(OfferError::TooLong { length: (1 << 20) + 1, limit: 1 << 20 }));
+}
+
+#[test]
+fn a_late_member_catches_up_from_the_archive_and_readers_start_anywhere() {
+    let local = Local::new(
+        3,
+        &format!("{REPLICATED}\nterm_length = \"64KiB\"\nsegment_length = \"256KiB\""),
+    );
+    let _early = [0, 1].map(|id| local.start(NodeId(id)));
+    let messages = numbered(0..100_000);
+    let positions = echo(&mut Client::connect(&local.cluster).unwrap(), &messages);
+    let written: Vec<_> = positions.into_iter().zip(messages).collect();
+
+    let _late = local.start(NodeId(2));
+    assert!(read(Reader::builder(&local.cluster).node(NodeId(2)).open().unwrap()) == written);
+    for (from, first) in
+        [(written[60_000].0, 60_000), (written[60_000].0 + 1, 60_001), (u64::MAX, 100_000)]
+    {
+        assert!(
+            read(Reader::builder(&local.cluster).from(from).open().unwrap()) == written[first..]
+        );
+    }
+}
+
+#[test]
+fn a_named_session_and_the_service_survive_a_shutdown() {
+    let local = Local::new(3, REPLICATED);
+    let nodes = local.start_all();
+    let mut admin = Admin::connect(&local.cluster).unwrap();
+    let mut first = Client::builder(&local.cluster).name("desk").connect().unwrap();
+    assert!(!first.resumed());
+    echo(&mut first, &numbered(0..1000));
+    while admin.status().unwrap().logs[0].members.iter().any(|member| member.applied == 0) {}
+    admin.shutdown().unwrap();
+    nodes.into_iter().for_each(|node| node.wait().unwrap());
+
+    let _nodes = local.start_all();
+    let second = Client::builder(&local.cluster).name("desk").connect().unwrap();
+    assert_eq!(
+        (second.resumed(), second.last_committed(), second.session()),
+        (true, 1000, first.session())
+    );
+    assert_eq!(admin.query(None, b"").unwrap(), 1000u64.to_le_bytes());
+    assert!(admin.status().unwrap().logs[0].members.iter().all(|member| member.snapshot.is_some()));
+    let error = loop {
+        match first.poll(|_| {}) {
+            Ok(_) => first.wait(Duration::from_millis(50)),
+            Err(error) => break error,
+        }
+    };
+    assert!(matches!(error, Error::SessionClosed(CloseReason::Replaced)), "{error}");
+}
+
+#[test]
+fn a_panic_in_the_service_stops_the_node_with_the_position() {
+    let local = Local::new(1, REPLICATED);
+    let node = local.start(NodeId(0));
+    let mut client = Client::connect(&local.cluster).unwrap();
+    let before = echo(&mut client, &numbered(0..1))[0];
+    client.offer(b"panic").unwrap();
+    client.flush();
+    let Err(Error::ServicePanicked { position, message, .. }) = node.wait() else {
+        panic!("the node did not fail")
+    };
+    assert!(message.contains("told to panic"), "{message}");
+
+    let _plain = Node::builder(local.cluster.clone(), NodeId(0)).start().unwrap();
+    let after = read(Reader::builder(&local.cluster).from(before + 1).open().unwrap());
+    assert_eq!(after, [(position, b"panic".to_vec())]);
+}
+
+#[test]
+fn a_client_on_the_leaders_own_thread_gets_its_reply() {
+    let local = Local::new(1, REPLICATED);
+    let mut driver = Node::builder(local.cluster.clone(), NodeId(0))
+        .service(common::Echo::default())
+        .build()
+        .unwrap();
+    let mut client = driver.client(None).unwrap();
+    assert_eq!(client.offer(b"early"), Err(OfferError::BackPressure));
+    let mut reply = None;
+    while reply.is_none() {
+        driver.poll().unwrap();
+        let mut opened = false;
+        let polled = client.poll(|event| match event {
+            ClientEvent::Opened { .. } => opened = true,
+            ClientEvent::Reply { bytes, .. } => reply = Some(bytes.to_vec()),
+            _ => {}
+        });
+        polled.unwrap();
+        if opened {
+            client.offer(b"inline").unwrap();
+        }
+    }
+    assert_eq!(reply.unwrap(), b"inline");
+    driver.close().unwrap();
+}
