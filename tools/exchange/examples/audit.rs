@@ -15,21 +15,13 @@ fn main() -> ExitCode {
     };
     match lobster::read(path) {
         Ok(rows) => {
-            let lobster::Audit {
-                executions,
-                matching,
-                summary,
-                ..
-            } = lobster::audit(&rows);
+            let lobster::Audit { executions, matching, summary, .. } = lobster::audit(&rows);
             println!(
                 "{} orders, {} trades, {} shares",
                 summary.orders, summary.trades, summary.traded_shares
             );
             println!("{matching} of {executions} executions match the venue's record");
-            println!(
-                "{} orders rest, with digest {:016x}",
-                summary.resting, summary.digest
-            );
+            println!("{} orders rest, with digest {:016x}", summary.resting, summary.digest);
             ExitCode::SUCCESS
         }
         Err(error) => {

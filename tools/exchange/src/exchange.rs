@@ -44,10 +44,7 @@ impl Default for Exchange {
 impl Exchange {
     /// An exchange with an empty book.
     pub fn new(limits: Limits) -> Self {
-        Self {
-            book: Book::new(limits),
-            totals: Totals::default(),
-        }
+        Self { book: Book::new(limits), totals: Totals::default() }
     }
 
     /// Carries out a request, and passes each report with its receiver to `send`:
@@ -78,35 +75,15 @@ impl Exchange {
     /// The totals and a digest of the book. It walks the whole book.
     pub fn summary(&self) -> Summary {
         let words = self.book.orders().flat_map(|order| {
-            [
-                order.owner.0,
-                order.id,
-                order.side as u64,
-                order.price,
-                order.quantity.into(),
-            ]
+            [order.owner.0, order.id, order.side as u64, order.price, order.quantity.into()]
         });
         // Each step is a bijection, so one changed word always changes the digest.
         let digest = words.fold(1u64, |digest, word| {
-            (digest ^ word)
-                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
-                .rotate_left(29)
+            (digest ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
         });
-        let Totals {
-            orders,
-            rejected,
-            trades,
-            traded_shares,
-        } = self.totals;
+        let Totals { orders, rejected, trades, traded_shares } = self.totals;
         let resting = self.book.order_count() as u64;
-        Summary {
-            orders,
-            rejected,
-            trades,
-            traded_shares,
-            resting,
-            digest,
-        }
+        Summary { orders, rejected, trades, traded_shares, resting, digest }
     }
 
     /// Returns how many shares of the order rest afterwards.
@@ -127,59 +104,30 @@ impl Exchange {
             Order::Limit { id, .. } if self.book.contains(owner, id) => {
                 return Err(Rejection::DuplicateId);
             }
-            Order::Limit {
-                id,
-                side,
-                price,
-                quantity,
+            Order::Limit { id, side, price, quantity }
+            | Order::ImmediateOrCancel { id, side, price, quantity } => {
+                (id, side, Some(price), quantity)
             }
-            | Order::ImmediateOrCancel {
-                id,
-                side,
-                price,
-                quantity,
-            } => (id, side, Some(price), quantity),
             Order::Market { id, side, quantity } => (id, side, None, quantity),
         };
         let totals = &mut self.totals;
         let left = self.book.take(side, limit, quantity, |maker| {
             totals.trades += 1;
             totals.traded_shares = totals.traded_shares.saturating_add(maker.quantity.into());
-            let Resting {
-                price, quantity, ..
-            } = maker;
-            let fill = Fill {
-                trade: totals.trades,
-                id,
-                side,
-                maker: false,
-                price,
-                quantity,
-            };
+            let Resting { price, quantity, .. } = maker;
+            let fill = Fill { trade: totals.trades, id, side, maker: false, price, quantity };
             send(
                 maker.owner,
-                Report::Fill(Fill {
-                    id: maker.id,
-                    side: maker.side,
-                    maker: true,
-                    ..fill
-                }),
+                Report::Fill(Fill { id: maker.id, side: maker.side, maker: true, ..fill }),
             );
             send(owner, Report::Fill(fill));
         });
         match order {
             // An order that traded and has shares left has emptied a level, so
             // there is room for it: a rejection never follows a fill.
-            Order::Limit { price, .. } if left > 0 => self
-                .book
-                .rest(Resting {
-                    owner,
-                    id,
-                    side,
-                    price,
-                    quantity: left,
-                })
-                .map(|()| left),
+            Order::Limit { price, .. } if left > 0 => {
+                self.book.rest(Resting { owner, id, side, price, quantity: left }).map(|()| left)
+            }
             _ => Ok(0),
         }
     }

@@ -32,8 +32,7 @@ impl Generator {
     /// `ticks` from the middle, away from the other side if positive.
     fn price(&self, side: Side, ticks: i64) -> u64 {
         let away = ticks * TICK as i64;
-        self.middle
-            .saturating_add_signed(if side == Side::Buy { -away } else { away })
+        self.middle.saturating_add_signed(if side == Side::Buy { -away } else { away })
     }
 
     fn any_open(&mut self) -> usize {
@@ -52,47 +51,24 @@ impl Iterator for Generator {
         }
         self.last_id += 1;
         let id = self.last_id;
-        let side = if self.random.bool() {
-            Side::Buy
-        } else {
-            Side::Sell
-        };
+        let side = if self.random.bool() { Side::Buy } else { Side::Sell };
         let quantity = 10 * self.random.u32(1..=20);
-        let roll = if self.open.len() == OPEN_ORDERS {
-            0
-        } else {
-            self.random.u8(..100)
-        };
+        let roll = if self.open.len() == OPEN_ORDERS { 0 } else { self.random.u8(..100) };
         Some(match roll {
             0..42 if !self.open.is_empty() => {
                 let place = self.any_open();
-                Order::Cancel {
-                    id: self.open.swap_remove(place),
-                }
+                Order::Cancel { id: self.open.swap_remove(place) }
             }
             42..46 if !self.open.is_empty() => {
                 let place = self.any_open();
-                Order::Reduce {
-                    id: self.open[place],
-                    quantity: quantity / 2,
-                }
+                Order::Reduce { id: self.open[place], quantity: quantity / 2 }
             }
-            46..49 => Order::ImmediateOrCancel {
-                id,
-                side,
-                price: self.price(side, -3),
-                quantity,
-            },
+            46..49 => Order::ImmediateOrCancel { id, side, price: self.price(side, -3), quantity },
             49 => Order::Market { id, side, quantity },
             _ => {
                 let ticks = self.random.i64(-1..40);
                 self.open.push(id);
-                Order::Limit {
-                    id,
-                    side,
-                    price: self.price(side, ticks),
-                    quantity,
-                }
+                Order::Limit { id, side, price: self.price(side, ticks), quantity }
             }
         })
     }

@@ -21,6 +21,7 @@ mod exchange;
 mod generator;
 pub mod lobster;
 mod order;
+mod service;
 mod snapshot;
 mod wire;
 

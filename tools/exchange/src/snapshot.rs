@@ -35,12 +35,7 @@ struct Entry {
 impl Exchange {
     /// Writes the totals and every resting order.
     pub fn save(&self, out: &mut dyn Write) -> io::Result<()> {
-        let Totals {
-            orders,
-            rejected,
-            trades,
-            traded_shares,
-        } = self.totals;
+        let Totals { orders, rejected, trades, traded_shares } = self.totals;
         let header = Header {
             magic: MAGIC,
             version: VERSION.into(),
@@ -91,10 +86,7 @@ impl Exchange {
                 invalid("is larger than this book\n  help: use the limits that it was written with")
             })?;
         }
-        if book
-            .best(Side::Buy)
-            .zip(book.best(Side::Sell))
-            .is_some_and(|(bid, offer)| bid >= offer)
+        if book.best(Side::Buy).zip(book.best(Side::Sell)).is_some_and(|(bid, offer)| bid >= offer)
         {
             return Err(invalid("has a bid at or above an offer"));
         }
@@ -102,22 +94,11 @@ impl Exchange {
         if orders.max(rejected).max(trades) > u64::MAX / 2 {
             return Err(invalid("has totals that no exchange could reach"));
         }
-        *self = Self {
-            book,
-            totals: Totals {
-                orders,
-                rejected,
-                trades,
-                traded_shares,
-            },
-        };
+        *self = Self { book, totals: Totals { orders, rejected, trades, traded_shares } };
         Ok(())
     }
 }
 
 fn invalid(what: &str) -> io::Error {
-    io::Error::new(
-        io::ErrorKind::InvalidData,
-        format!("the exchange's snapshot {what}"),
-    )
+    io::Error::new(io::ErrorKind::InvalidData, format!("the exchange's snapshot {what}"))
 }

@@ -43,23 +43,12 @@ struct Record {
 
 impl Record {
     fn new(kind: u8, number: u64) -> Self {
-        Self {
-            version: VERSION,
-            kind,
-            number: number.into(),
-            ..Self::new_zeroed()
-        }
+        Self { version: VERSION, kind, number: number.into(), ..Self::new_zeroed() }
     }
 
     fn with(self, id: u64, side: Option<Side>, price: u64, quantity: u32) -> Self {
         let side = side.map_or(0, encode_side);
-        Self {
-            id: id.into(),
-            side,
-            price: price.into(),
-            quantity: quantity.into(),
-            ..self
-        }
+        Self { id: id.into(), side, price: price.into(), quantity: quantity.into(), ..self }
     }
 
     fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
@@ -90,18 +79,12 @@ impl Request {
     pub fn encode(&self) -> [u8; 32] {
         let record = |kind| Record::new(kind, self.tag);
         let record = match self.order {
-            Order::Limit {
-                id,
-                side,
-                price,
-                quantity,
-            } => record(LIMIT).with(id, Some(side), price, quantity),
-            Order::ImmediateOrCancel {
-                id,
-                side,
-                price,
-                quantity,
-            } => record(IMMEDIATE_OR_CANCEL).with(id, Some(side), price, quantity),
+            Order::Limit { id, side, price, quantity } => {
+                record(LIMIT).with(id, Some(side), price, quantity)
+            }
+            Order::ImmediateOrCancel { id, side, price, quantity } => {
+                record(IMMEDIATE_OR_CANCEL).with(id, Some(side), price, quantity)
+            }
             Order::Market { id, side, quantity } => {
                 record(MARKET).with(id, Some(side), 0, quantity)
             }
@@ -118,32 +101,15 @@ impl Request {
         let (id, price, quantity) = (record.id.get(), record.price.get(), record.quantity.get());
         let side = decode_side(record.side);
         let order = match record.kind {
-            LIMIT => Order::Limit {
-                id,
-                side: side?,
-                price,
-                quantity,
-            },
-            IMMEDIATE_OR_CANCEL => Order::ImmediateOrCancel {
-                id,
-                side: side?,
-                price,
-                quantity,
-            },
-            MARKET => Order::Market {
-                id,
-                side: side?,
-                quantity,
-            },
+            LIMIT => Order::Limit { id, side: side?, price, quantity },
+            IMMEDIATE_OR_CANCEL => Order::ImmediateOrCancel { id, side: side?, price, quantity },
+            MARKET => Order::Market { id, side: side?, quantity },
             CANCEL => Order::Cancel { id },
             REDUCE => Order::Reduce { id, quantity },
             PING => Order::Ping,
             _ => return Err(Malformed),
         };
-        Ok(Self {
-            tag: record.number.get(),
-            order,
-        })
+        Ok(Self { tag: record.number.get(), order })
     }
 }
 
@@ -151,22 +117,14 @@ impl Report {
     /// The reply that carries this report.
     pub fn encode(&self) -> [u8; 32] {
         let record = match *self {
-            Self::Fill(Fill {
-                trade,
-                id,
-                side,
-                maker,
-                price,
-                quantity,
-            }) => Record {
+            Self::Fill(Fill { trade, id, side, maker, price, quantity }) => Record {
                 detail: maker.into(),
                 ..Record::new(FILL, trade).with(id, Some(side), price, quantity)
             },
             Self::Accepted { tag, resting } => Record::new(ACCEPTED, tag).with(0, None, 0, resting),
-            Self::Rejected { tag, reason } => Record {
-                detail: reason as u8,
-                ..Record::new(REJECTED, tag)
-            },
+            Self::Rejected { tag, reason } => {
+                Record { detail: reason as u8, ..Record::new(REJECTED, tag) }
+            }
         };
         transmute!(record)
     }
@@ -185,24 +143,12 @@ impl Report {
                 price: record.price.get(),
                 quantity,
             })),
-            ACCEPTED => Ok(Self::Accepted {
-                tag: number,
-                resting: quantity,
-            }),
-            REJECTED => [
-                Rejection::Malformed,
-                ZeroQuantity,
-                DuplicateId,
-                UnknownId,
-                BookFull,
-            ]
-            .into_iter()
-            .find(|&reason| reason as u8 == record.detail)
-            .map(|reason| Self::Rejected {
-                tag: number,
-                reason,
-            })
-            .ok_or(Malformed),
+            ACCEPTED => Ok(Self::Accepted { tag: number, resting: quantity }),
+            REJECTED => [Rejection::Malformed, ZeroQuantity, DuplicateId, UnknownId, BookFull]
+                .into_iter()
+                .find(|&reason| reason as u8 == record.detail)
+                .map(|reason| Self::Rejected { tag: number, reason })
+                .ok_or(Malformed),
             _ => Err(Malformed),
         }
     }
@@ -221,36 +167,17 @@ impl Summary {
 
     /// The answer to [`QUERY`](Self::QUERY).
     pub fn encode(&self) -> [u8; 50] {
-        let Self {
-            orders,
-            rejected,
-            trades,
-            traded_shares,
-            resting,
-            digest,
-        } = *self;
+        let Self { orders, rejected, trades, traded_shares, resting, digest } = *self;
         let values = [orders, rejected, trades, traded_shares, resting, digest].map(U64::new);
-        transmute!(SummaryRecord {
-            query: Self::QUERY,
-            values
-        })
+        transmute!(SummaryRecord { query: Self::QUERY, values })
     }
 
     /// Reads what [`encode`](Self::encode) wrote.
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         let record = SummaryRecord::read_from_bytes(bytes).ok();
-        let record = record
-            .filter(|record| record.query == Self::QUERY)
-            .ok_or(Malformed)?;
+        let record = record.filter(|record| record.query == Self::QUERY).ok_or(Malformed)?;
         let [orders, rejected, trades, traded_shares, resting, digest] =
             record.values.map(U64::get);
-        Ok(Self {
-            orders,
-            rejected,
-            trades,
-            traded_shares,
-            resting,
-            digest,
-        })
+        Ok(Self { orders, rejected, trades, traded_shares, resting, digest })
     }
 }

@@ -13,11 +13,7 @@ const CLEAN: &str = "\
 ";
 
 fn orders(bytes: impl AsRef<[u8]>) -> Vec<Order> {
-    lobster::parse(bytes.as_ref())
-        .unwrap()
-        .iter()
-        .map(|row| row.order)
-        .collect()
+    lobster::parse(bytes.as_ref()).unwrap().iter().map(|row| row.order).collect()
 }
 
 fn error(text: &str) -> String {
@@ -32,28 +28,10 @@ fn each_line(change: impl Fn(&str) -> String) -> String {
 fn each_type_becomes_its_order() {
     let (side, price) = (Side::Sell, 1_234_500);
     let expected = [
-        Order::Limit {
-            id: 501,
-            side,
-            price,
-            quantity: 100,
-        },
-        Order::Limit {
-            id: 502,
-            side,
-            price,
-            quantity: 40,
-        },
-        Order::Reduce {
-            id: 501,
-            quantity: 30,
-        },
-        Order::ImmediateOrCancel {
-            id: 0,
-            side: Side::Buy,
-            price,
-            quantity: 70,
-        },
+        Order::Limit { id: 501, side, price, quantity: 100 },
+        Order::Limit { id: 502, side, price, quantity: 40 },
+        Order::Reduce { id: 501, quantity: 30 },
+        Order::ImmediateOrCancel { id: 0, side: Side::Buy, price, quantity: 70 },
         Order::Cancel { id: 502 },
     ];
     assert_eq!(orders(CLEAN), expected);
@@ -69,10 +47,7 @@ fn other_ways_of_saving_give_the_same_orders() {
         CLEAN.replace(',', "\t"),
         CLEAN.replace(',', "   "),
         CLEAN.replace(',', " , "),
-        CLEAN
-            .replace(',', ";")
-            .replace('.', ",")
-            .replace("1234500", "1.234.500"),
+        CLEAN.replace(',', ";").replace('.', ",").replace("1234500", "1.234.500"),
         CLEAN.replace("1234500", "\"1,234,500\""),
         each_line(|line| format!("{line},null")),
         format!("\u{feff}{CLEAN}"),
@@ -86,10 +61,8 @@ fn other_ways_of_saving_give_the_same_orders() {
     for variant in variants {
         assert_eq!(orders(&variant), orders(CLEAN), "{variant}");
     }
-    let utf16: Vec<u8> = format!("\u{feff}{CLEAN}")
-        .encode_utf16()
-        .flat_map(u16::to_le_bytes)
-        .collect();
+    let utf16: Vec<u8> =
+        format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_eq!(orders(utf16), orders(CLEAN));
 }
 

@@ -8,10 +8,7 @@ use viesti_exchange::{
     Exchange, Fill, Generator, Limits, Order, Owner, Rejection, Report, Request, Side, Summary,
 };
 
-const SMALL: Limits = Limits {
-    orders: 12,
-    levels: 5,
-};
+const SMALL: Limits = Limits { orders: 12, levels: 5 };
 
 struct Queued {
     owner: Owner,
@@ -49,11 +46,7 @@ impl Naive {
 
     fn execute(&mut self, owner: Owner, order: Order) -> Result<u32, Rejection> {
         let positive = |quantity| {
-            if quantity == 0 {
-                Err(Rejection::ZeroQuantity)
-            } else {
-                Ok(quantity)
-            }
+            if quantity == 0 { Err(Rejection::ZeroQuantity) } else { Ok(quantity) }
         };
         match order {
             Order::Ping => {}
@@ -68,44 +61,24 @@ impl Naive {
                 let price = if side == Side::Buy { u64::MAX } else { 0 };
                 self.trade(owner, id, side, price, positive(quantity)?);
             }
-            Order::ImmediateOrCancel {
-                id,
-                side,
-                price,
-                quantity,
-            } => {
+            Order::ImmediateOrCancel { id, side, price, quantity } => {
                 self.trade(owner, id, side, price, positive(quantity)?);
             }
-            Order::Limit {
-                id,
-                side,
-                price,
-                quantity,
-            } => {
+            Order::Limit { id, side, price, quantity } => {
                 positive(quantity)?;
                 if self.find(owner, id).is_ok() {
                     return Err(Rejection::DuplicateId);
                 }
                 let quantity = self.trade(owner, id, side, price, quantity);
-                let prices: HashSet<u64> = self
-                    .queue
-                    .iter()
-                    .map(|queued| queued.price)
-                    .chain([price])
-                    .collect();
+                let prices: HashSet<u64> =
+                    self.queue.iter().map(|queued| queued.price).chain([price]).collect();
                 if quantity > 0
                     && (self.queue.len() == SMALL.orders as usize
                         || prices.len() > SMALL.levels as usize)
                 {
                     return Err(Rejection::BookFull);
                 }
-                self.queue.push(Queued {
-                    owner,
-                    id,
-                    side,
-                    price,
-                    quantity,
-                });
+                self.queue.push(Queued { owner, id, side, price, quantity });
                 return Ok(quantity);
             }
         }
@@ -114,11 +87,7 @@ impl Naive {
 
     fn trade(&mut self, owner: Owner, id: u64, side: Side, limit: u64, mut left: u32) -> u32 {
         let cost = |price: u64| {
-            if side == Side::Buy {
-                i128::from(price)
-            } else {
-                -i128::from(price)
-            }
+            if side == Side::Buy { i128::from(price) } else { -i128::from(price) }
         };
         while left > 0 {
             let crossing = self
@@ -170,20 +139,10 @@ fn step() -> impl Strategy<Value = Step> {
                 1 => return Step::Restart,
                 2 => Order::Ping,
                 3 => Order::Market { id, side, quantity },
-                4..7 => Order::ImmediateOrCancel {
-                    id,
-                    side,
-                    price,
-                    quantity,
-                },
+                4..7 => Order::ImmediateOrCancel { id, side, price, quantity },
                 7..11 => Order::Cancel { id },
                 11..15 => Order::Reduce { id, quantity },
-                _ => Order::Limit {
-                    id,
-                    side,
-                    price,
-                    quantity,
-                },
+                _ => Order::Limit { id, side, price, quantity },
             };
             Step::Send(Owner(owner), order)
         },
@@ -257,12 +216,7 @@ fn a_spoiled_snapshot_is_refused_whole_or_gives_a_sound_book() {
 
 #[test]
 fn the_digest_shows_the_order_within_a_queue() {
-    let bid = |id| Order::Limit {
-        id,
-        side: Side::Buy,
-        price: 5,
-        quantity: 1,
-    };
+    let bid = |id| Order::Limit { id, side: Side::Buy, price: 5, quantity: 1 };
     assert_ne!(
         after(SMALL, [1, 2].map(bid)).summary().digest,
         after(SMALL, [2, 1].map(bid)).summary().digest
@@ -271,21 +225,10 @@ fn the_digest_shows_the_order_within_a_queue() {
 
 #[test]
 fn a_request_has_the_documented_bytes_and_no_others() {
-    let order = Order::Limit {
-        id: 3,
-        side: Side::Sell,
-        price: 0x0504,
-        quantity: 6,
-    };
+    let order = Order::Limit { id: 3, side: Side::Sell, price: 0x0504, quantity: 6 };
     let mut bytes = Request { tag: 9, order }.encode();
-    assert_eq!(
-        bytes[..16],
-        [1, 1, 2, 0, 6, 0, 0, 0, 9, 0, 0, 0, 0, 0, 0, 0]
-    );
-    assert_eq!(
-        bytes[16..],
-        [3, 0, 0, 0, 0, 0, 0, 0, 4, 5, 0, 0, 0, 0, 0, 0]
-    );
+    assert_eq!(bytes[..16], [1, 1, 2, 0, 6, 0, 0, 0, 9, 0, 0, 0, 0, 0, 0, 0]);
+    assert_eq!(bytes[16..], [3, 0, 0, 0, 0, 0, 0, 0, 4, 5, 0, 0, 0, 0, 0, 0]);
     assert!(Request::decode(&bytes[..31]).is_err());
     assert!(Report::decode(&bytes).is_err());
     bytes[0] = 2;
@@ -298,8 +241,5 @@ fn the_generator_repeats_by_seed_and_keeps_a_small_busy_book() {
     let summary = run(1);
     assert_eq!(summary, run(1));
     assert_ne!(summary, run(2));
-    assert!(
-        summary.trades > 2_000 && (100..=2_000).contains(&summary.resting),
-        "{summary:?}"
-    );
+    assert!(summary.trades > 2_000 && (100..=2_000).contains(&summary.resting), "{summary:?}");
 }

@@ -18,10 +18,7 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self {
-            orders: 1 << 18,
-            levels: 1 << 15,
-        }
+        Self { orders: 1 << 18, levels: 1 << 15 }
     }
 }
 
@@ -60,11 +57,7 @@ fn rank(side: Side, price: u64) -> u64 {
 impl Book {
     pub fn new(limits: Limits) -> Self {
         let levels = || Vec::with_capacity(limits.levels as usize);
-        Self {
-            limits,
-            slots: Slots::new(limits.orders as usize),
-            levels: [levels(), levels()],
-        }
+        Self { limits, slots: Slots::new(limits.orders as usize), levels: [levels(), levels()] }
     }
 
     pub fn limits(&self) -> Limits {
@@ -102,10 +95,7 @@ impl Book {
             let traded = quantity.min(maker.quantity);
             quantity -= traded;
             self.shrink(index, traded);
-            on_trade(Resting {
-                quantity: traded,
-                ..maker
-            });
+            on_trade(Resting { quantity: traded, ..maker });
         }
         quantity
     }
@@ -129,14 +119,7 @@ impl Book {
             }
             Err(place) => {
                 let index = self.slots.insert(order, NONE);
-                levels.insert(
-                    place,
-                    Level {
-                        price: order.price,
-                        first: index,
-                        last: index,
-                    },
-                );
+                levels.insert(place, Level { price: order.price, first: index, last: index });
             }
         }
         Ok(())
@@ -189,12 +172,7 @@ impl Book {
     }
 
     fn remove(&mut self, index: u32) {
-        let slots::Slot {
-            order,
-            earlier,
-            later,
-            ..
-        } = self.slots[index];
+        let slots::Slot { order, earlier, later, .. } = self.slots[index];
         self.slots.remove(index);
         if earlier != NONE {
             self.slots[earlier].later = later;
@@ -205,9 +183,7 @@ impl Book {
         if earlier != NONE && later != NONE {
             return;
         }
-        let place = self
-            .level(order.side, order.price)
-            .expect("a resting order has a level");
+        let place = self.level(order.side, order.price).expect("a resting order has a level");
         let levels = &mut self.levels[order.side as usize];
         match (earlier, later) {
             (NONE, NONE) => drop(levels.remove(place)),

@@ -62,12 +62,7 @@ impl Slots {
     /// Stores an order behind `earlier`. The caller keeps within the capacity.
     pub fn insert(&mut self, order: Resting, earlier: u32) -> u32 {
         let chain = self.chain(order.owner, order.id);
-        let slot = Slot {
-            order,
-            earlier,
-            later: NONE,
-            chained: self.chains[chain],
-        };
+        let slot = Slot { order, earlier, later: NONE, chained: self.chains[chain] };
         let index = if self.free == NONE {
             self.slots.push(slot);
             self.slots.len() as u32 - 1
@@ -100,9 +95,7 @@ impl Slots {
 
     fn chain(&self, owner: Owner, id: u64) -> usize {
         let [first, second] = self.multipliers;
-        let mixed = id
-            .wrapping_mul(first)
-            .wrapping_add(owner.0.wrapping_mul(second));
+        let mixed = id.wrapping_mul(first).wrapping_add(owner.0.wrapping_mul(second));
         // Ids often count up, and one multiplication leaves those in stripes.
         let hash = (mixed ^ (mixed >> 32)).wrapping_mul(first);
         ((u128::from(hash) * self.chains.len() as u128) >> 64) as usize

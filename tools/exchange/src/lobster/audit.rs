@@ -21,34 +21,19 @@ pub fn audit(rows: &[Row]) -> Audit {
     let (mut executions, mut matching) = (0, 0);
     for row in rows {
         let mut last_fill = None;
-        exchange.handle(
-            Owner(0),
-            Request {
-                tag: 0,
-                order: row.order,
-            },
-            |_, report| match report {
-                Report::Fill(fill) if fill.maker => {
-                    last_fill = Some((fill.id, fill.price, fill.quantity))
-                }
-                _ => {}
-            },
-        );
-        if let (
-            Some(maker),
-            Order::ImmediateOrCancel {
-                price, quantity, ..
-            },
-        ) = (row.maker, row.order)
+        exchange.handle(Owner(0), Request { tag: 0, order: row.order }, |_, report| match report {
+            Report::Fill(fill) if fill.maker => {
+                last_fill = Some((fill.id, fill.price, fill.quantity))
+            }
+            _ => {}
+        });
+        if let (Some(maker), Order::ImmediateOrCancel { price, quantity, .. }) =
+            (row.maker, row.order)
         {
             executions += 1;
             // A fill of the whole size is the only fill.
             matching += u64::from(last_fill == Some((maker, price, quantity)));
         }
     }
-    Audit {
-        executions,
-        matching,
-        summary: exchange.summary(),
-    }
+    Audit { executions, matching, summary: exchange.summary() }
 }

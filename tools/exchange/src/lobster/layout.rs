@@ -66,12 +66,7 @@ impl Columns {
     pub fn from_header(record: &StringRecord) -> Option<Self> {
         // A data frame saves its row numbers under an empty heading, and numbers unnamed columns.
         let first = record.iter().take_while(|cell| cell.is_empty()).count();
-        if record
-            .iter()
-            .skip(first)
-            .take(6)
-            .eq(["0", "1", "2", "3", "4", "5"])
-        {
+        if record.iter().skip(first).take(6).eq(["0", "1", "2", "3", "4", "5"]) {
             return Some(Self::starting_at(first));
         }
         if numbers_in(record) >= 4 {
@@ -86,19 +81,14 @@ impl Columns {
         if places[1..].iter().all(Option::is_some) {
             return Some(Self(places));
         }
-        let headings = record
-            .iter()
-            .filter(|cell| cell.starts_with(char::is_alphabetic))
-            .count();
+        let headings = record.iter().filter(|cell| cell.starts_with(char::is_alphabetic)).count();
         if headings < 6 {
             return None;
         }
         // A heading that we do not know leaves its column in the usual place.
         // If a known one has that place, the column is reported as missing.
         let usual = |column| Some(first + column).filter(|&place| !places.contains(&Some(place)));
-        Some(Self(std::array::from_fn(|column| {
-            places[column].or_else(|| usual(column))
-        })))
+        Some(Self(std::array::from_fn(|column| places[column].or_else(|| usual(column)))))
     }
 
     pub fn get<'a>(&self, record: &'a StringRecord, column: Column) -> Option<&'a str> {
@@ -119,9 +109,7 @@ pub(super) fn numbers_in(record: &StringRecord) -> usize {
 /// tried last, since they also occur within numbers.
 pub(super) fn separator(text: &str) -> Option<u8> {
     b"\t;|, ".iter().copied().find(|&separator| {
-        records(text, separator)
-            .take(MAX_TITLE_ROWS)
-            .any(|(_, record)| numbers_in(&record) >= 4)
+        records(text, separator).take(MAX_TITLE_ROWS).any(|(_, record)| numbers_in(&record) >= 4)
     })
 }
 
@@ -136,27 +124,21 @@ pub(super) fn records(text: &str, separator: u8) -> impl Iterator<Item = (u64, S
     let bytes = text.as_bytes();
     let (mut line, mut counted) = (1, 0);
     // With valid text in memory and rows of any length, the reader has no way to fail.
-    reader
-        .into_records()
-        .map_while(Result::ok)
-        .filter_map(move |mut record| {
-            // The reader's own line numbers are off after an empty line or a carriage return.
-            let start = record.position()?.byte() as usize;
-            while let Some(&byte) = bytes.get(counted)
-                && (counted < start || matches!(byte, b'\r' | b'\n'))
-            {
-                counted += 1;
-                line += u64::from(
-                    byte == b'\n' || (byte == b'\r' && bytes.get(counted) != Some(&b'\n')),
-                );
-            }
-            if separator == b' ' {
-                record = record.iter().filter(|cell| !cell.is_empty()).collect();
-            }
-            // U+001A is the end-of-file mark of old Windows tools.
-            let first = record
-                .iter()
-                .find(|cell| !cell.is_empty() && *cell != "\u{1a}")?;
-            (!first.starts_with('#') || numbers_in(&record) >= 4).then_some((line, record))
-        })
+    reader.into_records().map_while(Result::ok).filter_map(move |mut record| {
+        // The reader's own line numbers are off after an empty line or a carriage return.
+        let start = record.position()?.byte() as usize;
+        while let Some(&byte) = bytes.get(counted)
+            && (counted < start || matches!(byte, b'\r' | b'\n'))
+        {
+            counted += 1;
+            line +=
+                u64::from(byte == b'\n' || (byte == b'\r' && bytes.get(counted) != Some(&b'\n')));
+        }
+        if separator == b' ' {
+            record = record.iter().filter(|cell| !cell.is_empty()).collect();
+        }
+        // U+001A is the end-of-file mark of old Windows tools.
+        let first = record.iter().find(|cell| !cell.is_empty() && *cell != "\u{1a}")?;
+        (!first.starts_with('#') || numbers_in(&record) >= 4).then_some((line, record))
+    })
 }

@@ -97,11 +97,7 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Row>, Error> {
         if !in_data {
             continue;
         }
-        let cells = Cells {
-            record: &record,
-            columns: &columns,
-            separator,
-        };
+        let cells = Cells { record: &record, columns: &columns, separator };
         rows.extend(cells.row().map_err(at_line)?);
         if let Some(time) = columns.get(&record, Column::Time).and_then(number::seconds) {
             if time < last_time {
@@ -113,11 +109,7 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Row>, Error> {
             last_time = time;
         }
     }
-    if rows.is_empty() {
-        Err(Error::NoOrders)
-    } else {
-        Ok(rows)
-    }
+    if rows.is_empty() { Err(Error::NoOrders) } else { Ok(rows) }
 }
 
 struct Cells<'a> {
@@ -139,25 +131,12 @@ impl Cells<'_> {
         let price = self.whole(Column::Price)?;
         let side = self.side()?;
         let order = match kind {
-            1 => Order::Limit {
-                id,
-                side,
-                price,
-                quantity,
-            },
+            1 => Order::Limit { id, side, price, quantity },
             2 => Order::Reduce { id, quantity },
             3 => Order::Cancel { id },
-            _ => Order::ImmediateOrCancel {
-                id: 0,
-                side: side.opposite(),
-                price,
-                quantity,
-            },
+            _ => Order::ImmediateOrCancel { id: 0, side: side.opposite(), price, quantity },
         };
-        Ok(Some(Row {
-            order,
-            maker: (kind == 4).then_some(id),
-        }))
+        Ok(Some(Row { order, maker: (kind == 4).then_some(id) }))
     }
 
     fn side(&self) -> Result<Side, String> {
@@ -179,25 +158,18 @@ impl Cells<'_> {
     }
 
     fn text(&self, column: Column) -> Result<&str, String> {
-        self.columns
-            .get(self.record, column)
-            .filter(|text| !text.is_empty())
-            .ok_or_else(|| {
-                format!(
-                    "the {} is missing\n  help: complete or remove the row; it needs a time, type, \
+        self.columns.get(self.record, column).filter(|text| !text.is_empty()).ok_or_else(|| {
+            format!(
+                "the {} is missing\n  help: complete or remove the row; it needs a time, type, \
                  order id, size, price and side",
-                    column.name()
-                )
-            })
+                column.name()
+            )
+        })
     }
 
     fn wrong(&self, column: Column, why: &str) -> String {
         let text = self.columns.get(self.record, column).unwrap_or_default();
         let text: String = text.chars().take(40).collect();
-        format!(
-            "the {} {text:?} {why}\n  help: {}",
-            column.name(),
-            column.help()
-        )
+        format!("the {} {text:?} {why}\n  help: {}", column.name(), column.help())
     }
 }

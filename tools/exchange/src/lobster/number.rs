@@ -17,11 +17,7 @@ pub(super) fn whole(text: &str, separator: u8) -> Result<i128, &'static str> {
         return scientific(mantissa, exponent).map(|value| sign * value);
     }
     // Where commas part the cells, a comma within one is no decimal mark.
-    let marks: &[char] = if separator == b',' {
-        &['.']
-    } else {
-        &['.', ',']
-    };
+    let marks: &[char] = if separator == b',' { &['.'] } else { &['.', ','] };
     let without_zeros = text
         .rsplit_once(marks)
         .filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'))
@@ -53,9 +49,7 @@ fn grouped(text: &str) -> Option<i128> {
 fn scientific(mantissa: &str, exponent: &str) -> Result<i128, &'static str> {
     let exponent: usize = exponent.parse().map_err(|_| NOT_WHOLE)?;
     let (units, fraction) = mantissa.split_once(['.', ',']).unwrap_or((mantissa, ""));
-    let (kept, rest) = fraction
-        .split_at_checked(exponent)
-        .ok_or("may have been rounded")?;
+    let (kept, rest) = fraction.split_at_checked(exponent).ok_or("may have been rounded")?;
     if rest.bytes().any(|digit| digit != b'0') {
         return Err(NOT_WHOLE);
     }
@@ -97,9 +91,9 @@ mod tests {
 
     #[test]
     fn doubtful_values_are_refused() {
-        for text in [
-            "1.000", "1,000", "123.45", "123.450", "1.23E+06", "12,34,5", "", ".", "1e", "ä.0",
-        ] {
+        for text in
+            ["1.000", "1,000", "123.45", "123.450", "1.23E+06", "12,34,5", "", ".", "1e", "ä.0"]
+        {
             assert!(whole(text, b';').is_err(), "{text}");
         }
     }

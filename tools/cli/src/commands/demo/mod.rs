@@ -1,0 +1,81 @@
+//! `viesti demo`
+
+mod ledger;
+mod nodes;
+mod report;
+mod story;
+mod trader;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result, ensure};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use viesti_exchange::{Generator, Order, lobster};
+
+use crate::output;
+use nodes::Nodes;
+
+const GENERATED_ORDERS: usize = 500_000;
+
+/// Trade through a three-node cluster while moving and killing its leader
+///
+/// Starts three node processes on loopback and sends them orders through
+/// SUSPEND, SNAPSHOT, RESIGN and a `kill -9`. Then it checks every reply and
+/// every node's book, cleans up, and exits with 1 if anything was wrong.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  viesti demo\n  viesti demo --orders messages.csv --json")]
+pub struct Args {
+    /// A LOBSTER message file [default: 500,000 generated orders]
+    #[arg(long, value_name = "FILE")]
+    orders: Option<PathBuf>,
+    /// The seed of the generated orders
+    #[arg(long, default_value_t = 1, conflicts_with = "orders")]
+    seed: u64,
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let (orders, audit): (Vec<Order>, _) = match &args.orders {
+        Some(path) => {
+            let rows = output::waiting("reading orders", || lobster::read(path))
+                .with_context(|| path.display().to_string())?;
+            (rows.iter().map(|row| row.order).collect(), Some(lobster::audit(&rows)))
+        }
+        None => (Generator::new(args.seed).take(GENERATED_ORDERS).collect(), None),
+    };
+    let interrupt = Interrupt::catch()?;
+    let mut nodes = Nodes::start()?;
+    let outcome = story::play(&mut nodes, &orders, &interrupt);
+    interrupt.check()?;
+    let mut report = outcome.map_err(|error| nodes.explain(error))?;
+    drop(nodes);
+    report.venue_record = audit.map(Into::into);
+    let printed = if args.json { output::json(&report) } else { output::say(&report) };
+    ensure!(
+        report.passed(),
+        "the cluster broke its promise\n  help: please report this as a bug, with the output above"
+    );
+    printed
+}
+
+/// Turns the signals that end a process into an error, so that cleaning up still happens.
+struct Interrupt(Arc<AtomicBool>);
+
+impl Interrupt {
+    fn catch() -> Result<Self> {
+        let flag = Arc::default();
+        for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT] {
+            signal_hook::flag::register(signal, Arc::clone(&flag))?;
+        }
+        Ok(Self(flag))
+    }
+
+    fn check(&self) -> Result<()> {
+        ensure!(!self.0.load(Ordering::Relaxed), "interrupted");
+        Ok(())
+    }
+}

@@ -1,0 +1,128 @@
+//! The demo's node processes and their files, all gone when dropped.
+
+use std::fs::{self, File};
+use std::net::UdpSocket;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::{env, io};
+
+use anyhow::{Context, Error, Result, anyhow, bail};
+use tempfile::TempDir;
+use viesti_engine::{Cluster, Node, NodeId};
+
+pub const IDS: [NodeId; 3] = [NodeId(0), NodeId(1), NodeId(2)];
+const CLUSTER_FILE: &str = "cluster.toml";
+
+pub struct Nodes {
+    pub cluster: Cluster,
+    processes: [Option<Child>; 3],
+    directory: TempDir,
+}
+
+impl Nodes {
+    pub fn start() -> Result<Self> {
+        let directory = TempDir::with_prefix("viesti-demo-").context(
+            "cannot make a temporary directory\n  help: set TMPDIR to one that you may write to",
+        )?;
+        let path = directory.path().join(CLUSTER_FILE);
+        fs::write(&path, cluster_file().context("cannot find free ports on loopback")?)?;
+        let mut nodes =
+            Self { cluster: Cluster::load(&path)?, processes: Default::default(), directory };
+        for id in IDS {
+            Node::format(&nodes.cluster, id)?;
+        }
+        for id in IDS {
+            nodes.launch(id)?;
+        }
+        Ok(nodes)
+    }
+
+    pub fn launch(&mut self, id: NodeId) -> Result<()> {
+        let child = Command::new(env::current_exe()?)
+            .args(["node", "--service", "exchange", "--close-with-stdin", "--log-level", "warn"])
+            .args(["--id", &id.to_string(), "-c"])
+            .arg(self.directory.path().join(CLUSTER_FILE))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(File::create(self.log_path(id))?)
+            // Ctrl-C then reaches only the demo, which ends the nodes itself.
+            .process_group(0)
+            .spawn()
+            .with_context(|| format!("cannot start node {id}"))?;
+        self.processes[usize::from(id.0)] = Some(child);
+        Ok(())
+    }
+
+    /// Sends SIGKILL, and does not wait: the time to die is part of the failover.
+    pub fn kill(&mut self, id: NodeId) -> Result<Killed> {
+        let process = self.processes.get_mut(usize::from(id.0)).and_then(Option::take);
+        let mut killed = Killed(process.with_context(|| format!("node {id} is not running"))?);
+        killed.0.kill()?;
+        Ok(killed)
+    }
+
+    /// Fails, with its last words, if a node has stopped by itself.
+    pub fn check(&mut self) -> Result<()> {
+        for id in IDS {
+            if let Some(process) = &mut self.processes[usize::from(id.0)]
+                && let Some(status) = process.try_wait()?
+            {
+                let log = fs::read_to_string(self.log_path(id)).unwrap_or_default();
+                bail!("node {id} stopped ({status}):\n{}", log.trim_end());
+            }
+        }
+        Ok(())
+    }
+
+    /// A stopped node says more than the timeout that it led to.
+    pub fn explain(&mut self, error: Error) -> Error {
+        self.check().err().unwrap_or_else(|| {
+            let logs =
+                IDS.map(|id| fs::read_to_string(self.log_path(id)).unwrap_or_default()).concat();
+            anyhow!("{}", format!("{}\n{logs}", crate::output::describe(&error)).trim_end())
+        })
+    }
+
+    fn log_path(&self, id: NodeId) -> PathBuf {
+        self.directory.path().join(format!("node-{id}.log"))
+    }
+}
+
+impl Drop for Nodes {
+    fn drop(&mut self) {
+        for id in IDS {
+            drop(self.kill(id));
+            let directory = self.cluster.shared_memory_directory(id);
+            if let Err(error) = fs::remove_dir_all(&directory)
+                && error.kind() != io::ErrorKind::NotFound
+            {
+                tracing::warn!(%error, "cannot remove {}", directory.display());
+            }
+        }
+    }
+}
+
+/// A killed process. Dropping this waits until it is gone.
+pub struct Killed(Child);
+
+impl Drop for Killed {
+    fn drop(&mut self) {
+        let _ = self.0.wait();
+    }
+}
+
+fn cluster_file() -> io::Result<String> {
+    // Small terms keep three nodes well within a container's 64 MiB of shared memory.
+    let mut text = format!(
+        "name = \"demo-{:012x}\"\ndurability = \"replicated\"\nterm_length = \"2MiB\"\nmax_message = \"64KiB\"\n",
+        fastrand::u64(..1 << 48)
+    );
+    // All are held at once, so that the ports differ.
+    let sockets = IDS.map(|_| UdpSocket::bind("127.0.0.1:0"));
+    let sockets = sockets.into_iter().collect::<io::Result<Vec<_>>>()?;
+    for (id, socket) in IDS.iter().zip(&sockets) {
+        text += &format!("[[node]]\nid = {id}\naddress = \"{}\"\n", socket.local_addr()?);
+    }
+    Ok(text)
+}

@@ -1,0 +1,115 @@
+//! What the demo found.
+
+use std::fmt;
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+use indicatif::HumanCount;
+use serde::Serialize;
+use viesti_exchange::lobster::Audit;
+
+#[derive(Serialize)]
+pub struct Report {
+    pub orders: u64,
+    pub trades: u64,
+    pub traded_shares: u64,
+    pub lost: u64,
+    pub duplicated: u64,
+    pub wrong_replies: u64,
+    /// Whether every node has the book and totals of an exchange that ran alone.
+    pub replicas_agree: bool,
+    pub resting_orders: u64,
+    pub book_digests: Vec<String>,
+    pub round_trip_us: Percentiles,
+    pub resign_pause_us: f64,
+    pub failover_pause_us: f64,
+    pub venue_record: Option<VenueRecord>,
+}
+
+#[derive(Serialize)]
+pub struct Percentiles {
+    p50: f64,
+    p99: f64,
+    p999: f64,
+}
+
+#[derive(Serialize)]
+pub struct VenueRecord {
+    executions: u64,
+    matching: u64,
+}
+
+impl From<Audit> for VenueRecord {
+    fn from(Audit { executions, matching, .. }: Audit) -> Self {
+        Self { executions, matching }
+    }
+}
+
+impl Percentiles {
+    pub fn of(nanoseconds: &Histogram<u64>) -> Self {
+        let at =
+            |quantile| microseconds(Duration::from_nanos(nanoseconds.value_at_quantile(quantile)));
+        Self { p50: at(0.5), p99: at(0.99), p999: at(0.999) }
+    }
+}
+
+/// To one decimal.
+pub fn microseconds(duration: Duration) -> f64 {
+    (duration.as_nanos() / 100) as f64 / 10.0
+}
+
+impl Report {
+    pub fn passed(&self) -> bool {
+        self.replicas_agree && self.lost == 0 && self.duplicated == 0 && self.wrong_replies == 0
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [orders, trades, shares, resting] =
+            [self.orders, self.trades, self.traded_shares, self.resting_orders].map(HumanCount);
+        writeln!(out, "\nTraded      {orders} orders, {trades} trades, {shares} shares")?;
+        if let Some(record) = &self.venue_record {
+            let [matching, executions] = [record.matching, record.executions].map(HumanCount);
+            writeln!(
+                out,
+                "Venue       {matching} of the file's {executions} executions match ours"
+            )?;
+        }
+        writeln!(
+            out,
+            "Delivery    {} lost, {} duplicated, {} wrong",
+            self.lost, self.duplicated, self.wrong_replies
+        )?;
+        if self.replicas_agree {
+            writeln!(out, "Books       equal on all three nodes, with {resting} orders resting")?;
+        } else {
+            writeln!(
+                out,
+                "Books       NOT AS EXPECTED, with digests {}",
+                self.book_digests.join(", ")
+            )?;
+        }
+        let [p50, p99, p999] =
+            [self.round_trip_us.p50, self.round_trip_us.p99, self.round_trip_us.p999].map(time);
+        writeln!(out, "Round trip  {p50} median, {p99} p99, {p999} p99.9")?;
+        writeln!(
+            out,
+            "Pause       {} for RESIGN, {} for kill -9",
+            time(self.resign_pause_us),
+            time(self.failover_pause_us)
+        )?;
+        if cfg!(debug_assertions) {
+            writeln!(out, "            (a debug build; use --release for real timings)")?;
+        }
+        write!(out, "Result      {}", if self.passed() { "passed" } else { "FAILED" })
+    }
+}
+
+fn time(microseconds: f64) -> String {
+    if microseconds < 1000.0 {
+        format!("{microseconds:.0} µs")
+    } else {
+        format!("{:.1} ms", microseconds / 1000.0)
+    }
+}

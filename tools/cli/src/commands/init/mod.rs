@@ -1,0 +1,136 @@
+//! `viesti init`
+
+mod template;
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::value_parser;
+use viesti_engine::{Cluster, Node};
+
+use crate::options::Usage;
+use crate::output::say;
+
+/// Make a cluster on this host: a commented cluster file, and a directory for each node
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  viesti init demo --nodes 3
+  viesti init zoned --nodes 3 --priorities 2,1,0 --zones a,b,c --placement reclaim")]
+pub struct Args {
+    /// Where to put cluster.toml and node-N
+    #[arg(value_name = "DIR")]
+    directory: PathBuf,
+    /// Voters, with ids from 0
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(1..=7))]
+    nodes: u16,
+    /// Members that never vote or lead, with the ids after the voters'
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u16).range(..16))]
+    observers: u16,
+    /// Logs, named log-0 and up, with their preferred leaders spread evenly
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    logs: Option<u16>,
+    /// Node N listens on this UDP port plus N
+    #[arg(long, value_name = "P", default_value_t = 7400, value_parser = value_parser!(u16).range(1..))]
+    base_port: u16,
+    /// Whether a commit waits for a majority's memory or for its disks
+    #[arg(long, default_value = "replicated", value_parser = ["replicated", "disk"])]
+    durability: String,
+    /// One for each node; the higher is preferred as leader, and 0 never serves
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    priorities: Vec<u8>,
+    /// One for each node
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    zones: Vec<String>,
+    /// Whether leadership stays put, or returns to the preferred node [default: manual]
+    #[arg(long, value_parser = ["manual", "reclaim"])]
+    placement: Option<String>,
+    /// How nodes send and receive datagrams [default: sockets]
+    #[arg(long, value_parser = [clap::builder::PossibleValue::new("sockets"), clap::builder::PossibleValue::new("io_uring").alias("io-uring")])]
+    backend: Option<String>,
+    /// A power of two such as 1MiB; each member of each log takes three in shared memory
+    #[arg(long, value_name = "SIZE")]
+    term_length: Option<String>,
+    /// The longest message, such as 64KiB; at most a quarter of a term, and 1MiB
+    #[arg(long, value_name = "SIZE")]
+    max_message: Option<String>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    args.check().map_err(Usage)?;
+    let text = template::cluster_file(&args, &format!("local-{:012x}", fastrand::u64(..1 << 48)));
+    // Nothing is written for options that the engine would refuse.
+    let cluster = Cluster::parse(&text, &args.directory)
+        .map_err(|error| Usage(format!("these options give a wrong cluster file: {error}")))?;
+    let path = args.directory.join("cluster.toml");
+    let directories = cluster.node_ids().into_iter().filter_map(|id| cluster.data_directory(id));
+    for taken in [path.clone()].into_iter().chain(directories) {
+        ensure!(
+            !taken.exists() || taken.read_dir().is_ok_and(|mut entries| entries.next().is_none()),
+            "{} already exists\n  help: choose another directory, or stop that cluster, run `viesti clean` and remove it",
+            taken.display()
+        );
+    }
+    fs::create_dir_all(&args.directory).and_then(|()| fs::write(&path, text)).with_context(
+        || {
+            format!(
+                "cannot write {}\n  help: choose a directory that you may write to",
+                path.display()
+            )
+        },
+    )?;
+    for id in cluster.node_ids() {
+        Node::format(&cluster, id)?;
+    }
+    say(format_args!("Wrote {} and formatted its nodes. Start them with:", path.display()))?;
+    let word = shell_word(&path.to_string_lossy());
+    cluster
+        .node_ids()
+        .iter()
+        .try_for_each(|id| say(format_args!("  viesti node -c {word} --id {id} &")))
+}
+
+impl Args {
+    fn members(&self) -> u16 {
+        self.nodes + self.observers
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let members = self.members();
+        if self.base_port.checked_add(members - 1).is_none() {
+            return Err(format!(
+                "{members} ports from {} pass 65535\n  help: lower --base-port",
+                self.base_port
+            ));
+        }
+        for (option, count) in
+            [("--priorities", self.priorities.len()), ("--zones", self.zones.len())]
+        {
+            if ![0, self.nodes.into(), members.into()].contains(&count) {
+                return Err(format!(
+                    "{option} lists {count}, and there are {members} nodes\n  help: give one for each voter, and \
+                     for all observers or none"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `text` as one word of a shell command.
+fn shell_word(text: &str) -> String {
+    if text.chars().all(|letter| letter.is_ascii_alphanumeric() || "/._-".contains(letter)) {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_path_stays_one_word_in_the_printed_commands() {
+        assert_eq!(super::shell_word("a/cluster.toml"), "a/cluster.toml");
+        assert_eq!(super::shell_word("it's $x"), r"'it'\''s $x'");
+    }
+}

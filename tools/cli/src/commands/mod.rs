@@ -1,0 +1,67 @@
+//! One module for each command. Its `Args` holds the help text.
+
+mod abort;
+mod append;
+mod clean;
+mod demo;
+mod events;
+mod format;
+mod init;
+mod kv;
+mod node;
+mod read;
+mod resign;
+mod resume;
+mod set;
+mod shutdown;
+mod snapshot;
+mod status;
+mod suspend;
+mod verify;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Demo(demo::Args),
+    Init(init::Args),
+    Format(format::Args),
+    Node(node::Args),
+    Append(append::Args),
+    Read(read::Args),
+    Status(status::Args),
+    Events(events::Args),
+    Suspend(suspend::Args),
+    Resume(resume::Args),
+    Snapshot(snapshot::Args),
+    Resign(resign::Args),
+    Set(set::Args),
+    Shutdown(shutdown::Args),
+    Abort(abort::Args),
+    Kv(kv::Args),
+    Verify(verify::Args),
+    Clean(clean::Args),
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Demo(args) => demo::run(args),
+            Self::Init(args) => init::run(args),
+            Self::Format(args) => format::run(args),
+            Self::Node(args) => node::run(args),
+            Self::Append(args) => append::run(args),
+            Self::Read(args) => read::run(args),
+            Self::Status(args) => status::run(args),
+            Self::Events(args) => events::run(args),
+            Self::Suspend(args) => suspend::run(args),
+            Self::Resume(args) => resume::run(args),
+            Self::Snapshot(args) => snapshot::run(args),
+            Self::Resign(args) => resign::run(args),
+            Self::Set(args) => set::run(args),
+            Self::Shutdown(args) => shutdown::run(args),
+            Self::Abort(args) => abort::run(args),
+            Self::Kv(args) => kv::run(args),
+            Self::Verify(args) => verify::run(args),
+            Self::Clean(args) => clean::run(args),
+        }
+    }
+}

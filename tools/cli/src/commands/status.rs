@@ -1,0 +1,76 @@
+//! `viesti status`
+
+use anyhow::{Result, ensure};
+use viesti_engine::{LogStatus, MemberStatus};
+
+use crate::options::{QUICK_TIMEOUT, ToCluster};
+use crate::output::{self, printable, say};
+
+/// Show who is up, who leads and why, and how far each member is
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  viesti status -c demo/cluster.toml --json")]
+pub struct Args {
+    #[command(flatten)]
+    to: ToCluster,
+    /// Show only this log
+    #[arg(long, value_name = "NAME")]
+    log: Option<String>,
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(Args { to, log, json }: Args) -> Result<()> {
+    let mut status = to.admin_with_default_timeout(QUICK_TIMEOUT)?.status()?;
+    if let Some(name) = log {
+        status.logs.retain(|log| log.name == name);
+        ensure!(
+            !status.logs.is_empty(),
+            "there is no log {name:?}\n  help: leave out --log to list them"
+        );
+    }
+    if json {
+        return output::json(&status);
+    }
+    say(status.logs.iter().map(describe).collect::<Vec<_>>().join("\n\n"))
+}
+
+fn describe(log: &LogStatus) -> String {
+    let leader = log.leader.map_or("no leader".into(), |id| format!("node {id} leads"));
+    let suspended = if log.suspended { ", SUSPENDED" } else { "" };
+    let mut lines = vec![format!(
+        "{}: {leader}, epoch {}, commit {}{suspended}",
+        log.name, log.epoch, log.commit
+    )];
+    lines.extend(log.reason.iter().map(|reason| format!("  why: {reason}")));
+    if let (Some(id), Some(reason)) = (log.preferred, &log.preferred_reason) {
+        lines.push(format!("  why not node {id}, the preferred: {reason}"));
+    }
+    let headings =
+        ["node", "role", "priority", "zone", "appended", "applied", "archived", "snapshot"];
+    let rows: Vec<_> =
+        [headings.map(String::from)].into_iter().chain(log.members.iter().map(row)).collect();
+    lines.extend(output::table(&rows).map(|line| format!("  {line}")));
+    lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
+}
+
+fn row(member: &MemberStatus) -> [String; 8] {
+    let role = match member.role.filter(|_| member.up) {
+        None => "down".into(),
+        Some(role) if member.recovering => format!("{role} (recovering)"),
+        Some(role) => role.to_string(),
+    };
+    let position = |position: Option<u64>| {
+        position.filter(|_| member.up).map_or("-".into(), |at| at.to_string())
+    };
+    [
+        member.id.to_string(),
+        role,
+        member.priority.to_string(),
+        if member.zone.is_empty() { "-".into() } else { member.zone.clone() },
+        position(Some(member.appended)),
+        position(Some(member.applied)),
+        position(Some(member.archived)),
+        position(member.snapshot),
+    ]
+}

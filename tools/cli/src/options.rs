@@ -1,0 +1,96 @@
+//! Options that several commands share.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use viesti_engine::{Admin, Cluster, NodeId};
+
+/// As good as for ever, and safe to add to an instant.
+pub const FOR_EVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+/// For commands that only ask the nodes what they know.
+pub const QUICK_TIMEOUT: Duration = Duration::from_secs(2);
+const USUAL_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Wrong usage that the argument parser cannot see. It exits with status 2.
+#[derive(Debug)]
+pub struct Usage(pub String);
+
+impl fmt::Display for Usage {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+#[derive(clap::Args)]
+pub struct ClusterFile {
+    /// The cluster file
+    #[arg(short = 'c', long = "cluster", value_name = "FILE")]
+    path: PathBuf,
+}
+
+impl ClusterFile {
+    pub fn load(&self) -> Result<Cluster> {
+        Ok(Cluster::load(&self.path)?)
+    }
+}
+
+/// How to reach a running cluster.
+#[derive(clap::Args)]
+pub struct ToCluster {
+    #[command(flatten)]
+    pub file: ClusterFile,
+    /// Give up after this long without progress [default: 10s; 2s for status and events]
+    #[arg(long, value_name = "DURATION", value_parser = timeout)]
+    timeout: Option<Duration>,
+}
+
+impl ToCluster {
+    pub fn timeout(&self) -> Duration {
+        self.timeout_or(USUAL_TIMEOUT)
+    }
+
+    pub fn timeout_or(&self, default: Duration) -> Duration {
+        self.timeout.unwrap_or(default)
+    }
+
+    pub fn admin(&self) -> Result<Admin> {
+        self.admin_with_default_timeout(USUAL_TIMEOUT)
+    }
+
+    pub fn admin_with_default_timeout(&self, default: Duration) -> Result<Admin> {
+        let mut admin = Admin::connect(&self.file.load()?)?;
+        admin.set_timeout(self.timeout_or(default));
+        Ok(admin)
+    }
+}
+
+/// How to reach one log of a running cluster.
+#[derive(clap::Args)]
+pub struct ToLog {
+    #[command(flatten)]
+    pub cluster: ToCluster,
+    /// The log, where the cluster has several
+    #[arg(long, value_name = "NAME")]
+    log: Option<String>,
+}
+
+impl ToLog {
+    pub fn log(&self) -> Option<&str> {
+        self.log.as_deref()
+    }
+}
+
+pub fn node_id(text: &str) -> Result<NodeId, &'static str> {
+    text.parse().map(NodeId).map_err(|_| "use the `id` of a node in the cluster file, such as 0")
+}
+
+fn timeout(text: &str) -> Result<Duration, &'static str> {
+    match humantime::parse_duration(text) {
+        Ok(duration) if !duration.is_zero() => Ok(duration.min(FOR_EVER)),
+        _ => Err("use a time above zero with its unit, such as 5s or 200ms"),
+    }
+}

@@ -1,0 +1,123 @@
+//! The demo as a user runs it: its result, and that it leaves nothing behind.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use viesti_engine::Cluster;
+
+/// A demo whose three nodes are running.
+struct Demo {
+    process: Child,
+    temporary: TempDir,
+    shared_memory: Vec<PathBuf>,
+}
+
+impl Demo {
+    fn start(arguments: &[&str]) -> Self {
+        let temporary = TempDir::new().unwrap();
+        let mut process = Command::new(env!("CARGO_BIN_EXE_viesti"))
+            .arg("demo")
+            .args(arguments)
+            .env("TMPDIR", temporary.path())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0)
+            .spawn()
+            .unwrap();
+        let mut line = String::new();
+        BufReader::with_capacity(1, process.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
+        assert!(line.contains("are up"), "{line}{:?}", process.wait_with_output());
+        // Stopped, it cannot finish and clean up before we have seen what it made.
+        let group = Pid::from_child(&process);
+        kill_process_group(group, Signal::STOP).unwrap();
+        let directory = fs::read_dir(&temporary).unwrap().next().unwrap().unwrap().path();
+        let cluster = Cluster::load(directory.join("cluster.toml")).unwrap();
+        let shared_memory: Vec<_> =
+            cluster.node_ids().into_iter().map(|id| cluster.shared_memory_directory(id)).collect();
+        let used: u64 = shared_memory.iter().map(|path| allocated_bytes(path)).sum();
+        let nodes = processes_naming(temporary.path());
+        kill_process_group(group, Signal::CONT).unwrap();
+        assert!((1..48 << 20).contains(&used), "{used} bytes of shared memory");
+        assert_eq!(nodes, 3);
+        Self { process, temporary, shared_memory }
+    }
+
+    fn finish_leaving_nothing(self) -> Output {
+        let output = self.process.wait_with_output().unwrap();
+        assert_eq!(processes_naming(self.temporary.path()), 0);
+        assert_eq!(fs::read_dir(&self.temporary).unwrap().count(), 0);
+        assert!(self.shared_memory.iter().all(|path| !path.exists()));
+        output
+    }
+
+    fn report(self) -> Value {
+        let output = self.finish_leaving_nothing();
+        assert!(output.status.success(), "{output:?}");
+        let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!(
+            json!([report["lost"], report["duplicated"], report["replicas_agree"]]),
+            json!([0, 0, true])
+        );
+        report
+    }
+}
+
+fn allocated_bytes(path: &Path) -> u64 {
+    let inside = fs::read_dir(path)
+        .into_iter()
+        .flatten()
+        .map(|entry| allocated_bytes(&entry.unwrap().path()));
+    fs::metadata(path).unwrap().blocks() * 512 + inside.sum::<u64>()
+}
+
+fn processes_naming(path: &Path) -> usize {
+    let commands = fs::read_dir("/proc")
+        .unwrap()
+        .filter_map(|entry| fs::read(entry.ok()?.path().join("cmdline")).ok());
+    commands
+        .filter(|command| String::from_utf8_lossy(command).contains(path.to_str().unwrap()))
+        .count()
+}
+
+#[test]
+fn generated_orders_come_through_every_toggle_and_a_kill() {
+    let report = Demo::start(&["--json"]).report();
+    assert_eq!(report["orders"], 500_000);
+    for field in [
+        "/trades",
+        "/round_trip_us/p50",
+        "/round_trip_us/p999",
+        "/resign_pause_us",
+        "/failover_pause_us",
+    ] {
+        assert!(report.pointer(field).unwrap().as_f64().unwrap() > 0.0, "{field}");
+    }
+}
+
+#[test]
+fn a_file_of_three_orders_is_enough() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, "1,1,7,50,1000,-1\n2,1,8,50,1000,-1\n3,5,0,9,990,1\n4,4,7,60,1000,-1\n")
+        .unwrap();
+    let report = Demo::start(&["--json", "--orders", file.path().to_str().unwrap()]).report();
+    assert_eq!(
+        json!([report["orders"], report["trades"], report["traded_shares"]]),
+        json!([3, 2, 60])
+    );
+}
+
+#[test]
+fn ctrl_c_leaves_nothing_behind() {
+    let demo = Demo::start(&[]);
+    kill_process_group(Pid::from_child(&demo.process), Signal::INT).unwrap();
+    let output = demo.finish_leaving_nothing();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("interrupted"));
+}
