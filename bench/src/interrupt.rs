@@ -1,0 +1,46 @@
+//! Turns Ctrl-C into an error, so that destructors stop the children and remove their files.
+
+use std::{
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+/// The longest wait for anything that has no duration of its own.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+static RAISED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+pub fn catch_signals() -> Result<()> {
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, Arc::clone(&RAISED))?;
+    }
+    Ok(())
+}
+
+pub fn is_raised() -> bool {
+    RAISED.load(Ordering::Relaxed)
+}
+
+pub fn check() -> Result<()> {
+    ensure!(!is_raised(), "interrupted");
+    Ok(())
+}
+
+/// Asks `attempt` until it gives a value.
+pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = attempt()? {
+            return Ok(value);
+        }
+        check()?;
+        ensure!(start.elapsed() < PATIENCE, "waited {PATIENCE:?} for {what}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}

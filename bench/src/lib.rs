@@ -1,1 +1,0 @@
-//! Latency, throughput and failover benchmarks for Viesti.

@@ -1,0 +1,57 @@
+//! Measures Viesti beside a floor with no logic and beside Aeron Cluster.
+//!
+//! The harness (`scenarios`) starts each system's nodes and client as child processes (`parts`),
+//! tells the client what to send, and turns its histograms into a `report`.
+
+mod cores;
+mod deployment;
+mod disk;
+mod interrupt;
+mod options;
+mod parts;
+mod plan;
+mod process;
+mod protocol;
+mod report;
+mod scenarios;
+mod scratch;
+mod systems;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, error::ErrorKind};
+
+use options::{Arguments, Scenario};
+use report::Report;
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    if let Err(conflict) = arguments.check() {
+        Arguments::command().error(ErrorKind::ArgumentConflict, conflict).exit();
+    }
+    match run(&arguments) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(arguments: &Arguments) -> Result<()> {
+    let options = &arguments.options;
+    match &arguments.scenario {
+        Scenario::Part(part) => return parts::run(part),
+        Scenario::Serve { system, id } => return scenarios::serve(options, *system, *id),
+        _ => {}
+    }
+    if cfg!(debug_assertions) {
+        eprintln!("warning: this is not a release build, so its figures mean nothing");
+    }
+    if let Some(directory) = &options.out {
+        report::prepare_directory(directory)?;
+    }
+    let cases = scenarios::measure(&arguments.scenario, options)?;
+    Report::new(arguments, cases)?.publish()
+}

@@ -1,0 +1,272 @@
+//! The command line.
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use serde::{Deserialize, Serialize};
+
+use crate::{parts::Part, plan::PORTS_PER_NODE, systems::Name};
+
+/// Measures Viesti beside a floor with no logic and beside Aeron Cluster
+#[derive(Parser, Serialize)]
+#[command(name = "viesti-bench", version)]
+#[command(after_help = "Example: viesti-bench latency --against floor,aeron --out results")]
+pub struct Arguments {
+    #[command(subcommand)]
+    #[serde(flatten)]
+    pub scenario: Scenario,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub options: Options,
+}
+
+#[derive(Subcommand, Serialize)]
+#[serde(tag = "scenario", rename_all = "snake_case")]
+pub enum Scenario {
+    /// Round trips, one in flight or at a fixed rate
+    #[command(after_help = "Example: viesti-bench latency --rate 100000")]
+    Latency {
+        /// Messages a second, each timed from when it should have been sent
+        #[arg(long, value_parser = rate())]
+        rate: Option<u64>,
+    },
+    /// Messages a second, counted until every node has archived them
+    #[command(after_help = "Example: viesti-bench throughput --archive tmpfs --size 288")]
+    Throughput,
+    /// A client's pause in a planned change of leader
+    #[command(after_help = "Example: viesti-bench handoff --how close")]
+    Handoff {
+        /// What the leader is asked to do; Aeron has no RESIGN and always closes
+        #[arg(long, default_value = "resign")]
+        how: Handoff,
+        /// Changes of leader in each run
+        #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(1..=100_000))]
+        changes: u32,
+    },
+    /// A client's pause when the leader fails
+    #[command(after_help = "Example: viesti-bench failover --how freeze")]
+    Failover {
+        /// How the leader fails: by SIGKILL or by SIGSTOP
+        #[arg(long, default_value = "kill")]
+        how: Failure,
+        /// Changes of leader in each run
+        #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(1..=100_000))]
+        changes: u32,
+    },
+    /// Launch to first commit, on an empty log and on a long one
+    #[command(after_help = "Example: viesti-bench startup --against aeron")]
+    Startup {
+        /// Messages to replay in the restart
+        #[arg(long, default_value_t = 5_000_000, value_parser = rate())]
+        messages: u64,
+    },
+    /// Latency against offered load
+    #[command(after_help = "Example: viesti-bench load --rates 10000,100000 --out results")]
+    Load {
+        /// Messages a second
+        #[arg(long, value_delimiter = ',', value_parser = rate())]
+        #[arg(default_value = "1000,10000,30000,100000,300000,1000000")]
+        rates: Vec<u64>,
+    },
+    /// Latency or throughput against message size
+    #[command(after_help = "Example: viesti-bench sizes --flood --archive tmpfs")]
+    Sizes {
+        /// Bytes
+        #[arg(long, value_delimiter = ',', value_parser = size())]
+        #[arg(default_value = "32,288,1024,4096,16384,65536")]
+        sizes: Vec<usize>,
+        /// Send as fast as possible instead of one at a time
+        #[arg(long)]
+        flood: bool,
+    },
+    /// Runs one of the nodes in --hosts on this host, until Ctrl-C
+    #[command(after_help = "Example: viesti-bench serve viesti --id 0 --hosts 127.0.0.1:7400")]
+    Serve {
+        /// Whose node to run
+        system: Name,
+        /// The node's place in --hosts, from 0
+        #[arg(long, requires = "hosts")]
+        id: usize,
+    },
+    #[command(subcommand, hide = true)]
+    #[serde(skip)]
+    Part(Part),
+}
+
+#[derive(Args, Clone, Serialize)]
+#[command(next_help_heading = "Options of every scenario")]
+pub struct Options {
+    /// What to measure beside Viesti
+    #[arg(long, global = true, value_delimiter = ',', default_value = "floor")]
+    pub against: Vec<Against>,
+    /// Voters [default: 3]
+    #[arg(long, global = true, value_parser = value_parser!(u8).range(1..=7))]
+    nodes: Option<u8>,
+    /// How the client reaches the leader [default: udp; shm with --nodes 1]
+    #[arg(long, global = true)]
+    client: Option<Access>,
+    /// What an agent does when it has no work [default: yield; spin with --nodes 1]
+    #[arg(long, global = true)]
+    idle: Option<Idle>,
+    /// Bytes in a message, 8 to 65536
+    #[arg(long, global = true, default_value_t = 32, value_parser = size())]
+    pub size: usize,
+    /// When a node reports a message as held
+    #[arg(long, global = true, default_value = "replicated")]
+    pub durability: Durability,
+    /// Viesti's datagram back end [default: the engine's]
+    #[arg(long, global = true)]
+    pub backend: Option<Backend>,
+    /// A further line for Viesti's cluster file, such as 'mtu = 8192'
+    #[arg(long, global = true, value_name = "LINE")]
+    pub set: Vec<String>,
+    /// Where the archives lie
+    #[arg(long, global = true, default_value = "disk")]
+    pub archive: Archive,
+    /// A directory on the disk to measure [default: the one that holds this program]
+    #[arg(long, global = true)]
+    pub directory: Option<PathBuf>,
+    /// Seconds in each measurement [default: 10; 3 in a sweep]
+    #[arg(long, global = true, value_parser = seconds)]
+    pub seconds: Option<f64>,
+    /// Seconds of load before measuring
+    #[arg(long, global = true, default_value_t = 1.0, value_parser = seconds)]
+    pub warm_up: f64,
+    /// The same for Aeron [default: 40; 5 before changes of leader]
+    #[arg(long, global = true, value_parser = seconds)]
+    pub aeron_warm_up: Option<f64>,
+    /// Interleaved runs; each figure is their median
+    #[arg(long, global = true, default_value_t = 3, value_parser = value_parser!(u32).range(1..=1000))]
+    pub runs: u32,
+    /// Cores for the client, the leader and the followers [default: all allowed]
+    #[arg(long, global = true, value_delimiter = ',')]
+    pub cores: Vec<u16>,
+    /// IP:PORT of nodes started with `serve`; only the client then runs here
+    #[arg(long, global = true, value_delimiter = ',', conflicts_with = "nodes")]
+    pub hosts: Vec<SocketAddr>,
+    /// Print JSON instead of a table
+    #[arg(long, global = true)]
+    #[serde(skip)]
+    pub json: bool,
+    /// Write the table, the JSON, HdrHistogram logs and SVG plots here
+    #[arg(long, global = true, value_name = "DIRECTORY")]
+    #[serde(skip)]
+    pub out: Option<PathBuf>,
+}
+
+macro_rules! choices {
+    ($($name:ident { $($variant:ident),+ })+) => {$(
+        #[derive(Clone, Copy, Debug, Eq, PartialEq, ValueEnum, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        #[value(rename_all = "snake_case")]
+        pub enum $name { $($variant),+ }
+    )+};
+}
+
+choices! {
+    Against { Floor, Aeron, None }
+    Access { Udp, Shm, Inline }
+    Idle { Spin, Yield, Block }
+    Durability { Replicated, Disk }
+    Backend { Sockets, IoUring }
+    Archive { Disk, Tmpfs }
+    Handoff { Resign, Close }
+    Failure { Kill, Freeze }
+}
+
+fn rate() -> clap::builder::RangedU64ValueParser {
+    (1..=100_000_000).into()
+}
+
+fn size() -> clap::builder::RangedU64ValueParser<usize> {
+    (8..=65_536).into()
+}
+
+fn seconds(text: &str) -> Result<f64, String> {
+    let parsed = text.parse().ok().or_else(|| {
+        let duration: Duration = humantime::parse_duration(text).ok()?;
+        Some(duration.as_secs_f64())
+    });
+    parsed
+        .filter(|seconds| (0.01..=3600.0).contains(seconds))
+        .ok_or_else(|| "give 0.01 to 3600 seconds, as in 10 or 500ms".to_owned())
+}
+
+impl Options {
+    pub fn nodes(&self) -> usize {
+        match self.hosts.len() {
+            0 => self.nodes.map_or(3, usize::from),
+            hosts => hosts,
+        }
+    }
+
+    pub fn client(&self) -> Access {
+        let alone = self.nodes == Some(1);
+        self.client.unwrap_or(if alone { Access::Shm } else { Access::Udp })
+    }
+
+    pub fn idle(&self) -> Idle {
+        let alone = self.nodes == Some(1);
+        self.idle.unwrap_or(if alone { Idle::Spin } else { Idle::Yield })
+    }
+
+    /// Viesti first, then what it is compared with.
+    pub fn systems(&self) -> Vec<Name> {
+        let others = [(Against::Floor, Name::Floor), (Against::Aeron, Name::Aeron)];
+        let asked = others.iter().filter(|other| self.against.contains(&other.0));
+        std::iter::once(Name::Viesti).chain(asked.map(|other| other.1)).collect()
+    }
+
+    /// The one-node case that a latency report adds when the topology is left at its default.
+    pub fn one_node(&self) -> Option<Self> {
+        let chosen = self.nodes.is_some() || self.client.is_some() || self.idle.is_some();
+        let usual = self.hosts.is_empty() && self.durability == Durability::Replicated;
+        (usual && !chosen).then(|| {
+            let mut options = self.clone();
+            options.nodes = Some(1);
+            options.against.retain(|other| *other != Against::Aeron);
+            options.seconds = Some(self.seconds.unwrap_or(3.0).min(3.0));
+            options
+        })
+    }
+}
+
+impl Arguments {
+    /// Refuses combinations that could not be measured, or not fairly.
+    pub fn check(&self) -> Result<(), &'static str> {
+        let options = &self.options;
+        let changes = matches!(self.scenario, Scenario::Handoff { .. } | Scenario::Failover { .. });
+        let restarts = changes || matches!(self.scenario, Scenario::Startup { .. });
+        let remote = !options.hosts.is_empty();
+        let udp = options.client() == Access::Udp;
+        let blocks = options.idle() == Idle::Block;
+        let bad_port = |host: &SocketAddr| !(1..=u16::MAX - PORTS_PER_NODE).contains(&host.port());
+        let conflicts = [
+            (changes && options.nodes() < 3, "a change of leader needs --nodes 3 or more"),
+            (
+                restarts && options.client() == Access::Inline,
+                "an inline client would stop with its node; use --client udp or shm",
+            ),
+            (restarts && remote, "this scenario starts and stops nodes itself; leave out --hosts"),
+            (remote && !udp, "--hosts needs --client udp"),
+            (options.hosts.len() > 7, "--hosts takes at most 7 nodes"),
+            (
+                options.hosts.iter().any(bad_port),
+                "each node in --hosts takes 8 ports; give a first one from 1 to 65527",
+            ),
+            (
+                matches!(self.scenario, Scenario::Serve { id, .. } if id >= options.hosts.len()),
+                "--id must name one of the --hosts, counting from 0",
+            ),
+            (
+                options.against.contains(&Against::Aeron) && (!udp || blocks),
+                "the Aeron peer needs --client udp, and --idle yield or spin",
+            ),
+            (blocks && !udp, "--idle block needs --client udp"),
+        ];
+        match conflicts.iter().find(|conflict| conflict.0) {
+            Some(conflict) => Err(conflict.1),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! The cheapest durable write: direct, synchronous, and into blocks that the file already has.
+
+use std::{fs::File, os::unix::fs::FileExt};
+
+use anyhow::Result;
+use rustix::fs::OFlags;
+
+use crate::{
+    disk::{self, Aligned, BLOCK},
+    options::{Archive, Durability},
+    plan::Plan,
+};
+
+const FILE_BYTES: usize = 32 << 20;
+const WRITE_BYTES: usize = 1 << 20;
+
+pub struct Journal {
+    file: File,
+    buffer: Aligned,
+    offset: usize,
+}
+
+impl Journal {
+    /// None unless the plan asks for `disk`.
+    pub fn open(plan: &Plan, id: usize) -> Result<Option<Self>> {
+        if plan.durability != Durability::Disk {
+            return Ok(None);
+        }
+        let flags = match plan.archive {
+            Archive::Disk => OFlags::DSYNC | OFlags::DIRECT,
+            Archive::Tmpfs => OFlags::DSYNC,
+        };
+        let file = disk::create(&plan.data.join(format!("floor-{id}")), flags)?;
+        let mut buffer = Aligned::new(WRITE_BYTES);
+        for offset in (0..FILE_BYTES).step_by(WRITE_BYTES) {
+            file.write_all_at(buffer.bytes(), offset as u64)?;
+        }
+        Ok(Some(Self { file, buffer, offset: 0 }))
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        for chunk in bytes.chunks(WRITE_BYTES) {
+            let blocks = &mut self.buffer.bytes()[..chunk.len().next_multiple_of(BLOCK)];
+            blocks[..chunk.len()].copy_from_slice(chunk);
+            if self.offset + blocks.len() > FILE_BYTES {
+                self.offset = 0;
+            }
+            self.file.write_all_at(blocks, self.offset as u64)?;
+            self.offset += blocks.len();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,140 @@
+//! Datagrams of one tag byte and a body.
+
+use std::{
+    collections::VecDeque,
+    io::ErrorKind,
+    net::{SocketAddr, UdpSocket},
+};
+
+use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use socket2::SockRef;
+
+use crate::{
+    options::Idle,
+    plan::{Plan, any_address},
+};
+
+/// The next bytes of the stream.
+pub const DATA: u8 = 0;
+/// A follower's id, and how many bytes it holds.
+pub const ACKNOWLEDGE: u8 = 1;
+/// From the client, the port it listens on; from the leader, that all followers are there.
+pub const HELLO: u8 = 2;
+
+/// On loopback this is handed over whole, as a batch with segmentation offload would be.
+pub const MAX_BODY: usize = 63 << 10;
+const BUFFER_BYTES: usize = 4 << 20;
+
+pub fn address(plan: &Plan, id: usize) -> SocketAddr {
+    plan.address(id, 1)
+}
+
+/// One socket for all senders, so that a turn costs one empty poll.
+pub struct Inbox {
+    socket: UdpSocket,
+    buffer: Vec<u8>,
+    idle: Idle,
+}
+
+impl Inbox {
+    pub fn bind(address: SocketAddr, idle: Idle) -> Result<Self> {
+        let socket = UdpSocket::bind(address).with_context(|| format!("cannot bind {address}"))?;
+        SockRef::from(&socket).set_recv_buffer_size(BUFFER_BYTES)?;
+        socket.set_nonblocking(true)?;
+        Ok(Self { socket, buffer: vec![0; 1 << 16], idle })
+    }
+
+    pub fn port(&self) -> Result<u16> {
+        Ok(self.socket.local_addr()?.port())
+    }
+
+    /// Takes all that waits: one datagram a turn would build a queue under load.
+    pub fn drain(&mut self, mut on: impl FnMut(u8, &[u8], SocketAddr)) -> Result<()> {
+        for _ in 0..256 {
+            match self.socket.recv_from(&mut self.buffer) {
+                Ok((0, _)) => {}
+                Ok((length, from)) => on(self.buffer[0], &self.buffer[1..length], from),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn idle(&self) {
+        match self.idle {
+            Idle::Spin => std::hint::spin_loop(),
+            Idle::Yield => std::thread::yield_now(),
+            Idle::Block => {
+                let timeout = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
+                let mut sockets = [PollFd::new(&self.socket, PollFlags::IN)];
+                let _ = rustix::event::poll(&mut sockets, Some(&timeout));
+            }
+        }
+    }
+
+    /// What a peer's buffer holds with room to spare, if it was granted as much as this one.
+    pub fn window(&self) -> Result<Window> {
+        let granted = SockRef::from(&self.socket).recv_buffer_size()?;
+        Ok(Window {
+            bytes: granted as u64 / 8,
+            datagrams: granted / 4096,
+            acknowledged: 0,
+            ends: VecDeque::with_capacity(granted / 4096),
+        })
+    }
+}
+
+/// Connected, which spares each send a route lookup.
+pub struct Outbox {
+    socket: UdpSocket,
+    buffer: Vec<u8>,
+}
+
+impl Outbox {
+    pub fn connect(peer: SocketAddr) -> Result<Self> {
+        let socket = UdpSocket::bind(any_address(peer))?;
+        SockRef::from(&socket).set_send_buffer_size(BUFFER_BYTES)?;
+        socket.connect(peer)?;
+        Ok(Self { socket, buffer: Vec::with_capacity(1 << 16) })
+    }
+
+    pub fn send(&mut self, tag: u8, body: &[u8]) -> Result<()> {
+        self.buffer.clear();
+        self.buffer.push(tag);
+        self.buffer.extend_from_slice(body);
+        loop {
+            match self.socket.send(&self.buffer) {
+                Ok(_) => return Ok(()),
+                // That was about an earlier datagram, sent before the peer had started.
+                Err(error) if error.kind() == ErrorKind::ConnectionRefused => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+}
+
+/// Bounds what is in flight in bytes and in datagrams, since a receive buffer is charged for both.
+pub struct Window {
+    pub bytes: u64,
+    datagrams: usize,
+    acknowledged: u64,
+    ends: VecDeque<u64>,
+}
+
+impl Window {
+    pub fn is_open(&self) -> bool {
+        let in_flight = self.ends.back().map_or(0, |end| end - self.acknowledged);
+        self.ends.len() < self.datagrams && in_flight < self.bytes
+    }
+
+    pub fn sent(&mut self, end: u64) {
+        self.ends.push_back(end);
+    }
+
+    pub fn acknowledge(&mut self, position: u64) {
+        self.acknowledged = position;
+        while self.ends.pop_front_if(|end| *end <= position).is_some() {}
+    }
+}

@@ -1,0 +1,116 @@
+//! A child process that takes lines, answers in JSON, and dies with its handle.
+
+use std::{
+    fs::{self, File},
+    io::{BufRead, BufReader, Write},
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    sync::mpsc::{self, Receiver, RecvTimeoutError},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rustix::process::{Pid, Signal};
+use serde::de::DeserializeOwned;
+
+use crate::{cores, interrupt, report::machine};
+
+pub struct Process {
+    name: String,
+    child: Child,
+    lines: Receiver<String>,
+    errors: PathBuf,
+}
+
+impl Process {
+    pub fn spawn(name: String, mut command: Command, directory: &Path) -> Result<Self> {
+        let errors = directory.join(format!("{name}.stderr"));
+        let mut child = command
+            .current_dir(directory)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(File::create(&errors)?)
+            // Ctrl-C then reaches the harness alone. And should the harness be killed, the kernel
+            // hangs up on a frozen child, which could not see its input close.
+            .process_group(0)
+            .spawn()
+            .with_context(|| format!("cannot start {name}"))?;
+        let output = BufReader::new(child.stdout.take().expect("piped above"));
+        let (sender, lines) = mpsc::channel();
+        std::thread::spawn(move || {
+            // A JVM prints its own warnings to standard output.
+            let lines = output.lines().map_while(Result::ok);
+            lines.filter(|line| line.starts_with('{')).try_for_each(|line| sender.send(line))
+        });
+        Ok(Self { name, child, lines, errors })
+    }
+
+    pub fn tell(&mut self, line: &str) -> Result<()> {
+        let input = self.child.stdin.as_mut().expect("piped at spawn");
+        let written = input.write_all(format!("{line}\n").as_bytes());
+        written.map_err(|_| self.stopped())
+    }
+
+    /// The next answer, if one comes soon. The wait is long enough not to disturb a measurement.
+    pub fn listen<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
+        match self.lines.recv_timeout(Duration::from_millis(500)) {
+            Ok(line) => Ok(Some(serde_json::from_str(&line)?)),
+            Err(RecvTimeoutError::Timeout) => Ok(None),
+            Err(RecvTimeoutError::Disconnected) => Err(self.stopped()),
+        }
+    }
+
+    pub fn check_running(&mut self) -> Result<()> {
+        match self.child.try_wait()? {
+            Some(_) => Err(self.stopped()),
+            None => Ok(()),
+        }
+    }
+
+    pub fn await_success(mut self) -> Result<()> {
+        let what = format!("{} to close", self.name);
+        let status = interrupt::wait_for(&what, || Ok(self.child.try_wait()?))?;
+        ensure!(status.success(), self.stopped());
+        Ok(())
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        let pid = Pid::from_child(&self.child);
+        Ok(rustix::process::kill_process(pid, signal)?)
+    }
+
+    pub fn pin_agent(&mut self, core: usize) -> Result<()> {
+        let thread = interrupt::wait_for(&format!("the agent of {}", self.name), || {
+            self.check_running()?;
+            Ok(cores::find_agent(self.child.id()))
+        })?;
+        cores::pin(thread, core)
+    }
+
+    pub fn peak_resident_mib(&self) -> Result<f64> {
+        let status = format!("/proc/{}/status", self.child.id());
+        Ok(machine::kilobyte_field(&status, "VmHWM")? as f64 / 1024.0)
+    }
+
+    /// The end of its standard error, ready to follow a message.
+    pub fn last_words(&self) -> String {
+        let text = fs::read_to_string(&self.errors).unwrap_or_default();
+        let lines: Vec<_> = text.lines().collect();
+        lines[lines.len().saturating_sub(20)..]
+            .iter()
+            .map(|line| format!("\n  {}: {line}", self.name))
+            .collect()
+    }
+
+    fn stopped(&self) -> anyhow::Error {
+        anyhow!("{} stopped{}", self.name, self.last_words())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

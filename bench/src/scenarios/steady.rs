@@ -1,0 +1,96 @@
+//! Latency and throughput under one leader.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::{interleave, warm_up_seconds};
+use crate::{
+    deployment::Deployment,
+    disk,
+    options::{Archive, Options},
+    protocol::{Pace, Step},
+    report::{Case, Label, Measurement},
+    systems::{Name, Tuning},
+};
+
+/// Enough for a JIT compiler to see every path often, and little enough for any system to bear.
+const WARM_UP_RATE: u64 = 50_000;
+
+pub fn measure(options: &Options, steps: &[(Label, Step)]) -> Result<Vec<Case>> {
+    let first = steps[0].1;
+    let on_this_disk = options.archive == Archive::Disk && options.hosts.is_empty();
+    interleave(options, steps.iter().map(|step| step.0), |name| {
+        let archives = first.pace == Pace::Flood && name != Name::Floor;
+        // Just before each system's turn, since a shared disk drifts as much as the cores do.
+        let bandwidth = (archives && on_this_disk)
+            .then(|| disk::bandwidth(options, first.duration.min(Duration::from_secs(2))))
+            .transpose()?;
+
+        let mut deployment = Deployment::prepare(name, options, Tuning::Steady)?;
+        let budget_bytes = deployment.scratch.budget_bytes()? / options.nodes() as u64;
+        let fitted = |step, share| fit(step, name, budget_bytes / share);
+        deployment.launch()?;
+        for step in warm_up(first, warm_up_seconds(options, name, Tuning::Steady)) {
+            deployment.run(fitted(step, 8))?;
+        }
+
+        let mut measurements = Vec::new();
+        for &(_, step) in steps {
+            let mut measurement = run(&mut deployment, fitted(step, steps.len() as u64))?;
+            if archives {
+                let payload = measurement.per_second() * (step.size * options.nodes()) as f64;
+                measurement.set("archived_mb_per_second", payload / 1e6);
+                if let Some(bandwidth) = bandwidth {
+                    measurement.set("disk_mb_per_second", bandwidth / 1e6);
+                    measurement.set("share_of_disk", payload / bandwidth);
+                }
+            }
+            measurements.push(measurement);
+        }
+        Ok(measurements)
+    })
+}
+
+fn warm_up(step: Step, seconds: f64) -> [Step; 2] {
+    let own_seconds = match step.pace {
+        // A longer flood would only fill the archive.
+        Pace::Flood => (seconds / 2.0).min(2.0),
+        _ => seconds / 2.0,
+    };
+    [
+        Step::new(Pace::Rate(WARM_UP_RATE), 32, seconds - own_seconds),
+        Step::new(step.pace, step.size, own_seconds),
+    ]
+}
+
+/// Ends the step before one node's archive outgrows `budget_bytes`.
+fn fit(step: Step, name: Name, budget_bytes: u64) -> Step {
+    let overhead_bytes = match (name, step.pace) {
+        (Name::Floor, _) => return step,
+        (Name::Viesti, Pace::Flood) => 8,
+        _ => 96,
+    };
+    let limit = (budget_bytes / (step.size as u64 + overhead_bytes)).clamp(1, step.limit);
+    Step { limit, ..step }
+}
+
+fn run(deployment: &mut Deployment, step: Step) -> Result<Measurement> {
+    deployment.settle()?;
+    deployment.pin()?;
+    deployment.scratch.quieten_disk()?;
+    let (leader, start) = (deployment.leader(), Instant::now());
+    let answer = deployment.run(step)?;
+    deployment.settle()?;
+    // Otherwise a flood could hide its last seconds in buffers.
+    let elapsed = match step.pace {
+        Pace::Flood => start.elapsed(),
+        _ => answer.elapsed(),
+    };
+    if answer.leader != leader {
+        eprintln!("warning: the leader changed in this run, so the pinning was off for part of it");
+    }
+    let mut measurement = Measurement::new(answer.histogram(), answer.messages, elapsed);
+    measurement.set_resident(&deployment.peak_resident_mib()?);
+    Ok(measurement)
+}

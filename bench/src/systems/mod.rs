@@ -1,0 +1,87 @@
+//! The systems under test, as the harness sees them.
+
+mod aeron;
+mod floor;
+mod viesti;
+
+use std::{fmt, process::Command};
+
+use anyhow::{Result, bail};
+use clap::ValueEnum;
+use serde::Serialize;
+
+use crate::{options::Options, plan::Plan, process::Process};
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq, Ord, PartialOrd, ValueEnum, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Name {
+    Viesti,
+    Floor,
+    Aeron,
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(match self {
+            Self::Viesti => "viesti",
+            Self::Floor => "floor",
+            Self::Aeron => "aeron",
+        })
+    }
+}
+
+/// What Aeron is tuned for. Viesti runs at its defaults in all.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tuning {
+    Steady,
+    Starts,
+    Elections,
+}
+
+pub trait System {
+    fn node_command(&self, id: usize) -> Result<Command>;
+
+    fn client_command(&self) -> Result<Command>;
+
+    /// Waits until every node has applied and archived all that is committed.
+    fn settle(&mut self, nodes: &mut [Option<Process>]) -> Result<()>;
+
+    /// Makes node 0, which holds the inline client, the leader.
+    fn lead_from_node_zero(&mut self) -> Result<()> {
+        bail!("this system has no inline client")
+    }
+
+    fn resign(&mut self) -> Result<()> {
+        bail!("this system has no RESIGN")
+    }
+}
+
+/// Builds what the systems need, so that a missing tool shows before the first run.
+pub fn build(names: &[Name]) -> Result<()> {
+    if names.contains(&Name::Aeron) {
+        aeron::build()?;
+    }
+    Ok(())
+}
+
+pub use aeron::version as aeron_version;
+
+pub fn prepare(
+    name: Name,
+    plan: &Plan,
+    options: &Options,
+    tuning: Tuning,
+) -> Result<Box<dyn System>> {
+    Ok(match name {
+        Name::Viesti => Box::new(viesti::Viesti::prepare(plan, options)?),
+        Name::Floor => Box::new(floor::Floor::prepare(plan)?),
+        Name::Aeron => Box::new(aeron::Aeron::new(plan, tuning)),
+    })
+}
+
+/// This program again, as one of its parts.
+fn part(name: &str, plan: &Plan, id: Option<usize>) -> Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["part", name, &serde_json::to_string(plan)?]).args(id.map(|id| id.to_string()));
+    Ok(command)
+}

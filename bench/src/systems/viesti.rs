@@ -1,0 +1,88 @@
+//! Viesti, through the API that any user has.
+
+use std::{fmt::Write, fs, process::Command};
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use viesti_engine::{Admin, Cluster, Node, NodeId, Role, Target};
+
+use super::{System, part};
+use crate::{
+    deployment::check_running, interrupt::wait_for, options::Options, plan::Plan, process::Process,
+};
+
+pub struct Viesti {
+    plan: Plan,
+    admin: Admin,
+}
+
+impl Viesti {
+    pub fn prepare(plan: &Plan, options: &Options) -> Result<Self> {
+        fs::write(plan.cluster_file(), cluster_file(plan, options)?)?;
+        let cluster = Cluster::load(plan.cluster_file())?;
+        for id in cluster.node_ids() {
+            Node::format(&cluster, id)?;
+        }
+        Ok(Self { plan: plan.clone(), admin: Admin::connect(&cluster)? })
+    }
+}
+
+fn cluster_file(plan: &Plan, options: &Options) -> Result<String> {
+    // A JSON string is also a TOML string.
+    let mut text = format!(
+        "name = \"bench\"\ndurability = {}\nshared_memory = {}\n",
+        json!(plan.durability),
+        json!(plan.shared_memory)
+    );
+    if let Some(backend) = options.backend {
+        writeln!(text, "backend = {}", json!(backend))?;
+    }
+    for line in &options.set {
+        writeln!(text, "{line}")?;
+    }
+    for (id, address) in plan.addresses.iter().enumerate() {
+        writeln!(text, "[[node]]\nid = {id}\naddress = \"{address}\"")?;
+    }
+    Ok(text)
+}
+
+impl System for Viesti {
+    fn node_command(&self, id: usize) -> Result<Command> {
+        part("viesti-node", &self.plan, Some(id))
+    }
+
+    fn client_command(&self) -> Result<Command> {
+        part("viesti-client", &self.plan, None)
+    }
+
+    fn settle(&mut self, nodes: &mut [Option<Process>]) -> Result<()> {
+        // The client's keep-alives move the commit position on, so the first one seen is the goal.
+        let mut goal = None;
+        wait_for("every node to apply and archive the log", || {
+            check_running(nodes)?;
+            let status = self.admin.status()?;
+            let log = status.logs.first().context("the cluster has no log")?;
+            if log.leader.is_none() {
+                return Ok(None);
+            }
+            let goal = *goal.get_or_insert(log.commit);
+            let settled = log.members.iter().all(|member| {
+                matches!(member.role, Some(Role::Leading | Role::Following))
+                    && !member.recovering
+                    && member.applied.min(member.archived) >= goal
+            });
+            Ok(settled.then_some(()))
+        })
+    }
+
+    fn lead_from_node_zero(&mut self) -> Result<()> {
+        self.settle(&mut [])?;
+        self.admin.resign(None, Target::Node(NodeId(0)))?;
+        Ok(())
+    }
+
+    fn resign(&mut self) -> Result<()> {
+        self.admin.resign(None, Target::Best)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,153 @@
+//! Runs the binary briefly. The tests check what is counted and cleaned up, never how fast it was.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+    path::Path,
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use hdrhistogram::serialization::interval_log::{IntervalLogIterator, LogEntry};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+fn directory() -> TempDir {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
+fn bench(arguments: &str, directory: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_viesti-bench"));
+    command
+        .args(arguments.split(' '))
+        .args(["--idle", "block", "--runs", "1", "--warm-up", "0.02", "--json"])
+        .arg("--directory")
+        .arg(directory);
+    command
+}
+
+fn report(arguments: &str) -> Value {
+    let directory = directory();
+    let output = bench(arguments, directory.path()).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(is_empty(directory.path()));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn is_empty(directory: &Path) -> bool {
+    fs::read_dir(directory).unwrap().next().is_none()
+}
+
+/// The command lines that mention `directory`.
+fn processes_in(directory: &Path) -> Vec<String> {
+    let processes = fs::read_dir("/proc").unwrap().flatten();
+    processes
+        .filter_map(|process| fs::read_to_string(process.path().join("cmdline")).ok())
+        .filter(|line| line.contains(directory.to_str().unwrap()))
+        .collect()
+}
+
+fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(60), "never: {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+#[test]
+fn latency_has_an_entry_for_each_system() {
+    let report = report("latency --seconds 0.1 --durability disk");
+    for system in ["viesti", "floor"] {
+        let figure = |key: &str| report[system][key].as_f64().unwrap();
+        assert!(0.0 < figure("p50_us") && figure("p50_us") <= figure("p99_us"));
+        assert!(figure("p99_us") <= figure("p999_us") && figure("per_second") > 0.0);
+    }
+    assert_eq!(report["settings"]["durability"], "disk");
+}
+
+#[test]
+fn a_sweep_times_every_due_message_and_writes_its_files() {
+    let out = directory();
+    let report =
+        report(&format!("load --rates 100,1000 --seconds 0.1 --out {}", out.path().display()));
+    assert_eq!(report["sweep"][0]["viesti"]["samples"], 10.0);
+    assert_eq!(report["sweep"][1]["floor"]["samples"], 100.0);
+
+    let log = fs::read(out.path().join("load.hlog")).unwrap();
+    let intervals =
+        IntervalLogIterator::new(&log).filter(|entry| matches!(entry, Ok(LogEntry::Interval(_))));
+    assert_eq!(intervals.count(), 4);
+    let plot = fs::read_to_string(out.path().join("load-p99_us.svg")).unwrap();
+    assert!(plot.contains("viesti") && plot.contains("floor"));
+}
+
+#[test]
+fn throughput_is_set_against_the_disk() {
+    let report = report("throughput --seconds 0.05 --size 65536");
+    let figure = |key: &str| report["viesti"][key].as_f64().unwrap();
+    let payload = figure("per_second") * 65536.0 * 3.0 / 1e6;
+    assert!((figure("share_of_disk") * figure("disk_mb_per_second") / payload - 1.0).abs() < 1e-6);
+    assert!(figure("node_2_resident_mib") > 0.0);
+}
+
+#[test]
+fn each_change_of_leader_gives_one_pause() {
+    for scenario in ["handoff", "handoff --how close", "failover", "failover --how freeze"] {
+        let report = report(&format!("{scenario} --changes 3 --against none"));
+        assert_eq!(report["viesti"]["samples"], 3.0, "{scenario}");
+        assert!(report["viesti"]["round_trip_p50_us"].as_f64().unwrap() > 0.0);
+    }
+}
+
+#[test]
+fn startup_times_a_launch_and_a_restart() {
+    let report = report("startup --messages 10000");
+    assert_eq!(report["floor"]["samples"], 1.0);
+    assert_eq!(report["restart"]["viesti"]["samples"], 1.0);
+}
+
+#[test]
+fn nothing_outlives_an_interrupted_or_killed_run() {
+    for signal in [Signal::INT, Signal::KILL] {
+        let directory = directory();
+        let mut harness = bench("latency --rate 100 --seconds 600", directory.path())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let errors = BufReader::new(harness.stderr.take().unwrap());
+        let mut client = None;
+        wait_until("the client starts", || {
+            let mut processes = processes_in(directory.path()).into_iter();
+            client = processes.find(|line| line.contains("viesti-client"));
+            client.is_some()
+        });
+        let plan: Value =
+            serde_json::from_str(client.unwrap().split('\0').nth(3).unwrap()).unwrap();
+        let shared_memory = Path::new(plan["shared_memory"].as_str().unwrap());
+        assert!(shared_memory.exists());
+
+        kill_process(Pid::from_child(&harness), signal).unwrap();
+        assert!(!harness.wait().unwrap().success());
+        wait_until("the children end", || processes_in(directory.path()).is_empty());
+        assert!(is_empty(directory.path()) && !shared_memory.exists());
+        let explained = errors.lines().any(|line| line.unwrap().contains("interrupted"));
+        assert_eq!(explained, signal == Signal::INT);
+    }
+}
+
+#[test]
+fn what_cannot_be_measured_is_wrong_usage() {
+    for (arguments, cause) in [
+        ("handoff --nodes 2", "--nodes 3 or more"),
+        ("latency --size 4", "8..=65536"),
+        ("latency --seconds nan", "0.01 to 3600"),
+        ("failover --client inline", "inline client"),
+        ("latency --against aeron", "Aeron peer needs"),
+    ] {
+        let output = bench(arguments, directory().path()).output().unwrap();
+        assert_eq!(output.status.code(), Some(2), "{arguments}");
+        assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{arguments}");
+    }
+}
