@@ -131,6 +131,9 @@ pub(crate) struct Handle<F: Fs> {
 }
 
 impl<F: Fs> Handle<F> {
+    pub(crate) fn evict(&self, offset: u64, length: u64) {
+        self.file.evict(offset, length);
+    }
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }

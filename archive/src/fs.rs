@@ -51,4 +51,6 @@ pub trait File: Send + 'static {
     fn set_length(&self, length: u64) -> io::Result<()>;
     /// Makes the content and the size durable.
     fn sync(&self) -> io::Result<()>;
+    /// Drops clean cached pages, so that the next read comes from the device.
+    fn evict(&self, _offset: u64, _length: u64) {}
 }

@@ -96,6 +96,15 @@ impl RealFile {
 }
 
 impl File for RealFile {
+    fn evict(&self, offset: u64, length: u64) {
+        // Only advice: if it fails, the read is answered from the cache.
+        let _ = rustix::fs::fadvise(
+            &self.file,
+            offset,
+            std::num::NonZeroU64::new(length),
+            rustix::fs::Advice::DontNeed,
+        );
+    }
     fn length(&self) -> io::Result<u64> {
         Ok(self.file.metadata()?.len())
     }

@@ -92,6 +92,15 @@ pub enum Reason {
     HandedOver(NodeId, Cause),
     #[error("elected by all voters after a majority lost data: THE LOG'S TAIL MAY BE GONE")]
     Salvaged,
+    #[error("forced by an operator after a majority was lost: THE LOG'S TAIL MAY BE GONE")]
+    Forced,
+}
+
+impl Reason {
+    /// Whether frames that were committed before this leader may be missing from its log.
+    pub fn may_lose_tail(self) -> bool {
+        matches!(self, Self::Salvaged | Self::Forced)
+    }
 }
 
 /// An event as the agent records it, with no text and no allocation.
@@ -137,6 +146,14 @@ pub enum Happening {
          lower `mtu` in the cluster file to what the path carries"
     )]
     MtuTooLarge(NodeId),
+    #[error("found its archive damaged at position {0}, and asks its peers for the frames")]
+    Damaged(u64),
+    #[error("repaired its archive at position {0}")]
+    Repaired(u64),
+    #[error(
+        "DIVERGED at position {0}: its service emitted something else than the leader's did, so it is not deterministic or not the same"
+    )]
+    Diverged(u64),
 }
 
 impl Happening {
@@ -151,7 +168,8 @@ impl Happening {
             Self::Snapshot(_) | Self::SnapshotFailed(_) => "snapshot",
             Self::MembershipChanged(_) => "membership",
             Self::TailCut { .. } | Self::Recovering(_) | Self::Recovered(_) => "recovery",
-            Self::DiskFull | Self::DiskFreed => "disk",
+            Self::DiskFull | Self::DiskFreed | Self::Damaged(_) | Self::Repaired(_) => "disk",
+            Self::Diverged(_) => "divergence",
             Self::MtuTooLarge(_) => "network",
         }
     }
@@ -163,6 +181,8 @@ impl Happening {
             Self::Leading(_, Reason::Salvaged)
                 | Self::SnapshotFailed(_)
                 | Self::Recovering(_)
+                | Self::Damaged(_)
+                | Self::Diverged(_)
                 | Self::DiskFull
                 | Self::MtuTooLarge(_)
         )

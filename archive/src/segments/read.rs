@@ -54,8 +54,22 @@ impl<F: Fs> Segments<F> {
         Ok((from, bytes))
     }
 
+    /// Checks about `budget` bytes from `position` on the device itself, and returns their end.
+    pub fn scrub(&mut self, position: u64, budget: usize) -> Result<u64, Error> {
+        if position >= self.end.position {
+            return Ok(self.end.position);
+        }
+        let (start, _) = self.segment_of(position)?;
+        if let Some(file) = SegmentFile::open(&self.folder, start, Access::Read)? {
+            file.handle.evict(file.offset(position), 2 * budget as u64);
+        }
+        let (from, to) = self.found(position, self.search(position, budget, |_| {})?)?;
+        self.cursors.advance(from, to);
+        Ok(to.position)
+    }
+
     /// The mark at `position`, which must be a frame boundary of this log.
-    pub(super) fn mark_at(&self, position: u64) -> Result<Mark, Error> {
+    pub fn mark_at(&self, position: u64) -> Result<Mark, Error> {
         if let Some(mark) =
             [self.start(), self.end].into_iter().find(|mark| mark.position == position)
         {

@@ -60,5 +60,9 @@ counters! {
         Sessions = "sessions",
         /// 1 while the member is recovering lost data.
         Recovering = "recovering",
+        /// 1 while its archive has damage that is not mended yet.
+        Damaged = "damaged",
+        /// The position at which its service's output first differed from a leader's, or 0.
+        Diverged = "diverged_position",
     }
 }

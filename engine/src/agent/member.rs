@@ -4,15 +4,16 @@ use viesti_transport::control::Counters;
 
 use super::life::Life;
 use super::{LogCounter, Turn};
-use crate::consensus::Replica;
+use crate::consensus::{From, Replica};
 use crate::event::Happening;
+use crate::heal::{Healer, serve_fetch};
 use crate::journal::Journal;
 use crate::serve::{
-    Control, Gateway, Lobby, Office, Origin, Placer, Queries, Readers, ToggleWatch,
+    Auditor, Control, Gateway, Lobby, Office, Origin, Placer, Queries, Readers, ToggleWatch,
 };
 use crate::service::{Applier, Effect};
 use crate::storage::{Done, Recovered};
-use crate::wire::Command;
+use crate::wire::{Command, Peer};
 use crate::{Error, Result, Role};
 
 /// How many frames with effects one duty cycle applies.
@@ -31,6 +32,7 @@ pub struct Member {
     pub(super) office: Option<Office>,
     pub(super) control: Control,
     pub(super) placer: Placer,
+    pub(super) healer: Healer,
     pub(super) lobby: Lobby,
     pub(super) readers: Readers,
     counters: Counters,
@@ -46,6 +48,7 @@ impl Member {
             office: None,
             control: Control::new(toggle),
             placer: Placer::default(),
+            healer: Healer::default(),
             lobby: Lobby::default(),
             readers: Readers::default(),
             counters,
@@ -87,6 +90,7 @@ impl Member {
             }
             self.applier.state.sessions.touched.clear();
             self.readers.poll(self.replica.known_commit(), &mut self.journal, turn);
+            self.healer.poll(self.replica.leader().is_some(), &self.journal, turn)?;
             self.control.conclude(self.office.as_ref().map(|_| self.applier.state.suspended), turn);
             match self.replica.role(&self.journal, turn.me.node) {
                 Role::Leading if !self.is_serving(turn) => {}
@@ -130,6 +134,7 @@ impl Member {
                 epoch: leader.epoch,
                 gateway: Gateway::new(leader.epoch, turn.now()),
                 queries: Queries::default(),
+                auditor: Auditor::default(),
                 suspended: state.suspended,
                 stopping: self.applier.is_stopped(),
             });
@@ -171,10 +176,18 @@ impl Member {
         if office.suspended || office.stopping || !serving {
             return office.gateway.hold(turn.now());
         }
+        let end = self.journal.end();
         office.gateway.append(
             self.control.ingress_until(),
             leader,
             &mut self.applier.state,
+            &mut self.journal,
+            turn,
+        );
+        office.auditor.poll(
+            self.journal.end() > end,
+            leader,
+            &self.applier.state,
             &mut self.journal,
             turn,
         );
@@ -202,18 +215,35 @@ impl Member {
         Ok(())
     }
 
+    pub(super) fn on_peer(&mut self, from: From, message: Peer, bytes: &[u8], turn: &mut Turn<'_>) {
+        match message {
+            Peer::Fetch(election, position) => {
+                serve_fetch(from.id, election, position, &mut self.journal, turn)
+            }
+            Peer::Fetched(header) => self.healer.on_fetched(header, bytes, turn.now()),
+            message => self.replica.receive(from, message, bytes, &mut self.journal, turn),
+        }
+    }
+
     pub(super) fn completed(&mut self, done: Done, turn: &mut Turn<'_>) -> Result<()> {
         match done {
             Done::Flushed { archived, disk_full } => {
                 self.journal.flushed(archived, disk_full, turn)
             }
             Done::Saved => self.replica.ballot.saved(),
-            Done::Read(position, chunk) => self.journal.loaded(position, chunk, turn.now()),
+            Done::Checked(outcome) => self.healer.checked(outcome, &self.journal, turn),
+            Done::Read(position, chunk) => {
+                if chunk.is_none() {
+                    self.healer.suspect(position);
+                }
+                self.journal.loaded(position, chunk, turn.now());
+            }
             Done::Snapshot { service, succeeded } => {
                 self.applier.returned(service, succeeded, turn)
             }
             Done::Cut(end) => {
                 self.journal.was_cut(end, turn);
+                self.healer.was_cut();
                 if end.position < self.applier.applied() {
                     let problem =
                         "the log lost frames that this member's service had already applied";
@@ -247,6 +277,8 @@ impl Member {
             (LogCounter::Snapshot, standing.snapshot),
             (LogCounter::Sessions, self.applier.state.sessions.open.len() as u64),
             (LogCounter::Recovering, self.replica.ballot.record.recovering.into()),
+            (LogCounter::Damaged, self.healer.damage().is_some().into()),
+            (LogCounter::Diverged, self.applier.state.trail.diverged_at.unwrap_or(0)),
         ] {
             self.counters.set(counter as usize, value);
         }

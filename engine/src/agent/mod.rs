@@ -326,7 +326,7 @@ fn deliver(
     match packet.decode::<PeerPacket>().filter(|_| class == Class::Peer) {
         Some((PeerPacket { incarnation, message }, bytes)) if member.is_active() => {
             let from = From { id: sender.node, incarnation, run: sender.run };
-            member.replica.receive(from, message, bytes, &mut member.journal, turn);
+            member.on_peer(from, message, bytes, turn);
         }
         Some(_) => turn.count(NodeCounter::StalePackets),
         None => turn.count(NodeCounter::Malformed),

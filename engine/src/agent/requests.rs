@@ -110,6 +110,8 @@ impl Member {
             archived: journal.archived(),
             snapshot: self.applier.snapshot,
             recovering: self.replica.ballot.record.recovering,
+            damaged_at: self.healer.damage(),
+            diverged_at: self.applier.state.trail.diverged_at,
             suspended: self.applier.state.suspended,
             toggle_offset: self.control.toggle.offset(),
             membership: journal.membership().clone(),

@@ -66,6 +66,10 @@ pub struct MemberStatus {
     pub snapshot: Option<u64>,
     /// It may have lost data, and does not vote until it has caught up.
     pub recovering: bool,
+    /// Where its archive is damaged, until a peer has mended it.
+    pub damaged_at: Option<u64>,
+    /// The frame at which its service first emitted something else than a leader's did.
+    pub diverged_at: Option<u64>,
     /// Higher leads first, and 0 never serves.
     pub priority: u8,
     /// Where it stands, or empty.
@@ -136,6 +140,8 @@ impl MemberStatus {
             archived: position(|report| report.archived),
             snapshot: report.and_then(|report| report.snapshot),
             recovering: report.is_some_and(|report| report.recovering),
+            damaged_at: report.and_then(|report| report.damaged_at),
+            diverged_at: report.and_then(|report| report.diverged_at),
             priority: seat.priority,
             zone: seat.zone.clone(),
             voter: seat.voter,

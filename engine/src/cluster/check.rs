@@ -139,6 +139,8 @@ fn log(table: LogTable, nodes: &[NodeTable], timing: Timing) -> Result<LogSettin
         session_window: size("session_window", table.session_window, window, 256..=GIB)? as usize,
         reply_limit: size("reply_limit", table.reply_limit, 8 * MIB, replies)?,
         catch_up_rate: size("catch_up_rate", table.catch_up_rate, 64 * MIB, KIB..=64 * GIB)?,
+        scrub_rate: size("scrub_rate", table.scrub_rate, 4 * MIB, KIB..=64 * GIB)?,
+        scrub_interval: time("scrub_interval", table.scrub_interval, 3600 * SECOND, 10)?,
         session_timeout: time("session_timeout", table.session_timeout, 10 * SECOND, 10)?,
         named_session_timeout: time("named_session_timeout", table.named_session_timeout, day, 10)?,
         sync_interval: time("sync_interval", table.sync_interval, 100 * MILLISECOND, 0)?,

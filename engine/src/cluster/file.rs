@@ -63,6 +63,9 @@ tables! {
     session_window: ByteSize,
     reply_limit: ByteSize,
     catch_up_rate: ByteSize,
+    scrub_rate: ByteSize,
+    #[serde(default, with = "humantime_serde")]
+    scrub_interval: Duration,
     #[serde(default, with = "humantime_serde")]
     session_timeout: Duration,
     #[serde(default, with = "humantime_serde")]

@@ -99,6 +99,8 @@ pub struct LogSettings {
     pub reclaim_after: u64,
     pub reclaim_pause: u64,
     pub catch_up_rate: u64,
+    pub scrub_rate: u64,
+    pub scrub_interval: u64,
 }
 
 impl LogSettings {

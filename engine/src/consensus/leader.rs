@@ -262,11 +262,7 @@ impl Leader {
 
     pub(super) fn start(&mut self, journal: &mut Journal, turn: &Turn<'_>) {
         if self.start_end.is_none() {
-            let limits = Limits {
-                max_message: turn.settings.max_message as u32,
-                max_timers: turn.settings.max_timers,
-                reply_limit: turn.settings.reply_limit,
-            };
+            let limits = Limits::of(turn.settings);
             let start =
                 EpochStart { epoch: self.epoch, leader: turn.me.node, reason: self.reason, limits };
             self.start_end =

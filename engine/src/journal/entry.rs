@@ -8,6 +8,7 @@ use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::Membership;
+use crate::cluster::settings::LogSettings;
 use crate::event::{Cause, Reason};
 use crate::ids::Run;
 use crate::stream::{LENGTH_PREFIX, split_record};
@@ -103,6 +104,8 @@ pub enum Entry<'a> {
     /// The processes in `runs` stop, after a snapshot if asked. A later run is not among them,
     /// which is how replay ignores this frame.
     Stop { snapshot: bool, runs: Vec<Run> },
+    /// The leader's hashes of its service's output, for the frames from `from` up to `until`.
+    Hashes { from: u64, until: u64, notes: &'a [u8] },
 }
 
 impl<'a> Entry<'a> {
@@ -135,6 +138,17 @@ pub struct Limits {
     pub max_timers: u32,
     /// How many bytes of replies may wait for one client.
     pub reply_limit: u64,
+}
+
+impl Limits {
+    /// The limits that a member with these settings brings as leader.
+    pub fn of(settings: &LogSettings) -> Self {
+        Self {
+            max_message: settings.max_message as u32,
+            max_timers: settings.max_timers,
+            reply_limit: settings.reply_limit,
+        }
+    }
 }
 
 /// The end of a leader's time in office.

@@ -54,6 +54,12 @@ impl Outline {
         self.elections.last().map_or(0, |(_, election)| *election)
     }
 
+    /// The election of the frame that holds `position`.
+    pub fn election_at(&self, position: u64) -> u32 {
+        let count = self.elections.partition_point(|(start, _)| *start <= position);
+        self.elections[..count].last().map_or(0, |(_, election)| *election)
+    }
+
     /// The newest replica set, and the position of its frame.
     pub fn membership(&self) -> Option<&(u64, Membership)> {
         self.memberships.last()

@@ -1,19 +1,15 @@
 //! Starting, stopping and preparing a node.
 
 mod driver;
+mod offline;
 mod shared_memory;
 mod workers;
 
-use std::sync::Arc;
 use std::thread::JoinHandle;
-
-use viesti_archive::RealFs;
 
 pub use driver::{Closer, Driver};
 
-use crate::cluster::settings::LogSettings;
-use crate::ids::{Run, unique};
-use crate::{Cluster, Durability, Error, Idle, NodeId, PlainLog, Result, Service, storage};
+use crate::{Cluster, Error, Idle, NodeId, PlainLog, Result, Service};
 
 type Services = Box<dyn FnMut(&str) -> Box<dyn Service>>;
 
@@ -48,46 +44,6 @@ impl Node {
             idle: Idle::Block,
             cores: Vec::new(),
         }
-    }
-
-    /// Makes the directory of a node that founds the cluster. Refuses one that holds data.
-    ///
-    /// Do this once in a cluster's life. A node that has lost its disk must start on an empty
-    /// directory instead, so that the others know that it has forgotten its votes.
-    pub fn format(cluster: &Cluster, id: NodeId) -> Result<()> {
-        storage::format(&RealFs, cluster, id)
-    }
-
-    /// Archives what a stopped node's term buffers hold, then removes its files in shared memory.
-    /// Returns whether it had any.
-    pub fn clean(cluster: &Cluster, id: NodeId) -> Result<bool> {
-        let shared = cluster.shared_memory_directory(id);
-        if !shared.exists() {
-            return Ok(false);
-        }
-        shared_memory::check_owner(&shared)?;
-        let run = Run(unique()?);
-        let has_data = cluster.node(id)?.directory.exists();
-        let directory =
-            has_data.then(|| storage::open_directory(&RealFs, cluster, id, run)).transpose()?;
-        for log in
-            cluster.logs_of(id).filter(|log| shared_memory::terms_path(&shared, log).exists())
-        {
-            // Opening them proves that no node uses them, even one whose directory is gone.
-            let terms = shared_memory::open_terms(&shared, log)?;
-            if let Some(directory) = &directory {
-                // Under `disk` the record is left resting on the archive alone.
-                let log = Arc::new(LogSettings {
-                    durability: Durability::Disk,
-                    ..LogSettings::clone(log)
-                });
-                storage::recover(&RealFs, directory, &log, terms, Box::new(PlainLog), run)?
-                    .1
-                    .close()?;
-            }
-        }
-        shared_memory::remove(&shared)?;
-        Ok(true)
     }
 
     /// A handle that closes the node from another thread.

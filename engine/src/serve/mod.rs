@@ -1,5 +1,6 @@
 //! What a member does for the outside: sessions, queries, readers and operators.
 
+mod auditor;
 mod connection;
 mod control;
 mod gateway;
@@ -9,6 +10,7 @@ mod queries;
 mod readers;
 mod toggle;
 
+pub use auditor::Auditor;
 pub use control::{Control, Origin};
 pub use gateway::Gateway;
 pub use lobby::Lobby;
@@ -26,6 +28,8 @@ pub struct Office {
     pub gateway: Gateway,
     /// The linearizable queries under way.
     pub queries: Queries,
+    /// The hashes of the service's output.
+    pub auditor: Auditor,
     /// Whether the log is suspended, as of its last frame rather than the last one applied.
     pub suspended: bool,
     /// A stop has been appended.

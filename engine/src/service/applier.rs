@@ -30,7 +30,8 @@ pub struct Applier {
 
 impl Applier {
     /// Goes on from `state`, which `service` has been brought to.
-    pub fn new(service: Box<dyn Service>, state: State, snapshot: Option<u64>) -> Self {
+    pub fn new(service: Box<dyn Service>, mut state: State, snapshot: Option<u64>) -> Self {
+        state.trail = super::trail::Trail::at(state.applied.position);
         Self {
             state,
             snapshot,
@@ -104,6 +105,7 @@ impl Applier {
                     "upgrade this node",
                 ));
             }
+            Some(Effect::Diverged(position)) => turn.record(Happening::Diverged(position), None),
             Some(Effect::Suspended(true)) => turn.record(Happening::Suspended(applied), None),
             Some(Effect::Suspended(false)) => turn.record(Happening::Resumed(applied), None),
             Some(Effect::Stop { .. }) => {

@@ -6,6 +6,7 @@ mod sessions;
 pub mod snapshot;
 mod state;
 mod timers;
+mod trail;
 
 use std::io;
 
@@ -13,6 +14,7 @@ pub use applier::Applier;
 pub use context::Context;
 pub use sessions::{Receipt, Session, split_reply};
 pub use state::{Effect, State};
+pub use trail::NOTES_PER_FRAME;
 
 use crate::{CloseReason, Role, SessionId};
 

@@ -5,8 +5,9 @@ use viesti_transport::frame::{Frame, Mark};
 
 use super::sessions::Sessions;
 use super::timers::Timers;
+use super::trail::Trail;
 use super::{Context, Service};
-use crate::event::Reason;
+
 use crate::ids::Run;
 use crate::journal::{Batch, Entry, Limits};
 use crate::{CloseReason, SessionId};
@@ -29,6 +30,8 @@ pub enum Effect {
     },
     /// The frame is of a kind that this version does not know.
     Unknown,
+    /// The service's output first differs from a leader's at the frame at this position.
+    Diverged(u64),
 }
 
 /// The same on every member that has applied the same frames.
@@ -51,6 +54,9 @@ pub struct State {
     /// The position of what is being applied.
     #[serde(skip)]
     pub position: u64,
+    /// This member's hashes that have not been compared with a leader's yet.
+    #[serde(skip)]
+    pub trail: Trail,
     #[serde(skip)]
     due: Vec<(u64, u64)>,
 }
@@ -64,6 +70,7 @@ impl State {
         run: Run,
     ) -> Option<Effect> {
         self.position = frame.position();
+        let hash = self.output_hash;
         self.timestamp_ns = self.timestamp_ns.max(frame.timestamp_ns());
         let effect = if let Some(batch) = Batch::of(frame) {
             self.apply_batch(batch, service);
@@ -74,6 +81,9 @@ impl State {
             return Some(Effect::Unknown);
         };
         self.applied = frame.end();
+        if self.output_hash != hash {
+            self.trail.note(frame.position(), self.output_hash);
+        }
         effect
     }
 
@@ -99,7 +109,7 @@ impl State {
             Entry::EpochStart(start) => {
                 self.limits = start.limits;
                 // Clients may have seen commits and replies that are gone.
-                while start.reason == Reason::Salvaged
+                while start.reason.may_lose_tail()
                     && let Some(&id) = self.sessions.open.keys().next()
                 {
                     self.close(id, CloseReason::LostTail, service);
@@ -127,6 +137,9 @@ impl State {
                 Some(Effect::Suspended(self.suspended))
             }
             Entry::Snapshot => Some(Effect::Snapshot),
+            Entry::Hashes { from, until, notes } => {
+                self.trail.compare(from, until, notes).map(Effect::Diverged)
+            }
             Entry::Stop { snapshot, runs } => {
                 runs.contains(&run).then_some(Effect::Stop { snapshot })
             }

@@ -1,13 +1,15 @@
 //! The disk's side of a member: tasks that block, done away from the agent.
 
+mod force;
 mod recovery;
 
 use std::io::BufWriter;
 
 use viesti_archive::{Error as DiskError, Fs, RecordFile, Segments, Snapshots};
-use viesti_transport::frame::Mark;
+use viesti_transport::frame::{Frame, Mark};
 use viesti_transport::term::Lease;
 
+pub use force::{ForcedRecovery, force};
 pub use recovery::{Recovered, format, open_directory, recover};
 
 use crate::consensus::Record;
@@ -18,6 +20,8 @@ use crate::{Error, Service};
 /// About how much one read fetches.
 const MAX_READ: usize = 512 * 1024;
 const RECORD_VERSION: u8 = 1;
+/// About how much one step of the scrub checks. A sync may have to wait behind it.
+const MAX_SCRUB: usize = 128 * 1024;
 
 /// Work for the disk.
 pub enum Task {
@@ -33,6 +37,10 @@ pub enum Task {
     Read(u64),
     /// Write a snapshot. This alone may run beside the log's other tasks.
     Snapshot(SnapshotJob),
+    /// Check some frames, from the one that holds this position.
+    Scrub(u64),
+    /// Rewrite the damaged frames at this position with the whole ones at the front of the bytes.
+    Repair(u64, Vec<u8>),
 }
 
 impl Task {
@@ -64,6 +72,8 @@ pub enum Done {
     },
     /// The disk failed in a way that leaves its contents unknown.
     Failed(Error),
+    /// After a scrub or a repair: the archive is intact up to `Ok`, or damaged at `Err`.
+    Checked(Result<u64, u64>),
 }
 
 /// A service on loan, to be snapshotted.
@@ -111,6 +121,10 @@ impl<F: Fs> Store<F> {
             Task::Save(record) => self.save(&record).map(|()| Some(Done::Saved)),
             Task::Read(position) => Ok(Some(Done::Read(position, self.read(position)))),
             Task::Snapshot(job) => Ok(Some(job.run(&self.snapshots))),
+            Task::Scrub(position) => Ok(Some(Done::Checked(self.scrub(position)))),
+            Task::Repair(position, frames) => {
+                self.repair(position, &frames).map(|outcome| Some(Done::Checked(outcome)))
+            }
         };
         outcome.unwrap_or_else(|error| Some(Done::Failed(Error::storage(error))))
     }
@@ -146,6 +160,30 @@ impl<F: Fs> Store<F> {
         Some(Chunk { start: start.position, bytes })
     }
 
+    fn scrub(&mut self, position: u64) -> Result<u64, u64> {
+        match self.segments.scrub(position, self.read_length.min(MAX_SCRUB)) {
+            Ok(end) => Ok(end),
+            Err(DiskError::Damaged { position, .. }) => Err(position),
+            Err(error) => {
+                tracing::error!("the scrub ends early: {error}");
+                Ok(position)
+            }
+        }
+    }
+
+    fn repair(&mut self, position: u64, frames: &[u8]) -> Result<Result<u64, u64>, DiskError> {
+        let mut end = position;
+        while let Ok(frame) = Frame::trusted(&frames[(end - position) as usize..], end) {
+            end = frame.end().position;
+        }
+        match self.segments.mark_at(position).and_then(|at| self.segments.repair(at, frames)) {
+            Ok(()) => Ok(Ok(end)),
+            Err(DiskError::Damaged { position, .. }) => Ok(Err(position)),
+            Err(DiskError::NoSpace { .. } | DiskError::Mismatch { .. }) => Ok(Err(position)),
+            Err(error) => Err(error),
+        }
+    }
+
     fn save(&mut self, record: &Record) -> Result<(), DiskError> {
         save_record(&mut self.record, record)
     }
@@ -155,6 +193,13 @@ fn save_record<F: Fs>(file: &mut RecordFile<F>, record: &Record) -> Result<(), D
     let mut bytes = [0; viesti_archive::MAX_RECORD_LENGTH];
     let bytes = postcard::to_slice(&(RECORD_VERSION, record), &mut bytes);
     file.save(bytes.expect("a record is a few integers, far below the limit"))
+}
+
+fn append_all<F: Fs>(segments: &mut Segments<F>, mut frames: &[u8]) -> Result<(), DiskError> {
+    while !frames.is_empty() {
+        frames = &frames[segments.append(frames)?..];
+    }
+    Ok(())
 }
 
 fn tolerate_full_disk<T>(outcome: Result<T, DiskError>) -> Result<Option<T>, DiskError> {

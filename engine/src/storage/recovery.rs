@@ -199,10 +199,7 @@ fn archive_tail<F: Fs>(
         if length == 0 {
             break;
         }
-        let mut rest = &bytes[..length];
-        while !rest.is_empty() {
-            rest = &rest[segments.append(rest)?..];
-        }
+        super::append_all(segments, &bytes[..length])?;
     }
     segments.sync()?;
     Ok(segments.end().position >= terms.end())

@@ -199,6 +199,8 @@ pub struct MemberReport {
     pub archived: u64,
     pub snapshot: Option<u64>,
     pub recovering: bool,
+    pub damaged_at: Option<u64>,
+    pub diverged_at: Option<u64>,
     pub suspended: bool,
     pub toggle_offset: u64,
     pub membership: Membership,

@@ -45,6 +45,10 @@ pub enum Peer {
     Vote(Vote),
     /// To a leader or candidate that this election has overtaken.
     Overtaken(u32),
+    /// To any member: my frames of this election are damaged from this position.
+    Fetch(u32, u64),
+    /// The answer. Log bytes follow.
+    Fetched(Fetched),
 }
 
 /// The header of a piece of the log.
@@ -107,6 +111,17 @@ pub struct Align {
     pub shared: LogEnd,
     /// The end of the leader's log.
     pub appended: u64,
+}
+
+/// The header of a piece of the log that mends a peer's copy.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct Fetched {
+    /// The election of the frames.
+    pub election: u32,
+    /// Where the bytes belong.
+    pub position: u64,
+    /// Where this burst of them ends.
+    pub until: u64,
 }
 
 /// A leaderless member's view of the canvass.

@@ -1,0 +1,142 @@
+//! Finds damage in a running member's archive, and mends it in place with a peer's frames.
+//!
+//! The member still knows where its log ends and what it has reported, so it keeps its vote.
+
+mod repair;
+
+use repair::Repair;
+pub use repair::serve_fetch;
+
+use crate::agent::Turn;
+use crate::event::Happening;
+use crate::journal::Journal;
+use crate::storage::Task;
+use crate::time::SECOND;
+use crate::wire::Fetched;
+use crate::{Error, Result};
+
+/// How long a leader waits for a peer to supply damaged frames that are not committed.
+const UNCOMMITTED_PATIENCE_TIMEOUTS: u64 = 10;
+
+#[derive(Copy, Clone)]
+enum Checking {
+    Pass,
+    Suspect,
+    Repair,
+}
+
+/// One member's scrub and repair.
+#[derive(Default)]
+pub struct Healer {
+    /// How far the present pass has come, and where it ends.
+    pass: Option<(u64, u64)>,
+    step_at: u64,
+    /// A place to check ahead of the pass.
+    suspect: Option<u64>,
+    checking: Option<Checking>,
+    repair: Option<Repair>,
+    /// Where the damage being mended begins, and when it was found.
+    found: Option<(u64, u64)>,
+}
+
+impl Healer {
+    /// Where the archive is known to be damaged.
+    pub fn damage(&self) -> Option<u64> {
+        self.found.map(|(position, _)| position)
+    }
+
+    /// A read at `position` failed.
+    pub fn suspect(&mut self, position: u64) {
+        self.suspect.get_or_insert(position);
+    }
+
+    /// The log was cut, perhaps with the damage. What remains is found again.
+    pub fn was_cut(&mut self) {
+        let suspect = self.damage();
+        *self = Self { suspect, step_at: self.step_at, ..Self::default() };
+    }
+
+    /// A peer sends frames.
+    pub fn on_fetched(&mut self, header: Fetched, bytes: &[u8], now: u64) {
+        if let Some(repair) = &mut self.repair {
+            repair.on_fetched(header, bytes, now);
+        }
+    }
+
+    /// The archive is intact up to `Ok`, or damaged at `Err`.
+    pub fn checked(&mut self, outcome: Result<u64, u64>, journal: &Journal, turn: &mut Turn<'_>) {
+        match (self.checking.take(), outcome) {
+            (None, _) => {}
+            (Some(checking), Err(position)) => {
+                if self.found.is_none() {
+                    self.found = Some((position, turn.now()));
+                    turn.record(Happening::Damaged(position), None);
+                }
+                // A repair that the disk refused is not repeated at once.
+                let pause = if let Checking::Repair = checking {
+                    turn.settings.timing.leader_timeout
+                } else {
+                    0
+                };
+                self.repair = Some(Repair::new(position, journal, turn.now() + pause));
+            }
+            (Some(Checking::Pass), Ok(end)) => {
+                let Some((from, until)) = self.pass else { return };
+                self.pass = (from < end && end < until).then_some((end, until));
+                let paced = end.min(until).saturating_sub(from).saturating_mul(SECOND)
+                    / turn.settings.scrub_rate;
+                self.step_at = turn.now()
+                    + if self.pass.is_some() { paced } else { turn.settings.scrub_interval };
+            }
+            // A hole may be longer than one repair.
+            (Some(Checking::Repair), Ok(end)) => self.suspect = Some(end),
+            (Some(Checking::Suspect), Ok(_)) => {
+                if let Some((position, since)) = self.found.take() {
+                    turn.record(Happening::Repaired(position), Some(turn.now() - since));
+                }
+            }
+        }
+    }
+
+    /// Takes the next step, if one is due.
+    pub fn poll(&mut self, is_leader: bool, journal: &Journal, turn: &mut Turn<'_>) -> Result<()> {
+        if self.checking.is_some() || journal.is_cutting() {
+            return Ok(());
+        }
+        if let Some(repair) = &mut self.repair {
+            let position = repair.position;
+            if let Some(frames) = repair.poll(journal, turn) {
+                self.repair = None;
+                self.submit(Checking::Repair, Task::Repair(position, frames), turn);
+            } else if is_leader
+                && position >= journal.commit()
+                && turn.now()
+                    > repair.since
+                        + UNCOMMITTED_PATIENCE_TIMEOUTS * turn.settings.timing.leader_timeout
+            {
+                // Nothing can commit past frames that the leader alone had and cannot read.
+                let problem = "its archive is damaged there, and no other member has those frames";
+                return Err(Error::halted(
+                    &turn.settings.name,
+                    position,
+                    problem,
+                    "start the node again; it cuts the damage and recovers from the others",
+                ));
+            }
+        } else if let Some(position) = self.suspect.take() {
+            self.submit(Checking::Suspect, Task::Scrub(position), turn);
+        } else if self.step_at == 0 {
+            // Recovery has just read the newest frames, and a restart has enough else to do.
+            self.step_at = turn.now() + turn.settings.scrub_interval.min(60 * SECOND);
+        } else if turn.alarm.due(self.step_at) {
+            let (position, _) = *self.pass.get_or_insert((journal.first(), journal.archived()));
+            self.submit(Checking::Pass, Task::Scrub(position.max(journal.first())), turn);
+        }
+        Ok(())
+    }
+
+    fn submit(&mut self, checking: Checking, task: Task, turn: &mut Turn<'_>) {
+        self.checking = Some(checking);
+        turn.submit(task);
+    }
+}

@@ -1,0 +1,101 @@
+//! Work on the files of a node that is not running.
+
+use std::sync::Arc;
+
+use viesti_archive::{NodeDirectory, RealFs};
+use viesti_transport::term::TermBuffers;
+
+use super::{Node, shared_memory};
+use crate::cluster::settings::LogSettings;
+use crate::ids::{Run, unique};
+use crate::storage::{self, ForcedRecovery, Recovered, Store};
+use crate::{Cluster, Durability, Error, NodeId, PlainLog, Result};
+
+impl Node {
+    /// Makes the directory of a node that founds the cluster. Refuses one that holds data.
+    ///
+    /// Do this once in a cluster's life. A node that has lost its disk must start on an empty
+    /// directory instead, so that the others know that it has forgotten its votes.
+    pub fn format(cluster: &Cluster, id: NodeId) -> Result<()> {
+        storage::format(&RealFs, cluster, id)
+    }
+
+    /// Archives what a stopped node's term buffers hold, then removes its files in shared memory.
+    /// Returns whether it had any.
+    pub fn clean(cluster: &Cluster, id: NodeId) -> Result<bool> {
+        let shared = cluster.shared_memory_directory(id);
+        if !shared.exists() {
+            return Ok(false);
+        }
+        let directory =
+            cluster.node(id)?.directory.exists().then(|| lock(cluster, id)).transpose()?;
+        for log in cluster.logs_of(id) {
+            // Opening them proves that no node uses them, even one whose directory is gone.
+            if let (Some(terms), Some(directory)) = (surviving_terms(cluster, id, log)?, &directory)
+            {
+                settle(directory, log, terms)?.1.close()?;
+            }
+        }
+        shared_memory::remove(&shared)?;
+        Ok(true)
+    }
+
+    /// Makes the stopped node `id` the only voter of a log whose majority is gone for good, if
+    /// `confirm` agrees. Returns whether it did. `None` names the cluster's only log.
+    ///
+    /// **Whatever was committed and is not on this node is lost**, and every session ends. Choose
+    /// the survivor with the longest log. The others rejoin and regain their votes by themselves.
+    pub fn force_recover(
+        cluster: &Cluster,
+        id: NodeId,
+        log: Option<&str>,
+        confirm: impl FnOnce(&ForcedRecovery) -> bool,
+    ) -> Result<bool> {
+        let log = cluster.log(log)?;
+        let path = &cluster.node(log.member(id)?)?.directory;
+        if !path.exists() {
+            return Err(Error::settings(
+                format!("there is no {}", path.display()),
+                format!("run this on the host of node {id}"),
+            ));
+        }
+        let directory = lock(cluster, id)?;
+        let terms = match surviving_terms(cluster, id, log)? {
+            Some(terms) => terms,
+            None => TermBuffers::anonymous(log.term_length, log.max_frame())
+                .map_err(Error::transport)?,
+        };
+        let (recovered, mut store) = settle(&directory, log, terms)?;
+        let confirmed = confirm(&ForcedRecovery::of(&recovered, id));
+        if confirmed {
+            storage::force(recovered, &mut store, id)?;
+        }
+        store.close().map(|()| confirmed)
+    }
+}
+
+fn lock(cluster: &Cluster, id: NodeId) -> Result<NodeDirectory<RealFs>> {
+    storage::open_directory(&RealFs, cluster, id, Run(unique()?))
+}
+
+fn surviving_terms(
+    cluster: &Cluster,
+    id: NodeId,
+    log: &LogSettings,
+) -> Result<Option<TermBuffers>> {
+    let shared = cluster.shared_memory_directory(id);
+    let open = || {
+        shared_memory::check_owner(&shared).and_then(|()| shared_memory::open_terms(&shared, log))
+    };
+    shared_memory::terms_path(&shared, log).exists().then(open).transpose()
+}
+
+/// Recovers a log as if under `disk`, which leaves its record resting on the archive alone.
+fn settle(
+    directory: &NodeDirectory<RealFs>,
+    log: &LogSettings,
+    terms: TermBuffers,
+) -> Result<(Recovered, Store<RealFs>)> {
+    let log = Arc::new(LogSettings { durability: Durability::Disk, ..log.clone() });
+    storage::recover(&RealFs, directory, &log, terms, Box::new(PlainLog), Run(unique()?))
+}

@@ -1,0 +1,49 @@
+//! Puts the leader's hashes of its service's output into the log, for every member to compare.
+
+use zerocopy::IntoBytes;
+
+use crate::agent::Turn;
+use crate::consensus::Leader;
+use crate::journal::{Entry, Journal};
+use crate::service::{NOTES_PER_FRAME, State};
+use crate::time::MILLISECOND;
+
+/// Hashes that do not fill a frame wait this long for more.
+const PUBLISH_AFTER: u64 = 100 * MILLISECOND;
+
+/// How far one leader has published.
+#[derive(Default)]
+pub struct Auditor {
+    published: u64,
+    due_at: Option<u64>,
+}
+
+impl Auditor {
+    /// A full frame of hashes waits for a cycle that `is_sending` anyway, so it costs no datagram.
+    pub fn poll(
+        &mut self,
+        is_sending: bool,
+        leader: &mut Leader,
+        state: &State,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        loop {
+            let waiting = state.trail.count_from(self.published);
+            let due = waiting > 0
+                && ((is_sending && waiting >= NOTES_PER_FRAME)
+                    || turn.alarm.due(*self.due_at.get_or_insert(turn.now() + PUBLISH_AFTER)));
+            if !due || journal.batch_room() == 0 {
+                return;
+            }
+            let (from, until, notes) = state.trail.excerpt(self.published, state.applied.position);
+            if leader
+                .append(Entry::Hashes { from, until, notes: notes.as_bytes() }, journal, turn)
+                .is_none()
+            {
+                return;
+            }
+            (self.published, self.due_at) = (until, None);
+        }
+    }
+}
