@@ -84,3 +84,9 @@ pub mod internals {
         &cluster.logs
     }
 }
+
+/// Compiles the examples in the README and the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/library.md")]
+struct Manual;
