@@ -46,8 +46,7 @@ pub enum Error {
     },
     /// Another process uses the directory.
     #[error(
-        "{} is in use by another process\n  help: stop the node that runs on it, or give this one \
-         another id",
+        "{} is in use by another process\n  help: stop the node that runs on it first",
         directory.display()
     )]
     Locked {

@@ -192,6 +192,9 @@ pub enum Refusal {
     /// The target cannot write to its disk.
     #[error("the target's disk is full\n  help: free some space on it")]
     TargetDiskFull,
+    /// No other member stands in the named zone.
+    #[error("no other member of this log is in that zone\n  help: `viesti status` shows the zones")]
+    EmptyZone,
 }
 
 impl Refusal {
@@ -211,6 +214,7 @@ impl Refusal {
             Self::SnapshotFailed => 12,
             Self::LastServer => 13,
             Self::TargetDiskFull => 14,
+            Self::EmptyZone => 15,
         }
     }
 }

@@ -241,6 +241,12 @@ impl Agent {
         self.members.iter().map(|(_, member)| member)
     }
 
+    /// What outlives a killed process: the term buffers of each log, in order.
+    #[cfg(feature = "internals")]
+    pub fn into_terms(self) -> Vec<viesti_transport::term::TermBuffers> {
+        self.members.into_iter().map(|(_, member)| member.journal.into_terms()).collect()
+    }
+
     /// The newest events.
     pub fn events(&self) -> &Events {
         &self.shared.events

@@ -133,9 +133,12 @@ impl Canvass {
             }
             return None;
         }
-        // A member with no vote to give cannot bring a better proposal either.
-        let settled =
-            |entry: (From, Note)| supports(&entry) || !electorate.includes(entry.0, &entry.1);
+        // A member with no vote to give cannot bring a better proposal either. A better member that
+        // supports us may only have joined too lately to know that it can stand itself.
+        let settled = |entry @ (from, note): (From, Note)| {
+            !electorate.includes(from, &note)
+                || (supports(&entry) && (note.log, note.rank) <= (own.log, own.rank))
+        };
         let unanimous = membership.voters().all(|seat| {
             let heard = self.with((me, own)).find(|(from, _)| from.id == seat.id);
             heard.map_or(self.trigger.gone() == Some(seat.id), settled)

@@ -103,7 +103,9 @@ impl Handoff {
         });
         let for_any =
             |refusal| if self.target == Target::Best { Refusal::NoSuccessor } else { refusal };
-        let Some(best) = best else { return Choice::Refused(for_any(Refusal::NotMember)) };
+        let nobody =
+            if let Target::Zone(_) = self.target { Refusal::EmptyZone } else { Refusal::NotMember };
+        let Some(best) = best else { return Choice::Refused(for_any(nobody)) };
         if let Some(refusal) = unfit(best, membership) {
             return Choice::Refused(for_any(refusal));
         }

@@ -333,3 +333,22 @@ impl Journal {
         self.history.loaded(position, chunk, now);
     }
 }
+
+/// For the simulator.
+#[cfg(feature = "internals")]
+impl Journal {
+    /// The term buffers.
+    pub fn terms(&self) -> &TermBuffers {
+        &self.terms
+    }
+
+    /// The term buffers, which outlive a killed process.
+    pub fn into_terms(self) -> TermBuffers {
+        self.terms
+    }
+
+    /// The mark after the last whole frame.
+    pub fn end_mark(&self) -> Mark {
+        self.end
+    }
+}

@@ -34,6 +34,11 @@ pub enum Origin {
 
 enum Step {
     Start(Command, u64),
+    /// A stop names the processes that run now, so the members must first echo this probe.
+    Muster {
+        probe: u64,
+        snapshot: bool,
+    },
     /// The frame that ends here must be applied, and if it calls for a snapshot, that be taken.
     Apply {
         end: u64,
@@ -256,6 +261,23 @@ impl Job {
                     if let Origin::Own(cause) = self.origin { cause } else { Cause::Operator };
                 start(command, (cause, *timeout), leader, office, journal, turn)
             }
+            &mut Step::Muster { probe, snapshot } => {
+                let mut live = leader.followers().iter().filter(|follower| follower.is_live(turn));
+                if leader.confirmed_probe(journal, turn) < probe
+                    || live.any(|follower| {
+                        follower.reported && follower.report.probe < probe
+                            || follower.process.is_none()
+                    })
+                {
+                    return None;
+                }
+                let others =
+                    leader.followers().iter().filter_map(|follower| Some(follower.process?.run));
+                let runs = others.chain([turn.me.run]).collect();
+                let end = leader.append(Entry::Stop { snapshot, runs }, journal, turn)?;
+                office.stopping = true;
+                Some(Step::Apply { end, snapshot })
+            }
             &mut Step::Apply { end, snapshot } => {
                 // Once a stop is applied nothing else will be, and the log is as stopped as asked.
                 if (applier.applied() < end && !applier.is_stopped()) || applier.is_snapshotting() {
@@ -320,21 +342,10 @@ fn start(
             });
         }
         Command::Shutdown | Command::Abort => {
-            // A member that has only just started should stop too, so it gets a moment to speak.
-            let unheard = leader
-                .followers()
-                .iter()
-                .any(|follower| follower.process.is_none() && follower.is_live(turn));
-            if unheard {
-                return None;
-            }
-            let others =
-                leader.followers().iter().filter_map(|follower| Some(follower.process?.run));
-            let (snapshot, runs) =
-                (*command == Command::Shutdown, others.chain([me.run]).collect());
-            let end = leader.append(Entry::Stop { snapshot, runs }, journal, turn)?;
-            office.stopping = true;
-            return Some(Step::Apply { end, snapshot });
+            return Some(Step::Muster {
+                probe: leader.probe(),
+                snapshot: *command == Command::Shutdown,
+            });
         }
         Command::Resign(target) => {
             let membership = journal.membership();

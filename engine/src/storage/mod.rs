@@ -10,6 +10,8 @@ use viesti_transport::frame::{Frame, Mark};
 use viesti_transport::term::Lease;
 
 pub use force::{ForcedRecovery, force};
+#[cfg(feature = "internals")]
+pub use recovery::recover_beside;
 pub use recovery::{Recovered, format, open_directory, recover};
 
 use crate::consensus::Record;

@@ -76,17 +76,31 @@ pub fn recover<F: Fs>(
     directory: &NodeDirectory<F>,
     settings: &Arc<LogSettings>,
     mut terms: TermBuffers,
-    mut service: Box<dyn Service>,
+    service: Box<dyn Service>,
     run: Run,
 ) -> Result<(Recovered, Store<F>)> {
+    let adopt = recover_beside(fs, directory, Arc::clone(settings), &mut terms, service, run)?;
+    Ok(adopt(terms))
+}
+
+/// As [`recover`], but the term buffers change hands only once nothing can fail, for a caller
+/// that has no file to open them from again.
+pub fn recover_beside<F: Fs>(
+    fs: &F,
+    directory: &NodeDirectory<F>,
+    settings: Arc<LogSettings>,
+    terms: &mut TermBuffers,
+    mut service: Box<dyn Service>,
+    run: Run,
+) -> Result<impl FnOnce(TermBuffers) -> (Recovered, Store<F>) + use<F>> {
     let path = directory.log_path(&settings.name);
     let (record_file, stored) = RecordFile::open(fs.clone(), &path).map_err(Error::storage)?;
     // Without its record a member has forgotten its votes, so it must not pass for the old one.
     let mut record =
-        stored.map_or(Ok(Record::new(newcomer(run))), |bytes| decode_record(&bytes, settings))?;
+        stored.map_or(Ok(Record::new(newcomer(run))), |bytes| decode_record(&bytes, &settings))?;
 
     let snapshots = Snapshots::open(fs.clone(), &path).map_err(Error::storage)?;
-    let restored = restore(&snapshots, &mut *service, settings)?;
+    let restored = restore(&snapshots, &mut *service, &settings)?;
     let snapshot = restored.as_ref().map(|(_, state)| state.applied.position);
     let (mut outline, state) = restored.unwrap_or_default();
     let note = |frame: Frame<'_>| note(&mut outline, &frame);
@@ -105,7 +119,7 @@ pub fn recover<F: Fs>(
             None => true,
             Some(run) => {
                 terms.owner() == Some(run.0)
-                    && archive_tail(&terms, &mut store.segments, &mut outline)?
+                    && archive_tail(terms, &mut store.segments, &mut outline)?
             }
         };
         record.recovering |= !whole || damage.is_some();
@@ -128,9 +142,11 @@ pub fn recover<F: Fs>(
     settle().map_err(Error::storage)?;
 
     let (first, end) = (store.segments.start().position, store.segments.end());
-    let journal = Journal::new(terms, first, end, outline, settings.founders.clone());
-    let applier = Applier::new(service, state, snapshot);
-    Ok((Recovered { settings: Arc::clone(settings), record, journal, applier }, store))
+    Ok(move |terms| {
+        let journal = Journal::new(terms, first, end, outline, settings.founders.clone());
+        let applier = Applier::new(service, state, snapshot);
+        (Recovered { settings, record, journal, applier }, store)
+    })
 }
 
 fn note(outline: &mut Outline, frame: &Frame<'_>) {
