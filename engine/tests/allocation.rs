@@ -1,0 +1,129 @@
+//! From an offer to its reply, no thread of the client or of three nodes allocates.
+//!
+//! The allocator sees the whole process, so this file must hold only one test.
+
+#![allow(unsafe_code)]
+
+#[allow(dead_code, reason = "only the cluster is used here")]
+mod common;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::backtrace::Backtrace;
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use common::Local;
+use viesti_engine::{Client, ClientEvent, Context, Message, Node, Service};
+
+static WATCHING: AtomicBool = AtomicBool::new(false);
+static FIRST_ALLOCATION: Mutex<Option<Backtrace>> = Mutex::new(None);
+
+struct Watchful;
+
+// SAFETY: every call is passed on to the system's allocator unchanged. The default `realloc` and
+// `alloc_zeroed` go through `alloc`.
+unsafe impl GlobalAlloc for Watchful {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // The watch ends first, since a backtrace allocates too.
+        if WATCHING.load(SeqCst)
+            && let Ok(mut first) = FIRST_ALLOCATION.try_lock()
+            && WATCHING.swap(false, SeqCst)
+        {
+            *first = Some(Backtrace::force_capture());
+        }
+        // SAFETY: the caller's promises are the ones that `System` needs.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: `pointer` came from `System`, with this layout.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Watchful = Watchful;
+
+/// Where any thread first allocated while `work` ran.
+fn first_allocation(work: impl FnOnce()) -> Option<Backtrace> {
+    WATCHING.store(true, SeqCst);
+    work();
+    WATCHING.store(false, SeqCst);
+    FIRST_ALLOCATION.lock().unwrap().take()
+}
+
+/// Replies with each message, and counts it in a total for all nodes.
+struct Echo(Arc<AtomicU64>);
+
+impl Service for Echo {
+    fn on_message(&mut self, cx: &mut Context<'_>, message: Message<'_>) {
+        cx.reply(message.session(), message.bytes());
+        self.0.fetch_add(1, SeqCst);
+    }
+
+    fn snapshot(&self, _: &mut dyn io::Write) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn restore(&mut self, _: &mut dyn io::Read) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Single round trips, bursts, and messages of several datagrams: 7 MiB, which is more than two
+/// laps of the term buffers.
+fn traffic(client: &mut Client, applied: &AtomicU64) {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    let bytes = [7; 10_000];
+    for _ in 0..100 {
+        for (count, length) in [(1, 32), (1, 32), (1, 0), (1000, 32), (4, bytes.len())] {
+            for _ in 0..count {
+                client.offer(&bytes[..length]).unwrap();
+            }
+            let mut replies = 0;
+            // A follower left far behind would be fed from the archive, which is no steady path.
+            while replies < count || applied.load(SeqCst) < 3 * client.last_committed() {
+                assert!(Instant::now() < deadline, "the cluster stalled");
+                let events = client.poll(|event| {
+                    if let ClientEvent::Reply { bytes: reply, .. } = event {
+                        assert_eq!(reply, &bytes[..length]);
+                        replies += 1;
+                    }
+                });
+                if events.unwrap() == 0 {
+                    client.wait(Duration::from_micros(200));
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn the_steady_path_allocates_nothing() {
+    let planted = first_allocation(|| drop(std::hint::black_box(Box::new(1))));
+    assert!(planted.is_some(), "the allocator sees nothing");
+
+    for (backend, durability, shared_memory) in [
+        ("sockets", "replicated", false),
+        ("sockets", "replicated", true),
+        ("io_uring", "replicated", false),
+        ("sockets", "disk", false),
+    ] {
+        // The long timeout keeps a stalled machine from calling an election, which may allocate.
+        let settings = format!(
+            "backend = '{backend}'\ndurability = '{durability}'\nterm_length = '1MiB'\n\
+             leader_timeout = '4s'\nelection_timeout = '300ms'"
+        );
+        let (local, applied) = (Local::new(3, &settings), Arc::new(AtomicU64::new(0)));
+        let start = |id| Node::start(local.cluster.clone(), id, Echo(applied.clone())).unwrap();
+        let _nodes: Vec<_> = local.cluster.node_ids().into_iter().map(start).collect();
+        let builder = Client::builder(&local.cluster).shared_memory(shared_memory);
+        let mut client = builder.connect().unwrap();
+        traffic(&mut client, &applied);
+        if let Some(place) = first_allocation(|| traffic(&mut client, &applied)) {
+            panic!("{backend}, {durability}, shared memory {shared_memory}: allocated at\n{place}");
+        }
+    }
+}
