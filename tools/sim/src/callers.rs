@@ -1,0 +1,220 @@
+//! What a test can do as a client, a reader or an operator.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use viesti_engine::internals::{
+    ClientSession, Command, CommandCall, Freshness, Locator, QueryCall, Replay,
+};
+use viesti_engine::{NodeId, OfferError, Refusal};
+use viesti_transport::control::Toggle;
+
+use crate::check::{Bookmark, Stream};
+use crate::conversation::{Caller, Conversation};
+use crate::{Delivered, Party, Reached, Session, Sim, nanoseconds, secs};
+
+fn index(party: Party) -> u16 {
+    let Party::Client(id) = party else { panic!("{party} is no client") };
+    id
+}
+
+impl Sim {
+    fn begin(&mut self, what: std::fmt::Arguments<'_>, conversation: Conversation) -> Party {
+        let id = self.callers.len() as u16;
+        self.note(format_args!("client {id} {what}"));
+        self.callers.push(Caller { conversation, wake_at: self.now });
+        self.talking.push(id);
+        Party::Client(id)
+    }
+
+    pub(crate) fn conversation(&self, party: Party) -> &Conversation {
+        &self.callers[usize::from(index(party))].conversation
+    }
+
+    fn session_mut(&mut self, client: Party) -> (&mut ClientSession, &mut Session, &mut Stream) {
+        let caller = &mut self.callers[usize::from(index(client))];
+        caller.wake_at = self.now;
+        match &mut caller.conversation {
+            Conversation::Session(session, told, stream) => (session, told, stream),
+            _ => panic!("{client} holds no session"),
+        }
+    }
+
+    /// Begins to open a session, or to resume the one of that `name` unless it is empty.
+    pub fn begin_client(&mut self, name: &str) -> Party {
+        let session = ClientSession::new(Arc::clone(&self.log), self.random.u64(..), name);
+        let conversation =
+            Conversation::Session(Box::new(session), Session::default(), Stream::default());
+        self.begin(format_args!("opens a session {name}"), conversation)
+    }
+
+    /// Runs until a session of that `name` is open.
+    #[track_caller]
+    pub fn named_client(&mut self, name: &str) -> Party {
+        let client = self.begin_client(name);
+        self.run_until(|sim| sim.session(client).id.is_some());
+        client
+    }
+
+    /// Runs until a new session is open.
+    #[track_caller]
+    pub fn client(&mut self) -> Party {
+        self.named_client("")
+    }
+
+    /// What a session's client has been told so far.
+    pub fn session(&self, client: Party) -> &Session {
+        let Conversation::Session(_, told, _) = self.conversation(client) else {
+            panic!("{client} holds no session")
+        };
+        told
+    }
+
+    /// Offers a message, and lets no time pass.
+    pub fn offer(&mut self, client: Party, message: &[u8]) -> Result<u64, OfferError> {
+        let (session, told, stream) = self.session_mut(client);
+        let number = session.offer(message)?;
+        told.in_flight = session.in_flight();
+        stream.offered(message);
+        Ok(number)
+    }
+
+    /// Runs until all that the client has offered is committed.
+    #[track_caller]
+    pub fn flush(&mut self, client: Party) {
+        self.run_until(|sim| {
+            sim.session(client).in_flight == 0 || sim.session(client).closed.is_some()
+        });
+        let Session { in_flight, closed, .. } = self.session(client);
+        assert_eq!(*in_flight, 0, "the session of {client} ended: {closed:?}");
+    }
+
+    /// Offers a message, runs until it is committed, and returns its position.
+    #[track_caller]
+    pub fn commit(&mut self, client: Party, message: &[u8]) -> u64 {
+        self.flush(client);
+        self.offer(client, message).expect("the session takes a message");
+        self.flush(client);
+        self.session(client).committed.last().expect("it was just committed").1
+    }
+
+    /// Begins to close a session.
+    pub fn close_session(&mut self, client: Party) {
+        self.note(format_args!("{client} closes its session"));
+        self.session_mut(client).0.close();
+    }
+
+    /// Makes a client, a call or a reader vanish without a word.
+    pub fn abandon(&mut self, party: Party) {
+        self.note(format_args!("{party} vanishes"));
+        self.talking.retain(|id| *id != index(party));
+    }
+
+    /// Begins an operator's command. It is followed until it has an outcome, but a handoff is
+    /// given up within `timeout`.
+    pub fn begin_command(&mut self, command: Command, timeout: Duration) -> Party {
+        self.coverage.hit(Reached::Command);
+        let (id, deadline) = (self.random.u64(..), self.now + nanoseconds(timeout));
+        let call = CommandCall::new(Arc::clone(&self.log), id, command.clone(), deadline);
+        self.begin(format_args!("asks for {command:?}"), Conversation::Command(call))
+    }
+
+    /// What came of a command, once that is known.
+    pub fn outcome(&self, call: Party) -> Option<Result<u64, Refusal>> {
+        let Conversation::Command(call) = self.conversation(call) else {
+            panic!("{call} is no command")
+        };
+        call.outcome
+    }
+
+    /// Runs a command to its outcome, with a timeout of five seconds.
+    #[track_caller]
+    pub fn command(&mut self, command: Command) -> Result<u64, Refusal> {
+        let call = self.begin_command(command, secs(5));
+        self.run_until(|sim| sim.outcome(call).is_some());
+        self.outcome(call).expect("it was just seen")
+    }
+
+    /// A node's control toggle, to read it and its outcome.
+    pub fn toggle(&self, node: u16) -> Toggle {
+        self.hosts[usize::from(node)].control.toggle(0).expect("every node holds the log")
+    }
+
+    /// Writes a value to a node's toggle, and lets no time pass.
+    pub fn write_toggle(&mut self, node: u16, value: u64) {
+        self.note(format_args!("write {value:#x} to the toggle of node {node}"));
+        self.coverage.hit(Reached::Toggle);
+        self.toggle(node).store(value);
+    }
+
+    /// Writes a value to a node's toggle, runs until it has an outcome, and returns the code.
+    #[track_caller]
+    pub fn flip(&mut self, node: u16, value: u64) -> u32 {
+        let toggle = self.toggle(node);
+        let (before, _) = toggle.outcome();
+        self.write_toggle(node, value);
+        self.run_until(|_| toggle.outcome().0 != before);
+        toggle.outcome().1
+    }
+
+    /// Begins a linearizable query, or with `stale_at` one that this node answers as it stands.
+    pub fn begin_query(&mut self, query: &[u8], stale_at: Option<u16>) -> Party {
+        let freshness = stale_at.map_or(Freshness::Linearizable, |_| Freshness::Stale);
+        // Like a long-lived client, it first tries the leader that the last query knew.
+        let mut locator = Locator::new(Arc::clone(&self.log));
+        let known = self.callers.iter().rev().find_map(|caller| match &caller.conversation {
+            Conversation::Query(call, Some(_)) => Some(&call.locator),
+            _ => None,
+        });
+        if let Some(known) = known {
+            (locator.leader, locator.epoch) = (known.leader, known.epoch);
+        }
+        let call =
+            QueryCall::new(locator, self.random.u64(..), stale_at.map(NodeId), freshness, query);
+        let floor = stale_at.is_none().then(|| self.checks.floor());
+        self.begin(format_args!("queries, {freshness:?}"), Conversation::Query(call, floor))
+    }
+
+    /// The answer to a query, once it has come.
+    pub fn answer(&self, query: Party) -> Option<&[u8]> {
+        let Conversation::Query(call, _) = self.conversation(query) else {
+            panic!("{query} is no query")
+        };
+        call.answer().map(|answer| answer.bytes.as_slice())
+    }
+
+    /// Runs a linearizable query to its answer.
+    #[track_caller]
+    pub fn query(&mut self, query: &[u8]) -> Vec<u8> {
+        self.ask(query, None)
+    }
+
+    /// Asks one node's service, whatever it has applied.
+    #[track_caller]
+    pub fn query_at(&mut self, node: u16, query: &[u8]) -> Vec<u8> {
+        self.ask(query, Some(node))
+    }
+
+    #[track_caller]
+    fn ask(&mut self, query: &[u8], stale_at: Option<u16>) -> Vec<u8> {
+        let query = self.begin_query(query, stale_at);
+        self.run_until(|sim| !sim.talking.contains(&index(query)));
+        self.answer(query).expect("it is over").into()
+    }
+
+    /// Begins to read the log from a position: from `node`, and if it `may_move` from others.
+    pub fn reader(&mut self, node: u16, may_move: bool, from: u64) -> Party {
+        let replay =
+            Replay::new(Arc::clone(&self.log), NodeId(node), may_move, Some(from), self.now);
+        let conversation = Conversation::Reader(replay, Vec::new(), Bookmark::From(from));
+        self.begin(format_args!("reads from {from} at node {node}"), conversation)
+    }
+
+    /// What a reader has got so far.
+    pub fn delivered(&self, reader: Party) -> &[Delivered] {
+        let Conversation::Reader(_, delivered, _) = self.conversation(reader) else {
+            panic!("{reader} is no reader")
+        };
+        delivered
+    }
+}

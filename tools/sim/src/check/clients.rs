@@ -1,0 +1,189 @@
+//! What clients and readers are told is true, comes once and in order, and is current.
+
+use std::collections::VecDeque;
+
+use viesti_engine::internals::Opened;
+use viesti_engine::{ClientEvent, CloseReason, Message};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Checks, FrameId, demand};
+use crate::ledger::{Statement, Tally};
+use crate::{Coverage, Party, Reached};
+
+/// What one session's client has offered and been told.
+#[derive(Default)]
+pub(crate) struct Stream {
+    /// The hashes of the messages that are not acknowledged.
+    offered: VecDeque<u64>,
+    last_number: u64,
+    last_reply: u64,
+    /// The acknowledged messages that the ledger has not answered, each with the tally after it.
+    unanswered: VecDeque<(u64, Tally)>,
+    /// The frame of the last message acknowledged.
+    acknowledged: FrameId,
+}
+
+impl Stream {
+    pub fn offered(&mut self, message: &[u8]) {
+        self.offered.push_back(xxh3_64(message));
+    }
+}
+
+/// How far the log was committed when a query began.
+#[derive(Copy, Clone)]
+pub(crate) struct Floor {
+    position: u64,
+    losses: usize,
+}
+
+/// Where a reader stands.
+pub(crate) enum Bookmark {
+    /// It wants the messages from this position on, and has had none.
+    From(u64),
+    /// The position of its last message, and the tally after that.
+    After(u64, Tally),
+}
+
+impl Checks {
+    /// A session's client is handed an event.
+    pub fn told(
+        &self,
+        client: Party,
+        stream: &mut Stream,
+        opened: Option<Opened>,
+        event: ClientEvent<'_>,
+        coverage: &mut Coverage,
+    ) {
+        let Some(opened) = opened else { return };
+        match event {
+            ClientEvent::Opened { .. } => {
+                (stream.last_number, stream.last_reply) = (opened.last_message, opened.last_reply);
+                if opened.resumed {
+                    coverage.hit(Reached::SessionResumed);
+                }
+            }
+            ClientEvent::Committed { number, position } => {
+                stream.last_number += 1;
+                let offered = (opened.session, stream.last_number, stream.offered.pop_front());
+                let logged = self.log.messages_at(position).filter(|logged| {
+                    number == logged.number
+                        && offered == (logged.session, number, Some(logged.hash))
+                });
+                let logged = logged.last();
+                demand!(
+                    logged.is_some(),
+                    "each message once and in order",
+                    "{client} is told that message {number} is committed at {position}, and it is not"
+                );
+                let Some(logged) = logged else { return };
+                demand!(
+                    self.frames.contains(logged.frame, stream.acknowledged),
+                    "no acknowledged loss",
+                    "the session of {client} goes on at {position}, past a lost message"
+                );
+                stream.acknowledged = logged.frame;
+                stream.unanswered.push_back((number, logged.tally));
+            }
+            ClientEvent::Reply { number, bytes } if self.runs_ledger => {
+                coverage.hit(Reached::Reply);
+                stream.last_reply += 1;
+                let right = Statement::parse(bytes).is_some_and(|statement| {
+                    // Replies from timers, and to an earlier client of the session, have only their order.
+                    (statement.sequence, number) == (stream.last_reply, stream.last_reply)
+                        && (statement.message <= opened.last_message
+                            || stream.unanswered.pop_front()
+                                == Some((statement.message, statement.tally)))
+                });
+                demand!(
+                    right,
+                    "each reply once and in order",
+                    "reply {number} to {client} is wrong"
+                );
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether the log has lost a message that the client was told is committed.
+    pub fn has_lost(&self, stream: &Stream) -> bool {
+        !self.log.losses.is_empty() && !self.frames.contains(self.log.tip, stream.acknowledged)
+    }
+
+    /// A client learns that its session is over.
+    pub fn closed(
+        &self,
+        client: Party,
+        stream: &Stream,
+        reason: CloseReason,
+        coverage: &mut Coverage,
+    ) {
+        match reason {
+            CloseReason::LostTail => coverage.hit(Reached::LostTailTold),
+            CloseReason::Expired => coverage.hit(Reached::SessionExpired),
+            _ => {}
+        }
+        let salvaged = self.frames[self.log.tip].salvaged_in > 0;
+        demand!(
+            salvaged || reason != CloseReason::LostTail,
+            "durability",
+            "{client} is told of a loss"
+        );
+        // The session may also have ended in the tail that was lost, with the news still on its way.
+        let ended_in_tail = || self.frames.lost_ending(self.log.tip, stream.acknowledged);
+        demand!(
+            reason == CloseReason::LostTail || !self.has_lost(stream) || ended_in_tail(),
+            "a loss is never silent",
+            "{client} lost an acknowledged message, and is told only {reason:?}"
+        );
+    }
+
+    pub fn floor(&self) -> Floor {
+        Floor { position: self.frames[self.log.tip].end.position, losses: self.log.losses.len() }
+    }
+
+    /// A query is answered. Only a linearizable one has a `floor`.
+    pub fn answered(
+        &self,
+        client: Party,
+        floor: Option<Floor>,
+        position: u64,
+        answer: &[u8],
+        coverage: &mut Coverage,
+    ) {
+        let mut frames = self.frames.committed_at(position);
+        demand!(
+            frames.any(|frame| !self.runs_ledger || frame.tally.0.to_le_bytes() == answer),
+            "linearizable queries",
+            "{client} gets an answer that was not true at {position}"
+        );
+        let Some(floor) = floor else { return };
+        coverage.hit(Reached::Query);
+        let least = self.log.losses[floor.losses..].iter().copied().fold(floor.position, u64::min);
+        demand!(
+            position >= least,
+            "linearizable queries",
+            "{client} is answered as of {position}, but {least} was committed before it asked"
+        );
+    }
+
+    /// A reader is handed a message.
+    pub fn read(&self, reader: Party, bookmark: &mut Bookmark, message: &Message<'_>) {
+        let position = message.position();
+        let logged = self.log.messages_at(position).find(|logged| {
+            let is_next = match *bookmark {
+                Bookmark::From(from) => {
+                    from <= position && logged.previous.is_none_or(|(at, _)| at < from)
+                }
+                Bookmark::After(at, tally) => logged.previous == Some((at, tally)),
+            };
+            is_next && logged.tally == logged.previous.unwrap_or_default().1.after(message)
+        });
+        demand!(
+            logged.is_some(),
+            "readers get the committed log",
+            "{reader} gets a message at {position} that does not come next"
+        );
+        *bookmark =
+            Bookmark::After(position, logged.map(|logged| logged.tally).unwrap_or_default());
+    }
+}

@@ -1,0 +1,59 @@
+//! One leader an epoch, and one vote an election, through any crash.
+
+use viesti_engine::internals::{Member, Peer};
+use viesti_engine::{Epoch, NodeId};
+
+use super::{Checks, demand};
+use crate::{Party, Sent};
+
+/// The newest vote that a node has sent: the election and the candidate.
+pub(super) type Promise = Option<(u32, u16)>;
+
+impl Checks {
+    pub fn newest_leader(&self) -> Option<(Epoch, u16)> {
+        self.leaders.last_key_value().map(|(epoch, node)| (*epoch, *node))
+    }
+
+    pub(super) fn check_leader(&mut self, node: u16, member: &Member) {
+        let Some(leader) = member.replica.leader() else { return };
+        let epoch = leader.epoch;
+        if self.seen(node).leads.replace(epoch) == Some(epoch) {
+            return;
+        }
+        let earlier = self.leaders.insert(epoch, node);
+        demand!(
+            earlier.is_none(),
+            "one leader an epoch",
+            "nodes {earlier:?} and {node} lead {epoch}"
+        );
+        self.check_nothing_lost(node, leader, member);
+    }
+
+    /// A node that follows nobody sends a datagram.
+    pub fn overhear(&mut self, node: u16, sent: &Sent<'_>) {
+        let Party::Node(candidate) = sent.to else { return };
+        sent.has(|packet, _| {
+            if let Peer::Vote(vote) = packet {
+                let new = (vote.election, candidate);
+                let old = self.seen(node).promise.replace(new);
+                let kept = old.is_none_or(|old| old == new || old.0 < new.0);
+                demand!(kept, "one vote an election", "node {node} votes {old:?}, then {new:?}");
+            }
+            false
+        });
+    }
+
+    pub(super) fn check_promise_kept(&mut self, node: u16, member: &Member) {
+        let record = member.replica.ballot.record;
+        let seen = self.seen(node);
+        let Some((election, candidate)) = seen.promise else { return };
+        let kept = record.election > election
+            || (record.election, record.voted_for) == (election, Some(NodeId(candidate)));
+        // A node that has lost its record is another incarnation, with no vote.
+        if !member.journal.membership().votes(NodeId(node), record.incarnation) {
+            seen.promise = None;
+            return;
+        }
+        demand!(kept, "one vote an election", "node {node} forgot its vote in election {election}");
+    }
+}

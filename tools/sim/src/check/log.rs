@@ -1,0 +1,112 @@
+//! All nodes commit the same log, and it holds each session's messages once and in order.
+
+use std::collections::BTreeMap;
+
+use viesti_engine::SessionId;
+use viesti_engine::internals::{Batch, Member};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Checks, FrameId, demand};
+use crate::ledger::Tally;
+use crate::{Coverage, Reached};
+
+/// A message that has been committed.
+pub(super) struct Logged {
+    pub frame: FrameId,
+    pub session: SessionId,
+    pub number: u64,
+    pub hash: u64,
+    /// The position of the message before it, and the tally after that one.
+    pub previous: Option<(u64, Tally)>,
+    pub tally: Tally,
+}
+
+#[derive(Default)]
+pub(super) struct CommittedLog {
+    pub tip: FrameId,
+    /// How far the log was kept, at each salvage that lost some of it.
+    pub losses: Vec<u64>,
+    /// Every message ever committed, by its position and how many losses came before.
+    messages: BTreeMap<(u64, usize), Logged>,
+    last_message: Option<(u64, Tally)>,
+    last_numbers: BTreeMap<SessionId, u64>,
+}
+
+impl CommittedLog {
+    pub fn messages_at(&self, position: u64) -> impl Iterator<Item = &Logged> {
+        self.messages.range((position, 0)..=(position, usize::MAX)).map(|(_, logged)| logged)
+    }
+}
+
+impl Checks {
+    pub(super) fn check_commit(&mut self, node: u16, member: &Member, coverage: &mut Coverage) {
+        let commit = member.journal.commit();
+        if std::mem::replace(&mut self.seen(node).commit, commit) == commit {
+            return;
+        }
+        let log = self.seen(node).end;
+        let new = self.frames.through(log, commit);
+        if self.frames[new].committed {
+            return;
+        }
+        let (frames, old) = (&self.frames, self.log.tip);
+        let shared = frames.shared(old, new);
+        if shared != old {
+            let kept = frames[shared].end.position;
+            demand!(
+                frames[new].salvaged_in > frames[old].epoch.election,
+                "equal committed logs",
+                "node {node} commits up to {commit} a log that parts at {kept} from the one \
+                 committed up to {}",
+                frames[old].end.position
+            );
+            coverage.hit(Reached::TailLost);
+            self.log.losses.push(kept);
+            (self.log.last_message, self.log.last_numbers) = Default::default();
+        }
+        // After a loss, the sessions' numbers are worked out again from the start.
+        let from = if shared == old { old } else { FrameId::default() };
+        for id in self.path(from, new) {
+            self.commit_frame(id, coverage);
+        }
+        self.log.tip = new;
+    }
+
+    /// The frames after `from`, up to `to`.
+    fn path(&self, from: FrameId, to: FrameId) -> Vec<FrameId> {
+        let back = std::iter::successors(Some(to), |id| Some(self.frames[*id].parent));
+        let mut path: Vec<_> = back.take_while(|id| *id != from).collect();
+        path.reverse();
+        path
+    }
+
+    fn commit_frame(&mut self, id: FrameId, coverage: &mut Coverage) {
+        let (appended, log) = (&self.frames[id], &mut self.log);
+        let mut tally = self.frames[appended.parent].tally;
+        for message in appended.frame().as_ref().and_then(Batch::of).into_iter().flatten() {
+            let (session, number, position) =
+                (message.session(), message.number(), message.position());
+            let last = log.last_numbers.insert(session, number).unwrap_or(0);
+            demand!(
+                number == last + 1,
+                "each message once and in order",
+                "the log holds message {number} of session {session} after {last}, at {position}"
+            );
+            tally = tally.after(&message);
+            let previous = log.last_message.replace((position, tally));
+            if !appended.committed {
+                coverage.hit(Reached::Commit);
+                let hash = xxh3_64(message.bytes());
+                let logged = Logged { frame: id, session, number, hash, previous, tally };
+                log.messages.insert((position, log.losses.len()), logged);
+            }
+        }
+        (self.frames[id].committed, self.frames[id].tally) = (true, tally);
+    }
+
+    pub fn committed_messages(&self) -> Vec<Vec<u8>> {
+        let frames = self.path(FrameId::default(), self.log.tip).into_iter();
+        let batches = frames.filter_map(|id| Batch::of(&self.frames[id].frame()?));
+        batches.flatten().map(|message| message.bytes().into()).collect()
+    }
+}

@@ -1,0 +1,91 @@
+//! The checkers. Each watches one promise, and panics with its name when that is broken.
+//!
+//! They keep their own account of every frame ever appended, and trust no node's.
+
+mod clients;
+mod durability;
+mod frames;
+mod leaders;
+mod log;
+mod states;
+
+use std::collections::BTreeMap;
+
+use viesti_engine::internals::{LogSettings, Member};
+use viesti_engine::{Durability, Epoch};
+
+pub(crate) use clients::{Bookmark, Floor, Stream};
+use durability::Harm;
+use frames::{FrameId, Frames};
+use leaders::Promise;
+use log::CommittedLog;
+
+use crate::Coverage;
+
+/// Panics unless a promise holds.
+macro_rules! demand {
+    ($holds:expr, $promise:literal, $($detail:tt)*) => {
+        assert!($holds, "broken promise \"{}\": {}", $promise, format_args!($($detail)*))
+    };
+}
+use demand;
+
+/// What was last seen of one node.
+#[derive(Clone, Default)]
+struct Seen {
+    end: FrameId,
+    commit: u64,
+    applied: u64,
+    timestamp_ns: u64,
+    leads: Option<Epoch>,
+    promise: Promise,
+    harm: Harm,
+}
+
+pub(crate) struct Checks {
+    durability: Durability,
+    runs_ledger: bool,
+    deterministic: bool,
+    nodes: Vec<Seen>,
+    frames: Frames,
+    log: CommittedLog,
+    leaders: BTreeMap<Epoch, u16>,
+}
+
+impl Checks {
+    pub fn new(log: &LogSettings, runs_ledger: bool, deterministic: bool) -> Self {
+        Self {
+            durability: log.durability,
+            runs_ledger,
+            deterministic,
+            nodes: vec![Seen::default(); log.founders.seats.len()],
+            frames: Frames::default(),
+            log: CommittedLog::default(),
+            leaders: BTreeMap::new(),
+        }
+    }
+
+    fn seen(&mut self, node: u16) -> &mut Seen {
+        &mut self.nodes[usize::from(node)]
+    }
+
+    /// A process has recovered, and has not run yet.
+    pub fn started(&mut self, node: u16, member: &Member) {
+        let end = self.frames.find(member.journal.end_mark());
+        demand!(end.is_some(), "equal logs", "node {node} starts with frames that nobody appended");
+        let seen = self.seen(node);
+        (seen.end, seen.leads) = (end.unwrap_or_default(), None);
+        (seen.commit, seen.applied, seen.timestamp_ns) = (0, 0, 0);
+        self.check_promise_kept(node, member);
+        self.check_harm(node, member);
+    }
+
+    /// A process has run a duty cycle, and its datagrams have not left yet.
+    pub fn observe(&mut self, node: u16, member: &Member, coverage: &mut Coverage) {
+        self.follow_log(node, member);
+        self.check_leader(node, member);
+        self.check_commit(node, member, coverage);
+        self.check_state(node, member);
+        self.check_harm(node, member);
+    }
+}

@@ -1,0 +1,64 @@
+//! Services see committed frames only, and reach the same states, times and snapshots.
+
+use std::io::Read;
+
+use viesti_archive::Snapshots;
+use viesti_archive::memory::MemoryFs;
+use viesti_engine::internals::Member;
+use viesti_transport::frame::Mark;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Checks, demand};
+use crate::{Coverage, Reached};
+
+impl Checks {
+    pub(super) fn check_state(&mut self, node: u16, member: &Member) {
+        let state = &member.applier.state;
+        let (position, seen) = (state.applied.position, self.seen(node));
+        if std::mem::replace(&mut seen.applied, position) == position {
+            return;
+        }
+        let before_ns = std::mem::replace(&mut seen.timestamp_ns, state.timestamp_ns);
+        demand!(
+            before_ns <= state.timestamp_ns,
+            "log time never goes back",
+            "node {node} at {position}"
+        );
+
+        let id = self.frames.find(state.applied).filter(|id| self.frames[*id].committed);
+        demand!(
+            id.is_some(),
+            "services see committed frames only",
+            "node {node} applied up to {position}"
+        );
+        let own = (state.output_hash, state.timestamp_ns);
+        let first = *self.frames[id.unwrap_or_default()].state.get_or_insert(own);
+        demand!(
+            first == own || !self.deterministic,
+            "equal states",
+            "node {node} differs at {position}"
+        );
+    }
+
+    /// A node has written a snapshot.
+    pub fn snapshot(
+        &mut self,
+        node: u16,
+        at: Mark,
+        files: &Snapshots<MemoryFs>,
+        coverage: &mut Coverage,
+    ) {
+        let mut bytes = Vec::new();
+        let read = files
+            .read(at.position)
+            .map_err(Into::into)
+            .and_then(|mut file| file.read_to_end(&mut bytes));
+        demand!(read.is_ok(), "equal snapshots", "node {node} cannot read what it wrote: {read:?}");
+        let id = self.frames.find(at).unwrap_or_default();
+        if let Some(other) = self.frames[id].snapshot_hash.replace(xxh3_64(&bytes)) {
+            coverage.hit(Reached::SnapshotCompared);
+            let equal = other == xxh3_64(&bytes) || !self.deterministic;
+            demand!(equal, "equal snapshots", "node {node} differs at {}", at.position);
+        }
+    }
+}

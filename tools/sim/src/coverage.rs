@@ -1,0 +1,142 @@
+//! Counts the faults that were dealt and the rare paths that they led to.
+
+use viesti_engine::internals::{Cause, Happening, Reason, Trigger};
+
+macro_rules! reached {
+    ($($group:literal { $($name:ident = $label:literal,)* })*) => {
+        /// A fault, a request or a rare path.
+        #[derive(Copy, Clone, Debug, Eq, PartialEq)]
+        pub enum Reached {
+            $($(#[doc = $label] $name,)*)*
+        }
+
+        impl Reached {
+            /// Each one, with its group and its label.
+            pub const ALL: &[(Self, &str, &str)] = &[$($((Self::$name, $group, $label),)*)*];
+        }
+    };
+}
+
+reached! {
+    "work" {
+        Commit = "message committed",
+        Reply = "reply checked",
+        Query = "linearizable query checked",
+        Read = "message read back",
+        SnapshotCompared = "snapshot compared",
+        Fault = "fault dealt",
+    }
+    "network" {
+        Lost = "datagram lost",
+        Duplicated = "datagram duplicated",
+        Delayed = "datagram delayed and reordered",
+        Corrupted = "datagram corrupted",
+        TooLarge = "datagram over the path's MTU",
+        Partition = "partition",
+        OneWay = "one-way partition",
+        ClosedPort = "closed port reported",
+    }
+    "disk" {
+        CrashInTask = "crash inside a write",
+        CrashInRecovery = "crash inside recovery",
+        Rot = "bit rot",
+        Stall = "stall",
+        Full = "no space",
+        FailedSync = "failed sync",
+        Wipe = "wipe",
+    }
+    "node" {
+        Kill = "kill",
+        Close = "graceful close",
+        PowerLoss = "power loss",
+        Freeze = "freeze",
+        ClockJump = "clock jump",
+    }
+    "operator" {
+        Toggle = "toggle written",
+        Command = "command sent",
+        Suspended = "suspension",
+        Resumed = "resumption",
+        Snapshot = "snapshot",
+        Stopped = "shutdown or abort",
+    }
+    "path" {
+        Election = "election won",
+        VoteFailed = "vote failed",
+        LostMajority = "leader lost its majority",
+        Overtaken = "leader overtaken",
+        Handoff = "handoff",
+        FailedHandoff = "failed handoff",
+        Refused = "request refused",
+        Caretaker = "caretaker handed off",
+        Reclaim = "reclaim",
+        FullDiskHandoff = "handoff for a full disk",
+        TailCut = "tail cut",
+        ArchiveRead = "read from the archive",
+        Restored = "start from a snapshot",
+        SnapshotFailed = "snapshot discarded",
+        Recovering = "recovering",
+        Recovered = "recovered",
+        Salvage = "salvage election",
+        TailLost = "committed tail lost beyond the promise",
+        LostTailTold = "client told of a lost tail",
+        MembershipChanged = "replica set changed",
+        SessionExpired = "session expired",
+        SessionResumed = "named session resumed",
+        Halted = "node stopped by a failure",
+    }
+}
+
+/// How often each thing was reached.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Coverage([u64; Reached::ALL.len()]);
+
+impl Default for Coverage {
+    fn default() -> Self {
+        Self([0; Reached::ALL.len()])
+    }
+}
+
+impl Coverage {
+    /// How often `what` was reached.
+    pub fn count(&self, what: Reached) -> u64 {
+        self.0[what as usize]
+    }
+
+    /// Adds another run's counts.
+    pub fn merge(&mut self, other: &Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(sum, count)| *sum += count);
+    }
+
+    pub(crate) fn hit(&mut self, what: Reached) {
+        self.0[what as usize] += 1;
+    }
+
+    pub(crate) fn happened(&mut self, happening: Happening) {
+        self.hit(match happening {
+            Happening::Leading(_, Reason::Elected(_)) => Reached::Election,
+            Happening::Leading(_, Reason::Salvaged) => Reached::Salvage,
+            Happening::Leading(_, Reason::HandedOver(_, cause)) => match cause {
+                Cause::Caretaker => Reached::Caretaker,
+                Cause::Reclaim => Reached::Reclaim,
+                Cause::DiskFull => Reached::FullDiskHandoff,
+                _ => Reached::Handoff,
+            },
+            Happening::Looking(Trigger::SuccessorMissing(_)) => Reached::FailedHandoff,
+            Happening::Looking(Trigger::LostMajority) => Reached::LostMajority,
+            Happening::Looking(Trigger::Overtaken(_)) => Reached::Overtaken,
+            Happening::VoteFailed(_) => Reached::VoteFailed,
+            Happening::Refused(..) => Reached::Refused,
+            Happening::Suspended(_) => Reached::Suspended,
+            Happening::Resumed(_) => Reached::Resumed,
+            Happening::Snapshot(_) => Reached::Snapshot,
+            Happening::SnapshotFailed(_) => Reached::SnapshotFailed,
+            Happening::Stopping(_) => Reached::Stopped,
+            Happening::MembershipChanged(_) => Reached::MembershipChanged,
+            Happening::TailCut { .. } => Reached::TailCut,
+            Happening::Recovering(_) => Reached::Recovering,
+            Happening::Recovered(_) => Reached::Recovered,
+            _ => return,
+        });
+    }
+}

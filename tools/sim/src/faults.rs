@@ -1,0 +1,237 @@
+//! What a test can do to nodes, disks and the network.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use viesti_archive::memory::MemoryFs;
+use viesti_engine::NodeId;
+
+use crate::host::Host;
+use crate::{Party, Reached, Sent, Sim, Verdict, Weather, nanoseconds};
+
+impl Sim {
+    fn deal(&mut self, fault: Reached, what: &str, node: u16) -> &mut Host {
+        self.coverage.hit(fault);
+        self.mend(what, node)
+    }
+
+    fn mend(&mut self, what: &str, node: u16) -> &mut Host {
+        self.note(format_args!("{what} node {node}"));
+        &mut self.hosts[usize::from(node)]
+    }
+
+    /// Kills the process, perhaps inside a write. Its term buffers stay, and its port is closed.
+    pub fn kill(&mut self, node: u16) {
+        self.deal(Reached::Kill, "kill", node);
+        self.crash(node);
+    }
+
+    /// Asks the process to close gracefully, which takes time.
+    pub fn close(&mut self, node: u16) {
+        let now = self.now;
+        if let Some(process) = &mut self.deal(Reached::Close, "close", node).process {
+            process.agent.close();
+            process.wake_at = now;
+        }
+    }
+
+    /// Cuts the power. The term buffers vanish, unsynced writes are lost, kept or torn, and the
+    /// host is silent until it is restarted.
+    pub fn power_loss(&mut self, node: u16) {
+        self.deal(Reached::PowerLoss, "cut the power of", node);
+        self.crash(node);
+        let host = &mut self.hosts[usize::from(node)];
+        host.fs.power_loss();
+        host.lose_terms();
+        host.powered = false;
+        self.checks.lost_power(node);
+    }
+
+    /// Kills the process and replaces its disk with an empty one.
+    pub fn wipe(&mut self, node: u16) {
+        self.crash(node);
+        let seed = self.random.u64(..);
+        let host = self.deal(Reached::Wipe, "wipe", node);
+        host.fs = MemoryFs::new(seed);
+        host.lose_terms();
+        self.checks.wiped(node);
+    }
+
+    /// Starts the node, after killing it if it runs. If it cannot start, [`Sim::failure`] says why.
+    pub fn restart(&mut self, node: u16) {
+        if self.is_running(node) {
+            self.kill(node);
+        }
+        self.mend("start", node);
+        self.boot(node);
+    }
+
+    /// Starts the node, and kills it once recovery has made so many changes and syncs.
+    pub fn crash_in_recovery(&mut self, node: u16, operations: u64) {
+        self.crash(node);
+        self.mend("start, and soon kill,", node).fs.fail_after(operations);
+        self.boot(node);
+        if self.hosts[usize::from(node)].failure.take().is_some() {
+            self.coverage.hit(Reached::CrashInRecovery);
+        }
+        self.crash(node);
+        self.hosts[usize::from(node)].fs.stop_failing();
+    }
+
+    /// Stops the process without ending it. Its socket goes on filling.
+    pub fn freeze(&mut self, node: u16) {
+        let host = self.deal(Reached::Freeze, "freeze", node);
+        host.frozen = host.process.is_some();
+    }
+
+    /// Lets a frozen process run again.
+    pub fn thaw(&mut self, node: u16) {
+        self.mend("thaw", node).frozen = false;
+    }
+
+    /// Moves the wall clock forward, or with a negative number back.
+    pub fn jump_clock(&mut self, node: u16, milliseconds: i64) {
+        let what = format!("move by {milliseconds} ms the clock of");
+        self.deal(Reached::ClockJump, &what, node).clock_offset_ns += milliseconds * 1_000_000;
+    }
+
+    /// While the disk is stalled, no task of it ends.
+    pub fn stall_disk(&mut self, node: u16, stalled: bool) {
+        match stalled {
+            true => self.deal(Reached::Stall, "stall the disk of", node).stalled = true,
+            false => self.mend("release the disk of", node).stalled = false,
+        }
+    }
+
+    /// While the disk is full, no file can be made or grow.
+    pub fn fill_disk(&mut self, node: u16, full: bool) {
+        match full {
+            true => self.deal(Reached::Full, "fill the disk of", node).fs.set_full(true),
+            false => self.mend("free the disk of", node).fs.set_full(false),
+        }
+    }
+
+    /// Makes each disk task take up to twice `latency`. It starts at 200 microseconds.
+    pub fn set_disk_latency(&mut self, node: u16, latency: Duration) {
+        self.hosts[usize::from(node)].disk_latency = nanoseconds(latency);
+    }
+
+    /// Fails the next sync.
+    pub fn fail_next_sync(&mut self, node: u16) {
+        self.deal(Reached::FailedSync, "fail the next sync of", node).fs.fail_next_sync();
+    }
+
+    /// Flips one bit in a file whose name ends in `suffix`, and says which file and byte.
+    pub fn rot(&mut self, node: u16, suffix: &str) -> Option<(PathBuf, u64)> {
+        let (path, offset) =
+            self.disk(node).rot_where(|path| path.to_string_lossy().ends_with(suffix))?;
+        self.deal(
+            Reached::Rot,
+            &format!("flip a bit at byte {offset} of {} on", path.display()),
+            node,
+        );
+        Some((path, offset))
+    }
+
+    /// The node's disk, to do anything with. The checkers then allow that the node has lost data.
+    pub fn disk(&mut self, node: u16) -> MemoryFs {
+        self.checks.tampered(node);
+        self.hosts[usize::from(node)].fs.clone()
+    }
+
+    /// Where on its disk the node keeps the log's files.
+    pub fn log_directory(&self, node: u16) -> PathBuf {
+        let directory = self.cluster.data_directory(NodeId(node)).expect("there is such a node");
+        directory.join("logs").join(&self.log.name)
+    }
+
+    /// Cuts every link between the two sides. Clients still reach both.
+    pub fn partition(&mut self, side: &[u16], other: &[u16]) {
+        self.note(format_args!("part nodes {side:?} from {other:?}"));
+        self.coverage.hit(Reached::Partition);
+        for (&one, &another) in side.iter().flat_map(|one| other.iter().map(move |to| (one, to))) {
+            let (one, another) = (Some(one.into()), Some(another.into()));
+            self.network.cuts.extend([(one, another), (another, one)]);
+        }
+    }
+
+    /// Drops what `from` sends to `to`, and not the other way.
+    pub fn block(&mut self, from: impl Into<Party>, to: impl Into<Party>) {
+        let (from, to) = (from.into(), to.into());
+        self.cut(format!("block {from} towards {to}"), Some(from), Some(to));
+    }
+
+    /// Drops everything that is sent to a party.
+    pub fn deafen(&mut self, party: impl Into<Party>) {
+        let party = party.into();
+        self.cut(format!("drop all to {party}"), None, Some(party));
+    }
+
+    /// Drops everything that a party sends.
+    pub fn mute(&mut self, party: impl Into<Party>) {
+        let party = party.into();
+        self.cut(format!("drop all from {party}"), Some(party), None);
+    }
+
+    fn cut(&mut self, what: String, from: Option<Party>, to: Option<Party>) {
+        self.note(what);
+        self.coverage.hit(Reached::OneWay);
+        self.network.cuts.insert((from, to));
+    }
+
+    /// Cuts a party off from all nodes and clients.
+    pub fn isolate(&mut self, party: impl Into<Party>) {
+        let party = party.into();
+        self.note(format_args!("isolate {party}"));
+        self.coverage.hit(Reached::Partition);
+        self.network.cuts.extend([(Some(party), None), (None, Some(party))]);
+    }
+
+    /// Drops the packets to and from a party that are longer than `mtu`.
+    pub fn limit_mtu(&mut self, party: impl Into<Party>, mtu: usize) {
+        let party = party.into();
+        self.note(format_args!("limit the MTU of {party} to {mtu}"));
+        self.network.narrow.push((party, mtu));
+    }
+
+    /// Undoes every partition, block and limit of the MTU. The filter and the weather stay.
+    pub fn heal(&mut self) {
+        self.note("heal the network");
+        self.network.cuts.clear();
+        self.network.narrow.clear();
+    }
+
+    /// Sets how every link treats datagrams.
+    pub fn set_weather(&mut self, weather: Weather) {
+        self.note(format_args!("{weather:?}"));
+        self.network.weather = weather;
+    }
+
+    /// Whether a live host tells a sender that a port is closed, as it does at first.
+    pub fn report_closed_ports(&mut self, report: bool) {
+        self.network.hides_closed_ports = !report;
+    }
+
+    /// Shows each datagram to `filter` as it leaves, in place of any earlier filter.
+    pub fn filter(&mut self, filter: impl FnMut(&Sent<'_>) -> Verdict + 'static) {
+        self.network.filter = Some(Box::new(filter));
+    }
+
+    /// Removes the filter. What it held stays held.
+    pub fn clear_filter(&mut self) {
+        self.network.filter = None;
+    }
+
+    /// How many datagrams are held.
+    pub fn held(&self) -> usize {
+        self.network.held.len()
+    }
+
+    /// Lets the held datagrams arrive now, in order, whatever the network is like.
+    pub fn release(&mut self) {
+        self.note(format_args!("release {} datagrams", self.held()));
+        for parcel in std::mem::take(&mut self.network.held) {
+            self.network.arrive_at(self.now, parcel);
+        }
+    }
+}

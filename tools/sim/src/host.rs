@@ -1,0 +1,294 @@
+//! A node's machine and process: what the real driver and its threads do, in simulated time.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use fastrand::Rng;
+use viesti_archive::NodeDirectory;
+use viesti_archive::memory::MemoryFs;
+use viesti_engine::internals::{
+    self, Agent, Done, Happening, LogCounter, LogSettings, MICROSECOND, Member, NodeCounter, Run,
+    SECOND, Sender, Store, Task,
+};
+use viesti_engine::{Cluster, Error, NodeId, Role};
+use viesti_transport::control::ControlFile;
+use viesti_transport::term::TermBuffers;
+
+use crate::network::Parcel;
+use crate::{Party, Reached, Sent, Sim};
+
+/// What the wall clocks show when a run begins.
+const START_NS: u64 = 1_800_000_000 * SECOND;
+const SOCKET_DATAGRAMS: usize = 256;
+/// A process takes up to this long to notice an input, so inputs sometimes share a cycle.
+const MOST_REACTION: u64 = 40 * MICROSECOND;
+/// A node that asks for this many cycles in a row with no pause and no input is spinning.
+const MOST_IDLE_CYCLES: u32 = 2000;
+/// More changes and syncs than most tasks make.
+const TASK_OPERATIONS: u64 = 8;
+
+pub(crate) struct Host {
+    pub fs: MemoryFs,
+    pub control: ControlFile,
+    pub process: Option<Box<Process>>,
+    /// The term buffers, while no process holds them.
+    pub terms: Option<TermBuffers>,
+    pub powered: bool,
+    pub frozen: bool,
+    pub stalled: bool,
+    /// A disk task takes up to twice this long.
+    pub disk_latency: u64,
+    pub clock_offset_ns: i64,
+    /// What stopped the last process, or kept it from starting.
+    pub failure: Option<Error>,
+    pub events: Vec<Happening>,
+}
+
+/// One thread's disk tasks, and when the first is done.
+#[derive(Default)]
+struct Lane {
+    tasks: VecDeque<Task>,
+    done_at: u64,
+}
+
+impl Lane {
+    fn due_at(&self) -> u64 {
+        if self.tasks.is_empty() { u64::MAX } else { self.done_at }
+    }
+}
+
+pub(crate) struct Process {
+    pub agent: Agent,
+    pub wake_at: u64,
+    store: Store<MemoryFs>,
+    inbox: Vec<Parcel>,
+    done: Vec<Done>,
+    /// The archive's tasks, and the snapshots.
+    lanes: [Lane; 2],
+    next_event: u64,
+    idle_cycles: u32,
+    _directory: NodeDirectory<MemoryFs>,
+}
+
+impl Host {
+    pub fn format(cluster: &Cluster, log: &LogSettings, id: NodeId, seed: u64) -> Self {
+        let fs = MemoryFs::new(seed);
+        internals::format(&fs, cluster, id).expect("an empty disk can be formatted");
+        let control = ControlFile::anonymous(&[&log.name], NodeCounter::LABELS, LogCounter::LABELS);
+        let terms = TermBuffers::anonymous(log.term_length, log.max_frame());
+        Self {
+            fs,
+            control: control.expect("there is memory for a control file"),
+            process: None,
+            terms: Some(terms.expect("there is memory for term buffers")),
+            powered: true,
+            frozen: false,
+            stalled: false,
+            disk_latency: 200 * MICROSECOND,
+            clock_offset_ns: 0,
+            failure: None,
+            events: Vec::new(),
+        }
+    }
+
+    /// Ends the process. Its term buffers outlive it.
+    fn bury(&mut self) {
+        let Some(process) = self.process.take() else { return };
+        // A flush that waits holds a lease, which must be back before the buffers are used again.
+        drop(process.lanes);
+        self.terms = process.agent.into_terms().pop();
+        self.frozen = false;
+    }
+
+    /// Leaves term buffers that no run can claim as its own.
+    pub fn lose_terms(&mut self) {
+        assert!(self.terms.as_mut().is_some_and(|terms| terms.reset(0, 0)), "a process holds them");
+    }
+}
+
+impl Process {
+    pub fn member(&self) -> &Member {
+        self.agent.members().next().expect("every node holds the log")
+    }
+
+    pub fn disk_at(&self) -> u64 {
+        self.lanes[0].due_at().min(self.lanes[1].due_at())
+    }
+
+    pub fn enqueue(&mut self, parcel: Parcel, now: u64, random: &mut Rng) {
+        if self.inbox.len() < SOCKET_DATAGRAMS {
+            self.inbox.push(parcel);
+        }
+        self.rouse(now, random);
+    }
+
+    fn rouse(&mut self, now: u64, random: &mut Rng) {
+        self.wake_at = self.wake_at.min(now + random.u64(..MOST_REACTION));
+    }
+}
+
+impl Sim {
+    /// Starts a process on a host that has none.
+    pub(crate) fn boot(&mut self, node: u16) {
+        let me = Sender { node: NodeId(node), run: Run(self.random.u64(1..)) };
+        let service = (self.services)(node);
+        let host = &mut self.hosts[usize::from(node)];
+        let mut terms = host.terms.take().expect("no process holds the term buffers");
+        host.powered = true;
+        let opened = internals::open_directory(&host.fs, &self.cluster, me.node, me.run);
+        let opened = opened.and_then(|directory| {
+            let (fs, log) = (&host.fs, Arc::clone(&self.log));
+            internals::recover_beside(fs, &directory, log, &mut terms, service, me.run)
+                .map(|adopt| (directory, adopt))
+        });
+        let (directory, adopt) = match opened {
+            Ok(opened) => opened,
+            Err(error) => {
+                host.terms = Some(terms);
+                return self.fail(node, error);
+            }
+        };
+        let (recovered, store) = adopt(terms);
+        let process = Process {
+            agent: Agent::new(&self.cluster, me, vec![recovered], &host.control, SOCKET_DATAGRAMS),
+            wake_at: self.now,
+            store,
+            inbox: Vec::new(),
+            done: Vec::new(),
+            lanes: Default::default(),
+            next_event: 0,
+            idle_cycles: 0,
+            _directory: directory,
+        };
+        if process.member().applier.snapshot.is_some() {
+            self.coverage.hit(Reached::Restored);
+        }
+        self.checks.started(node, process.member());
+        (host.process, host.failure) = (Some(Box::new(process)), None);
+    }
+
+    fn fail(&mut self, node: u16, error: Error) {
+        let text = error.to_string();
+        self.note(format_args!(
+            "    node {node} fails: {}",
+            text.lines().next().unwrap_or_default()
+        ));
+        self.coverage.hit(Reached::Halted);
+        self.hosts[usize::from(node)].failure = Some(error);
+    }
+
+    /// Runs one duty cycle.
+    pub(crate) fn cycle(&mut self, node: u16) {
+        let host = &mut self.hosts[usize::from(node)];
+        let Some(process) = host.process.as_deref_mut() else { return };
+        let had_input = !process.inbox.is_empty() || !process.done.is_empty();
+        let could_vote = process.member().replica.following().is_none()
+            && process.member().replica.role(&process.member().journal, NodeId(node))
+                != Role::Leading;
+
+        let agent = &mut process.agent;
+        agent.set_time(self.now, (START_NS + self.now).saturating_add_signed(host.clock_offset_ns));
+        for parcel in process.inbox.drain(..) {
+            match parcel.from {
+                Party::Node(id) if parcel.bytes.is_empty() => agent.unreachable(NodeId(id)),
+                from => agent.receive(from.address(), &parcel.bytes),
+            }
+        }
+        process.done.drain(..).for_each(|done| agent.completed(0, done));
+        let mut send = |to, bytes: &[u8], segment: usize| {
+            let (from, to) = (Party::Node(node), Party::at(to));
+            self.leaving.extend(bytes.chunks(segment).map(|bytes| Parcel {
+                from,
+                to,
+                bytes: bytes.into(),
+            }));
+        };
+        agent.replicate();
+        agent.drain(&mut send);
+        agent.serve();
+        agent.drain(&mut send);
+
+        for (_, task) in agent.tasks().drain(..) {
+            let lane = &mut process.lanes[usize::from(matches!(task, Task::Snapshot(_)))];
+            if lane.tasks.is_empty() {
+                lane.done_at = self.now + self.random.u64(..=2 * host.disk_latency);
+            }
+            lane.tasks.push_back(task);
+        }
+        while let Some((number, event)) = agent.events().first_from(process.next_event) {
+            process.next_event = number + 1;
+            host.events.push(event.happening);
+            self.trace.event(self.now, node, event.happening);
+            self.coverage.happened(event.happening);
+        }
+        let (patience, stopped) = (agent.patience(), agent.is_stopped());
+        process.wake_at = if stopped { u64::MAX } else { self.now + patience.max(MICROSECOND) };
+        process.idle_cycles = if had_input || patience > 0 { 0 } else { process.idle_cycles + 1 };
+        assert!(process.idle_cycles < MOST_IDLE_CYCLES, "node {node} spins with nothing to do");
+
+        self.checks.observe(node, process.member(), &mut self.coverage);
+        for parcel in self.leaving.iter().filter(|_| could_vote) {
+            let sent = Sent::decode(parcel.from, parcel.to, &parcel.bytes, self.cluster_id);
+            self.checks.overhear(node, &sent);
+        }
+        self.transmit();
+        if stopped {
+            self.exit(node);
+        }
+    }
+
+    /// Ends the disk task that is due.
+    pub(crate) fn work_disk(&mut self, node: u16) {
+        let host = &mut self.hosts[usize::from(node)];
+        let Some(process) = host.process.as_deref_mut() else { return };
+        let lane = usize::from(process.lanes[1].due_at() < process.lanes[0].due_at());
+        let Some(task) = process.lanes[lane].tasks.pop_front() else { return };
+        process.lanes[lane].done_at = self.now + self.random.u64(..=2 * host.disk_latency);
+        let Some(done) = process.store.execute(task) else { return };
+        match done {
+            Done::Read(..) => self.coverage.hit(Reached::ArchiveRead),
+            Done::Snapshot { succeeded: true, .. } => {
+                let at = process.member().applier.state.applied;
+                self.checks.snapshot(node, at, process.store.snapshots(), &mut self.coverage);
+            }
+            _ => {}
+        }
+        process.done.push(done);
+        process.rouse(self.now, &mut self.random);
+    }
+
+    /// Ends a process whose agent has stopped.
+    fn exit(&mut self, node: u16) {
+        let host = &mut self.hosts[usize::from(node)];
+        let Some(process) = host.process.as_deref_mut() else { return };
+        for task in process.lanes.iter_mut().flat_map(|lane| lane.tasks.drain(..)) {
+            process.store.execute(task);
+        }
+        let failure = process.agent.take_failure().or(process.store.close().err());
+        let rests_on_terms = process.member().replica.ballot.record.exposed.is_some();
+        host.bury();
+        match failure {
+            Some(error) => return self.fail(node, error),
+            None if rests_on_terms => {}
+            None => host.lose_terms(),
+        }
+        self.note(format_args!("    node {node} has stopped"));
+    }
+
+    /// Ends a process at once, which may be before, inside or just after its next disk tasks.
+    pub(crate) fn crash(&mut self, node: u16) {
+        let host = &mut self.hosts[usize::from(node)];
+        let Some(process) = host.process.as_deref_mut() else { return };
+        for lane in process.lanes.iter_mut().filter(|_| !host.stalled) {
+            if let Some(task) = lane.tasks.pop_front() {
+                host.fs.fail_after(self.random.u64(..TASK_OPERATIONS));
+                if let Some(Done::Failed(_)) = process.store.execute(task) {
+                    self.coverage.hit(Reached::CrashInTask);
+                }
+            }
+        }
+        host.fs.fail_after(0);
+        host.bury();
+        host.fs.stop_failing();
+    }
+}
