@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod child;
+mod hosts;
 
 use std::io::{self, Write};
 use std::net::{SocketAddr, UdpSocket};
@@ -20,6 +21,10 @@ macro_rules! conformance {
     ($($test:ident,)*) => {
         mod sockets { $(#[test] fn $test() { super::$test(super::Backend::Sockets) })* }
         mod io_uring { $(#[test] fn $test() { super::with_io_uring(super::$test) })* }
+        #[cfg(feature = "xdp")]
+        mod af_xdp {
+            $(#[test] fn $test() { super::hosts::run(|| super::$test(super::Backend::AfXdp)) })*
+        }
     };
 }
 
@@ -69,12 +74,12 @@ fn families() -> impl Iterator<Item = &'static str> {
 }
 
 fn bind(address: &str, backend: Backend) -> Endpoint {
-    Endpoint::bind(address.parse().unwrap(), backend).unwrap()
+    Endpoint::bind(hosts::place(address), backend).unwrap()
 }
 
 /// A port that refuses everyone and that no other test can take meanwhile.
 fn closed_port(address: &str) -> (UdpSocket, SocketAddr) {
-    let socket = UdpSocket::bind(address).unwrap();
+    let socket = UdpSocket::bind(hosts::place(address)).unwrap();
     let address = socket.local_addr().unwrap();
     socket.connect(address).unwrap();
     (socket, address)
@@ -112,7 +117,8 @@ fn send(from: &mut Endpoint, to: SocketAddr, bytes: &[u8]) {
 
 fn it_talks_to_an_ordinary_socket(backend: Backend) {
     for address in families() {
-        let (mut endpoint, peer) = (bind(address, backend), UdpSocket::bind(address).unwrap());
+        let (mut endpoint, peer) =
+            (bind(address, backend), UdpSocket::bind(hosts::place(address)).unwrap());
         let peer_address = peer.local_addr().unwrap();
         for bytes in [&b"ping"[..], b"", &[9; MAX_DATAGRAM]] {
             peer.send_to(bytes, endpoint.local_address()).unwrap();
@@ -135,12 +141,14 @@ fn batches_of_any_shape_arrive_as_their_datagrams(backend: Backend) {
         let (mut sender, mut receiver) = (bind(address, backend), bind(address, backend));
         // Enough to overrun the send queue, where the host grants the buffer for it.
         let longest = (receiver.receive_capacity() * 1400).min(600_000);
+        // Receive offload fits more than the stated capacity, but AF_XDP has none.
+        let most = if backend == Backend::AfXdp { receiver.receive_capacity() } else { 5000 };
         let shapes = [
             (1, 1400),
             (1400, 1400),
             (1401, 1400),
             (300, 1),
-            (5000, 1),
+            (most, 1),
             (longest, 1400),
             (70_000, MAX_DATAGRAM),
             (9, usize::MAX),
@@ -285,7 +293,7 @@ fn a_killed_owners_port_is_taken_over(backend: Backend) {
     };
     child.kill();
     for _ in 0..2 {
-        let mut heir = Endpoint::bind(address, backend).unwrap();
+        let mut heir = Endpoint::bind(hosts::place(&address.to_string()), backend).unwrap();
         send(&mut parent, address, b"yours");
         assert_eq!(
             collect(&mut heir, 1),
@@ -317,6 +325,17 @@ fn injected_loss_drops_its_share(backend: Backend) {
             .iter()
             .for_each(|value| _ = Child::start("VIESTI_DROP_PERCENT", value)),
     }
+}
+
+#[test]
+#[cfg(not(feature = "xdp"))]
+fn without_its_feature_af_xdp_serves_clients_and_tells_nodes_how_to_build_it() {
+    let address = bind("127.0.7.9:0", Backend::AfXdp).local_address();
+    let error = Endpoint::bind(address, Backend::AfXdp).unwrap_err().to_string();
+    assert!(
+        error.contains("help: build it with `cargo build --release --features xdp`"),
+        "{error}"
+    );
 }
 
 /// Makes `io_uring_setup` fail for the calling thread, as a container's profile does.

@@ -1,4 +1,4 @@
-//! UDP endpoints that never block, over plain sockets or io_uring.
+//! UDP endpoints that never block, over plain sockets, io_uring or AF_XDP.
 //!
 //! For fault injection, `VIESTI_DROP_PERCENT` (0 to 100, read when an endpoint
 //! is bound) makes the endpoint drop that share of what it receives, at random.
@@ -8,6 +8,8 @@ mod message;
 mod socket;
 mod uring_receive;
 mod uring_send;
+#[cfg(feature = "xdp")]
+mod xdp;
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -19,6 +21,8 @@ use batch::BatchReceiver;
 use socket::Socket;
 use uring_receive::RingReceiver;
 use uring_send::RingSender;
+#[cfg(feature = "xdp")]
+pub use xdp::XdpError;
 
 /// The longest datagram that UDP carries over IPv4, and so our limit for IPv6 too.
 pub const MAX_DATAGRAM: usize = 65_507;
@@ -32,9 +36,10 @@ const MAX_SEGMENTS: usize = 64;
 
 const DROP_VARIABLE: &str = "VIESTI_DROP_PERCENT";
 
-/// The kernel interface that an [`Endpoint`] uses. Both speak ordinary UDP.
+/// The kernel interface that an [`Endpoint`] uses. All speak ordinary UDP.
 #[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Backend {
     /// `sendmsg` and `recvmmsg`, with segmentation and receive offload.
     #[default]
@@ -42,6 +47,10 @@ pub enum Backend {
     /// Batched sends and a multishot receive; an empty poll makes no system
     /// call. Needs Linux 6.0.
     IoUring,
+    /// AF_XDP for IPv4 peers on other hosts, and a socket for the rest. Needs the
+    /// cargo feature `xdp` and privileges. An endpoint on a wildcard, loopback or
+    /// IPv6 address has only the socket.
+    AfXdp,
 }
 
 impl fmt::Display for Backend {
@@ -49,6 +58,7 @@ impl fmt::Display for Backend {
         formatter.pad(match self {
             Self::Sockets => "sockets",
             Self::IoUring => "io_uring",
+            Self::AfXdp => "af_xdp",
         })
     }
 }
@@ -68,8 +78,18 @@ pub enum Arrival<'a> {
     Unreachable(SocketAddr),
 }
 
+/// How many datagrams went past the kernel's network stack, by AF_XDP.
+#[derive(Copy, Clone, Debug, Default, Eq, PartialEq)]
+pub struct Bypassed {
+    /// Those queued for the interface.
+    pub sent: u64,
+    /// Those taken from it.
+    pub received: u64,
+}
+
 /// Why an [`Endpoint`] could not be bound.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum BindError {
     /// The port stayed taken for a second.
     #[error(
@@ -96,6 +116,16 @@ pub enum BindError {
          Linux 6.0 and some locked memory (ulimit -l)"
     )]
     IoUringUnusable(io::Error),
+    /// The cargo feature `xdp` is off.
+    #[error(
+        "this program was built without the `af_xdp` back end\n  help: build it with \
+         `cargo build --release --features xdp`, or use the `sockets` back end"
+    )]
+    XdpNotBuilt,
+    /// AF_XDP lacks a privilege or a suitable interface.
+    #[cfg(feature = "xdp")]
+    #[error(transparent)]
+    Xdp(#[from] XdpError),
     /// `VIESTI_DROP_PERCENT` holds something other than a percentage.
     #[error("{DROP_VARIABLE} is {0:?}\n  help: set it to a number from 0 to 100, or unset it")]
     DropPercent(String),
@@ -124,6 +154,31 @@ impl BindError {
 enum Driver {
     Sockets(BatchReceiver),
     IoUring(Box<RingSender>, Box<RingReceiver>),
+    #[cfg(feature = "xdp")]
+    AfXdp(Box<xdp::Bypass>, BatchReceiver),
+}
+
+impl Driver {
+    fn sockets(address: SocketAddr) -> Result<Self, BindError> {
+        BatchReceiver::new().map(Self::Sockets).map_err(|cause| BindError::Other { address, cause })
+    }
+
+    #[cfg(feature = "xdp")]
+    fn af_xdp(address: SocketAddr, socket: &mut Socket) -> Result<Self, BindError> {
+        let Some(bypass) = xdp::Bypass::open(socket)? else {
+            return Self::sockets(address);
+        };
+        let receiver = BatchReceiver::new().map_err(|cause| BindError::Other { address, cause })?;
+        Ok(Self::AfXdp(Box::new(bypass), receiver))
+    }
+
+    /// A client has only the socket in any build, so it need not be refused.
+    #[cfg(not(feature = "xdp"))]
+    fn af_xdp(address: SocketAddr, _: &mut Socket) -> Result<Self, BindError> {
+        let host = address.ip();
+        let is_client = address.port() == 0 && (host.is_unspecified() || host.is_loopback());
+        if is_client { Self::sockets(address) } else { Err(BindError::XdpNotBuilt) }
+    }
 }
 
 /// A bound UDP port. It allocates nothing after [`Endpoint::bind`].
@@ -138,11 +193,10 @@ impl Endpoint {
     /// retried for a second, since a killed predecessor may still hold it.
     pub fn bind(address: SocketAddr, backend: Backend) -> Result<Self, BindError> {
         let loss = Loss::from_environment()?;
-        let socket = Socket::bind(address)?;
+        let mut socket = Socket::bind(address)?;
         let driver = match backend {
-            Backend::Sockets => Driver::Sockets(
-                BatchReceiver::new().map_err(|cause| BindError::Other { address, cause })?,
-            ),
+            Backend::Sockets => Driver::sockets(address)?,
+            Backend::AfXdp => Driver::af_xdp(address, &mut socket)?,
             Backend::IoUring => Driver::IoUring(
                 Box::new(RingSender::new().map_err(BindError::from_io_uring)?),
                 Box::new(RingReceiver::new(&socket).map_err(BindError::from_io_uring)?),
@@ -179,12 +233,18 @@ impl Endpoint {
             match &mut self.driver {
                 Driver::Sockets(_) => self.socket.send(to, batch, segment),
                 Driver::IoUring(sender, _) => sender.queue(&mut self.socket, to, batch, segment),
+                #[cfg(feature = "xdp")]
+                Driver::AfXdp(bypass, _) => bypass.send(&mut self.socket, to, batch, segment),
             }
         }
     }
 
     /// Hands every queued datagram to the kernel. Call it before waiting.
     pub fn flush(&mut self) {
+        #[cfg(feature = "xdp")]
+        if let Driver::AfXdp(bypass, _) = &mut self.driver {
+            bypass.flush(&mut self.socket);
+        }
         if let Driver::IoUring(sender, receiver) = &mut self.driver {
             sender.flush(&mut self.socket);
             if self.socket.errors_pending {
@@ -205,6 +265,10 @@ impl Endpoint {
         match &mut self.driver {
             Driver::Sockets(receiver) => receiver.receive(&mut self.socket, &mut deliver),
             Driver::IoUring(_, receiver) => receiver.receive(&mut self.socket, &mut deliver),
+            #[cfg(feature = "xdp")]
+            Driver::AfXdp(bypass, receiver) => {
+                bypass.receive(receiver, &mut self.socket, &mut deliver)
+            }
         }
     }
 
@@ -213,11 +277,22 @@ impl Endpoint {
         self.socket.send_failures
     }
 
+    /// How many datagrams took AF_XDP and not the socket.
+    pub fn bypassed(&self) -> Bypassed {
+        match &self.driver {
+            #[cfg(feature = "xdp")]
+            Driver::AfXdp(bypass, _) => bypass.bypassed,
+            _ => Bypassed::default(),
+        }
+    }
+
     /// A descriptor that polls ready for as long as [`Endpoint::receive`] has work.
     pub fn wait_fd(&self) -> BorrowedFd<'_> {
         match &self.driver {
             Driver::Sockets(_) => self.socket.as_fd(),
             Driver::IoUring(_, receiver) => receiver.as_fd(),
+            #[cfg(feature = "xdp")]
+            Driver::AfXdp(bypass, _) => bypass.as_fd(),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The UDP socket under both back ends: its options, direct sends and ICMP errors.
+//! The UDP socket under every back end: its options, direct sends and ICMP errors.
 #![allow(unsafe_code)]
 
 use std::net::SocketAddr;
@@ -14,8 +14,8 @@ use super::{Arrival, BindError, RECEIVE_BUDGET};
 const BUFFER_REQUEST_BYTES: usize = 4 << 20;
 /// What the kernel charges a socket for a full packet, bookkeeping included.
 const PACKET_CHARGE_BYTES: usize = 2304;
-const BIND_PATIENCE: Duration = Duration::from_secs(1);
-const BIND_INTERVAL: Duration = Duration::from_millis(5);
+pub(super) const BIND_PATIENCE: Duration = Duration::from_secs(1);
+pub(super) const BIND_INTERVAL: Duration = Duration::from_millis(5);
 /// A send fails, once, if an ICMP error about any peer is pending. The failure
 /// clears that state, so only a fresh error can spoil the next attempt.
 const SEND_ATTEMPTS: usize = 4;
