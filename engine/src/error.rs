@@ -62,6 +62,15 @@ pub enum Error {
          help: read from {first} or later"
     )]
     NotHeld { position: u64, first: u64 },
+    /// A majority lost data, and the log no longer holds all that a reader was given.
+    #[error(
+        "the log has lost messages that were read before position {position}\n  \
+         help: `viesti events` shows the recovery that lost them; read again from before it"
+    )]
+    LostTail { position: u64 },
+    /// Only one rebalance runs at a time.
+    #[error("another rebalance has begun\n  help: wait for its end, or cancel it")]
+    RebalanceRunning,
     /// A query, an answer or a name is longer than its limit.
     #[error("the {what} is {length} bytes, and the limit is {limit}\n  help: make it shorter")]
     TooLong { what: &'static str, length: usize, limit: usize },
@@ -147,6 +156,9 @@ pub enum CloseReason {
     /// The log has as many sessions as `max_sessions` allows.
     #[error("the log has too many sessions\n  help: close some, or raise `max_sessions`")]
     TooManySessions,
+    /// A link names a log that the cluster does not have.
+    #[error("there is no such log\n  help: use a name from the cluster file")]
+    UnknownLog,
 }
 
 /// Why an operator's request was not carried out.
@@ -195,6 +207,9 @@ pub enum Refusal {
     /// No other member stands in the named zone.
     #[error("no other member of this log is in that zone\n  help: `viesti status` shows the zones")]
     EmptyZone,
+    /// The target's node is tagged offline.
+    #[error("the target is tagged offline\n  help: clear its tag first")]
+    TargetOffline,
 }
 
 impl Refusal {
@@ -215,6 +230,7 @@ impl Refusal {
             Self::LastServer => 13,
             Self::TargetDiskFull => 14,
             Self::EmptyZone => 15,
+            Self::TargetOffline => 16,
         }
     }
 }

@@ -83,6 +83,8 @@ impl fmt::Display for Role {
 pub struct LogKey(pub u32);
 
 impl LogKey {
+    /// Marks a packet that concerns the node and no log.
+    pub const NODE: Self = Self(0);
     /// The key of the log called `name`.
     pub fn of(name: &str) -> Self {
         Self(viesti_transport::checksum::crc32c(0, name.as_bytes()))

@@ -5,7 +5,18 @@
 //! replays the log, and an [`Admin`] flips the toggles and moves the leader. All of them start
 //! from one [`Cluster`] file.
 
+/// Whether the planted bug of that name is switched on, as it never is in an ordinary build.
+macro_rules! planted {
+    ($name:literal) => {
+        std::cfg_select! {
+            feature = "planted-bugs" => { $crate::planted::is_planted($name) }
+            _ => { false }
+        }
+    };
+}
+
 mod agent;
+mod catalog;
 mod client;
 mod cluster;
 mod consensus;
@@ -15,6 +26,8 @@ mod heal;
 mod ids;
 mod journal;
 mod node;
+#[cfg(feature = "planted-bugs")]
+pub mod planted;
 mod serve;
 mod service;
 mod storage;
@@ -23,9 +36,10 @@ mod talk;
 mod time;
 mod wire;
 
+pub use catalog::Tag;
 pub use client::{
-    Admin, Client, ClientBuilder, LogStatus, MemberStatus, Reader, ReaderBuilder, Status,
-    ToggleLocation,
+    Admin, Client, ClientBuilder, Goal, LogStatus, MemberStatus, Move, Reader, ReaderBuilder,
+    Rebalance, RebalanceReport, Status, ToggleLocation, Unmoved,
 };
 pub use cluster::Cluster;
 pub use cluster::settings::{Durability, Placement};
@@ -47,7 +61,10 @@ pub fn verify(
     directory: impl AsRef<std::path::Path>,
     progress: impl FnMut(u64, u64),
 ) -> Result<VerifyReport> {
-    viesti_archive::verify(directory.as_ref(), progress).map_err(Error::storage)
+    let mut report =
+        viesti_archive::verify(directory.as_ref(), progress).map_err(Error::storage)?;
+    report.logs.retain(|log| log.name != catalog::CATALOG);
+    Ok(report)
 }
 
 /// The engine's insides, for the simulator. Not part of the stable API.
@@ -55,6 +72,7 @@ pub fn verify(
 #[doc(hidden)]
 pub mod internals {
     pub use crate::agent::*;
+    pub use crate::catalog::*;
     pub use crate::cluster::settings::*;
     pub use crate::consensus::*;
     pub use crate::event::*;
@@ -77,6 +95,16 @@ pub mod internals {
     /// The longest datagram of the cluster.
     pub fn datagram_length(cluster: &Cluster) -> usize {
         cluster.datagram_length()
+    }
+
+    /// The settings of the logs that a node holds, the built-in one last.
+    pub fn held_by(cluster: &Cluster, id: crate::NodeId) -> Vec<std::sync::Arc<LogSettings>> {
+        cluster.held_by(id).cloned().collect()
+    }
+
+    /// What `Admin::status` makes of a survey.
+    pub fn status(cluster: &Cluster, survey: &StatusSurvey) -> crate::Status {
+        crate::Status::of(cluster, survey)
     }
 
     /// The settings of every log.

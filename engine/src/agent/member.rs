@@ -4,17 +4,20 @@ use viesti_transport::control::Counters;
 
 use super::life::Life;
 use super::{LogCounter, Turn};
+use crate::catalog::{Question, encode};
 use crate::consensus::{From, Replica};
 use crate::event::Happening;
 use crate::heal::{Healer, serve_fetch};
 use crate::journal::Journal;
 use crate::serve::{
-    Auditor, Control, Gateway, Lobby, Office, Origin, Placer, Queries, Readers, ToggleWatch,
+    Auditor, Control, Follow, Gateway, Linker, Lobby, Office, Origin, Placer, Queries, Readers,
+    ToggleWatch,
 };
 use crate::service::{Applier, Effect};
 use crate::storage::{Done, Recovered};
+use crate::talk::Heard;
 use crate::wire::{Command, Peer};
-use crate::{Error, Result, Role};
+use crate::{Error, NodeId, Result, Role};
 
 /// How many frames with effects one duty cycle applies.
 const MAX_EFFECTS: usize = 64;
@@ -32,9 +35,12 @@ pub struct Member {
     pub(super) office: Option<Office>,
     pub(super) control: Control,
     pub(super) placer: Placer,
+    pub(super) follow: Follow,
     pub(super) healer: Healer,
     pub(super) lobby: Lobby,
     pub(super) readers: Readers,
+    /// In the built-in log: how far the service had come when the node's view was taken.
+    viewed: u64,
     counters: Counters,
 }
 
@@ -48,6 +54,8 @@ impl Member {
             office: None,
             control: Control::new(toggle),
             placer: Placer::default(),
+            follow: Follow::default(),
+            viewed: 0,
             healer: Healer::default(),
             lobby: Lobby::default(),
             readers: Readers::default(),
@@ -82,10 +90,16 @@ impl Member {
     pub(super) fn serve(&mut self, turn: &mut Turn<'_>) -> Result<()> {
         if self.is_active() {
             self.apply(turn)?;
+            self.refresh_view(turn)?;
+            self.follow.poll(turn);
             self.review_office(turn);
             if let (Some(office), Some(leader)) = (&mut self.office, self.replica.leader()) {
                 self.lobby.announce(office.epoch, self.journal.commit(), turn);
                 office.gateway.transmit(&mut self.applier.state, turn);
+                office.linker.transmit(&self.applier.state.links, turn);
+                if let Some(steward) = office.steward.as_mut().filter(|_| !self.applier.is_lent()) {
+                    steward.poll(&self.applier, turn)?;
+                }
                 office.queries.poll(leader, &self.applier, &self.journal, turn)?;
             }
             self.applier.state.sessions.touched.clear();
@@ -102,6 +116,7 @@ impl Member {
         if self.life != Life::Stopped {
             self.journal.poll(turn);
         }
+        turn.alarm.wake_by(self.next_turn(turn));
         self.show(turn);
         Ok(())
     }
@@ -116,7 +131,8 @@ impl Member {
         let leader = self.replica.leader_mut();
         let successor =
             leader.as_ref().and_then(|leader| leader.ending()?.successor).map(|(id, _)| id);
-        let leader = leader.filter(|leader| leader.ending().is_none());
+        let leader =
+            leader.filter(|leader| leader.ending().is_none() || planted!("ingress-after-end"));
         let epoch = leader.as_ref().map(|leader| leader.epoch);
         if let Some(office) = self.office.take_if(|office| Some(office.epoch) != epoch) {
             office.gateway.dismiss(successor, turn);
@@ -135,6 +151,8 @@ impl Member {
                 gateway: Gateway::new(leader.epoch, turn.now()),
                 queries: Queries::default(),
                 auditor: Auditor::default(),
+                linker: Linker::default(),
+                steward: turn.settings.is_catalog().then(Box::default),
                 suspended: state.suspended,
                 stopping: self.applier.is_stopped(),
             });
@@ -184,6 +202,7 @@ impl Member {
             &mut self.journal,
             turn,
         );
+        office.linker.append(&self.applier.state.links, leader, &mut self.journal, turn);
         office.auditor.poll(
             self.journal.end() > end,
             leader,
@@ -215,6 +234,52 @@ impl Member {
         Ok(())
     }
 
+    fn refresh_view(&mut self, turn: &mut Turn<'_>) -> Result<()> {
+        if self.viewed != self.applier.applied()
+            && turn.settings.is_catalog()
+            && !self.applier.is_lent()
+        {
+            self.viewed = self.applier.applied();
+            let mut answer = Vec::new();
+            self.applier.query(&encode(&Question::View), &mut answer, turn)?;
+            *turn.view = postcard::from_bytes(&answer).unwrap_or_default();
+        }
+        Ok(())
+    }
+
+    /// Takes what another log answers to this node as a client.
+    pub(super) fn on_response(&mut self, heard: &Heard<'_>, now: u64) {
+        self.follow.hear(heard, self.journal.membership());
+        if let Some(office) = &mut self.office {
+            office.linker.hear(heard, now);
+            office.steward.iter_mut().for_each(|steward| steward.hear(heard, now));
+        }
+    }
+
+    pub(super) fn on_unreachable(&mut self, id: NodeId, turn: &mut Turn<'_>) {
+        if self.is_active() {
+            self.replica.on_unreachable(id, turn);
+        }
+        if let Some(office) = &mut self.office {
+            office.linker.unreachable(id);
+            office.steward.iter_mut().for_each(|steward| steward.unreachable(id));
+        }
+    }
+
+    /// The latest time for the next turn. A busy log has one each heartbeat, for its slower timers.
+    fn next_turn(&self, turn: &Turn<'_>) -> u64 {
+        let idle = self.life == Life::Running
+            && self.control.is_idle()
+            && self.healer.damage().is_none()
+            && (self.office.is_none() || self.applier.state.sessions.open.is_empty());
+        let timing = turn.settings.timing;
+        if self.life == Life::Stopped || (idle && self.replica.is_resting(turn)) {
+            timing.next_quiet_turn(turn.now())
+        } else {
+            turn.now() + timing.heartbeat()
+        }
+    }
+
     pub(super) fn on_peer(&mut self, from: From, message: Peer, bytes: &[u8], turn: &mut Turn<'_>) {
         match message {
             Peer::Fetch(election, position) => {
@@ -240,6 +305,10 @@ impl Member {
             }
             Done::Snapshot { service, succeeded } => {
                 self.applier.returned(service, succeeded, turn)
+            }
+            Done::Located(found) => {
+                // The next alignment asks for the cut again, by when the damage may be mended.
+                self.journal.located(found.inspect_err(|at| self.healer.suspect(*at)).ok());
             }
             Done::Cut(end) => {
                 self.journal.was_cut(end, turn);

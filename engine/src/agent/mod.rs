@@ -4,11 +4,13 @@
 mod counters;
 mod life;
 mod member;
+mod neighbours;
 mod requests;
+mod route;
 mod schedule;
 mod turn;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use viesti_transport::control::{ControlFile, Counters};
@@ -16,24 +18,25 @@ use viesti_transport::control::{ControlFile, Counters};
 pub use counters::{LogCounter, NodeCounter};
 pub use life::Life;
 pub use member::Member;
+pub use neighbours::Neighbours;
 use schedule::Schedule;
-pub use turn::Turn;
+pub use turn::{Turn, Zone};
 
+use crate::catalog::View;
 use crate::cluster::settings::LogSettings;
-use crate::consensus::From;
 use crate::event::Events;
 use crate::ids::LogKey;
 use crate::serve::ToggleWatch;
 use crate::storage::{Done, Recovered, Task};
-use crate::time::{Alarm, MILLISECOND};
-use crate::wire::{
-    Address, Class, Datagram, Junk, MAX_ANSWER, Outbox, Packet, PeerPacket, Request, Sender,
-};
-use crate::{Cluster, Error, NodeId, Result};
+use crate::time::{Alarm, MICROSECOND, MILLISECOND};
+use crate::wire::{Address, MAX_ANSWER, Outbox, Sender};
+use crate::{Cluster, Error, Result};
 
 const OUTBOX_DATAGRAMS: usize = 512;
 /// How often a node that does not block looks at its toggles.
 const TOGGLE_INTERVAL: u64 = MILLISECOND;
+/// With many logs it looks less often, so that looking takes little of its time.
+const TOGGLE_INTERVAL_PER_LOG: u64 = 20 * MICROSECOND;
 
 /// What all of a node's logs share.
 struct Shared {
@@ -47,6 +50,10 @@ struct Shared {
     random: fastrand::Rng,
     scratch: Vec<u8>,
     counters: Counters,
+    neighbours: Neighbours,
+    view: View,
+    /// Which members, by index, are clients of which logs.
+    listeners: BTreeSet<(LogKey, usize)>,
 }
 
 /// All the logs of one node.
@@ -61,6 +68,7 @@ pub struct Agent {
     replicated: usize,
     last_reading: Option<u64>,
     toggles_at: u64,
+    beat_at: u64,
     failure: Option<Error>,
 }
 
@@ -97,6 +105,9 @@ impl Agent {
             random: fastrand::Rng::with_seed(me.run.0),
             scratch: Vec::with_capacity(MAX_ANSWER),
             counters: control.node_counters(),
+            neighbours: Neighbours::new(cluster, me.node),
+            view: View::default(),
+            listeners: BTreeSet::new(),
         };
         Self {
             cluster: cluster.clone(),
@@ -112,6 +123,7 @@ impl Agent {
             replicated: 0,
             last_reading: None,
             toggles_at: 0,
+            beat_at: 0,
             failure: None,
         }
     }
@@ -128,40 +140,6 @@ impl Agent {
             monotonic.saturating_sub(last).min(self.cluster.timing.leader_timeout / 4);
     }
 
-    /// Takes a datagram. `from` is where to answer if a client sent it.
-    pub fn receive(&mut self, from: Address, bytes: &[u8]) {
-        self.count(NodeCounter::DatagramsReceived, 1);
-        let datagram = match Datagram::open(bytes, self.cluster_id) {
-            Ok(datagram) => datagram,
-            Err(Junk::Malformed) => return self.count(NodeCounter::Malformed, 1),
-            Err(Junk::Foreign) => return self.count(NodeCounter::Foreign, 1),
-            Err(Junk::Version) => return self.count(NodeCounter::WrongVersion, 1),
-        };
-        let (class, sender) = (datagram.class, datagram.sender);
-        if class == Class::Peer
-            && (sender.node == self.shared.me.node || self.cluster.address(sender.node).is_none())
-        {
-            return self.count(NodeCounter::Foreign, 1);
-        }
-        for packet in datagram {
-            match self.by_key.get(&packet.log) {
-                Some(&index) => self.input(index, |member, turn| {
-                    deliver(member, (from, class, sender), &packet, turn)
-                }),
-                None => self.count(NodeCounter::Foreign, 1),
-            }
-        }
-    }
-
-    /// A datagram to `id` met a closed port.
-    pub fn unreachable(&mut self, id: NodeId) {
-        self.each(|member, turn| {
-            if member.is_active() {
-                member.replica.on_unreachable(id, turn);
-            }
-        });
-    }
-
     /// Takes the outcome of a task of the log at `index`.
     pub fn completed(&mut self, index: usize, done: Done) {
         self.input(index, |member, turn| member.completed(done, turn));
@@ -171,8 +149,10 @@ impl Agent {
     pub fn replicate(&mut self) {
         let now = self.shared.now;
         self.schedule.ring(now);
+        self.watch_neighbours();
         if now >= self.toggles_at {
-            self.toggles_at = now + TOGGLE_INTERVAL;
+            self.toggles_at =
+                now + TOGGLE_INTERVAL.max(TOGGLE_INTERVAL_PER_LOG * self.members.len() as u64);
             for (index, (_, member)) in self.members.iter().enumerate() {
                 if member.is_active() && member.control.toggle.request().is_some() {
                     self.schedule.mark(index);
@@ -184,7 +164,7 @@ impl Agent {
         while self.shared.outbox.has_room()
             && let Some(index) = self.schedule.due(self.replicated)
         {
-            self.schedule.reset(index, now + self.cluster.timing.heartbeat());
+            self.schedule.reset(index);
             self.step(index, Member::replicate);
             self.replicated += 1;
         }
@@ -193,18 +173,37 @@ impl Agent {
     /// The second half. Returns how many logs had a turn.
     pub fn serve(&mut self) -> usize {
         let served = std::mem::take(&mut self.replicated);
+        let mut stopped = false;
         for place in 0..served {
             if let Some(index) = self.schedule.due(place) {
                 self.step(index, Member::serve);
+                stopped |= self.members[index].1.life == Life::Stopped;
             }
         }
         self.schedule.end_cycle(served);
+        // The built-in log has no reason to outlive the others.
+        let needless = |(settings, member): &(Arc<LogSettings>, Member)| {
+            if settings.is_catalog() {
+                member.life == Life::Running
+            } else {
+                member.life == Life::Stopped
+            }
+        };
+        if stopped && self.members.iter().all(needless) && !self.is_stopped() {
+            self.close();
+        }
         served
     }
 
     /// Hands over the datagrams to send, as [`Outbox::drain`] does.
-    pub fn drain(&mut self, send: impl FnMut(Address, &[u8], usize)) {
-        let count = self.shared.outbox.drain(send);
+    pub fn drain(&mut self, mut send: impl FnMut(Address, &[u8], usize)) {
+        let Shared { outbox, neighbours, now, .. } = &mut self.shared;
+        let count = outbox.drain(|to, bytes, segment| {
+            if let Address::Node(id) = to {
+                neighbours.told(id, *now);
+            }
+            send(to, bytes, segment);
+        });
         if count > 0 {
             self.count(NodeCounter::DatagramsSent, count as u64);
         }
@@ -218,7 +217,8 @@ impl Agent {
 
     /// How many nanoseconds may pass before the next duty cycle, if nothing arrives.
     pub fn patience(&self) -> u64 {
-        self.schedule.next().saturating_sub(self.shared.now).min(self.cluster.timing.heartbeat())
+        let silence = self.shared.neighbours.deadline(self.cluster.timing.leader_timeout);
+        self.schedule.next().min(self.beat_at).min(silence).saturating_sub(self.shared.now)
     }
 
     /// Begins a graceful close of every log.
@@ -255,6 +255,20 @@ impl Agent {
     /// Adds to a counter.
     pub fn count(&self, counter: NodeCounter, amount: u64) {
         self.shared.counters.add(counter as usize, amount);
+    }
+
+    fn watch_neighbours(&mut self) {
+        let (now, timing) = (self.shared.now, self.cluster.timing);
+        if now >= self.beat_at {
+            self.shared
+                .neighbours
+                .beat(self.beat_at.saturating_sub(timing.heartbeat() / 2), &mut self.shared.outbox);
+            self.beat_at = now + timing.heartbeat();
+        }
+        if now >= self.shared.neighbours.deadline(timing.leader_timeout) {
+            self.shared.neighbours.expire(timing.leader_timeout, now);
+            self.each(|_, _| {});
+        }
     }
 
     fn each(&mut self, mut action: impl FnMut(&mut Member, &mut Turn<'_>)) {
@@ -296,6 +310,11 @@ impl Agent {
             index,
             tasks: &mut shared.tasks,
             counters: &shared.counters,
+            cluster: &self.cluster,
+            neighbours: &shared.neighbours,
+            view: &mut shared.view,
+            wanted_zone: member.follow.zone,
+            listeners: &mut shared.listeners,
         };
         let outcome = action(member, &mut turn);
         if outcome.is_err() {
@@ -316,26 +335,4 @@ impl Agent {
             self.schedule.mark(index);
         }
     }
-}
-
-fn deliver(
-    member: &mut Member,
-    (from, class, sender): (Address, Class, Sender),
-    packet: &Packet<'_>,
-    turn: &mut Turn<'_>,
-) -> Result<()> {
-    if class == Class::Request
-        && let Some((request, bytes)) = packet.decode::<Request<'_>>()
-    {
-        return member.on_request(from, request, bytes, turn);
-    }
-    match packet.decode::<PeerPacket>().filter(|_| class == Class::Peer) {
-        Some((PeerPacket { incarnation, message }, bytes)) if member.is_active() => {
-            let from = From { id: sender.node, incarnation, run: sender.run };
-            member.on_peer(from, message, bytes, turn);
-        }
-        Some(_) => turn.count(NodeCounter::StalePackets),
-        None => turn.count(NodeCounter::Malformed),
-    }
-    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use super::life::Life;
 use super::{Member, Turn};
-use crate::serve::{Origin, Want, answer};
+use crate::serve::{Origin, Placer, Want, answer};
 use crate::wire::{Address, Freshness, MAX_QUERY, MemberReport, Request, Response};
 use crate::{Refusal, Result};
 
@@ -115,6 +115,11 @@ impl Member {
             suspended: self.applier.state.suspended,
             toggle_offset: self.control.toggle.offset(),
             membership: journal.membership().clone(),
+            preferred: journal.membership().preferred(turn),
+            tags: turn.view.tags.clone(),
+            obstacles: leader
+                .map(|leader| Placer::obstacles(leader, journal, turn))
+                .unwrap_or_default(),
             reason: leader.map(|leader| match self.is_serving(turn) {
                 true => leader.reason.to_string(),
                 false => format!("a caretaker that takes no writes; {}", leader.reason),

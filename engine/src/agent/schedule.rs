@@ -45,8 +45,8 @@ impl Schedule {
     }
 
     /// Forgets when a log wanted its turn, as that turn begins.
-    pub fn reset(&mut self, index: usize, latest: u64) {
-        self.wake_at[index] = latest;
+    pub fn reset(&mut self, index: usize) {
+        self.wake_at[index] = u64::MAX;
     }
 
     pub fn wake_by(&mut self, index: usize, deadline: u64) {

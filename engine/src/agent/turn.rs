@@ -1,18 +1,22 @@
 //! What one log's state machines get from their node for one step.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use viesti_transport::control::Counters;
 
-use super::NodeCounter;
-use crate::NodeId;
+use super::{Neighbours, NodeCounter};
+use crate::catalog::View;
 use crate::cluster::settings::LogSettings;
 use crate::event::{Events, Happening, Recorded};
-use crate::ids::Incarnation;
+use crate::ids::{Incarnation, LogKey};
 use crate::storage::Task;
 use crate::time::Alarm;
 use crate::wire::{Address, Outbox, Peer, PeerPacket, Response, Sender};
+use crate::{Cluster, NodeId};
+
+/// A zone's name.
+pub type Zone = arrayvec::ArrayString<{ crate::cluster::settings::MAX_ZONE }>;
 
 /// The time, and the queues that take a step's actions. Nothing here does I/O.
 pub struct Turn<'a> {
@@ -36,6 +40,15 @@ pub struct Turn<'a> {
     pub scratch: &'a mut Vec<u8>,
     /// The node's newest events.
     pub events: &'a mut Events,
+    /// The cluster file.
+    pub cluster: &'a Cluster,
+    /// Which other nodes live.
+    pub neighbours: &'a Neighbours,
+    /// What this node has applied of the built-in log.
+    pub view: &'a mut View,
+    /// The zone that this log's leader should be in, or empty.
+    pub wanted_zone: Zone,
+    pub(super) listeners: &'a mut BTreeSet<(LogKey, usize)>,
     pub(super) index: usize,
     pub(super) tasks: &'a mut VecDeque<(usize, Task)>,
     pub(super) counters: &'a Counters,
@@ -77,6 +90,16 @@ impl Turn<'_> {
         self.tasks.push_back((self.index, task));
     }
 
+    /// Whether a node is tagged. The built-in log ignores tags.
+    pub fn is_offline(&self, id: NodeId) -> bool {
+        self.view.tags.contains_key(&id) && !self.settings.is_catalog()
+    }
+
+    /// Has this member hear what another log answers to this node as a client.
+    pub fn listen(&mut self, log: LogKey) {
+        self.listeners.insert((log, self.index));
+    }
+
     /// Adds one to a counter.
     pub fn count(&self, counter: NodeCounter) {
         self.counters.add(counter as usize, 1);
@@ -84,6 +107,9 @@ impl Turn<'_> {
 
     /// Records an event, with how long it took in nanoseconds.
     pub fn record(&mut self, happening: Happening, duration: Option<u64>) {
+        if self.settings.is_catalog() && !happening.is_alarming() {
+            return;
+        }
         self.events.push(Recorded {
             time_ns: self.wall_ns,
             log: Arc::clone(self.settings),

@@ -30,8 +30,8 @@ const SURVEY_PAUSE: u64 = 20 * MILLISECOND;
 /// # Ok::<(), viesti_engine::Error>(())
 /// ```
 pub struct Admin {
-    line: Line,
-    timeout: Duration,
+    pub(super) line: Line,
+    pub(super) timeout: Duration,
     /// Where the last query found its leader.
     locator: Option<Locator>,
 }

@@ -3,6 +3,7 @@
 mod admin;
 mod line;
 mod reader;
+mod rebalance;
 mod status;
 mod writer;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 pub use admin::Admin;
 pub use reader::{Reader, ReaderBuilder};
+pub use rebalance::{Goal, Move, Rebalance, RebalanceReport, Unmoved};
 pub use status::{LogStatus, MemberStatus, Status, ToggleLocation};
 pub use writer::{Client, ClientBuilder};
 

@@ -61,6 +61,7 @@ impl Reader {
         match self.replay.not_held {
             _ if count > 0 => Ok(count),
             Some(first) => Err(Error::NotHeld { position: self.position(), first }),
+            None if self.replay.forked => Err(Error::LostTail { position: self.position() }),
             None if now - self.replay.heard_at < nanoseconds(self.timeout) => Ok(0),
             None => {
                 self.replay.heard_at = now;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use crate::catalog::{Obstacle, Tag};
 use crate::cluster::settings::LogSettings;
 use crate::journal::Seat;
 use crate::talk::StatusSurvey;
@@ -76,6 +77,10 @@ pub struct MemberStatus {
     pub zone: String,
     /// Whether it counts towards majorities.
     pub voter: bool,
+    /// Its node's tag.
+    pub tag: Option<Tag>,
+    #[serde(skip)]
+    pub(crate) obstacle: Option<Obstacle>,
     /// Where its control toggle lies, on its own host.
     pub toggle: Option<ToggleLocation>,
 }
@@ -91,7 +96,7 @@ pub struct ToggleLocation {
 }
 
 impl Status {
-    pub(super) fn of(cluster: &Cluster, survey: &StatusSurvey) -> Self {
+    pub(crate) fn of(cluster: &Cluster, survey: &StatusSurvey) -> Self {
         Self { logs: cluster.logs.iter().map(|log| LogStatus::of(cluster, log, survey)).collect() }
     }
 }
@@ -108,8 +113,14 @@ impl LogStatus {
             .max_by_key(|(_, report)| (report.epoch, report.reason.is_some(), report.applied));
         let leader = newest.filter(|(_, report)| report.reason.is_some());
         let membership = newest.map_or(&log.founders, |(_, report)| &report.membership);
-        let member =
-            |seat: &Seat| MemberStatus::of(cluster, seat, survey.reports.get(&(log.key, seat.id)));
+        let member = |seat: &Seat| {
+            MemberStatus::of(
+                cluster,
+                seat,
+                newest.map(|(_, report)| report),
+                survey.reports.get(&(log.key, seat.id)),
+            )
+        };
         let mut members: Vec<_> = membership.seats.iter().map(member).collect();
         members.sort_by_key(|member| member.id);
         Self {
@@ -120,7 +131,7 @@ impl LogStatus {
             suspended: newest.is_some_and(|(_, report)| report.suspended),
             replicas: membership.seats.iter().map(|seat| seat.id).collect(),
             reason: leader.and_then(|(_, report)| report.reason.clone()),
-            preferred: membership.preferred(),
+            preferred: newest.and_then(|(_, report)| report.preferred),
             preferred_reason: leader.and_then(|(_, report)| report.preferred_reason.clone()),
             members,
         }
@@ -128,7 +139,12 @@ impl LogStatus {
 }
 
 impl MemberStatus {
-    fn of(cluster: &Cluster, seat: &Seat, report: Option<&MemberReport>) -> Self {
+    fn of(
+        cluster: &Cluster,
+        seat: &Seat,
+        newest: Option<&MemberReport>,
+        report: Option<&MemberReport>,
+    ) -> Self {
         let position = |field: fn(&MemberReport) -> u64| report.map_or(0, field);
         Self {
             id: seat.id,
@@ -145,6 +161,8 @@ impl MemberStatus {
             priority: seat.priority,
             zone: seat.zone.clone(),
             voter: seat.voter,
+            tag: newest.and_then(|newest| newest.tags.get(&seat.id).copied()),
+            obstacle: newest.and_then(|newest| newest.obstacles.get(&seat.id).copied()),
             toggle: report.map(|report| ToggleLocation {
                 file: cluster.control_path(seat.id),
                 offset: report.toggle_offset,

@@ -234,6 +234,12 @@ impl ClientBuilder {
 
     fn prepare(self, by_memory: &[NodeId]) -> Result<Client> {
         Error::within("session's name", self.name.len(), MAX_NAME)?;
+        if self.name.starts_with(crate::service::LINK_PREFIX) {
+            return Err(Error::settings(
+                format!("the session name {:?} is kept for links", self.name),
+                "choose another",
+            ));
+        }
         let log = Arc::clone(self.cluster.log(self.log.as_deref())?);
         Ok(Client {
             line: Line::open(&self.cluster, self.cluster.backend, self.idle, by_memory)?,

@@ -17,7 +17,8 @@ use crate::journal::{Membership, Seat};
 use crate::time::{MILLISECOND, SECOND, nanoseconds};
 use crate::{Error, NodeId, Result};
 
-const MAX_NODES: u64 = 256;
+/// Every node is a member of the built-in log.
+const MAX_NODES: u64 = MAX_MEMBERS as u64;
 const MAX_LOGS: u64 = 4096;
 const YEAR: u64 = 365 * 24 * 3600 * SECOND;
 
@@ -49,9 +50,13 @@ pub(super) fn cluster(table: &ClusterTable, base: &Path) -> Result<Cluster> {
 
     let only = [LogTable { name: "log-0".into(), ..LogTable::default() }];
     let entries = if table.log.is_empty() { &only[..] } else { &table.log };
-    let mut keys = BTreeMap::new();
+    let catalog = catalog(&table.node, timing)?;
+    let (node_name, catalog_name) = (String::new(), catalog.name.clone());
+    let mut keys = BTreeMap::from([(LogKey::NODE, &node_name), (catalog.key, &catalog_name)]);
     let mut logs = Vec::new();
     for entry in entries {
+        name("a log's `name`", &entry.name, MAX_NAME)?;
+        follows(entry, entries)?;
         let new = log(entry.clone().inherit(table), &table.node, timing)?;
         if let Some(old) = keys.insert(new.key, &entry.name) {
             let problem = format!("the logs {old:?} and {:?} have one name or hash", new.name);
@@ -70,6 +75,7 @@ pub(super) fn cluster(table: &ClusterTable, base: &Path) -> Result<Cluster> {
         timing,
         nodes,
         logs,
+        catalog: catalog.into(),
     })
 }
 
@@ -105,7 +111,14 @@ fn distinct(old: &NodeSettings, new: &NodeSettings) -> Result<()> {
 }
 
 fn log(table: LogTable, nodes: &[NodeTable], timing: Timing) -> Result<LogSettings> {
-    name("a log's `name`", &table.name, MAX_NAME)?;
+    let placement = table.placement.unwrap_or(Placement::Manual);
+    if (placement == Placement::Follow) != table.follow.is_some() {
+        let problem = format!("{} has only one of placement = \"follow\" and `follow`", table.name);
+        return Err(Error::settings(
+            problem,
+            "set both in its [[log]]: `follow` names the other log",
+        ));
+    }
     let durability = table.durability.ok_or_else(|| {
         Error::settings(
             format!("`durability` is not set for {}", table.name),
@@ -130,7 +143,8 @@ fn log(table: LogTable, nodes: &[NodeTable], timing: Timing) -> Result<LogSettin
         founders: founders(&table, nodes)?,
         timing,
         durability,
-        placement: table.placement.unwrap_or(Placement::Manual),
+        placement,
+        follow: table.follow.as_deref().map(LogKey::of),
         term_length: term as usize,
         segment_length: size("segment_length", table.segment_length, 64 * MIB, 4 * KIB..=GIB)?,
         max_message: max_message as usize,
@@ -149,6 +163,50 @@ fn log(table: LogTable, nodes: &[NodeTable], timing: Timing) -> Result<LogSettin
         reclaim_pause: time("reclaim_pause", table.reclaim_pause, 60 * SECOND, 0)?,
         name: table.name,
     })
+}
+
+/// The built-in log. The first seven voters vote in it, and it ignores priorities.
+fn catalog(nodes: &[NodeTable], timing: Timing) -> Result<LogSettings> {
+    let mut nodes: Vec<NodeTable> =
+        nodes.iter().map(|node| NodeTable { priority: None, ..node.clone() }).collect();
+    nodes.sort_by_key(|node| node.id);
+    nodes
+        .iter_mut()
+        .filter(|node| !node.observer)
+        .skip(MAX_VOTERS)
+        .for_each(|node| node.observer = true);
+    if nodes.iter().all(|node| node.observer) {
+        return Err(Error::settings("every node is an observer", "make at least one a voter"));
+    }
+    let (durability, term_length) = (Some(Durability::Disk), Some(ByteSize(256 * KIB)));
+    log(
+        LogTable {
+            name: crate::catalog::CATALOG.into(),
+            durability,
+            term_length,
+            ..LogTable::default()
+        },
+        &nodes,
+        timing,
+    )
+}
+
+/// Checks that a chain of `follow` settings ends at a log that exists.
+fn follows(first: &LogTable, logs: &[LogTable]) -> Result<()> {
+    let mut log = first;
+    for _ in 0..=logs.len() {
+        let Some(name) = &log.follow else { return Ok(()) };
+        log = logs.iter().find(|other| other.name == *name).ok_or_else(|| {
+            Error::settings(
+                format!("{} follows {name:?}, which is no log", log.name),
+                "use the `name` of another [[log]]",
+            )
+        })?;
+    }
+    Err(Error::settings(
+        format!("the logs that {} follows follow each other in a cycle", first.name),
+        "let one of them be \"manual\" or \"reclaim\"",
+    ))
 }
 
 fn founders(table: &LogTable, nodes: &[NodeTable]) -> Result<Membership> {
@@ -175,7 +233,7 @@ fn founders(table: &LogTable, nodes: &[NodeTable]) -> Result<Membership> {
     let (members, voters) = (founders.seats.len() as u64, founders.voters().count() as u64);
     count(&format!("the number of members of {log}"), members, 1..=MAX_MEMBERS as u64)?;
     count(&format!("the number of voters of {log}"), voters, 1..=MAX_VOTERS as u64)?;
-    if founders.preferred().is_none() {
+    if !founders.can_serve() {
         let problem = format!("every voter of {log} has priority 0, so none may serve");
         return Err(Error::settings(problem, "give at least one a `priority` of 1 or more"));
     }

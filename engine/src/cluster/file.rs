@@ -39,6 +39,7 @@ macro_rules! tables {
         pub(super) struct LogTable {
             pub name: String,
             pub replicas: Option<Vec<u16>>,
+            pub follow: Option<String>,
             $($(#[$attribute])* pub $setting: Option<$kind>,)*
         }
 
@@ -80,7 +81,7 @@ tables! {
     reclaim_pause: Duration,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NodeTable {
     pub id: u16,

@@ -40,6 +40,7 @@ pub struct Cluster {
     pub(crate) timing: Timing,
     pub(crate) nodes: Vec<NodeSettings>,
     pub(crate) logs: Vec<Arc<LogSettings>>,
+    pub(crate) catalog: Arc<LogSettings>,
 }
 
 impl Cluster {
@@ -139,6 +140,7 @@ impl Cluster {
     pub(crate) fn log(&self, name: Option<&str>) -> Result<&Arc<LogSettings>> {
         let found = match (name, self.logs.as_slice()) {
             (None, [only]) => Some(only),
+            (Some(crate::catalog::CATALOG), _) => Some(&self.catalog),
             (name, logs) => logs.iter().find(|log| Some(log.name.as_str()) == name),
         };
         found.ok_or_else(|| {
@@ -149,6 +151,15 @@ impl Cluster {
             let some = self.log_names()[..self.logs.len().min(8)].join(", ");
             Error::settings(problem, format!("name a log (--log), such as {some}"))
         })
+    }
+
+    pub(crate) fn log_by_key(&self, key: crate::ids::LogKey) -> Option<&Arc<LogSettings>> {
+        self.logs.iter().find(|log| log.key == key)
+    }
+
+    /// As [`logs_of`](Self::logs_of), and then the built-in log.
+    pub(crate) fn held_by(&self, id: NodeId) -> impl Iterator<Item = &Arc<LogSettings>> {
+        self.logs_of(id).chain([&self.catalog])
     }
 
     /// The logs that a node holds a replica of.

@@ -43,6 +43,8 @@ pub enum Placement {
     Manual,
     /// The best-ranked member takes over once it has been caught up and steady.
     Reclaim,
+    /// As `Reclaim`, and members in the zone of another log's leader rank first.
+    Follow,
 }
 
 /// One `[[node]]`.
@@ -68,6 +70,15 @@ pub struct Timing {
 }
 
 impl Timing {
+    /// How often the members of a quiet log speak of it. Their nodes' heartbeats cover the rest.
+    pub fn quiet_interval(&self) -> u64 {
+        5 * self.leader_timeout
+    }
+
+    /// When quiet logs next have a turn. They all have it together, so that they share datagrams.
+    pub fn next_quiet_turn(&self, now: u64) -> u64 {
+        (now / self.quiet_interval() + 1) * self.quiet_interval()
+    }
     /// How often an idle member speaks. It also bounds how long a closed port goes unnoticed.
     pub fn heartbeat(&self) -> u64 {
         self.leader_timeout / 20
@@ -85,6 +96,7 @@ pub struct LogSettings {
     pub timing: Timing,
     pub durability: Durability,
     pub placement: Placement,
+    pub follow: Option<LogKey>,
     pub term_length: usize,
     pub segment_length: u64,
     pub max_message: usize,
@@ -104,6 +116,10 @@ pub struct LogSettings {
 }
 
 impl LogSettings {
+    /// Whether this is the built-in log.
+    pub fn is_catalog(&self) -> bool {
+        self.name == crate::catalog::CATALOG
+    }
     /// `id`, if that node holds this log.
     pub fn member(&self, id: NodeId) -> crate::Result<NodeId> {
         self.founders.seat(id).map(|seat| seat.id).ok_or_else(|| {

@@ -102,8 +102,8 @@ impl Canvass {
             round: self.round,
             election: record.election,
             log: journal.log_end(),
-            rank: membership.rank(me.id),
-            recovering: record.recovering,
+            rank: membership.rank(me.id, turn),
+            recovering: record.recovering && !planted!("vote-while-recovering"),
             hears_you: true,
             can_stand: false,
             proposal: None,
@@ -155,11 +155,14 @@ impl Canvass {
     }
 
     fn tell(&mut self, own: Note, membership: &Membership, turn: &mut Turn<'_>) {
-        if self.told == Some(own) && !turn.alarm.due(self.tell_at) {
+        // A node that is down is not told the same again. Its return gives this log a turn.
+        let anyone = membership.voters().any(|seat| turn.neighbours.is_up(seat.id));
+        if self.told == Some(own) && !(anyone && turn.alarm.due(self.tell_at)) {
             return;
         }
         self.told = Some(own);
         self.tell_at = turn.now() + turn.settings.timing.heartbeat();
+        turn.alarm.wake_by(self.tell_at);
         // Those heard from may know of a newer replica set, in which this member's word counts.
         let is_voter = |id| membership.voters().any(|seat| seat.id == id);
         let others = self.notes.iter().map(|(from, _)| from.id).filter(|id| !is_voter(*id));

@@ -2,6 +2,7 @@
 
 use super::{Ballot, Standing};
 use crate::agent::Turn;
+use crate::ids::Run;
 use crate::journal::{BadFrame, Journal};
 use crate::stream::Inbound;
 use crate::time::MILLISECOND;
@@ -29,6 +30,8 @@ pub(super) struct Follower {
     /// What the leader says is committed.
     pub commit: u64,
     heard_at: u64,
+    /// The leader's run, while it says that the log is quiet.
+    quiet: Option<Run>,
     /// `None` until the logs are aligned.
     stream: Option<Inbound>,
     probe: u64,
@@ -46,6 +49,7 @@ impl Follower {
             heard: false,
             commit: 0,
             heard_at: now,
+            quiet: None,
             stream: None,
             probe: 0,
             asked: false,
@@ -70,16 +74,40 @@ impl Follower {
         self.speak_at = self.speak_at.min(self.spoke_at + LEAST_PROBE_INTERVAL);
     }
 
-    pub fn timed_out(&self, turn: &mut Turn<'_>) -> bool {
+    /// Whether the heartbeats of the leader's node vouch for it, so that no timer need watch it.
+    pub fn is_resting(&self, turn: &Turn<'_>) -> bool {
+        self.quiet.is_some_and(|run| turn.neighbours.watches(self.leader, run))
+    }
+
+    pub fn timed_out(&mut self, turn: &mut Turn<'_>) -> bool {
+        if let Some(run) = self.quiet {
+            // The node may live on though its member of this log does not.
+            if self.is_resting(turn)
+                && turn.now() <= self.heard_at + 2 * turn.settings.timing.quiet_interval()
+            {
+                return false;
+            }
+            self.heard_at = self.heard_at.max(turn.neighbours.heard_at(self.leader, run));
+            (self.quiet, self.asked) = (None, true);
+        }
         turn.alarm.due(self.heard_at + turn.settings.timing.leader_timeout)
     }
 
-    pub fn on_data(&mut self, data: Data, bytes: &[u8], journal: &mut Journal, turn: &Turn<'_>) {
+    pub fn on_data(
+        &mut self,
+        run: Run,
+        data: Data,
+        bytes: &[u8],
+        journal: &mut Journal,
+        turn: &Turn<'_>,
+    ) {
         self.heard = true;
         self.heard_at = turn.now();
         self.commit = self.commit.max(data.commit);
         self.probe = self.probe.max(data.probe);
         let Some(stream) = &mut self.stream else { return };
+        self.quiet = data.quiet.then_some(run);
+        self.asked |= data.quiet;
         if data.ask {
             self.asked = true;
             stream.asked(data.position);
@@ -110,7 +138,7 @@ impl Follower {
         if own.election != self.epoch.election {
             let shared = journal.outline().through(align.shared.election, own.position);
             let parting = shared.position.min(align.shared.position);
-            if parting < own.position {
+            if parting < own.position && !planted!("skip-cut") {
                 journal.cut(parting);
                 return None;
             }
@@ -129,7 +157,7 @@ impl Follower {
             // Aligning again makes the leader resend from the last good frame.
             Err(BadFrame::Corrupt) => {
                 turn.count(crate::agent::NodeCounter::BadFrames);
-                self.stream = None;
+                (self.stream, self.quiet, self.speak_at) = (None, None, 0);
                 Ok(())
             }
             Err(BadFrame::TooLong) => Err(Error::halted(
@@ -176,11 +204,14 @@ impl Follower {
             probe: self.probe,
             recovering: ballot.record.recovering,
             disk_full: journal.disk_full(),
+            quiet: self.quiet.is_some(),
         };
         let old = &self.reported;
         let cramped = old.room < turn.settings.term_length as u64 && report.room > old.room;
         let news = (report.epoch, report.held, report.probe, report.snapshot)
             != (old.epoch, old.held, old.probe, old.snapshot)
+            || (report.recovering, report.disk_full, report.quiet)
+                != (old.recovering, old.disk_full, old.quiet)
             || report.received >= old.received + ACKNOWLEDGE_EVERY;
         let due = timer || self.asked || (self.heard && (news || cramped));
         if due {
@@ -204,7 +235,8 @@ impl Follower {
 
     fn spoke(&mut self, turn: &mut Turn<'_>) {
         self.spoke_at = turn.now();
-        self.speak_at = turn.now() + turn.settings.timing.heartbeat();
+        self.speak_at =
+            self.quiet.map_or(turn.now() + turn.settings.timing.heartbeat(), |_| u64::MAX);
         turn.alarm.wake_by(self.speak_at);
     }
 }

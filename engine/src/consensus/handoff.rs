@@ -92,13 +92,13 @@ impl Handoff {
             .filter(|follower| Self::names(&self.target, follower.id, membership));
         // One that has not reported yet is given the benefit of the doubt while it counts as live.
         let best = named.max_by_key(|follower| {
-            let fit = unfit(follower, membership).is_none();
+            let fit = unfit(follower, membership, turn).is_none();
             let live = follower.is_live(turn);
             (
                 fit,
                 live,
                 live && (!follower.reported || caught_up(follower)),
-                membership.rank(follower.id),
+                membership.rank(follower.id, turn),
             )
         });
         let for_any =
@@ -106,7 +106,7 @@ impl Handoff {
         let nobody =
             if let Target::Zone(_) = self.target { Refusal::EmptyZone } else { Refusal::NotMember };
         let Some(best) = best else { return Choice::Refused(for_any(nobody)) };
-        if let Some(refusal) = unfit(best, membership) {
+        if let Some(refusal) = unfit(best, membership, turn) {
             return Choice::Refused(for_any(refusal));
         }
 
@@ -115,7 +115,8 @@ impl Handoff {
             // An operator may name a node that is just starting; a closing leader cannot wait.
             let grace =
                 if self.cause == Cause::Close { 0 } else { turn.settings.timing.leader_timeout };
-            let over = turn.alarm.due(self.deadline.min(best.heard_at.max(self.began) + grace));
+            let over =
+                turn.alarm.due(self.deadline.min(best.last_heard(turn).max(self.began) + grace));
             return if over {
                 Choice::Refused(for_any(Refusal::TargetDead))
             } else {
@@ -157,11 +158,13 @@ impl Handoff {
 }
 
 /// Why a member may not take over, however far it has come.
-pub fn unfit(follower: &Progress, membership: &Membership) -> Option<Refusal> {
+pub fn unfit(follower: &Progress, membership: &Membership, turn: &Turn<'_>) -> Option<Refusal> {
     if !follower.votes(membership) {
         Some(Refusal::TargetObserver)
     } else if !membership.serves(follower.id) {
         Some(Refusal::TargetPriorityZero)
+    } else if turn.is_offline(follower.id) {
+        Some(Refusal::TargetOffline)
     } else {
         follower.report.disk_full.then_some(Refusal::TargetDiskFull)
     }

@@ -13,6 +13,9 @@ use crate::stream::Span;
 use crate::wire::{Align, AlignRequest, Data, Peer, Report};
 use crate::{Epoch, NodeId};
 
+/// A log that stands still for this many heartbeats is quiet.
+const QUIET_AFTER_HEARTBEATS: u64 = 5;
+
 /// One epoch's leader.
 pub struct Leader {
     /// Its epoch.
@@ -30,6 +33,8 @@ pub struct Leader {
     lingering: bool,
     probe: u64,
     probe_wanted: bool,
+    /// The log's end and the probe, and since when they have stood still.
+    still: ((u64, u64), u64),
     /// A log time, and the monotonic time at which it held.
     anchor: (u64, u64),
 }
@@ -46,6 +51,7 @@ impl Leader {
             lingering: false,
             probe: 0,
             probe_wanted: false,
+            still: ((0, 0), turn.now()),
             anchor: (journal.last_timestamp_ns(), turn.now()),
         };
         // The others were sent the same end of stream, so a successor need not ask where they are.
@@ -58,7 +64,9 @@ impl Leader {
         self.followers.retain(|follower| membership.seat(follower.id).is_some());
         for seat in &membership.seats {
             if seat.id != turn.me.node && self.follower(seat.id).is_none() {
-                self.followers.push(Progress::new(seat.id, assumed, turn.now()));
+                let mut follower = Progress::new(seat.id, assumed, turn.now());
+                follower.unreachable = turn.neighbours.is_unreachable(seat.id);
+                self.followers.push(follower);
             }
         }
         // Voters are sent to first, since commits wait for them.
@@ -256,8 +264,12 @@ impl Leader {
             let dead = self.follower(id).is_none_or(|follower| follower.unreachable);
             return (dead || turn.alarm.due(at + timeout)).then_some(Trigger::SuccessorMissing(id));
         }
-        let heard_at = self.of_majority(turn.now(), |follower| follower.heard_at, journal, turn);
-        (!self.lingering && turn.alarm.due(heard_at + timeout)).then_some(Trigger::LostMajority)
+        let heard = |follower: &Progress| {
+            if follower.is_vouched_for(turn) { turn.now() } else { follower.last_heard(turn) }
+        };
+        let heard_at = self.of_majority(turn.now(), heard, journal, turn);
+        (!self.lingering && heard_at < turn.now() && turn.alarm.due(heard_at + timeout))
+            .then_some(Trigger::LostMajority)
     }
 
     pub(super) fn start(&mut self, journal: &mut Journal, turn: &Turn<'_>) {
@@ -278,15 +290,36 @@ impl Leader {
         let quorum = self.of_majority(own, |follower| follower.report.held, journal, turn);
         // A frame of an older election can lie on a majority and still be cut by a later leader,
         // so it commits only beneath our own epoch start.
-        if self.start_end.is_some_and(|end| quorum >= end) {
+        if self.start_end.is_some_and(|end| quorum >= end) || planted!("commit-older-epoch") {
             journal.commit_to(quorum);
         }
+    }
+
+    fn is_quiet(&self, turn: &Turn<'_>) -> bool {
+        let still =
+            turn.now() >= self.still.1 + QUIET_AFTER_HEARTBEATS * turn.settings.timing.heartbeat();
+        still && self.ended.is_none() && !self.lingering
+    }
+
+    /// Whether the log is quiet and every member knows it or is down.
+    pub(super) fn is_resting(&self, turn: &Turn<'_>) -> bool {
+        self.is_quiet(turn) && self.followers.iter().all(|follower| follower.is_resting(turn))
     }
 
     pub(super) fn transmit(&mut self, journal: &mut Journal, turn: &mut Turn<'_>) {
         self.probe += u64::from(std::mem::take(&mut self.probe_wanted));
         let commit = if self.is_established(journal) { journal.commit() } else { 0 };
-        let header = Data { epoch: self.epoch, position: 0, commit, probe: self.probe, ask: false };
+        if self.still.0 != (journal.end(), self.probe) || commit < journal.end() {
+            self.still = ((journal.end(), self.probe), turn.now());
+        }
+        let header = Data {
+            quiet: self.is_quiet(turn),
+            epoch: self.epoch,
+            position: 0,
+            commit,
+            probe: self.probe,
+            ask: false,
+        };
         for follower in &mut self.followers {
             follower.transmit(header, journal, turn);
         }

@@ -138,6 +138,15 @@ impl Replica {
         }
     }
 
+    /// Whether the member needs no turn but for input, its own alarms and the quiet interval.
+    pub fn is_resting(&self, turn: &Turn<'_>) -> bool {
+        match &self.state {
+            State::Looking(_, candidacy) => candidacy.is_none(),
+            State::Following(follower) => follower.is_resting(turn),
+            State::Leading(leader) => leader.is_resting(turn),
+        }
+    }
+
     /// Somebody doubts the leader. If its port is closed, speaking to it shows that.
     pub fn probe_leader(&mut self) {
         if let State::Following(follower) = &mut self.state {
@@ -217,7 +226,7 @@ impl Replica {
             if !follower.heard {
                 turn.record(Happening::Following(from.id, data.epoch), None);
             }
-            follower.on_data(data, bytes, journal, turn);
+            follower.on_data(from.run, data, bytes, journal, turn);
             self.known_commit = self.known_commit.max(data.commit);
         }
     }
@@ -333,7 +342,9 @@ impl Replica {
             State::Following(follower) => follower.speak(&self.ballot, standing, journal, turn),
             State::Looking(..) => {}
         }
-        if let Some((candidate, vote)) = self.owed_vote.take_if(|_| self.ballot.is_synced()) {
+        if let Some((candidate, vote)) =
+            self.owed_vote.take_if(|_| self.ballot.is_synced() || planted!("vote-before-sync"))
+        {
             turn.tell(candidate, Peer::Vote(vote));
         }
         self.ballot.poll(turn);
@@ -393,7 +404,7 @@ impl Replica {
                 turn.record(Happening::VoteFailed(election), Some(turn.now() - canvass.since));
                 canvass.enter_round(self.round.saturating_add(1), turn.now());
                 // Rivals that split the vote must not stand together again.
-                if journal.membership().preferred() != Some(turn.me.node) {
+                if journal.membership().preferred(turn) != Some(turn.me.node) {
                     let delay = turn.random.u64(..turn.settings.timing.election_timeout / 2);
                     canvass.hold_until(turn.now() + delay);
                 }

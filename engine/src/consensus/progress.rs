@@ -23,6 +23,7 @@ const ASSUMED: Report = Report {
     probe: 0,
     recovering: false,
     disk_full: false,
+    quiet: false,
 };
 /// How many heartbeats a member may miss before it is no longer counted on.
 const LIVE_HEARTBEATS: u64 = 5;
@@ -41,7 +42,7 @@ pub struct Progress {
     /// Whether it has reported in this epoch.
     pub reported: bool,
     /// When it last spoke, or the epoch began.
-    pub heard_at: u64,
+    heard_at: u64,
     /// Its port was found closed, and it has not spoken since.
     pub unreachable: bool,
     /// `None` until it is known where its log ends.
@@ -73,10 +74,30 @@ impl Progress {
         }
     }
 
+    /// When it last spoke. While the log is quiet, its node speaks for it.
+    pub fn last_heard(&self, turn: &Turn<'_>) -> u64 {
+        let process = self.process.filter(|_| self.report.quiet);
+        process
+            .map_or(0, |process| turn.neighbours.heard_at(self.id, process.run))
+            .max(self.heard_at)
+    }
+
+    /// Whether the node's heartbeats vouch for it now, so that no timer need watch it.
+    pub(super) fn is_vouched_for(&self, turn: &Turn<'_>) -> bool {
+        self.report.quiet
+            && self.process.is_some_and(|process| turn.neighbours.watches(self.id, process.run))
+    }
+
+    /// Whether a quiet log need not speak to it often.
+    pub(super) fn is_resting(&self, turn: &Turn<'_>) -> bool {
+        self.is_vouched_for(turn) || !turn.neighbours.is_up(self.id)
+    }
+
     /// Whether it has spoken lately.
     pub fn is_live(&self, turn: &Turn<'_>) -> bool {
         !self.unreachable
-            && turn.now() < self.heard_at + LIVE_HEARTBEATS * turn.settings.timing.heartbeat()
+            && turn.now()
+                < self.last_heard(turn) + LIVE_HEARTBEATS * turn.settings.timing.heartbeat()
     }
 
     /// Whether its word counts towards majorities.
@@ -116,6 +137,9 @@ impl Progress {
 
     pub(super) fn on_report(&mut self, new: Report, now: u64) {
         let old = self.report;
+        // A member that lost us for a moment has dropped the part of a frame that it acknowledged.
+        // A lower report is most often just a late one, so it counts only once the stream is stuck.
+        self.stream.take_if(|stream| new.received < stream.acknowledged() && stream.asks() > 0);
         let stream = match &mut self.stream {
             Some(stream) if self.reported || new.received >= stream.acknowledged() => stream,
             stream => {
@@ -154,15 +178,21 @@ impl Progress {
         journal: &mut Journal,
         turn: &mut Turn<'_>,
     ) {
+        let timing = turn.settings.timing;
+        if self.report.quiet && turn.now() > self.heard_at + 2 * timing.quiet_interval() {
+            (self.heard_at, self.report.quiet) = (self.last_heard(turn), false);
+        }
+        let resting = header.quiet && self.is_resting(turn);
+        header.quiet &= self.report.held.min(self.report.applied) == journal.end();
         let mut told = !self.unreachable && self.send_bytes(header, journal, turn);
         if let Some(stream) = &mut self.stream {
             header.position = stream.sent();
-            header.ask = !self.unreachable && stream.ask_due(&mut turn.alarm);
+            header.ask = !self.unreachable && !resting && stream.ask_due(&mut turn.alarm);
             if header.ask && stream.asks() == MTU_SUSPICION_ASKS && self.is_live(turn) {
                 turn.record(Happening::MtuTooLarge(self.id), None);
             }
         }
-        let heartbeat = turn.settings.timing.heartbeat();
+        let heartbeat = timing.heartbeat();
         let wait = if header.commit > self.told_commit && !self.unreachable {
             COMMIT_DELAY
         } else {
@@ -170,7 +200,9 @@ impl Progress {
         };
         let owed = !told
             && (header.probe > self.told_probe
-                || self.told_at.is_none_or(|at| turn.alarm.due(at + wait)));
+                || self.told_at.is_none_or(|at| {
+                    turn.alarm.due(if resting { timing.next_quiet_turn(at) } else { at + wait })
+                }));
         if header.ask || owed {
             turn.tell(self.id, Peer::Data(header));
             told = true;

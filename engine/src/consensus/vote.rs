@@ -19,7 +19,8 @@ pub(super) fn grant(
     journal: &Journal,
 ) -> bool {
     // A member that lost bytes cannot tell whether the candidate has all that it once reported.
-    let may_judge = !journal.is_cutting() && (request.salvage || !ballot.record.recovering);
+    let may_judge = !journal.is_cutting()
+        && (request.salvage || !ballot.record.recovering || planted!("vote-while-recovering"));
     may_judge && request.log >= journal.log_end() && ballot.vote(request.election, candidate)
 }
 

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 use viesti_transport::frame::{self, Frame};
-use zerocopy::little_endian::U64;
+use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::Membership;
@@ -19,6 +19,22 @@ use crate::{CloseReason, Epoch, Message, NodeId, SessionId};
 pub const BATCH: u8 = 1;
 /// The frame kind of an [`Entry`].
 pub const ENTRY: u8 = 2;
+/// The frame kind of a piece of a link's reply stream, behind a [`LinkHeader`].
+pub const LINK: u8 = 3;
+
+/// What comes before a piece of a link's reply stream.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct LinkHeader {
+    /// The key of the log that replied.
+    pub log: U32,
+    /// Which link to that log.
+    pub generation: U64,
+    /// The link's session there.
+    pub remote: U64,
+    /// Where the piece belongs in the stream.
+    pub offset: U64,
+}
 
 /// What comes before the messages in a batch.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -106,6 +122,8 @@ pub enum Entry<'a> {
     Stop { snapshot: bool, runs: Vec<Run> },
     /// The leader's hashes of its service's output, for the frames from `from` up to `until`.
     Hashes { from: u64, until: u64, notes: &'a [u8] },
+    /// The link of this `generation` to the log with this key cannot go on.
+    LinkBroken { log: u32, generation: u64, reason: CloseReason },
 }
 
 impl<'a> Entry<'a> {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::NodeId;
+use crate::agent::Turn;
 use crate::ids::Incarnation;
 
 /// One member's place in a log's replica set.
@@ -34,6 +35,8 @@ pub struct Membership {
 /// A member's claim to lead. Greater is better, and the fields count in order.
 #[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Ord, PartialOrd, Serialize, Deserialize)]
 pub struct Rank {
+    online: bool,
+    in_zone: bool,
     priority: u8,
     earliness: u8,
     id: u16,
@@ -70,10 +73,18 @@ impl Membership {
         self.seat(id).is_some_and(|seat| seat.voter && seat.priority > 0)
     }
 
+    /// Whether any voter may take ingress.
+    pub fn can_serve(&self) -> bool {
+        self.voters().any(|seat| seat.priority > 0)
+    }
+
     /// The one ranking behind elections, RESIGN and reclaim.
-    pub fn rank(&self, id: NodeId) -> Rank {
+    pub fn rank(&self, id: NodeId, turn: &Turn<'_>) -> Rank {
         let mut seats = self.seats.iter().zip((0..=u8::MAX).rev());
         seats.find(|(seat, _)| seat.id == id).map_or_else(Rank::default, |(seat, earliness)| Rank {
+            // A caretaker is the last resort, wherever it stands.
+            online: seat.priority > 0 && !turn.is_offline(id),
+            in_zone: seat.priority > 0 && !seat.zone.is_empty() && seat.zone == *turn.wanted_zone,
             priority: seat.priority,
             earliness: if self.ordered { earliness } else { 0 },
             id: id.0,
@@ -81,8 +92,8 @@ impl Membership {
     }
 
     /// The best-ranked voter that may serve.
-    pub fn preferred(&self) -> Option<NodeId> {
+    pub fn preferred(&self, turn: &Turn<'_>) -> Option<NodeId> {
         let servers = self.voters().filter(|seat| seat.priority > 0);
-        servers.map(|seat| seat.id).max_by_key(|id| self.rank(*id))
+        servers.map(|seat| seat.id).max_by_key(|id| self.rank(*id, turn))
     }
 }

@@ -39,6 +39,8 @@ pub enum BadFrame {
 enum Cut {
     /// The archive must first hold everything, so that it can say where the chain stands.
     Draining(u64),
+    /// The archive has said so, and nothing is removed yet.
+    Located(Mark),
     Submitted,
 }
 
@@ -110,6 +112,7 @@ impl Journal {
     pub fn held(&self, durability: Durability) -> u64 {
         match durability {
             Durability::Replicated => self.end(),
+            Durability::Disk if planted!("report-before-sync") => self.end(),
             Durability::Disk => self.archived(),
         }
     }
@@ -178,6 +181,11 @@ impl Journal {
         timestamp_ns: u64,
     ) -> bool {
         self.append(BATCH, 0, timestamp_ns, header.as_bytes(), records)
+    }
+
+    /// Appends a piece of a link's reply stream, as leader. False if there is no room.
+    pub fn append_link(&mut self, header: &LinkHeader, piece: &[u8], timestamp_ns: u64) -> bool {
+        self.append(LINK, 0, timestamp_ns, header.as_bytes(), piece)
     }
 
     /// Appends an entry, as leader, and returns the position after it. `None` if there is no room.
@@ -294,13 +302,17 @@ impl Journal {
         self.history.expire(turn);
         match self.cut {
             Some(Cut::Submitted) => {}
-            // The term buffers go first: after a crash between the two, the archive alone still
-            // holds the uncut log, whereas uncut term buffers could not continue a cut archive.
             Some(Cut::Draining(position))
-                if self.archived() == self.end() && self.terms.rewind(position) =>
+                if self.archived() == self.end() && !self.flusher.is_busy() =>
             {
                 self.cut = Some(Cut::Submitted);
-                turn.submit(Task::Cut(position));
+                turn.submit(Task::Locate(position));
+            }
+            // The term buffers go first: after a crash between the two, the archive alone still
+            // holds the uncut log, whereas uncut term buffers could not continue a cut archive.
+            Some(Cut::Located(at)) if self.terms.rewind(at.position) => {
+                self.cut = Some(Cut::Submitted);
+                turn.submit(Task::Cut(at));
             }
             _ => self.flusher.poll(&mut self.terms, self.wanted, turn),
         }
@@ -313,6 +325,11 @@ impl Journal {
         }
         self.flusher.flushed(archived, disk_full, turn.now());
         self.terms.release(archived);
+    }
+
+    /// The archive has found where to cut. If damage hides the place, the cut is called off.
+    pub fn located(&mut self, at: Option<Mark>) {
+        self.cut = at.map(Cut::Located);
     }
 
     /// The archive has ended a cut.

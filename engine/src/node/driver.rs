@@ -13,6 +13,7 @@ use viesti_transport::idle::{self, Idle, Idler};
 use super::shared_memory;
 use super::workers::Workers;
 use crate::agent::{Agent, NodeCounter};
+use crate::catalog::Catalog;
 use crate::ids::{Run, unique};
 use crate::time::{Clock, MICROSECOND, MILLISECOND};
 use crate::wire::{Address, Sender};
@@ -80,12 +81,24 @@ impl Driver {
         }
         let endpoint =
             Endpoint::bind(cluster.node(id)?.address, cluster.backend).map_err(Error::transport)?;
+        raise_descriptor_limit(cluster.held_by(id).count());
         let files = shared_memory::open(&cluster, id)?;
         let (logs, stores) = cluster
-            .logs_of(id)
+            .held_by(id)
             .zip(files.terms)
             .map(|(log, terms)| {
-                storage::recover(&RealFs, &directory, log, terms, services(&log.name), run)
+                storage::recover(
+                    &RealFs,
+                    &directory,
+                    log,
+                    terms,
+                    if log.is_catalog() {
+                        Box::new(Catalog::default())
+                    } else {
+                        services(&log.name)
+                    },
+                    run,
+                )
             })
             .collect::<Result<(Vec<_>, Vec<_>)>>()?;
         Ok(Self {
@@ -122,7 +135,7 @@ impl Driver {
         }
         let now = self.clock.now();
         self.agent.set_time(now, Clock::wall_ns());
-        let mut work = self.receive(now);
+        self.receive(now);
         while let Some((index, done)) = self.workers.next_done() {
             self.agent.completed(index, done);
         }
@@ -132,7 +145,8 @@ impl Driver {
         }
         self.agent.replicate();
         self.send();
-        work += self.agent.serve();
+        // Heartbeats between nodes do not count, or an idle node would yield after each.
+        let work = self.agent.serve();
         if work > 0 {
             self.send();
             self.dispatch();
@@ -241,11 +255,26 @@ impl Driver {
     fn finish(&mut self) -> Result<()> {
         self.stopped = true;
         let joined = self.workers.join();
+        // The last tasks can fail too, and their error is the cause of any that closing gave.
+        while let Some((index, done)) = self.workers.next_done() {
+            self.agent.completed(index, done);
+        }
         self.agent.take_failure().map_or(joined, Err)?;
         // Term buffers that hold more than a full disk took must wait for the next start.
         if self.agent.members().all(|member| member.replica.ballot.record.exposed.is_none()) {
             shared_memory::remove(&self.cluster.shared_memory_directory(self.id))?;
         }
         Ok(())
+    }
+}
+
+/// Each log holds its term file open, and two more while it writes. The usual soft limit of 1,024
+/// exists only for the sake of `select`.
+fn raise_descriptor_limit(logs: usize) {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Resource::Nofile);
+    if limit.current.is_some_and(|current| current < 3 * logs as u64 + 512) {
+        // If this fails, opening the files says so.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     }
 }

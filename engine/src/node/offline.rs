@@ -29,7 +29,7 @@ impl Node {
         }
         let directory =
             cluster.node(id)?.directory.exists().then(|| lock(cluster, id)).transpose()?;
-        for log in cluster.logs_of(id) {
+        for log in cluster.held_by(id) {
             // Opening them proves that no node uses them, even one whose directory is gone.
             if let (Some(terms), Some(directory)) = (surviving_terms(cluster, id, log)?, &directory)
             {
@@ -41,7 +41,8 @@ impl Node {
     }
 
     /// Makes the stopped node `id` the only voter of a log whose majority is gone for good, if
-    /// `confirm` agrees. Returns whether it did. `None` names the cluster's only log.
+    /// `confirm` agrees. Returns whether it did. `None` names the cluster's only log, and
+    /// forces the built-in log with it; otherwise that is forced by its name, `.cluster`.
     ///
     /// **Whatever was committed and is not on this node is lost**, and every session ends. Choose
     /// the survivor with the longest log. The others rejoin and regain their votes by themselves.
@@ -51,6 +52,7 @@ impl Node {
         log: Option<&str>,
         confirm: impl FnOnce(&ForcedRecovery) -> bool,
     ) -> Result<bool> {
+        let with_catalog = log.is_none();
         let log = cluster.log(log)?;
         let path = &cluster.node(log.member(id)?)?.directory;
         if !path.exists() {
@@ -60,18 +62,33 @@ impl Node {
             ));
         }
         let directory = lock(cluster, id)?;
-        let terms = match surviving_terms(cluster, id, log)? {
-            Some(terms) => terms,
-            None => TermBuffers::anonymous(log.term_length, log.max_frame())
-                .map_err(Error::transport)?,
-        };
-        let (recovered, mut store) = settle(&directory, log, terms)?;
-        let confirmed = confirm(&ForcedRecovery::of(&recovered, id));
-        if confirmed {
-            storage::force(recovered, &mut store, id)?;
+        let confirmed = force(cluster, id, &directory, log, confirm)?;
+        if confirmed && with_catalog {
+            force(cluster, id, &directory, &cluster.catalog, |_| true)?;
         }
-        store.close().map(|()| confirmed)
+        Ok(confirmed)
     }
+}
+
+fn force(
+    cluster: &Cluster,
+    id: NodeId,
+    directory: &NodeDirectory<RealFs>,
+    log: &LogSettings,
+    confirm: impl FnOnce(&ForcedRecovery) -> bool,
+) -> Result<bool> {
+    let terms = match surviving_terms(cluster, id, log)? {
+        Some(terms) => terms,
+        None => {
+            TermBuffers::anonymous(log.term_length, log.max_frame()).map_err(Error::transport)?
+        }
+    };
+    let (recovered, mut store) = settle(directory, log, terms)?;
+    let confirmed = confirm(&ForcedRecovery::of(&recovered, id));
+    if confirmed {
+        storage::force(recovered, &mut store, id)?;
+    }
+    store.close().map(|()| confirmed)
 }
 
 fn lock(cluster: &Cluster, id: NodeId) -> Result<NodeDirectory<RealFs>> {

@@ -27,10 +27,10 @@ pub(super) struct Files {
 pub(super) fn open(cluster: &Cluster, id: NodeId) -> Result<Files> {
     let directory = cluster.shared_memory_directory(id);
     let fresh = make_directory(&directory)?;
-    let names: Vec<&str> = cluster.logs_of(id).map(|log| log.name.as_str()).collect();
+    let names: Vec<&str> = cluster.held_by(id).map(|log| log.name.as_str()).collect();
     let open_all = || {
         let terms =
-            cluster.logs_of(id).map(|log| open_terms(&directory, log)).collect::<Result<_>>()?;
+            cluster.held_by(id).map(|log| open_terms(&directory, log)).collect::<Result<_>>()?;
         let hub = Hub::create(&directory, cluster.shared_memory_clients, RING_LENGTH)
             .map_err(Error::transport)?;
         let control = ControlFile::create(

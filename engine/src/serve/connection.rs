@@ -71,7 +71,9 @@ impl Connection {
             self.inbound.asked(ingress.offset);
         }
         let limit = session.applied_offset.saturating_add(turn.settings.max_in_flight() as u64);
-        if let Some((offset, bytes)) = self.inbound.accept(ingress.offset, bytes, limit) {
+        let least = if planted!("keep-duplicates") { self.inbound.received() } else { 0 };
+        if let Some((offset, bytes)) = self.inbound.accept(ingress.offset.max(least), bytes, limit)
+        {
             self.staged.write(offset, bytes);
         }
     }

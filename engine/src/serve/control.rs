@@ -370,9 +370,9 @@ fn start(
         }
         _ => return Some(Step::Done(Err(Refusal::UnknownValue))),
     };
-    Some(match (found, changed.preferred()) {
+    Some(match (found, changed.can_serve()) {
         (None, _) => Step::Done(Err(Refusal::NotMember)),
-        (_, None) => Step::Done(Err(Refusal::LastServer)),
+        (_, false) => Step::Done(Err(Refusal::LastServer)),
         _ => applied(leader.change_membership(changed, journal, turn)?),
     })
 }

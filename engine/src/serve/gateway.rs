@@ -10,7 +10,7 @@ use crate::agent::{NodeCounter, Turn};
 use crate::cluster::settings::MAX_NAME;
 use crate::consensus::Leader;
 use crate::journal::{Entry, Journal};
-use crate::service::{Effect, State};
+use crate::service::{Effect, LINK_PREFIX, State};
 use crate::stream::Span;
 use crate::wire::{Address, Ingress, Response, Ticket};
 use crate::{CloseReason, Epoch, NodeId, SessionId};
@@ -114,7 +114,7 @@ impl Gateway {
         }
         let session = state.sessions.open.get(&ticket.session);
         let Some(session) = session.filter(|session| session.token == ticket.token) else {
-            let reason = state.sessions.epitaph(ticket.token).unwrap_or(CloseReason::Expired);
+            let reason = state.sessions.fate(ticket.token);
             turn.respond(client, &Response::Closed { token: ticket.token, reason });
             return None;
         };
@@ -208,11 +208,21 @@ impl Gateway {
         turn: &mut Turn<'_>,
     ) {
         let timestamp_ns = leader.timestamp_ns(turn);
+        // Links are let through, or two logs that send to each other could block each other for good.
+        let clogged = state.links.exceed(turn.settings.reply_limit / 4);
         for id in &self.active {
             if let Some(connection) =
                 self.connections.get_mut(id).filter(|_| !self.fenced.contains(id))
                 && let Some(session) = state.sessions.open.get(id)
-                && connection.append(session, until, timestamp_ns, journal, turn).is_err()
+                && connection
+                    .append(
+                        session,
+                        if clogged && !session.name.starts_with(LINK_PREFIX) { 0 } else { until },
+                        timestamp_ns,
+                        journal,
+                        turn,
+                    )
+                    .is_err()
             {
                 self.closing.insert(*id, CloseReason::MessageTooLong);
             }
@@ -283,7 +293,7 @@ impl Gateway {
             };
             if session.overflowed {
                 self.closing.insert(*id, CloseReason::TooSlow);
-            } else if turn.now() >= heard_at + timeout {
+            } else if turn.now() >= heard_at + timeout && !session.name.starts_with(LINK_PREFIX) {
                 self.closing.insert(*id, CloseReason::Expired);
             }
         }

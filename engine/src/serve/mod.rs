@@ -3,7 +3,9 @@
 mod auditor;
 mod connection;
 mod control;
+mod follow;
 mod gateway;
+mod linker;
 mod lobby;
 mod placement;
 mod queries;
@@ -12,7 +14,9 @@ mod toggle;
 
 pub use auditor::Auditor;
 pub use control::{Control, Origin};
+pub use follow::Follow;
 pub use gateway::Gateway;
+pub use linker::Linker;
 pub use lobby::Lobby;
 pub use placement::Placer;
 pub use queries::{Queries, answer};
@@ -30,6 +34,10 @@ pub struct Office {
     pub queries: Queries,
     /// The hashes of the service's output.
     pub auditor: Auditor,
+    /// The traffic of the service's links.
+    pub linker: Linker,
+    /// In the built-in log: its leader's errands.
+    pub steward: Option<Box<crate::catalog::Steward>>,
     /// Whether the log is suspended, as of its last frame rather than the last one applied.
     pub suspended: bool,
     /// A stop has been appended.

@@ -1,14 +1,16 @@
 //! When a leader leaves of its own accord: as a caretaker, with a full disk, or to be reclaimed.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::agent::Turn;
-use crate::consensus::Leader;
+use crate::catalog::Obstacle;
 use crate::consensus::handoff::unfit;
+use crate::consensus::{Leader, Progress};
 use crate::event::{Cause, Reason, first_line};
 use crate::ids::Run;
 use crate::journal::Journal;
-use crate::{Epoch, NodeId, Placement, Target};
+use crate::{Epoch, NodeId, Placement, Refusal, Target};
 
 /// Each reclaim that fails or does not last doubles the wait, this many times at most.
 const MAX_DOUBLINGS: u32 = 5;
@@ -36,7 +38,7 @@ impl Placer {
         let membership = journal.membership();
         let me = turn.me.node;
         let mut ready = leader.followers().iter().filter(|follower| {
-            unfit(follower, membership).is_none()
+            unfit(follower, membership, turn).is_none()
                 && follower.is_live(turn)
                 && follower.is_caught_up(journal.commit(), turn)
         });
@@ -51,7 +53,8 @@ impl Placer {
         if std::mem::replace(&mut self.epoch, leader.epoch) != leader.epoch {
             self.steady.clear();
         }
-        for follower in ready.filter(|follower| membership.rank(follower.id) > membership.rank(me))
+        for follower in
+            ready.filter(|follower| membership.rank(follower.id, turn) > membership.rank(me, turn))
         {
             if let Some(process) = follower.process
                 && self.steady.iter().all(|(id, ..)| *id != follower.id)
@@ -63,17 +66,17 @@ impl Placer {
         // than to gain it.
         self.steady.retain(|(id, run, _)| {
             leader.follower(*id).is_some_and(|follower| {
-                let heard = turn.now() < follower.heard_at + turn.settings.timing.leader_timeout;
-                let near = follower.report.applied.saturating_add(turn.settings.term_length as u64)
-                    >= journal.commit();
+                let heard =
+                    turn.now() < follower.last_heard(turn) + turn.settings.timing.leader_timeout;
+                let near = is_near(follower, journal, turn);
                 let same = follower.process.is_some_and(|process| process.run == *run);
-                let better = membership.rank(*id) > membership.rank(me);
+                let better = membership.rank(*id, turn) > membership.rank(me, turn);
                 heard
                     && near
                     && same
                     && better
                     && !follower.unreachable
-                    && unfit(follower, membership).is_none()
+                    && unfit(follower, membership, turn).is_none()
             })
         });
 
@@ -85,9 +88,10 @@ impl Placer {
         }
         let paused_until = Self::paused_until(leader, turn);
         let wait = self.wait(turn);
+        turn.alarm.due(paused_until.max(self.steady.iter().map(|(.., since)| since + wait).min()?));
         let due =
             self.steady.iter().filter(|(.., since)| turn.now() >= paused_until.max(since + wait));
-        let target = due.map(|(id, ..)| *id).max_by_key(|id| membership.rank(*id))?;
+        let target = due.map(|(id, ..)| *id).max_by_key(|id| membership.rank(*id, turn))?;
         self.steady.clear();
         self.doublings = (self.doublings + 1).min(MAX_DOUBLINGS);
         self.reclaimed_at = turn.now();
@@ -105,17 +109,43 @@ impl Placer {
         }
     }
 
+    /// Why a rebalance should not move the leader to each other member.
+    pub fn obstacles(
+        leader: &Leader,
+        journal: &Journal,
+        turn: &Turn<'_>,
+    ) -> BTreeMap<NodeId, Obstacle> {
+        let membership = journal.membership();
+        let magnet =
+            membership.preferred(turn).filter(|_| turn.settings.placement != Placement::Manual);
+        let obstacle = |follower: &Progress| {
+            let refusal = (!follower.is_live(turn))
+                .then_some(Refusal::TargetDead)
+                .or(unfit(follower, membership, turn))
+                .or(follower.report.recovering.then_some(Refusal::TargetRecovering))
+                .or((!is_near(follower, journal, turn)).then_some(Refusal::TargetBehind));
+            refusal
+                .map(Obstacle::Refused)
+                .or(magnet.filter(|id| *id != follower.id).map(Obstacle::Outranked))
+        };
+        leader
+            .followers()
+            .iter()
+            .filter_map(|follower| Some((follower.id, obstacle(follower)?)))
+            .collect()
+    }
+
     /// Why the preferred member does not lead. `None` if it does.
     pub fn explain(&self, leader: &Leader, journal: &Journal, turn: &Turn<'_>) -> Option<String> {
         let membership = journal.membership();
-        let preferred = leader.follower(membership.preferred()?)?;
+        let preferred = leader.follower(membership.preferred(turn)?)?;
         let left = |until: u64| {
             Duration::from_secs(until.saturating_sub(turn.now()).div_ceil(crate::time::SECOND))
         };
         let paused_until = Self::paused_until(leader, turn);
         Some(if !preferred.is_live(turn) {
             "it is down or unreachable".into()
-        } else if let Some(refusal) = unfit(preferred, membership) {
+        } else if let Some(refusal) = unfit(preferred, membership, turn) {
             first_line(refusal)
         } else if preferred.report.recovering {
             "it is recovering lost data".into()
@@ -143,4 +173,11 @@ impl Placer {
             format!("it must stay caught up for {:?} more", left(since + self.wait(turn)))
         })
     }
+}
+
+/// Whether a member is within a burst of the commit position, so that a handoff would soon be ready.
+fn is_near(follower: &Progress, journal: &Journal, turn: &Turn<'_>) -> bool {
+    follower.reported
+        && follower.report.applied.saturating_add(turn.settings.term_length as u64)
+            >= journal.commit()
 }

@@ -62,7 +62,8 @@ impl Queries {
         turn: &mut Turn<'_>,
     ) -> Result<()> {
         while let Some(waiting) = self.0.front()
-            && waiting.probe <= leader.confirmed_probe(journal, turn)
+            && (waiting.probe <= leader.confirmed_probe(journal, turn)
+                || planted!("query-unconfirmed"))
             && turn.has_room()
         {
             let Waiting { client, id, commit, .. } = *waiting;

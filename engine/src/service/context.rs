@@ -23,6 +23,20 @@ impl Context<'_> {
             && state.sessions.reply(session, bytes, state.limits.reply_limit)
     }
 
+    /// Sends `bytes` to the service of another log, where they arrive once and in order, from a
+    /// session that never expires. Its replies come to [`on_link_reply`](crate::Service::on_link_reply).
+    ///
+    /// Returns false, and sends nothing, if `bytes` is longer than `max_message`, if `reply_limit`
+    /// bytes are already waiting for that log, or if this service has links to 64 others. Clients are
+    /// held back well before the second.
+    pub fn send(&mut self, log: &str, bytes: &[u8]) -> bool {
+        let state = &mut *self.state;
+        state.output_hash =
+            xxh3_64_with_seed(bytes, xxh3_64_with_seed(log.as_bytes(), state.output_hash));
+        bytes.len() <= state.limits.max_message as usize
+            && state.links.send(log, bytes, state.position, state.limits.reply_limit)
+    }
+
     /// The log's time, in nanoseconds since 1970. It is the same on every member, on replay too,
     /// and never goes back.
     pub fn timestamp_ns(&self) -> u64 {

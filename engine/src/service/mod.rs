@@ -2,6 +2,7 @@
 
 mod applier;
 mod context;
+mod links;
 mod sessions;
 pub mod snapshot;
 mod state;
@@ -12,11 +13,15 @@ use std::io;
 
 pub use applier::Applier;
 pub use context::Context;
+pub use links::{Link, Links};
 pub use sessions::{Receipt, Session, split_reply};
 pub use state::{Effect, State};
 pub use trail::NOTES_PER_FRAME;
 
 use crate::{CloseReason, Role, SessionId};
+
+/// The names of the sessions that links use start with this. Such a session never expires.
+pub const LINK_PREFIX: &str = ".link/";
 
 /// A deterministic state machine that a log drives.
 ///
@@ -44,6 +49,14 @@ pub trait Service: Send + 'static {
 
     /// A session ended. A change of leader never ends one.
     fn on_session_close(&mut self, cx: &mut Context<'_>, session: SessionId, reason: CloseReason) {}
+
+    /// The service of `log` replied to what [`Context::send`] sent it. Each reply comes once and in
+    /// order, through failovers and snapshots of either log.
+    fn on_link_reply(&mut self, cx: &mut Context<'_>, log: &str, reply: &[u8]) {}
+
+    /// The link to `log` cannot keep that promise, for instance because a majority lost data. What
+    /// was sent and not answered may or may not have arrived. The next send begins a new link.
+    fn on_link_broken(&mut self, cx: &mut Context<'_>, log: &str, reason: CloseReason) {}
 
     /// This member's role changed. That differs between members, so it must not affect replicated
     /// state. [`Role::Leading`] comes once the service has applied all that went before.

@@ -126,6 +126,17 @@ impl Sessions {
         self.epitaphs.iter().find(|(other, _)| *other == token).map(|(_, reason)| *reason)
     }
 
+    /// What became of a client that once held a session, and holds none in this log.
+    pub fn fate(&self, token: u64) -> CloseReason {
+        // Until an epitaph has been dropped, a token with none was claimed in a tail that is gone.
+        let forgetful = self.epitaphs.len() >= MAX_EPITAPHS;
+        self.epitaph(token).unwrap_or(if forgetful {
+            CloseReason::Expired
+        } else {
+            CloseReason::LostTail
+        })
+    }
+
     fn bury(&mut self, token: u64, reason: CloseReason) {
         if self.epitaphs.len() >= MAX_EPITAPHS {
             self.epitaphs.pop_front();

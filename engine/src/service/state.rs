@@ -6,10 +6,13 @@ use viesti_transport::frame::{Frame, Mark};
 use super::sessions::Sessions;
 use super::timers::Timers;
 use super::trail::Trail;
-use super::{Context, Service};
+use super::{Context, Links, Service, split_reply};
+use crate::ids::LogKey;
+use crate::stream::ByteQueue;
+use zerocopy::FromBytes;
 
 use crate::ids::Run;
-use crate::journal::{Batch, Entry, Limits};
+use crate::journal::{Batch, Entry, LINK, Limits, LinkHeader};
 use crate::{CloseReason, SessionId};
 
 /// What a frame asks of the member, beyond changing replicated state.
@@ -51,6 +54,8 @@ pub struct State {
     pub sessions: Sessions,
     /// The pending timers.
     pub timers: Timers,
+    /// The links to other logs.
+    pub links: Links,
     /// The position of what is being applied.
     #[serde(skip)]
     pub position: u64,
@@ -71,9 +76,15 @@ impl State {
     ) -> Option<Effect> {
         self.position = frame.position();
         let hash = self.output_hash;
-        self.timestamp_ns = self.timestamp_ns.max(frame.timestamp_ns());
+        let least_ns = if planted!("time-goes-back") { 0 } else { self.timestamp_ns };
+        self.timestamp_ns = frame.timestamp_ns().max(least_ns);
         let effect = if let Some(batch) = Batch::of(frame) {
             self.apply_batch(batch, service);
+            None
+        } else if let (LINK, Ok((header, piece))) =
+            (frame.kind(), LinkHeader::ref_from_prefix(frame.body()))
+        {
+            self.apply_link(header, piece, service);
             None
         } else if let Some(entry) = Entry::of(frame) {
             self.apply_entry(entry, frame.end().position, service, run)
@@ -114,6 +125,16 @@ impl State {
                 {
                     self.close(id, CloseReason::LostTail, service);
                 }
+                // The other logs may have taken messages that this one no longer remembers sending.
+                if start.reason.may_lose_tail() {
+                    for link in std::mem::take(&mut self.links.0) {
+                        service.on_link_broken(
+                            &mut Context { state: self },
+                            &link.log,
+                            CloseReason::LostTail,
+                        );
+                    }
+                }
                 None
             }
             Entry::EndOfStream(_) | Entry::Membership(_) => None,
@@ -137,6 +158,11 @@ impl State {
                 Some(Effect::Suspended(self.suspended))
             }
             Entry::Snapshot => Some(Effect::Snapshot),
+            Entry::LinkBroken { log, generation, reason } => {
+                let link = self.links.0.remove(self.links.index_of(LogKey(log), generation)?);
+                service.on_link_broken(&mut Context { state: self }, &link.log, reason);
+                None
+            }
             Entry::Hashes { from, until, notes } => {
                 self.trail.compare(from, until, notes).map(Effect::Diverged)
             }
@@ -144,6 +170,34 @@ impl State {
                 runs.contains(&run).then_some(Effect::Stop { snapshot })
             }
         }
+    }
+
+    fn apply_link(&mut self, header: &LinkHeader, piece: &[u8], service: &mut dyn Service) {
+        let Some(index) = self.links.index_of(LogKey(header.log.get()), header.generation.get())
+        else {
+            return;
+        };
+        let (link, remote) = (&mut self.links.0[index], SessionId(header.remote.get()));
+        if *link.remote.get_or_insert(remote) != remote
+            || link.incoming.end() != header.offset.get()
+        {
+            return;
+        }
+        // The callbacks may send, and so add links, but never remove or reorder them.
+        let (log, mut incoming) =
+            (link.log, std::mem::replace(&mut link.incoming, ByteQueue::at(0, 0)));
+        incoming.write(incoming.end(), piece);
+        let mut rest = incoming.held();
+        while let Some((is_receipt, record, after)) = split_reply(rest) {
+            if is_receipt {
+                self.links.0[index].on_receipt(record);
+            } else {
+                service.on_link_reply(&mut Context { state: self }, &log, record);
+            }
+            rest = after;
+        }
+        incoming.consume(incoming.end() - rest.len() as u64);
+        self.links.0[index].incoming = incoming;
     }
 
     fn close(&mut self, id: SessionId, reason: CloseReason, service: &mut dyn Service) {

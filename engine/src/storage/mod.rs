@@ -31,8 +31,10 @@ pub enum Task {
     Flush(Lease),
     /// Record exactly how far the archive is synced.
     Checkpoint,
-    /// Remove everything from this position on.
-    Cut(u64),
+    /// Find the mark at this position, for a cut.
+    Locate(u64),
+    /// Remove everything from this mark on.
+    Cut(Mark),
     /// Replace the vote record.
     Save(Record),
     /// Fetch frames, the first of which holds this position.
@@ -59,6 +61,8 @@ pub enum Done {
         /// The rest must be flushed again later.
         disk_full: bool,
     },
+    /// The mark that was sought, or the position of damage that hides it.
+    Located(Result<Mark, u64>),
     /// The log now ends here.
     Cut(Mark),
     /// The vote record is on disk.
@@ -119,7 +123,11 @@ impl<F: Fs> Store<F> {
         let outcome = match task {
             Task::Flush(lease) => self.flush(&lease).map(Some),
             Task::Checkpoint => tolerate_full_disk(self.segments.checkpoint()).map(|_| None),
-            Task::Cut(position) => self.cut(position).map(|end| Some(Done::Cut(end))),
+            Task::Locate(position) => match self.segments.mark_at(position) {
+                Err(DiskError::Damaged { position, .. }) => Ok(Some(Done::Located(Err(position)))),
+                found => found.map(|at| Some(Done::Located(Ok(at)))),
+            },
+            Task::Cut(at) => self.cut(at).map(|end| Some(Done::Cut(end))),
             Task::Save(record) => self.save(&record).map(|()| Some(Done::Saved)),
             Task::Read(position) => Ok(Some(Done::Read(position, self.read(position)))),
             Task::Snapshot(job) => Ok(Some(job.run(&self.snapshots))),
@@ -148,12 +156,14 @@ impl<F: Fs> Store<F> {
         Ok(Done::Flushed { archived: self.segments.end().position, disk_full })
     }
 
-    fn cut(&mut self, position: u64) -> Result<Mark, DiskError> {
+    fn cut(&mut self, at: Mark) -> Result<Mark, DiskError> {
         // Only a log that lost committed frames is cut below a snapshot.
-        for snapshot in self.snapshots.list()?.into_iter().filter(|snapshot| *snapshot > position) {
+        for snapshot in
+            self.snapshots.list()?.into_iter().filter(|snapshot| *snapshot > at.position)
+        {
             self.snapshots.remove(snapshot)?;
         }
-        self.segments.cut(position)
+        self.segments.cut_at(at)
     }
 
     fn read(&mut self, position: u64) -> Option<Chunk> {

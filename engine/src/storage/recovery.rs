@@ -33,7 +33,7 @@ pub fn format<F: Fs>(fs: &F, cluster: &Cluster, id: NodeId) -> Result<()> {
     let make = || {
         NodeDirectory::format(fs, path, identity)?;
         let directory = NodeDirectory::open(fs.clone(), path, identity)?;
-        cluster.logs_of(id).try_for_each(|log| {
+        cluster.held_by(id).try_for_each(|log| {
             let (mut file, _) = RecordFile::open(fs.clone(), &directory.log_path(&log.name))?;
             save_record(&mut file, &Record::new(Incarnation::FOUNDER))
         })
@@ -122,7 +122,7 @@ pub fn recover_beside<F: Fs>(
                     && archive_tail(terms, &mut store.segments, &mut outline)?
             }
         };
-        record.recovering |= !whole || damage.is_some();
+        record.recovering |= (!whole && !planted!("overlook-lost-memory")) || damage.is_some();
         if outline.last_election() > record.election {
             (record.election, record.voted_for) = (outline.last_election(), None);
         }

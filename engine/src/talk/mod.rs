@@ -23,6 +23,7 @@ use crate::wire::{Class, Datagram, Outbox, Response};
 const RESEND_AFTER: u64 = 10 * MILLISECOND;
 
 /// A response, with where it came from.
+#[derive(Clone)]
 pub struct Heard<'a> {
     /// The node that sent it.
     pub from: NodeId,

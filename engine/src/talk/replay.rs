@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use viesti_transport::frame::{Frame, MAX_LENGTH};
+use viesti_transport::frame::{Frame, FrameError, MAX_LENGTH, Mark};
 
 use super::{Heard, RESEND_AFTER, Resend, Talk};
 use crate::cluster::settings::LogSettings;
@@ -22,6 +22,8 @@ pub struct Replay {
     pub commit_at_open: Option<u64>,
     /// The first position held, if that is beyond the one wanted.
     pub not_held: Option<u64>,
+    /// The log's next frame does not follow the last one delivered, so that one has been lost.
+    pub forked: bool,
     /// When a member last answered.
     pub heard_at: u64,
     log: Arc<LogSettings>,
@@ -33,6 +35,8 @@ pub struct Replay {
     sought: u64,
     /// Starts at a frame boundary, once one has been found.
     bytes: ByteQueue,
+    /// The checksum of the last frame delivered.
+    chain: Option<u32>,
     resend: Resend,
 }
 
@@ -48,6 +52,8 @@ impl Replay {
         Self {
             commit_at_open: None,
             not_held: None,
+            forked: false,
+            chain: None,
             heard_at: now,
             log,
             member,
@@ -68,8 +74,15 @@ impl Replay {
     /// Hands over the messages that have arrived, and returns how many they were.
     pub fn deliver(&mut self, mut on: impl FnMut(Message<'_>)) -> usize {
         let (mut position, mut count) = (self.bytes.start(), 0);
-        while let Ok(frame) = Frame::trusted(self.bytes.slice(position, self.bytes.end()), position)
-        {
+        loop {
+            let bytes = self.bytes.slice(position, self.bytes.end());
+            let frame = match self.chain {
+                Some(chain) => Frame::check(bytes, Mark { position, chain }),
+                None => Frame::trusted(bytes, position),
+            };
+            self.forked |= matches!(frame, Err(FrameError::Corrupt));
+            let Ok(frame) = frame else { break };
+            self.chain = Some(frame.end().chain);
             for message in Batch::of(&frame)
                 .into_iter()
                 .flatten()

@@ -158,12 +158,30 @@ impl ClientSession {
 
     /// Asks the leader to end the session.
     pub fn close(&mut self) {
-        self.closing = true;
-        self.request.hurry();
+        if !std::mem::replace(&mut self.closing, true) {
+            self.request.hurry();
+        }
     }
 
     /// Hands over what has arrived, and returns how many events that was.
-    pub fn deliver(&mut self, now: u64, mut on: impl FnMut(ClientEvent<'_>)) -> usize {
+    pub fn deliver(&mut self, now: u64, on: impl FnMut(ClientEvent<'_>)) -> usize {
+        self.deliver_until(u64::MAX, now, on)
+    }
+
+    /// The raw reply stream from `offset`, as far as it has arrived.
+    pub fn arrived(&self, offset: u64) -> &[u8] {
+        self.replies.slice(offset, self.inbound.received())
+    }
+
+    /// As [`deliver`](Self::deliver), but only the reply stream below `offset`. The rest is not
+    /// acknowledged as consumed, so a client that resumes the session gets it again.
+    pub fn deliver_until(
+        &mut self,
+        offset: u64,
+        now: u64,
+        mut on: impl FnMut(ClientEvent<'_>),
+    ) -> usize {
+        let until = offset.clamp(self.replies.start(), self.inbound.received());
         let mut count = 0;
         let mut on = |event| {
             count += 1;
@@ -175,7 +193,7 @@ impl ClientSession {
         if let Some(leader) = self.leader_untold.take() {
             on(ClientEvent::NewLeader { leader, epoch: self.epoch });
         }
-        let mut rest = self.replies.slice(self.replies.start(), self.inbound.received());
+        let mut rest = self.replies.slice(self.replies.start(), until);
         let mut unreceipted = self.messages.held();
         while let Some((is_receipt, bytes, after)) = split_reply(rest) {
             rest = after;
@@ -201,7 +219,7 @@ impl ClientSession {
             }
         }
         let (rest, unreceipted) = (rest.len() as u64, unreceipted.len() as u64);
-        self.replies.consume(self.inbound.received() - rest);
+        self.replies.consume(until - rest);
         self.messages.consume(self.messages.end() - unreceipted);
         self.outbound.acknowledge(self.messages.start(), now);
         count
@@ -307,7 +325,9 @@ impl Talk for ClientSession {
             {
                 self.outbound.nak(gap)
             }
-            Response::Opened(opened) if opened.token == self.token && session.is_none() => {
+            Response::Opened(opened)
+                if opened.token == self.token && session.is_none() && opened.is_plausible() =>
+            {
                 self.on_opened(opened)
             }
             Response::Closed { token, reason } if token == self.token => self.closed = Some(reason),

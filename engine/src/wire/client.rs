@@ -2,10 +2,13 @@
 //!
 //! Variants are numbered by their order, so new ones go last.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::envelope::Class;
 use super::outbox::Fields;
+use crate::catalog::{Obstacle, Tag};
 use crate::journal::Membership;
 use crate::stream::Span;
 use crate::{CloseReason, Epoch, Event, NodeId, Refusal, Role, SessionId};
@@ -143,6 +146,13 @@ pub struct Opened {
     pub reply_offset: u64,
 }
 
+impl Opened {
+    /// Whether counting on from these numbers is safe from overflow.
+    pub fn is_plausible(&self) -> bool {
+        (self.last_message | self.last_reply | self.reply_offset) >> 62 == 0
+    }
+}
+
 /// Which member should lead next.
 #[derive(Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -204,6 +214,11 @@ pub struct MemberReport {
     pub suspended: bool,
     pub toggle_offset: u64,
     pub membership: Membership,
+    pub preferred: Option<NodeId>,
+    /// The tagged nodes, as far as this node knows.
+    pub tags: BTreeMap<NodeId, Tag>,
+    /// On a leader: why a rebalance should not move it to a member.
+    pub obstacles: BTreeMap<NodeId, Obstacle>,
     /// On a leader that has committed its epoch start: why it leads.
     pub reason: Option<String>,
     /// On a leader that is not the preferred member: why that one does not lead.

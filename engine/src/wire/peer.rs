@@ -49,6 +49,8 @@ pub enum Peer {
     Fetch(u32, u64),
     /// The answer. Log bytes follow.
     Fetched(Fetched),
+    /// Node to node, for no log: this process lives.
+    Beat,
 }
 
 /// The header of a piece of the log.
@@ -64,6 +66,8 @@ pub struct Data {
     pub probe: u64,
     /// Asks for a report and all NAKs at once.
     pub ask: bool,
+    /// The follower has everything and nothing is happening, so the nodes' heartbeats will do.
+    pub quiet: bool,
 }
 
 /// A follower's state: its acknowledgement, its flow control and its vote to commit.
@@ -89,6 +93,8 @@ pub struct Report {
     pub recovering: bool,
     /// Its archive cannot write.
     pub disk_full: bool,
+    /// It has been told that the log is quiet, and reports only when asked.
+    pub quiet: bool,
 }
 
 /// Asks where an election's frames end in the leader's log.

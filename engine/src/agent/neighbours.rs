@@ -1,0 +1,111 @@
+//! Which other nodes live. One heartbeat between two nodes stands for all their quiet logs.
+
+use crate::ids::{LogKey, Run};
+use crate::wire::{Address, Outbox, Peer, PeerPacket, Sender};
+use crate::{Cluster, NodeId};
+
+struct Neighbour {
+    id: NodeId,
+    /// The run heard last and the one before, each with when.
+    runs: [(Run, u64); 2],
+    /// It has spoken within the leader timeout, and its port has not been found closed since.
+    up: bool,
+    unreachable: bool,
+    told_at: u64,
+}
+
+/// The other nodes, as one node hears them.
+pub struct Neighbours(Vec<Neighbour>);
+
+impl Neighbours {
+    pub(super) fn new(cluster: &Cluster, me: NodeId) -> Self {
+        let others = cluster.node_ids().into_iter().filter(|id| *id != me);
+        Self(
+            others
+                .map(|id| Neighbour {
+                    id,
+                    runs: Default::default(),
+                    up: false,
+                    unreachable: false,
+                    told_at: 0,
+                })
+                .collect(),
+        )
+    }
+
+    fn get(&self, id: NodeId) -> Option<&Neighbour> {
+        self.0.iter().find(|neighbour| neighbour.id == id)
+    }
+
+    fn get_mut(&mut self, id: NodeId) -> Option<&mut Neighbour> {
+        self.0.iter_mut().find(|neighbour| neighbour.id == id)
+    }
+
+    /// Whether the node has spoken lately. Every log gets a turn when this changes.
+    pub fn is_up(&self, id: NodeId) -> bool {
+        self.get(id).is_some_and(|neighbour| neighbour.up)
+    }
+
+    /// Whether the node's port was found closed, and it has not spoken since.
+    pub fn is_unreachable(&self, id: NodeId) -> bool {
+        self.get(id).is_some_and(|neighbour| neighbour.unreachable)
+    }
+
+    /// Whether this very process is up. Every log gets a turn when this changes.
+    pub fn watches(&self, id: NodeId, run: Run) -> bool {
+        self.get(id).is_some_and(|neighbour| neighbour.up && neighbour.runs[0].0 == run)
+    }
+
+    /// When this very process last spoke, about any log, or 0.
+    pub fn heard_at(&self, id: NodeId, run: Run) -> u64 {
+        let runs = self.get(id).into_iter().flat_map(|neighbour| neighbour.runs);
+        runs.filter(|(other, _)| *other == run).map(|(_, at)| at).max().unwrap_or(0)
+    }
+
+    /// Takes note of a datagram, and returns whether its sender is news.
+    pub(super) fn heard(&mut self, sender: Sender, now: u64) -> bool {
+        let Some(neighbour) = self.get_mut(sender.node) else { return false };
+        let restarted = neighbour.runs[0].0 != sender.run;
+        if restarted {
+            neighbour.runs[1] = neighbour.runs[0];
+        }
+        neighbour.runs[0] = (sender.run, now);
+        neighbour.unreachable = false;
+        !std::mem::replace(&mut neighbour.up, true) || restarted
+    }
+
+    /// Takes note of a closed port, and returns whether that is news.
+    pub(super) fn found_closed(&mut self, id: NodeId) -> bool {
+        self.get_mut(id).is_some_and(|neighbour| {
+            neighbour.up = false;
+            !std::mem::replace(&mut neighbour.unreachable, true)
+        })
+    }
+
+    pub(super) fn told(&mut self, id: NodeId, now: u64) {
+        if let Some(neighbour) = self.get_mut(id) {
+            neighbour.told_at = now;
+        }
+    }
+
+    /// Sends a heartbeat to each node that has been sent nothing since `since`.
+    pub(super) fn beat(&self, since: u64, outbox: &mut Outbox) {
+        let beat = PeerPacket { incarnation: crate::ids::Incarnation(0), message: Peer::Beat };
+        for neighbour in self.0.iter().filter(|neighbour| neighbour.told_at <= since) {
+            outbox.send(Address::Node(neighbour.id), LogKey::NODE, &beat);
+        }
+    }
+
+    /// When the next node that is up will have been silent for `timeout`.
+    pub(super) fn deadline(&self, timeout: u64) -> u64 {
+        let up = self.0.iter().filter(|neighbour| neighbour.up);
+        up.map(|neighbour| neighbour.runs[0].1 + timeout).min().unwrap_or(u64::MAX)
+    }
+
+    /// Takes the nodes that have been silent for `timeout` to be down.
+    pub(super) fn expire(&mut self, timeout: u64, now: u64) {
+        for neighbour in &mut self.0 {
+            neighbour.up &= now < neighbour.runs[0].1 + timeout;
+        }
+    }
+}

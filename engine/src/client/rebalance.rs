@@ -1,0 +1,264 @@
+//! Tags, rebalances and drains: an operator's dealings with the built-in log.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Admin;
+use super::line::timed_out;
+use crate::catalog::{Aim, CATALOG, Campaign, Fate, Order, Question, View, encode, plan};
+use crate::event::first_line;
+use crate::ids::{LogKey, unique};
+use crate::talk::ClientSession;
+use crate::time::nanoseconds;
+use crate::{ClientEvent, Cluster, Error, NodeId, Result, Tag};
+
+const MAX_MOVES: u16 = 256;
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(10);
+
+/// Where a rebalance puts the leaders.
+#[derive(Copy, Clone, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum Goal {
+    /// Each on the first of its log's `replicas`, or else where it is.
+    PreferredLeaderElection,
+    /// Evenly over the untagged nodes, in the fewest moves.
+    LeaderDistribution,
+}
+
+/// A rebalance to ask for.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Rebalance {
+    aim: Aim,
+    logs: Vec<String>,
+    max_moves: u16,
+    dry_run: bool,
+}
+
+impl Rebalance {
+    /// Moves leaders towards `goal`.
+    pub fn new(goal: Goal) -> Self {
+        Self::aimed(match goal {
+            Goal::PreferredLeaderElection => Aim::Preferred,
+            Goal::LeaderDistribution => Aim::Even,
+        })
+    }
+
+    /// Tags a node as temporarily offline, unless it has a tag, and moves all its leaders off.
+    pub fn drain(node: NodeId) -> Self {
+        Self::aimed(Aim::Drain(node))
+    }
+
+    fn aimed(aim: Aim) -> Self {
+        Self { aim, logs: Vec::new(), max_moves: 8, dry_run: false }
+    }
+
+    /// Moves only this log and others so named, rather than all.
+    pub fn log(mut self, name: &str) -> Self {
+        self.logs.push(name.into());
+        self
+    }
+
+    /// How many moves may be under way at once: 1 to 256, and 8 unless told.
+    pub fn max_moves(mut self, count: u16) -> Self {
+        self.max_moves = count;
+        self
+    }
+
+    /// Changes nothing, and reports the moves as if they had been made.
+    pub fn dry_run(mut self, enabled: bool) -> Self {
+        self.dry_run = enabled;
+        self
+    }
+}
+
+/// What a rebalance has done. Logs that were already in place are listed nowhere.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct RebalanceReport {
+    /// The moves that their new leaders have confirmed.
+    pub moved: Vec<Move>,
+    /// The logs that were left alone.
+    pub skipped: Vec<Unmoved>,
+    /// The logs whose move was tried in vain.
+    pub failed: Vec<Unmoved>,
+    /// The moves that are under way or still to begin.
+    pub pending: Vec<Move>,
+}
+
+/// One leader's move.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Move {
+    /// The log.
+    pub log: String,
+    /// Its leader before.
+    pub from: NodeId,
+    /// Its leader after.
+    pub to: NodeId,
+}
+
+/// A log whose leader did not move.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Unmoved {
+    /// The log.
+    pub log: String,
+    /// Why not.
+    pub reason: String,
+}
+
+impl RebalanceReport {
+    fn of(campaign: &Campaign, skipped: &[(String, String)], cluster: &Cluster) -> Self {
+        let skipped =
+            skipped.iter().cloned().map(|(log, reason)| Unmoved { log, reason }).collect();
+        let mut report = Self { skipped, ..Self::default() };
+        for step in &campaign.steps {
+            let log = cluster
+                .log_by_key(LogKey(step.log))
+                .map_or_else(|| format!("{:08x}", step.log), |log| log.name.clone());
+            let (from, to) = (step.from, step.to);
+            match step.fate {
+                None => report.pending.push(Move { log, from, to }),
+                Some(Fate::Moved) => report.moved.push(Move { log, from, to }),
+                Some(Fate::Cancelled) => report
+                    .skipped
+                    .push(Unmoved { log, reason: "the rebalance was cancelled".into() }),
+                Some(Fate::TimedOut) => report.failed.push(Unmoved {
+                    log,
+                    reason: format!("no leader handed it to node {to} in time"),
+                }),
+                Some(Fate::Refused(refusal)) => report
+                    .failed
+                    .push(Unmoved { log, reason: format!("node {to}: {}", first_line(refusal)) }),
+            }
+        }
+        report
+    }
+}
+
+impl Admin {
+    /// Sets or clears a node's tag.
+    pub fn tag(&mut self, node: NodeId, tag: Option<Tag>) -> Result<()> {
+        self.line.cluster.node(node)?;
+        self.order(&Order::Tag(node, tag)).map(drop)
+    }
+
+    /// Plans a rebalance and waits for its end, calling `progress` as moves end.
+    ///
+    /// The cluster carries it out, so it goes on if this process or any leader dies. Only one runs
+    /// at a time. A move that fails is in the report, and is no error.
+    pub fn rebalance(
+        &mut self,
+        request: &Rebalance,
+        mut progress: impl FnMut(&RebalanceReport),
+    ) -> Result<RebalanceReport> {
+        let Rebalance { aim, ref logs, max_moves, dry_run } = *request;
+        if !(1..=MAX_MOVES).contains(&max_moves) {
+            return Err(Error::settings(
+                format!("{max_moves} moves at once were asked for"),
+                format!("allow 1 to {MAX_MOVES}"),
+            ));
+        }
+        logs.iter().try_for_each(|name| self.line.cluster.log(Some(name)).map(drop))?;
+        let View { mut tags, campaign } = self.inquire(Question::View)?;
+        if campaign.is_some_and(|campaign| campaign.is_running()) && !dry_run {
+            return Err(Error::RebalanceRunning);
+        }
+        if let Aim::Drain(node) = aim {
+            let tag =
+                *tags.entry(self.line.cluster.node(node)?.id).or_insert(Tag::TemporaryOffline);
+            if !dry_run {
+                self.tag(node, Some(tag))?;
+            }
+        }
+        let assignments = self.assignments()?;
+        let plan = plan(aim, logs, &self.status()?, &tags, &assignments);
+        let mut campaign =
+            Campaign { id: unique()?, max_moves, cancelled: false, steps: plan.steps };
+        if dry_run {
+            campaign.steps.iter_mut().for_each(|step| step.fate = Some(Fate::Moved));
+        } else if campaign.is_running() && !self.order(&Order::Begin(campaign.clone()))? {
+            return Err(Error::RebalanceRunning);
+        }
+
+        // Every move ends within its log's own timeout, once the built-in log has a leader.
+        let longest_move =
+            self.line.cluster.logs.iter().map(|log| log.handoff_timeout).max().unwrap_or(0);
+        let (mut pending, mut progress_at) = (usize::MAX, self.line.now());
+        loop {
+            let report = RebalanceReport::of(&campaign, &plan.skipped, &self.line.cluster);
+            if report.pending.len() < pending {
+                (pending, progress_at) = (report.pending.len(), self.line.now());
+                progress(&report);
+            }
+            if pending == 0 {
+                return Ok(report);
+            }
+            if self.line.now() >= progress_at + longest_move + nanoseconds(self.timeout) {
+                return Err(timed_out("the rebalance, which goes on", self.timeout));
+            }
+            std::thread::sleep(PROGRESS_INTERVAL);
+            let latest = self.inquire::<View>(Question::View)?.campaign;
+            campaign =
+                latest.filter(|latest| latest.id == campaign.id).ok_or(Error::RebalanceRunning)?;
+        }
+    }
+
+    /// The moves of the latest rebalance, running or over, whoever began it.
+    pub fn last_rebalance(&mut self) -> Result<Option<RebalanceReport>> {
+        let campaign = self.inquire::<View>(Question::View)?.campaign;
+        Ok(campaign.map(|campaign| RebalanceReport::of(&campaign, &[], &self.line.cluster)))
+    }
+
+    /// Has the running rebalance begin no more moves, and returns whether there was one.
+    pub fn cancel_rebalance(&mut self) -> Result<bool> {
+        self.order(&Order::Cancel)
+    }
+
+    fn assignments(&mut self) -> Result<BTreeMap<u32, Vec<NodeId>>> {
+        let (mut all, mut from) = (BTreeMap::new(), Some(0));
+        while let Some(key) = from {
+            let page: Vec<(u32, Vec<NodeId>)> = self.inquire(Question::Assignments(key))?;
+            from = page.last().and_then(|(last, _)| last.checked_add(1)).filter(|next| *next > key);
+            all.extend(page);
+        }
+        Ok(all)
+    }
+
+    fn inquire<T: DeserializeOwned>(&mut self, question: Question) -> Result<T> {
+        let answer = self.query(Some(CATALOG), &encode(&question))?;
+        postcard::from_bytes(&answer).map_err(|error| {
+            Error::system("understand the built-in log's answer")(std::io::Error::other(error))
+        })
+    }
+
+    /// Commits one order, and returns whether it took effect.
+    fn order(&mut self, order: &Order) -> Result<bool> {
+        let (mut session, order) =
+            (ClientSession::new(self.line.cluster.catalog.clone(), unique()?, ""), encode(order));
+        let mut offered = false;
+        let done = self.line.converse_for(
+            &mut session,
+            self.timeout,
+            "a leader of the built-in log",
+            |session| {
+                offered = offered || session.offer(&order).is_ok();
+                let mut done = session.closed().map(Err);
+                session.deliver(0, |event| {
+                    if let ClientEvent::Reply { bytes, .. } = event {
+                        done = Some(Ok(bytes == [1]));
+                    }
+                });
+                done
+            },
+        )?;
+        // If this one datagram is lost, the session expires instead.
+        session.close();
+        self.line.speak(&mut session, self.line.now());
+        done.map_err(Error::SessionClosed)
+    }
+}

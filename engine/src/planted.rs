@@ -1,0 +1,30 @@
+//! Bugs that can be switched on, to show that the simulator catches them.
+//!
+//! Only the feature `planted-bugs` compiles this file. Without it `planted!` is plain `false`.
+
+use std::sync::OnceLock;
+
+/// Every planted bug.
+pub const NAMES: [&str; 10] = [
+    "commit-older-epoch",
+    "vote-before-sync",
+    "vote-while-recovering",
+    "ingress-after-end",
+    "keep-duplicates",
+    "skip-cut",
+    "query-unconfirmed",
+    "report-before-sync",
+    "overlook-lost-memory",
+    "time-goes-back",
+];
+
+static PLANTED: OnceLock<String> = OnceLock::new();
+
+/// Switches on one of [`NAMES`], for the rest of the process.
+pub fn plant(name: &str) {
+    PLANTED.get_or_init(|| name.into());
+}
+
+pub(crate) fn is_planted(name: &str) -> bool {
+    PLANTED.get().is_some_and(|planted| planted == name)
+}
