@@ -1,0 +1,24 @@
+//! Scripted runs of the simulator, each of one situation that a replicated log can get wrong.
+//!
+//! The simulator's checkers watch every run, so each test also demands equal logs, no acknowledged
+//! loss, and every message and reply once and in order.
+
+#[macro_use]
+mod support;
+
+mod commit;
+mod disks;
+mod elections;
+mod failover;
+mod flood;
+mod handoff;
+mod network;
+mod placement;
+mod reads;
+mod reasons;
+mod recovery;
+mod refusals;
+mod service;
+mod sessions;
+mod toggles;
+mod witness;

@@ -1,0 +1,141 @@
+//! Snapshots, timers, and services that misbehave.
+
+use std::io::Read;
+
+use viesti_archive::Snapshots;
+use viesti_sim::{Command, Happening, Refusal, Sim, micros, millis, secs};
+
+use crate::support::{Script, ranked};
+use crate::witness::{Witness, common_history, seen_by_all};
+
+fn snapshot_bytes(sim: &mut Sim, node: u16, position: u64) -> Vec<u8> {
+    let snapshots = Snapshots::open(sim.disk(node), &sim.log_directory(node)).unwrap();
+    let mut bytes = Vec::new();
+    snapshots.read(position).unwrap().read_to_end(&mut bytes).unwrap();
+    bytes
+}
+
+#[test]
+fn snapshots_taken_while_sessions_open_are_the_same_bytes_everywhere() {
+    for seed in 0..5 {
+        let mut sim = ranked(3).observers(1).seed(seed).elected();
+        let mut clients = Vec::new();
+        let mut call = None;
+        for index in 0..40 {
+            clients.push(sim.begin_client(&format!("client-{index}")));
+            if index == 20 {
+                call = Some(sim.begin_command(Command::Snapshot, secs(5)));
+            }
+            sim.run_for(micros(20));
+        }
+        sim.run_until(|sim| sim.member(0).applier.is_snapshotting());
+        let open = sim.member(0).applier.state.sessions.open.len();
+        assert!((1..40).contains(&open), "the snapshot falls among the openings");
+
+        sim.run_until(|sim| sim.outcome(call.unwrap()).is_some());
+        let position = sim.outcome(call.unwrap()).unwrap().unwrap();
+        let leaders = snapshot_bytes(&mut sim, 0, position);
+        for node in 1..4 {
+            assert_eq!(snapshot_bytes(&mut sim, node, position), leaders);
+        }
+        sim.nodes().for_each(|node| sim.restart(node));
+        for client in clients {
+            sim.run_until(|sim| sim.session(client).id.is_some());
+            sim.commit(client, b"order");
+        }
+    }
+}
+
+#[test]
+fn a_rescheduled_timer_fires_once_at_the_later_deadline_after_a_failover() {
+    let mut sim = ranked(3).service(Witness::on).elected();
+    let client = sim.client();
+    sim.commit(client, b"ring in 500");
+    sim.commit(client, b"ring in 1000");
+    sim.restart(1);
+    sim.settle();
+    let position = sim.command(Command::Snapshot).unwrap();
+    sim.restart(2);
+    assert_eq!(sim.applied(2), position);
+    sim.settle();
+    sim.kill(0);
+    assert_eq!(sim.await_leader(), 1);
+    sim.restart(0);
+    assert_eq!(seen_by_all(&mut sim), ["ring in 500", "ring in 1000"]);
+    assert!(sim.now() < millis(500), "neither deadline has passed");
+
+    sim.run_for(secs(2));
+    let [_, rescheduled, rang] = &common_history(&mut sim)[..] else { panic!("not one ring") };
+    assert_eq!(rang.what, "rang");
+    assert_eq!((rang.timestamp_ns - rescheduled.timestamp_ns) / 1_000_000, 1000);
+}
+
+#[test]
+fn a_cancelled_timer_never_fires_and_an_overdue_one_fires_once() {
+    let mut sim = ranked(3).service(Witness::on).elected();
+    let client = sim.client();
+    sim.commit(client, b"ring in 100");
+    sim.commit(client, b"cancel");
+    sim.run_for(millis(500));
+    sim.commit(client, b"ring in 100");
+    for _ in 0..2 {
+        sim.nodes().for_each(|node| sim.kill(node));
+        sim.run_for(secs(1));
+        sim.nodes().for_each(|node| sim.restart(node));
+        sim.quiesce();
+        assert_eq!(seen_by_all(&mut sim), ["ring in 100", "cancel", "ring in 100", "rang"]);
+    }
+}
+
+#[test]
+fn a_failed_snapshot_is_discarded_and_reported_and_traffic_goes_on() {
+    let mut sim = ranked(3).service(|_| Witness::choking_on("bone")).elected();
+    let client = sim.client();
+    sim.commit(client, b"bone");
+    sim.quiesce();
+    let files = sim.disk(0).files();
+    assert_eq!(sim.command(Command::Snapshot), Err(Refusal::SnapshotFailed));
+    sim.commit(client, b"water");
+    sim.settle();
+    assert_eq!(events!(sim, all, Happening::SnapshotFailed(_)), 3);
+    assert_eq!(sim.disk(0).files(), files);
+
+    let position = sim.command(Command::Snapshot).unwrap();
+    sim.restart(0);
+    assert_eq!(sim.applied(0), position);
+    assert_eq!(seen_by_all(&mut sim), ["bone", "water"]);
+}
+
+#[test]
+fn a_snapshot_on_a_full_disk_fails_and_traffic_goes_on() {
+    let mut sim = ranked(3).elected();
+    let client = sim.client();
+    sim.quiesce();
+    sim.fill_disk(0, true);
+    assert_eq!(sim.command(Command::Snapshot), Err(Refusal::SnapshotFailed));
+    sim.commit(client, b"order");
+}
+
+#[test]
+fn a_service_that_is_not_deterministic_raises_the_alarm_at_the_exact_frame() {
+    for (odd, alarmed) in [(2, [false, false, true]), (0, [false, true, true])] {
+        let make =
+            move |node| if node == odd { Witness::mishearing("odd") } else { Witness::on(node) };
+        let mut sim = ranked(3).service(make).nondeterministic().elected();
+        let client = sim.client();
+        sim.write_kibibytes(client, 70);
+        sim.quiesce();
+        assert_eq!(events!(sim, all, Happening::Diverged(_)), 0);
+
+        sim.commit(client, b"before");
+        let frame = sim.end(0);
+        sim.commit(client, b"odd");
+        sim.write_kibibytes(client, 70);
+        sim.quiesce();
+        for (node, alarmed) in (0..).zip(alarmed) {
+            assert_eq!(sim.counter(node, "diverged_position"), if alarmed { frame } else { 0 });
+            assert_eq!(sim.events(node).contains(&Happening::Diverged(frame)), alarmed);
+            assert_eq!(events!(sim, node, Happening::Diverged(_)), usize::from(alarmed));
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! The words that the scenarios share.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use viesti_sim::{
+    Builder, Command, Durability, NodeId, Party, Peer, Refusal, Sent, Sim, Target, Verdict, millis,
+};
+
+pub const DURABILITIES: [Durability; 2] = [Durability::Replicated, Durability::Disk];
+
+/// How many events match a pattern: those of one node, or of `all`.
+macro_rules! events {
+    ($sim:expr, all, $pattern:pat) => {
+        $sim.count_events(|event| matches!(event, $pattern))
+    };
+    ($sim:expr, $node:expr, $pattern:pat) => {
+        $sim.events($node).iter().filter(|event| matches!(event, $pattern)).count()
+    };
+}
+
+/// Voters that rank in the order of their ids, so that node 0 leads first and node 1 next.
+pub fn ranked(count: u8) -> Builder {
+    Sim::voters(count.into()).priorities(&Vec::from_iter((1..=count).rev()))
+}
+
+/// Shorthands on the simulator.
+pub trait Script {
+    fn end(&self, node: u16) -> u64;
+    fn commit_position(&self, node: u16) -> u64;
+    fn applied(&self, node: u16) -> u64;
+    /// How often a message has been committed.
+    fn copies(&self, message: &[u8]) -> usize;
+    /// Commits so many messages of 1 KiB, each in a frame of its own, and returns their positions.
+    fn write_kibibytes(&mut self, client: Party, count: usize) -> Vec<u64>;
+    /// Runs until the leader has nothing left to append, and every archive is synced.
+    fn quiesce(&mut self);
+    /// Runs until a node other than `old` serves, and returns it.
+    fn await_successor(&mut self, old: u16) -> u16;
+    /// Closes a node, and runs until its process is gone.
+    fn stop(&mut self, node: u16);
+    fn transfer(&mut self, target: u16) -> Result<u64, Refusal>;
+    /// Gives the datagrams that are `wanted` a verdict, and counts them.
+    fn tap(
+        &mut self,
+        verdict: Verdict,
+        wanted: impl FnMut(&Sent<'_>) -> bool + 'static,
+    ) -> Rc<Cell<usize>>;
+    /// Lets heartbeats reach these nodes, and none of the log's bytes.
+    fn starve(&mut self, nodes: &'static [u16]);
+    /// Reads the whole log from one node alone, and compares it with what was committed.
+    fn assert_holds_the_log(&mut self, node: u16);
+}
+
+impl Script for Sim {
+    fn end(&self, node: u16) -> u64 {
+        self.member(node).journal.end()
+    }
+
+    fn commit_position(&self, node: u16) -> u64 {
+        self.member(node).journal.commit()
+    }
+
+    fn applied(&self, node: u16) -> u64 {
+        self.member(node).applier.applied()
+    }
+
+    fn copies(&self, message: &[u8]) -> usize {
+        self.committed().iter().filter(|other| *other == message).count()
+    }
+
+    #[track_caller]
+    fn write_kibibytes(&mut self, client: Party, count: usize) -> Vec<u64> {
+        (0..count).map(|index| self.commit(client, format!("{index:<1024}").as_bytes())).collect()
+    }
+
+    #[track_caller]
+    fn quiesce(&mut self) {
+        self.run_for(millis(500));
+        self.settle();
+    }
+
+    #[track_caller]
+    fn await_successor(&mut self, old: u16) -> u16 {
+        self.run_until(|sim| sim.leader().is_some_and(|leader| leader != old));
+        self.await_leader()
+    }
+
+    #[track_caller]
+    fn stop(&mut self, node: u16) {
+        self.close(node);
+        self.run_until(|sim| !sim.is_running(node));
+    }
+
+    #[track_caller]
+    fn transfer(&mut self, target: u16) -> Result<u64, Refusal> {
+        self.command(resign_to(target))
+    }
+
+    fn tap(
+        &mut self,
+        verdict: Verdict,
+        mut wanted: impl FnMut(&Sent<'_>) -> bool + 'static,
+    ) -> Rc<Cell<usize>> {
+        let count = Rc::new(Cell::new(0));
+        let counted = Rc::clone(&count);
+        self.filter(move |sent| {
+            if !wanted(sent) {
+                return Verdict::Pass;
+            }
+            counted.set(counted.get() + 1);
+            verdict
+        });
+        count
+    }
+
+    fn starve(&mut self, nodes: &'static [u16]) {
+        self.tap(Verdict::Drop, move |sent| {
+            nodes.iter().any(|node| sent.to == Party::Node(*node)) && carries_log(sent)
+        });
+    }
+
+    #[track_caller]
+    fn assert_holds_the_log(&mut self, node: u16) {
+        let committed = self.committed();
+        assert!(!committed.is_empty(), "there is nothing to compare");
+        let reader = self.reader(node, false, 0);
+        self.run_until(|sim| sim.delivered(reader).len() >= committed.len());
+        let read = self.delivered(reader).iter().map(|message| &message.bytes);
+        assert!(read.eq(&committed), "node {node} holds another log");
+        self.abandon(reader);
+    }
+}
+
+pub fn resign_to(target: u16) -> Command {
+    Command::Resign(Target::Node(NodeId(target)))
+}
+
+pub fn carries_log(sent: &Sent<'_>) -> bool {
+    sent.has(|peer, bytes| matches!(peer, Peer::Data(_)) && !bytes.is_empty())
+}
+
+pub fn is_vote(sent: &Sent<'_>) -> bool {
+    sent.has(|peer, _| matches!(peer, Peer::Vote(_)))
+}
+
+pub fn is_vote_request(sent: &Sent<'_>) -> bool {
+    sent.has(|peer, _| matches!(peer, Peer::VoteRequest(_)))
+}
