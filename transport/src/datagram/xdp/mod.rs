@@ -12,7 +12,7 @@ mod queue;
 mod ring;
 
 use std::net::{SocketAddr, SocketAddrV4};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 use std::{io, thread};
 
@@ -29,7 +29,11 @@ use program::Program;
 use queue::Queue;
 
 pub(super) struct Bypass {
-    /// First, so that packets return to the kernel before the queue closes.
+    /// The socket again, under a higher number than the attachment and the queue.
+    /// Linux releases a dead process's files from the highest down, and those two
+    /// take tens of milliseconds, in which peers would not learn of the closed port.
+    _released_first: OwnedFd,
+    /// Before the queue, so that packets return to the kernel before that closes.
     _attachment: OwnedFd,
     queue: Queue,
     neighbours: Neighbours,
@@ -59,11 +63,16 @@ impl Bypass {
         let attachment =
             once_free(|| program.attach(interface, queue.as_fd())).map_err(failed(Step::Attach))?;
         let either = watch([queue.as_fd(), socket.as_fd()]).map_err(failed(Step::Watch))?;
+        let highest = attachment.as_raw_fd().max(queue.as_fd().as_raw_fd());
+        let released_first = rustix::io::fcntl_dupfd_cloexec(&*socket, highest)
+            .map_err(io::Error::from)
+            .map_err(failed(Step::Watch))?;
         let neighbours =
             Neighbours::start(netlink, interface, *local.ip()).map_err(failed(Step::Watch))?;
 
         socket.receive_capacity = socket.receive_capacity.min(queue::RECEIVE_FRAMES);
         Ok(Some(Self {
+            _released_first: released_first,
             _attachment: attachment,
             queue,
             neighbours,
