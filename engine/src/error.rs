@@ -202,7 +202,7 @@ pub enum Refusal {
     #[error("no voter would have a priority above 0\n  help: raise another's priority first")]
     LastServer,
     /// The target cannot write to its disk.
-    #[error("the target's disk is full\n  help: free some space on it")]
+    #[error("the target's disk is full or stalled\n  help: free some space on it")]
     TargetDiskFull,
     /// No other member stands in the named zone.
     #[error("no other member of this log is in that zone\n  help: `viesti status` shows the zones")]

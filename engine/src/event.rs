@@ -78,7 +78,7 @@ pub enum Cause {
     Reclaim,
     #[error("the leader had priority 0")]
     Caretaker,
-    #[error("the leader's disk was full")]
+    #[error("the leader's disk was full or stalled")]
     DiskFull,
 }
 
@@ -146,6 +146,10 @@ pub enum Happening {
          lower `mtu` in the cluster file to what the path carries"
     )]
     MtuTooLarge(NodeId),
+    #[error(
+        "and the client of session {0} exchange small datagrams but no full ones: lower `mtu` in the cluster file to what the path carries"
+    )]
+    ClientMtuTooLarge(crate::SessionId),
     #[error("found its archive damaged at position {0}, and asks its peers for the frames")]
     Damaged(u64),
     #[error("repaired its archive at position {0}")]
@@ -170,7 +174,7 @@ impl Happening {
             Self::TailCut { .. } | Self::Recovering(_) | Self::Recovered(_) => "recovery",
             Self::DiskFull | Self::DiskFreed | Self::Damaged(_) | Self::Repaired(_) => "disk",
             Self::Diverged(_) => "divergence",
-            Self::MtuTooLarge(_) => "network",
+            Self::MtuTooLarge(_) | Self::ClientMtuTooLarge(_) => "network",
         }
     }
 
@@ -185,6 +189,7 @@ impl Happening {
                 | Self::Diverged(_)
                 | Self::DiskFull
                 | Self::MtuTooLarge(_)
+                | Self::ClientMtuTooLarge(_)
         )
     }
 }

@@ -32,7 +32,9 @@ use crate::time::{Alarm, MICROSECOND, MILLISECOND};
 use crate::wire::{Address, MAX_ANSWER, Outbox, Sender};
 use crate::{Cluster, Error, Result};
 
-const OUTBOX_DATAGRAMS: usize = 512;
+/// The outbox holds the longest answer at least, and is larger only where the terms are.
+const LEAST_OUTBOX_DATAGRAMS: usize = 64;
+const MOST_OUTBOX_DATAGRAMS: usize = 512;
 /// How often a node that does not block looks at its toggles.
 const TOGGLE_INTERVAL: u64 = MILLISECOND;
 /// With many logs it looks less often, so that looking takes little of its time.
@@ -93,13 +95,15 @@ impl Agent {
                 ))
             })
             .collect();
+        let terms_length: usize = members.iter().map(|(log, _)| log.term_length).sum();
+        let datagrams = (terms_length / 256).clamp(LEAST_OUTBOX_DATAGRAMS, MOST_OUTBOX_DATAGRAMS);
         let shared = Shared {
             me,
             now: 0,
             wall_ns: 0,
             // The other half is left to clients and to other leaders.
             room_datagrams: (receive_capacity * 1500 / cluster.mtu / 2).clamp(4, 1 << 20) as u32,
-            outbox: Outbox::new(cluster.id(), me, cluster.datagram_length(), OUTBOX_DATAGRAMS),
+            outbox: Outbox::new(cluster.id(), me, cluster.datagram_length(), datagrams),
             tasks: VecDeque::with_capacity(Task::MAX_PER_LOG * members.len()),
             events: Events::default(),
             random: fastrand::Rng::with_seed(me.run.0),

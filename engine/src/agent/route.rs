@@ -19,7 +19,7 @@ impl Agent {
         };
         let (class, sender) = (datagram.class, datagram.sender);
         // A node is a client too, of any log and of itself, for links and rebalances.
-        let from = match (self.cluster.address(sender.node), class) {
+        let from = match (self.cluster.find(sender.node), class) {
             (Some(_), Class::Peer) if sender.node == self.shared.me.node => None,
             (Some(_), _) => Some(Address::Node(sender.node)),
             (None, class) => (class == Class::Request).then_some(from),

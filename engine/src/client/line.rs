@@ -38,9 +38,7 @@ impl Line {
         idle: Idle,
         by_memory: &[NodeId],
     ) -> Result<Self> {
-        let all =
-            |test: fn(&IpAddr) -> bool| cluster.nodes.iter().all(|node| test(&node.address.ip()));
-        let host: IpAddr = match (all(IpAddr::is_ipv4), all(IpAddr::is_loopback)) {
+        let host: IpAddr = match (cluster.ipv4, cluster.is_loopback()) {
             (true, true) => Ipv4Addr::LOCALHOST.into(),
             (true, false) => Ipv4Addr::UNSPECIFIED.into(),
             (false, true) => Ipv6Addr::LOCALHOST.into(),

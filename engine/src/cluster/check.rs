@@ -1,7 +1,7 @@
 //! Turns the tables of a cluster file into settings, or says what is wrong with them.
 
 use std::collections::BTreeMap;
-use std::net::ToSocketAddrs;
+
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
@@ -11,6 +11,7 @@ use viesti_transport::datagram::Backend;
 
 use super::Cluster;
 use super::file::{ClusterTable, LogTable, NodeTable};
+use super::location::Location;
 use super::settings::*;
 use crate::ids::{Incarnation, LogKey};
 use crate::journal::{Membership, Seat};
@@ -33,9 +34,10 @@ pub(super) fn cluster(table: &ClusterTable, base: &Path) -> Result<Cluster> {
     count("the number of nodes", table.node.len() as u64, 1..=MAX_NODES)?;
     count("the number of logs", table.log.len() as u64, 0..=MAX_LOGS)?;
 
+    let ipv4 = !table.node.iter().any(|node| node.address.starts_with('['));
     let mut nodes: Vec<NodeSettings> = Vec::new();
     for entry in &table.node {
-        let new = node(entry, base)?;
+        let new = node(entry, ipv4, base)?;
         for old in &nodes {
             distinct(old, &new)?;
         }
@@ -68,6 +70,7 @@ pub(super) fn cluster(table: &ClusterTable, base: &Path) -> Result<Cluster> {
     let clients = table.shared_memory_clients.unwrap_or(4) as u64;
     Ok(Cluster {
         name: table.name.clone(),
+        ipv4,
         backend: table.backend.unwrap_or(Backend::Sockets),
         mtu: count("`mtu`", table.mtu.unwrap_or(1500) as u64, 1280..=9000)? as usize,
         shared_memory: base.join(table.shared_memory.as_deref().unwrap_or("/dev/shm".as_ref())),
@@ -79,20 +82,16 @@ pub(super) fn cluster(table: &ClusterTable, base: &Path) -> Result<Cluster> {
     })
 }
 
-fn node(table: &NodeTable, base: &Path) -> Result<NodeSettings> {
+fn node(table: &NodeTable, ipv4: bool, base: &Path) -> Result<NodeSettings> {
     let id = table.id;
     count("a node's `id`", id.into(), 0..=u64::from(u16::MAX) - 1)?;
     zone(&table.zone)?;
-    let wrong = |cause: &dyn std::fmt::Display| {
+    let address = Location::parse(&table.address, ipv4).map_err(|cause| {
         Error::settings(
             format!("node {id} has the address {:?}: {cause}", table.address),
             "write the host and port that the others reach it at, such as \"127.0.0.1:7400\"",
         )
-    };
-    let mut addresses = table.address.to_socket_addrs().map_err(|error| wrong(&error))?;
-    let address = addresses
-        .find(|address| address.port() != 0 && !address.ip().is_unspecified())
-        .ok_or_else(|| wrong(&"it names no one host and port"))?;
+    })?;
     let directory = table.directory.clone().unwrap_or_else(|| format!("node-{id}").into());
     Ok(NodeSettings { id: NodeId(id), address, directory: base.join(directory) })
 }
@@ -100,9 +99,13 @@ fn node(table: &NodeTable, base: &Path) -> Result<NodeSettings> {
 fn distinct(old: &NodeSettings, new: &NodeSettings) -> Result<()> {
     let (problem, help) = if old.id == new.id {
         ("the same id", "give each [[node]] its own `id`")
-    } else if old.address == new.address {
+    } else if let Some((old, new)) = old.address.get().zip(new.address.get())
+        && old == new
+    {
         ("the same address", "give each [[node]] its own port")
-    } else if old.address.is_ipv4() != new.address.is_ipv4() {
+    } else if let Some((old, new)) = old.address.get().zip(new.address.get())
+        && old.is_ipv4() != new.is_ipv4()
+    {
         ("an IPv4 and an IPv6 address", "use one kind for all nodes")
     } else {
         return Ok(());

@@ -2,6 +2,7 @@
 
 mod check;
 mod file;
+mod location;
 pub mod settings;
 
 use std::net::SocketAddr;
@@ -35,6 +36,7 @@ pub struct Cluster {
     pub(crate) name: String,
     pub(crate) backend: Backend,
     pub(crate) mtu: usize,
+    pub(crate) ipv4: bool,
     pub(crate) shared_memory: PathBuf,
     pub(crate) shared_memory_clients: usize,
     pub(crate) timing: Timing,
@@ -85,9 +87,9 @@ impl Cluster {
         self.logs.iter().map(|log| log.name.as_str()).collect()
     }
 
-    /// Where a node listens.
+    /// Where a node listens. `None` if there is no such node, or its host's name has not resolved.
     pub fn address(&self, id: NodeId) -> Option<SocketAddr> {
-        self.find(id).map(|node| node.address)
+        self.find(id).and_then(|node| node.address.get())
     }
 
     /// Where a node keeps its data, on its own host.
@@ -112,19 +114,23 @@ impl Cluster {
 
     /// The MTU, less the IP and UDP headers.
     pub(crate) fn datagram_length(&self) -> usize {
-        let ipv4 = self.nodes.iter().all(|node| node.address.is_ipv4());
-        self.mtu - if ipv4 { 28 } else { 48 }
+        self.mtu - if self.ipv4 { 28 } else { 48 }
     }
 
     pub(crate) fn control_path(&self, id: NodeId) -> PathBuf {
         self.shared_memory_directory(id).join("control")
     }
 
-    pub(crate) fn node_at(&self, address: SocketAddr) -> Option<NodeId> {
-        self.nodes.iter().find(|node| node.address == address).map(|node| node.id)
+    /// Whether every node is, and stays, on this host.
+    pub(crate) fn is_loopback(&self) -> bool {
+        self.nodes.iter().all(|node| matches!(node.address, location::Location::Fixed(address) if address.ip().is_loopback()))
     }
 
-    fn find(&self, id: NodeId) -> Option<&NodeSettings> {
+    pub(crate) fn node_at(&self, address: SocketAddr) -> Option<NodeId> {
+        self.nodes.iter().find(|node| node.address.get() == Some(address)).map(|node| node.id)
+    }
+
+    pub(crate) fn find(&self, id: NodeId) -> Option<&NodeSettings> {
         let index = self.nodes.binary_search_by_key(&id, |node| node.id);
         self.nodes.get(index.ok()?)
     }

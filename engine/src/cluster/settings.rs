@@ -1,6 +1,5 @@
 //! The settings as the engine uses them: checked, with defaults filled in.
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -53,7 +52,7 @@ pub struct NodeSettings {
     /// Its number.
     pub id: NodeId,
     /// Where it listens, for members and clients alike.
-    pub address: SocketAddr,
+    pub address: super::location::Location,
     /// Where it keeps its data.
     pub directory: PathBuf,
 }

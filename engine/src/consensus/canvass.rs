@@ -29,6 +29,8 @@ pub(super) struct Canvass {
     round_started: u64,
     /// The newest note of each member heard in this round.
     notes: ArrayVec<(From, Note), MAX_MEMBERS>,
+    /// Those who spoke from an older round, and may hear of this one from nobody else.
+    stragglers: ArrayVec<NodeId, MAX_MEMBERS>,
     told: Option<Note>,
     tell_at: u64,
     supported_since: Option<u64>,
@@ -43,6 +45,7 @@ impl Canvass {
             round,
             round_started: now,
             notes: ArrayVec::new(),
+            stragglers: ArrayVec::new(),
             told: None,
             tell_at: now,
             supported_since: None,
@@ -73,6 +76,8 @@ impl Canvass {
             self.forget(from.id);
             // With the table full, the sender is no member anyway.
             let _ = self.notes.try_push((from, note));
+        } else if !self.stragglers.contains(&from.id) {
+            let _ = self.stragglers.try_push(from.id);
         }
     }
 
@@ -165,7 +170,8 @@ impl Canvass {
         turn.alarm.wake_by(self.tell_at);
         // Those heard from may know of a newer replica set, in which this member's word counts.
         let is_voter = |id| membership.voters().any(|seat| seat.id == id);
-        let others = self.notes.iter().map(|(from, _)| from.id).filter(|id| !is_voter(*id));
+        let heard = self.notes.iter().map(|(from, _)| from.id).chain(self.stragglers.take());
+        let others = heard.filter(|id| !is_voter(*id));
         for id in membership.voters().map(|seat| seat.id).chain(others) {
             if id != turn.me.node {
                 let hears_you = self.notes.iter().any(|(from, _)| from.id == id);

@@ -203,7 +203,7 @@ impl Follower {
             snapshot: standing.snapshot,
             probe: self.probe,
             recovering: ballot.record.recovering,
-            disk_full: journal.disk_full(),
+            disk_full: journal.is_disk_failing(turn),
             quiet: self.quiet.is_some(),
         };
         let old = &self.reported;

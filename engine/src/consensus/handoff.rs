@@ -44,6 +44,8 @@ pub struct Handoff {
     /// An echo of this shows that a member has lived since the handoff began.
     first_probe: u64,
     probe_at: u64,
+    /// The log's end when the search began. A target must show that bytes reach it, not just probes.
+    first_end: Option<u64>,
     chase: Option<Chase>,
 }
 
@@ -58,6 +60,7 @@ impl Handoff {
             deadline,
             first_probe: leader.probe(),
             probe_at: now + PROBE_INTERVAL,
+            first_end: None,
             chase: None,
         }
     }
@@ -84,6 +87,7 @@ impl Handoff {
             turn.alarm.wake_by(self.probe_at);
             leader.probe();
         }
+        let first_end = *self.first_end.get_or_insert(journal.end());
         let membership = journal.membership();
         let caught_up = |follower: &Progress| follower.is_caught_up(journal.commit(), turn);
         let named = leader
@@ -123,7 +127,9 @@ impl Handoff {
                 Choice::Waiting
             };
         }
-        let ready = caught_up(best) && best.report.probe >= self.first_probe;
+        let ready = caught_up(best)
+            && best.report.probe >= self.first_probe
+            && best.report.received >= first_end;
         if let Some(process) = best.process.filter(|_| ready) {
             return Choice::Ready(best.id, process.run);
         }

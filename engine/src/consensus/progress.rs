@@ -5,7 +5,7 @@ use crate::NodeId;
 use crate::agent::Turn;
 use crate::event::Happening;
 use crate::journal::{Journal, Membership};
-use crate::stream::{Outbound, Span};
+use crate::stream::{MTU_SUSPICION_ASKS, Outbound, Span};
 use crate::time::{MICROSECOND, SECOND};
 use crate::wire::{Address, Data, Peer, Report};
 
@@ -27,8 +27,7 @@ const ASSUMED: Report = Report {
 };
 /// How many heartbeats a member may miss before it is no longer counted on.
 const LIVE_HEARTBEATS: u64 = 5;
-/// This many answered asks with nothing arriving are not chance.
-const MTU_SUSPICION_ASKS: u32 = 24;
+
 const CATCH_UP_BURST: u64 = 32 * 1024;
 
 /// One other member, as its leader sees it.

@@ -21,6 +21,8 @@ pub(super) fn poll(leader: &mut Leader, journal: &mut Journal, turn: &mut Turn<'
             })
         } else if seat.regaining
             && follower.is_live(turn)
+ // In a short log even a member that holds nothing is nearly caught up.
+ && journal.outline().membership().is_some_and(|(at, _)| follower.report.held > *at)
             && follower.is_caught_up(journal.commit(), turn)
         {
             Some(Seat { voter: true, regaining: false, ..seat.clone() })

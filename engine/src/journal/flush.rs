@@ -16,6 +16,8 @@ pub(super) struct Flusher {
     /// How far the archive is synced.
     pub archived: u64,
     pub disk_full: bool,
+    /// When the latest write began.
+    pub began_at: u64,
     busy: bool,
     /// When the oldest byte that no write covers was first seen.
     waiting_since: Option<u64>,
@@ -28,6 +30,7 @@ impl Flusher {
         Self {
             archived,
             disk_full: false,
+            began_at: 0,
             busy: false,
             waiting_since: None,
             retry_at: 0,
@@ -62,6 +65,7 @@ impl Flusher {
         {
             self.busy = true;
             self.waiting_since = None;
+            self.began_at = turn.now();
             turn.submit(Task::Flush(lease));
         }
     }

@@ -26,6 +26,9 @@ use crate::storage::Task;
 /// Messages leave this much of the term buffers free, so that a leader can still leave.
 const ENTRY_RESERVE: u64 = 2 * MAX_ENTRY_FRAME as u64;
 
+/// A write that takes this many leader timeouts has stalled.
+const STALLED_AFTER_TIMEOUTS: u64 = 5;
+
 /// Why received bytes are no part of the log.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
 pub enum BadFrame {
@@ -140,6 +143,13 @@ impl Journal {
     /// Whether the last write found the disk full.
     pub fn disk_full(&self) -> bool {
         self.flusher.disk_full
+    }
+
+    /// Whether the disk is full, or has sat on one write for so long that another member should lead.
+    pub fn is_disk_failing(&self, turn: &Turn<'_>) -> bool {
+        let patience = STALLED_AFTER_TIMEOUTS * turn.settings.timing.leader_timeout;
+        self.disk_full()
+            || (self.flusher.is_busy() && turn.now() > self.flusher.began_at + patience)
     }
 
     /// Where elections and replica sets start.

@@ -79,8 +79,13 @@ impl Driver {
                 "add it to the `replicas` of a [[log]]",
             ));
         }
-        let endpoint =
-            Endpoint::bind(cluster.node(id)?.address, cluster.backend).map_err(Error::transport)?;
+        let address = cluster.address(id).ok_or_else(|| {
+            Error::settings(
+                format!("the name in the address of node {id} does not resolve"),
+                "correct it, or write an IP address",
+            )
+        })?;
+        let endpoint = Endpoint::bind(address, cluster.backend).map_err(Error::transport)?;
         raise_descriptor_limit(cluster.held_by(id).count());
         let files = shared_memory::open(&cluster, id)?;
         let (logs, stores) = cluster

@@ -1,9 +1,10 @@
 //! The leader's end of one session's two streams.
 
 use crate::agent::{NodeCounter, Turn};
+use crate::event::Happening;
 use crate::journal::{BatchHeader, Journal};
 use crate::service::Session;
-use crate::stream::{ByteQueue, Inbound, LENGTH_PREFIX, Outbound, Span};
+use crate::stream::{ByteQueue, Inbound, LENGTH_PREFIX, MTU_SUSPICION_ASKS, Outbound, Span};
 use crate::wire::{Address, Ingress, Replies, Response};
 use crate::{Epoch, SessionId};
 
@@ -29,6 +30,8 @@ pub(super) struct Connection {
     next_number: u64,
     acknowledged: u64,
     asked: bool,
+    /// How far messages had arrived at the last ask that found a gap, and how many asks found it there.
+    stuck: (u64, u32),
     /// How far the client has consumed its replies, and how far the log says so.
     consumed: u64,
     consumed_in_log: u64,
@@ -49,6 +52,7 @@ impl Connection {
             next_number: session.last_message.wrapping_add(1),
             acknowledged: 0,
             asked: false,
+            stuck: (0, 0),
             consumed: session.replies.start(),
             consumed_in_log: session.replies.start(),
             outbound: Outbound::at(session.replies.start()),
@@ -69,6 +73,9 @@ impl Connection {
         if ingress.ask {
             self.asked = true;
             self.inbound.asked(ingress.offset);
+            let received = self.inbound.received();
+            let repeated = self.stuck.0 == received && received < ingress.offset;
+            self.stuck = (received, if repeated { self.stuck.1.saturating_add(1) } else { 0 });
         }
         let limit = session.applied_offset.saturating_add(turn.settings.max_in_flight() as u64);
         let least = if planted!("keep-duplicates") { self.inbound.received() } else { 0 };
@@ -163,6 +170,14 @@ impl Connection {
         // A client that has gone quiet asks for itself when it returns.
         let present = turn.now() < self.heard_at + 4 * turn.settings.keepalive();
         header.ask = present && self.outbound.ask_due(&mut turn.alarm);
+        if (header.ask
+            && self.outbound.asks() == MTU_SUSPICION_ASKS
+            && turn.now() < self.heard_at + turn.settings.timing.heartbeat() * 3)
+            || self.stuck.1 == MTU_SUSPICION_ASKS
+        {
+            self.stuck.1 += 1;
+            turn.record(Happening::ClientMtuTooLarge(self.id), None);
+        }
         let owed = !told && (self.asked || received >= self.acknowledged + ACKNOWLEDGE_EVERY);
         if header.ask || owed {
             turn.respond(self.address, &Response::Replies(header));

@@ -1,4 +1,4 @@
-//! When a leader leaves of its own accord: as a caretaker, with a full disk, or to be reclaimed.
+//! When a leader leaves of its own accord: as a caretaker, with a failing disk, or to be reclaimed.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -42,8 +42,9 @@ impl Placer {
                 && follower.is_live(turn)
                 && follower.is_caught_up(journal.commit(), turn)
         });
-        if !membership.serves(me) || journal.disk_full() {
-            let cause = if journal.disk_full() { Cause::DiskFull } else { Cause::Caretaker };
+        let failing = journal.is_disk_failing(turn);
+        if !membership.serves(me) || failing {
+            let cause = if failing { Cause::DiskFull } else { Cause::Caretaker };
             return ready.next().map(|_| (Target::Best, cause));
         }
         if turn.settings.placement == Placement::Manual {

@@ -14,6 +14,9 @@ pub use queue::{ByteQueue, LENGTH_PREFIX, split_record};
 
 use serde::{Deserialize, Serialize};
 
+/// This many asks that get through, with no bytes that do, are not chance.
+pub const MTU_SUSPICION_ASKS: u32 = 24;
+
 /// The bytes of a stream from `from` up to `to`.
 #[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
 pub struct Span {

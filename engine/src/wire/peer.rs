@@ -91,7 +91,7 @@ pub struct Report {
     pub probe: u64,
     /// It lost data and has not yet got it back.
     pub recovering: bool,
-    /// Its archive cannot write.
+    /// Its disk is full or has stalled.
     pub disk_full: bool,
     /// It has been told that the log is quiet, and reports only when asked.
     pub quiet: bool,
