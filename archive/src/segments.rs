@@ -111,8 +111,13 @@ impl<F: Fs> Segments<F> {
 
     /// Durably removes all from the frame boundary `position` on, and returns the new end.
     pub fn cut(&mut self, position: u64) -> Result<Mark, Error> {
+        let at = self.change(|this| this.mark_at(position))?;
+        self.cut_at(at)
+    }
+
+    /// As [`cut`](Self::cut), at a mark that [`mark_at`](Self::mark_at) gave. It reads no frame.
+    pub fn cut_at(&mut self, at: Mark) -> Result<Mark, Error> {
         self.change(|this| {
-            let at = this.mark_at(position)?;
             this.sync()?;
             this.save(Extent { synced: at, ..this.extent })?;
             this.discard_from(at)?;

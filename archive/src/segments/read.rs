@@ -84,7 +84,11 @@ impl<F: Fs> Segments<F> {
         // The frames on either side both know it, and one of them may be damaged.
         let mark = match self.search(position - 1, 0, |_| {})? {
             Search::Found(_, after) => after,
-            _ => self.found(position, self.search(position, 0, |_| {})?)?.0,
+            before => match self.search(position, 0, |_| {})? {
+                Search::Found(at, _) => at,
+                // The earlier damage is the one to name, since a repair must begin there.
+                _ => self.found(position - 1, before)?.1,
+            },
         };
         if mark.position == position { Ok(mark) } else { Err(self.mismatch(position)) }
     }

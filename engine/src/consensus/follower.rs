@@ -34,6 +34,8 @@ pub(super) struct Follower {
     quiet: Option<Run>,
     /// `None` until the logs are aligned.
     stream: Option<Inbound>,
+    /// The newest election here that the leader may share, once it is known to lack the last.
+    shared_at_most: Option<u32>,
     probe: u64,
     asked: bool,
     reported: Report,
@@ -51,6 +53,7 @@ impl Follower {
             heard_at: now,
             quiet: None,
             stream: None,
+            shared_at_most: None,
             probe: 0,
             asked: false,
             reported: Report::default(),
@@ -117,8 +120,8 @@ impl Follower {
         }
     }
 
-    /// Takes the leader's word on where the logs part. It may take several rounds: after a cut,
-    /// the last frame can be of an election that the leader's log lacks too.
+    /// Takes the leader's word on where the logs part. It may take several rounds, since each
+    /// log can hold elections that the other lacks.
     pub fn on_align(
         &mut self,
         align: Align,
@@ -128,7 +131,7 @@ impl Follower {
         let own = journal.log_end();
         let current = align.run == turn.me.run
             && align.request.election == self.epoch.election
-            && align.request.last == own.election;
+            && align.request.last == self.shared_at_most.unwrap_or(own.election);
         if !current || self.stream.is_some() || journal.is_cutting() {
             return None;
         }
@@ -137,6 +140,12 @@ impl Follower {
         // unlike that of an older election, may have moved since it answered.
         if own.election != self.epoch.election {
             let shared = journal.outline().through(align.shared.election, own.position);
+            // Ends of different elections cannot be compared: one may lie inside the other's frame.
+            self.shared_at_most =
+                (shared.election != align.shared.election).then_some(shared.election);
+            if self.shared_at_most.is_some() {
+                return None;
+            }
             let parting = shared.position.min(align.shared.position);
             if parting < own.position && !planted!("skip-cut") {
                 journal.cut(parting);
@@ -182,7 +191,7 @@ impl Follower {
             if timer && !journal.is_cutting() {
                 let request = AlignRequest {
                     election: self.epoch.election,
-                    last: journal.log_end().election,
+                    last: self.shared_at_most.unwrap_or(journal.log_end().election),
                 };
                 turn.tell(self.leader, Peer::AlignRequest(request));
                 self.spoke(turn);

@@ -53,7 +53,7 @@ impl Healer {
     /// The log was cut, perhaps with the damage. What remains is found again.
     pub fn was_cut(&mut self) {
         let suspect = self.damage();
-        *self = Self { suspect, step_at: self.step_at, ..Self::default() };
+        *self = Self { suspect, found: self.found, step_at: self.step_at, ..Self::default() };
     }
 
     /// A peer sends frames.

@@ -102,7 +102,7 @@ pub struct Report {
 pub struct AlignRequest {
     /// The leader's election.
     pub election: u32,
-    /// The election of the follower's last frame.
+    /// The newest election in the follower's log that the leader's may have too.
     pub last: u32,
 }
 
