@@ -131,7 +131,16 @@ impl Builder {
         sim
     }
 
-    pub(crate) fn cluster_file(&self) -> String {
+    pub(crate) fn summary(&self) -> String {
+        let nodes = self.nodes.iter().map(|node| match node.observer {
+            true => "observer".to_owned(),
+            false => format!("voter of priority {}", node.priority.unwrap_or(1)),
+        });
+        let settings = self.settings.iter().map(|(key, value)| format!("{key} = {value}"));
+        nodes.chain(settings).collect::<Vec<_>>().join(", ")
+    }
+
+    fn cluster_file(&self) -> String {
         let mut text = String::from("name = \"sim\"\n");
         for (key, value) in &self.settings {
             let _ = writeln!(text, "{key} = {value}");

@@ -159,16 +159,19 @@ impl Sim {
 
     /// Begins a linearizable query, or with `stale_at` one that this node answers as it stands.
     pub fn begin_query(&mut self, query: &[u8], stale_at: Option<u16>) -> Party {
+        self.begin_query_via(None, query, stale_at)
+    }
+
+    /// As [`begin_query`](Self::begin_query), by a client that may already take a node for the leader.
+    pub fn begin_query_via(
+        &mut self,
+        leader: Option<u16>,
+        query: &[u8],
+        stale_at: Option<u16>,
+    ) -> Party {
         let freshness = stale_at.map_or(Freshness::Linearizable, |_| Freshness::Stale);
-        // Like a long-lived client, it first tries the leader that the last query knew.
         let mut locator = Locator::new(Arc::clone(&self.log));
-        let known = self.callers.iter().rev().find_map(|caller| match &caller.conversation {
-            Conversation::Query(call, Some(_)) => Some(&call.locator),
-            _ => None,
-        });
-        if let Some(known) = known {
-            (locator.leader, locator.epoch) = (known.leader, known.epoch);
-        }
+        locator.leader = leader.map(NodeId);
         let call =
             QueryCall::new(locator, self.random.u64(..), stale_at.map(NodeId), freshness, query);
         let floor = stale_at.is_none().then(|| self.checks.floor());
@@ -208,6 +211,11 @@ impl Sim {
             Replay::new(Arc::clone(&self.log), NodeId(node), may_move, Some(from), self.now);
         let conversation = Conversation::Reader(replay, Vec::new(), Bookmark::From(from));
         self.begin(format_args!("reads from {from} at node {node}"), conversation)
+    }
+
+    /// Whether a reader has found that the log no longer holds what it was given.
+    pub fn has_lost_tail(&self, reader: Party) -> bool {
+        matches!(self.conversation(reader), Conversation::Reader(replay, ..) if replay.forked)
     }
 
     /// What a reader has got so far.

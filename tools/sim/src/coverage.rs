@@ -43,6 +43,7 @@ reached! {
         Stall = "stall",
         Full = "no space",
         FailedSync = "failed sync",
+        LostSegment = "missing segment",
         Wipe = "wipe",
     }
     "node" {
@@ -59,6 +60,7 @@ reached! {
         Resumed = "resumption",
         Snapshot = "snapshot",
         Stopped = "shutdown or abort",
+        Forced = "forced recovery",
     }
     "path" {
         Election = "election won",
@@ -77,6 +79,8 @@ reached! {
         SnapshotFailed = "snapshot discarded",
         Recovering = "recovering",
         Recovered = "recovered",
+        Damaged = "damage found while running",
+        Repaired = "repair",
         Salvage = "salvage election",
         TailLost = "committed tail lost beyond the promise",
         LostTailTold = "client told of a lost tail",
@@ -136,6 +140,8 @@ impl Coverage {
             Happening::TailCut { .. } => Reached::TailCut,
             Happening::Recovering(_) => Reached::Recovering,
             Happening::Recovered(_) => Reached::Recovered,
+            Happening::Damaged(_) => Reached::Damaged,
+            Happening::Repaired(_) => Reached::Repaired,
             _ => return,
         });
     }

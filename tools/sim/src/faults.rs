@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use viesti_archive::Fs;
 use viesti_archive::memory::MemoryFs;
 use viesti_engine::NodeId;
 
@@ -131,6 +132,16 @@ impl Sim {
             node,
         );
         Some((path, offset))
+    }
+
+    /// Removes one of the node's segment files. False if it has none.
+    pub fn lose_segment(&mut self, node: u16) -> bool {
+        let fs = self.disk(node);
+        let mut files = fs.files();
+        files.retain(|path| path.extension().is_some_and(|extension| extension == "segment"));
+        let Some(path) = self.random.choice(files) else { return false };
+        self.deal(Reached::LostSegment, &format!("remove {} on", path.display()), node);
+        fs.remove(&path).is_ok()
     }
 
     /// The node's disk, to do anything with. The checkers then allow that the node has lost data.

@@ -70,17 +70,22 @@ pub(crate) struct Process {
     _directory: NodeDirectory<MemoryFs>,
 }
 
+pub(crate) fn term_buffers(log: &LogSettings) -> TermBuffers {
+    TermBuffers::anonymous(log.term_length, log.max_frame())
+        .expect("there is memory for term buffers")
+}
+
 impl Host {
     pub fn format(cluster: &Cluster, log: &LogSettings, id: NodeId, seed: u64) -> Self {
         let fs = MemoryFs::new(seed);
         internals::format(&fs, cluster, id).expect("an empty disk can be formatted");
         let control = ControlFile::anonymous(&[&log.name], NodeCounter::LABELS, LogCounter::LABELS);
-        let terms = TermBuffers::anonymous(log.term_length, log.max_frame());
+
         Self {
             fs,
             control: control.expect("there is memory for a control file"),
             process: None,
-            terms: Some(terms.expect("there is memory for term buffers")),
+            terms: Some(term_buffers(log)),
             powered: true,
             frozen: false,
             stalled: false,
@@ -220,6 +225,7 @@ impl Sim {
             host.events.push(event.happening);
             self.trace.event(self.now, node, event.happening);
             self.coverage.happened(event.happening);
+            self.in_transition = Some(node);
         }
         let (patience, stopped) = (agent.patience(), agent.is_stopped());
         process.wake_at = if stopped { u64::MAX } else { self.now + patience.max(MICROSECOND) };
@@ -229,7 +235,9 @@ impl Sim {
         self.checks.observe(node, process.member(), &mut self.coverage);
         for parcel in self.leaving.iter().filter(|_| could_vote) {
             let sent = Sent::decode(parcel.from, parcel.to, &parcel.bytes, self.cluster_id);
-            self.checks.overhear(node, &sent);
+            if self.checks.overhear(node, &sent) {
+                self.in_transition = Some(node);
+            }
         }
         self.transmit();
         if stopped {
@@ -262,8 +270,9 @@ impl Sim {
         let host = &mut self.hosts[usize::from(node)];
         let Some(process) = host.process.as_deref_mut() else { return };
         for task in process.lanes.iter_mut().flat_map(|lane| lane.tasks.drain(..)) {
-            process.store.execute(task);
+            process.done.extend(process.store.execute(task));
         }
+        process.done.drain(..).for_each(|done| process.agent.completed(0, done));
         let failure = process.agent.take_failure().or(process.store.close().err());
         let rests_on_terms = process.member().replica.ballot.record.exposed.is_some();
         host.bury();

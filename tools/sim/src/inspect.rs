@@ -1,6 +1,6 @@
 //! What a test can see of the nodes.
 
-use viesti_engine::internals::{Happening, LogSettings, Member};
+use viesti_engine::internals::{Happening, Journal, LogCounter, LogSettings, Member};
 use viesti_engine::{Epoch, Error, NodeId, Role};
 
 use crate::{Coverage, Sim};
@@ -80,6 +80,38 @@ impl Sim {
                 && (leads(member) || member.replica.following().is_some())
                 && !member.replica.ballot.record.recovering
         })
+    }
+
+    /// Whether the leader gives each founding voter, as it runs now, its vote.
+    pub fn has_all_votes(&self) -> bool {
+        self.leader().is_some_and(|leader| self.seats_all(self.member(leader)))
+    }
+
+    /// Whether every node runs, and has on disk a committed replica set in which all have their votes.
+    pub(crate) fn is_fully_seated(&self) -> bool {
+        let on_disk = |journal: &Journal| {
+            journal.outline().membership().is_some_and(|(at, _)| *at < journal.archived())
+        };
+        self.nodes().all(|node| {
+            self.running(node).is_some_and(|member| {
+                self.seats_all(member)
+                    && member.journal.membership_settled()
+                    && on_disk(&member.journal)
+            })
+        })
+    }
+
+    fn seats_all(&self, judge: &Member) -> bool {
+        self.log.founders.voters().all(|seat| {
+            self.running(seat.id.0).is_some_and(|member| {
+                judge.journal.membership().votes(seat.id, member.replica.ballot.record.incarnation)
+            })
+        })
+    }
+
+    pub(crate) fn knows_of_damage(&self, node: u16) -> bool {
+        let counters = self.hosts[usize::from(node)].control.log_counters(0);
+        counters.is_some_and(|counters| counters.get(LogCounter::Damaged as usize) > 0)
     }
 
     /// Everything that the node has recorded, in all its runs.

@@ -20,11 +20,13 @@ mod check;
 mod conversation;
 mod coverage;
 mod faults;
+mod force;
 mod host;
 mod inspect;
 mod ledger;
 mod network;
 mod sim;
+pub mod swarm;
 mod trace;
 
 use std::time::Duration;

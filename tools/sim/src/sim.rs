@@ -19,7 +19,6 @@ use crate::{Coverage, Detail, Party, Reached, Sent, Verdict, nanoseconds, secs};
 
 /// How long [`Sim::run_until`] waits, in simulated time.
 const PATIENCE: Duration = secs(60);
-const TRACE_LINES: usize = 200;
 
 /// A cluster, its clients and everything between them. Time passes only when it is told to.
 pub struct Sim {
@@ -41,6 +40,8 @@ pub struct Sim {
     pub(crate) checks: Checks,
     pub(crate) coverage: Coverage,
     pub(crate) trace: Trace,
+    /// The node that has just recorded an event or sent a vote.
+    pub(crate) in_transition: Option<u16>,
 }
 
 #[derive(Copy, Clone)]
@@ -75,6 +76,7 @@ impl Sim {
             checks: Checks::new(&log, builder.runs_ledger, builder.deterministic),
             coverage: Coverage::default(),
             trace: Trace::new(builder.detail),
+            in_transition: None,
             cluster,
             cluster_id,
             log,
@@ -211,7 +213,7 @@ impl Sim {
 impl Drop for Sim {
     fn drop(&mut self) {
         if std::thread::panicking() && self.trace.detail == Detail::Quiet {
-            eprintln!("{}{}", self.trace.tail(TRACE_LINES), self.standings());
+            eprintln!("{}{}", self.trace.tail(), self.standings());
         }
     }
 }

@@ -6,6 +6,8 @@ use viesti_engine::internals::Happening;
 
 use crate::Party;
 
+const TAIL_LINES: usize = 200;
+
 /// How much is printed while a run goes on.
 #[derive(Copy, Clone, Debug, Eq, PartialEq, Ord, PartialOrd, clap::ValueEnum)]
 pub enum Detail {
@@ -63,9 +65,9 @@ impl Trace {
         self.lines.push(line);
     }
 
-    /// The last `count` lines.
-    pub fn tail(&self, count: usize) -> String {
-        let lines = &self.lines[self.lines.len().saturating_sub(count)..];
+    /// The last lines.
+    pub fn tail(&self) -> String {
+        let lines = &self.lines[self.lines.len().saturating_sub(TAIL_LINES)..];
         lines.iter().map(|line| format!("{line}\n")).collect()
     }
 }

@@ -105,8 +105,13 @@ impl Checks {
     }
 
     /// Whether the log has lost a message that the client was told is committed.
-    pub fn has_lost(&self, stream: &Stream) -> bool {
+    fn has_lost(&self, stream: &Stream) -> bool {
         !self.log.losses.is_empty() && !self.frames.contains(self.log.tip, stream.acknowledged)
+    }
+
+    /// Whether each message that the client was told is committed still is, and has had its reply.
+    pub fn is_fulfilled(&self, stream: &Stream) -> bool {
+        stream.unanswered.is_empty() && !self.has_lost(stream)
     }
 
     /// A client learns that its session is over.

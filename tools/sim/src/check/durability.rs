@@ -29,7 +29,33 @@ impl Checks {
         self.seen(node).harm.tampered = true;
     }
 
+    /// Whether a node may have met damage, or a cut below what it has applied.
+    pub fn may_halt(&self, node: u16) -> bool {
+        self.nodes[usize::from(node)].harm.tampered || self.frames.any_salvage()
+    }
+
+    /// What is committed can never be cut: no voter that lacks it could win a vote.
+    pub(super) fn check_irrevocable(&self, committed: FrameId, member: &Member) {
+        let membership = member.journal.membership();
+        let voters = || membership.voters().map(|seat| &self.nodes[usize::from(seat.id.0)]);
+        if self.reseated || voters().any(|seen| seen.harm.any()) {
+            return;
+        }
+        let freshness =
+            |log: FrameId| (self.frames[log].epoch.election, self.frames[log].end.position);
+        for rival in voters().filter(|seen| !self.frames.contains(seen.end, committed)) {
+            let votes = voters().filter(|seen| freshness(seen.end) <= freshness(rival.end)).count();
+            demand!(
+                votes < membership.majority(),
+                "no acknowledged loss",
+                "the log is committed up to {}, yet one without that could get {votes} votes",
+                self.frames[committed].end.position
+            );
+        }
+    }
+
     pub fn wiped(&mut self, node: u16) {
+        self.reseated = true;
         let seen = self.seen(node);
         (seen.end, seen.promise, seen.harm) = (FrameId::default(), None, Harm::default());
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
 use viesti_engine::Epoch;
-use viesti_engine::internals::{Entry, Member, Reason};
+use viesti_engine::internals::{Entry, Member};
 use viesti_transport::frame::{Frame, Mark};
 
 use super::{Checks, demand};
@@ -89,6 +89,10 @@ impl Frames {
         one
     }
 
+    pub fn any_salvage(&self) -> bool {
+        self.all.iter().any(|frame| frame.salvaged_in > 0)
+    }
+
     /// Every frame that has ever been committed and ends at `position`.
     pub fn committed_at(&self, position: u64) -> impl Iterator<Item = &Appended> {
         let frames = self.by_end.range((position, 0)..=(position, u32::MAX));
@@ -119,7 +123,7 @@ impl Frames {
                 start.epoch
             );
             epoch = start.epoch;
-            if start.reason == Reason::Salvaged {
+            if start.reason.may_lose_tail() {
                 salvaged_in = epoch.election;
             }
         } else {
@@ -146,6 +150,16 @@ impl Frames {
 }
 
 impl Checks {
+    /// An operator has forced a node's recovery, which appended `bytes` at `position`.
+    pub fn forced(&mut self, node: u16, position: u64, mut bytes: &[u8]) {
+        let mut log = self.frames.through(self.nodes[usize::from(node)].end, position);
+        while let Ok(frame) = Frame::check(bytes, self.frames[log].end) {
+            log = self.frames.add(log, &frame);
+            bytes = &bytes[frame.bytes().len()..];
+        }
+        self.reseated = true;
+    }
+
     /// Finds the path that a node's log now is, and adds what the node has appended.
     pub(super) fn follow_log(&mut self, node: u16, member: &Member) {
         let (end, mut log) = (member.journal.end_mark(), self.seen(node).end);

@@ -29,9 +29,9 @@ impl Checks {
         self.check_nothing_lost(node, leader, member);
     }
 
-    /// A node that follows nobody sends a datagram.
-    pub fn overhear(&mut self, node: u16, sent: &Sent<'_>) {
-        let Party::Node(candidate) = sent.to else { return };
+    /// A node that follows nobody sends a datagram. Returns whether that holds a vote.
+    pub fn overhear(&mut self, node: u16, sent: &Sent<'_>) -> bool {
+        let Party::Node(candidate) = sent.to else { return false };
         sent.has(|packet, _| {
             if let Peer::Vote(vote) = packet {
                 let new = (vote.election, candidate);
@@ -39,8 +39,8 @@ impl Checks {
                 let kept = old.is_none_or(|old| old == new || old.0 < new.0);
                 demand!(kept, "one vote an election", "node {node} votes {old:?}, then {new:?}");
             }
-            false
-        });
+            matches!(packet, Peer::Vote(_))
+        })
     }
 
     pub(super) fn check_promise_kept(&mut self, node: u16, member: &Member) {

@@ -70,6 +70,7 @@ impl Checks {
             self.commit_frame(id, coverage);
         }
         self.log.tip = new;
+        self.check_irrevocable(new, member);
     }
 
     /// The frames after `from`, up to `to`.
@@ -102,6 +103,11 @@ impl Checks {
             }
         }
         (self.frames[id].committed, self.frames[id].tally) = (true, tally);
+    }
+
+    /// The position of the last message committed.
+    pub fn last_message(&self) -> Option<u64> {
+        self.log.last_message.map(|(position, _)| position)
     }
 
     pub fn committed_messages(&self) -> Vec<Vec<u8>> {

@@ -46,6 +46,8 @@ pub(crate) struct Checks {
     durability: Durability,
     runs_ledger: bool,
     deterministic: bool,
+    /// A wipe or a forced recovery has changed who may vote.
+    reseated: bool,
     nodes: Vec<Seen>,
     frames: Frames,
     log: CommittedLog,
@@ -58,6 +60,7 @@ impl Checks {
             durability: log.durability,
             runs_ledger,
             deterministic,
+            reseated: false,
             nodes: vec![Seen::default(); log.founders.seats.len()],
             frames: Frames::default(),
             log: CommittedLog::default(),

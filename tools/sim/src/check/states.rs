@@ -31,6 +31,8 @@ impl Checks {
             "services see committed frames only",
             "node {node} applied up to {position}"
         );
+        let alarm = state.trail.diverged_at.filter(|_| self.deterministic);
+        demand!(alarm.is_none(), "no false alarm", "node {node} reports a divergence at {alarm:?}");
         let own = (state.output_hash, state.timestamp_ns);
         let first = *self.frames[id.unwrap_or_default()].state.get_or_insert(own);
         demand!(

@@ -1,0 +1,265 @@
+//! The kinds of fault, and how each is dealt.
+
+use std::time::Duration;
+
+use super::plan::{Ruin, pick};
+use super::storm::{Step, Storm};
+use crate::{Command, Durability, NodeId, Target, toggle};
+
+#[derive(Copy, Clone, Debug, Eq, PartialEq)]
+pub(super) enum Mischief {
+    Kill,
+    KillAll,
+    Close,
+    PowerLoss,
+    CrashInRecovery,
+    Freeze,
+    ClockJump,
+    Partition,
+    Isolate,
+    /// The node becomes the only one that is cut off, until some other fault ends.
+    Exile,
+    /// The node is cut off and frozen, and wakes alone believing that no time has passed.
+    Maroon,
+    OneWay,
+    NarrowPath,
+    Stall,
+    Full,
+    FailedSync,
+    /// The run's own way of losing data.
+    Ruin,
+    Resign,
+    Snapshot,
+    Toggle,
+    Command,
+}
+
+impl Mischief {
+    pub const ALL: [Self; 21] = {
+        use Mischief::*;
+        [
+            Kill,
+            KillAll,
+            Close,
+            PowerLoss,
+            CrashInRecovery,
+            Freeze,
+            ClockJump,
+            Partition,
+            Isolate,
+            Exile,
+            Maroon,
+            OneWay,
+            NarrowPath,
+            Stall,
+            Full,
+            FailedSync,
+            Ruin,
+            Resign,
+            Snapshot,
+            Toggle,
+            Command,
+        ]
+    };
+}
+
+impl Storm<'_> {
+    /// Deals a fault and plans its end. False if that fault cannot be dealt now.
+    pub fn strike(&mut self, mischief: Mischief, node: u16) -> bool {
+        let other = self.plan.random.u16(self.sim.nodes());
+        let (sim, random) = (&mut *self.sim, &mut self.plan.random);
+        let running = sim.is_running(node);
+        match mischief {
+            Mischief::Kill | Mischief::CrashInRecovery if running => self.kill(node),
+            Mischief::KillAll => sim.nodes().for_each(|node| self.kill(node)),
+            Mischief::Close if running => sim.close(node),
+            Mischief::PowerLoss => return self.cut_power(node),
+            Mischief::Freeze if running => {
+                sim.freeze(node);
+                self.later(Step::Thaw(node));
+            }
+            Mischief::ClockJump => {
+                let most = pick(random, &[5, 100, 100_000_000]);
+                sim.jump_clock(node, random.i64(-most..=most));
+            }
+            Mischief::Partition => {
+                let (side, rest): (Vec<_>, Vec<_>) =
+                    sim.nodes().partition(|one| *one == node || random.u8(..4) == 0);
+                sim.partition(&side, &rest);
+                self.later(Step::Heal);
+            }
+            Mischief::Isolate => {
+                // Clients that still reach a deposed leader are the more dangerous.
+                match random.u8(..3) {
+                    0 => sim.isolate(node),
+                    _ => sim.partition(&[node], &sim.others(node)),
+                }
+                self.later(Step::Heal);
+            }
+            Mischief::Exile => {
+                sim.heal();
+                sim.partition(&[node], &sim.others(node));
+            }
+            Mischief::Maroon if running => {
+                sim.partition(&[node], &sim.others(node));
+                sim.freeze(node);
+                self.after(self.timeout * 3 / 2, Step::Thaw(node));
+                self.after(self.timeout * 2, Step::Heal);
+            }
+            Mischief::OneWay => {
+                match random.u8(..4) {
+                    0 => sim.deafen(node),
+                    1 => sim.mute(node),
+                    2 => sim.block(node, other),
+                    _ => sim.block(other, node),
+                }
+                self.later(Step::Heal);
+            }
+            Mischief::NarrowPath => {
+                sim.limit_mtu(node, random.usize(120..1200));
+                self.later(Step::Heal);
+            }
+            Mischief::Stall => {
+                sim.stall_disk(node, true);
+                self.later(Step::ReleaseDisk(node));
+            }
+            Mischief::Full => {
+                sim.fill_disk(node, true);
+                self.charts[usize::from(node)].full = true;
+                self.later(Step::FreeDisk(node));
+            }
+            Mischief::FailedSync => {
+                sim.fail_next_sync(node);
+                self.charts[usize::from(node)].sync_fails = true;
+            }
+            Mischief::Ruin => return self.ruin(node),
+            Mischief::Resign => {
+                let target = if random.bool() { Target::Best } else { Target::Node(NodeId(other)) };
+                self.ask(Command::Resign(target));
+            }
+            Mischief::Snapshot => self.ask(Command::Snapshot),
+            Mischief::Toggle if running => {
+                let target = (u64::from(other) + 1) << 32;
+                let value = random.u64(..10);
+                let value =
+                    pick(random, &[value, value, value, toggle::RESIGN | target, value | target]);
+                sim.write_toggle(node, value);
+                self.later(Step::Resume);
+            }
+            Mischief::Command => {
+                let command = match random.u8(..8) {
+                    0 | 1 => Command::Suspend,
+                    2 => Command::Shutdown,
+                    3 => Command::Abort,
+                    4 => Command::Resign(Target::Zone("east".into())),
+                    5 => Command::SetZone(NodeId(other), "east".into()),
+                    _ => Command::SetPriority(NodeId(node), random.u8(..3)),
+                };
+                self.ask(command);
+                self.later(Step::Resume);
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn ask(&mut self, command: Command) {
+        let call = self.sim.begin_command(command, Duration::from_nanos(2 * self.timeout));
+        self.load.calls.push(call);
+    }
+
+    /// Ends a suspension, if the leader is in one.
+    pub fn resume(&mut self) {
+        if self.sim.leader().is_some_and(|node| self.sim.member(node).applier.state.suspended) {
+            self.ask(Command::Resume);
+        }
+    }
+
+    fn kill(&mut self, node: u16) {
+        if self.sim.is_running(node) {
+            self.sim.kill(node);
+        }
+        self.start_later(node);
+    }
+
+    fn start_later(&mut self, node: u16) {
+        self.charts[usize::from(node)].awaited = true;
+        self.later(Step::Start(node));
+    }
+
+    pub fn may_lose_power(&self, node: u16) -> bool {
+        self.sim.log.durability == Durability::Disk
+            || match self.plan.ruin {
+                Ruin::Blackouts => true,
+                Ruin::Decay(victims) => victims >> node & 1 == 1,
+                Ruin::Replacement | Ruin::Catastrophe => false,
+            }
+    }
+
+    fn cut_power(&mut self, node: u16) -> bool {
+        let allowed = self.may_lose_power(node);
+        if allowed {
+            self.sim.power_loss(node);
+            self.start_later(node);
+        }
+        allowed
+    }
+
+    fn ruin(&mut self, node: u16) -> bool {
+        match self.plan.ruin {
+            Ruin::Blackouts => {
+                let one_in = pick(&mut self.plan.random, &[1, 3, 8, 8]);
+                for other in self.sim.nodes() {
+                    if other == node || self.plan.random.u8(..one_in) == 0 {
+                        self.cut_power(other);
+                    }
+                }
+                true
+            }
+            Ruin::Decay(victims) => {
+                let victims: Vec<_> =
+                    self.sim.nodes().filter(|node| victims >> node & 1 == 1).collect();
+                self.plan.random.choice(victims).is_some_and(|victim| self.decay(victim))
+            }
+            Ruin::Replacement => {
+                let spare =
+                    self.sim.log.founders.voters().count() >= 3 && self.sim.is_fully_seated();
+                if spare {
+                    self.sim.wipe(node);
+                    self.start_later(node);
+                }
+                spare
+            }
+            Ruin::Catastrophe => self.catastrophe(node),
+        }
+    }
+
+    fn decay(&mut self, node: u16) -> bool {
+        let rotted = &mut self.charts[usize::from(node)].record_rotted;
+        let suffix = match self.plan.random.u8(..8) {
+            0 => return self.sim.lose_segment(node),
+            1 => "snapshot",
+            2 if !std::mem::replace(rotted, true) => {
+                pick(&mut self.plan.random, &["vote", "extent", "identity"])
+            }
+            _ => "segment",
+        };
+        self.sim.rot(node, suffix).is_some()
+    }
+
+    fn catastrophe(&mut self, survivor: u16) -> bool {
+        let (founders, chart) = (&self.sim.log.founders, self.charts[usize::from(survivor)]);
+        let mut voters: Vec<_> =
+            founders.voters().map(|seat| seat.id.0).filter(|id| *id != survivor).collect();
+        if self.forced || chart.full || chart.sync_fails || self.sim.now < 2 * self.timeout {
+            return false;
+        }
+        self.forced = true;
+        self.plan.random.shuffle(&mut voters);
+        voters.truncate(founders.majority());
+        self.sim.nodes().for_each(|node| self.kill(node));
+        voters.into_iter().for_each(|node| self.sim.wipe(node));
+        self.sim.force_recover(survivor);
+        true
+    }
+}

@@ -1,0 +1,77 @@
+//! Random runs. Each seed picks a cluster, its settings and some kinds of fault, deals those
+//! under load, then heals everything and demands progress.
+
+mod ending;
+mod load;
+mod mischief;
+mod plan;
+mod report;
+mod storm;
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub use report::{Failure, Report};
+
+use crate::{Coverage, Detail};
+use plan::Plan;
+use storm::Storm;
+
+/// Which seeds to run, and how.
+pub struct Options {
+    /// The seeds.
+    pub seeds: Range<u64>,
+    /// How many threads share them.
+    pub threads: usize,
+    /// No seed is begun once this many have failed.
+    pub max_failures: u64,
+}
+
+/// Runs one seed.
+pub fn run_seed(seed: u64, detail: Detail) -> Result<Coverage, Failure> {
+    let (plan, builder) = Plan::draw(seed);
+    let file = builder.summary();
+    let mut sim = builder.trace(detail).formatted();
+    sim.note(format_args!("seed {seed}: {file}"));
+    match catch_unwind(AssertUnwindSafe(|| Storm::new(&mut sim, plan).run())) {
+        Ok(()) => Ok(sim.coverage.clone()),
+        Err(panic) => {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let problem =
+                text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").into();
+            Err(Failure { seed, problem, standings: sim.standings(), trace: sim.trace.tail() })
+        }
+    }
+}
+
+/// Runs many seeds.
+pub fn run(options: &Options) -> Report {
+    // Relaxed: both only count, and the reports come back through the joins.
+    let (next, failed) = (AtomicU64::new(options.seeds.start), AtomicU64::new(0));
+    let work = || {
+        let mut report = Report::default();
+        while failed.load(Ordering::Relaxed) < options.max_failures
+            && let seed = next.fetch_add(1, Ordering::Relaxed)
+            && options.seeds.contains(&seed)
+        {
+            match run_seed(seed, Detail::Quiet) {
+                Ok(coverage) => {
+                    report.passed += 1;
+                    report.coverage.merge(&coverage);
+                }
+                Err(failure) => {
+                    failed.fetch_add(1, Ordering::Relaxed);
+                    report.failures.push(failure);
+                }
+            }
+        }
+        report
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..options.threads).map(|_| scope.spawn(work)).collect();
+        let reports =
+            threads.into_iter().map(|thread| thread.join().expect("seeds catch their panics"));
+        reports.fold(Report::default(), Report::merge)
+    })
+}

@@ -1,0 +1,111 @@
+//! What a seed decides before its run begins.
+
+use fastrand::Rng;
+
+use super::mischief::Mischief;
+use crate::{Builder, Durability, Sim, Weather, micros};
+
+/// How one run loses data for good. Mixing these could destroy every copy of a frame, or leave
+/// no majority that may vote, and then no progress could be demanded.
+#[derive(Copy, Clone, Debug, Eq, PartialEq)]
+pub(super) enum Ruin {
+    /// Any number of nodes lose power.
+    Blackouts,
+    /// The nodes in this bit set, too few to be a majority, lose power and have their files damaged.
+    Decay(u16),
+    /// Disks are replaced, one at a time.
+    Replacement,
+    /// A majority is wiped, and the operator forces a survivor.
+    Catastrophe,
+}
+
+pub(super) struct Plan {
+    pub random: Rng,
+    /// Only some kinds of fault, so that those strike often enough to meet.
+    pub menu: Vec<Mischief>,
+    pub ruin: Ruin,
+    pub weather: Weather,
+    /// The chance that a node is struck just as it changes role, votes or cuts.
+    pub ambush: f32,
+    /// The chance that a new leader is exiled.
+    pub regicide: f32,
+    /// How many leader timeouts the faults go on for.
+    pub timeouts: u64,
+}
+
+pub(super) fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
+    choices[random.usize(..choices.len())]
+}
+
+impl Plan {
+    pub fn draw(seed: u64) -> (Self, Builder) {
+        // The simulation draws from the seed itself.
+        let mut generator = Rng::with_seed(seed).fork();
+        let random = &mut generator;
+        let voters: u16 = pick(random, &[1, 2, 3, 3, 3, 3, 3, 3, 3, 3, 3, 4, 5, 5, 6, 7]);
+        let observers: u16 = pick(random, &[0, 0, 0, 0, 0, 1, 1, 2]);
+        let builder = settings(Sim::voters(voters).observers(observers).seed(seed), voters, random);
+
+        let mut order: Vec<u16> = (0..voters).collect();
+        random.shuffle(&mut order);
+        let victims =
+            order.into_iter().take(usize::from(voters / 2)).chain(voters..voters + observers);
+        let decay = Ruin::Decay(victims.map(|node| 1 << node).sum());
+        let ruin = match random.u8(..16) {
+            0..9 => Ruin::Blackouts,
+            9..13 => decay,
+            13..15 => Ruin::Replacement,
+            _ => Ruin::Catastrophe,
+        };
+        let mut menu: Vec<_> = Mischief::ALL.into_iter().filter(|_| random.u8(..5) < 2).collect();
+        menu.extend([
+            Mischief::Ruin,
+            pick(random, &[Mischief::Kill, Mischief::Isolate, Mischief::Resign]),
+        ]);
+
+        let mut chance =
+            |most: f32| if random.u8(..3) == 0 { most * random.f32().powi(2) } else { 0.0 };
+        let weather = Weather {
+            loss: chance(0.3),
+            duplication: chance(0.2),
+            delay: chance(0.3),
+            corruption: chance(0.05),
+            latency: micros(pick(random, &[5, 50, 50, 200])),
+            longest_delay: micros(pick(random, &[1000, 10_000, 100_000])),
+        };
+        let ambush = pick(random, &[0.0, 0.03, 0.1, 0.25]);
+        let regicide = pick(random, &[0.0, 0.0, 0.0, 0.8]);
+        let timeouts = pick(random, &[4, 5, 5, 6, 10]);
+        (Self { random: generator, menu, ruin, weather, ambush, regicide, timeouts }, builder)
+    }
+}
+
+fn settings(mut builder: Builder, voters: u16, random: &mut Rng) -> Builder {
+    if random.bool() {
+        let mut priorities: Vec<u8> = (0..voters).map(|_| random.u8(..3)).collect();
+        priorities[random.usize(..usize::from(voters))] += 1;
+        let zones: Vec<_> = (0..voters).map(|_| pick(random, &["east", "west"])).collect();
+        builder = builder.priorities(&priorities).zones(&zones);
+    }
+    let choices: [(&str, &[&str]); 15] = [
+        ("leader_timeout", &["10ms", "10ms", "16ms"]),
+        ("term_length", &["4KiB", "4KiB", "4KiB", "16KiB"]),
+        ("segment_length", &["4KiB", "8KiB", "64KiB"]),
+        ("session_window", &["1KiB", "4KiB"]),
+        ("reply_limit", &["16KiB", "1MiB"]),
+        ("mtu", &["1280", "1500"]),
+        ("sync_interval", &["1ms", "5ms", "100ms"]),
+        ("session_timeout", &["12ms", "10s", "10s"]),
+        ("handoff_timeout", &["10ms", "40ms"]),
+        ("placement", &["manual", "manual", "reclaim"]),
+        ("reclaim_after", &["10ms", "20ms"]),
+        ("reclaim_pause", &["0ms", "20ms"]),
+        ("catch_up_rate", &["2MiB", "64MiB"]),
+        ("scrub_interval", &["15ms", "50ms"]),
+        ("scrub_rate", &["1MiB", "16MiB"]),
+    ];
+    let builder = builder.durability(pick(random, &[Durability::Replicated, Durability::Disk]));
+    choices
+        .into_iter()
+        .fold(builder, |builder, (key, values)| builder.set(key, pick(random, values)))
+}

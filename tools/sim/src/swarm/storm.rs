@@ -1,0 +1,200 @@
+//! One random run: an agenda of load, faults and repairs, carried out as time passes.
+
+use std::collections::BTreeMap;
+
+use viesti_engine::Error;
+
+use super::load::Load;
+use super::mischief::Mischief;
+use super::plan::{Plan, pick};
+use crate::{Happening, Reached, Sim, micros};
+
+/// Something to do at a set time.
+#[derive(Copy, Clone)]
+pub(super) enum Step {
+    Work,
+    /// A fault, and the time of the next.
+    Trouble,
+    Strike(Mischief, u16),
+    /// Starts the nodes that stopped by themselves.
+    Supervise,
+    Start(u16),
+    Thaw(u16),
+    ReleaseDisk(u16),
+    FreeDisk(u16),
+    Heal,
+    Resume,
+}
+
+/// What the run remembers of a node.
+#[derive(Copy, Clone, Default)]
+pub(super) struct Chart {
+    /// Its start is on the agenda.
+    pub awaited: bool,
+    pub full: bool,
+    pub sync_fails: bool,
+    /// It has had a bit flipped in a file that is kept twice. Another could hit the second copy.
+    pub record_rotted: bool,
+}
+
+pub(super) struct Storm<'a> {
+    pub sim: &'a mut Sim,
+    pub plan: Plan,
+    pub timeout: u64,
+    pub charts: Vec<Chart>,
+    pub load: Load,
+    pub forced: bool,
+    agenda: BTreeMap<(u64, u64), Step>,
+    planned: u64,
+}
+
+impl<'a> Storm<'a> {
+    pub fn new(sim: &'a mut Sim, plan: Plan) -> Self {
+        Self {
+            timeout: sim.log.timing.leader_timeout,
+            charts: vec![Chart::default(); sim.hosts.len()],
+            load: Load::default(),
+            forced: false,
+            agenda: BTreeMap::new(),
+            planned: 0,
+            sim,
+            plan,
+        }
+    }
+
+    pub fn run(mut self) {
+        self.sim.set_weather(self.plan.weather);
+        self.sim.report_closed_ports(self.plan.random.u8(..4) > 0);
+        for node in self.sim.nodes() {
+            let latency = pick(&mut self.plan.random, &[20, 200, 200, 1000]);
+            self.sim.set_disk_latency(node, micros(latency));
+            self.sim.restart(node);
+        }
+        for step in [Step::Work, Step::Trouble, Step::Supervise] {
+            self.within(self.timeout / 2, step);
+        }
+        while let Some((&(due_at, _), _)) = self.agenda.first_key_value()
+            && due_at < self.plan.timeouts * self.timeout
+        {
+            if self.sim.step(due_at) {
+                self.lie_in_wait();
+            } else if let Some((_, step)) = self.agenda.pop_first() {
+                self.take(step);
+            }
+        }
+        self.end();
+    }
+
+    /// Plans a step for some time within `most`.
+    pub fn within(&mut self, most: u64, step: Step) {
+        let delay = self.plan.random.u64(..=most);
+        self.after(delay, step);
+    }
+
+    pub fn after(&mut self, delay: u64, step: Step) {
+        self.planned += 1;
+        self.agenda.insert((self.sim.now + delay, self.planned), step);
+    }
+
+    /// Plans the end of a fault: in a moment, about when others notice it, or well after.
+    pub fn later(&mut self, step: Step) {
+        let sixteenths = pick(&mut self.plan.random, &[1, 8, 24, 24, 48]);
+        self.within(self.timeout * sixteenths / 16, step);
+    }
+
+    /// The windows that matter last microseconds, and faults at random times would miss them.
+    fn lie_in_wait(&mut self) {
+        let Some(node) = self.sim.in_transition.take() else { return };
+        let random = &mut self.plan.random;
+        let crowned = matches!(self.sim.events(node).last(), Some(Happening::Leading(..)));
+        if crowned && random.f32() < self.plan.regicide {
+            // Some leaders get to commit a little first, which leaves rival tails of many lengths.
+            let most = pick(random, &[0, 0, self.timeout]);
+            self.within(most, Step::Strike(Mischief::Exile, node));
+        } else if random.f32() < self.plan.ambush {
+            let mischief = pick(random, &self.plan.menu);
+            let most = pick(random, &[0, 100_000, 1_000_000]);
+            self.within(most, Step::Strike(mischief, node));
+        }
+    }
+
+    fn take(&mut self, step: Step) {
+        match step {
+            Step::Work => {
+                self.work();
+                self.within(self.timeout * 2 / 5, Step::Work);
+            }
+            Step::Trouble => {
+                let random = &mut self.plan.random;
+                let node = self.sim.leader().filter(|_| random.bool());
+                let node = node.unwrap_or_else(|| random.u16(self.sim.nodes()));
+                let mischief = pick(random, &self.plan.menu);
+                self.take(Step::Strike(mischief, node));
+                self.within(self.timeout * 3 / 2, Step::Trouble);
+            }
+            Step::Strike(mischief, node) => {
+                if self.strike(mischief, node) {
+                    self.sim.coverage.hit(Reached::Fault);
+                }
+            }
+            Step::Supervise => {
+                for node in self.sim.nodes() {
+                    if !self.charts[usize::from(node)].awaited {
+                        self.start(node);
+                    }
+                }
+                self.within(self.timeout, Step::Supervise);
+            }
+            Step::Start(node) => self.start(node),
+            Step::Thaw(node) => {
+                self.sim.thaw(node);
+                self.query(Some(node));
+            }
+            Step::ReleaseDisk(node) => self.sim.stall_disk(node, false),
+            Step::FreeDisk(node) => self.free_disk(node),
+            Step::Heal => self.sim.heal(),
+            Step::Resume => self.resume(),
+        }
+    }
+
+    pub fn free_disk(&mut self, node: u16) {
+        self.excuse_failure(node);
+        if std::mem::take(&mut self.charts[usize::from(node)].full) {
+            self.sim.fill_disk(node, false);
+        }
+    }
+
+    /// Starts a node, unless it runs.
+    pub fn start(&mut self, node: u16) {
+        self.charts[usize::from(node)].awaited = false;
+        if self.sim.is_running(node) {
+            return;
+        }
+        self.excuse_failure(node);
+        if self.plan.menu.contains(&Mischief::CrashInRecovery) && self.plan.random.bool() {
+            self.sim.crash_in_recovery(node, self.plan.random.u64(..40));
+            if self.plan.random.bool() && self.may_lose_power(node) {
+                self.sim.power_loss(node);
+            }
+        }
+        self.sim.restart(node);
+        // Recovery must write, so a node on a full disk may refuse to start.
+        if self.charts[usize::from(node)].full {
+            self.sim.hosts[usize::from(node)].failure = None;
+        }
+    }
+
+    /// A node may stop for a failed sync, or for damage or a loss that it cannot run on with.
+    pub fn excuse_failure(&mut self, node: u16) {
+        let Some(error) = self.sim.hosts[usize::from(node)].failure.take() else { return };
+        let excused = match &error {
+            Error::Storage(cause) => {
+                self.charts[usize::from(node)].sync_fails
+                    && cause.to_string().starts_with("cannot sync")
+            }
+            Error::Halted { .. } => self.sim.checks.may_halt(node),
+            _ => false,
+        };
+        assert!(excused, "node {node} stopped for no fault that it was dealt: {error}");
+    }
+}

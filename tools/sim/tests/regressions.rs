@@ -1,0 +1,137 @@
+//! Bugs that the random runs found, each as a short script that shows it.
+
+use viesti_archive::Fs;
+use viesti_sim::{CloseReason, Happening, Party, Peer, Role, Sim, Verdict, millis, secs};
+
+#[test]
+fn a_follower_that_dropped_half_a_frame_it_had_acknowledged_gets_it_again() {
+    let mut sim = Sim::voters(3).elected();
+    let client = sim.client();
+    assert_eq!(sim.settle(), 2);
+    let start = sim.member(2).journal.end();
+    sim.filter(move |sent| {
+        let rest = sent.has(|packet, bytes| {
+            matches!(packet, Peer::Data(data) if data.position > start && !bytes.is_empty())
+        });
+        if rest && sent.to == Party::Node(0) { Verdict::Drop } else { Verdict::Pass }
+    });
+    sim.commit(client, &[7; 4000]);
+    sim.run_for(millis(50));
+    sim.deafen(0);
+    sim.run_until(|sim| sim.role(0) == Role::Looking);
+
+    sim.clear_filter();
+    sim.heal();
+    assert!(sim.run_within(secs(1), Sim::is_settled));
+}
+
+#[test]
+fn a_missing_segment_is_repaired_though_the_one_before_it_is_damaged_too() {
+    let mut sim = Sim::voters(3).set("term_length", "4KiB").set("segment_length", "4KiB").elected();
+    let client = sim.client();
+    let positions: Vec<_> = (0..40).map(|_| sim.commit(client, &[7; 1000])).collect();
+    sim.run_for(secs(1));
+    let disk = sim.disk(0);
+    let mut segments = disk.files();
+    segments.retain(|path| path.extension().is_some_and(|extension| extension == "segment"));
+    disk.flip(&segments[0], 4096 + 1000);
+    disk.remove(&segments[1]).unwrap();
+
+    let reader = sim.reader(0, false, positions[5]);
+    assert!(sim.run_within(secs(2), |sim| sim.delivered(reader).len() == 35));
+}
+
+#[test]
+fn a_cut_that_falls_in_damage_waits_for_the_repair() {
+    let mut sim = Sim::voters(3).elected();
+    let client = sim.client();
+    sim.partition(&[2], &[0, 1]);
+    sim.commit(client, b"first taken by the old leader");
+    assert!(sim.lose_segment(2));
+
+    sim.heal();
+    sim.settle();
+    assert!(sim.failure(2).is_none(), "{:?}", sim.failure(2));
+    assert!(sim.events(2).iter().any(|event| matches!(event, Happening::Repaired(_))));
+    assert!(sim.events(2).iter().any(|event| matches!(event, Happening::TailCut { .. })));
+}
+
+#[test]
+fn a_session_whose_opening_was_lost_is_told_of_the_loss() {
+    let mut sim = Sim::voters(1).elected();
+    sim.stall_disk(0, true);
+    let client = sim.client();
+    sim.commit(client, b"acknowledged");
+    sim.power_loss(0);
+    sim.stall_disk(0, false);
+    sim.restart(0);
+
+    sim.run_until(|sim| sim.session(client).closed.is_some());
+    assert_eq!(sim.session(client).closed, Some(CloseReason::LostTail));
+}
+
+#[test]
+fn a_reader_that_was_given_a_lost_tail_is_told() {
+    let mut sim = Sim::voters(1).elected();
+    sim.stall_disk(0, true);
+    let (client, reader) = (sim.client(), sim.reader(0, false, 0));
+    sim.commit(client, b"lost");
+    sim.run_until(|sim| sim.delivered(reader).len() == 1);
+    sim.power_loss(0);
+    sim.stall_disk(0, false);
+    sim.restart(0);
+    let client = sim.client();
+    (0..10).for_each(|_| _ = sim.commit(client, b"kept"));
+
+    assert!(sim.run_within(secs(1), |sim| sim.has_lost_tail(reader)));
+    assert_eq!(sim.delivered(reader).len(), 1);
+}
+
+#[test]
+fn a_member_gets_its_vote_back_only_once_it_holds_the_replica_set() {
+    let mut sim = Sim::voters(3).elected();
+    sim.filter(|sent| {
+        let frames = sent.has(|packet, bytes| matches!(packet, Peer::Data(_)) && !bytes.is_empty());
+        if frames && sent.to == Party::Node(0) { Verdict::Drop } else { Verdict::Pass }
+    });
+    sim.wipe(0);
+    sim.restart(0);
+    sim.run_for(secs(1));
+    assert!(!sim.has_all_votes());
+
+    sim.clear_filter();
+    sim.run_until(Sim::has_all_votes);
+}
+
+#[test]
+fn a_member_answers_a_canvass_from_an_older_round_though_the_sender_is_no_voter() {
+    let mut sim = Sim::voters(3).observers(1).formatted();
+    sim.restart(0);
+    sim.run_for(secs(2));
+    sim.filter(|sent| if sent.to == Party::Node(3) { Verdict::Hold } else { Verdict::Pass });
+    sim.restart(3);
+    assert!(sim.run_within(millis(100), |sim| sim.held() > 0));
+}
+
+#[test]
+fn logs_that_each_hold_an_election_that_the_other_lacks_are_aligned() {
+    let mut sim = Sim::voters(3).elected();
+    let client = sim.client();
+    assert_eq!(sim.settle(), 2);
+    sim.filter(|sent| {
+        let frames = sent.has(|packet, bytes| matches!(packet, Peer::Data(_)) && !bytes.is_empty());
+        if frames { Verdict::Drop } else { Verdict::Pass }
+    });
+    sim.offer(client, &[7; 500]).unwrap();
+    sim.run_for(millis(1));
+    for (old, new) in [(2, 1), (1, 2), (2, 1)] {
+        sim.kill(old);
+        sim.restart(new);
+        sim.run_until(|sim| sim.role(new) == Role::Leading);
+    }
+
+    sim.clear_filter();
+    sim.restart(2);
+    sim.settle();
+    assert!(sim.failure(2).is_none(), "{:?}", sim.failure(2));
+}
