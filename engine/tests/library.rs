@@ -153,3 +153,15 @@ fn a_client_on_the_leaders_own_thread_gets_its_reply() {
     assert_eq!(reply.unwrap(), b"inline");
     driver.close().unwrap();
 }
+
+#[test]
+fn a_client_that_starts_before_its_node_still_takes_a_shared_memory_slot() {
+    let local = Local::new(1, &format!("{REPLICATED}\nshared_memory_clients = 1"));
+    let connect = || Client::builder(&local.cluster).shared_memory(true).connect();
+    let (_node, _early) = std::thread::scope(|scope| {
+        let early = scope.spawn(connect);
+        (local.start(NodeId(0)), early.join().unwrap().unwrap())
+    });
+    let refusal = connect().err().unwrap().to_string();
+    assert!(refusal.contains("slots are taken"), "{refusal}");
+}

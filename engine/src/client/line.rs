@@ -90,9 +90,14 @@ impl Line {
             if channel.take_if(|channel| !channel.node_alive()).is_some() {
                 talk.unreachable(*id);
             }
-            if channel.is_none() {
-                *channel = Channel::attach(&self.cluster.shared_memory_directory(*id)).ok();
-            }
+        }
+        self.attach_missing();
+    }
+
+    /// Attaches to the nodes that have started.
+    pub fn attach_missing(&mut self) {
+        for (id, channel) in self.channels.iter_mut().filter(|(_, channel)| channel.is_none()) {
+            *channel = Channel::attach(&self.cluster.shared_memory_directory(*id)).ok();
         }
     }
 

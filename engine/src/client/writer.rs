@@ -42,6 +42,8 @@ pub struct Client {
     timeout: Duration,
     /// The socket may have woken the last wait, so it must be read even if the leader is not on it.
     has_slept: bool,
+    /// The leader when shared memory was last looked for.
+    attached_under: Option<NodeId>,
 }
 
 impl Client {
@@ -92,11 +94,20 @@ impl Client {
         let by_memory = self.leader().is_some_and(|leader| self.line.is_attached(leader));
         let with_socket = std::mem::take(&mut self.has_slept) || searching || !by_memory;
         self.line.receive(&mut self.session, with_socket, now);
+        self.attach_to_new_leader();
         let events = self.session.deliver(now, on);
         self.line.speak(&mut self.session, now);
         match self.session.closed() {
             Some(reason) if events == 0 => Err(Error::SessionClosed(reason)),
             _ => Ok(events),
+        }
+    }
+
+    /// A leader that has only just started may have been found over UDP first.
+    fn attach_to_new_leader(&mut self) {
+        if self.attached_under != self.leader() {
+            self.attached_under = self.leader();
+            self.line.attach_missing();
         }
     }
 
@@ -229,6 +240,7 @@ impl ClientBuilder {
             .line
             .converse_for(&mut client.session, client.timeout, waiting_for, outcome)?
             .map_err(Error::SessionClosed)?;
+        client.attach_to_new_leader();
         Ok(client)
     }
 
@@ -246,6 +258,7 @@ impl ClientBuilder {
             session: ClientSession::new(log, unique()?, &self.name),
             timeout: self.timeout,
             has_slept: false,
+            attached_under: None,
         })
     }
 }
