@@ -292,9 +292,7 @@ impl Member {
 
     pub(super) fn completed(&mut self, done: Done, turn: &mut Turn<'_>) -> Result<()> {
         match done {
-            Done::Flushed { archived, disk_full } => {
-                self.journal.flushed(archived, disk_full, turn)
-            }
+            Done::Flushed(flushed) => self.journal.flushed(flushed, turn),
             Done::Saved => self.replica.ballot.saved(),
             Done::Checked(outcome) => self.healer.checked(outcome, &self.journal, turn),
             Done::Read(position, chunk) => {

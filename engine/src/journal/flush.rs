@@ -4,22 +4,27 @@ use viesti_transport::term::TermBuffers;
 
 use crate::Durability;
 use crate::agent::Turn;
-use crate::storage::Task;
+use crate::storage::{Flushed, Task};
 use crate::time::MILLISECOND;
 
 const RETRY_FULL_DISK_AFTER: u64 = 100 * MILLISECOND;
 /// A quiet archive records exactly how far it is synced after this long.
 const CHECKPOINT_AFTER: u64 = 250 * MILLISECOND;
+/// A stream is synced after this many terms, since each sync idles the disk for a while.
+const TERMS_PER_SYNC: u64 = 4;
 
 /// One write is under way at a time, and what arrives meanwhile forms the next group.
+///
+/// A fast stream is written in pieces, each of which frees its room in the term buffers at once.
 pub(super) struct Flusher {
     /// How far the archive is synced.
     pub archived: u64,
     pub disk_full: bool,
+    written: u64,
     /// When the latest write began.
     pub began_at: u64,
     busy: bool,
-    /// When the oldest byte that no write covers was first seen.
+    /// When bytes were first seen waiting since the last sync began.
     waiting_since: Option<u64>,
     retry_at: u64,
     checkpoint_at: Option<u64>,
@@ -31,6 +36,7 @@ impl Flusher {
             archived,
             disk_full: false,
             began_at: 0,
+            written: archived,
             busy: false,
             waiting_since: None,
             retry_at: 0,
@@ -47,33 +53,40 @@ impl Flusher {
         if self.busy {
             return;
         }
-        let backlog = terms.end() - self.archived;
-        if backlog == 0 {
+        if terms.end() == self.archived {
             if self.checkpoint_at.take_if(|at| turn.alarm.due(*at)).is_some() {
                 turn.submit(Task::Checkpoint);
             }
             return;
         }
         let since = *self.waiting_since.get_or_insert(turn.now());
-        let due = turn.settings.durability == Durability::Disk
-            || self.archived < wanted
-            || backlog >= turn.settings.term_length as u64 / 4
+        let term = turn.settings.term_length as u64;
+        let (unwritten, unsynced) = (terms.end() - self.written, self.written - self.archived);
+        let awaited = turn.settings.durability == Durability::Disk || self.archived < wanted;
+        let streaming = !awaited && unwritten >= term / 4;
+        let sync_due = awaited
+            || unsynced >= TERMS_PER_SYNC * term
             || turn.alarm.due(since + turn.settings.sync_interval);
-        if due
-            && turn.alarm.due(self.retry_at)
-            && let Some(lease) = terms.lend()
-        {
-            self.busy = true;
-            self.waiting_since = None;
-            self.began_at = turn.now();
-            turn.submit(Task::Flush(lease));
+        if !(streaming || sync_due) || !turn.alarm.due(self.retry_at) {
+            return;
         }
+        let task = if unwritten == 0 || (streaming && sync_due && unsynced > 0) {
+            Task::Sync
+        } else {
+            let Some(lease) = terms.lend() else { return };
+            let piece = turn.settings.term_length.max(turn.settings.max_frame());
+            if streaming { Task::Write(lease, piece) } else { Task::Flush(lease) }
+        };
+        if !matches!(task, Task::Write(..)) {
+            self.waiting_since = None;
+        }
+        (self.busy, self.began_at) = (true, turn.now());
+        turn.submit(task);
     }
 
-    pub fn flushed(&mut self, archived: u64, disk_full: bool, now: u64) {
+    pub fn flushed(&mut self, Flushed { written, archived, disk_full }: Flushed, now: u64) {
         self.busy = false;
-        self.archived = archived;
-        self.disk_full = disk_full;
+        (self.written, self.archived, self.disk_full) = (written, archived, disk_full);
         self.retry_at = if disk_full { now + RETRY_FULL_DISK_AFTER } else { 0 };
         self.checkpoint_at = Some(now + CHECKPOINT_AFTER);
     }

@@ -21,7 +21,7 @@ use crate::Durability;
 use crate::agent::Turn;
 use crate::cluster::settings::MAX_ENTRY_FRAME;
 use crate::event::Happening;
-use crate::storage::Task;
+use crate::storage::{Flushed, Task};
 
 /// Messages leave this much of the term buffers free, so that a leader can still leave.
 const ENTRY_RESERVE: u64 = 2 * MAX_ENTRY_FRAME as u64;
@@ -329,12 +329,13 @@ impl Journal {
     }
 
     /// The archive has ended a write.
-    pub fn flushed(&mut self, archived: u64, disk_full: bool, turn: &mut Turn<'_>) {
+    pub fn flushed(&mut self, flushed: Flushed, turn: &mut Turn<'_>) {
+        let disk_full = flushed.disk_full;
         if disk_full != self.disk_full() {
             turn.record(if disk_full { Happening::DiskFull } else { Happening::DiskFreed }, None);
         }
-        self.flusher.flushed(archived, disk_full, turn.now());
-        self.terms.release(archived);
+        self.flusher.flushed(flushed, turn.now());
+        self.terms.release(flushed.written);
     }
 
     /// The archive has found where to cut. If damage hides the place, the cut is called off.

@@ -29,6 +29,10 @@ const MAX_SCRUB: usize = 128 * 1024;
 pub enum Task {
     /// Append these bytes of the term buffers, and sync.
     Flush(Lease),
+    /// Append about this many of these bytes, and leave the sync for later.
+    Write(Lease, usize),
+    /// Sync what has been appended.
+    Sync,
     /// Record exactly how far the archive is synced.
     Checkpoint,
     /// Find the mark at this position, for a cut.
@@ -54,13 +58,8 @@ impl Task {
 
 /// What came of a task.
 pub enum Done {
-    /// The archive is synced up to `archived`, which is short of the lease if the disk is full.
-    Flushed {
-        /// The archive's end.
-        archived: u64,
-        /// The rest must be flushed again later.
-        disk_full: bool,
-    },
+    /// A write or a sync is over.
+    Flushed(Flushed),
     /// The mark that was sought, or the position of damage that hides it.
     Located(Result<Mark, u64>),
     /// The log now ends here.
@@ -80,6 +79,17 @@ pub enum Done {
     Failed(Error),
     /// After a scrub or a repair: the archive is intact up to `Ok`, or damaged at `Err`.
     Checked(Result<u64, u64>),
+}
+
+/// Where the archive stands.
+#[derive(Copy, Clone)]
+pub struct Flushed {
+    /// Its end. What lies below outlives the process, just as the term buffers do.
+    pub written: u64,
+    /// How far it is synced.
+    pub archived: u64,
+    /// The rest of the lease must be written again later.
+    pub disk_full: bool,
 }
 
 /// A service on loan, to be snapshotted.
@@ -122,6 +132,8 @@ impl<F: Fs> Store<F> {
     pub fn execute(&mut self, task: Task) -> Option<Done> {
         let outcome = match task {
             Task::Flush(lease) => self.flush(&lease).map(Some),
+            Task::Write(lease, length) => self.write(&lease, length).map(Some),
+            Task::Sync => self.sync(false).map(Some),
             Task::Checkpoint => tolerate_full_disk(self.segments.checkpoint()).map(|_| None),
             Task::Locate(position) => match self.segments.mark_at(position) {
                 Err(DiskError::Damaged { position, .. }) => Ok(Some(Done::Located(Err(position)))),
@@ -147,13 +159,30 @@ impl<F: Fs> Store<F> {
     fn flush(&mut self, lease: &Lease) -> Result<Done, DiskError> {
         let mut disk_full = false;
         while !disk_full && self.segments.end().position < lease.end() {
-            let taken = tolerate_full_disk(
-                self.segments.append(lease.slice(self.segments.end().position)),
-            )?;
-            disk_full = taken.is_none_or(|taken| taken == 0);
+            disk_full = !self.append(lease, usize::MAX)?;
         }
+        self.sync(disk_full)
+    }
+
+    fn write(&mut self, lease: &Lease, length: usize) -> Result<Done, DiskError> {
+        if self.append(lease, length)? { Ok(self.flushed(false)) } else { self.sync(true) }
+    }
+
+    /// Appends the whole frames among the lease's next `length` bytes. False if the disk is full.
+    fn append(&mut self, lease: &Lease, length: usize) -> Result<bool, DiskError> {
+        let bytes = lease.slice(self.segments.end().position);
+        let taken = tolerate_full_disk(self.segments.append(&bytes[..bytes.len().min(length)]))?;
+        Ok(taken.is_some_and(|taken| taken > 0))
+    }
+
+    fn sync(&mut self, disk_full: bool) -> Result<Done, DiskError> {
         self.segments.sync()?;
-        Ok(Done::Flushed { archived: self.segments.end().position, disk_full })
+        Ok(self.flushed(disk_full))
+    }
+
+    fn flushed(&self, disk_full: bool) -> Done {
+        let (written, archived) = (self.segments.end().position, self.segments.synced().position);
+        Done::Flushed(Flushed { written, archived, disk_full })
     }
 
     fn cut(&mut self, at: Mark) -> Result<Mark, DiskError> {
