@@ -1,9 +1,12 @@
 //! What a service may do in a callback.
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::State;
 use crate::SessionId;
+
+/// Being odd, it loses no bit of a hash.
+const ODD_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// The service's way to reply, to tell the time and to set timers. All of it is replicated.
 pub struct Context<'a> {
@@ -18,7 +21,9 @@ impl Context<'_> {
     #[inline]
     pub fn reply(&mut self, session: SessionId, bytes: &[u8]) -> bool {
         let state = &mut *self.state;
-        state.output_hash = xxh3_64_with_seed(bytes, state.output_hash ^ session.0);
+        // With a seed, each reply over 240 bytes would first derive a key of 192.
+        let mixed = (state.output_hash ^ session.0).wrapping_mul(ODD_MULTIPLIER).rotate_left(32);
+        state.output_hash = mixed.wrapping_add(xxh3_64(bytes));
         bytes.len() <= state.limits.max_message as usize
             && state.sessions.reply(session, bytes, state.limits.reply_limit)
     }

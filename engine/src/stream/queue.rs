@@ -2,8 +2,12 @@
 
 /// Each record starts with its length, as a little-endian `u32`.
 pub const LENGTH_PREFIX: usize = 4;
+/// Where there is room, what is held moves to the front only after this many times as much has
+/// been consumed.
+const CONSUMED_PER_MOVED: usize = 4;
 
 /// The first whole record of `bytes`, and what follows it.
+#[inline]
 pub fn split_record(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     let (length, rest) = bytes.split_first_chunk::<LENGTH_PREFIX>()?;
     rest.split_at_checked(u32::from_le_bytes(*length) as usize)
@@ -36,6 +40,7 @@ impl ByteQueue {
     }
 
     /// Everything held.
+    #[inline]
     pub fn held(&self) -> &[u8] {
         &self.bytes[self.head..]
     }
@@ -48,13 +53,16 @@ impl ByteQueue {
     }
 
     /// Appends `header` as a length prefix, then `bytes`.
+    #[inline]
     pub fn push(&mut self, header: u32, bytes: &[u8]) {
+        self.make_room(self.held().len() + LENGTH_PREFIX + bytes.len());
         self.bytes.extend_from_slice(&header.to_le_bytes());
         self.bytes.extend_from_slice(bytes);
     }
 
     /// Stores `bytes` at `offset`, which the caller has bounded and is not below the start.
     pub fn write(&mut self, offset: u64, bytes: &[u8]) {
+        self.make_room((offset - self.start) as usize + bytes.len());
         let at = self.head + (offset - self.start) as usize;
         if self.bytes.len() < at {
             self.bytes.resize(at, 0);
@@ -69,11 +77,24 @@ impl ByteQueue {
         let count = offset.clamp(self.start, self.end()) - self.start;
         self.start += count;
         self.head += count as usize;
-        // Moving no more than was consumed keeps the cost constant a byte.
-        if self.head >= self.held().len() {
-            self.bytes.drain(..self.head);
-            self.head = 0;
+        if self.head >= CONSUMED_PER_MOVED * self.held().len() {
+            self.compact();
         }
+    }
+
+    /// Uses the room of consumed bytes rather than grow, unless that would move more than it gains.
+    #[inline]
+    fn make_room(&mut self, length: usize) {
+        let short = length > self.bytes.capacity() - self.head;
+        if short && self.head >= self.held().len() {
+            self.compact();
+        }
+    }
+
+    #[inline(never)]
+    fn compact(&mut self) {
+        self.bytes.drain(..self.head);
+        self.head = 0;
     }
 }
 
