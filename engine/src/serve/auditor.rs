@@ -10,6 +10,8 @@ use crate::time::MILLISECOND;
 
 /// Hashes that do not fill a frame wait this long for more.
 const PUBLISH_AFTER: u64 = 100 * MILLISECOND;
+/// Hashes slow the message that they travel with, so they do that to fewer than one in a hundred.
+const FRAMES_PER_BURST: usize = 8;
 
 /// How far one leader has published.
 #[derive(Default)]
@@ -19,7 +21,7 @@ pub struct Auditor {
 }
 
 impl Auditor {
-    /// A full frame of hashes waits for a cycle that `is_sending` anyway, so it costs no datagram.
+    /// A burst of full frames waits for a cycle that `is_sending` anyway.
     pub fn poll(
         &mut self,
         is_sending: bool,
@@ -28,10 +30,11 @@ impl Auditor {
         journal: &mut Journal,
         turn: &mut Turn<'_>,
     ) {
+        let mut least = FRAMES_PER_BURST * NOTES_PER_FRAME;
         loop {
             let waiting = state.trail.count_from(self.published);
             let due = waiting > 0
-                && ((is_sending && waiting >= NOTES_PER_FRAME)
+                && ((is_sending && waiting >= least)
                     || turn.alarm.due(*self.due_at.get_or_insert(turn.now() + PUBLISH_AFTER)));
             if !due || journal.batch_room() == 0 {
                 return;
@@ -44,6 +47,7 @@ impl Auditor {
                 return;
             }
             (self.published, self.due_at) = (until, None);
+            least = NOTES_PER_FRAME;
         }
     }
 }

@@ -38,7 +38,7 @@ impl Trail {
         Self {
             diverged_at: None,
             since: position,
-            notes: VecDeque::with_capacity(8 * NOTES_PER_FRAME),
+            notes: VecDeque::with_capacity(16 * NOTES_PER_FRAME),
         }
     }
 
