@@ -23,6 +23,8 @@ use crate::{Client, Cluster, Error, NodeId, Result, Service, storage};
 const SOCKET_QUIET_AFTER: u64 = 10 * MILLISECOND;
 /// ...polls it only this often, since that costs more than a round trip through shared memory.
 const QUIET_SOCKET_INTERVAL: u64 = 200 * MICROSECOND;
+/// After a cycle with no more datagrams than this, another one at once would most likely be empty.
+const FEW_ARRIVALS: usize = 4;
 
 /// Asks a node to close gracefully, from any thread.
 #[derive(Clone)]
@@ -57,6 +59,8 @@ pub struct Driver {
     id: NodeId,
     next_event: u64,
     send_failures: u64,
+    /// How many datagrams the last cycle took.
+    arrivals: usize,
     socket_heard_at: u64,
     socket_poll_at: u64,
     // These hold the locks that say the node is alive, so they are dropped last.
@@ -125,6 +129,7 @@ impl Driver {
             id,
             next_event: 0,
             send_failures: 0,
+            arrivals: 0,
             socket_heard_at: 0,
             socket_poll_at: 0,
             _control: files.control,
@@ -140,7 +145,7 @@ impl Driver {
         }
         let now = self.clock.now();
         self.agent.set_time(now, Clock::wall_ns());
-        self.receive(now);
+        self.arrivals = self.receive(now);
         while let Some((index, done)) = self.workers.next_done() {
             self.agent.completed(index, done);
         }
@@ -189,6 +194,10 @@ impl Driver {
         while !self.stopped {
             if self.poll()? > 0 {
                 idler.reset();
+                // What was just sent has no answer before somebody else has run.
+                if self.arrivals <= FEW_ARRIVALS && self.agent.patience() > 0 {
+                    idler.idle();
+                }
             } else if idler.idle() && self.hub.prepare_to_sleep() {
                 if !self.workers.has_done() {
                     let patience = Duration::from_nanos(self.agent.patience());
@@ -267,7 +276,9 @@ impl Driver {
         self.agent.take_failure().map_or(joined, Err)?;
         // Term buffers that hold more than a full disk took must wait for the next start.
         if self.agent.members().all(|member| member.replica.ballot.record.exposed.is_none()) {
-            shared_memory::remove(&self.cluster.shared_memory_directory(self.id))?;
+            let directory = self.cluster.shared_memory_directory(self.id);
+            shared_memory::discard_terms(&directory);
+            shared_memory::remove(&directory)?;
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::FallocateFlags;
 use viesti_transport::channel::Hub;
 use viesti_transport::control::ControlFile;
 use viesti_transport::term::TermBuffers;
@@ -15,6 +16,7 @@ use crate::{Cluster, Error, NodeId, Result};
 
 /// The length of each of a client's two rings.
 const RING_LENGTH: usize = 512 * 1024;
+const DISCARD_LENGTH: usize = 256 * 1024;
 
 /// The files of a node that is starting.
 pub(super) struct Files {
@@ -81,6 +83,27 @@ pub(super) fn check_owner(directory: &Path) -> Result<()> {
     }
     let problem = format!("{} is not a directory of this user's", directory.display());
     Err(Error::settings(problem, "run as its owner, or give the cluster another `name`"))
+}
+
+/// Frees the term buffers a little at a time, for a node that is done with them. All at once takes
+/// milliseconds, in which a client or the new leader may be waiting for this core.
+pub(super) fn discard_terms(directory: &Path) {
+    let discard = |path: PathBuf| -> std::io::Result<()> {
+        let file = fs::OpenOptions::new().write(true).open(&path)?;
+        fs::remove_file(path)?;
+        for offset in (0..file.metadata()?.len()).step_by(DISCARD_LENGTH) {
+            let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            rustix::fs::fallocate(&file, punch, offset, DISCARD_LENGTH as u64)?;
+            std::thread::yield_now();
+        }
+        Ok(())
+    };
+    let paths = fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path());
+    for path in paths.filter(|path| path.extension().is_some_and(|extension| extension == "terms"))
+    {
+        // Whatever is left goes with the directory.
+        let _ = discard(path);
+    }
 }
 
 pub(super) fn remove(directory: &Path) -> Result<()> {
