@@ -6,7 +6,9 @@
 mod cores;
 mod deployment;
 mod disk;
+mod fleet;
 mod interrupt;
+mod network;
 mod options;
 mod parts;
 mod plan;
@@ -26,7 +28,7 @@ use options::{Arguments, Scenario};
 use report::Report;
 
 fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = Arguments::parse().with_defaults_of_scenario();
     if let Err(conflict) = arguments.check() {
         Arguments::command().error(ErrorKind::ArgumentConflict, conflict).exit();
     }

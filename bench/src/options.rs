@@ -79,6 +79,35 @@ pub enum Scenario {
         #[arg(long)]
         flood: bool,
     },
+    /// Latency at a fixed rate while a follower catches up, and while none does
+    #[command(after_help = "Example: viesti-bench catch-up --seconds 10")]
+    #[serde(rename = "catch-up")]
+    CatchUp {
+        /// Messages a second
+        #[arg(long, default_value_t = 100_000, value_parser = rate())]
+        rate: u64,
+        /// How far behind the follower starts
+        #[arg(long, value_name = "MIB", default_value_t = 1024)]
+        #[arg(value_parser = value_parser!(u64).range(32..=1 << 20))]
+        behind: u64,
+    },
+    /// Time a message and memory with 10, 100 and 1,000 sessions, and with a longer log
+    #[command(after_help = "Example: viesti-bench scaling --seconds 10")]
+    Scaling {
+        /// Messages in the log beforehand; the long log has ten times as many
+        #[arg(long, default_value_t = 1_000_000, value_parser = rate())]
+        messages: u64,
+    },
+    /// Commits, throughput and linked logs across zones with real delay; needs root
+    #[command(after_help = "Example: viesti-bench zones --near 10ms --far 40ms")]
+    Zones(Distances),
+    /// Memory, idle cost and failover of many small logs, and a busy one among them
+    #[command(after_help = "Example: viesti-bench logs --logs 100")]
+    Logs {
+        /// Logs on each node
+        #[arg(long, default_value_t = 1000, value_parser = value_parser!(u16).range(1..=4096))]
+        logs: u16,
+    },
     /// Runs one of the nodes in --hosts on this host, until Ctrl-C
     #[command(after_help = "Example: viesti-bench serve viesti --id 0 --hosts 127.0.0.1:7400")]
     Serve {
@@ -93,6 +122,29 @@ pub enum Scenario {
     Part(Part),
 }
 
+/// The network between zones. Round trips are in seconds.
+#[derive(Args, Serialize)]
+pub struct Distances {
+    /// The round trip from the leader to the nearer follower
+    #[arg(long, default_value = "20ms", value_parser = round_trip)]
+    pub near: f64,
+    /// The round trip to the other follower
+    #[arg(long, default_value = "60ms", value_parser = round_trip)]
+    pub far: f64,
+    /// The round trip between any two zones of the linked logs
+    #[arg(long, default_value = "2ms", value_parser = round_trip)]
+    pub apart: f64,
+    /// The bandwidth from each zone to each other, in megabits a second
+    #[arg(long, default_value_t = 200, value_parser = value_parser!(u32).range(10..=1000))]
+    megabits: u32,
+}
+
+impl Distances {
+    pub fn bytes_per_second(&self) -> f64 {
+        f64::from(self.megabits) * 1e6 / 8.0
+    }
+}
+
 #[derive(Args, Clone, Serialize)]
 #[command(next_help_heading = "Options of every scenario")]
 pub struct Options {
@@ -105,7 +157,7 @@ pub struct Options {
     /// How the client reaches the leader [default: udp; shm with --nodes 1]
     #[arg(long, global = true)]
     client: Option<Access>,
-    /// What an agent does when it has no work [default: yield; spin with --nodes 1]
+    /// What an agent does when it has no work [default: yield; spin with --nodes 1; block in zones and logs]
     #[arg(long, global = true)]
     idle: Option<Idle>,
     /// Bytes in a message, 8 to 65536
@@ -126,7 +178,7 @@ pub struct Options {
     /// A directory on the disk to measure [default: the one that holds this program]
     #[arg(long, global = true)]
     pub directory: Option<PathBuf>,
-    /// Seconds in each measurement [default: 10; 3 in a sweep]
+    /// Seconds in each measurement [default: 10; 3 in a sweep; 1 to 3 where Viesti runs alone]
     #[arg(long, global = true, value_parser = seconds)]
     pub seconds: Option<f64>,
     /// Seconds of load before measuring
@@ -192,6 +244,35 @@ fn seconds(text: &str) -> Result<f64, String> {
         .ok_or_else(|| "give 0.01 to 3600 seconds, as in 10 or 500ms".to_owned())
 }
 
+fn round_trip(text: &str) -> Result<f64, String> {
+    let seconds = humantime::parse_duration(text).ok().map(|duration| duration.as_secs_f64());
+    seconds
+        .filter(|seconds| (0.0001..=0.5).contains(seconds))
+        .ok_or_else(|| "give 100us to 500ms, with the unit".to_owned())
+}
+
+impl From<Idle> for viesti_engine::Idle {
+    fn from(idle: Idle) -> Self {
+        match idle {
+            Idle::Spin => Self::Spin,
+            Idle::Yield => Self::Yield,
+            Idle::Block => Self::Block,
+        }
+    }
+}
+
+impl Scenario {
+    /// Whether it lays out a cluster of its own, with UDP clients.
+    fn has_fleet(&self) -> bool {
+        matches!(self, Self::Scaling { .. } | Self::Zones(_) | Self::Logs { .. })
+    }
+
+    /// Whether it sets Viesti against itself, and not against another system.
+    fn is_viesti_alone(&self) -> bool {
+        self.has_fleet() || matches!(self, Self::CatchUp { .. })
+    }
+}
+
 impl Options {
     pub fn nodes(&self) -> usize {
         match self.hosts.len() {
@@ -203,6 +284,12 @@ impl Options {
     pub fn client(&self) -> Access {
         let alone = self.nodes == Some(1);
         self.client.unwrap_or(if alone { Access::Shm } else { Access::Udp })
+    }
+
+    /// The same with `--idle block`, unless another way was chosen or the client cannot block.
+    pub fn blocking(&self) -> Option<Self> {
+        let free = self.idle.is_none() && self.client() == Access::Udp;
+        free.then(|| Self { idle: Some(Idle::Block), ..self.clone() })
     }
 
     pub fn idle(&self) -> Idle {
@@ -232,16 +319,45 @@ impl Options {
 }
 
 impl Arguments {
+    pub fn with_defaults_of_scenario(mut self) -> Self {
+        let options = &mut self.options;
+        if self.scenario.is_viesti_alone() {
+            options.against.retain(|other| *other != Against::Floor);
+        }
+        if self.scenario.has_fleet() {
+            options.client.get_or_insert(Access::Udp);
+        }
+        if matches!(self.scenario, Scenario::Zones(_) | Scenario::Logs { .. }) {
+            options.idle.get_or_insert(Idle::Block);
+        }
+        self
+    }
+
     /// Refuses combinations that could not be measured, or not fairly.
     pub fn check(&self) -> Result<(), &'static str> {
         let options = &self.options;
         let changes = matches!(self.scenario, Scenario::Handoff { .. } | Scenario::Failover { .. });
-        let restarts = changes || matches!(self.scenario, Scenario::Startup { .. });
+        let alone = self.scenario.is_viesti_alone();
+        let kills = matches!(self.scenario, Scenario::CatchUp { .. } | Scenario::Logs { .. });
+        let zones = matches!(self.scenario, Scenario::Zones(_));
+        let restarts = changes || alone || matches!(self.scenario, Scenario::Startup { .. });
         let remote = !options.hosts.is_empty();
         let udp = options.client() == Access::Udp;
         let blocks = options.idle() == Idle::Block;
         let bad_port = |host: &SocketAddr| !(1..=u16::MAX - PORTS_PER_NODE).contains(&host.port());
         let conflicts = [
+            (
+                alone && options.against.contains(&Against::Aeron),
+                "this scenario sets Viesti against itself; leave out --against",
+            ),
+            (self.scenario.has_fleet() && !udp, "this scenario needs --client udp"),
+            (kills && options.nodes() < 3, "this scenario kills a node, so give --nodes 3 or more"),
+            (zones && options.nodes() != 3, "there are three zones; leave out --nodes"),
+            (zones && options.idle() == Idle::Spin, "zones needs --idle block or yield"),
+            (
+                matches!(&self.scenario, Scenario::Zones(zones) if zones.near > zones.far),
+                "--near must not be longer than --far",
+            ),
             (changes && options.nodes() < 3, "a change of leader needs --nodes 3 or more"),
             (
                 restarts && options.client() == Access::Inline,

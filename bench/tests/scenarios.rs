@@ -109,6 +109,25 @@ fn startup_times_a_launch_and_a_restart() {
 }
 
 #[test]
+fn scaling_sets_each_case_against_the_first() {
+    let report = report("scaling --messages 1000 --seconds 0.05");
+    for case in ["sessions_100", "sessions_1000", "long_log"] {
+        let figure = |key: &str| report[case]["viesti"][key].as_f64().unwrap();
+        let base = report["viesti"]["resident_mib"].as_f64().unwrap();
+        assert!((figure("resident_over_base") * base - figure("resident_mib")).abs() < 1e-6);
+    }
+}
+
+#[test]
+fn each_log_of_a_killed_node_gives_one_sample() {
+    let report = report("logs --logs 12 --seconds 0.05");
+    // The node that leads most has at least its third.
+    let orphans = report["failover"]["viesti"]["samples"].as_f64().unwrap();
+    assert!((4.0..=12.0).contains(&orphans), "{orphans}");
+    assert!(report["viesti"]["idle_core_percent"].as_f64().unwrap() > 0.0);
+}
+
+#[test]
 fn nothing_outlives_an_interrupted_or_killed_run() {
     for signal in [Signal::INT, Signal::KILL] {
         let directory = directory();
@@ -145,6 +164,10 @@ fn what_cannot_be_measured_is_wrong_usage() {
         ("latency --seconds nan", "0.01 to 3600"),
         ("failover --client inline", "inline client"),
         ("latency --against aeron", "Aeron peer needs"),
+        ("logs --against aeron", "against itself"),
+        ("catch-up --nodes 2", "--nodes 3 or more"),
+        ("zones --near 80ms", "longer than --far"),
+        ("zones --apart 2", "with the unit"),
     ] {
         let output = bench(arguments, directory().path()).output().unwrap();
         assert_eq!(output.status.code(), Some(2), "{arguments}");

@@ -1,7 +1,9 @@
 //! The child processes. Each takes commands on standard input, and ends when that closes.
 
 pub mod floor;
+pub mod host;
 mod load;
+mod sessions;
 mod viesti;
 
 use std::{
@@ -22,6 +24,8 @@ pub enum Part {
     ViestiClient { plan: String },
     FloorNode { plan: String, id: usize },
     FloorClient { plan: String },
+    Host { plan: String, id: u16 },
+    Sessions { plan: String, log: String, count: usize },
     Janitor { directories: Vec<PathBuf> },
 }
 
@@ -32,6 +36,10 @@ pub fn run(part: &Part) -> Result<()> {
         Part::ViestiClient { plan } => as_agent(|| viesti::client(&parse(plan)?, &commands())),
         Part::FloorNode { plan, id } => as_agent(|| floor::node(&parse(plan)?, *id, &commands())),
         Part::FloorClient { plan } => as_agent(|| floor::client(&parse(plan)?, &commands())),
+        Part::Host { plan, id } => host::node(&parse(plan)?, *id, commands()),
+        Part::Sessions { plan, log, count } => {
+            as_agent(|| sessions::client(&parse(plan)?, log, *count, &commands()))
+        }
         Part::Janitor { directories } => scratch::sweep_after_harness(directories),
     }
 }

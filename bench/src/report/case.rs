@@ -42,6 +42,16 @@ impl Measurement {
         self.figures.push((key.to_owned(), value));
     }
 
+    pub fn p50_us(&self) -> f64 {
+        self.histogram.value_at_quantile(0.5) as f64 / 1e3
+    }
+
+    /// Sets `key` to this measurement's `figure` over that of another in the same run.
+    pub fn set_ratio(&mut self, key: &str, figure: &str, base: &Self) {
+        let (own, base) = self.get(figure).zip(base.get(figure)).expect("both have the figure");
+        self.set(key, own / base);
+    }
+
     pub fn set_resident(&mut self, peaks_mib: &[f64]) {
         if let Some(largest) = peaks_mib.iter().copied().reduce(f64::max) {
             self.set("resident_mib", largest);

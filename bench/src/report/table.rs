@@ -14,6 +14,8 @@ pub fn render(settings: &Value, machine: &Value, cases: &[Case]) -> String {
             "scenario",
             "how",
             "rate",
+            "logs",
+            "megabits",
             "nodes",
             "client",
             "idle",

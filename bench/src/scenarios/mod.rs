@@ -1,8 +1,12 @@
 //! What is measured, and in which order.
 
+mod catch_up;
 mod changes;
+mod logs;
+mod scaling;
 mod startup;
 mod steady;
+mod zones;
 
 use std::time::Duration;
 
@@ -61,6 +65,10 @@ pub fn measure(scenario: &Scenario, options: &Options) -> Result<Vec<Case>> {
             Failure::Freeze => changes::measure(options, Change::Freeze, *changes),
         },
         Scenario::Startup { messages } => startup::measure(options, *messages),
+        Scenario::CatchUp { rate, behind } => catch_up::measure(options, *rate, *behind),
+        Scenario::Scaling { messages } => scaling::measure(options, *messages),
+        Scenario::Zones(distances) => zones::measure(options, distances),
+        Scenario::Logs { logs } => logs::measure(options, usize::from(*logs)),
         Scenario::Serve { .. } | Scenario::Part(_) => unreachable!("these measure nothing"),
     }
 }

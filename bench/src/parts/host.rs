@@ -1,0 +1,102 @@
+//! A node of a fleet. It holds any number of logs, and says which it leads and since when.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    sync::{Arc, Mutex, mpsc::Receiver},
+    time::Duration,
+};
+
+use anyhow::Result;
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+use viesti_engine::{
+    CloseReason, Cluster, Context, Message, Node, NodeId, Role, Service, SessionId,
+};
+
+use crate::plan::Plan;
+
+/// The log whose service passes each message to [`BACK`], and the reply back. All others echo.
+pub const FRONT: &str = "front";
+pub const BACK: &str = "back";
+
+/// A node's answer to any line.
+#[derive(Serialize, Deserialize)]
+pub struct Standing {
+    /// The logs that it leads, each with the [`host_time`] at which it became ready to.
+    pub leading: BTreeMap<String, Duration>,
+    /// Of all its threads.
+    pub processor_time: Duration,
+}
+
+/// A clock that all processes of a host share.
+pub fn host_time() -> Duration {
+    read(ClockId::Monotonic)
+}
+
+fn read(clock: ClockId) -> Duration {
+    clock_gettime(clock).try_into().expect("these clocks are never negative")
+}
+
+type Leading = Arc<Mutex<BTreeMap<String, Duration>>>;
+
+struct Hosted {
+    log: String,
+    relays: bool,
+    leading: Leading,
+}
+
+impl Service for Hosted {
+    fn on_message(&mut self, cx: &mut Context<'_>, message: Message<'_>) {
+        if self.relays {
+            let signed = [&message.session().0.to_le_bytes(), message.bytes()].concat();
+            assert!(cx.send(BACK, &signed), "the link refused a message");
+        } else {
+            cx.reply(message.session(), message.bytes());
+        }
+    }
+
+    fn on_link_reply(&mut self, cx: &mut Context<'_>, _: &str, reply: &[u8]) {
+        let (session, bytes) = reply.split_first_chunk().expect("the echo keeps the session");
+        cx.reply(SessionId(u64::from_le_bytes(*session)), bytes);
+    }
+
+    fn on_link_broken(&mut self, _: &mut Context<'_>, log: &str, reason: CloseReason) {
+        panic!("the link to {log} broke: {reason:?}");
+    }
+
+    fn on_role(&mut self, role: Role) {
+        let mut leading = self.leading.lock().expect("no holder panics");
+        match role {
+            Role::Leading => leading.insert(self.log.clone(), host_time()),
+            _ => leading.remove(&self.log),
+        };
+    }
+
+    fn snapshot(&self, _: &mut dyn io::Write) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn restore(&mut self, _: &mut dyn io::Read) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub fn node(plan: &Plan, id: u16, commands: Receiver<String>) -> Result<()> {
+    let leading = Leading::default();
+    let shared = Arc::clone(&leading);
+    let node = Node::builder(Cluster::load(plan.cluster_file())?, NodeId(id))
+        .services(move |log| {
+            Box::new(Hosted { log: log.into(), relays: log == FRONT, leading: Arc::clone(&shared) })
+        })
+        .idle(plan.idle.into())
+        .start()?;
+    std::thread::spawn(move || {
+        for _ in commands {
+            let leading = leading.lock().expect("no holder panics").clone();
+            let standing = Standing { leading, processor_time: read(ClockId::ProcessCPUTime) };
+            println!("{}", serde_json::to_string(&standing).expect("its keys are strings"));
+        }
+    });
+    Ok(node.wait()?)
+}
