@@ -39,6 +39,8 @@ pub struct Member {
     pub(super) healer: Healer,
     pub(super) lobby: Lobby,
     pub(super) readers: Readers,
+    /// When a stopping leader next tells the stragglers to stop.
+    pub(super) halts_at: u64,
     /// In the built-in log: how far the service had come when the node's view was taken.
     viewed: u64,
     counters: Counters,
@@ -59,6 +61,7 @@ impl Member {
             healer: Healer::default(),
             lobby: Lobby::default(),
             readers: Readers::default(),
+            halts_at: 0,
             counters,
         }
     }
@@ -113,7 +116,8 @@ impl Member {
         } else {
             self.wind_down(turn);
         }
-        if self.life != Life::Stopped {
+        // A cut removes the snapshots beyond it, and would miss one that is still being written.
+        if self.life != Life::Stopped && !(self.journal.is_cutting() && self.applier.is_lent()) {
             self.journal.poll(turn);
         }
         turn.alarm.wake_by(self.next_turn(turn));
@@ -155,6 +159,7 @@ impl Member {
                 steward: turn.settings.is_catalog().then(Box::default),
                 suspended: state.suspended,
                 stopping: self.applier.is_stopped(),
+                stopping_runs: Vec::new(),
             });
             turn.alarm.wake_now();
         }
@@ -285,6 +290,7 @@ impl Member {
             Peer::Fetch(election, position) => {
                 serve_fetch(from.id, election, position, &mut self.journal, turn)
             }
+            Peer::Halt(run) if run == turn.me.run => self.halt(turn),
             Peer::Fetched(header) => self.healer.on_fetched(header, bytes, turn.now()),
             message => self.replica.receive(from, message, bytes, &mut self.journal, turn),
         }

@@ -124,7 +124,10 @@ impl Applier {
     fn lend(&mut self, journal: &mut Journal, turn: &mut Turn<'_>) {
         // A snapshot ahead of the archive would, after a power cut, leave a hole in the log.
         journal.hurry(self.applied());
-        if self.is_lent() || (journal.archived() < self.applied() && !journal.disk_full()) {
+        if self.is_lent()
+            || journal.is_cutting()
+            || (journal.archived() < self.applied() && !journal.disk_full())
+        {
             return;
         }
         let preamble = snapshot::preamble(&self.state, journal.outline())

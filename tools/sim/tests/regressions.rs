@@ -1,7 +1,9 @@
 //! Bugs that the random runs found, each as a short script that shows it.
 
 use viesti_archive::Fs;
-use viesti_sim::{CloseReason, Happening, Party, Peer, Role, Sim, Verdict, millis, secs};
+use viesti_sim::{
+    CloseReason, Command, Happening, Party, Peer, Role, Sim, Verdict, micros, millis, secs,
+};
 
 #[test]
 fn a_follower_that_dropped_half_a_frame_it_had_acknowledged_gets_it_again() {
@@ -134,4 +136,29 @@ fn logs_that_each_hold_an_election_that_the_other_lacks_are_aligned() {
     sim.restart(2);
     sim.settle();
     assert!(sim.failure(2).is_none(), "{:?}", sim.failure(2));
+}
+
+#[test]
+fn a_snapshot_of_a_lost_tail_does_not_outlive_the_cut() {
+    for seed in 0..20 {
+        let mut sim = Sim::voters(1).observers(1).seed(seed).elected();
+        sim.stall_disk(0, true);
+        let call = sim.begin_command(Command::Snapshot, secs(1));
+        sim.run_until(|sim| sim.member(1).applier.is_lent());
+        sim.abandon(call);
+        sim.stall_disk(1, true);
+        sim.power_loss(0);
+        sim.stall_disk(0, false);
+        sim.restart(0);
+        sim.run_until(|sim| sim.member(1).journal.is_cutting());
+        sim.set_disk_latency(1, micros(1));
+        sim.stall_disk(1, false);
+        sim.run_until(|sim| !sim.is_running(1));
+
+        let files = sim.disk(1).files();
+        assert!(files.iter().all(|path| path.extension().is_none_or(|end| end != "snapshot")));
+        sim.restart(1);
+        sim.settle();
+        assert!(sim.failure(1).is_none(), "{:?}", sim.failure(1));
+    }
 }
