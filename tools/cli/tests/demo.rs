@@ -114,6 +114,15 @@ fn a_file_of_three_orders_is_enough() {
 }
 
 #[test]
+fn the_order_manager_keeps_positions_while_both_leaders_are_killed_and_moved() {
+    let report = Demo::start(&["--order-manager", "--json"]).report();
+    let managed = &report["order_manager"];
+    assert_eq!(managed["positions_agree"], true);
+    assert_ne!(managed["positions"][0]["shares"], 0);
+    assert_eq!(managed["rebalanced"].as_array().unwrap().len(), 2);
+}
+
+#[test]
 fn ctrl_c_leaves_nothing_behind() {
     let demo = Demo::start(&[]);
     kill_process_group(Pid::from_child(&demo.process), Signal::INT).unwrap();

@@ -2,6 +2,7 @@
 //!
 //! Clients send [`Request`]s and get [`Report`]s. [`Exchange`] turns one into
 //! the other, deterministically, so it can run as a replicated service.
+//! [`OrderManager`] is a second service, which checks credit in front of it.
 //!
 //! ```
 //! use viesti_exchange::{Exchange, Order, Owner, Request, Side};
@@ -20,6 +21,7 @@ mod book;
 mod exchange;
 mod generator;
 pub mod lobster;
+mod manager;
 mod order;
 mod service;
 mod snapshot;
@@ -28,5 +30,6 @@ mod wire;
 pub use book::Limits;
 pub use exchange::{Exchange, Summary};
 pub use generator::Generator;
+pub use manager::{AccountId, Instruction, OrderManager, Position};
 pub use order::{Fill, Order, Owner, Rejection, Report, Request, Side};
 pub use wire::Malformed;

@@ -141,4 +141,23 @@ pub enum Rejection {
     /// Queueing the order would pass the book's [`Limits`](crate::Limits).
     #[error("the book holds as many orders or price levels as it can")]
     BookFull = 5,
+    /// The order manager has no such account.
+    #[error("the account has not been granted credit")]
+    UnknownAccount = 6,
+    /// The order would pass its account's credit limit.
+    #[error("the order would pass the account's credit limit")]
+    NoCredit = 7,
+    /// A market order, whose cost the order manager cannot know.
+    #[error("credit cannot be checked for an order with no price")]
+    NoPrice = 8,
+    /// Too many requests await the exchange.
+    #[error("too many requests await the exchange")]
+    Busy = 9,
+    /// The order manager's link broke. Unlike after any other rejection, the request may have
+    /// taken effect.
+    #[error("the link to the exchange broke, and the request may have taken effect")]
+    LinkBroken = 10,
+    /// The link has broken since the account's last grant.
+    #[error("the account is frozen until it is granted credit again")]
+    Frozen = 11,
 }

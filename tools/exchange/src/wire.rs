@@ -1,9 +1,11 @@
-//! Requests, reports and summaries as bytes.
+//! Requests, reports, summaries and positions as bytes.
 
-use zerocopy::little_endian::{U32, U64};
+use zerocopy::little_endian::{I64, I128, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, transmute};
 
-use crate::{Fill, Order, Rejection, Report, Request, Side, Summary};
+use crate::{
+    AccountId, Fill, Instruction, Order, Position, Rejection, Report, Request, Side, Summary,
+};
 
 const VERSION: u8 = 1;
 
@@ -13,10 +15,27 @@ const MARKET: u8 = 3;
 const CANCEL: u8 = 4;
 const REDUCE: u8 = 5;
 const PING: u8 = 6;
+const GRANT: u8 = 7;
+const CORRECT: u8 = 8;
 const FILL: u8 = 16;
 const ACCEPTED: u8 = 17;
 const REJECTED: u8 = 18;
 const SUMMARY: u8 = 32;
+const POSITION: u8 = 33;
+
+const REJECTIONS: [Rejection; 11] = [
+    Rejection::Malformed,
+    Rejection::ZeroQuantity,
+    Rejection::DuplicateId,
+    Rejection::UnknownId,
+    Rejection::BookFull,
+    Rejection::UnknownAccount,
+    Rejection::NoCredit,
+    Rejection::NoPrice,
+    Rejection::Busy,
+    Rejection::LinkBroken,
+    Rejection::Frozen,
+];
 
 /// Bytes that are not the expected message, or are of an unknown version.
 #[derive(Clone, Copy, Debug, Eq, PartialEq, thiserror::Error)]
@@ -131,7 +150,6 @@ impl Report {
 
     /// Reads what [`encode`](Self::encode) wrote.
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
-        use Rejection::{BookFull, DuplicateId, UnknownId, ZeroQuantity};
         let record = Record::decode(bytes)?;
         let (number, quantity) = (record.number.get(), record.quantity.get());
         match record.kind {
@@ -144,7 +162,7 @@ impl Report {
                 quantity,
             })),
             ACCEPTED => Ok(Self::Accepted { tag: number, resting: quantity }),
-            REJECTED => [Rejection::Malformed, ZeroQuantity, DuplicateId, UnknownId, BookFull]
+            REJECTED => REJECTIONS
                 .into_iter()
                 .find(|&reason| reason as u8 == record.detail)
                 .map(|reason| Self::Rejected { tag: number, reason })
@@ -179,5 +197,79 @@ impl Summary {
         let [orders, rejected, trades, traded_shares, resting, digest] =
             record.values.map(U64::get);
         Ok(Self { orders, rejected, trades, traded_shares, resting, digest })
+    }
+}
+
+impl Instruction {
+    /// The message to offer to the order manager's log. Its answer will carry `tag`.
+    pub fn encode(&self, tag: u64) -> [u8; 32] {
+        let record = match *self {
+            Self::Grant { account, credit } => {
+                Record::new(GRANT, tag).with(0, None, credit, account.0.into())
+            }
+            Self::Correct { account, shares, cash } => {
+                Record::new(CORRECT, tag).with(shares as u64, None, cash as u64, account.0.into())
+            }
+        };
+        transmute!(record)
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<(u64, Self), Malformed> {
+        let record = Record::decode(bytes)?;
+        let account = AccountId(record.quantity.get().try_into().map_err(|_| Malformed)?);
+        let (shares, money) = (record.id.get() as i64, record.price.get());
+        let instruction = match record.kind {
+            GRANT => Self::Grant { account, credit: money },
+            CORRECT => Self::Correct { account, shares, cash: money as i64 },
+            _ => return Err(Malformed),
+        };
+        Ok((record.number.get(), instruction))
+    }
+}
+
+#[derive(FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+struct PositionRecord {
+    frozen: u8,
+    credit: U64,
+    shares: I64,
+    money: [I128; 3],
+}
+
+impl Position {
+    /// The query that an order manager answers with the position of `account`.
+    pub fn query(account: AccountId) -> [u8; 4] {
+        let [low, high] = account.0.to_le_bytes();
+        [VERSION, POSITION, low, high]
+    }
+
+    /// Reads the answer to [`query`](Self::query). `None` means that there is no such account.
+    pub fn decode(bytes: &[u8]) -> Result<Option<Self>, Malformed> {
+        let body = bytes.strip_prefix(&[VERSION, POSITION]).ok_or(Malformed)?;
+        if body.is_empty() {
+            return Ok(None);
+        }
+        let record = PositionRecord::read_from_bytes(body).map_err(|_| Malformed)?;
+        let [cash, open_buys, open_sells] = record.money.map(I128::get);
+        let (shares, credit) = (record.shares.get(), record.credit.get());
+        Ok(Some(Self { shares, cash, open_buys, open_sells, credit, frozen: record.frozen == 1 }))
+    }
+
+    pub(crate) fn queried(query: &[u8]) -> Option<AccountId> {
+        let account = query.strip_prefix(&[VERSION, POSITION])?.try_into().ok()?;
+        Some(AccountId(u16::from_le_bytes(account)))
+    }
+
+    pub(crate) fn encode(position: Option<Self>, answer: &mut Vec<u8>) {
+        answer.extend([VERSION, POSITION]);
+        if let Some(Self { shares, cash, open_buys, open_sells, credit, frozen }) = position {
+            let record = PositionRecord {
+                frozen: frozen.into(),
+                credit: credit.into(),
+                shares: shares.into(),
+                money: [cash, open_buys, open_sells].map(I128::new),
+            };
+            answer.extend(record.as_bytes());
+        }
     }
 }

@@ -4,19 +4,25 @@ mod abort;
 mod append;
 mod clean;
 mod demo;
+mod drain;
 mod events;
+mod force_recover;
 mod format;
 mod init;
 mod kv;
+mod moves;
 mod node;
 mod read;
+mod rebalance;
 mod resign;
 mod resume;
+mod services;
 mod set;
 mod shutdown;
 mod snapshot;
 mod status;
 mod suspend;
+mod tag;
 mod verify;
 
 #[derive(clap::Subcommand)]
@@ -34,11 +40,15 @@ pub enum Command {
     Snapshot(snapshot::Args),
     Resign(resign::Args),
     Set(set::Args),
+    Tag(tag::Args),
+    Rebalance(rebalance::Args),
+    Drain(drain::Args),
     Shutdown(shutdown::Args),
     Abort(abort::Args),
     Kv(kv::Args),
     Verify(verify::Args),
     Clean(clean::Args),
+    ForceRecover(force_recover::Args),
 }
 
 impl Command {
@@ -57,11 +67,15 @@ impl Command {
             Self::Snapshot(args) => snapshot::run(args),
             Self::Resign(args) => resign::run(args),
             Self::Set(args) => set::run(args),
+            Self::Tag(args) => tag::run(args),
+            Self::Rebalance(args) => rebalance::run(args),
+            Self::Drain(args) => drain::run(args),
             Self::Shutdown(args) => shutdown::run(args),
             Self::Abort(args) => abort::run(args),
             Self::Kv(args) => kv::run(args),
             Self::Verify(args) => verify::run(args),
             Self::Clean(args) => clean::run(args),
+            Self::ForceRecover(args) => force_recover::run(args),
         }
     }
 }

@@ -5,10 +5,9 @@ use std::{io, thread};
 use anyhow::Result;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use viesti_engine::{Idle, Node, NodeId, PlainLog, Service};
-use viesti_exchange::Exchange;
-use viesti_kv::Store;
+use viesti_engine::{Idle, Node, NodeId};
 
+use super::services::{self, Services};
 use crate::options::{ClusterFile, node_id};
 
 /// The size of the kernel's affinity mask, as the C library declares it.
@@ -21,16 +20,18 @@ const MAX_CORES: usize = 1024;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   viesti node -c demo/cluster.toml --id 0
-  viesti node -c cluster.toml --id 1 --service exchange --cores 2,3 --idle spin")]
+  viesti node -c cluster.toml --id 1 --service exchange --cores 2,3 --idle spin
+  viesti node -c cluster.toml --id 1 --service book=exchange --service orders=order-manager:book")]
 pub struct Args {
     #[command(flatten)]
     file: ClusterFile,
     /// The node's id in the cluster file
     #[arg(long, value_name = "N", value_parser = node_id)]
     id: NodeId,
-    /// The state machine of every log; all nodes need the same
-    #[arg(long, value_enum, default_value = "none")]
-    service: ServiceKind,
+    /// The state machine: none (a plain log, the default), kv, exchange, or order-manager:LOG in
+    /// front of LOG's exchange. Repeat it with LOG= before it for single logs. All nodes need the same
+    #[arg(long = "service", value_name = "[LOG=]SERVICE", value_parser = services::choice)]
+    services: Vec<services::Choice>,
     /// Cores to pin to, such as 2,4-6: the first for the agent, the rest for archiving
     #[arg(long, value_name = "LIST", value_parser = cores)]
     cores: Option<Cores>,
@@ -42,31 +43,16 @@ pub struct Args {
     close_with_stdin: bool,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum ServiceKind {
-    /// A plain log
-    None,
-    /// A key-value store
-    Kv,
-    /// A matching engine
-    Exchange,
-}
-
 #[derive(Clone, Debug, PartialEq)]
 struct Cores(Vec<usize>);
 
 pub fn run(args: Args) -> Result<()> {
     // Caught from here on, so that a signal during recovery still ends in a graceful close.
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
-    let kind = args.service;
-    let mut builder = Node::builder(args.file.load()?, args.id)
-        .services(move |_: &str| -> Box<dyn Service> {
-            match kind {
-                ServiceKind::None => Box::new(PlainLog),
-                ServiceKind::Kv => Box::new(Store::default()),
-                ServiceKind::Exchange => Box::new(Exchange::default()),
-            }
-        })
+    let cluster = args.file.load()?;
+    let services = Services::new(args.services, &cluster)?;
+    let mut builder = Node::builder(cluster, args.id)
+        .services(move |log| services.make(log))
         .idle(args.idle.unwrap_or(if args.cores.is_some() { Idle::Spin } else { Idle::Block }));
     if let Some(Cores(cores)) = &args.cores {
         builder = builder.cores(cores);

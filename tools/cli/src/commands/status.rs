@@ -39,22 +39,34 @@ fn describe(log: &LogStatus) -> String {
     let leader = log.leader.map_or("no leader".into(), |id| format!("node {id} leads"));
     let suspended = if log.suspended { ", SUSPENDED" } else { "" };
     let mut lines = vec![format!(
-        "{}: {leader}, epoch {}, commit {}{suspended}",
-        log.name, log.epoch, log.commit
+        "{}: {leader}, epoch {}.{}, commit {}{suspended}",
+        log.name,
+        log.epoch >> 32,
+        log.epoch as u32,
+        log.commit
     )];
     lines.extend(log.reason.iter().map(|reason| format!("  why: {reason}")));
     if let (Some(id), Some(reason)) = (log.preferred, &log.preferred_reason) {
         lines.push(format!("  why not node {id}, the preferred: {reason}"));
     }
+    for member in &log.members {
+        let id = member.id;
+        lines.extend(
+            member.damaged_at.map(|at| format!("  ALARM: node {id} is damaged at position {at}")),
+        );
+        lines.extend(
+            member.diverged_at.map(|at| format!("  ALARM: node {id} diverged at position {at}")),
+        );
+    }
     let headings =
-        ["node", "role", "priority", "zone", "appended", "applied", "archived", "snapshot"];
+        ["node", "role", "priority", "zone", "appended", "applied", "archived", "snapshot", "tag"];
     let rows: Vec<_> =
         [headings.map(String::from)].into_iter().chain(log.members.iter().map(row)).collect();
     lines.extend(output::table(&rows).map(|line| format!("  {line}")));
     lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
 }
 
-fn row(member: &MemberStatus) -> [String; 8] {
+fn row(member: &MemberStatus) -> [String; 9] {
     let role = match member.role.filter(|_| member.up) {
         None => "down".into(),
         Some(role) if member.recovering => format!("{role} (recovering)"),
@@ -72,5 +84,6 @@ fn row(member: &MemberStatus) -> [String; 8] {
         position(Some(member.applied)),
         position(Some(member.archived)),
         position(member.snapshot),
+        member.tag.map_or("-".into(), |tag| tag.to_string()),
     ]
 }

@@ -1,8 +1,8 @@
 //! Every reply, checked against an exchange that runs here, with no cluster.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
-use viesti_exchange::{Exchange, Order, Owner, Report, Request, Summary};
+use viesti_exchange::{AccountId, Exchange, Order, Owner, Report, Request, Side, Summary};
 
 pub struct Ledger {
     owner: Owner,
@@ -13,6 +13,8 @@ pub struct Ledger {
     /// Whether each trade has had its taker's fill and its maker's.
     filled: Vec<[bool; 2]>,
     pub counts: Counts,
+    /// Each account's shares and cash, summed from the fills that came back.
+    pub holdings: BTreeMap<AccountId, (i128, i128)>,
 }
 
 /// What came back from the cluster.
@@ -36,6 +38,7 @@ impl Ledger {
             answered: Vec::new(),
             filled: Vec::new(),
             counts: Counts::default(),
+            holdings: BTreeMap::new(),
         }
     }
 
@@ -71,6 +74,12 @@ impl Ledger {
         if seen.is_some_and(|seen| std::mem::replace(seen, true)) {
             self.counts.duplicated += 1;
             return;
+        }
+        if let Report::Fill(fill) = report {
+            let bought = i128::from(fill.quantity) * if fill.side == Side::Buy { 1 } else { -1 };
+            let (shares, cash) = self.holdings.entry(AccountId::of(fill.id)).or_default();
+            *shares += bought;
+            *cash -= bought * i128::from(fill.price);
         }
         match report {
             Report::Fill(fill) if fill.maker => {
@@ -110,8 +119,6 @@ impl Ledger {
 
 #[cfg(test)]
 mod tests {
-    use viesti_exchange::Side;
-
     use super::*;
 
     /// Lost, duplicated and wrong, for two orders that trade and a ping. Their

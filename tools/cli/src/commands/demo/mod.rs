@@ -1,6 +1,7 @@
 //! `viesti demo`
 
 mod ledger;
+mod linked;
 mod nodes;
 mod report;
 mod story;
@@ -15,7 +16,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use viesti_exchange::{Generator, Order, lobster};
 
 use crate::output;
-use nodes::Nodes;
+use nodes::{Layout, Nodes};
 
 const GENERATED_ORDERS: usize = 500_000;
 
@@ -25,7 +26,9 @@ const GENERATED_ORDERS: usize = 500_000;
 /// SUSPEND, SNAPSHOT, RESIGN and a `kill -9`. Then it checks every reply and
 /// every node's book, cleans up, and exits with 1 if anything was wrong.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  viesti demo\n  viesti demo --orders messages.csv --json")]
+#[command(
+    after_help = "Examples:\n  viesti demo\n  viesti demo --orders messages.csv --json\n  viesti demo --order-manager"
+)]
 pub struct Args {
     /// A LOBSTER message file [default: 500,000 generated orders]
     #[arg(long, value_name = "FILE")]
@@ -33,6 +36,9 @@ pub struct Args {
     /// The seed of the generated orders
     #[arg(long, default_value_t = 1, conflicts_with = "orders")]
     seed: u64,
+    /// Trade through an order manager on a second log; kill, move and rebalance both leaders
+    #[arg(long)]
+    order_manager: bool,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
@@ -48,8 +54,9 @@ pub fn run(args: Args) -> Result<()> {
         None => (Generator::new(args.seed).take(GENERATED_ORDERS).collect(), None),
     };
     let interrupt = Interrupt::catch()?;
-    let mut nodes = Nodes::start()?;
-    let outcome = story::play(&mut nodes, &orders, &interrupt);
+    let mut nodes = Nodes::start(if args.order_manager { Layout::Linked } else { Layout::Plain })?;
+    let play = if args.order_manager { linked::play } else { story::play };
+    let outcome = play(&mut nodes, &orders, &interrupt);
     interrupt.check()?;
     let mut report = outcome.map_err(|error| nodes.explain(error))?;
     drop(nodes);

@@ -14,21 +14,38 @@ use viesti_engine::{Cluster, Node, NodeId};
 pub const IDS: [NodeId; 3] = [NodeId(0), NodeId(1), NodeId(2)];
 const CLUSTER_FILE: &str = "cluster.toml";
 
+pub const BOOK: &str = "book";
+pub const ORDERS: &str = "orders";
+
+/// What the nodes run.
+#[derive(Clone, Copy)]
+pub enum Layout {
+    /// One log, with the exchange.
+    Plain,
+    /// The exchange on `BOOK`, and an order manager on `ORDERS`. Both prefer node 0.
+    Linked,
+}
+
 pub struct Nodes {
+    layout: Layout,
     pub cluster: Cluster,
     processes: [Option<Child>; 3],
     directory: TempDir,
 }
 
 impl Nodes {
-    pub fn start() -> Result<Self> {
+    pub fn start(layout: Layout) -> Result<Self> {
         let directory = TempDir::with_prefix("viesti-demo-").context(
             "cannot make a temporary directory\n  help: set TMPDIR to one that you may write to",
         )?;
         let path = directory.path().join(CLUSTER_FILE);
-        fs::write(&path, cluster_file().context("cannot find free ports on loopback")?)?;
-        let mut nodes =
-            Self { cluster: Cluster::load(&path)?, processes: Default::default(), directory };
+        fs::write(&path, cluster_file(layout).context("cannot find free ports on loopback")?)?;
+        let mut nodes = Self {
+            layout,
+            cluster: Cluster::load(&path)?,
+            processes: Default::default(),
+            directory,
+        };
         for id in IDS {
             Node::format(&nodes.cluster, id)?;
         }
@@ -41,6 +58,10 @@ impl Nodes {
     pub fn launch(&mut self, id: NodeId) -> Result<()> {
         let child = Command::new(env::current_exe()?)
             .args(["node", "--service", "exchange", "--close-with-stdin", "--log-level", "warn"])
+            .args(
+                matches!(self.layout, Layout::Linked)
+                    .then(|| format!("--service={ORDERS}=order-manager:{BOOK}")),
+            )
             .args(["--id", &id.to_string(), "-c"])
             .arg(self.directory.path().join(CLUSTER_FILE))
             .stdin(Stdio::piped())
@@ -112,10 +133,14 @@ impl Drop for Killed {
     }
 }
 
-fn cluster_file() -> io::Result<String> {
+fn cluster_file(layout: Layout) -> io::Result<String> {
     // Small terms keep three nodes well within a container's 64 MiB of shared memory.
+    let (term_length, logs) = match layout {
+        Layout::Plain => ("2MiB", &[][..]),
+        Layout::Linked => ("1MiB", &[BOOK, ORDERS][..]),
+    };
     let mut text = format!(
-        "name = \"demo-{:012x}\"\ndurability = \"replicated\"\nterm_length = \"2MiB\"\nmax_message = \"64KiB\"\n",
+        "name = \"demo-{:012x}\"\ndurability = \"replicated\"\nterm_length = \"{term_length}\"\nmax_message = \"64KiB\"\n",
         fastrand::u64(..1 << 48)
     );
     // All are held at once, so that the ports differ.
@@ -123,6 +148,9 @@ fn cluster_file() -> io::Result<String> {
     let sockets = sockets.into_iter().collect::<io::Result<Vec<_>>>()?;
     for (id, socket) in IDS.iter().zip(&sockets) {
         text += &format!("[[node]]\nid = {id}\naddress = \"{}\"\n", socket.local_addr()?);
+    }
+    for log in logs {
+        text += &format!("[[log]]\nname = \"{log}\"\nreplicas = [0, 1, 2]\n");
     }
     Ok(text)
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use hdrhistogram::Histogram;
 use indicatif::HumanCount;
 use serde::Serialize;
+use viesti_engine::Move;
 use viesti_exchange::lobster::Audit;
 
 #[derive(Serialize)]
@@ -24,6 +25,31 @@ pub struct Report {
     pub resign_pause_us: f64,
     pub failover_pause_us: f64,
     pub venue_record: Option<VenueRecord>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub order_manager: Option<Managed>,
+}
+
+#[derive(Serialize)]
+pub struct Managed {
+    /// Whether every node has, for every account, the sum of the fills that the client got.
+    pub positions_agree: bool,
+    pub positions: Vec<Holding>,
+    pub killed: Vec<Kill>,
+    pub rebalanced: Vec<Move>,
+}
+
+#[derive(Serialize)]
+pub struct Holding {
+    pub account: u16,
+    pub shares: i64,
+    pub cash: i128,
+}
+
+#[derive(Serialize)]
+pub struct Kill {
+    pub log: &'static str,
+    pub leader: u16,
+    pub heir: u16,
 }
 
 #[derive(Serialize)]
@@ -60,7 +86,11 @@ pub fn microseconds(duration: Duration) -> f64 {
 
 impl Report {
     pub fn passed(&self) -> bool {
-        self.replicas_agree && self.lost == 0 && self.duplicated == 0 && self.wrong_replies == 0
+        self.replicas_agree
+            && self.lost == 0
+            && self.duplicated == 0
+            && self.wrong_replies == 0
+            && self.order_manager.as_ref().is_none_or(|managed| managed.positions_agree)
     }
 }
 
@@ -88,6 +118,16 @@ impl fmt::Display for Report {
                 out,
                 "Books       NOT AS EXPECTED, with digests {}",
                 self.book_digests.join(", ")
+            )?;
+        }
+        if let Some(Managed { positions_agree, positions, .. }) = &self.order_manager {
+            let verdict = if *positions_agree { "agree" } else { "DO NOT AGREE" };
+            let shares: Vec<_> =
+                positions.iter().map(|held| format!("{:+}", held.shares)).collect();
+            writeln!(
+                out,
+                "Positions   {} shares; they {verdict} with the fills",
+                shares.join(", ")
             )?;
         }
         let [p50, p99, p999] =

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use hdrhistogram::Histogram;
 use viesti_engine::{Admin, Client, NodeId, Target};
 use viesti_exchange::{Order, Summary};
 
@@ -14,7 +15,7 @@ use super::trader::{PATIENCE, Trader};
 /// How long the suspended log is watched for an answer that must not come.
 const SUSPENSION: Duration = Duration::from_millis(100);
 /// Requests sent into the suspended log, and kept in flight when the leader is killed.
-const AT_RISK: usize = 32;
+pub const AT_RISK: usize = 32;
 
 pub fn play(nodes: &mut Nodes, orders: &[Order], interrupt: &Interrupt) -> Result<Report> {
     let mut admin = Admin::connect(&nodes.cluster)?;
@@ -60,41 +61,55 @@ pub fn play(nodes: &mut Nodes, orders: &[Order], interrupt: &Interrupt) -> Resul
     drop(killed);
     nodes.launch(victim)?;
     trader.pipeline(100)?;
-    let books = books_at_one_position(nodes, &mut admin, &mut trader)?;
+    let books = at_one_position(nodes, &mut admin, &mut trader, |admin, id| book(admin, None, id))?;
     trader.narrate("restart", format_args!("node {victim} came back and caught up"));
 
+    let agree = books.iter().all(|book| *book == trader.ledger.expected_summary());
+    Ok(judge(&trader, &books, agree, &round_trips, [resign_pause, failover_pause]))
+}
+
+pub fn judge(
+    trader: &Trader<'_>,
+    books: &[Summary],
+    replicas_agree: bool,
+    round_trips: &Histogram<u64>,
+    [resign_pause, failover_pause]: [Duration; 2],
+) -> Report {
     let (counts, expected) = (trader.ledger.counts, trader.ledger.expected_summary());
     // An order that was applied twice, or answered and then forgotten, shows in a replica's total.
     let applied = || books.iter().map(|book| book.orders);
     let orders = trader.orders_sent();
-    Ok(Report {
+    Report {
         orders,
         trades: counts.trades,
         traded_shares: counts.traded_shares,
         lost: trader.ledger.lost() + orders.saturating_sub(applied().min().unwrap_or(0)),
         duplicated: counts.duplicated + applied().max().unwrap_or(0).saturating_sub(orders),
         wrong_replies: counts.wrong,
-        replicas_agree: books.iter().all(|book| *book == expected),
+        replicas_agree,
         resting_orders: expected.resting,
         book_digests: books.iter().map(|book| format!("{:016x}", book.digest)).collect(),
-        round_trip_us: Percentiles::of(&round_trips),
+        round_trip_us: Percentiles::of(round_trips),
         resign_pause_us: microseconds(resign_pause),
         failover_pause_us: microseconds(failover_pause),
         venue_record: None,
-    })
+        order_manager: None,
+    }
 }
 
 /// Waits in short steps, so that Ctrl-C or a node that cannot start is noticed at once.
-fn wait_until_ready(nodes: &mut Nodes, admin: &mut Admin, interrupt: &Interrupt) -> Result<()> {
+pub fn wait_until_ready(nodes: &mut Nodes, admin: &mut Admin, interrupt: &Interrupt) -> Result<()> {
     admin.set_timeout(Duration::from_millis(100));
     let started = Instant::now();
     loop {
         interrupt.check()?;
         nodes.check()?;
         let logs = admin.status().map(|status| status.logs).unwrap_or_default();
-        if logs.first().is_some_and(|log| {
-            log.leader.is_some() && log.members.iter().all(|member| member.applied > 0)
-        }) {
+        if !logs.is_empty()
+            && logs.iter().all(|log| {
+                log.leader.is_some() && log.members.iter().all(|member| member.applied > 0)
+            })
+        {
             return Ok(());
         }
         ensure!(
@@ -126,20 +141,21 @@ fn suspend_and_snapshot(trader: &mut Trader<'_>, admin: &mut Admin) -> Result<()
     Ok(())
 }
 
-/// Each node's own book, read while all have applied the same position.
-fn books_at_one_position(
+/// What `ask` gets from each node, while all have applied the same position of every log.
+pub fn at_one_position<T>(
     nodes: &mut Nodes,
     admin: &mut Admin,
     trader: &mut Trader<'_>,
-) -> Result<Vec<Summary>> {
+    ask: impl Fn(&mut Admin, NodeId) -> Result<T>,
+) -> Result<Vec<T>> {
     let started = Instant::now();
     loop {
         nodes.check()?;
         trader.receive()?;
         if let Some(position) = common_position(admin)? {
-            let books = IDS.iter().map(|&id| book(admin, id)).collect::<Result<_>>()?;
+            let answers = IDS.iter().map(|&id| ask(admin, id)).collect::<Result<_>>()?;
             if common_position(admin)? == Some(position) {
-                return Ok(books);
+                return Ok(answers);
             }
         }
         ensure!(
@@ -149,13 +165,15 @@ fn books_at_one_position(
     }
 }
 
-fn common_position(admin: &mut Admin) -> Result<Option<u64>> {
-    let log = admin.status()?.logs.into_iter().next().filter(|log| log.leader.is_some());
-    let level = log
-        .filter(|log| log.members.iter().all(|member| member.up && member.applied == log.commit));
-    Ok(level.map(|log| log.commit))
+fn common_position(admin: &mut Admin) -> Result<Option<Vec<u64>>> {
+    let logs = admin.status()?.logs;
+    let level = logs.iter().all(|log| {
+        log.leader.is_some()
+            && log.members.iter().all(|member| member.up && member.applied == log.commit)
+    });
+    Ok(level.then(|| logs.iter().map(|log| log.commit).collect()))
 }
 
-fn book(admin: &mut Admin, id: NodeId) -> Result<Summary> {
-    Ok(Summary::decode(&admin.query_stale(None, id, &Summary::QUERY)?)?)
+pub fn book(admin: &mut Admin, log: Option<&str>, id: NodeId) -> Result<Summary> {
+    Ok(Summary::decode(&admin.query_stale(log, id, &Summary::QUERY)?)?)
 }

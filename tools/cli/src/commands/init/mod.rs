@@ -49,6 +49,7 @@ pub struct Args {
     #[arg(long, value_parser = [clap::builder::PossibleValue::new("sockets"), clap::builder::PossibleValue::new("io_uring").alias("io-uring")])]
     backend: Option<String>,
     /// A power of two such as 1MiB; each member of each log takes three in shared memory
+    /// [default: 4MiB, divided among the logs down to 64KiB]
     #[arg(long, value_name = "SIZE")]
     term_length: Option<String>,
     /// The longest message, such as 64KiB; at most a quarter of a term, and 1MiB

@@ -6,6 +6,10 @@ use super::Args;
 
 pub(super) fn cluster_file(args: &Args, name: &str) -> String {
     let backend = args.backend.as_ref().map(|backend| backend.replace('-', "_"));
+    let term_length = args
+        .term_length
+        .clone()
+        .or_else(|| shared_term_length(args.logs?).filter(|_| args.max_message.is_none()));
     let mut text = format!(
         r#"# A Viesti cluster. Every node and every client reads this same file.
 
@@ -38,8 +42,12 @@ durability = "{durability}"
         durability = args.durability,
         placement = setting("placement", args.placement.as_deref(), "manual"),
         backend = setting("backend", backend.as_deref(), "sockets"),
-        term_length = setting("term_length", args.term_length.as_deref(), "4MiB"),
-        max_message = setting("max_message", args.max_message.as_deref(), "1MiB"),
+        term_length = setting("term_length", term_length.as_deref(), "4MiB"),
+        max_message = setting(
+            "max_message",
+            args.max_message.as_deref(),
+            if term_length.is_some() { "16KiB" } else { "1MiB" }
+        ),
     );
     for id in 0..args.members() {
         let port = args.base_port + id;
@@ -65,6 +73,12 @@ durability = "{durability}"
         }
     }
     text
+}
+
+/// Shortens the terms of several logs, so that together they take the shared memory of one.
+fn shared_term_length(logs: u16) -> Option<String> {
+    let kibibytes = (4096 / u32::from(logs).next_power_of_two()).max(64);
+    (logs > 1).then(|| format!("{kibibytes}KiB"))
 }
 
 /// The setting as given, or else its default as a comment.
@@ -103,6 +117,12 @@ mod tests {
                 assert_eq!(order, Vec::from_iter(0..voters));
             }
         }
+    }
+
+    #[test]
+    fn several_logs_share_the_default_term() {
+        let lengths = [1, 2, 12, u16::MAX].map(|logs| shared_term_length(logs).unwrap_or_default());
+        assert_eq!(lengths, ["", "2048KiB", "256KiB", "64KiB"]);
     }
 
     #[test]
