@@ -1,8 +1,8 @@
 //! What can go wrong, each with its cause and its fix.
 
-use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
+use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ use crate::NodeId;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure of a node, a client or an operator's request.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message describes its fields")]
 pub enum Error {
@@ -109,7 +109,7 @@ impl Error {
 }
 
 /// Why [`Client::offer`](crate::Client::offer) did not take a message.
-#[derive(Copy, Clone, Debug, Eq, PartialEq, thiserror::Error)]
+#[derive(Copy, Clone, Eq, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum OfferError {
     /// Too much is in flight, or the session is not open yet. Poll, then offer again.
@@ -131,6 +131,19 @@ pub enum OfferError {
     Closed(CloseReason),
 }
 
+// `unwrap`, and `?` in `main`, print an error with `Debug`, and should show its cause and fix too.
+impl fmt::Debug for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}
+
+impl fmt::Debug for OfferError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}
+
 /// Why a session ended.
 #[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
@@ -142,7 +155,9 @@ pub enum CloseReason {
     #[error("it expired\n  help: poll the client more often, or raise `session_timeout`")]
     Expired,
     /// More replies were waiting for the client than `reply_limit` allows.
-    #[error("too many replies were waiting\n  help: poll more often, or raise `reply_limit`")]
+    #[error(
+        "too many replies were waiting\n  help: poll more often, raise `reply_limit` or lower `session_window`"
+    )]
     TooSlow,
     /// Another client resumed the session by its name.
     #[error("another client resumed it\n  help: give each running client its own name")]

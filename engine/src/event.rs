@@ -158,6 +158,10 @@ pub enum Happening {
         "DIVERGED at position {0}: its service emitted something else than the leader's did, so it is not deterministic or not the same"
     )]
     Diverged(u64),
+    #[error(
+        "cannot go on from position {0}, for its log is not the leader's: stop it, and start it on an empty directory"
+    )]
+    Forked(u64),
 }
 
 impl Happening {
@@ -173,7 +177,7 @@ impl Happening {
             Self::MembershipChanged(_) => "membership",
             Self::TailCut { .. } | Self::Recovering(_) | Self::Recovered(_) => "recovery",
             Self::DiskFull | Self::DiskFreed | Self::Damaged(_) | Self::Repaired(_) => "disk",
-            Self::Diverged(_) => "divergence",
+            Self::Diverged(_) | Self::Forked(_) => "divergence",
             Self::MtuTooLarge(_) | Self::ClientMtuTooLarge(_) => "network",
         }
     }
@@ -187,6 +191,7 @@ impl Happening {
                 | Self::Recovering(_)
                 | Self::Damaged(_)
                 | Self::Diverged(_)
+                | Self::Forked(_)
                 | Self::DiskFull
                 | Self::MtuTooLarge(_)
                 | Self::ClientMtuTooLarge(_)

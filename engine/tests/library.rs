@@ -2,11 +2,13 @@
 
 mod common;
 
+use std::io;
 use std::time::Duration;
 
 use common::{Local, echo, numbered};
 use viesti_engine::{
-    Admin, Client, ClientEvent, CloseReason, Error, Node, NodeId, OfferError, Reader, Target,
+    Admin, Client, ClientEvent, CloseReason, Context, Error, Message, Node, NodeId, OfferError,
+    Reader, Service, Target,
 };
 
 const REPLICATED: &str = "durability = \"replicated\"";
@@ -164,4 +166,124 @@ fn a_client_that_starts_before_its_node_still_takes_a_shared_memory_slot() {
     });
     let refusal = connect().err().unwrap().to_string();
     assert!(refusal.contains("slots are taken"), "{refusal}");
+}
+
+/// Answers each message with 16 KiB.
+struct Verbose;
+
+impl Service for Verbose {
+    fn on_message(&mut self, cx: &mut Context<'_>, message: Message<'_>) {
+        cx.reply(message.session(), &[0; 16 * 1024]);
+    }
+    fn snapshot(&self, _: &mut dyn io::Write) -> io::Result<()> {
+        Ok(())
+    }
+    fn restore(&mut self, _: &mut dyn io::Read) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn replies_far_larger_than_their_messages_slow_a_client_and_do_not_end_it() {
+    let local = Local::new(1, REPLICATED);
+    let _node = Node::start(local.cluster.clone(), NodeId(0), Verbose).unwrap();
+    let mut client = Client::connect(&local.cluster).unwrap();
+    (0..2000).for_each(|_| _ = client.offer(b"more").unwrap());
+    let mut replies = 0;
+    while replies < 2000 {
+        if client
+            .poll(|event| replies += u32::from(matches!(event, ClientEvent::Reply { .. })))
+            .unwrap()
+            == 0
+        {
+            client.wait(Duration::from_millis(50));
+        }
+    }
+}
+
+#[test]
+fn a_leader_under_disk_commits_only_what_its_followers_have_synced() {
+    let local = Local::new(2, DISK);
+    let lax = local.with_settings("durability = 'replicated'\nsync_interval = '1h'");
+    let _nodes =
+        [local.start(NodeId(1)), Node::start(lax, NodeId(0), common::Echo::default()).unwrap()];
+    let mut admin = Admin::connect(&local.cluster).unwrap();
+    admin.resign(None, Target::Node(NodeId(1))).unwrap();
+    let position = echo(&mut Client::connect(&local.cluster).unwrap(), &numbered(0..1))[0];
+    assert!(admin.status().unwrap().logs[0].members[0].archived > position);
+}
+
+#[test]
+fn another_services_snapshot_is_refused() {
+    let local = Local::new(1, REPLICATED);
+    let node = local.start(NodeId(0));
+    Admin::connect(&local.cluster).unwrap().shutdown().unwrap();
+    node.wait().unwrap();
+    let error = Node::builder(local.cluster.clone(), NodeId(0)).start().err().unwrap();
+    assert!(error.to_string().contains("another one wrote it"), "{error}");
+}
+
+#[test]
+fn clean_keeps_term_buffers_whose_directory_is_out_of_reach() {
+    let local = Local::new(1, REPLICATED);
+    drop(Node::builder(local.cluster.clone(), NodeId(0)).build().unwrap());
+    let directory = local.cluster.data_directory(NodeId(0)).unwrap();
+    std::fs::rename(&directory, directory.with_extension("away")).unwrap();
+    let error = Node::clean(&local.cluster, NodeId(0)).unwrap_err();
+    assert!(error.to_string().contains("has no data in"), "{error}");
+    std::fs::rename(directory.with_extension("away"), &directory).unwrap();
+    assert!(Node::clean(&local.cluster, NodeId(0)).unwrap());
+}
+
+#[test]
+fn two_forced_survivors_end_with_one_log() {
+    let local = Local::new(3, REPLICATED);
+    for id in [0, 1].map(NodeId) {
+        assert!(!Node::force_recover(&local.cluster, id, None, |_| false).unwrap());
+        assert!(
+            Node::force_recover(&local.cluster, id, None, |plan| plan.demoted.len() == 2).unwrap()
+        );
+    }
+    let _winner = local.start(NodeId(1));
+    let position = echo(&mut Client::connect(&local.cluster).unwrap(), &numbered(0..1))[0];
+    // The loser may lead alone for a moment, and then must be started once more.
+    let mut loser = local.start(NodeId(0));
+    let mut admin = Admin::connect(&local.cluster).unwrap();
+    while admin.status().unwrap().logs[0].members[0].applied <= position {
+        if !loser.is_running() {
+            assert!(matches!(loser.wait(), Err(Error::Halted { .. })));
+            loser = local.start(NodeId(0));
+        }
+    }
+    assert_eq!(
+        read(Reader::builder(&local.cluster).node(NodeId(0)).open().unwrap()),
+        [(position, b"message 0".to_vec())]
+    );
+}
+
+#[test]
+fn status_says_why_unformatted_nodes_elect_nobody() {
+    let local = Local::new(1, REPLICATED);
+    std::fs::remove_dir_all(local.cluster.data_directory(NodeId(0)).unwrap()).unwrap();
+    let _node = local.start(NodeId(0));
+    let status = Admin::connect(&local.cluster).unwrap().status().unwrap();
+    assert!(status.logs[0].reason.as_ref().unwrap().contains("node 0 was not formatted"));
+}
+
+#[test]
+fn a_member_far_behind_stops_too_and_catches_up_after_max_message_is_lowered() {
+    let settings = format!("{REPLICATED}\nterm_length = '64KiB'");
+    let local = Local::new(3, &format!("{settings}\ncatch_up_rate = '1KiB'"));
+    let mut nodes = Vec::from([0, 1].map(|id| local.start(NodeId(id))));
+    echo(&mut Client::connect(&local.cluster).unwrap(), &numbered(0..50_000));
+    nodes.push(local.start(NodeId(2)));
+    let mut admin = Admin::connect(&local.cluster).unwrap();
+    while admin.status().unwrap().logs[0].members[2].appended == 0 {}
+    admin.abort().unwrap();
+    nodes.into_iter().for_each(|node| node.wait().unwrap());
+
+    let lowered = local.with_settings(&format!("{settings}\nmax_message = 64"));
+    let _nodes = [0, 1, 2]
+        .map(|id| Node::start(lowered.clone(), NodeId(id), common::Echo::default()).unwrap());
+    assert_eq!(read(Reader::builder(&lowered).node(NodeId(2)).open().unwrap()).len(), 50_000);
 }

@@ -5,7 +5,7 @@ use crate::Target;
 use crate::event::Cause;
 use crate::serve::Origin;
 use crate::time::{MILLISECOND, SECOND};
-use crate::wire::Command;
+use crate::wire::{Command, Peer};
 
 /// A stopping leader stays this long, so that an operator who missed the outcome can ask again.
 const LEAST_LINGER: u64 = 50 * MILLISECOND;
@@ -113,6 +113,19 @@ impl Member {
         let settled = !self.applier.is_snapshotting() && self.control.is_idle();
         let Some(leader) = self.replica.leader_mut() else { return settled };
         leader.linger();
+        if turn.alarm.due(since + MOST_LINGER / 2) && turn.alarm.due(self.halts_at) {
+            self.halts_at = turn.now() + turn.settings.timing.heartbeat();
+            let named = self.office.as_ref().map_or(&[][..], |office| &office.stopping_runs);
+            for follower in
+                leader.followers().iter().filter(|follower| follower.report.applied < applied)
+            {
+                if let Some(process) =
+                    follower.process.filter(|process| named.contains(&process.run))
+                {
+                    turn.tell(follower.id, Peer::Halt(process.run));
+                }
+            }
+        }
         let all_know = leader.followers().iter().all(|follower| {
             follower.report.applied >= applied || follower.unreachable || follower.process.is_none()
         });

@@ -17,7 +17,12 @@ impl Member {
         let has_leader = self.office.is_some() || self.replica.following().is_some();
         match request {
             Request::Command { id, .. } if self.control.recall(client, id, turn) => {}
-            _ if !self.is_active() => turn.respond(client, &Response::NotLeader { hint: None }),
+            _ if !self.is_active() => {
+                if self.applier.is_stopped() {
+                    turn.respond(client, &Response::Stopped);
+                }
+                turn.respond(client, &Response::NotLeader { hint: None });
+            }
             Request::Status => {
                 let report = Box::new(self.report(turn));
                 turn.respond(client, &Response::Status(report));

@@ -13,6 +13,7 @@ use crate::{Backend, Cluster, Error, Event, Idle, NodeId, Result, Target};
 
 /// How long a survey waits for silent nodes once it could do without them.
 const SURVEY_PATIENCE: u64 = 600 * MILLISECOND;
+const MAX_FAILED_STOPS: usize = 3;
 const SURVEY_PAUSE: u64 = 20 * MILLISECOND;
 
 /// Blocking calls to a cluster, with no session. Wherever a call takes a `log`, `None` names the
@@ -72,15 +73,13 @@ impl Admin {
 
     /// The last 4,096 events of each node that answers, oldest first.
     pub fn events(&mut self) -> Result<Vec<Event>> {
+        // This waits for a node to answer, for as long as the timeout allows.
+        self.status()?;
         let (mut survey, began) = (EventSurvey::new(&self.line.cluster), self.line.now());
-        let over = |survey: &mut EventSurvey, now| {
+        self.line.converse(&mut survey, |survey, now| {
             (survey.is_complete() || now >= survey.heard_at.unwrap_or(began) + SURVEY_PATIENCE)
-                .then_some(now)
-        };
-        let now = self.line.converse(&mut survey, over);
-        survey
-            .heard_at
-            .ok_or_else(|| timed_out("any node to answer", Duration::from_nanos(now - began)))?;
+                .then_some(())
+        });
         survey.events.sort_by_key(|event| event.time_ns);
         Ok(survey.events)
     }
@@ -167,7 +166,11 @@ impl Admin {
 
     fn command_all(&mut self, command: &Command) -> Result<()> {
         let logs = self.line.cluster.logs.clone();
-        logs.iter().try_for_each(|log| self.command(Some(&log.name), command.clone()).map(drop))
+        // A log that cannot stop is no reason to leave the others running. Once a few have timed
+        // out, the cluster is taken to be down.
+        let outcomes = logs.iter().map(|log| self.command(Some(&log.name), command.clone()));
+        let failures: Vec<_> = outcomes.filter_map(Result::err).take(MAX_FAILED_STOPS).collect();
+        failures.into_iter().next().map_or(Ok(()), Err)
     }
 
     fn command(&mut self, log: Option<&str>, command: Command) -> Result<u64> {

@@ -35,7 +35,7 @@ pub struct LogStatus {
     pub suspended: bool,
     /// The nodes that hold it.
     pub replicas: Vec<NodeId>,
-    /// Why the leader leads.
+    /// Why the leader leads, or why there can be none.
     pub reason: Option<String>,
     /// The best-ranked voter.
     pub preferred: Option<NodeId>,
@@ -130,7 +130,8 @@ impl LogStatus {
             commit: reports().map(|(_, report)| report.commit).max().unwrap_or(0),
             suspended: newest.is_some_and(|(_, report)| report.suspended),
             replicas: membership.seats.iter().map(|seat| seat.id).collect(),
-            reason: leader.and_then(|(_, report)| report.reason.clone()),
+            reason: leader
+                .map_or_else(|| why_leaderless(&members), |(_, report)| report.reason.clone()),
             preferred: newest.and_then(|(_, report)| report.preferred),
             preferred_reason: leader.and_then(|(_, report)| report.preferred_reason.clone()),
             members,
@@ -169,4 +170,23 @@ impl MemberStatus {
             }),
         }
     }
+}
+
+/// What keeps a majority from forming, if anything does.
+fn why_leaderless(members: &[MemberStatus]) -> Option<String> {
+    let voters = || members.iter().filter(|member| member.voter);
+    let hindrance = |member: &MemberStatus| match member.role {
+        None => Some("is down"),
+        Some(Role::Observing) => Some("was not formatted for this log, so it has no vote"),
+        Some(_) => member.recovering.then_some("is recovering lost data"),
+    };
+    let hindered: Vec<_> = voters()
+        .filter_map(|member| Some(format!("node {} {}", member.id, hindrance(member)?)))
+        .collect();
+    (2 * hindered.len() >= voters().count()).then(|| {
+        format!(
+            "no majority can vote ({}); if that is for good, see `viesti force-recover`",
+            hindered.join("; ")
+        )
+    })
 }

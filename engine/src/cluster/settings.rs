@@ -130,14 +130,14 @@ impl LogSettings {
         })
     }
 
-    /// The longest frame this log holds.
+    /// The longest frame this log holds. Old frames stay valid when `max_message` is lowered.
     pub fn max_frame(&self) -> usize {
-        self.max_message + MAX_ENTRY_FRAME
+        (self.term_length / 4).min(MAX_MESSAGE) + MAX_ENTRY_FRAME
     }
 
     /// The most that a client may have offered and not yet seen committed.
     pub fn max_in_flight(&self) -> usize {
-        self.session_window + self.max_frame()
+        self.session_window + self.max_message + MAX_ENTRY_FRAME
     }
 
     /// How often an idle client tells the leader that it lives.

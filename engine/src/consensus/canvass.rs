@@ -13,6 +13,9 @@ use crate::event::Trigger;
 use crate::journal::{Journal, Membership};
 use crate::wire::{Note, Peer};
 
+/// In a log's very first election, a bare majority waits this many election timeouts for the rest.
+const FOUNDING_TIMEOUTS: u64 = 5;
+
 /// The canvass wants this member to stand.
 #[derive(Copy, Clone)]
 pub(super) struct Nomination {
@@ -94,6 +97,9 @@ impl Canvass {
         let timing = turn.settings.timing;
         // Nodes that start together still start apart, and the first should not win for that.
         let patience = match self.trigger {
+            Trigger::Start if record.election == 0 => {
+                timing.finalize_wait.max(FOUNDING_TIMEOUTS * timing.election_timeout)
+            }
             Trigger::Start => timing.finalize_wait.max(timing.election_timeout),
             _ => timing.finalize_wait,
         };

@@ -2,15 +2,18 @@
 
 use super::{Ballot, Standing};
 use crate::agent::Turn;
+use crate::event::Happening;
 use crate::ids::Run;
 use crate::journal::{BadFrame, Journal};
 use crate::stream::Inbound;
 use crate::time::MILLISECOND;
 use crate::wire::{Align, AlignRequest, Data, Peer, Report};
-use crate::{Epoch, Error, NodeId, Result};
+use crate::{Durability, Epoch, Error, NodeId, Result};
 
 /// Bytes that cannot be reported as held yet are still acknowledged in steps of this.
 const ACKNOWLEDGE_EVERY: u64 = 16 * 1024;
+/// Datagrams have checksums of their own, so this many bad frames are no accident of the network.
+const FORKED_AFTER_BAD_FRAMES: u32 = 8;
 const LEAST_PROBE_INTERVAL: u64 = MILLISECOND;
 
 /// Proof that the log here is a start of one election's log. It outlasts that election's handoffs.
@@ -37,6 +40,9 @@ pub(super) struct Follower {
     /// The newest election here that the leader may share, once it is known to lack the last.
     shared_at_most: Option<u32>,
     probe: u64,
+    /// The leader's log is `disk`, whatever this node's cluster file says. Assumed until it speaks.
+    must_sync: bool,
+    bad_frames: u32,
     asked: bool,
     reported: Report,
     spoke_at: u64,
@@ -55,6 +61,8 @@ impl Follower {
             stream: None,
             shared_at_most: None,
             probe: 0,
+            must_sync: true,
+            bad_frames: 0,
             asked: false,
             reported: Report::default(),
             spoke_at: 0,
@@ -105,6 +113,7 @@ impl Follower {
         turn: &Turn<'_>,
     ) {
         self.heard = true;
+        self.must_sync = data.disk;
         self.heard_at = turn.now();
         self.commit = self.commit.max(data.commit);
         self.probe = self.probe.max(data.probe);
@@ -161,19 +170,26 @@ impl Follower {
         let Some(stream) = &self.stream else { return Ok(()) };
         let outcome = journal.admit(stream.received(), turn.settings.max_frame());
         journal.commit_to(self.commit);
+        if self.must_sync && self.heard {
+            journal.hurry(journal.end());
+        }
         match outcome {
             Ok(()) => Ok(()),
             // Aligning again makes the leader resend from the last good frame.
             Err(BadFrame::Corrupt) => {
                 turn.count(crate::agent::NodeCounter::BadFrames);
+                self.bad_frames = self.bad_frames.saturating_add(1);
+                if self.bad_frames == FORKED_AFTER_BAD_FRAMES {
+                    turn.record(Happening::Forked(journal.end()), None);
+                }
                 (self.stream, self.quiet, self.speak_at) = (None, None, 0);
                 Ok(())
             }
             Err(BadFrame::TooLong) => Err(Error::halted(
                 &turn.settings.name,
                 journal.end(),
-                "the leader sent a frame longer than this node's `max_message` allows",
-                "give every node the same `max_message`",
+                "the leader sent a frame longer than a quarter of this node's `term_length`",
+                "raise `term_length` to the largest that this log has had",
             )),
         }
     }
@@ -204,7 +220,11 @@ impl Follower {
         }
         let report = Report {
             epoch: self.epoch,
-            held: journal.held(turn.settings.durability),
+            held: journal.held(if self.must_sync {
+                Durability::Disk
+            } else {
+                turn.settings.durability
+            }),
             received: stream.received(),
             room: journal.limit().saturating_sub(stream.received()),
             room_datagrams: turn.room_datagrams,

@@ -314,6 +314,7 @@ impl Leader {
         }
         let header = Data {
             quiet: self.is_quiet(turn),
+            disk: turn.settings.durability == crate::Durability::Disk,
             epoch: self.epoch,
             position: 0,
             commit,

@@ -34,7 +34,7 @@ const STALLED_AFTER_TIMEOUTS: u64 = 5;
 pub enum BadFrame {
     /// The checksum does not chain.
     Corrupt,
-    /// The frame is longer than this member's `max_message` allows.
+    /// The frame is longer than this member's `term_length` allows.
     TooLong,
 }
 

@@ -8,8 +8,9 @@ use viesti_transport::term::TermBuffers;
 use super::{Node, shared_memory};
 use crate::cluster::settings::LogSettings;
 use crate::ids::{Run, unique};
+use crate::service::snapshot::Skimmer;
 use crate::storage::{self, ForcedRecovery, Recovered, Store};
-use crate::{Cluster, Durability, Error, NodeId, PlainLog, Result};
+use crate::{Cluster, Durability, Error, NodeId, Result};
 
 impl Node {
     /// Makes the directory of a node that founds the cluster. Refuses one that holds data.
@@ -27,13 +28,17 @@ impl Node {
         if !shared.exists() {
             return Ok(false);
         }
-        let directory =
-            cluster.node(id)?.directory.exists().then(|| lock(cluster, id)).transpose()?;
+        let directory = lock(
+            cluster,
+            id,
+            &format!(
+                "use the cluster file that the node ran with; if its data was removed on purpose, delete {}",
+                shared.display()
+            ),
+        )?;
         for log in cluster.held_by(id) {
-            // Opening them proves that no node uses them, even one whose directory is gone.
-            if let (Some(terms), Some(directory)) = (surviving_terms(cluster, id, log)?, &directory)
-            {
-                settle(directory, log, terms)?.1.close()?;
+            if let Some(terms) = surviving_terms(cluster, id, log)? {
+                settle(&directory, log, terms)?.1.close()?;
             }
         }
         shared_memory::remove(&shared)?;
@@ -54,14 +59,8 @@ impl Node {
     ) -> Result<bool> {
         let with_catalog = log.is_none();
         let log = cluster.log(log)?;
-        let path = &cluster.node(log.member(id)?)?.directory;
-        if !path.exists() {
-            return Err(Error::settings(
-                format!("there is no {}", path.display()),
-                format!("run this on the host of node {id}"),
-            ));
-        }
-        let directory = lock(cluster, id)?;
+        let directory =
+            lock(cluster, log.member(id)?, &format!("run this on the host of node {id}"))?;
         let confirmed = force(cluster, id, &directory, log, confirm)?;
         if confirmed && with_catalog {
             force(cluster, id, &directory, &cluster.catalog, |_| true)?;
@@ -91,7 +90,12 @@ fn force(
     store.close().map(|()| confirmed)
 }
 
-fn lock(cluster: &Cluster, id: NodeId) -> Result<NodeDirectory<RealFs>> {
+/// Locks a directory that holds data. An absent one may only be unmounted, or named wrongly.
+fn lock(cluster: &Cluster, id: NodeId, help: &str) -> Result<NodeDirectory<RealFs>> {
+    let path = &cluster.node(id)?.directory;
+    if !std::fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some()) {
+        return Err(Error::settings(format!("node {id} has no data in {}", path.display()), help));
+    }
     storage::open_directory(&RealFs, cluster, id, Run(unique()?))
 }
 
@@ -114,5 +118,5 @@ fn settle(
     terms: TermBuffers,
 ) -> Result<(Recovered, Store<RealFs>)> {
     let log = Arc::new(LogSettings { durability: Durability::Disk, ..log.clone() });
-    storage::recover(&RealFs, directory, &log, terms, Box::new(PlainLog), Run(unique()?))
+    storage::recover(&RealFs, directory, &log, terms, Box::new(Skimmer), Run(unique()?))
 }

@@ -17,6 +17,27 @@ const FIRST_STAGING_CAPACITY: usize = 64 * 1024;
 /// The client sent a message longer than `max_message`.
 pub(super) struct TooLong;
 
+/// How many bytes of replies this session's messages have lately brought.
+struct Amplification {
+    /// How far its messages were applied, and where its replies ended, when last looked at.
+    seen: (u64, u64),
+    /// The growth of both, with older growth counting for less and less.
+    recent: (u64, u64),
+}
+
+impl Amplification {
+    /// How many bytes of messages should bring no more than `budget` of replies. 0 until known.
+    fn allowance(&mut self, session: &Session, budget: u64) -> u64 {
+        let now = (session.applied_offset, session.replies.end());
+        if now.0 > self.seen.0 {
+            self.recent =
+                (self.recent.0 / 2 + now.0 - self.seen.0, self.recent.1 / 2 + now.1 - self.seen.1);
+            self.seen = now;
+        }
+        self.recent.0.saturating_mul(budget).checked_div(self.recent.1).unwrap_or(0)
+    }
+}
+
 pub(super) struct Connection {
     id: SessionId,
     pub token: u64,
@@ -36,6 +57,7 @@ pub(super) struct Connection {
     consumed: u64,
     consumed_in_log: u64,
     outbound: Outbound,
+    amplification: Amplification,
 }
 
 impl Connection {
@@ -56,6 +78,10 @@ impl Connection {
             consumed: session.replies.start(),
             consumed_in_log: session.replies.start(),
             outbound: Outbound::at(session.replies.start()),
+            amplification: Amplification {
+                seen: (session.applied_offset, session.replies.end()),
+                recent: (0, 0),
+            },
         }
     }
 
@@ -102,12 +128,20 @@ impl Connection {
         // A client that leaves its replies waiting is slowed down long before it is cut off.
         let keeping_up = session.replies.end() - self.consumed.min(session.replies.end())
             <= settings.reply_limit / 4;
+        // Nor may it have more in the log than its replies will find room for.
+        let allowance = self.amplification.allowance(session, settings.reply_limit / 4);
         while keeping_up && journal.end() < until {
+            let unapplied = self.staged.start() - session.applied_offset;
+            if unapplied > 0 && unapplied >= allowance {
+                break;
+            }
             let arrived = self.staged.slice(self.staged.start(), self.inbound.received());
             let room = journal.batch_room();
             let (length, count) = measure(
                 arrived,
-                room.min(MAX_BATCH).min(settings.max_message),
+                room.min(MAX_BATCH)
+                    .min(allowance.saturating_sub(unapplied) as usize)
+                    .min(settings.max_message),
                 room,
                 settings.max_message,
             )?;

@@ -273,7 +273,8 @@ impl Job {
                 }
                 let others =
                     leader.followers().iter().filter_map(|follower| Some(follower.process?.run));
-                let runs = others.chain([turn.me.run]).collect();
+                office.stopping_runs = others.chain([turn.me.run]).collect();
+                let runs = office.stopping_runs.clone();
                 let end = leader.append(Entry::Stop { snapshot, runs }, journal, turn)?;
                 office.stopping = true;
                 Some(Step::Apply { end, snapshot })

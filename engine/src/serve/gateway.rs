@@ -293,6 +293,8 @@ impl Gateway {
             };
             if session.overflowed {
                 self.closing.insert(*id, CloseReason::TooSlow);
+            } else if state.sessions.is_superseded_link(&session.name) {
+                self.closing.insert(*id, CloseReason::Replaced);
             } else if turn.now() >= heard_at + timeout && !session.name.starts_with(LINK_PREFIX) {
                 self.closing.insert(*id, CloseReason::Expired);
             }

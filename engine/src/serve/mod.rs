@@ -42,4 +42,6 @@ pub struct Office {
     pub suspended: bool,
     /// A stop has been appended.
     pub stopping: bool,
+    /// The runs that it names, if this leader appended it.
+    pub stopping_runs: Vec<crate::ids::Run>,
 }

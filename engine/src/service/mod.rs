@@ -38,7 +38,7 @@ pub trait Service: Send + 'static {
     /// should give equal bytes. An error discards the snapshot and nothing else.
     fn snapshot(&self, out: &mut dyn io::Write) -> io::Result<()>;
 
-    /// Replaces all state with what [`snapshot`](Self::snapshot) wrote.
+    /// Replaces all state with what [`snapshot`](Self::snapshot) wrote, reading all of it.
     fn restore(&mut self, input: &mut dyn io::Read) -> io::Result<()>;
 
     /// A timer set by [`Context::schedule`] is due.

@@ -121,6 +121,18 @@ impl Sessions {
         named.map(|(id, session)| (*id, session))
     }
 
+    /// Whether `name` is that of a link whose sender has since begun another, so that it broke.
+    pub fn is_superseded_link(&self, name: &str) -> bool {
+        fn parts(name: &str) -> Option<(&str, u64)> {
+            let (log, generation) = name.strip_prefix(super::LINK_PREFIX)?.split_once('/')?;
+            Some((log, generation.parse().ok()?))
+        }
+        let links = || self.open.values().filter_map(|session| parts(&session.name));
+        parts(name).is_some_and(|(log, generation)| {
+            links().any(|other| other.0 == log && other.1 > generation)
+        })
+    }
+
     /// Why the client that chose `token` no longer has a session, if that is remembered.
     pub fn epitaph(&self, token: u64) -> Option<CloseReason> {
         self.epitaphs.iter().find(|(other, _)| *other == token).map(|(_, reason)| *reason)

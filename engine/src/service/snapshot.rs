@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 
-use super::{Service, State, guarded};
+use super::{Context, Message, Service, State, guarded};
 use crate::journal::Outline;
 
 const VERSION: u32 = 1;
@@ -37,5 +37,25 @@ pub fn read(service: &mut dyn Service, input: &mut dyn Read) -> io::Result<(Outl
     let engine = postcard::from_bytes(&body).map_err(io::Error::other)?;
     guarded(|| service.restore(input))
         .map_err(|panic| io::Error::other(format!("the service panicked: {panic}")))??;
+    if input.read(&mut [0])? > 0 {
+        return Err(io::Error::other(
+            "the service did not read all of it, so another one wrote it",
+        ));
+    }
     Ok(engine)
+}
+
+/// Stands in for any service, where only the engine's part of a snapshot is wanted.
+pub struct Skimmer;
+
+impl Service for Skimmer {
+    fn on_message(&mut self, _: &mut Context<'_>, _: Message<'_>) {}
+
+    fn snapshot(&self, _: &mut dyn io::Write) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn restore(&mut self, input: &mut dyn io::Read) -> io::Result<()> {
+        io::copy(input, &mut io::sink()).map(drop)
+    }
 }

@@ -4,6 +4,7 @@ use viesti_archive::{Error as DiskError, Fs};
 use viesti_transport::frame;
 
 use super::{Recovered, Store};
+use crate::cluster::settings::MAX_MEMBERS;
 use crate::event::Reason;
 use crate::ids::Incarnation;
 use crate::journal::{ENTRY, Entry, EpochStart, Limits};
@@ -54,7 +55,11 @@ pub fn force<F: Fs>(recovered: Recovered, store: &mut Store<F>, id: NodeId) -> R
             (seat.incarnation, seat.voter, seat.regaining) = (NOBODY, false, true);
         }
     }
-    (record.election, record.voted_for) = (record.election.saturating_add(ELECTION_LEAP), Some(id));
+    // Should an operator force two survivors, they must not share an election.
+    let place = membership.seats.iter().position(|seat| seat.id == id).unwrap_or(0) as u32;
+    let leap = (record.election / ELECTION_LEAP + 2).saturating_mul(ELECTION_LEAP);
+    (record.election, record.voted_for) =
+        (leap.saturating_add(place * (ELECTION_LEAP / MAX_MEMBERS as u32)), Some(id));
     let epoch = Epoch { election: record.election, handoffs: 0 };
     let start =
         EpochStart { epoch, leader: id, reason: Reason::Forced, limits: Limits::of(&settings) };

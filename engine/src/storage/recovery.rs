@@ -189,7 +189,7 @@ fn restore<F: Fs>(
                             &settings.name,
                             position,
                             problem,
-                            "run the service that wrote it",
+                            "run the service that wrote it, or move the `.snapshot` file of that position out of the log's directory to replay instead",
                         )
                     },
                 );

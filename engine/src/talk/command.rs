@@ -61,6 +61,12 @@ impl Talk for CommandCall {
             return;
         }
         self.locator.hear(&heard);
+        // A leader that was asked has more to say, such as that its snapshot failed.
+        if let (Response::Stopped, Command::Shutdown | Command::Abort, None) =
+            (&heard.response, &self.command, self.asked)
+        {
+            self.outcome.get_or_insert(Ok(0));
+        }
         let Some((_, _, answered_at)) =
             self.asked.as_mut().filter(|(node, ..)| *node == heard.from)
         else {

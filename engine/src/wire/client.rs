@@ -82,6 +82,8 @@ pub enum Response {
     Status(Box<MemberReport>),
     /// The answer to `Events { from }`, with its number, or `None` past the newest.
     Event { from: u64, event: Option<(u64, Event)> },
+    /// The log has carried out a SHUTDOWN or an ABORT.
+    Stopped,
 }
 
 impl Fields for Response {

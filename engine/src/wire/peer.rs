@@ -51,6 +51,8 @@ pub enum Peer {
     Fetched(Fetched),
     /// Node to node, for no log: this process lives.
     Beat,
+    /// From a stopping leader to a run that a committed stop names, and that is too far behind to apply it.
+    Halt(Run),
 }
 
 /// The header of a piece of the log.
@@ -66,6 +68,8 @@ pub struct Data {
     pub probe: u64,
     /// Asks for a report and all NAKs at once.
     pub ask: bool,
+    /// The leader's durability is `disk`, so only what is synced may be reported as held.
+    pub disk: bool,
     /// The follower has everything and nothing is happening, so the nodes' heartbeats will do.
     pub quiet: bool,
 }

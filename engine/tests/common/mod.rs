@@ -38,7 +38,8 @@ impl Service for Echo {
 
 pub struct Local {
     pub cluster: Cluster,
-    _directory: TempDir,
+    nodes: String,
+    directory: TempDir,
 }
 
 impl Local {
@@ -50,14 +51,19 @@ impl Local {
             format!("127.{}.{}.{}", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
         let sockets: Vec<_> =
             (0..nodes).map(|_| UdpSocket::bind((host.as_str(), 0)).unwrap()).collect();
-        let mut text = format!("name = \"test\"\nshared_memory = \".\"\n{settings}\n");
+        let mut text = String::new();
         for (id, socket) in sockets.iter().enumerate() {
             text +=
                 &format!("[[node]]\nid = {id}\naddress = \"{}\"\n", socket.local_addr().unwrap());
         }
-        let cluster = Cluster::parse(&text, directory.path()).unwrap();
+        let cluster = parse(settings, &text, &directory);
         cluster.node_ids().into_iter().for_each(|id| Node::format(&cluster, id).unwrap());
-        Self { cluster, _directory: directory }
+        Self { cluster, nodes: text, directory }
+    }
+
+    /// The same cluster, as a node with another cluster file sees it.
+    pub fn with_settings(&self, settings: &str) -> Cluster {
+        parse(settings, &self.nodes, &self.directory)
     }
 
     pub fn start(&self, id: NodeId) -> Node {
@@ -67,6 +73,14 @@ impl Local {
     pub fn start_all(&self) -> Vec<Node> {
         self.cluster.node_ids().into_iter().map(|id| self.start(id)).collect()
     }
+}
+
+fn parse(settings: &str, nodes: &str, directory: &TempDir) -> Cluster {
+    Cluster::parse(
+        &format!("name = 'test'\nshared_memory = '.'\n{settings}\n{nodes}"),
+        directory.path(),
+    )
+    .unwrap()
 }
 
 /// Sends the messages, checks that each is echoed once and in order, and returns their positions.

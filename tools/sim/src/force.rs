@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use viesti_engine::internals::{self, Done, LogSettings, Run, Task};
-use viesti_engine::{Durability, NodeId, PlainLog};
+use viesti_engine::{Durability, NodeId};
 
 use crate::{Reached, Sim};
 
@@ -20,8 +20,14 @@ impl Sim {
         let terms = host.terms.take().expect("no process holds the term buffers");
         let forced =
             internals::open_directory(&host.fs, &self.cluster, id, run).and_then(|directory| {
-                let (recovered, mut store) =
-                    internals::recover(&host.fs, &directory, &log, terms, Box::new(PlainLog), run)?;
+                let (recovered, mut store) = internals::recover(
+                    &host.fs,
+                    &directory,
+                    &log,
+                    terms,
+                    Box::new(internals::snapshot::Skimmer),
+                    run,
+                )?;
                 let read = |store: &mut internals::Store<_>, position| match store
                     .execute(Task::Read(position))
                 {

@@ -31,7 +31,9 @@ pub fn run(Args { directory, json }: Args) -> Result<()> {
     let printed = if json { output::json(&report) } else { print(&report) };
     ensure!(
         report.damage.is_empty(),
-        "{} is damaged\n  help: start the node while the others run, so that it can fetch what it lacks",
+        "{} is damaged\n  help: for a segment, start the node while the others run, and it fetches \
+         what it lacks; delete a damaged snapshot; for a `vote` or `identity` file, move the \
+         directory away and start the node empty",
         directory.display()
     );
     printed
