@@ -8,14 +8,16 @@ use serde::de::DeserializeOwned;
 
 use super::Admin;
 use super::line::timed_out;
-use crate::catalog::{Aim, CATALOG, Campaign, Fate, Order, Question, View, encode, plan};
+use crate::catalog::{Aim, CATALOG, Campaign, Fate, Obstacle, Order, Question, View, encode, plan};
 use crate::event::first_line;
 use crate::ids::{LogKey, unique};
 use crate::talk::ClientSession;
-use crate::time::nanoseconds;
-use crate::{ClientEvent, Cluster, Error, NodeId, Result, Tag};
+use crate::time::{SECOND, nanoseconds};
+use crate::{ClientEvent, Cluster, Error, NodeId, Refusal, Result, Status, Tag};
 
 const MAX_MOVES: u16 = 256;
+/// How long leaders are given to learn of a new tag or a returned member.
+const SETTLING: u64 = SECOND;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Where a rebalance puts the leaders.
@@ -144,7 +146,18 @@ impl Admin {
     /// Sets or clears a node's tag.
     pub fn tag(&mut self, node: NodeId, tag: Option<Tag>) -> Result<()> {
         self.line.cluster.node(node)?;
-        self.order(&Order::Tag(node, tag)).map(drop)
+        self.order(&Order::Tag(node, tag))?;
+        // Each leader goes by its own node's copy, so a move asked for at once could still be judged
+        // by the old tag. A node that is cut off from the built-in log is not waited for long.
+        let deadline = self.line.now() + SETTLING;
+        while self.line.now() < deadline
+            && let Ok(status) = self.status()
+            && (status.logs.iter().filter(|log| log.leader.is_some()).flat_map(|log| &log.members))
+                .any(|member| member.id == node && member.tag != tag)
+        {
+            std::thread::sleep(PROGRESS_INTERVAL);
+        }
+        Ok(())
     }
 
     /// Plans a rebalance and waits for its end, calling `progress` as moves end.
@@ -164,19 +177,21 @@ impl Admin {
             ));
         }
         logs.iter().try_for_each(|name| self.line.cluster.log(Some(name)).map(drop))?;
+        if let Aim::Drain(node) = aim {
+            self.line.cluster.node(node)?;
+        }
         let View { mut tags, campaign } = self.inquire(Question::View)?;
         if campaign.is_some_and(|campaign| campaign.is_running()) && !dry_run {
             return Err(Error::RebalanceRunning);
         }
         if let Aim::Drain(node) = aim {
-            let tag =
-                *tags.entry(self.line.cluster.node(node)?.id).or_insert(Tag::TemporaryOffline);
+            let tag = *tags.entry(node).or_insert(Tag::TemporaryOffline);
             if !dry_run {
                 self.tag(node, Some(tag))?;
             }
         }
         let assignments = self.assignments()?;
-        let plan = plan(aim, logs, &self.status()?, &tags, &assignments);
+        let plan = plan(aim, logs, &self.settled_status()?, &tags, &assignments);
         let mut campaign =
             Campaign { id: unique()?, max_moves, cancelled: false, steps: plan.steps };
         if dry_run {
@@ -217,6 +232,23 @@ impl Admin {
     /// Has the running rebalance begin no more moves, and returns whether there was one.
     pub fn cancel_rebalance(&mut self) -> Result<bool> {
         self.order(&Order::Cancel)
+    }
+
+    /// A node that has just returned answers before every leader has heard how far it is.
+    fn settled_status(&mut self) -> Result<Status> {
+        use Refusal::{TargetBehind, TargetDead};
+        let deadline = self.line.now() + SETTLING;
+        loop {
+            let status = self.status()?;
+            let arriving = status.logs.iter().flat_map(|log| &log.members).any(|member| {
+                member.up
+                    && matches!(member.obstacle, Some(Obstacle::Refused(TargetBehind | TargetDead)))
+            });
+            if !arriving || self.line.now() >= deadline {
+                return Ok(status);
+            }
+            std::thread::sleep(PROGRESS_INTERVAL);
+        }
     }
 
     fn assignments(&mut self) -> Result<BTreeMap<u32, Vec<NodeId>>> {
