@@ -1,6 +1,7 @@
 //! A client of a fleet: any number of sessions with one log, which take turns.
 
 use std::{
+    collections::VecDeque,
     sync::mpsc::Receiver,
     time::{Duration, Instant},
 };
@@ -14,6 +15,9 @@ use crate::{interrupt::PATIENCE, options::Idle, plan::Plan};
 
 /// How often the sessions that wait their turn are polled, which keeps them alive.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// A session acknowledges its last reply in a poll about this much later, as a client with a thread
+/// of its own would. Otherwise the leader would have to ask each session for that.
+const REVISIT_AFTER: Duration = Duration::from_micros(600);
 const POLLS_BETWEEN_CLOCK_READS: u64 = 256;
 
 pub fn client(plan: &Plan, log: &str, count: usize, commands: &Receiver<String>) -> Result<()> {
@@ -26,6 +30,7 @@ pub fn client(plan: &Plan, log: &str, count: usize, commands: &Receiver<String>)
         clients: Vec::new(),
         current: 0,
         unanswered: 0,
+        resting: VecDeque::new(),
         polls: 0,
         swept: Instant::now(),
         idle: plan.idle,
@@ -44,12 +49,25 @@ struct Sessions {
     /// Only this one has messages in flight, so the echoes come in order.
     current: usize,
     unanswered: u64,
+    /// The sessions whose turns ended lately, and when.
+    resting: VecDeque<(usize, Instant)>,
     polls: u64,
     swept: Instant,
     idle: Idle,
 }
 
 impl Sessions {
+    fn pass_turn(&mut self) -> Result<()> {
+        let now = Instant::now();
+        self.resting.push_back((self.current, now));
+        while let Some((index, _)) = self.resting.pop_front_if(|rest| now - rest.1 >= REVISIT_AFTER)
+        {
+            self.clients[index].poll(|_| {})?;
+        }
+        self.current = (self.current + 1) % self.clients.len();
+        Ok(())
+    }
+
     fn sweep(&mut self) -> Result<()> {
         if self.swept.elapsed() >= SWEEP_INTERVAL {
             self.swept = Instant::now();
@@ -65,8 +83,8 @@ impl Sessions {
 
 impl Link for Sessions {
     fn offer(&mut self, message: &[u8]) -> Result<bool> {
-        if self.unanswered == 0 {
-            self.current = (self.current + 1) % self.clients.len();
+        if self.unanswered == 0 && self.clients.len() > 1 {
+            self.pass_turn()?;
         }
         match self.clients[self.current].offer(message) {
             Ok(_) => self.unanswered += 1,

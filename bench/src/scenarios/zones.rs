@@ -81,6 +81,8 @@ fn linked(options: &Options, distances: &Distances) -> Result<[Measurement; 3]> 
     let apart = Duration::from_secs_f64(distances.apart);
     let network = Network::new(|_, _| apart, distances.bytes_per_second())?;
     let layout = Layout {
+        // The default would only make the waits between the measurements longer.
+        settings: vec![("reclaim_after", "1s".to_owned())],
         // The back log's node in zone 0 ranks last, so only `follow` can make it lead.
         logs: format!(
             "[[log]]\nname = \"{FRONT}\"\nreplicas = [0, 1, 2]\n\
@@ -88,7 +90,6 @@ fn linked(options: &Options, distances: &Distances) -> Result<[Measurement; 3]> 
              placement = \"follow\"\nfollow = \"{FRONT}\"\n"
         ),
         zones: Some((&network, &[(0, 2), (1, 1), (2, 1), (1, 1), (2, 1), (0, 1)])),
-        ..Layout::default()
     };
     let mut fleet = Fleet::launch(options, layout)?;
     fleet.settle()?;
