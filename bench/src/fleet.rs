@@ -157,6 +157,13 @@ impl<'a> Fleet<'a> {
         })
     }
 
+    /// The leader of each log, in the layout's order.
+    pub fn leaders(&mut self) -> Result<Vec<Option<usize>>> {
+        check_running(&mut self.nodes)?;
+        let logs = self.admin.status()?.logs.into_iter();
+        Ok(logs.map(|log| log.leader.map(|id| id.0.into())).collect())
+    }
+
     /// Moves a log's leader, should a slow start have given it to another node.
     pub fn lead_from(&mut self, log: &str, id: u16) -> Result<()> {
         self.admin.resign(Some(log), Target::Node(NodeId(id)))?;

@@ -10,20 +10,20 @@ use std::{
 use anyhow::Result;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
-use viesti_engine::{
-    CloseReason, Cluster, Context, Message, Node, NodeId, Role, Service, SessionId,
-};
+use viesti_engine::{Cluster, Context, Message, Node, NodeId, Role, Service};
+use viesti_exchange::{Exchange, OrderManager};
 
 use crate::plan::Plan;
 
-/// The log whose service passes each message to [`BACK`], and the reply back. All others echo.
+/// The order manager's log.
 pub const FRONT: &str = "front";
+/// The matching engine's log. All others echo.
 pub const BACK: &str = "back";
 
 /// A node's answer to any line.
 #[derive(Serialize, Deserialize)]
 pub struct Standing {
-    /// The logs that it leads, each with the [`host_time`] at which it became ready to.
+    /// The echoing logs that it leads, each with the [`host_time`] at which it became ready to.
     pub leading: BTreeMap<String, Duration>,
     /// Of all its threads.
     pub processor_time: Duration,
@@ -40,29 +40,14 @@ fn read(clock: ClockId) -> Duration {
 
 type Leading = Arc<Mutex<BTreeMap<String, Duration>>>;
 
-struct Hosted {
+struct Echo {
     log: String,
-    relays: bool,
     leading: Leading,
 }
 
-impl Service for Hosted {
+impl Service for Echo {
     fn on_message(&mut self, cx: &mut Context<'_>, message: Message<'_>) {
-        if self.relays {
-            let signed = [&message.session().0.to_le_bytes(), message.bytes()].concat();
-            assert!(cx.send(BACK, &signed), "the link refused a message");
-        } else {
-            cx.reply(message.session(), message.bytes());
-        }
-    }
-
-    fn on_link_reply(&mut self, cx: &mut Context<'_>, _: &str, reply: &[u8]) {
-        let (session, bytes) = reply.split_first_chunk().expect("the echo keeps the session");
-        cx.reply(SessionId(u64::from_le_bytes(*session)), bytes);
-    }
-
-    fn on_link_broken(&mut self, _: &mut Context<'_>, log: &str, reason: CloseReason) {
-        panic!("the link to {log} broke: {reason:?}");
+        cx.reply(message.session(), message.bytes());
     }
 
     fn on_role(&mut self, role: Role) {
@@ -86,8 +71,10 @@ pub fn node(plan: &Plan, id: u16, commands: Receiver<String>) -> Result<()> {
     let leading = Leading::default();
     let shared = Arc::clone(&leading);
     let node = Node::builder(Cluster::load(plan.cluster_file())?, NodeId(id))
-        .services(move |log| {
-            Box::new(Hosted { log: log.into(), relays: log == FRONT, leading: Arc::clone(&shared) })
+        .services(move |log| match log {
+            FRONT => Box::new(OrderManager::new(BACK)),
+            BACK => Box::new(Exchange::default()),
+            _ => Box::new(Echo { log: log.into(), leading: Arc::clone(&shared) }),
         })
         .idle(plan.idle.into())
         .start()?;

@@ -3,6 +3,7 @@
 pub mod floor;
 pub mod host;
 mod load;
+mod orders;
 mod sessions;
 mod viesti;
 

@@ -10,7 +10,11 @@ use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use viesti_engine::{Client, ClientEvent, Cluster, OfferError};
 
-use super::load::{self, Link};
+use super::{
+    host::FRONT,
+    load::{self, Link},
+    orders::Orders,
+};
 use crate::{interrupt::PATIENCE, options::Idle, plan::Plan};
 
 /// How often the sessions that wait their turn are polled, which keeps them alive.
@@ -41,7 +45,10 @@ pub fn client(plan: &Plan, log: &str, count: usize, commands: &Receiver<String>)
         sessions.clients.push(client);
         sessions.sweep()?;
     }
-    load::serve(sessions, commands)
+    match log {
+        FRONT => load::serve(Orders::new(sessions), commands),
+        _ => load::serve(sessions, commands),
+    }
 }
 
 struct Sessions {

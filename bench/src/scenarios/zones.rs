@@ -76,7 +76,8 @@ fn unequal(options: &Options, distances: &Distances) -> Result<[Measurement; 2]>
     Ok([commit, flood])
 }
 
-/// A front log linked to a back log that follows it, each with a node of its own in each zone.
+/// An order manager in front, and behind it a matching engine that follows it. Each has a node
+/// of its own in each zone.
 fn linked(options: &Options, distances: &Distances) -> Result<[Measurement; 3]> {
     let apart = Duration::from_secs_f64(distances.apart);
     let network = Network::new(|_, _| apart, distances.bytes_per_second())?;
@@ -139,7 +140,5 @@ fn await_leaders(fleet: &mut Fleet<'_>, wanted: Wanted) -> Result<()> {
 }
 
 fn leaders_are(fleet: &mut Fleet<'_>, wanted: Wanted) -> Result<bool> {
-    let standings = fleet.standings()?;
-    let leader = |log| standings.iter().find(|node| node.1.leading.contains_key(log));
-    Ok(leader(FRONT).zip(leader(BACK)).is_some_and(|(front, back)| wanted(*front.0, *back.0)))
+    Ok(matches!(fleet.leaders()?[..], [Some(front), Some(back)] if wanted(front, back)))
 }
