@@ -61,7 +61,12 @@ impl Admin {
             let now = self.line.converse(&mut survey, |survey, now| {
                 let complete = survey.is_complete()
                     && (!survey.reports.is_empty() || now >= began + SURVEY_PAUSE);
-                (complete || now >= deadline.min(began + SURVEY_PATIENCE)).then_some(now)
+                (complete
+                    || now
+                        >= survey.heard_at.map_or(deadline.min(began + SURVEY_PATIENCE), |at| {
+                            at + SURVEY_PATIENCE
+                        }))
+                .then_some(now)
             });
             if !survey.reports.is_empty() {
                 return Ok(Status::of(&self.line.cluster, &survey));

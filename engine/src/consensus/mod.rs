@@ -7,6 +7,7 @@ mod canvass;
 mod follower;
 pub mod handoff;
 mod leader;
+mod packets;
 mod progress;
 mod regain;
 mod vote;
@@ -18,11 +19,11 @@ pub use leader::Leader;
 pub use progress::Progress;
 use vote::{Candidacy, Tally};
 
-use crate::agent::{NodeCounter, Turn};
+use crate::agent::Turn;
 use crate::event::{Happening, Reason, Trigger};
 use crate::ids::{Incarnation, Run};
 use crate::journal::{EndOfStream, Journal};
-use crate::wire::{Data, Note, Peer, Vote, VoteRequest};
+use crate::wire::{Peer, Vote, VoteRequest};
 use crate::{Epoch, NodeId, Result, Role};
 
 /// The member that sent a packet.
@@ -159,132 +160,6 @@ impl Replica {
         if let State::Following(follower) = &mut self.state {
             follower.report_now();
             follower.speak(&self.ballot, standing, journal, turn);
-        }
-    }
-
-    /// Takes a packet from another member.
-    pub fn receive(
-        &mut self,
-        from: From,
-        message: Peer,
-        bytes: &[u8],
-        journal: &mut Journal,
-        turn: &mut Turn<'_>,
-    ) {
-        match (message, &mut self.state) {
-            (Peer::Data(data), _) => self.on_data(from, data, bytes, journal, turn),
-            (Peer::Canvass(note), _) => self.on_note(from, note, turn),
-            (Peer::VoteRequest(request), _) => self.on_vote_request(from, request, journal, turn),
-            (Peer::Overtaken(election), _) => self.on_overtaken(election, turn),
-            (Peer::Vote(vote), State::Looking(_, Some(candidacy))) => {
-                candidacy.on_vote(from, vote, journal, turn)
-            }
-            (Peer::Align(align), State::Following(follower)) => {
-                self.alignment = follower.on_align(align, journal, turn).or(self.alignment);
-            }
-            (Peer::Report(report), State::Leading(leader)) => {
-                if !leader.on_report(from, report, journal, turn.now()) {
-                    turn.count(NodeCounter::StalePackets);
-                }
-            }
-            (Peer::Nak(epoch, gap), State::Leading(leader)) if epoch == leader.epoch => {
-                leader.on_nak(from, gap)
-            }
-            (Peer::AlignRequest(request), State::Leading(leader)) => {
-                leader.on_align_request(from, request, journal, turn)
-            }
-            _ => turn.count(NodeCounter::StalePackets),
-        }
-    }
-
-    fn on_data(
-        &mut self,
-        from: From,
-        data: Data,
-        bytes: &[u8],
-        journal: &mut Journal,
-        turn: &mut Turn<'_>,
-    ) {
-        let election = self.ballot.record.election;
-        if data.epoch.election < election {
-            turn.tell(from.id, Peer::Overtaken(election));
-        }
-        let current = match &self.state {
-            State::Looking(..) => data.epoch >= self.floor,
-            State::Following(follower) => {
-                data.epoch > self.floor || (data.epoch == self.floor && from.id == follower.leader)
-            }
-            State::Leading(_) => data.epoch > self.floor,
-        };
-        if !current || data.epoch.election < election {
-            return turn.count(NodeCounter::StalePackets);
-        }
-        if !matches!(&self.state, State::Following(follower) if follower.epoch == data.epoch) {
-            self.follow(from.id, data.epoch, journal, turn);
-        }
-        if let State::Following(follower) = &mut self.state {
-            if !follower.heard {
-                turn.record(Happening::Following(from.id, data.epoch), None);
-            }
-            follower.on_data(from.run, data, bytes, journal, turn);
-            self.known_commit = self.known_commit.max(data.commit);
-        }
-    }
-
-    fn on_note(&mut self, from: From, note: Note, turn: &mut Turn<'_>) {
-        let in_office = note.election >= self.ballot.record.election;
-        match &mut self.state {
-            State::Following(follower) if follower.leader == from.id && in_office => {
-                self.look(Trigger::LeaderLeft(from.id), turn)
-            }
-            State::Following(follower) => follower.probe_leader(),
-            State::Leading(leader) => {
-                leader.greet(from.id);
-                self.on_overtaken(note.election, turn);
-            }
-            State::Looking(..) => {}
-        }
-        if let State::Looking(canvass, _) = &mut self.state {
-            canvass.on_note(from, note, turn.now());
-        }
-    }
-
-    fn on_vote_request(
-        &mut self,
-        from: From,
-        request: VoteRequest,
-        journal: &Journal,
-        turn: &mut Turn<'_>,
-    ) {
-        // A member that hears a live leader helps nobody to replace it.
-        let State::Looking(canvass, candidacy) = &mut self.state else {
-            self.probe_leader();
-            return turn.count(NodeCounter::StalePackets);
-        };
-        if !vote::grant(&mut self.ballot, from.id, request, journal) {
-            return turn.count(NodeCounter::StalePackets);
-        }
-        *candidacy = None;
-        canvass.hold_until(turn.now() + turn.settings.timing.election_timeout / 2);
-        self.owed_vote = Some((from.id, Vote { election: request.election, run: from.run }));
-    }
-
-    fn on_overtaken(&mut self, election: u32, turn: &mut Turn<'_>) {
-        if election > self.ballot.record.election && self.leader().is_some() {
-            self.ballot.enter(election);
-            self.look(Trigger::Overtaken(election), turn);
-        }
-    }
-
-    /// A datagram to `id` met a closed port.
-    pub fn on_unreachable(&mut self, id: NodeId, turn: &mut Turn<'_>) {
-        match &mut self.state {
-            State::Looking(canvass, _) => canvass.forget(id),
-            State::Following(follower) if follower.leader == id => {
-                self.look(Trigger::LeaderUnreachable(id), turn)
-            }
-            State::Following(_) => {}
-            State::Leading(leader) => leader.on_unreachable(id),
         }
     }
 

@@ -34,6 +34,7 @@ pub(super) struct Candidacy {
     pub request: VoteRequest,
     votes: ArrayVec<NodeId, MAX_MEMBERS>,
     ask_at: u64,
+    stood_at: u64,
     deadline: u64,
 }
 
@@ -49,6 +50,7 @@ impl Candidacy {
             request: VoteRequest { election, log: journal.log_end(), salvage },
             votes: ArrayVec::new(),
             ask_at: turn.now(),
+            stood_at: turn.now(),
             deadline: turn.now() + turn.settings.timing.election_timeout,
         })
     }
@@ -71,7 +73,9 @@ impl Candidacy {
             if self.request.salvage { membership.voters().count() } else { membership.majority() };
         if !ballot.is_synced() {
             // A slow disk is no reason to start over: the next election would wait for it too.
-            self.deadline = turn.now() + turn.settings.timing.election_timeout;
+            // The voters' disks may be as slow, as when many logs elect at once.
+            let waited = turn.now() - self.stood_at;
+            self.deadline = turn.now() + turn.settings.timing.election_timeout + 2 * waited;
         } else if self.votes.len() + 1 >= needed {
             return Tally::Won;
         }

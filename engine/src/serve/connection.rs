@@ -12,6 +12,8 @@ use crate::{Epoch, SessionId};
 const MAX_BATCH: usize = 32 * 1024;
 /// Bytes that cannot be committed yet are still acknowledged in steps of this.
 const ACKNOWLEDGE_EVERY: u64 = 16 * 1024;
+/// Bytes that any path carries in one datagram.
+const SMALL: u64 = 512;
 const FIRST_STAGING_CAPACITY: usize = 64 * 1024;
 
 /// The client sent a message longer than `max_message`.
@@ -100,7 +102,8 @@ impl Connection {
             self.asked = true;
             self.inbound.asked(ingress.offset);
             let received = self.inbound.received();
-            let repeated = self.stuck.0 == received && received < ingress.offset;
+            let repeated =
+                self.stuck.0 == received && ingress.offset.saturating_sub(received) > SMALL;
             self.stuck = (received, if repeated { self.stuck.1.saturating_add(1) } else { 0 });
         }
         let limit = session.applied_offset.saturating_add(turn.settings.max_in_flight() as u64);
@@ -206,6 +209,7 @@ impl Connection {
         header.ask = present && self.outbound.ask_due(&mut turn.alarm);
         if (header.ask
             && self.outbound.asks() == MTU_SUSPICION_ASKS
+            && self.outbound.sent() - self.outbound.acknowledged() > SMALL
             && turn.now() < self.heard_at + turn.settings.timing.heartbeat() * 3)
             || self.stuck.1 == MTU_SUSPICION_ASKS
         {

@@ -39,7 +39,7 @@ impl Context<'_> {
         state.output_hash =
             xxh3_64_with_seed(bytes, xxh3_64_with_seed(log.as_bytes(), state.output_hash));
         bytes.len() <= state.limits.max_message as usize
-            && state.links.send(log, bytes, state.position, state.limits.reply_limit)
+            && state.links.send(log, bytes, &mut state.last_link, state.limits.reply_limit)
     }
 
     /// The log's time, in nanoseconds since 1970. It is the same on every member, on replay too,

@@ -19,7 +19,7 @@ const FIRST_CAPACITY: usize = 64 * 1024;
 pub struct Link {
     /// The other log.
     pub log: ArrayString<MAX_NAME>,
-    /// The position of the first send, which tells this link from an earlier one that broke.
+    /// Rises with each new link, which tells this one from an earlier one that broke.
     pub generation: u64,
     /// The session in the other log. Nothing is sent before this log has recorded it, so a session
     /// that is lost there cannot be replaced unnoticed.
@@ -64,15 +64,22 @@ impl Links {
         self.0.iter().position(|link| link.generation == generation && link.key() == key)
     }
 
-    pub(super) fn send(&mut self, log: &str, bytes: &[u8], position: u64, limit: u64) -> bool {
+    pub(super) fn send(
+        &mut self,
+        log: &str,
+        bytes: &[u8],
+        last_generation: &mut u64,
+        limit: u64,
+    ) -> bool {
         if self.0.iter().all(|link| link.log.as_str() != log) {
             let Some(log) = ArrayString::from(log).ok().filter(|_| self.0.len() < MAX_LINKS) else {
                 return false;
             };
+            *last_generation = last_generation.wrapping_add(1);
             let queue = || ByteQueue::at(0, FIRST_CAPACITY);
             self.0.push(Link {
                 log,
-                generation: position,
+                generation: *last_generation,
                 remote: None,
                 messages: queue(),
                 last_committed: 0,

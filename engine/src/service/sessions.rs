@@ -98,7 +98,7 @@ impl Session {
 pub struct Sessions {
     /// The sessions, in the order of their opening.
     pub open: BTreeMap<SessionId, Session>,
-    last_id: u64,
+    pub(super) last_id: u64,
     /// The tokens of the latest closed or replaced clients, each with the reason.
     epitaphs: VecDeque<(u64, CloseReason)>,
     /// The sessions that have had their `touched` set since the leader last looked.

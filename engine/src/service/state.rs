@@ -56,6 +56,8 @@ pub struct State {
     pub timers: Timers,
     /// The links to other logs.
     pub links: Links,
+    /// The generation of the newest link.
+    pub last_link: u64,
     /// The position of what is being applied.
     #[serde(skip)]
     pub position: u64,
@@ -119,6 +121,12 @@ impl State {
         match entry {
             Entry::EpochStart(start) => {
                 self.limits = start.limits;
+                // Numbers given out in a lost tail are still known outside, so they must not come again.
+                if start.reason.may_lose_tail() {
+                    let floor = u64::from(start.epoch.election) << 32;
+                    self.sessions.last_id = self.sessions.last_id.max(floor);
+                    self.last_link = self.last_link.max(floor);
+                }
                 // Clients may have seen commits and replies that are gone.
                 while start.reason.may_lose_tail()
                     && let Some(&id) = self.sessions.open.keys().next()

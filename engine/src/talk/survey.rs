@@ -15,6 +15,8 @@ const BATCH: u64 = 32;
 pub struct StatusSurvey {
     /// The reports so far.
     pub reports: BTreeMap<(LogKey, NodeId), MemberReport>,
+    /// When the last of them came.
+    pub heard_at: Option<u64>,
     /// For each node that may yet answer: the logs that it has not, and how many it was just asked.
     missing: BTreeMap<NodeId, (BTreeSet<LogKey>, u64, Resend)>,
 }
@@ -25,7 +27,7 @@ impl StatusSurvey {
         let missing = cluster.node_ids().into_iter().map(|id| {
             (id, (cluster.logs_of(id).map(|log| log.key).collect(), 0, Resend::default()))
         });
-        Self { reports: BTreeMap::new(), missing: missing.collect() }
+        Self { reports: BTreeMap::new(), heard_at: None, missing: missing.collect() }
     }
 
     /// Whether every node has answered or is known to be down.
@@ -35,7 +37,7 @@ impl StatusSurvey {
 }
 
 impl Talk for StatusSurvey {
-    fn hear(&mut self, heard: Heard<'_>, _: u64) {
+    fn hear(&mut self, heard: Heard<'_>, now: u64) {
         let Some((logs, outstanding, resend)) = self.missing.get_mut(&heard.from) else { return };
         // A member that has stopped answers that it does not lead.
         if !matches!(heard.response, Response::Status(_) | Response::NotLeader { .. })
@@ -45,6 +47,7 @@ impl Talk for StatusSurvey {
         }
         if let Response::Status(report) = heard.response {
             self.reports.insert((heard.log, heard.from), *report);
+            self.heard_at = Some(now);
         }
         *outstanding = outstanding.saturating_sub(1);
         if *outstanding == 0 {
