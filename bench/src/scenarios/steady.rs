@@ -27,7 +27,10 @@ pub fn measure(options: &Options, steps: &[(Label, Step)]) -> Result<Vec<Case>> 
             .then(|| disk::bandwidth(options, first.duration.min(Duration::from_secs(2))))
             .transpose()?;
 
-        let mut deployment = Deployment::prepare(name, options, Tuning::Steady)?;
+        // A virtual disk runs on the host's cores, which agents that never sleep would take from it.
+        let blocking = options.blocking().filter(|_| bandwidth.is_some() && name == Name::Viesti);
+        let mut deployment =
+            Deployment::prepare(name, blocking.as_ref().unwrap_or(options), Tuning::Steady)?;
         let budget_bytes = deployment.scratch.budget_bytes()? / options.nodes() as u64;
         let fitted = |step, share| fit(step, name, budget_bytes / share);
         deployment.launch()?;
