@@ -1,12 +1,14 @@
 //! What a test can do as a client, a reader or an operator.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use viesti_engine::internals::{
-    ClientSession, Command, CommandCall, Freshness, Locator, QueryCall, Replay,
+    ClientSession, Command, CommandCall, EventSurvey, Freshness, Locator, MemberReport, QueryCall,
+    Replay, StatusSurvey,
 };
-use viesti_engine::{NodeId, OfferError, Refusal};
+use viesti_engine::{Event, NodeId, OfferError, Refusal};
 use viesti_transport::control::Toggle;
 
 use crate::check::{Bookmark, Stream};
@@ -203,6 +205,28 @@ impl Sim {
         let query = self.begin_query(query, stale_at);
         self.run_until(|sim| !sim.talking.contains(&index(query)));
         self.answer(query).expect("it is over").into()
+    }
+
+    /// What each node that answers within a second says of itself.
+    pub fn status(&mut self) -> BTreeMap<u16, MemberReport> {
+        let survey = Conversation::Status(StatusSurvey::new(&self.cluster));
+        let Conversation::Status(survey) = self.survey(survey) else { unreachable!() };
+        survey.reports.iter().map(|((_, id), report)| (id.0, report.clone())).collect()
+    }
+
+    /// The events that the nodes hand to an operator within a second.
+    pub fn event_log(&mut self) -> Vec<Event> {
+        let survey = Conversation::Events(EventSurvey::new(&self.cluster));
+        let Conversation::Events(survey) = self.survey(survey) else { unreachable!() };
+        survey.events.clone()
+    }
+
+    fn survey(&mut self, survey: Conversation) -> &Conversation {
+        let party = self.begin(format_args!("surveys the nodes"), survey);
+        if !self.run_within(secs(1), |sim| !sim.talking.contains(&index(party))) {
+            self.abandon(party);
+        }
+        self.conversation(party)
     }
 
     /// Begins to read the log from a position: from `node`, and if it `may_move` from others.

@@ -1,7 +1,8 @@
 //! The clients' state machines, with what each has been told.
 
 use viesti_engine::internals::{
-    Alarm, ClientSession, CommandCall, MICROSECOND, QueryCall, Replay, Talk,
+    Alarm, ClientSession, CommandCall, EventSurvey, MICROSECOND, QueryCall, Replay, StatusSurvey,
+    Talk,
 };
 use viesti_engine::{ClientEvent, CloseReason, NodeId, SessionId};
 
@@ -36,6 +37,8 @@ pub struct Delivered {
 pub(crate) enum Conversation {
     Session(Box<ClientSession>, Session, Stream),
     Command(CommandCall),
+    Status(StatusSurvey),
+    Events(EventSurvey),
     /// With the least position that a linearizable answer may have.
     Query(QueryCall, Option<Floor>),
     Reader(Replay, Vec<Delivered>, Bookmark),
@@ -51,6 +54,8 @@ impl Caller {
         match &mut self.conversation {
             Conversation::Session(session, ..) => &mut **session,
             Conversation::Command(call) => call,
+            Conversation::Status(survey) => survey,
+            Conversation::Events(survey) => survey,
             Conversation::Query(call, _) => call,
             Conversation::Reader(replay, ..) => replay,
         }
@@ -97,7 +102,7 @@ impl Sim {
                     });
                 });
             }
-            Conversation::Command(_) | Conversation::Query(..) => {}
+            _ => {}
         }
 
         let mut alarm = Alarm::at(self.now);
@@ -124,6 +129,8 @@ impl Sim {
                 checks.answered(from, *floor, answer.position, &answer.bytes, coverage);
                 format!("is answered by node {} as of {}", answer.from, answer.position)
             }),
+            Conversation::Status(survey) => survey.is_complete().then(|| "has the status".into()),
+            Conversation::Events(survey) => survey.is_complete().then(|| "has the events".into()),
             Conversation::Reader(..) => None,
         };
         self.transmit();

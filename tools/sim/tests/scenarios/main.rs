@@ -20,5 +20,6 @@ mod recovery;
 mod refusals;
 mod service;
 mod sessions;
+mod status;
 mod toggles;
 mod witness;
