@@ -118,7 +118,7 @@ impl Member {
         }
         // A cut removes the snapshots beyond it, and would miss one that is still being written.
         if self.life != Life::Stopped && !(self.journal.is_cutting() && self.applier.is_lent()) {
-            self.journal.poll(turn);
+            self.journal.poll(self.office.is_some(), turn);
         }
         turn.alarm.wake_by(self.next_turn(turn));
         self.show(turn);

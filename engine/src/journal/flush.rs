@@ -49,7 +49,7 @@ impl Flusher {
     }
 
     /// Starts a write if one is due. It is due at once while the archive is below `wanted`.
-    pub fn poll(&mut self, terms: &mut TermBuffers, wanted: u64, turn: &mut Turn<'_>) {
+    pub fn poll(&mut self, terms: &mut TermBuffers, wanted: u64, leads: bool, turn: &mut Turn<'_>) {
         if self.busy {
             return;
         }
@@ -74,7 +74,10 @@ impl Flusher {
             Task::Sync
         } else {
             let Some(lease) = terms.lend() else { return };
-            let piece = turn.settings.term_length.max(turn.settings.max_frame());
+            // Where members share a disk, the leader's smaller pieces make it the slowest, so that
+            // no follower falls out of its term buffers. Reads for one wait less behind them too.
+            let piece = turn.settings.term_length / if leads { 2 } else { 1 };
+            let piece = piece.max(turn.settings.max_frame());
             if streaming { Task::Write(lease, piece) } else { Task::Flush(lease) }
         };
         if !matches!(task, Task::Write(..)) {

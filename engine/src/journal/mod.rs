@@ -308,7 +308,7 @@ impl Journal {
     }
 
     /// Gives the archive its next work.
-    pub fn poll(&mut self, turn: &mut Turn<'_>) {
+    pub fn poll(&mut self, leads: bool, turn: &mut Turn<'_>) {
         self.history.expire(turn);
         match self.cut {
             Some(Cut::Submitted) => {}
@@ -324,7 +324,7 @@ impl Journal {
                 self.cut = Some(Cut::Submitted);
                 turn.submit(Task::Cut(at));
             }
-            _ => self.flusher.poll(&mut self.terms, self.wanted, turn),
+            _ => self.flusher.poll(&mut self.terms, self.wanted, leads, turn),
         }
     }
 
