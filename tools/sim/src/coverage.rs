@@ -89,6 +89,15 @@ reached! {
         SessionResumed = "named session resumed",
         Halted = "node stopped by a failure",
     }
+    "shards" {
+        LinkMessage = "link message checked",
+        LinkBroken = "link broken",
+        Woken = "quiet log woken",
+        QuietLeaderStruck = "leader of a quiet log struck",
+        Moved = "move of a rebalance made",
+        NotMoved = "move failed or cancelled",
+        RebalanceInherited = "rebalance taken over",
+    }
 }
 
 /// How often each thing was reached.

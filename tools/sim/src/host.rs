@@ -18,14 +18,14 @@ use crate::network::Parcel;
 use crate::{Party, Reached, Sent, Sim};
 
 /// What the wall clocks show when a run begins.
-const START_NS: u64 = 1_800_000_000 * SECOND;
-const SOCKET_DATAGRAMS: usize = 256;
+pub(crate) const START_NS: u64 = 1_800_000_000 * SECOND;
+pub(crate) const SOCKET_DATAGRAMS: usize = 256;
 /// A process takes up to this long to notice an input, so inputs sometimes share a cycle.
-const MOST_REACTION: u64 = 40 * MICROSECOND;
+pub(crate) const MOST_REACTION: u64 = 40 * MICROSECOND;
 /// A node that asks for this many cycles in a row with no pause and no input is spinning.
-const MOST_IDLE_CYCLES: u32 = 2000;
+pub(crate) const MOST_IDLE_CYCLES: u32 = 2000;
 /// More changes and syncs than most tasks make.
-const TASK_OPERATIONS: u64 = 8;
+pub(crate) const TASK_OPERATIONS: u64 = 8;
 
 pub(crate) struct Host {
     pub fs: MemoryFs,

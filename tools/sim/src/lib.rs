@@ -25,6 +25,7 @@ mod host;
 mod inspect;
 mod ledger;
 mod network;
+pub mod shards;
 mod sim;
 pub mod swarm;
 mod trace;

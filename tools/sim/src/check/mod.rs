@@ -28,7 +28,7 @@ macro_rules! demand {
         assert!($holds, "broken promise \"{}\": {}", $promise, format_args!($($detail)*))
     };
 }
-use demand;
+pub(crate) use demand;
 
 /// What was last seen of one node.
 #[derive(Clone, Default)]
@@ -56,12 +56,13 @@ pub(crate) struct Checks {
 
 impl Checks {
     pub fn new(log: &LogSettings, runs_ledger: bool, deterministic: bool) -> Self {
+        let nodes = log.founders.seats.iter().map(|seat| usize::from(seat.id.0) + 1).max();
         Self {
             durability: log.durability,
             runs_ledger,
             deterministic,
             reseated: false,
-            nodes: vec![Seen::default(); log.founders.seats.len()],
+            nodes: vec![Seen::default(); nodes.unwrap_or(0)],
             frames: Frames::default(),
             log: CommittedLog::default(),
             leaders: BTreeMap::new(),

@@ -14,8 +14,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use report::{Failure, Report};
 
-use crate::{Coverage, Detail};
+use crate::{Coverage, Detail, Reached};
 use plan::Plan;
+pub(crate) use plan::pick;
 use storm::Storm;
 
 /// Which seeds to run, and how.
@@ -36,17 +37,22 @@ pub fn run_seed(seed: u64, detail: Detail) -> Result<Coverage, Failure> {
     sim.note(format_args!("seed {seed}: {file}"));
     match catch_unwind(AssertUnwindSafe(|| Storm::new(&mut sim, plan).run())) {
         Ok(()) => Ok(sim.coverage.clone()),
-        Err(panic) => {
-            let text = panic.downcast_ref::<String>().map(String::as_str);
-            let problem =
-                text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").into();
-            Err(Failure { seed, problem, standings: sim.standings(), trace: sim.trace.tail() })
-        }
+        Err(panic) => Err(Failure::of(seed, &*panic, sim.standings(), sim.trace.tail())),
     }
 }
 
 /// Runs many seeds.
 pub fn run(options: &Options) -> Report {
+    let rows = Reached::ALL.iter().filter(|(_, group, _)| *group != "shards");
+    share(options, run_seed, rows.map(|(what, ..)| *what).collect())
+}
+
+/// Shares the seeds among threads. Together they should reach all that is `wanted`.
+pub(crate) fn share(
+    options: &Options,
+    run_seed: fn(u64, Detail) -> Result<Coverage, Failure>,
+    wanted: Vec<Reached>,
+) -> Report {
     // Relaxed: both only count, and the reports come back through the joins.
     let (next, failed) = (AtomicU64::new(options.seeds.start), AtomicU64::new(0));
     let work = || {
@@ -72,6 +78,6 @@ pub fn run(options: &Options) -> Report {
         let threads: Vec<_> = (0..options.threads).map(|_| scope.spawn(work)).collect();
         let reports =
             threads.into_iter().map(|thread| thread.join().expect("seeds catch their panics"));
-        reports.fold(Report::default(), Report::merge)
+        reports.fold(Report { wanted, ..Report::default() }, Report::merge)
     })
 }

@@ -33,7 +33,7 @@ pub(super) struct Plan {
     pub timeouts: u64,
 }
 
-pub(super) fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
+pub(crate) fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())]
 }
 

@@ -1,5 +1,6 @@
 //! What came of many seeds.
 
+use std::any::Any;
 use std::fmt;
 
 use crate::{Coverage, Reached};
@@ -21,6 +22,19 @@ pub struct Failure {
     pub trace: String,
 }
 
+impl Failure {
+    pub(crate) fn of(
+        seed: u64,
+        panic: &(dyn Any + Send),
+        standings: String,
+        trace: String,
+    ) -> Self {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let problem = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic").into();
+        Self { seed, problem, standings, trace }
+    }
+}
+
 impl fmt::Display for Failure {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(formatter, "{}seed {} failed: {}", self.standings, self.seed, self.problem)
@@ -36,6 +50,7 @@ pub struct Report {
     pub coverage: Coverage,
     /// The others, in order.
     pub failures: Vec<Failure>,
+    pub(super) wanted: Vec<Reached>,
 }
 
 impl Report {
@@ -47,9 +62,13 @@ impl Report {
         self
     }
 
+    fn rows(&self) -> impl Iterator<Item = &(Reached, &str, &str)> {
+        Reached::ALL.iter().filter(|(what, ..)| self.wanted.contains(what))
+    }
+
     /// What was never reached, and the averages that are too low.
     pub fn shortfalls(&self) -> Vec<String> {
-        let missed = Reached::ALL.iter().filter(|(what, ..)| self.coverage.count(*what) == 0);
+        let missed = self.rows().filter(|(what, ..)| self.coverage.count(*what) == 0);
         let low = LEAST_AVERAGES
             .iter()
             .filter(|(what, least, _)| self.coverage.count(*what) < least * self.passed);
@@ -65,7 +84,7 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(formatter, "{:<10}{:<40}{:>12}{:>10}", "kind", "reached", "times", "a seed")?;
-        Reached::ALL.iter().try_for_each(|(what, group, label)| {
+        self.rows().try_for_each(|(what, group, label)| {
             let count = self.coverage.count(*what);
             let average = count as f64 / self.passed.max(1) as f64;
             writeln!(formatter, "{group:<10}{label:<40}{count:>12}{average:>10.3}")

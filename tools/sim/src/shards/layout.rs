@@ -1,0 +1,95 @@
+//! Describes a cluster of many logs before it starts.
+
+use std::collections::BTreeMap;
+
+use viesti_engine::Cluster;
+
+use super::Shards;
+use crate::Detail;
+
+type Table = BTreeMap<String, String>;
+
+/// A cluster that has not started yet. Its nodes are numbered from 0, and node N is in `zone-N`.
+///
+/// Logs are `replicated`, terms and segments are 16 KiB, and the rest has the cluster file's default.
+pub struct Layout {
+    seed: u64,
+    detail: Detail,
+    nodes: u16,
+    /// The top level, and then each `[[log]]`.
+    tables: Vec<Table>,
+}
+
+impl Shards {
+    /// Begins to describe a cluster of `count` nodes.
+    pub fn nodes(count: u16) -> Layout {
+        Layout { seed: 0, detail: Detail::Quiet, nodes: count, tables: vec![Table::new()] }
+            .set("name", "sim")
+            .set("durability", "replicated")
+            .set("term_length", "16KiB")
+            .set("segment_length", "16KiB")
+    }
+}
+
+impl Layout {
+    /// Sets the seed, which is otherwise 0.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = seed;
+        self
+    }
+
+    /// Prints the trace as it grows. Without this, a run that panics prints the end of it.
+    pub fn trace(mut self, detail: Detail) -> Self {
+        self.detail = detail;
+        self
+    }
+
+    /// Sets a key of the log that was added last, or before the first log, of all logs.
+    pub fn set(mut self, key: &str, value: &str) -> Self {
+        let table = self.tables.last_mut().expect("there is a top level");
+        table.insert(key.into(), format!("{value:?}"));
+        self
+    }
+
+    /// Adds a log.
+    pub fn log(mut self, name: &str, replicas: &[u16]) -> Self {
+        self.tables.push([("replicas".into(), format!("{replicas:?}"))].into());
+        self.set("name", name)
+    }
+
+    /// Adds `log-0`, `log-1` and so on. Each has three replicas, and prefers the next node.
+    pub fn logs(self, count: u16) -> Self {
+        let nodes = self.nodes;
+        (0..count).fold(self, |layout, index| {
+            layout.log(&format!("log-{index}"), &[0, 1, 2].map(|place| (index + place) % nodes))
+        })
+    }
+
+    /// Starts every node, and runs until every log has a leader that all its members follow.
+    #[track_caller]
+    pub fn elected(self) -> Shards {
+        let mut sim = self.formatted();
+        sim.node_ids().for_each(|node| sim.restart(node));
+        sim.settle();
+        sim
+    }
+
+    pub(super) fn formatted(self) -> Shards {
+        let lines = |table: &Table| -> String {
+            table.iter().map(|(key, value)| format!("{key} = {value}\n")).collect()
+        };
+        let tables = self.tables.iter().map(lines).collect::<Vec<_>>().join("[[log]]\n");
+        let node = |id| {
+            format!(
+                "[[node]]\nid = {id}\naddress = \"127.0.0.1:{}\"\nzone = \"zone-{id}\"\n",
+                7400 + id
+            )
+        };
+        let file = tables.clone() + &(0..self.nodes).map(node).collect::<String>();
+        let cluster = Cluster::parse(&file, "/".as_ref()).unwrap_or_else(|error| panic!("{error}"));
+        let mut sim = Shards::new(cluster, self.seed, self.detail);
+        let summary = tables.replace('\n', " ");
+        sim.note(format_args!("seed {}: {} nodes, {summary:.2000}", self.seed, self.nodes));
+        sim
+    }
+}

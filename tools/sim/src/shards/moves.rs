@@ -1,0 +1,130 @@
+//! The checkers of rebalances: moves stay within their bound, and count only once they happened.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use serde::de::DeserializeOwned;
+use viesti_engine::internals::{Catalog, Fate, LogKey, Question, View, encode};
+use viesti_engine::{Context, Epoch, Message, Service};
+
+use super::relay::{Shared, look};
+use super::{CATALOG, Shards};
+use crate::Reached;
+use crate::check::demand;
+
+/// The shipped service of the built-in log, where the simulator can ask it things too.
+#[derive(Clone, Default)]
+pub(super) struct Watched(Shared<Catalog>);
+
+impl Watched {
+    pub fn ask<T: DeserializeOwned>(&self, question: Question) -> T {
+        let mut answer = Vec::new();
+        self.on_query(&encode(&question), &mut answer);
+        postcard::from_bytes(&answer).expect("the built-in log's answer can be read")
+    }
+}
+
+impl Service for Watched {
+    fn on_message(&mut self, cx: &mut Context<'_>, message: Message<'_>) {
+        look(&self.0).on_message(cx, message);
+    }
+
+    fn on_query(&self, query: &[u8], answer: &mut Vec<u8>) {
+        look(&self.0).on_query(query, answer);
+    }
+
+    fn snapshot(&self, out: &mut dyn io::Write) -> io::Result<()> {
+        look(&self.0).snapshot(out)
+    }
+
+    fn restore(&mut self, input: &mut dyn io::Read) -> io::Result<()> {
+        look(&self.0).restore(input)
+    }
+}
+
+/// The built-in log as far as any node has applied it.
+#[derive(Default)]
+pub(super) struct Moves {
+    pub view: View,
+    applied: u64,
+    /// When the latest rebalance was first seen.
+    began_at: u64,
+    pub most_at_once: usize,
+}
+
+/// The handoffs that one process has asked for in one epoch of the built-in log.
+#[derive(Default)]
+pub(super) struct Errands {
+    epoch: Epoch,
+    applied: u64,
+    /// The highest bound of the rebalances that it has seen in that epoch.
+    bound: usize,
+    /// Those that have had no outcome, each with the time at which its leader gives up.
+    pub pending: BTreeMap<LogKey, u64>,
+}
+
+impl Shards {
+    /// Looks at a node's copy of the built-in log, after a duty cycle.
+    pub(super) fn check_catalog(&mut self, node: u16) {
+        let Some(member) = self.member(CATALOG, node) else { return };
+        let (epoch, applied) = (member.replica.epoch(), member.applier.applied());
+        let leads = member.replica.leader().is_some();
+        let Some(process) = &mut self.hosts[usize::from(node)].process else { return };
+        let errands = &mut process.errands;
+        if errands.epoch != epoch {
+            *errands = Errands { epoch, ..Errands::default() };
+            if leads && self.moves.view.campaign.as_ref().is_some_and(|it| it.is_running()) {
+                self.coverage.hit(Reached::RebalanceInherited);
+            }
+        }
+        if std::mem::replace(&mut errands.applied, applied) == applied {
+            return;
+        }
+        let view: View = process.catalog.ask(Question::View);
+        let bound = view.campaign.as_ref().map_or(0, |campaign| campaign.max_moves);
+        errands.bound = errands.bound.max(bound.into());
+        if applied > self.moves.applied {
+            self.moves.applied = applied;
+            self.check_fates(view);
+        }
+    }
+
+    fn check_fates(&mut self, view: View) {
+        let old = std::mem::replace(&mut self.moves.view, view).campaign;
+        let Some(campaign) = &self.moves.view.campaign else { return };
+        let old = old.filter(|old| old.id == campaign.id);
+        if old.is_none() {
+            self.moves.began_at = self.now;
+        }
+        for (index, step) in campaign.steps.iter().enumerate() {
+            let before = old.as_ref().and_then(|old| old.steps[index].fate);
+            match (before, step.fate) {
+                (Some(_), _) => demand!(before == step.fate, "a fate is final", "{step:?}"),
+                (None, None) => {}
+                (None, Some(Fate::Moved)) => {
+                    let log = &self.logs[self.index_of_key(LogKey(step.log))];
+                    demand!(
+                        log.led_at[usize::from(step.to.0)] >= Some(self.moves.began_at),
+                        "a move counts only once its target has led",
+                        "{} has not been led by node {}",
+                        log.settings.name,
+                        step.to
+                    );
+                    self.coverage.hit(Reached::Moved);
+                }
+                (None, Some(_)) => self.coverage.hit(Reached::NotMoved),
+            }
+        }
+    }
+
+    /// A node asks the leader of `log` to hand off within `timeout`.
+    pub(super) fn check_bound(&mut self, node: u16, log: LogKey, timeout: u64) {
+        let Some(process) = &mut self.hosts[usize::from(node)].process else { return };
+        let Errands { pending, bound, .. } = &mut process.errands;
+        pending.retain(|_, until| *until > self.now);
+        pending.insert(log, self.now + timeout);
+        let count = pending.len();
+        demand!(count <= *bound, "moves are bounded", "node {node} makes {count}, not {bound}");
+        self.moves.most_at_once = self.moves.most_at_once.max(count);
+    }
+}
