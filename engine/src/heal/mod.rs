@@ -22,6 +22,8 @@ const UNCOMMITTED_PATIENCE_TIMEOUTS: u64 = 10;
 enum Checking {
     Pass,
     Suspect,
+    /// A suspect that lies before the repair under way.
+    Earlier,
     Repair,
 }
 
@@ -35,6 +37,8 @@ pub struct Healer {
     suspect: Option<u64>,
     checking: Option<Checking>,
     repair: Option<Repair>,
+    /// Damage whose repair gave way to an earlier one.
+    postponed: Option<u64>,
     /// Where the damage being mended begins, and when it was found.
     found: Option<(u64, u64)>,
 }
@@ -47,7 +51,7 @@ impl Healer {
 
     /// A read at `position` failed.
     pub fn suspect(&mut self, position: u64) {
-        self.suspect.get_or_insert(position);
+        self.suspect = Some(self.suspect.map_or(position, |other| other.min(position)));
     }
 
     /// The log was cut, perhaps with the damage. What remains is found again.
@@ -66,7 +70,13 @@ impl Healer {
     /// The archive is intact up to `Ok`, or damaged at `Err`.
     pub fn checked(&mut self, outcome: Result<u64, u64>, journal: &Journal, turn: &mut Turn<'_>) {
         match (self.checking.take(), outcome) {
-            (None, _) => {}
+            (None, _) | (Some(Checking::Earlier), Ok(_)) => {}
+            (Some(Checking::Earlier), Err(position)) => {
+                if let Some(later) = self.repair.take_if(|repair| position < repair.position) {
+                    self.postponed.get_or_insert(later.position);
+                    self.repair = Some(Repair::new(position, journal, turn.now()));
+                }
+            }
             (Some(checking), Err(position)) => {
                 if self.found.is_none() {
                     self.found = Some((position, turn.now()));
@@ -91,7 +101,9 @@ impl Healer {
             // A hole may be longer than one repair.
             (Some(Checking::Repair), Ok(end)) => self.suspect = Some(end),
             (Some(Checking::Suspect), Ok(_)) => {
-                if let Some((position, since)) = self.found.take() {
+                if let Some(position) = self.postponed.take() {
+                    self.suspect(position);
+                } else if let Some((position, since)) = self.found.take() {
                     turn.record(Happening::Repaired(position), Some(turn.now() - since));
                 }
             }
@@ -105,7 +117,10 @@ impl Healer {
         }
         if let Some(repair) = &mut self.repair {
             let position = repair.position;
-            if let Some(frames) = repair.poll(journal, turn) {
+            // No peer may have these frames, and the cut that removes them may need earlier ones.
+            if let Some(earlier) = self.suspect.take_if(|suspect| *suspect < position) {
+                self.submit(Checking::Earlier, Task::Scrub(earlier), turn);
+            } else if let Some(frames) = repair.poll(journal, turn) {
                 self.repair = None;
                 self.submit(Checking::Repair, Task::Repair(position, frames), turn);
             } else if is_leader
