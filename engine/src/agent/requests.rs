@@ -15,6 +15,7 @@ impl Member {
         turn: &mut Turn<'_>,
     ) -> Result<()> {
         let has_leader = self.office.is_some() || self.replica.following().is_some();
+        let commit = has_leader.then(|| self.journal.commit());
         match request {
             Request::Command { id, .. } if self.control.recall(client, id, turn) => {}
             _ if !self.is_active() => {
@@ -35,10 +36,10 @@ impl Member {
                 turn.respond(client, &Response::Event { from, event });
             }
             Request::Seek { position } => {
-                self.readers.push(client, Want::Boundary(position), has_leader, turn)
+                self.readers.push(client, Want::Boundary(position), commit, turn)
             }
             Request::Read { position } => {
-                self.readers.push(client, Want::Bytes(position), has_leader, turn)
+                self.readers.push(client, Want::Bytes(position), commit, turn)
             }
             Request::Query { id, freshness: Freshness::Stale } => {
                 if bytes.len() <= MAX_QUERY {

@@ -26,12 +26,12 @@ pub struct Readers(Vec<(Address, Want, u64)>);
 
 impl Readers {
     /// Takes a reader's request, in place of its last. One that asks again while it waits is told
-    /// to stay, if this member `has_leader` and so will get more.
-    pub fn push(&mut self, client: Address, want: Want, has_leader: bool, turn: &mut Turn<'_>) {
+    /// to stay, if this member has a leader and so will get more. `commit` is given only then.
+    pub fn push(&mut self, client: Address, want: Want, commit: Option<u64>, turn: &mut Turn<'_>) {
         let before = self.0.len();
         self.0.retain(|(other, ..)| *other != client);
-        if has_leader && self.0.len() < before {
-            turn.respond(client, &Response::Chunk { position: 0, until: 0 });
+        if let Some(commit) = commit.filter(|_| self.0.len() < before) {
+            turn.respond(client, &Response::Chunk { position: commit, until: commit });
         }
         if self.0.len() >= MAX_WAITING {
             return turn.count(NodeCounter::RefusedRequests);

@@ -37,6 +37,8 @@ pub struct Replay {
     bytes: ByteQueue,
     /// The checksum of the last frame delivered.
     chain: Option<u32>,
+    /// Where a member with nothing to send has just said that its committed frames end.
+    boundary: Option<u64>,
     resend: Resend,
 }
 
@@ -54,6 +56,7 @@ impl Replay {
             not_held: None,
             forked: false,
             chain: None,
+            boundary: None,
             heard_at: now,
             log,
             member,
@@ -93,6 +96,9 @@ impl Replay {
             }
             position = frame.end().position;
         }
+        // Bytes from the middle of another log's frame can pass for the start of a long one.
+        self.forked |=
+            self.boundary.take().is_some_and(|at| position < at && at <= self.bytes.end());
         self.bytes.consume(position);
         count
     }
@@ -138,6 +144,9 @@ impl Talk for Replay {
                 if first > if seeking { self.sought } else { self.bytes.end() } =>
             {
                 self.not_held = Some(first)
+            }
+            Response::Chunk { until, .. } if !seeking && heard.bytes.is_empty() => {
+                self.boundary = Some(until)
             }
             Response::Chunk { position, until } if !seeking => {
                 self.on_chunk(position, until, heard.bytes)

@@ -162,3 +162,46 @@ fn a_snapshot_of_a_lost_tail_does_not_outlive_the_cut() {
         assert!(sim.failure(1).is_none(), "{:?}", sim.failure(1));
     }
 }
+
+#[test]
+fn damage_in_a_tail_that_no_peer_has_does_not_hold_up_the_repair_that_its_cut_needs() {
+    let mut sim = Sim::voters(3).set("scrub_interval", "15ms").elected();
+    let client = sim.client();
+    assert_eq!(sim.settle(), 2);
+    let shared = sim.member(2).journal.end();
+    sim.partition(&[2], &[0, 1]);
+    sim.offer(client, &[7; 500]).unwrap();
+    sim.run_for(secs(2));
+    assert!(sim.member(2).journal.archived() > shared + 500);
+    let disk = sim.disk(2);
+    let mut segments = disk.files();
+    segments.retain(|path| path.extension().is_some_and(|extension| extension == "segment"));
+    disk.flip(&segments[0], 4096 + shared + 100);
+    sim.run_until(|sim| sim.events(2).contains(&Happening::Damaged(shared)));
+    disk.flip(&segments[0], 4096 + shared - 1);
+
+    sim.heal();
+    assert!(sim.run_within(secs(2), Sim::is_settled));
+    sim.run_until(|sim| sim.events(2).contains(&Happening::Repaired(shared)));
+}
+
+#[test]
+fn a_reader_learns_of_a_lost_tail_though_the_new_bytes_look_like_the_start_of_a_long_frame() {
+    // At every other offset, these bytes read as the header of a frame of 65,537 bytes.
+    for pair in [[1, 0], [0, 1]] {
+        let mut sim = Sim::voters(1).elected();
+        let client = sim.client();
+        let reader = sim.reader(0, false, 0);
+        sim.stall_disk(0, true);
+        sim.commit(client, &[7; 1000]);
+        sim.run_until(|sim| sim.delivered(reader).len() == 1);
+        sim.power_loss(0);
+        sim.stall_disk(0, false);
+        sim.restart(0);
+        let client = sim.client();
+        sim.commit(client, &pair.repeat(1000));
+
+        assert!(sim.run_within(secs(1), |sim| sim.has_lost_tail(reader)), "{pair:?}");
+        assert_eq!(sim.delivered(reader).len(), 1);
+    }
+}
