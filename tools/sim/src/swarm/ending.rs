@@ -63,10 +63,16 @@ impl Storm<'_> {
     /// Runs until `done` holds, while starting stopped nodes and ending suspensions.
     fn demand(&mut self, what: &str, done: impl Fn(&Sim) -> bool) {
         let deadline = self.sim.now() + GRACE;
+        let mut resuming = None;
         while !done(self.sim) {
             assert!(self.sim.now() < deadline, "no progress: waited in vain until {what}");
             self.sim.nodes().for_each(|node| self.start(node));
-            self.resume();
+            // A leader does one command at a time, so a pile of these would crowd out the others.
+            if resuming.is_none_or(|call| self.sim.outcome(call).is_some()) {
+                let asked = self.load.calls.len();
+                self.resume();
+                resuming = self.load.calls.get(asked).copied();
+            }
             self.sim.run_for(Duration::from_nanos(self.timeout / 8));
         }
     }
