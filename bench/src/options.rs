@@ -288,7 +288,10 @@ impl Options {
 
     /// The same with `--idle block`, unless another way was chosen or the client cannot block.
     pub fn blocking(&self) -> Option<Self> {
-        let free = self.idle.is_none() && self.client() == Access::Udp;
+        // Aeron has no such mode here, and a comparison must be matched.
+        let free = self.idle.is_none()
+            && self.client() == Access::Udp
+            && !self.against.contains(&Against::Aeron);
         free.then(|| Self { idle: Some(Idle::Block), ..self.clone() })
     }
 

@@ -80,6 +80,8 @@ pub enum Cause {
     Caretaker,
     #[error("the leader's disk was full or stalled")]
     DiskFull,
+    #[error("a rebalance moved it")]
+    Rebalance,
 }
 
 /// Why a leader leads.
@@ -162,6 +164,8 @@ pub enum Happening {
         "cannot go on from position {0}, for its log is not the leader's: stop it, and start it on an empty directory"
     )]
     Forked(u64),
+    #[error("lost a link to another log at position {0}: {1}")]
+    LinkBroken(u64, crate::CloseReason),
 }
 
 impl Happening {
@@ -174,6 +178,7 @@ impl Happening {
             Self::Refused(..) => "refusal",
             Self::Suspended(_) | Self::Resumed(_) | Self::Stopping(_) => "toggle",
             Self::Snapshot(_) | Self::SnapshotFailed(_) => "snapshot",
+            Self::LinkBroken(..) => "link",
             Self::MembershipChanged(_) => "membership",
             Self::TailCut { .. } | Self::Recovering(_) | Self::Recovered(_) => "recovery",
             Self::DiskFull | Self::DiskFreed | Self::Damaged(_) | Self::Repaired(_) => "disk",
@@ -190,6 +195,7 @@ impl Happening {
                 | Self::SnapshotFailed(_)
                 | Self::Recovering(_)
                 | Self::Damaged(_)
+                | Self::LinkBroken(..)
                 | Self::Diverged(_)
                 | Self::Forked(_)
                 | Self::DiskFull

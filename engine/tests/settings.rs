@@ -135,7 +135,7 @@ fn a_log_needs_a_replica_set_that_can_serve() {
     expect(followed_by(&"[[log]]\nname = 'a'\n".repeat(2)), "one name", "rename");
     expect(parse(&format!("{HEAD}{}", nodes(8))), "voters of log-0 is 8", "1 to 7");
     let only = |setting| parse(&format!("{HEAD}{}{setting}", node(0)));
-    expect(only("observer = true"), "voters of log-0 is 0", "1 to 7");
+    expect(only("observer = true"), "every node is an observer", "a voter");
     expect(only("priority = 0"), "has priority 0", "1 or more");
 }
 

@@ -48,6 +48,8 @@ impl<'a> Report<'a> {
         settings["nodes"] = json!(options.nodes());
         settings["client"] = json!(options.client());
         settings["idle"] = json!(options.idle());
+        settings["viesti_idle_in_a_flood_onto_disk"] =
+            json!(options.blocking().as_ref().unwrap_or(options).idle());
         settings["cores"] = json!(Cores::new(options)?.all());
         settings["release_build"] = json!(!cfg!(debug_assertions));
         settings["viesti_version"] = json!(env!("CARGO_PKG_VERSION"));

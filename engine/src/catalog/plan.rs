@@ -1,6 +1,6 @@
 //! Decides which leaders a rebalance moves. Nothing here changes anything.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -60,11 +60,24 @@ pub fn plan(
         }
     }
     if aim == Aim::Preferred {
+        led.sort_by_key(|(log, _)| log.follows.is_some());
         for (log, leader) in led.into_iter().filter(|(log, _)| chosen(log)) {
             let replicas = assignments.get(&LogKey::of(&log.name).0).unwrap_or(&log.replicas);
             let Some(&first) = replicas.first().filter(|first| **first != leader) else { continue };
             let member = log.members.iter().find(|member| member.id == first);
-            match member.map_or(Some("is no member".into()), |member| hindrance(member, tags)) {
+            // If the log that this one follows has just been given a move, its leader's view is out of date.
+            let moved =
+                log.follows.and_then(|key| plan.steps.iter().find(|step| step.log == key.0));
+            let zone = moved.and_then(|step| zone_of(status, LogKey(step.log), step.to));
+            let drawn_to = zone.and_then(|zone| best_in(zone, log));
+            let reason = match (member, drawn_to) {
+                (None, _) => Some("is no member".into()),
+                (Some(member), Some(by)) if is_fit(member, tags) => {
+                    (by != first).then(|| outranked(by))
+                }
+                (Some(member), _) => hindrance(member, tags),
+            };
+            match reason {
                 Some(reason) => {
                     plan.skip(log, format!("its preferred leader, node {first}, {reason}"))
                 }
@@ -79,13 +92,18 @@ pub fn plan(
     nodes.sort_unstable();
     nodes.dedup();
     let index = |id: NodeId| nodes.partition_point(|other| *other < id);
+    // Moving a log that another follows would only drag that one along.
+    let followed: BTreeSet<LogKey> = status.logs.iter().filter_map(|log| log.follows).collect();
     let mut choices = Vec::new();
     for &(log, leader) in &led {
         let must_leave =
             if let Aim::Drain(node) = aim { node == leader } else { tags.contains_key(&leader) };
         let others = || {
             log.members.iter().filter(|member| {
-                member.id != leader && chosen(log) && (must_leave || aim == Aim::Even)
+                member.id != leader
+                    && chosen(log)
+                    && (must_leave
+                        || (aim == Aim::Even && !followed.contains(&LogKey::of(&log.name))))
             })
         };
         let mut allowed: Vec<NodeId> = others()
@@ -94,11 +112,8 @@ pub fn plan(
             .collect();
         if must_leave && allowed.is_empty() {
             // A move that reclaim will redo is still better than staying.
-            let outranked = |member: &&MemberStatus| {
-                matches!(member.obstacle, Some(Obstacle::Outranked(_)))
-                    && !tags.contains_key(&member.id)
-            };
-            allowed = others().filter(outranked).map(|member| member.id).collect();
+            allowed =
+                others().filter(|member| is_fit(member, tags)).map(|member| member.id).collect();
         }
         if must_leave && allowed.is_empty() && chosen(log) {
             let reasons = others().filter_map(|member| {
@@ -114,12 +129,31 @@ pub fn plan(
             allowed: allowed.into_iter().map(index).collect(),
         });
     }
-    for ((log, leader), place) in led.into_iter().zip(balance(nodes.len(), &choices)) {
-        if nodes[place] != leader {
-            plan.shift(log, leader, nodes[place]);
-        }
+    let places: Vec<NodeId> =
+        balance(nodes.len(), &choices).into_iter().map(|place| nodes[place]).collect();
+    let planned_zone = |key: LogKey| {
+        let (_, place) =
+            led.iter().zip(&places).find(|((log, _), _)| LogKey::of(&log.name) == key)?;
+        zone_of(status, key, *place)
+    };
+    for (&(log, leader), &place) in
+        led.iter().zip(&places).filter(|((_, leader), place)| leader != *place)
+    {
+        // A following log that must move goes where the other log will be.
+        let zone = log.follows.and_then(planned_zone);
+        let beside = log.members.iter().find(|member| {
+            Some(member.zone.as_str()) == zone && member.id != leader && is_fit(member, tags)
+        });
+        plan.shift(log, leader, beside.map_or(place, |member| member.id));
     }
     plan
+}
+
+/// Whether the leader could move to `member`, even if the log's own placement prefers another.
+fn is_fit(member: &MemberStatus, tags: &BTreeMap<NodeId, Tag>) -> bool {
+    member.up
+        && !matches!(member.obstacle, Some(Obstacle::Refused(_)))
+        && !tags.contains_key(&member.id)
 }
 
 impl Plan {
@@ -143,9 +177,31 @@ fn hindrance(member: &MemberStatus, tags: &BTreeMap<NodeId, Tag>) -> Option<Stri
             Obstacle::Refused(refusal) => {
                 first_line(refusal).replace("the target's", "says its").replace("the target ", "")
             }
-            Obstacle::Outranked(by) => {
-                format!("would lose the lead again to node {by}, by the log's own placement")
-            }
+            Obstacle::Outranked(by) => outranked(by),
         },
     )
+}
+
+fn outranked(by: NodeId) -> String {
+    format!("would lose the lead again to node {by}, by the log's own placement")
+}
+
+/// The zone that a member of a log stands in, if any.
+fn zone_of(status: &Status, log: LogKey, id: NodeId) -> Option<&str> {
+    let log = status.logs.iter().find(|other| LogKey::of(&other.name) == log)?;
+    let member = log.members.iter().find(|member| member.id == id)?;
+    Some(member.zone.as_str()).filter(|zone| !zone.is_empty())
+}
+
+/// The member of `zone` that `follow` would choose: the highest priority, then the earliest replica.
+fn best_in(zone: &str, log: &LogStatus) -> Option<NodeId> {
+    let members = log
+        .replicas
+        .iter()
+        .rev()
+        .filter_map(|id| log.members.iter().find(|member| member.id == *id));
+    let able = members.filter(|member| {
+        member.zone == zone && member.voter && member.priority > 0 && member.tag.is_none()
+    });
+    able.max_by_key(|member| member.priority).map(|member| member.id)
 }

@@ -11,7 +11,7 @@ use crate::agent::Turn;
 use crate::service::Applier;
 use crate::talk::{ClientSession, CommandCall, Heard, Talk};
 use crate::wire::Command;
-use crate::{NodeId, Result, Target};
+use crate::{NodeId, Result};
 
 struct Move {
     campaign: u64,
@@ -105,7 +105,7 @@ impl Steward {
             let call = CommandCall::new(
                 Arc::clone(log),
                 turn.random.u64(..),
-                Command::Resign(Target::Node(step.to)),
+                Command::Rebalance(step.to),
                 deadline,
             );
             self.moves.push(Move { campaign: campaign.id, index, deadline, call });

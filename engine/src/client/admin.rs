@@ -152,7 +152,7 @@ impl Admin {
 
     fn ask(&mut self, log: Option<&str>, member: Option<NodeId>, query: &[u8]) -> Result<Vec<u8>> {
         Error::within("query", query.len(), MAX_QUERY)?;
-        let log = self.line.cluster.log(log)?;
+        let log = self.line.cluster.any_log(log)?;
         let member = member.map(|id| log.member(id)).transpose()?;
         let locator = self
             .locator

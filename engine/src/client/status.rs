@@ -43,6 +43,8 @@ pub struct LogStatus {
     pub preferred_reason: Option<String>,
     /// Its members, by id.
     pub members: Vec<MemberStatus>,
+    #[serde(skip)]
+    pub(crate) follows: Option<crate::ids::LogKey>,
 }
 
 /// One member of a log. The positions of one that is not `up` are 0.
@@ -125,6 +127,7 @@ impl LogStatus {
         members.sort_by_key(|member| member.id);
         Self {
             name: log.name.clone(),
+            follows: log.follow,
             leader: leader.map(|(id, _)| id),
             epoch: newest.map_or(0, |(_, report)| report.epoch.number()),
             commit: reports().map(|(_, report)| report.commit).max().unwrap_or(0),

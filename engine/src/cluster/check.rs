@@ -122,6 +122,12 @@ fn log(table: LogTable, nodes: &[NodeTable], timing: Timing) -> Result<LogSettin
             "set both in its [[log]]: `follow` names the other log",
         ));
     }
+    if placement == Placement::Follow && nodes.iter().all(|node| node.zone.is_empty()) {
+        return Err(Error::settings(
+            format!("{} follows another log's zone, and no node has one", table.name),
+            "give each [[node]] a `zone`",
+        ));
+    }
     let durability = table.durability.ok_or_else(|| {
         Error::settings(
             format!("`durability` is not set for {}", table.name),

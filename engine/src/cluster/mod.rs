@@ -146,7 +146,7 @@ impl Cluster {
     pub(crate) fn log(&self, name: Option<&str>) -> Result<&Arc<LogSettings>> {
         let found = match (name, self.logs.as_slice()) {
             (None, [only]) => Some(only),
-            (Some(crate::catalog::CATALOG), _) => Some(&self.catalog),
+
             (name, logs) => logs.iter().find(|log| Some(log.name.as_str()) == name),
         };
         found.ok_or_else(|| {
@@ -157,6 +157,11 @@ impl Cluster {
             let some = self.log_names()[..self.logs.len().min(8)].join(", ");
             Error::settings(problem, format!("name a log (--log), such as {some}"))
         })
+    }
+
+    /// As [`log`](Self::log), but the built-in log may be named too.
+    pub(crate) fn any_log(&self, name: Option<&str>) -> Result<&Arc<LogSettings>> {
+        if name == Some(crate::catalog::CATALOG) { Ok(&self.catalog) } else { self.log(name) }
     }
 
     pub(crate) fn log_by_key(&self, key: crate::ids::LogKey) -> Option<&Arc<LogSettings>> {

@@ -84,6 +84,7 @@ impl Progress {
     /// Whether the node's heartbeats vouch for it now, so that no timer need watch it.
     pub(super) fn is_vouched_for(&self, turn: &Turn<'_>) -> bool {
         self.report.quiet
+            && !self.unreachable
             && self.process.is_some_and(|process| turn.neighbours.watches(self.id, process.run))
     }
 

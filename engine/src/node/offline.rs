@@ -58,7 +58,7 @@ impl Node {
         confirm: impl FnOnce(&ForcedRecovery) -> bool,
     ) -> Result<bool> {
         let with_catalog = log.is_none();
-        let log = cluster.log(log)?;
+        let log = cluster.any_log(log)?;
         let directory =
             lock(cluster, log.member(id)?, &format!("run this on the host of node {id}"))?;
         let confirmed = force(cluster, id, &directory, log, confirm)?;

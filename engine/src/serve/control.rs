@@ -109,7 +109,7 @@ impl Control {
             Command::Snapshot => "snapshot",
             Command::Shutdown => "shut down",
             Command::Abort => "abort",
-            Command::Resign(_) => "hand off",
+            Command::Resign(_) | Command::Rebalance(_) => "hand off",
             Command::SetPriority(..) => "set a priority",
             Command::SetZone(..) => "set a zone",
         };
@@ -347,6 +347,17 @@ fn start(
                 probe: leader.probe(),
                 snapshot: *command == Command::Shutdown,
             });
+        }
+        // Unlike an operator's own move, this one does not hold off the log's reclaim.
+        &Command::Rebalance(id) => {
+            return start(
+                &Command::Resign(Target::Node(id)),
+                (Cause::Rebalance, timeout),
+                leader,
+                office,
+                journal,
+                turn,
+            );
         }
         Command::Resign(target) => {
             let membership = journal.membership();

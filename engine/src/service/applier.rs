@@ -105,6 +105,9 @@ impl Applier {
                     "upgrade this node",
                 ));
             }
+            Some(Effect::LinkBroken(reason)) => {
+                turn.record(Happening::LinkBroken(applied, reason), None)
+            }
             Some(Effect::Diverged(position)) => turn.record(Happening::Diverged(position), None),
             Some(Effect::Suspended(true)) => turn.record(Happening::Suspended(applied), None),
             Some(Effect::Suspended(false)) => turn.record(Happening::Resumed(applied), None),

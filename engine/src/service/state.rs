@@ -35,6 +35,8 @@ pub enum Effect {
     Unknown,
     /// The service's output first differs from a leader's at the frame at this position.
     Diverged(u64),
+    /// A link broke.
+    LinkBroken(CloseReason),
 }
 
 /// The same on every member that has applied the same frames.
@@ -169,7 +171,7 @@ impl State {
             Entry::LinkBroken { log, generation, reason } => {
                 let link = self.links.0.remove(self.links.index_of(LogKey(log), generation)?);
                 service.on_link_broken(&mut Context { state: self }, &link.log, reason);
-                None
+                Some(Effect::LinkBroken(reason))
             }
             Entry::Hashes { from, until, notes } => {
                 self.trail.compare(from, until, notes).map(Effect::Diverged)

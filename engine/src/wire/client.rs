@@ -75,6 +75,7 @@ pub enum Response {
     /// member knows to be committed.
     Found { position: u64, boundary: u64, commit: u64 },
     /// Committed bytes from `position` follow. This burst of them ends at `until`.
+    /// With no bytes: the reader should stay, and both are the member's commit position.
     Chunk { position: u64, until: u64 },
     /// The member holds nothing before `first`.
     NotHeld { first: u64 },
@@ -186,6 +187,8 @@ pub enum Command {
     SetPriority(NodeId, u8),
     /// Change a member's zone.
     SetZone(NodeId, String),
+    /// Hand off to this member, as a step of a rebalance.
+    Rebalance(NodeId),
 }
 
 /// How current the answer to a query must be.

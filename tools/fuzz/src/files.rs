@@ -48,7 +48,10 @@ pub static FILES: LazyLock<Files> = LazyLock::new(|| {
         file.read_at(0, &mut bytes).unwrap();
         (path, bytes)
     };
-    let files: Files = disk.files().into_iter().map(read).collect();
+    // The built-in log is formatted too, and has the same kinds of file.
+    let built_in = Path::new("/node-0/logs/.cluster");
+    let paths = disk.files().into_iter().filter(|path| !path.starts_with(built_in));
+    let files: Files = paths.map(read).collect();
     let count = |kind| files.iter().filter(|(path, _)| is(path, kind)).count();
     assert_eq!((count("segment"), count("snapshot")), (3, 1));
     // If mending broke checksums, every input would end at the first of them.

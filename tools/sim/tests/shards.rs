@@ -300,6 +300,20 @@ fn a_rebalance_keeps_a_following_log_beside_the_other() {
 }
 
 #[test]
+fn a_following_log_is_judged_by_where_the_other_is_going() {
+    for (replicas, moves) in [([0, 2, 1], 2), ([2, 1, 0], 1)] {
+        let layout = Shards::nodes(3).set("reclaim_after", "500ms").log("book", &[0, 1, 2]);
+        let layout =
+            layout.log("orders", &replicas).set("placement", "follow").set("follow", "book");
+        let mut sim = layout.elected();
+        sim.command("book", Command::Resign(Target::Node(NodeId(1)))).unwrap();
+        assert!(sim.run_within(secs(5), |sim| sim.leaders() == [Some(1); 2]));
+        let plan = sim.plan(Aim::Preferred);
+        assert_eq!((plan.steps.len(), plan.skipped.len()), (moves, 2 - moves), "{plan:?}");
+    }
+}
+
+#[test]
 fn a_tagged_node_leads_only_when_nobody_else_can() {
     let mut sim = Shards::nodes(3).logs(1).elected();
     sim.tag(1, Some(Tag::TemporaryOffline));
