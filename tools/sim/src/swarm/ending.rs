@@ -53,7 +53,12 @@ impl Storm<'_> {
             let last = self.sim.checks.last_message();
             self.demand("the reader catches up", |sim| match sim.conversation(reader) {
                 Conversation::Reader(replay, ..) => {
-                    replay.forked || last.is_none_or(|last| replay.position() > last)
+                    // An archive that lost frames below its snapshot starts anew from there.
+                    let is_refused = sim.nodes().any(|node| {
+                        sim.is_running(node)
+                            && replay.not_held == Some(sim.member(node).journal.first())
+                    });
+                    is_refused || replay.forked || last.is_none_or(|last| replay.position() > last)
                 }
                 _ => false,
             });
