@@ -34,7 +34,10 @@ pub fn read(service: &mut dyn Service, input: &mut dyn Read) -> io::Result<(Outl
     }
     let mut body = Vec::new();
     input.take(u64::from_le_bytes(length)).read_to_end(&mut body)?;
-    let engine = postcard::from_bytes(&body).map_err(io::Error::other)?;
+    let engine: (Outline, State) = postcard::from_bytes(&body).map_err(io::Error::other)?;
+    if !engine.1.is_plausible() {
+        return Err(io::Error::other("it holds a position that no log reaches"));
+    }
     guarded(|| service.restore(input))
         .map_err(|panic| io::Error::other(format!("the service panicked: {panic}")))??;
     if input.read(&mut [0])? > 0 {
@@ -57,5 +60,20 @@ impl Service for Skimmer {
 
     fn restore(&mut self, input: &mut dyn io::Read) -> io::Result<()> {
         io::copy(input, &mut io::sink()).map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_position_near_overflow_is_refused() {
+        for (position, is_good) in [(1 << 61, true), (u64::MAX - 1, false)] {
+            let mut state = State::default();
+            state.applied.position = position;
+            let bytes = preamble(&state, &Outline::default()).unwrap();
+            assert_eq!(read(&mut Skimmer, &mut &bytes[..]).is_ok(), is_good);
+        }
     }
 }

@@ -71,6 +71,24 @@ pub struct State {
 }
 
 impl State {
+    /// Whether counting on from every position and number here is safe from overflow.
+    pub(super) fn is_plausible(&self) -> bool {
+        let sessions = self.sessions.open.values().flat_map(|session| {
+            [
+                session.applied_offset,
+                session.last_message,
+                session.last_reply,
+                session.replies.end(),
+            ]
+        });
+        let links = self
+            .links
+            .0
+            .iter()
+            .flat_map(|link| [link.last_committed, link.messages.end(), link.incoming.end()]);
+        sessions.chain(links).chain([self.applied.position]).all(|number| number >> 62 == 0)
+    }
+
     /// Applies the next committed frame, in the process `run`.
     pub(super) fn apply(
         &mut self,
