@@ -205,7 +205,8 @@ impl Bed {
     pub fn counters(&self, id: u16) -> BTreeMap<String, u64> {
         let path = self.cluster.shared_memory_directory(NodeId(id)).join("control");
         let counters = ControlFile::open(&path).unwrap().counters();
-        counters.into_iter().map(|counter| (counter.label, counter.value)).collect()
+        let own = counters.into_iter().filter(|counter| counter.log.as_deref() != Some(".cluster"));
+        own.map(|counter| (counter.label, counter.value)).collect()
     }
 
     #[track_caller]
