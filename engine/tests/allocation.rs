@@ -100,6 +100,22 @@ fn traffic(client: &mut Client, applied: &AtomicU64) {
     }
 }
 
+/// Waits for the end of the built-in log's start, which allocates. An idle log closes its files.
+fn await_built_in_log(local: &Local) {
+    viesti_engine::Admin::connect(&local.cluster).unwrap().last_rebalance().unwrap();
+    let is_its_file = |entry: std::fs::DirEntry| {
+        entry
+            .path()
+            .read_link()
+            .is_ok_and(|file| file.parent().is_some_and(|folder| folder.ends_with(".cluster")))
+    };
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while std::fs::read_dir("/proc/self/fd").unwrap().flatten().any(is_its_file) {
+        assert!(Instant::now() < deadline, "the built-in log never came to rest");
+        std::thread::yield_now();
+    }
+}
+
 #[test]
 fn the_steady_path_allocates_nothing() {
     let planted = first_allocation(|| drop(std::hint::black_box(Box::new(1))));
@@ -119,6 +135,7 @@ fn the_steady_path_allocates_nothing() {
         let (local, applied) = (Local::new(3, &settings), Arc::new(AtomicU64::new(0)));
         let start = |id| Node::start(local.cluster.clone(), id, Echo(applied.clone())).unwrap();
         let _nodes: Vec<_> = local.cluster.node_ids().into_iter().map(start).collect();
+        await_built_in_log(&local);
         let builder = Client::builder(&local.cluster).shared_memory(shared_memory);
         let mut client = builder.connect().unwrap();
         traffic(&mut client, &applied);

@@ -7,6 +7,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 
 use rustix::process::Signal;
 use viesti_engine::{Context, Message, Node, NodeId, Service};
+use viesti_transport::control::ControlFile;
 
 use crate::bed::{Bed, THREE_VOTERS};
 use crate::process::{Process, refused, wait_until};
@@ -116,7 +117,17 @@ fn a_move_is_pending_until_its_target_leads_and_survives_the_death_of_the_comman
 #[test]
 fn a_rebalance_survives_ctrl_c_and_the_death_of_the_built_in_logs_leader() {
     let mut stall = Stall::new("60s");
-    stall.bed.run("resign --log .cluster --to 2");
+    // Nodes 1 and 2 founded the built-in log, where the higher id ranks first.
+    let control =
+        ControlFile::open(&stall.bed.cluster.shared_memory_directory(NodeId(2)).join("control"))
+            .unwrap();
+    wait_until("node 2 to lead the built-in log", || {
+        let mut counters = control.counters().into_iter();
+        counters.any(|counter| {
+            (counter.log.as_deref(), &*counter.label, counter.value)
+                == (Some(".cluster"), "role", 2)
+        })
+    });
     let mut command = stall.begin("--max-moves 1");
     command.signal(Signal::INT);
     assert_eq!(command.exit_status().code(), Some(1));
