@@ -279,7 +279,7 @@ impl Member {
             && (self.office.is_none() || self.applier.state.sessions.open.is_empty());
         let timing = turn.settings.timing;
         if self.life == Life::Stopped || (idle && self.replica.is_resting(turn)) {
-            timing.next_quiet_turn(turn.now())
+            timing.next_quiet_turn(turn.settings.key, turn.now())
         } else {
             turn.now() + timing.heartbeat()
         }

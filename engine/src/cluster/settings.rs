@@ -22,6 +22,8 @@ pub const MAX_MESSAGE: usize = 1 << 20;
 /// No frame but one of messages is longer than this.
 pub const MAX_ENTRY_FRAME: usize = 1024;
 
+const QUIET_GROUPS: u64 = 16;
+
 /// When a member counts a position as held.
 #[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -74,9 +76,12 @@ impl Timing {
         5 * self.leader_timeout
     }
 
-    /// When quiet logs next have a turn. They all have it together, so that they share datagrams.
-    pub fn next_quiet_turn(&self, now: u64) -> u64 {
-        (now / self.quiet_interval() + 1) * self.quiet_interval()
+    /// When a quiet log next has a turn. Logs have theirs in groups: large enough to share datagrams
+    /// and wake-ups, and small enough not to keep a busy log or a neighbour on the core waiting.
+    pub fn next_quiet_turn(&self, log: LogKey, now: u64) -> u64 {
+        let interval = self.quiet_interval();
+        let lead = interval / QUIET_GROUPS * (u64::from(log.0) % QUIET_GROUPS);
+        ((now + lead) / interval + 1) * interval - lead
     }
     /// How often an idle member speaks. It also bounds how long a closed port goes unnoticed.
     pub fn heartbeat(&self) -> u64 {

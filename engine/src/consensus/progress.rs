@@ -201,7 +201,11 @@ impl Progress {
         let owed = !told
             && (header.probe > self.told_probe
                 || self.told_at.is_none_or(|at| {
-                    turn.alarm.due(if resting { timing.next_quiet_turn(at) } else { at + wait })
+                    turn.alarm.due(if resting {
+                        timing.next_quiet_turn(turn.settings.key, at)
+                    } else {
+                        at + wait
+                    })
                 }));
         if header.ask || owed {
             turn.tell(self.id, Peer::Data(header));
