@@ -87,7 +87,8 @@ pub enum Response {
     /// Committed bytes from `position` follow. This burst of them ends at `until`.
     /// With no bytes: the reader should stay, and both are the member's commit position.
     Chunk { position: u64, until: u64 },
-    /// The member holds nothing before `first`.
+    /// Retention has released the log before `first`. An older member says this too of history
+    /// that it merely lacks.
     NotHeld { first: u64 },
     /// The member's state.
     Status(Box<MemberReport>),
@@ -103,6 +104,9 @@ pub enum Response {
     SnapshotGone { position: u64 },
     /// The first amendments that are newer than `after` follow.
     Roster { after: u64 },
+    /// The log starts at `start`, but this member holds it only from `first`, and is fetching the
+    /// rest. Another member may have it.
+    Incomplete { start: u64, first: u64 },
 }
 
 impl Fields for Response {
