@@ -25,6 +25,9 @@ pub trait Fs: Clone + Send + 'static {
     fn open(&self, path: &Path, access: Access) -> io::Result<Self::File>;
     /// Whether a file or a directory is there.
     fn exists(&self, path: &Path) -> io::Result<bool>;
+    /// Tells the file or directory at `path` from any other, its copies included. It stays the same
+    /// through writes, renames and reboots.
+    fn file_id(&self, path: &Path) -> io::Result<u64>;
     /// The names in a directory, in any order.
     fn list(&self, directory: &Path) -> io::Result<Vec<String>>;
     /// Makes a directory whose parent exists.

@@ -39,7 +39,8 @@ impl MemoryFs {
             random: Rng::with_seed(seed),
             names: Names::default(),
             inodes: BTreeMap::new(),
-            next_inode: 0,
+            // Disks with different seeds share no file id.
+            next_inode: Rng::with_seed(seed).u64(..) >> 1,
             locks: BTreeSet::new(),
             boot: 0,
             full: false,
@@ -155,14 +156,14 @@ impl Disk {
     fn file(&self, path: &Path) -> io::Result<u64> {
         match self.names.get(path) {
             Some(Entry::File(inode)) => Ok(inode),
-            Some(Entry::Directory) => Err(ErrorKind::IsADirectory.into()),
+            Some(Entry::Directory(_)) => Err(ErrorKind::IsADirectory.into()),
             None => Err(ErrorKind::NotFound.into()),
         }
     }
 
     fn directory(&self, path: &Path) -> io::Result<()> {
         match self.names.get(path) {
-            Some(Entry::Directory) => Ok(()),
+            Some(Entry::Directory(_)) => Ok(()),
             Some(Entry::File(_)) => Err(ErrorKind::NotADirectory.into()),
             None => Err(ErrorKind::NotFound.into()),
         }
@@ -209,6 +210,12 @@ impl Fs for MemoryFs {
         Ok(self.disk().names.get(path).is_some())
     }
 
+    fn file_id(&self, path: &Path) -> io::Result<u64> {
+        let (Entry::File(inode) | Entry::Directory(inode)) =
+            self.disk().names.get(path).ok_or(ErrorKind::NotFound)?;
+        Ok(inode)
+    }
+
     fn list(&self, directory: &Path) -> io::Result<Vec<String>> {
         let disk = self.disk();
         disk.directory(directory)?;
@@ -217,7 +224,10 @@ impl Fs for MemoryFs {
     }
 
     fn create_directory(&self, directory: &Path) -> io::Result<()> {
-        self.disk().create(directory, Entry::Directory)
+        let mut disk = self.disk();
+        disk.next_inode += 1;
+        let entry = Entry::Directory(disk.next_inode);
+        disk.create(directory, entry)
     }
 
     fn sync_directory(&self, directory: &Path) -> io::Result<()> {

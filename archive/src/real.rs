@@ -2,9 +2,9 @@
 
 use std::fs::{self, DirBuilder, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use crate::fs::{Access, File, Fs};
 
@@ -42,6 +42,14 @@ impl Fs for RealFs {
 
     fn exists(&self, path: &Path) -> io::Result<bool> {
         path.try_exists()
+    }
+
+    /// A new file often gets the inode number of one just deleted, so the birth time counts too,
+    /// where the file system keeps one. The device number does not: a reboot may change it.
+    fn file_id(&self, path: &Path) -> io::Result<u64> {
+        let metadata = fs::metadata(path)?;
+        let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        Ok(metadata.ino().rotate_left(32) ^ born.unwrap_or_default().as_nanos() as u64)
     }
 
     fn list(&self, directory: &Path) -> io::Result<Vec<String>> {

@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 #[derive(Copy, Clone, Eq, PartialEq)]
 pub(super) enum Entry {
-    Directory,
+    Directory(u64),
     File(u64),
 }
 
@@ -24,7 +24,7 @@ pub(super) struct Names {
 
 impl Names {
     pub(super) fn get(&self, path: &Path) -> Option<Entry> {
-        if is_root(path) { Some(Entry::Directory) } else { self.cached.get(path).copied() }
+        if is_root(path) { Some(Entry::Directory(0)) } else { self.cached.get(path).copied() }
     }
 
     pub(super) fn children<'a>(&'a self, directory: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
@@ -34,7 +34,7 @@ impl Names {
     pub(super) fn files(&self) -> impl Iterator<Item = (&PathBuf, u64)> {
         self.cached.iter().filter_map(|(path, entry)| match entry {
             Entry::File(inode) => Some((path, *inode)),
-            Entry::Directory => None,
+            Entry::Directory(_) => None,
         })
     }
 
@@ -72,7 +72,7 @@ impl Names {
         self.cached.clear();
         // A parent sorts before its children.
         for (path, entry) in std::mem::take(&mut self.durable) {
-            if path.parent().and_then(|parent| self.get(parent)) == Some(Entry::Directory) {
+            if let Some(Entry::Directory(_)) = path.parent().and_then(|parent| self.get(parent)) {
                 self.cached.insert(path, entry);
             }
         }
