@@ -28,6 +28,8 @@ macro_rules! tables {
             #[serde(default)]
             pub revoked_keys: Vec<String>,
             pub client_key: Option<PathBuf>,
+            #[serde(default)]
+            pub trusted_network: bool,
             #[serde(default, deserialize_with = "time")]
             pub leader_timeout: Option<Duration>,
             #[serde(default, deserialize_with = "time")]
@@ -111,6 +113,7 @@ impl ClusterTable {
             authorities: self.authorities.clone(),
             revoked_keys: self.revoked_keys.clone(),
             client_key: self.client_key.clone(),
+            trusted_network: self.trusted_network,
         }
     }
 }

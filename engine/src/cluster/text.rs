@@ -14,7 +14,7 @@ use crate::{Error, Result};
 /// The settings whose value is one of a few words.
 const KEYWORDS: [&str; 3] = ["backend", "durability", "placement"];
 /// The settings whose value is never text, so that quotes around it can mean nothing.
-const UNQUOTED: [&str; 8] = [
+const UNQUOTED: [&str; 9] = [
     "id",
     "max_sessions",
     "max_timers",
@@ -23,6 +23,7 @@ const UNQUOTED: [&str; 8] = [
     "priority",
     "replicas",
     "shared_memory_clients",
+    "trusted_network",
 ];
 
 pub(super) fn load(path: &Path) -> Result<ClusterTable> {

@@ -137,8 +137,9 @@ impl NodeBuilder {
         self
     }
 
-    /// Lets a node without keys listen beyond loopback, where it otherwise refuses to start. Anyone
-    /// who can send it a datagram can then read, write and stop its logs.
+    /// Lets a node without keys start, as `trusted_network = true` in the cluster file does. Anyone
+    /// who can send it a datagram, such as any user of its host, can then read, write and stop its
+    /// logs.
     pub fn trusted_network(mut self, trusted: bool) -> Self {
         self.trusted_network = trusted;
         self

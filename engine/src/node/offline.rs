@@ -21,6 +21,11 @@ impl Node {
         storage::format(&RealFs, cluster, id)
     }
 
+    /// Makes the directories of all nodes, for a cluster that is founded on one host.
+    pub fn format_all(cluster: &Cluster) -> Result<()> {
+        cluster.node_ids().into_iter().try_for_each(|id| Self::format(cluster, id))
+    }
+
     /// Archives what a stopped node's term buffers hold, then removes its files in shared memory.
     /// Returns whether it had any.
     pub fn clean(cluster: &Cluster, id: NodeId) -> Result<bool> {

@@ -62,7 +62,8 @@ impl Gate {
         trusted_network: bool,
     ) -> Result<Self> {
         if !cluster.is_sealed() {
-            if trusted_network || address.ip().to_canonical().is_loopback() {
+            // Loopback is no exception: every user and container of the host reaches it.
+            if trusted_network || cluster.has_trusted_network() {
                 return Ok(Self { sealing: None, knock: None });
             }
             return Err(Error::key(
@@ -70,8 +71,9 @@ impl Gate {
                     "node {id} has no keys, so anyone who reaches {address} could read, write \
                      and stop its logs"
                 ),
-                "give the cluster keys (`viesti keys --help`), or say that the network is \
-                 trusted with --trusted-network or `NodeBuilder::trusted_network`",
+                "give the cluster keys (`viesti keys --help`), or say that all who reach it are \
+                 trusted, with --trusted-network, `NodeBuilder::trusted_network`, or \
+                 `trusted_network = true` at the top of the cluster file",
             ));
         }
         let sources = sources(cluster, id);

@@ -17,6 +17,7 @@ pub struct SecurityTable {
     pub authorities: Option<Vec<String>>,
     pub revoked_keys: Vec<String>,
     pub client_key: Option<PathBuf>,
+    pub trusted_network: bool,
 }
 
 impl SecurityTable {
@@ -64,6 +65,7 @@ pub struct Security {
     pub(super) trust: Trust,
     /// The cluster file, where changes of trust are looked for.
     pub(crate) file: Option<PathBuf>,
+    trusted_network: bool,
     base: PathBuf,
     client_key: Option<PathBuf>,
     given_key: Option<PathBuf>,
@@ -76,6 +78,7 @@ impl Security {
         Ok(Self {
             trust: table.trust(cluster)?,
             file: None,
+            trusted_network: table.trusted_network,
             base: base.into(),
             client_key: table.client_key.as_ref().map(|path| base.join(path)),
             given_key: None,
@@ -117,6 +120,11 @@ impl Cluster {
     /// Whether the cluster file lists `authorities`, so that nodes and clients need keys.
     pub fn is_sealed(&self) -> bool {
         !self.security.trust.authorities.is_empty()
+    }
+
+    /// Whether the cluster file says `trusted_network = true`, which lets nodes run without keys.
+    pub fn has_trusted_network(&self) -> bool {
+        self.security.trusted_network
     }
 
     /// Has the clients and nodes that are made from this value use the key in `path`. Without

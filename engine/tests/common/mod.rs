@@ -57,7 +57,7 @@ impl Local {
                 &format!("[[node]]\nid = {id}\naddress = \"{}\"\n", socket.local_addr().unwrap());
         }
         let cluster = parse(settings, &text, &directory);
-        cluster.node_ids().into_iter().for_each(|id| Node::format(&cluster, id).unwrap());
+        Node::format_all(&cluster).unwrap();
         Self { cluster, nodes: text, directory }
     }
 
@@ -77,7 +77,7 @@ impl Local {
 
 fn parse(settings: &str, nodes: &str, directory: &TempDir) -> Cluster {
     Cluster::parse(
-        &format!("name = 'test'\nshared_memory = '.'\n{settings}\n{nodes}"),
+        &format!("name = 'test'\nshared_memory = '.'\ntrusted_network = true\n{settings}\n{nodes}"),
         directory.path(),
     )
     .unwrap()

@@ -39,7 +39,7 @@ pub struct Args {
     /// What the agent does without work [default: spin with --cores, else block]
     #[arg(long, value_name = "spin|yield|block")]
     idle: Option<Idle>,
-    /// Run without keys beyond loopback: anyone who reaches the node can read, write and stop it
+    /// Run without keys: anyone who reaches the node can read, write and stop it
     #[arg(long)]
     trusted_network: bool,
     /// Close when standard input ends, so that a parent's death stops the node

@@ -29,6 +29,15 @@ const MAX_CLUSTERS: usize = 3;
 const PORTS: u16 = 24;
 static CLUSTERS: (Mutex<usize>, Condvar) = (Mutex::new(0), Condvar::new());
 
+/// The binary under test: this build's, unless `VIESTI` names another, such as a release's.
+pub fn program() -> PathBuf {
+    other_program().unwrap_or_else(|| env!("CARGO_BIN_EXE_viesti").into())
+}
+
+fn other_program() -> Option<PathBuf> {
+    std::env::var_os("VIESTI").filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
 struct Permit;
 
 impl Permit {
@@ -77,6 +86,10 @@ impl Bed {
              term_length = {TERM_LENGTH}\n{settings}\n",
             shared_memory.path()
         );
+        // An older binary refuses the setting, so `command` gives another binary the flag.
+        if other_program().is_none() && !settings.contains("authorities") {
+            text.insert_str(0, "trusted_network = true\n");
+        }
         for (id, own) in (0..).zip(nodes) {
             text +=
                 &format!("[[node]]\nid = {id}\naddress = '{host}:{}'\n{own}\n", first_port + id);
@@ -134,8 +147,11 @@ impl Bed {
 
     /// `viesti WORDS -c FILE`
     pub fn command(&self, words: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_viesti"));
+        let mut command = Command::new(program());
         command.args(words.split(' ')).arg("-c").arg(&self.file);
+        if other_program().is_some() && words.starts_with("node ") {
+            command.arg("--trusted-network");
+        }
         command.env("VIESTI_DROP_PERCENT", self.drop_percent.to_string());
         command
     }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::UdpSocket;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -9,7 +10,9 @@ use std::{env, io};
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 use tempfile::TempDir;
-use viesti_engine::{Cluster, Node, NodeId};
+use viesti_engine::{Authority, Cluster, Node, NodeId};
+
+use crate::commands::init::issue_keys;
 
 pub const IDS: [NodeId; 3] = [NodeId(0), NodeId(1), NodeId(2)];
 const CLUSTER_FILE: &str = "cluster.toml";
@@ -35,20 +38,23 @@ pub struct Nodes {
 
 impl Nodes {
     pub fn start(layout: Layout) -> Result<Self> {
-        let directory = TempDir::with_prefix("viesti-demo-").context(
+        let private = fs::Permissions::from_mode(0o700);
+        let directory = tempfile::Builder::new().prefix("viesti-demo-").permissions(private).tempdir().context(
             "cannot make a temporary directory\n  help: set TMPDIR to one that you may write to",
         )?;
         let path = directory.path().join(CLUSTER_FILE);
-        fs::write(&path, cluster_file(layout).context("cannot find free ports on loopback")?)?;
+        let keys = directory.path().join("keys");
+        let authority = Authority::create(keys.join("authority.key"))?;
+        let text = cluster_file(layout, &authority.public_key());
+        fs::write(&path, text.context("cannot find free ports on loopback")?)?;
         let mut nodes = Self {
             layout,
             cluster: Cluster::load(&path)?,
             processes: Default::default(),
             directory,
         };
-        for id in IDS {
-            Node::format(&nodes.cluster, id)?;
-        }
+        issue_keys(&authority, &nodes.cluster, &keys)?;
+        Node::format_all(&nodes.cluster)?;
         for id in IDS {
             nodes.launch(id)?;
         }
@@ -133,14 +139,16 @@ impl Drop for Killed {
     }
 }
 
-fn cluster_file(layout: Layout) -> io::Result<String> {
+fn cluster_file(layout: Layout, authority: &str) -> io::Result<String> {
     // Small terms keep three nodes well within a container's 64 MiB of shared memory.
     let (term_length, logs) = match layout {
         Layout::Plain => ("2MiB", &[][..]),
         Layout::Linked => ("1MiB", &[BOOK, ORDERS][..]),
     };
     let mut text = format!(
-        "name = \"demo-{:012x}\"\ndurability = \"replicated\"\nterm_length = \"{term_length}\"\nmax_message = \"64KiB\"\n",
+        "name = \"demo-{:012x}\"\ndurability = \"disk\"\n\
+         authorities = [\"{authority}\"]\nclient_key = \"keys/operator.key\"\n\
+         term_length = \"{term_length}\"\nmax_message = \"64KiB\"\n",
         fastrand::u64(..1 << 48)
     );
     // All are held at once, so that the ports differ.

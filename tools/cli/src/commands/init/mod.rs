@@ -2,7 +2,9 @@
 
 mod template;
 
-use std::fs;
+use std::fs::{DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -12,14 +14,14 @@ use viesti_engine::{Authority, Cluster, KeyRole, Node};
 use crate::options::Usage;
 use crate::output::say;
 
-/// Make a cluster on this host: a commented cluster file, and a directory for each node
+/// Make a cluster on this host: a commented cluster file, keys, and a directory for each node
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   viesti init demo --nodes 3
-  viesti init sealed --keys
+  viesti init fast --durability replicated --no-keys
   viesti init zoned --nodes 3 --priorities 2,1,0 --zones a,b,c --placement reclaim")]
 pub struct Args {
-    /// Where to put cluster.toml and node-N
+    /// Where to put cluster.toml, keys and node-N
     #[arg(value_name = "DIR")]
     directory: PathBuf,
     /// Voters, with ids from 0
@@ -34,8 +36,8 @@ pub struct Args {
     /// Node N listens on this UDP port plus N
     #[arg(long, value_name = "P", default_value_t = 7400, value_parser = value_parser!(u16).range(1..))]
     base_port: u16,
-    /// Whether a commit waits for a majority's memory or for its disks
-    #[arg(long, default_value = "replicated", value_parser = ["replicated", "disk"])]
+    /// Whether a commit waits for a majority's disks, or only for its memory
+    #[arg(long, default_value = "disk", value_parser = ["disk", "replicated"])]
     durability: String,
     /// One for each node; the higher is preferred as leader, and 0 never serves
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
@@ -56,9 +58,12 @@ pub struct Args {
     /// The longest message, such as 64KiB; at most a quarter of a term, and 1MiB
     #[arg(long, value_name = "SIZE")]
     max_message: Option<String>,
-    /// Seal the cluster: make an authority, and keys for the nodes and an operator, in DIR/keys
+    /// Make an authority, and keys for the nodes and an operator, in DIR/keys [default]
     #[arg(long)]
     keys: bool,
+    /// Make no keys: every user of this host can then read, write and stop the logs
+    #[arg(long, conflicts_with = "keys")]
+    no_keys: bool,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -70,7 +75,7 @@ pub fn run(args: Args) -> Result<()> {
         .map_err(|error| Usage(format!("these options give a wrong cluster file: {error}")))?;
     let path = args.directory.join("cluster.toml");
     let directories = cluster.node_ids().into_iter().filter_map(|id| cluster.data_directory(id));
-    let keys = args.keys.then(|| args.directory.join("keys"));
+    let keys = (!args.no_keys).then(|| args.directory.join("keys"));
     for taken in [path.clone()].into_iter().chain(directories).chain(keys.clone()) {
         ensure!(
             !taken.exists() || taken.read_dir().is_ok_and(|mut entries| entries.next().is_none()),
@@ -79,17 +84,10 @@ pub fn run(args: Args) -> Result<()> {
         );
     }
     let text = keys.map_or(Ok(text), |keys| make_keys(&args, &name, &keys))?;
-    fs::create_dir_all(&args.directory).and_then(|()| fs::write(&path, text)).with_context(
-        || {
-            format!(
-                "cannot write {}\n  help: choose a directory that you may write to",
-                path.display()
-            )
-        },
-    )?;
-    for id in cluster.node_ids() {
-        Node::format(&cluster, id)?;
-    }
+    write_cluster_file(&args.directory, &path, &text).with_context(|| {
+        format!("cannot write {}\n  help: choose a directory that you may write to", path.display())
+    })?;
+    Node::format_all(&Cluster::load(&path)?)?;
     say(format_args!("Wrote {} and formatted its nodes.", path.display()))?;
     say("Start your own service on every one of them, or else start them as plain logs:")?;
     let word = shell_word(&path.to_string_lossy());
@@ -99,16 +97,38 @@ pub fn run(args: Args) -> Result<()> {
         .try_for_each(|id| say(format_args!("  viesti node -c {word} --id {id} &")))
 }
 
+/// Whoever can write the file decides who is trusted, so no umask opens it to others. It is synced,
+/// since no node opens its directory again without the random name in it.
+fn write_cluster_file(directory: &Path, path: &Path, text: &str) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o755).create(directory)?;
+    let mut file = File::options().write(true).create_new(true).mode(0o644).open(path)?;
+    file.write_all(text.as_bytes())?;
+    file.sync_all()?;
+    // Any of these may be new. One that this user cannot open is not.
+    let directory = directory.canonicalize()?;
+    let mut parents = directory.ancestors().map_while(|parent| File::open(parent).ok());
+    parents.try_for_each(|parent| match parent.sync_all() {
+        // A read-only root, as a container may have, has nothing to sync.
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+        outcome => outcome,
+    })
+}
+
 /// Returns the text of the cluster file that goes with them.
 fn make_keys(args: &Args, name: &str, keys: &Path) -> Result<String> {
     let authority = Authority::create(keys.join("authority.key"))?;
     let text = template::cluster_file(args, name, Some(&authority.public_key()));
-    let cluster = Cluster::parse(&text, &args.directory)?;
+    issue_keys(&authority, &Cluster::parse(&text, &args.directory)?, keys)?;
+    Ok(text)
+}
+
+/// Puts a key for each node, and `operator.key`, in `keys`.
+pub(super) fn issue_keys(authority: &Authority, cluster: &Cluster, keys: &Path) -> Result<()> {
     let nodes = cluster.node_ids().into_iter().map(|id| (KeyRole::Node(id), format!("node-{id}")));
     for (role, name) in nodes.chain([(KeyRole::Operator, "operator".into())]) {
-        authority.issue(&cluster, role, &name, keys.join(format!("{name}.key")))?;
+        authority.issue(cluster, role, &name, keys.join(format!("{name}.key")))?;
     }
-    Ok(text)
+    Ok(())
 }
 
 impl Args {

@@ -16,13 +16,16 @@ pub(super) fn cluster_file(args: &Args, name: &str, authority: Option<&str>) -> 
 # The cluster's identity, which also names its shared memory. Never change it.
 name = "{name}"
 
-# "replicated": a commit is in a majority's memory, and is synced soon after. It
-#     survives `kill -9` of every node, and power loss of any minority.
 # "disk": a commit is on a majority's disks. It survives power loss of all nodes.
+# "replicated": a commit is in a majority's memory, and is synced soon after. It
+#     is faster, and survives `kill -9` of every node, but power loss of only a
+#     minority. Nodes on one host lose power together.
 durability = "{durability}"
 
 # With `authorities`, nodes and clients need keys that one of them has issued, and
 # every datagram is sealed. Node N uses keys/node-N.key. See `viesti keys --help`.
+# Without them a node needs `trusted_network`, and whoever reaches it, such as any
+# user of its host, can read, write and stop its logs.
 {keys}
 
 # "manual": leadership stays where it is until a failure or `viesti resign`.
@@ -52,7 +55,7 @@ durability = "{durability}"
         durability = args.durability,
         keys = match authority {
             Some(key) => format!("authorities = [\"{key}\"]\nclient_key = \"keys/operator.key\""),
-            None => "# authorities = [\"...\"]".into(),
+            None => "# authorities = [\"...\"]\ntrusted_network = true".into(),
         },
         placement = setting("placement", args.placement.as_deref(), "manual"),
         backend = setting("backend", backend.as_deref(), "sockets"),
