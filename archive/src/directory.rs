@@ -10,8 +10,10 @@ use crate::twin::{Copies, Kind, Twin};
 
 pub(crate) const KIND: Kind = Kind { name: "identity", magic: b"VSTINODE" };
 pub(crate) const LOGS: &str = "logs";
-/// What an interrupted format leaves, and what a fresh mount point holds.
-const NOT_DATA: [&str; 2] = ["identity.new", "lost+found"];
+/// The name of the file that keeps room on the disk, and holds nothing.
+pub const RESERVE_FILE: &str = "reserve";
+/// That, what an interrupted format leaves, and what a fresh mount point holds.
+const NOT_DATA: [&str; 3] = [RESERVE_FILE, "identity.new", "lost+found"];
 
 /// Whose data a directory holds.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]

@@ -20,7 +20,7 @@ mod twin;
 mod verify;
 mod walk;
 
-pub use directory::{Identity, NodeDirectory};
+pub use directory::{Identity, NodeDirectory, RESERVE_FILE};
 pub use error::Error;
 pub use formats::{StoredLog, check_formats};
 pub use fs::{Access, File, Fs};

@@ -36,6 +36,12 @@ impl<F: Fs> RecordFile<F> {
         Ok((Self { twin, path, failed: false }, saved))
     }
 
+    /// The bytes last saved, if any are intact. Nothing is changed.
+    pub fn read(fs: F, log_path: &Path) -> Result<Option<Vec<u8>>, Error> {
+        let copies = Copies::read(&Folder::at(fs, log_path), KIND)?;
+        Ok(copies.as_ref().and_then(Copies::value).filter(|it| !it.is_empty()).map(Vec::from))
+    }
+
     /// Replaces the bytes, durably.
     ///
     /// # Panics

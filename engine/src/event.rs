@@ -154,6 +154,10 @@ pub enum Happening {
     #[error("can write its archive again")]
     DiskFreed,
     #[error(
+        "lost its term file in shared memory, and waits for its disk on every commit until it is restarted: find what deletes the file, such as systemd's RemoveIPC"
+    )]
+    TermsLost,
+    #[error(
         "node {0} gets heartbeats but no full datagrams: \
          lower `mtu` in the cluster file to what the path carries"
     )]
@@ -220,6 +224,7 @@ impl Happening {
             }
             Self::TailCut { .. } | Self::Recovering(_) | Self::Recovered(_) => "recovery",
             Self::DiskFull | Self::DiskFreed | Self::Damaged(_) | Self::Repaired(_) => "disk",
+            Self::TermsLost => "disk",
             Self::Diverged(_) | Self::Forked(_) | Self::Estranged(_) => "divergence",
             Self::MtuTooLarge(_) | Self::ClientMtuTooLarge(_) => "network",
         }
@@ -241,6 +246,7 @@ impl Happening {
                 | Self::Forked(_)
                 | Self::Estranged(_)
                 | Self::DiskFull
+                | Self::TermsLost
                 | Self::Removed
                 | Self::MtuTooLarge(_)
                 | Self::ClientMtuTooLarge(_)

@@ -10,23 +10,31 @@
 //! put and `end` does not fall while the lease is out.
 #![allow(unsafe_code)]
 
+mod file;
 #[cfg(all(test, loom))]
 mod models;
+mod origin;
 mod region;
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
 
 use rustix::fs::MemfdFlags;
 
-use self::region::{Region, Word};
+pub use self::file::TermFile;
+use self::origin::Origin;
+pub use self::origin::{TermLoss, TermWatch};
+use self::region::{Header, Region, Word};
 use crate::shm::{self, ShmError};
 use crate::sync::{AtomicBool, Ordering};
 
 struct Shared {
     region: Region,
     lent: AtomicBool,
+    /// A [`TermLoss`], or 0.
+    loss: AtomicU8,
 }
 
 /// Three rotating terms with one owner.
@@ -38,6 +46,11 @@ pub struct TermBuffers {
     max_frame: usize,
     boot: u128,
     owner: Option<u64>,
+    path: PathBuf,
+    origin: Origin,
+    is_copy: bool,
+    home: u64,
+    disposable: bool,
     start: u64,
     released: u64,
     /// Where `released` goes once no lease holds it back.
@@ -55,13 +68,13 @@ impl TermBuffers {
         let boot = region::boot_id()?;
         let file = shm::create_file(path)?;
         region::lock(&file, path)?;
-        match region::surviving_term_length(&file, path, boot)? {
+        match Header::read(&file, path, boot)? {
             None => Self::create(&file, path, term_length, max_frame, boot),
-            Some(found) if found >= term_length => {
-                Self::resume(&file, path, found, max_frame, boot)
+            Some(found) if found.term_length() >= term_length => {
+                Self::resume(&file, path, &found, max_frame, boot)
             }
             Some(found) => {
-                Self::resume(&file, path, found, 0, boot)?.enlarge(path, term_length, max_frame)
+                Self::resume(&file, path, &found, 0, boot)?.enlarge(path, term_length, max_frame)
             }
         }
     }
@@ -78,8 +91,23 @@ impl TermBuffers {
     }
 
     fn new(region: Region, max_frame: usize, boot: u128) -> Self {
-        let shared = Arc::new(Shared { region, lent: AtomicBool::new(false) });
-        Self { shared, max_frame, boot, owner: None, start: 0, released: 0, archived: 0, end: 0 }
+        let shared =
+            Arc::new(Shared { region, lent: AtomicBool::new(false), loss: AtomicU8::new(0) });
+        Self {
+            shared,
+            max_frame,
+            boot,
+            owner: None,
+            path: PathBuf::new(),
+            origin: Origin::default(),
+            is_copy: false,
+            home: 0,
+            disposable: false,
+            start: 0,
+            released: 0,
+            archived: 0,
+            end: 0,
+        }
     }
 
     fn create(
@@ -107,19 +135,27 @@ impl TermBuffers {
         shm::prefer_huge_pages(file, length);
         let region = Region::map(file, path, term_length, max_frame)?;
         region.populate(path)?;
-        Ok(Self::new(region, max_frame, boot))
+        let (path, origin) = (path.to_owned(), Origin::mark(file));
+        Ok(Self { path, origin, ..Self::new(region, max_frame, boot) })
     }
 
     fn resume(
         file: &File,
         path: &Path,
-        term_length: usize,
+        header: &Header,
         max_frame: usize,
         boot: u128,
     ) -> Result<Self, ShmError> {
-        let mut terms = Self::allocate(file, path, term_length, max_frame, boot)?;
+        let is_copy = header.is_copy;
+        if is_copy {
+            // The new marker must not make it pass for the original at the next start.
+            file::put_origin(file, Origin::COPY)
+                .map_err(|error| ShmError::io("write", path, error))?;
+        }
+        let mut terms = Self::allocate(file, path, header.term_length(), max_frame, boot)?;
         let region = &terms.shared.region;
         terms.owner = Some(region.load(Word::Owner));
+        (terms.is_copy, terms.home) = (is_copy, region.load(Word::Home));
         terms.start = region.load(Word::Start);
         terms.archived = region.load(Word::Released).max(terms.start);
         terms.released = terms.archived;
@@ -135,7 +171,12 @@ impl TermBuffers {
         let file = shm::create_file(&draft)?;
         region::lock(&file, &draft)?;
         let mut larger = Self::create(&file, &draft, term_length, max_frame, self.boot)?;
+        larger.home = self.home;
         larger.reset(self.owner.unwrap_or_default(), self.start);
+        (larger.path, larger.is_copy) = (self.path.clone(), self.is_copy);
+        if self.is_copy {
+            larger.shared.region.store(Word::Inode, Origin::COPY.inode);
+        }
         while larger.end < self.end {
             let bytes = self.slice(larger.end, self.end);
             let (pointer, room) = larger.shared.region.run(larger.end);
@@ -155,6 +196,52 @@ impl TermBuffers {
         self.owner
     }
 
+    /// Whether the file was put back from a copy, so that bytes may be missing after its end.
+    pub fn is_copy(&self) -> bool {
+        self.is_copy
+    }
+
+    /// Sets what the next [`reset`](Self::reset) or [`carry_on`](Self::carry_on) records for
+    /// [`TermFile`]: where the buffers are archived, and whether nothing will rest on them.
+    pub fn set_home(&mut self, home: u64, disposable: bool) {
+        (self.home, self.disposable) = (home, disposable);
+    }
+
+    /// A handle with which another thread sets [`loss`](Self::loss).
+    pub fn watch(&self) -> TermWatch {
+        let shared = Arc::downgrade(&self.shared);
+        TermWatch { path: self.path.clone(), origin: self.origin, shared }
+    }
+
+    /// What has been found to have happened to the file since it was opened.
+    pub fn loss(&self) -> Option<TermLoss> {
+        // Relaxed: the value guards no other data.
+        let loss = self.shared.loss.load(std::sync::atomic::Ordering::Relaxed);
+        [TermLoss::Unlinked, TermLoss::Overwritten].into_iter().find(|it| *it as u8 == loss)
+    }
+
+    /// In place of a reset: goes on under the same owner, with `[archived, end)` still to be archived.
+    ///
+    /// # Panics
+    ///
+    /// Unless the buffers hold those bytes and no lease is out.
+    pub fn carry_on(&mut self, archived: u64, end: u64) {
+        assert!(self.start <= archived && archived <= end && end <= self.end);
+        self.archived = archived;
+        assert!(self.rewind(end));
+        self.stamp();
+    }
+
+    fn stamp(&mut self) {
+        let region = &self.shared.region;
+        region.store(Word::Marked, self.origin.marked.into());
+        region.store(Word::Inode, self.origin.inode);
+        region.store(Word::Home, self.home);
+        let owner = self.owner.unwrap_or_default();
+        region.store(Word::Disposable, if self.disposable { owner } else { 0 });
+        self.is_copy = false;
+    }
+
     /// Empties the buffers at `position`. Returns false, and does nothing, while a lease is out.
     pub fn reset(&mut self, owner: u64, position: u64) -> bool {
         if self.is_lent() {
@@ -162,6 +249,7 @@ impl TermBuffers {
         }
         self.shared.region.write_header(self.boot, owner, position);
         self.owner = Some(owner);
+        self.stamp();
         (self.start, self.released, self.archived, self.end) =
             (position, position, position, position);
         true

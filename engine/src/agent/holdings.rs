@@ -131,6 +131,12 @@ impl Agent {
         self.holdings.look_at = Some(0);
     }
 
+    /// The roster lists this node for a log that it claimed, and may release it from now on.
+    pub fn end_claim(&mut self, log: LogKey) {
+        self.cluster.end_claim(log);
+        self.relearn();
+    }
+
     /// The next chore, if one is due and none is under way.
     #[inline]
     pub fn next_chore(&mut self) -> Option<Chore> {
@@ -212,7 +218,10 @@ impl Agent {
         let me = self.shared.me.node;
         let was_seated =
             self.held().find(|(_, log, member)| log.is_catalog() && member.journal.end() > 0);
-        if let Some((index, ..)) = was_seated.filter(|_| self.cluster.roster.is_node_gone(me)) {
+        let roster = &self.cluster.roster;
+        if let Some((index, ..)) =
+            was_seated.filter(|_| roster.is_node_gone(me) && roster.claims.is_empty())
+        {
             self.step(index, |_, turn| {
                 turn.record(Happening::Removed, None);
                 Ok(())

@@ -277,6 +277,23 @@ impl Agent {
         self.each(|member, turn| member.close(turn.now()));
     }
 
+    /// Acts on what has happened to the files of the term buffers.
+    #[cold]
+    pub fn review_terms(&mut self) {
+        for index in 0..self.members.len() {
+            self.input(index, |member, turn| {
+                let Some(loss) = member.journal.terms_loss() else { return Ok(()) };
+                member.journal.lose_terms(turn);
+                if loss == viesti_transport::term::TermLoss::Unlinked {
+                    return Ok(());
+                }
+                let problem = "another process has written over its term file in shared memory";
+                let help = "start the node again; it fetches what it lacks";
+                Err(Error::halted(&turn.settings.name, member.journal.end(), problem, help))
+            });
+        }
+    }
+
     /// Whether every log has stopped. The tasks that remain must still be done.
     pub fn is_stopped(&self) -> bool {
         self.members().all(|member| member.life == Life::Stopped)

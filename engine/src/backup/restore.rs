@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use viesti_archive::{Error as DiskError, Finding, Fs, RealFs, Segments, Snapshots};
+use viesti_archive::{Error as DiskError, Finding, Fs, RESERVE_FILE, RealFs, Segments, Snapshots};
 use viesti_transport::frame::{self, Frame, Mark};
 
 use super::manifest::{Log, Manifest, Stretch};
@@ -285,8 +285,8 @@ fn claim(directory: &Path) -> Result<fs::File> {
     let names = RealFs.list(directory).map_err(failed())?;
     let has = |name: &str| names.iter().any(|other| other == name);
     let interrupted = has(DRAFT) && !has(IDENTITY);
-    let Some(lock) = lock.filter(|_| interrupted || names.iter().all(|name| name == "lost+found"))
-    else {
+    let is_empty = names.iter().all(|name| name == "lost+found" || name == RESERVE_FILE);
+    let Some(lock) = lock.filter(|_| interrupted || is_empty) else {
         return Err(unfit(
             format!("{} already holds data, or is in use", directory.display()),
             "restore into an empty directory, and do not format it first",

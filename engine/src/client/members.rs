@@ -213,6 +213,19 @@ impl Admin {
         Ok(status)
     }
 
+    /// The roster as the built-in log's leader has it, at a time when no change is under way.
+    pub(crate) fn settled_roster(&mut self) -> Result<crate::roster::Roster> {
+        self.until("the roster", |admin| {
+            let view: View = admin.inquire(Question::View)?;
+            if view.campaign.is_some_and(|campaign| campaign.is_running()) {
+                return Err(Error::RebalanceRunning);
+            }
+            admin.line.refresh()?;
+            let roster = &admin.line.cluster.roster;
+            Ok((roster.version() >= view.roster).then(|| roster.clone()))
+        })
+    }
+
     /// Asks until `outcome` gives something, or the timeout has passed.
     pub(super) fn until<T>(
         &mut self,

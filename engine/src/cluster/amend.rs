@@ -28,6 +28,22 @@ impl Cluster {
         }
     }
 
+    /// Makes this node, `id`, a holder of a log whatever the roster says.
+    pub(crate) fn claim(&mut self, key: LogKey, id: NodeId) {
+        self.roster.claims.insert(key);
+        if let Some(log) = self.log_mut(key.0).filter(|log| !log.holders.contains(&id)) {
+            log.holders.push(id);
+        }
+    }
+
+    /// Goes by the roster again.
+    pub(crate) fn end_claim(&mut self, key: LogKey) {
+        self.roster.claims.remove(&key);
+        if let Some(holders) = self.roster.holders(key) {
+            self.take(Amendment::Holders(key.0, holders.into()));
+        }
+    }
+
     fn take(&mut self, amendment: Amendment) {
         match amendment {
             Amendment::Node(entry) => self.take_node(entry),
@@ -40,7 +56,11 @@ impl Cluster {
                 self.places = self.logs.iter().map(|log| log.key).zip(0..).collect();
             }
             Amendment::Holders(key, holders) => {
-                self.log_mut(key).into_iter().for_each(|log| log.holders.clone_from(&holders))
+                self.log_mut(key).into_iter().for_each(|log| log.holders.clone_from(&holders));
+                if let Some(id) = self.own_id.filter(|_| self.roster.claims.contains(&LogKey(key)))
+                {
+                    self.claim(LogKey(key), id);
+                }
             }
             Amendment::Founders(key, founders) => {
                 self.log_mut(key).into_iter().for_each(|log| log.founders.clone_from(&founders))

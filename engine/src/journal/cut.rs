@@ -37,7 +37,8 @@ impl Journal {
     /// The archive now starts and ends at a snapshot.
     pub fn was_replaced(&mut self, at: Mark, outline: Outline, run: Run) {
         // The term buffers go last: emptied before the archive, they would make a crash look like a loss.
-        let emptied = self.terms.reset(run.0, at.position);
+        // A start on a full disk has kept the owner that the vote record names.
+        let emptied = self.terms.reset(self.terms.owner().unwrap_or(run.0), at.position);
         assert!(emptied, "no write begins while the log is replaced");
         (self.first, self.commit, self.outline) = (at, at.position, outline);
         self.end_at(at);

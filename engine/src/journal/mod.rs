@@ -9,7 +9,7 @@ mod membership;
 mod outline;
 
 use viesti_transport::frame::Mark;
-use viesti_transport::term::TermBuffers;
+use viesti_transport::term::{TermBuffers, TermLoss};
 
 pub use append::BadFrame;
 use cut::Cut;
@@ -31,6 +31,8 @@ const STALLED_AFTER_TIMEOUTS: u64 = 5;
 /// The log as one member holds it.
 pub struct Journal {
     terms: TermBuffers,
+    /// Their file is gone, so only what is synced outlives the process.
+    terms_lost: bool,
     end: Mark,
     commit: u64,
     /// Where the frames that can be read start.
@@ -58,6 +60,7 @@ impl Journal {
     ) -> Self {
         Self {
             terms,
+            terms_lost: false,
             end,
             commit: 0,
             first,
@@ -69,6 +72,23 @@ impl Journal {
             wanted: 0,
             cut: None,
             history: History::default(),
+        }
+    }
+
+    /// Goes on to `end`, if the term buffers hold frames that did not fit the archive.
+    pub fn with_tail(self, end: Option<Mark>) -> Self {
+        Self { end: end.unwrap_or(self.end), ..self }
+    }
+
+    /// What has happened to the file of the term buffers.
+    pub fn terms_loss(&self) -> Option<TermLoss> {
+        self.terms.loss()
+    }
+
+    /// The file of the term buffers is gone: from now on a frame is held only once it is synced.
+    pub fn lose_terms(&mut self, turn: &mut Turn<'_>) {
+        if !std::mem::replace(&mut self.terms_lost, true) {
+            turn.record(Happening::TermsLost, None);
         }
     }
 
@@ -100,6 +120,7 @@ impl Journal {
     /// How far this member may claim to hold the log.
     pub fn held(&self, durability: Durability) -> u64 {
         match durability {
+            Durability::Replicated if self.terms_lost => self.archived(),
             Durability::Replicated => self.unsynced_change().unwrap_or(self.end()),
             Durability::Disk if planted!("report-before-sync") => self.end(),
             Durability::Disk => self.archived(),
@@ -240,6 +261,9 @@ impl Journal {
         self.history.expire(turn);
         if let Some(position) = self.unsynced_change() {
             self.hurry(position + 1);
+        }
+        if self.terms_lost {
+            self.hurry(self.end());
         }
         if !self.advance_cut(turn) {
             self.flusher.poll(&mut self.terms, self.wanted, leads, turn);

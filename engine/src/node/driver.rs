@@ -1,7 +1,8 @@
 //! Runs an agent on real sockets, rings, disks and clocks.
 
-use std::sync::Arc;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use viesti_archive::RealFs;
@@ -10,11 +11,16 @@ use viesti_transport::control::ControlFile;
 use viesti_transport::datagram::Endpoint;
 use viesti_transport::idle::{self, Idle, Idler};
 
+use super::claims::{self, Claims};
 use super::keeper::{Keeper, Tools};
+use super::reserve::{self, Reserve};
+use super::term_store::TermStore;
+use super::term_watcher::TermWatcher;
 use super::workers::Workers;
 use super::{Services, shared_memory};
 use crate::agent::{Agent, NodeCounter};
 use crate::catalog::Catalog;
+use crate::event::Happening;
 use crate::ids::{Run, unique};
 use crate::security::Gate;
 use crate::time::{Clock, MICROSECOND, MILLISECOND};
@@ -57,6 +63,11 @@ pub struct Driver {
     gate: Gate,
     hub: Hub,
     workers: Workers,
+    terms: TermStore,
+    term_watcher: TermWatcher,
+    reserve: Reserve,
+    claims: Option<Claims>,
+    directory: PathBuf,
     clock: Clock,
     closer: Closer,
     closing: bool,
@@ -82,8 +93,10 @@ impl Driver {
         trusted_network: bool,
     ) -> Result<Self> {
         let run = Run(unique()?);
+        let path = file.node(id)?.directory.clone();
+        reserve::make_room_to_start(&path);
         let directory = storage::open_directory(&RealFs, &file, id, run)?;
-        let mut cluster = storage::amended(&RealFs, &file, id)?;
+        let mut cluster = claims::amended(&file, id, &directory)?;
         let address = cluster.address(id).ok_or_else(|| {
             Error::settings(
                 format!("the name in the address of node {id} does not resolve"),
@@ -99,11 +112,14 @@ impl Driver {
             storage::check_service(&RealFs, &directory, &log.name, &*service).map(|()| service)
         });
         let checked = checked.collect::<Result<Vec<_>>>()?;
+        let terms = TermStore::new(&file, id)?;
         for log in storage::discard_released(&RealFs, &directory, &cluster, id)? {
-            shared_memory::remove_terms(&cluster.shared_memory_directory(id), &log);
+            terms.remove(&log);
         }
         raise_descriptor_limit(cluster.held_by(id).count());
-        let files = shared_memory::open(&cluster, id)?;
+        let files = shared_memory::open(&cluster, id, &directory, &terms)?;
+        let (watches, to_watch) = mpsc::channel();
+        files.terms.iter().for_each(|terms| _ = watches.send(terms.watch()));
         let (logs, stores) = cluster
             .held_by(id)
             .zip(files.terms.into_iter().zip(checked))
@@ -113,12 +129,25 @@ impl Driver {
             .collect::<Result<(Vec<_>, Vec<_>)>>()?;
         let (me, slots) = (Sender { node: id, run }, files.control.slots());
         let workers = Workers::spawn(id, stores, slots, files.hub.waker(), worker_cores)?;
-        let tools = Tools { file, me, directory, services, shelves: workers.shelves(), slots };
+        let (core, shelves) = (worker_cores.last().copied(), workers.shelves());
+        let claims = Claims::spawn((&file, &cluster), id, &directory, core)?;
+        let tools =
+            Tools { file, me, directory, services, shelves, slots, terms: terms.clone(), watches };
         Ok(Self {
             agent: Agent::new(&cluster, me, logs, &files.control, endpoint.receive_capacity())
                 .with_seed(unique()?),
             workers,
-            keeper: Keeper::spawn(tools, files.hub.waker(), worker_cores.last().copied())?,
+            keeper: Keeper::spawn(tools, files.hub.waker(), core)?,
+            term_watcher: TermWatcher::spawn(
+                terms.shared.clone(),
+                to_watch,
+                files.hub.waker(),
+                core,
+            )?,
+            terms,
+            reserve: Reserve::spawn(&cluster, id, core)?,
+            claims,
+            directory: path,
             closer: Closer { asked: Arc::default(), agent: files.hub.waker() },
             hub: files.hub,
             endpoint,
@@ -151,6 +180,12 @@ impl Driver {
         if !self.closing && self.closer.asked.load(Ordering::Relaxed) {
             self.closing = true;
             self.agent.close();
+        }
+        if self.term_watcher.take_news() {
+            self.agent.review_terms();
+        }
+        if let Some(claims) = &self.claims {
+            claims.poll(&mut self.agent);
         }
         self.keeper.poll(&mut self.agent, &self.control);
         self.agent.replicate();
@@ -267,6 +302,9 @@ impl Driver {
             }
         }
         while let Some((number, event)) = self.agent.events().first_from(self.next_event) {
+            if matches!(event.happening, Happening::DiskFull | Happening::SnapshotFailed(_)) {
+                self.reserve.review(&self.agent);
+            }
             self.workers.log(event.clone());
             self.next_event = number + 1;
         }
@@ -281,13 +319,40 @@ impl Driver {
             self.agent.completed(index, done);
         }
         self.agent.take_failure().map_or(joined, Err)?;
-        // Term buffers that hold more than a full disk took must wait for the next start.
-        if self.agent.members().all(|member| member.replica.ballot.record.exposed.is_none()) {
-            let directory = self.agent.cluster().shared_memory_directory(self.id);
-            shared_memory::discard_terms(&directory);
-            shared_memory::remove(&directory)?;
+        let (mut unarchived, mut is_lost) = (Vec::new(), false);
+        for (_, log, member) in self.agent.held() {
+            let journal = &member.journal;
+            if member.replica.ballot.record.exposed.is_none() {
+                self.terms.discard(&log.name);
+            } else {
+                unarchived.push(format!(
+                    "{} bytes of {}",
+                    journal.end() - journal.archived(),
+                    log.name
+                ));
+                is_lost |= journal.terms_loss().is_some();
+            }
         }
-        Ok(())
+        if unarchived.is_empty() {
+            return shared_memory::remove(&self.terms.shared).map(drop);
+        }
+        let (directory, shared) = (self.directory.display(), self.terms.shared.display());
+        let problem = format!(
+            "node {} stopped with {} not archived, for the disk of {directory} is full",
+            self.id,
+            unarchived.join(" and ")
+        );
+        let help = match is_lost {
+            true => format!(
+                "its files in {shared} are gone too, so free some space and start the node while \
+                 the others run; it fetches what it lacks"
+            ),
+            false => format!(
+                "they lie in {shared}, which a reboot empties: free some space, then run `viesti \
+                 clean` or start the node"
+            ),
+        };
+        Err(Error::Storage(format!("{problem}\n  help: {help}").into()))
     }
 }
 

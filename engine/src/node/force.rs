@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use viesti_archive::{NodeDirectory, RealFs};
 
-use super::{Node, offline};
+use super::{Node, claims, offline, reserve};
 use crate::catalog::{Catalog, Question, encode};
 use crate::client::line::Line;
 use crate::cluster::settings::LogSettings;
@@ -34,7 +34,8 @@ impl Node {
         confirm: impl FnOnce(&[ForcedRecovery]) -> bool,
     ) -> Result<bool> {
         let directory = offline::lock(cluster, id, &format!("run this on the host of node {id}"))?;
-        let stored = storage::amended(&RealFs, cluster, id)?;
+        let stored = claims::amended(cluster, id, &directory)?;
+        reserve::make_room_to_archive(&stored, id)?;
         let (mut known, others) = survey(&stored, id)?;
         let logs = choose(&stored, &known, &others, id, log)?;
         let open = |log| offline::open(cluster, id, &directory, log, Skimmer);
@@ -54,6 +55,8 @@ impl Node {
             catalog_ns = reassert(&mut known, id, &logs)? + 1;
             let path = &cluster.node(id)?.directory;
             storage::save_roster(&RealFs, path, cluster, known.roster.into())?;
+        } else {
+            logs.iter().try_for_each(|log| claims::save(&directory, &log.name))?;
         }
         for log in &logs {
             let (recovered, mut store) = open(log)?;
@@ -66,11 +69,7 @@ impl Node {
 
 /// The cluster as its running nodes know it, and what they say of each log, the built-in one too.
 fn survey(stored: &Cluster, id: NodeId) -> Result<(Cluster, Vec<LogStatus>)> {
-    // The operator's key may have been lost with the site.
-    let keyed = match Node::check_key(stored, id) {
-        Ok(Some(key)) => stored.clone().with_key(key)?,
-        _ => stored.clone(),
-    };
+    let keyed = claims::with_own_key(stored, id)?;
     let mut line = Line::open(&keyed, Backend::Sockets, Idle::Block, &[])?;
     line.refresh()?;
     let mut admin = Admin::connect(&line.cluster)?;

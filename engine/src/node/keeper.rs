@@ -1,6 +1,5 @@
 //! The thread that does the agent's chores: it stores the roster, and opens and deletes replicas.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
 use std::thread::JoinHandle;
@@ -8,7 +7,9 @@ use std::thread::JoinHandle;
 use viesti_archive::{NodeDirectory, RealFs};
 use viesti_transport::channel::Waker;
 use viesti_transport::control::ControlFile;
+use viesti_transport::term::TermWatch;
 
+use super::term_store::TermStore;
 use super::workers::{self, Shelves};
 use super::{Services, shared_memory};
 use crate::agent::{Agent, Chore, Chored};
@@ -30,6 +31,8 @@ pub(super) struct Tools {
     pub services: Services,
     pub shelves: Shelves,
     pub slots: usize,
+    pub terms: TermStore,
+    pub watches: mpsc::Sender<TermWatch>,
 }
 
 /// The agent's end of that thread. The node's directory stays locked until this is dropped.
@@ -115,7 +118,7 @@ impl Tools {
                 self.shelves.release(index);
                 drop(member);
                 storage::discard(&RealFs, &self.directory, &log.name)?;
-                shared_memory::remove_terms(&self.shared_directory(), &log.name);
+                self.terms.remove(&log.name);
             }
         }
         Ok(Chored::Done)
@@ -135,7 +138,9 @@ impl Tools {
             return Err(Error::settings(problem, "restart the node"));
         }
         super::driver::raise_descriptor_limit(self.slots);
-        let mut terms = shared_memory::open_terms(&self.shared_directory(), &log)?;
+        shared_memory::make_directory(&self.terms.shared)?;
+        let mut terms = self.terms.open(&self.directory, &log)?;
+        let _ = self.watches.send(terms.watch());
         let service = (self.services)(&log.name)?;
         let lives = (self.me.run, newcomer);
         let adopt =
@@ -143,9 +148,5 @@ impl Tools {
         let (recovered, store) = adopt(terms);
         self.shelves.adopt(index, store);
         Ok(recovered)
-    }
-
-    fn shared_directory(&self) -> PathBuf {
-        self.file.shared_memory_directory(self.me.node)
     }
 }

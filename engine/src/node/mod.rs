@@ -1,11 +1,16 @@
 //! Starting, stopping and preparing a node.
 
+mod claims;
 mod driver;
 mod force;
 mod keeper;
 mod needs;
 mod offline;
+mod reserve;
 mod shared_memory;
+mod term_store;
+mod term_watcher;
+mod ticker;
 mod workers;
 
 use std::thread::JoinHandle;

@@ -41,7 +41,7 @@ impl Node {
         let is_here = file.node(id)?.directory.is_dir();
         let cluster = &if is_here { storage::amended(&RealFs, file, id)? } else { file.clone() };
         let page = rustix::param::page_size();
-        let logs: usize = cluster.held_by(id).map(|log| page + 3 * log.term_length).sum();
+        let logs: usize = cluster.held_by(id).map(|log| 2 * page + 3 * log.term_length).sum();
         let control = super::shared_memory::slots(cluster) * CONTROL_BYTES_PER_LOG;
         let rings = cluster.shared_memory_clients * 2 * RING_LENGTH;
         Ok(Needs {

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use viesti_archive::{NodeDirectory, RealFs};
+use viesti_archive::{NodeDirectory, RESERVE_FILE, RealFs};
 use viesti_transport::term::TermBuffers;
 
-use super::{Node, shared_memory};
+use super::term_store::{TermStore, entries};
+use super::{Node, claims, reserve, shared_memory};
 use crate::cluster::settings::LogSettings;
 use crate::ids::{Run, unique};
 use crate::service::snapshot::Skimmer;
@@ -27,7 +28,8 @@ impl Node {
     }
 
     /// Archives what a stopped node's term buffers hold, then removes its files in shared memory.
-    /// Returns whether it had any.
+    /// Returns whether it had any. Term buffers that belong to another directory stay, and are an
+    /// error.
     pub fn clean(cluster: &Cluster, id: NodeId) -> Result<bool> {
         let shared = cluster.shared_memory_directory(id);
         if !shared.exists() {
@@ -45,14 +47,21 @@ impl Node {
         if !shared.exists() {
             return Ok(false);
         }
-        let cluster = &storage::amended(&RealFs, cluster, id)?;
+        shared_memory::check_owner(&shared)?;
+        let terms = TermStore::new(cluster, id)?;
+        // This fails first if a node runs on another directory.
+        terms.remove_disposable()?;
+        let cluster = &claims::amended(cluster, id, &directory)?;
+        reserve::make_room_to_archive(cluster, id)?;
         for log in cluster.held_by(id) {
-            if let Some(terms) = surviving_terms(cluster, id, log)? {
-                settle(&directory, log, terms, Skimmer)?.1.close()?;
+            if let Some(surviving) = terms.open_surviving(&directory, log)? {
+                settle(&directory, log, surviving, Skimmer)?.1.close()?;
+                terms.discard(&log.name);
+            } else {
+                terms.remove_spent(log)?;
             }
         }
-        shared_memory::remove(&shared)?;
-        Ok(true)
+        if shared_memory::remove(&shared)? { Ok(true) } else { Err(terms.describe_others()) }
     }
 
     /// Hands a log that was copied into a formatted directory to the cluster's founders.
@@ -72,33 +81,28 @@ pub(super) fn open(
     log: &LogSettings,
     service: impl Service,
 ) -> Result<(Recovered, Store<RealFs>)> {
-    let terms = surviving_terms(cluster, id, log)?.map_or_else(|| empty_terms(log), Ok)?;
+    let store = TermStore::new(cluster, id)?;
+    let mut surviving = None;
+    if store.shared.exists() {
+        shared_memory::check_owner(&store.shared)?;
+        surviving = store.open_surviving(directory, log)?;
+    }
+    let terms = surviving.map_or_else(|| empty_terms(log), Ok)?;
     settle(directory, log, terms, service)
 }
 
 /// Locks a directory that holds data. An absent one may only be unmounted, or named wrongly.
 pub(super) fn lock(cluster: &Cluster, id: NodeId, help: &str) -> Result<NodeDirectory<RealFs>> {
     let path = &cluster.node(id)?.directory;
-    if !std::fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some()) {
+    if entries(path).all(|entry| entry.ends_with("lost+found") || entry.ends_with(RESERVE_FILE)) {
         return Err(Error::settings(format!("node {id} has no data in {}", path.display()), help));
     }
+    reserve::make_room_to_start(path);
     storage::open_directory(&RealFs, cluster, id, Run(unique()?))
 }
 
 fn empty_terms(log: &LogSettings) -> Result<TermBuffers> {
     TermBuffers::anonymous(log.term_length, log.max_frame()).map_err(Error::transport)
-}
-
-fn surviving_terms(
-    cluster: &Cluster,
-    id: NodeId,
-    log: &LogSettings,
-) -> Result<Option<TermBuffers>> {
-    let shared = cluster.shared_memory_directory(id);
-    let open = || {
-        shared_memory::check_owner(&shared).and_then(|()| shared_memory::open_terms(&shared, log))
-    };
-    shared_memory::terms_path(&shared, &log.name).exists().then(open).transpose()
 }
 
 /// Recovers a log as if under `disk`, which leaves its record resting on the archive alone.

@@ -8,7 +8,7 @@
 
 mod fetch;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use serde::{Deserialize, Serialize};
@@ -89,6 +89,8 @@ impl Amendment {
 pub struct Roster {
     by_stamp: BTreeMap<u64, Amendment>,
     stamps: BTreeMap<Subject, u64>,
+    /// The logs that this node keeps whoever is listed, since its replica was forced. Not stored here.
+    pub(crate) claims: BTreeSet<LogKey>,
 }
 
 impl Roster {
@@ -177,7 +179,8 @@ impl Roster {
 
     /// Whether a node is to delete its replica of a log. Silence about a log never says so.
     pub fn releases(&self, key: LogKey, id: NodeId) -> bool {
-        self.is_log_gone(key) || self.holders(key).is_some_and(|holders| !holders.contains(&id))
+        let is_unlisted = self.holders(key).is_some_and(|holders| !holders.contains(&id));
+        self.is_log_gone(key) || (is_unlisted && !self.claims.contains(&key))
     }
 }
 

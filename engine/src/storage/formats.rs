@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use viesti_archive::{Fs, NodeDirectory, Snapshots};
+use viesti_archive::{Fs, NodeDirectory, RecordFile, Snapshots};
 
 use super::RECORD_VERSION;
 use crate::consensus::Record;
+use crate::ids::Run;
 use crate::service::snapshot::{ANY_SERVICE, Versions};
 use crate::{Error, Result, Service};
 
@@ -45,6 +46,12 @@ fn check_snapshots<F: Fs>(snapshots: &Snapshots<F>, log: &str, service_version: 
         }
     }
     Ok(())
+}
+
+/// The run whose term buffers a log's vote record rests on.
+pub fn exposed_run<F: Fs>(fs: &F, directory: &NodeDirectory<F>, log: &str) -> Result<Option<Run>> {
+    let bytes = RecordFile::read(fs.clone(), &directory.log_path(log)).map_err(Error::storage)?;
+    bytes.map_or(Ok(None), |bytes| Ok(decode_record(&bytes, log)?.exposed))
 }
 
 pub(super) fn decode_record(bytes: &[u8], log: &str) -> Result<Record> {

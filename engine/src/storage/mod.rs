@@ -16,7 +16,7 @@ pub use discard::{discard, discard_released};
 pub use force::ForcedRecovery;
 #[cfg(feature = "internals")]
 pub use force::force;
-pub use formats::check_service;
+pub use formats::{check_service, exposed_run};
 pub use jobs::{Copied, SnapshotJob, Unread};
 pub use recovery::{Recovered, format, open_directory, recover, recover_beside};
 pub use retention::Purge;

@@ -117,14 +117,20 @@ pub fn recover_beside<F: Fs>(
         read_length: MAX_READ.min(settings.term_length / 4),
     };
 
+    // The end of the frames that a full disk leaves in the term buffers.
+    let mut tail_end = None;
     let mut settle = || -> Result<(), DiskError> {
-        let whole = match record.exposed.take() {
+        let whole = match record.exposed {
             None => true,
-            Some(run) => {
-                terms.owner() == Some(run.0)
-                    && archive_tail(terms, &mut store.segments, &mut outline)?
+            Some(run) if terms.owner() == Some(run.0) => {
+                let may_stay = settings.durability == Durability::Replicated;
+                let end = archive_tail(terms, &mut store.segments, &mut outline, may_stay)?;
+                tail_end = Some(end).filter(|end| *end != store.segments.end());
+                end.position >= terms.end() && !terms.is_copy()
             }
+            Some(_) => false,
         };
+        record.exposed = record.exposed.filter(|_| tail_end.is_some());
         record.recovering |= (!whole && !planted!("overlook-lost-memory")) || damage.is_some();
         if outline.last_election() > record.election {
             (record.election, record.voted_for) = (outline.last_election(), None);
@@ -134,6 +140,10 @@ pub fn recover_beside<F: Fs>(
         store.save(&record)?;
         if damage.is_some() {
             store.segments.acknowledge_damage()?;
+        }
+        if let Some(end) = tail_end {
+            terms.carry_on(store.segments.end().position, end.position);
+            return Ok(());
         }
         terms.reset(run.0, store.segments.end().position);
         if settings.durability == Durability::Replicated {
@@ -148,7 +158,8 @@ pub fn recover_beside<F: Fs>(
     let held = survey(&store.snapshots, first.position..=state.applied.position)?;
     let shelf = Shelf::new(held, snapshot.map(|_| state.timestamp_ns), first.position);
     Ok(move |terms| {
-        let journal = Journal::new(terms, first, end, outline, settings.founders.clone());
+        let journal =
+            Journal::new(terms, first, end, outline, settings.founders.clone()).with_tail(tail_end);
         let applier = Applier::new(service, state, snapshot);
         (Recovered { settings, record, journal, applier, shelf }, store)
     })
@@ -206,15 +217,17 @@ fn restore<F: Fs>(
     Ok(None)
 }
 
-/// Archives the frames that only `terms` hold. False if some are missing or damaged.
+/// Archives the frames that only `terms` hold, and returns where the intact ones end. Those that
+/// do not fit the disk are an error, unless they `may_stay`.
 fn archive_tail<F: Fs>(
     terms: &TermBuffers,
     segments: &mut Segments<F>,
     outline: &mut Outline,
-) -> Result<bool, DiskError> {
-    while segments.end().position < terms.end() {
-        let bytes = terms.slice(segments.end().position, terms.end());
-        let (mut at, mut length): (Mark, usize) = (segments.end(), 0);
+    may_stay: bool,
+) -> Result<Mark, DiskError> {
+    let (mut at, mut has_room) = (segments.end(), true);
+    while at.position < terms.end() {
+        let (bytes, mut length) = (terms.slice(at.position, terms.end()), 0);
         while let Ok(frame) = Frame::check(&bytes[length..], at) {
             note(outline, &frame);
             (at, length) = (frame.end(), length + frame.bytes().len());
@@ -222,8 +235,13 @@ fn archive_tail<F: Fs>(
         if length == 0 {
             break;
         }
-        super::append_all(segments, &bytes[..length])?;
+        if has_room {
+            match super::append_all(segments, &bytes[..length]) {
+                Err(DiskError::NoSpace { .. }) if may_stay => has_room = false,
+                outcome => outcome?,
+            }
+        }
     }
     segments.sync()?;
-    Ok(segments.end().position >= terms.end())
+    Ok(at)
 }

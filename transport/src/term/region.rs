@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::mm::{MapFlags, ProtFlags};
 
+use super::origin::Origin;
 use crate::shm::{Mapping, ShmError};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"VSTITERM");
@@ -27,6 +28,12 @@ pub(super) enum Word {
     Start,
     Released,
     End,
+    /// This and the rest are 0 where unknown.
+    Inode,
+    Marked,
+    Home,
+    /// Equal to the owner if nothing rests on the file.
+    Disposable,
 }
 
 pub(super) struct Region {
@@ -137,32 +144,54 @@ impl Region {
     }
 }
 
-/// The term length of a file whose header is whole and was written during this boot.
-pub(super) fn surviving_term_length(
-    file: &File,
-    path: &Path,
-    boot: u128,
-) -> Result<Option<usize>, ShmError> {
-    let length = crate::shm::length_of(file, path)?;
-    let mut words = [[0; 8]; Word::End as usize + 1];
-    if length < size_of_val(&words) {
-        return Ok(None);
+/// The header of a file that is not mapped.
+pub(super) struct Header {
+    words: [[u8; 8]; Word::Disposable as usize + 1],
+    /// The file is not the one that the header was written in.
+    pub is_copy: bool,
+}
+
+impl Header {
+    /// `None` unless the header is whole and was written during this boot.
+    pub(super) fn read(file: &File, path: &Path, boot: u128) -> Result<Option<Self>, ShmError> {
+        let found = file.metadata().map_err(|error| ShmError::io("inspect", path, error))?;
+        let mut header = Self { words: Default::default(), is_copy: false };
+        if found.len() < size_of_val(&header.words) as u64 {
+            return Ok(None);
+        }
+        file.read_exact_at(header.words.as_flattened_mut(), 0)
+            .map_err(|error| ShmError::io("read", path, error))?;
+        header.is_copy = header.origin().loss(&found).is_some();
+        let get = |word| header.get(word);
+        if get(Word::Magic) != MAGIC {
+            return Ok(None);
+        }
+        if get(Word::Version) != VERSION {
+            let what = format!("its format is version {}, not {VERSION}", get(Word::Version));
+            return Err(ShmError::invalid(path, what));
+        }
+        let whole = (get(Word::BootLow), get(Word::BootHigh)) == (boot as u64, (boot >> 64) as u64)
+            && Region::file_length(path, header.term_length(), 0)
+                .is_ok_and(|expected| expected as u64 == found.len())
+            && get(Word::End).saturating_sub(get(Word::Start)) <= header.capacity();
+        Ok(whole.then_some(header))
     }
-    file.read_exact_at(words.as_flattened_mut(), 0)
-        .map_err(|error| ShmError::io("read", path, error))?;
-    let get = |word: Word| u64::from_le_bytes(words[word as usize]);
-    if get(Word::Magic) != MAGIC {
-        return Ok(None);
+
+    pub(super) fn get(&self, word: Word) -> u64 {
+        u64::from_le_bytes(self.words[word as usize])
     }
-    if get(Word::Version) != VERSION {
-        let what = format!("its format is version {}, not {VERSION}", get(Word::Version));
-        return Err(ShmError::invalid(path, what));
+
+    pub(super) fn term_length(&self) -> usize {
+        self.get(Word::TermLength) as usize
     }
-    let term_length = get(Word::TermLength) as usize;
-    let whole = (get(Word::BootLow), get(Word::BootHigh)) == (boot as u64, (boot >> 64) as u64)
-        && Region::file_length(path, term_length, 0).is_ok_and(|expected| expected == length)
-        && get(Word::End).saturating_sub(get(Word::Start)) <= (TERMS * term_length) as u64;
-    Ok(whole.then_some(term_length))
+
+    pub(super) fn capacity(&self) -> u64 {
+        (TERMS * self.term_length()) as u64
+    }
+
+    pub(super) fn origin(&self) -> Origin {
+        Origin { inode: self.get(Word::Inode), marked: self.get(Word::Marked) != 0 }
+    }
 }
 
 /// The kernel's name for this boot. A file outside tmpfs outlives a boot, but not intact.
