@@ -78,10 +78,26 @@ pub enum Error {
     /// A majority lost data, and the log no longer holds all that a reader was given.
     #[error(
         "the log has lost messages that were read before position {position}\n  \
-         help: `viesti events` shows the recovery that lost them; read again from before it"
+         help: `viesti events` shows the restore or recovery that lost them; read again from before it"
     )]
     #[non_exhaustive]
     LostTail { position: u64 },
+    /// A reader asked for a position that the log has not reached.
+    #[error(
+        "position {position} is beyond the log's end, which is {end}\n  \
+         help: if it was read earlier, the log has since been restored or lost its tail; \
+         `viesti events` shows that"
+    )]
+    #[non_exhaustive]
+    BeyondEnd { position: u64, end: u64 },
+    /// No retention has released a position, but the members that a reader may ask lack it.
+    #[error(
+        "position {position} cannot be read yet: node {node} holds the log only from {first}, and \
+         is fetching the rest\n  help: try again later, or start a member that has it; `viesti \
+         status` shows who holds what"
+    )]
+    #[non_exhaustive]
+    Incomplete { position: u64, node: NodeId, first: u64 },
     /// Only one rebalance or change of members runs at a time.
     #[error(
         "another rebalance or change of members is under way\n  help: follow it with `viesti rebalance --status`, or end it with `--cancel`"

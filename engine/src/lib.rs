@@ -39,7 +39,7 @@ mod talk;
 mod time;
 mod wire;
 
-pub use backup::{BackedUpLog, Backup, Restore, RestoredLog};
+pub use backup::{BackedUpLog, Backup, BackupReport, Restore, RestoredLog};
 // For `viesti dump`. What frames hold is no part of the stable API.
 #[doc(hidden)]
 pub use backup::{DumpedFrame, dump};
@@ -57,7 +57,7 @@ pub use node::{Closer, Driver, Needs, Node, NodeBuilder};
 pub use security::{Authority, KeyId, KeyInfo, KeyRole};
 pub use service::{Context, Message, PlainLog, Service};
 pub use storage::ForcedRecovery;
-pub use talk::ClientEvent;
+pub use talk::{ClientEvent, Cursor};
 pub use viesti_archive::{Finding, LogReport, Report as VerifyReport};
 pub use viesti_transport::datagram::Backend;
 pub use viesti_transport::idle::{Idle, UnknownIdle};

@@ -13,7 +13,7 @@ use super::unfit;
 use crate::client::line::Line;
 use crate::cluster::settings::LogSettings;
 use crate::time::{SECOND, nanoseconds};
-use crate::{Error, NodeId, Result};
+use crate::{Error, MemberStatus, NodeId, Result};
 
 /// A member that makes no progress for this long is left for the next, if there is another.
 const MOVE_ON_AFTER: u64 = SECOND;
@@ -28,6 +28,8 @@ pub(super) struct Job<'a> {
     pub manifest: &'a mut Manifest,
     /// The one in use is first.
     pub members: Vec<NodeId>,
+    /// All the members, as they were before the work began.
+    pub status: &'a [MemberStatus],
     pub timeout: Duration,
     pub target: u64,
     pub added_bytes: u64,
@@ -35,26 +37,28 @@ pub(super) struct Job<'a> {
 }
 
 impl Job<'_> {
-    pub fn run(&mut self, has_leader: bool) -> Result<()> {
+    pub fn run(&mut self) -> Result<()> {
         let last = self.stretches().pop().unwrap_or_default();
         let mut stretch = self.open(last)?;
-        if !has_leader {
-            tracing::warn!("{} has no leader, so its backup may lack the end", self.log.name);
-            let known = self.source().seek(stretch.held.end.position)?;
-            self.target = self.target.max(known.map_or(0, |(_, commit)| commit));
-        }
         let (mut purged, mut gaps, mut waited) = (Vec::new(), 0, 0);
+        let mut is_incomplete = false;
         loop {
             let (member, end) = (self.members[0], stretch.held.end);
             let Some(stop) = self.attempt(&mut stretch)? else { break };
             if stretch.held.end != end {
-                waited = 0;
+                (waited, is_incomplete) = (0, false);
                 purged.clear();
             }
+            is_incomplete |= matches!(stop, Stop::Incomplete);
             match stop {
                 Stop::Forked(position) => return Err(self.forked(stretch, position)),
                 Stop::Purged(first) => purged.push((first, member)),
                 Stop::Silent => waited += self.patience(),
+                Stop::Incomplete => {
+                    waited += self.patience();
+                    purged.clear();
+                }
+                Stop::Diverged => {}
             }
             self.members.rotate_left(1);
             // A gap is left only once every member has been asked for the frames in it.
@@ -66,14 +70,18 @@ impl Job<'_> {
                         "raise its `retain_bytes` or `retain_age`",
                     ));
                 }
+                self.check_gap(end.position, &purged)?;
                 if let Some(best) = std::mem::take(&mut purged).into_iter().min()
                     && let Some(start) = self.find_start(best)?
                 {
                     (stretch, waited) = (self.begin_anew(stretch, start)?, 0);
                 }
-            } else if waited >= nanoseconds(self.timeout) && purged.is_empty() {
+            } else if waited >= nanoseconds(self.timeout) && (purged.is_empty() || is_incomplete) {
                 let (name, target) = (&self.log.name, self.target);
-                let waiting_for = format!("a member to give {name} up to position {target}");
+                let waiting_for = match is_incomplete {
+                    true => format!("a member to fetch {name} from position {}", end.position),
+                    false => format!("a member to give {name} up to position {target}"),
+                };
                 return Err(Error::Timeout { waiting_for, after: self.timeout });
             }
         }
@@ -86,6 +94,9 @@ impl Job<'_> {
     fn attempt(&mut self, stretch: &mut OpenStretch) -> Result<Option<Stop>> {
         if let Some(stop) = self.frames(stretch, self.target)? {
             return Ok(Some(stop));
+        }
+        if !self.is_sound(self.members[0]) {
+            return self.pass_over_snapshot(stretch);
         }
         let mark = match self.source().snapshot(stretch)? {
             Ok(Some(mark)) => mark,
@@ -126,6 +137,48 @@ impl Job<'_> {
         }
         stretch.held.snapshots.push(mark.position);
         Ok(None)
+    }
+
+    /// Whether a member's service is known not to have diverged. Its frames are good either way.
+    fn is_sound(&self, id: NodeId) -> bool {
+        self.status.iter().any(|it| it.id == id && it.up && it.diverged_at.is_none())
+    }
+
+    /// Leaves the snapshot to another member, or does without.
+    fn pass_over_snapshot(&self, stretch: &OpenStretch) -> Result<Option<Stop>> {
+        if self.members.iter().any(|id| self.is_sound(*id)) {
+            return Ok(Some(Stop::Diverged));
+        }
+        let (node, name) = (self.members[0], &self.log.name);
+        let problem = format!("the service of node {node} may have diverged in {name}");
+        if stretch.held.start.position > 0 && stretch.held.snapshots.is_empty() {
+            return Err(unfit(
+                format!("{problem}, and the frames need a snapshot"),
+                "back up from a member that `viesti status` shows as sound",
+            ));
+        }
+        tracing::warn!("{problem}, so its snapshot is left out");
+        Ok(None)
+    }
+
+    /// With no retention set, members that lack the frames at `position` may have lost them, and an
+    /// older one does not say which. So none that may hold more is passed over.
+    fn check_gap(&self, position: u64, purged: &[(u64, NodeId)]) -> Result<()> {
+        let first = purged.iter().map(|(first, _)| *first).min().unwrap_or(0);
+        let may_hold = |member: &&MemberStatus| {
+            member.first < first && purged.iter().all(|(_, id)| *id != member.id)
+        };
+        let retains_all = self.log.retain_bytes.or(self.log.retain_age).is_none();
+        let Some(member) = self.status.iter().find(may_hold).filter(|_| retains_all) else {
+            return Ok(());
+        };
+        Err(unfit(
+            format!(
+                "the members read lack {} from position {position} to {first}, and node {} may hold that",
+                self.log.name, member.id
+            ),
+            "start that node or remove it, and back up without --node",
+        ))
     }
 
     fn frames(&mut self, stretch: &mut OpenStretch, target: u64) -> Result<Option<Stop>> {

@@ -146,6 +146,11 @@ pub(crate) fn check(directory: &Path, report: &mut Report) -> Result<()> {
         let problem = format!("{} holds no finished backup", directory.display());
         return Err(unfit(problem, "run `viesti backup` into it again"));
     }
+    if let Some((name, _)) = manifest.logs.iter().find(|(_, log)| log.end.is_none() && !log.removed)
+    {
+        let problem = format!("{} holds no finished backup of {name}", directory.display());
+        return Err(unfit(problem, "run `viesti backup` into it again"));
+    }
     for (name, log) in &manifest.logs {
         for stretch in &log.stretches {
             let mut find = |position, what: &str| {

@@ -13,7 +13,7 @@ use std::fmt::Display;
 pub use dump::{DumpedFrame, dump};
 pub(crate) use manifest::check;
 pub use restore::{Restore, RestoredLog};
-pub use take::{BackedUpLog, Backup};
+pub use take::{BackedUpLog, Backup, BackupReport};
 
 use crate::Error;
 

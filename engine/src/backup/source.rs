@@ -17,10 +17,20 @@ use crate::{Error, NodeId, Result};
 pub(super) enum Stop {
     /// It holds nothing before this position.
     Purged(u64),
+    /// It lacks what is wanted, which no retention has released.
+    Incomplete,
     /// Its log does not pass through the frame boundary that the backup has here.
     Forked(u64),
+    /// Its snapshots are not to be trusted.
+    Diverged,
     /// It is down, has no leader, or has not got what is wanted.
     Silent,
+}
+
+impl Stop {
+    fn of_silence(replay: &Replay) -> Self {
+        replay.incomplete.map_or(Self::Silent, |_| Self::Incomplete)
+    }
 }
 
 /// One member of one log. Each call fails for a fault here, and gives a [`Stop`] for one there.
@@ -45,7 +55,7 @@ impl Source<'_> {
             let found = replay.start.zip(replay.commit_at_open).map(Ok);
             found.or(replay.not_held.map(|first| Err(Stop::Purged(first))))
         })?;
-        Ok(found.unwrap_or(Err(Stop::Silent)).map(|(at, commit)| (replay, at, commit)))
+        Ok(found.unwrap_or(Err(Stop::of_silence(&replay))).map(|(at, commit)| (replay, at, commit)))
     }
 
     /// Shows that the member has the stretch's history, and extends that at least to `target`.
@@ -96,7 +106,7 @@ impl Source<'_> {
             frames.clear();
             progress(stretch.held.end.position);
             let stop = if forked { Some(Some(Stop::Forked(known.position))) } else { stop };
-            if let Some(stop) = stop.unwrap_or(Some(Stop::Silent)) {
+            if let Some(stop) = stop.unwrap_or(Some(Stop::of_silence(&replay))) {
                 return Ok(Some(stop));
             }
         }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use viesti_archive::{Error as DiskError, Identity, NodeDirectory, RealFs};
@@ -12,8 +13,12 @@ use super::manifest::{Manifest, Stretch};
 use super::unfit;
 use crate::client::line::Line;
 use crate::cluster::settings::LogSettings;
-use crate::ids::LogKey;
+use crate::ids::{LogKey, unique};
+use crate::talk::QueryCall;
 use crate::{Admin, Backend, Cluster, Error, Idle, LogStatus, NodeId, Result, Role};
+
+/// Once the timeout is used up, a log with no leader gets this long, and so do its members.
+const LAST_CHANCE: Duration = Duration::from_millis(250);
 
 /// Copies a running cluster's committed frames and newest snapshots into a directory, for a
 /// [`Restore`](crate::Restore). Each run adds only what is new, and may be interrupted anywhere.
@@ -54,6 +59,17 @@ pub struct BackedUpLog {
     pub restorable: Vec<(u64, u64)>,
 }
 
+/// What came of a run for each log.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct BackupReport {
+    /// The logs that were copied.
+    pub logs: Vec<BackedUpLog>,
+    /// The logs of which the backup may lack something, each with the cause. One with no leader is
+    /// among `logs` too, if its members gave what they know to be committed.
+    pub failures: Vec<(String, Error)>,
+}
+
 impl Backup {
     /// Prepares to back up every log.
     pub fn new(cluster: &Cluster) -> Self {
@@ -82,11 +98,23 @@ impl Backup {
     /// Makes or extends the backup in `directory`. Refuses one of another cluster, or of a log
     /// whose history has forked since. `progress` is given a log, the position reached and the
     /// one to reach.
+    ///
+    /// If a log fails, the others are still backed up, and the first failure is returned.
     pub fn run(
         self,
         directory: impl AsRef<Path>,
-        mut progress: impl FnMut(&str, u64, u64),
+        progress: impl FnMut(&str, u64, u64),
     ) -> Result<Vec<BackedUpLog>> {
+        let BackupReport { logs, failures } = self.run_each(directory, progress)?;
+        failures.into_iter().next().map_or(Ok(logs), |(_, error)| Err(error))
+    }
+
+    /// As [`run`](Self::run), but says how each log fared.
+    pub fn run_each(
+        self,
+        directory: impl AsRef<Path>,
+        mut progress: impl FnMut(&str, u64, u64),
+    ) -> Result<BackupReport> {
         let directory = directory.as_ref();
         let mut line = Line::open(&self.cluster, Backend::Sockets, Idle::Block, &[])?;
         line.refresh()?;
@@ -100,44 +128,74 @@ impl Backup {
         logs.retain(|log| self.only.is_empty() || self.only.contains(&log.name));
         // One that is still being added has no members, and no frames.
         logs.retain(|log| !log.members.is_empty() || !self.only.is_empty());
-        let mut choices = Vec::new();
         for status in &logs {
-            let log = line.resolve(|cluster| cluster.log(Some(&status.name)).cloned())?;
-            choices.push((self.members(status, &log)?, log));
+            self.members(status, &*line.resolve(|it| it.log(Some(&status.name)).cloned())?)?;
         }
 
         let (_lock, mut manifest) = open(directory, &self.cluster)?;
-        let mut outcomes = Vec::new();
-        for (status, (members, log)) in logs.iter().zip(choices) {
+        let order: Vec<_> = logs.iter().map(|log| log.name.clone()).collect();
+        let (led, mut doubtful): (Vec<_>, Vec<_>) = logs.into_iter().partition(is_surely_led);
+        let (mut outcomes, mut report) = (Vec::new(), BackupReport::default());
+        let mut copy = |line: &mut Line, status: &LogStatus, end: Option<u64>| -> Result<()> {
+            let name = &status.name;
+            let log = line.resolve(|cluster| cluster.log(Some(name)).cloned())?;
+            let is_up = end.is_some() || status.members.iter().any(|it| it.up && it.commit > 0);
             let mut job = Job {
-                line: &mut line,
+                members: self.members(status, &log)?,
+                timeout: if is_up { self.timeout } else { self.timeout.min(LAST_CHANCE) },
+                line,
                 log,
                 directory,
                 manifest: &mut manifest,
-                members,
-                timeout: self.timeout,
-                target: status.commit,
+                status: &status.members,
+                target: end.unwrap_or(status.commit),
                 added_bytes: 0,
                 progress: &mut progress,
             };
-            job.run(status.leader.is_some())?;
-            outcomes.push((job.members[0], job.added_bytes));
+            let copied = job.run().map(|()| (name.clone(), job.members[0], job.added_bytes));
+            if copied.is_err() {
+                // The job has the log's last stretch, and has saved every other change.
+                let saved = Manifest::load(directory)?.and_then(|mut it| it.logs.remove(name));
+                manifest.logs.insert(name.clone(), saved.unwrap_or_default());
+            }
+            match copied.map(|outcome| outcomes.push(outcome)) {
+                Ok(()) | Err(Error::Timeout { .. }) if end.is_none() => {
+                    report.failures.push((name.clone(), leaderless(name)))
+                }
+                Ok(()) => {}
+                Err(error) => report.failures.push((name.clone(), error)),
+            }
+            Ok(())
+        };
+        led.iter().try_for_each(|status| copy(&mut line, status, Some(status.commit)))?;
+        let (began, mut ends) = (Instant::now(), Vec::new());
+        for status in &doubtful {
+            let patience = self.timeout.saturating_sub(began.elapsed()).max(LAST_CHANCE);
+            ends.push(ask_leader(&mut line, &status.name, patience)?);
         }
+        if !doubtful.is_empty() {
+            for newer in admin.status().map_or(Vec::new(), |status| status.logs) {
+                if let Some(old) = doubtful.iter_mut().find(|old| old.name == newer.name) {
+                    *old = newer;
+                }
+            }
+        }
+        doubtful.iter().zip(ends).try_for_each(|(status, end)| copy(&mut line, status, end))?;
 
-        let mut reports = Vec::new();
-        for (LogStatus { name, .. }, (node, added_bytes)) in logs.into_iter().zip(outcomes) {
+        outcomes.sort_by_key(|(name, ..)| order.iter().position(|other| other == name));
+        for (name, node, added_bytes) in outcomes {
             let log = manifest.logs.entry(name.clone()).or_default();
             let Stretch { end, snapshots, .. } = log.stretches.last().cloned().unwrap_or_default();
             let (end, snapshot) = (end.position, snapshots.last().copied());
             log.end = Some(end);
             let restorable = log.restorable().map(|(_, range)| range.into_inner()).collect();
-            reports.push(BackedUpLog { name, node, end, added_bytes, snapshot, restorable });
+            report.logs.push(BackedUpLog { name, node, end, added_bytes, snapshot, restorable });
         }
         for (name, log) in &mut manifest.logs {
             log.removed = line.cluster.roster.is_log_gone(LogKey::of(name));
         }
         manifest.save(directory)?;
-        Ok(reports)
+        Ok(report)
     }
 
     /// The members to try, best first. There is at least one.
@@ -157,12 +215,35 @@ impl Backup {
         }
         members.sort_by_key(|member| {
             let unwell = member.diverged_at.or(member.damaged_at).is_some();
-            let behind = member.commit.saturating_add(near) < log.commit;
+            // With no leader, one that is behind stays so.
+            let behind = member.commit.saturating_add(log.leader.map_or(0, |_| near)) < log.commit;
             let role = (member.role == Some(Role::Leading), member.role != Some(Role::Observing));
             (!member.up, unwell, behind, role)
         });
         Ok(members.into_iter().map(|member| member.id).collect())
     }
+}
+
+/// Whether the status shows the log's true end: a leader that a minority sees may be deposed.
+fn is_surely_led(log: &LogStatus) -> bool {
+    let voters = || log.members.iter().filter(|member| member.voter);
+    log.leader.is_some() && 2 * voters().filter(|member| member.up).count() > voters().count()
+}
+
+/// How far the log is committed, unless no leader says so in time.
+fn ask_leader(line: &mut Line, log: &str, patience: Duration) -> Result<Option<u64>> {
+    let mut call = QueryCall::commit_position(Arc::clone(line.cluster.log(Some(log))?), unique()?);
+    match line.converse_for(&mut call, patience, "a leader", |call| Some(call.answer()?.position)) {
+        Err(Error::Timeout { .. }) => Ok(None),
+        answered => answered.map(Some),
+    }
+}
+
+fn leaderless(log: &str) -> Error {
+    unfit(
+        format!("{log} has no leader, so the backup may lack its end"),
+        "start a majority of its voters, then back up again",
+    )
 }
 
 /// Locks a backup of this cluster, or begins one in an empty directory.

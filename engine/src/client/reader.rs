@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use super::DEFAULT_TIMEOUT;
 use super::line::{Line, timed_out};
+use crate::cluster::settings::LogSettings;
 use crate::ids::unique;
 use crate::talk::{QueryCall, Replay, Talk};
 use crate::time::nanoseconds;
-use crate::{Backend, Cluster, Error, Idle, Message, NodeId, Result};
+use crate::{Backend, Cluster, Cursor, Error, Idle, Message, NodeId, Result};
 
 const WAITING_FOR: &str = "a member that has a leader to read from";
 
@@ -28,7 +29,12 @@ const WAITING_FOR: &str = "a member that has a leader to read from";
 /// ```
 pub struct Reader {
     line: Line,
+    log: Arc<LogSettings>,
     replay: Replay,
+    /// Asks the leader whether the log has become shorter than the reader's position.
+    audit: Option<QueryCall>,
+    /// That position when it was asked: a later one may have committed after the answer.
+    audited: u64,
     end_at_open: u64,
     timeout: Duration,
     polled_at: u64,
@@ -42,12 +48,13 @@ impl Reader {
             log: None,
             node: None,
             from: None,
+            cursor: None,
             timeout: DEFAULT_TIMEOUT,
         }
     }
 
     /// Gives the messages that have arrived to `on`, without blocking, and returns how many they
-    /// were. After [`Error::Timeout`] it may be polled on.
+    /// were. After [`Error::Timeout`] or [`Error::Incomplete`] it may be polled on.
     pub fn poll(&mut self, on: impl FnMut(Message<'_>)) -> Result<usize> {
         let now = self.line.now();
         // Time that the caller spent elsewhere is not the members' silence.
@@ -55,20 +62,45 @@ impl Reader {
         if away > nanoseconds(self.timeout) / 2 {
             self.replay.heard_at = now;
         }
-        self.line.receive(&mut self.replay, true, now);
-        self.line.speak(&mut self.replay, now);
+        let talk = &mut (&mut self.replay, &mut self.audit);
+        self.line.receive(talk, true, now);
+        self.line.speak(talk, now);
         let count = self.replay.deliver(on);
+        if count > 0 {
+            return Ok(count);
+        }
+        self.review_history()?;
+        if now - self.replay.heard_at < nanoseconds(self.timeout) {
+            return self.line.check(now).map(|()| 0);
+        }
+        self.replay.heard_at = now;
+        Err(lacking(&self.replay).unwrap_or_else(|| timed_out(WAITING_FOR, self.timeout)))
+    }
+
+    /// Fails if the log has lost what was given, or has released what was not.
+    fn review_history(&mut self) -> Result<()> {
+        let (position, cursor) = (self.position(), self.cursor());
+        let end = self.audit.as_ref().and_then(|call| Some(call.answer()?.position));
+        if end.is_some() {
+            self.audit = None;
+            self.replay.forked |= end < Some(self.audited.min(position));
+        }
+        if self.replay.forked {
+            if self.replay.is_resuming() || cursor.needed == cursor.read {
+                return Err(Error::LostTail { position });
+            }
+            // The frames that are gone may have held no message.
+            self.audit = None;
+            self.replay.resume(Cursor { read: cursor.needed, ..cursor });
+        }
+        if std::mem::take(&mut self.replay.is_ahead) && self.audit.is_none() {
+            self.audit = Some(QueryCall::commit_position(Arc::clone(&self.log), unique()?));
+            self.audited = position;
+        }
         match self.replay.not_held {
-            _ if count > 0 => Ok(count),
-            Some(first) => Err(Error::NotHeld { position: self.position(), first }),
-            None if self.replay.forked => Err(Error::LostTail { position: self.position() }),
-            None if now - self.replay.heard_at < nanoseconds(self.timeout) => {
-                self.line.check(now).map(|()| 0)
-            }
-            None => {
-                self.replay.heard_at = now;
-                Err(timed_out(WAITING_FOR, self.timeout))
-            }
+            Some(_) if self.replay.is_resuming() => Err(Error::LostTail { position }),
+            Some(first) => Err(Error::NotHeld { position, first }),
+            None => Ok(()),
         }
     }
 
@@ -80,6 +112,11 @@ impl Reader {
     /// Every message below this position has been given, or was not asked for.
     pub fn position(&self) -> u64 {
         self.replay.position()
+    }
+
+    /// Where the reader stands, to [`resume`](ReaderBuilder::resume) from.
+    pub fn cursor(&self) -> Cursor {
+        self.replay.cursor()
     }
 
     /// Once [`position`](Self::position) is here, all that committed before the reader was opened
@@ -96,6 +133,7 @@ pub struct ReaderBuilder {
     log: Option<String>,
     node: Option<NodeId>,
     from: Option<u64>,
+    cursor: Option<Cursor>,
     timeout: Duration,
 }
 
@@ -113,9 +151,17 @@ impl ReaderBuilder {
         self
     }
 
-    /// Starts with the first message at or after `position`, rather than the first one held.
+    /// Starts with the first message at or after `position`, rather than at the log's start. One
+    /// beyond the log's end is [`Error::BeyondEnd`].
     pub fn from(mut self, position: u64) -> Self {
-        self.from = Some(position);
+        (self.from, self.cursor) = (Some(position), None);
+        self
+    }
+
+    /// Starts after the last message that the reader of `cursor` gave. If the log no longer holds
+    /// all that it gave, as after a restore of an older backup, that is [`Error::LostTail`].
+    pub fn resume(mut self, cursor: Cursor) -> Self {
+        (self.from, self.cursor) = (Some(cursor.position()), Some(cursor));
         self
     }
 
@@ -134,25 +180,76 @@ impl ReaderBuilder {
         })?;
         let (member, end) = match self.node {
             Some(id) => (id, None),
-            None => {
-                let mut call = QueryCall::commit_position(Arc::clone(&log), unique()?);
-                line.converse_for(&mut call, self.timeout, "a leader", |call| {
-                    call.answer().map(|answer| (answer.from, Some(answer.position)))
-                })?
-            }
+            None => self.ask_leader(&mut line, &log).map(|(leader, end)| (leader, Some(end)))?,
         };
-        let mut replay = Replay::new(log, member, self.node.is_none(), self.from, line.now());
+        end.map_or(Ok(()), |end| self.check_within(end))?;
+        let mut replay =
+            Replay::new(Arc::clone(&log), member, self.node.is_none(), self.from, line.now());
+        self.cursor.into_iter().for_each(|cursor| replay.resume(cursor));
         replay.relearn(&line.cluster);
-        let found =
-            |replay: &mut Replay| replay.commit_at_open.map(Ok).or(replay.not_held.map(Err));
-        let known = line.converse_for(&mut replay, self.timeout, WAITING_FOR, found)?;
-        let known = known.map_err(|first| Error::NotHeld { position: replay.position(), first })?;
+        let known = self.wait_for(&mut line, &mut replay, |replay| replay.commit_at_open)?;
+        // The member may only be behind.
+        if end.is_none() && self.from > Some(known) {
+            self.check_within(self.ask_leader(&mut line, &log)?.1)?;
+        }
+        self.wait_for(&mut line, &mut replay, |replay| (!replay.is_resuming()).then_some(()))?;
+        replay.heard_at = line.now();
         Ok(Reader {
             polled_at: line.now(),
             line,
+            log,
             replay,
+            audit: None,
+            audited: 0,
             end_at_open: end.unwrap_or(known),
             timeout: self.timeout,
         })
     }
+
+    /// Who leads, and how far the log is committed.
+    fn ask_leader(&self, line: &mut Line, log: &Arc<LogSettings>) -> Result<(NodeId, u64)> {
+        let mut call = QueryCall::commit_position(Arc::clone(log), unique()?);
+        call.relearn(&line.cluster);
+        line.converse_for(&mut call, self.timeout, "a leader", |call| {
+            call.answer().map(|answer| (answer.from, answer.position))
+        })
+    }
+
+    fn check_within(&self, end: u64) -> Result<()> {
+        match self.from.filter(|position| *position > end) {
+            Some(position) if self.cursor.is_some() => Err(Error::LostTail { position }),
+            Some(position) => Err(Error::BeyondEnd { position, end }),
+            None => Ok(()),
+        }
+    }
+
+    /// Carries `replay` on until `outcome` gives something, or the start cannot be read.
+    fn wait_for<T>(
+        &self,
+        line: &mut Line,
+        replay: &mut Replay,
+        outcome: impl Fn(&Replay) -> Option<T>,
+    ) -> Result<T> {
+        let waited = line.converse_for(replay, self.timeout, WAITING_FOR, |replay| {
+            replay.verify();
+            let position = replay.position();
+            match replay.not_held {
+                Some(first) => Some(Err(Error::NotHeld { position, first })),
+                None if replay.forked => {
+                    Some(Err(Error::LostTail { position: replay.cursor().position() }))
+                }
+                None => outcome(replay).map(Ok),
+            }
+        });
+        waited.map_err(|error| match error {
+            Error::Timeout { .. } => lacking(replay).unwrap_or(error),
+            error => error,
+        })?
+    }
+}
+
+/// The error for a reader that has waited in vain for a member to fetch what it wants.
+fn lacking(replay: &Replay) -> Option<Error> {
+    let position = replay.position();
+    replay.incomplete.map(|(node, first)| Error::Incomplete { position, node, first })
 }

@@ -1,6 +1,7 @@
 //! The client's side of the protocol, as state machines that do no I/O and read no clock.
 
 mod command;
+mod cursor;
 mod dismissal;
 mod fetch;
 mod locator;
@@ -10,6 +11,7 @@ mod session;
 mod survey;
 
 pub use command::CommandCall;
+pub use cursor::Cursor;
 pub use dismissal::Dismissal;
 pub use fetch::{FetchFailure, SnapshotFetch};
 pub use locator::Locator;
@@ -80,6 +82,29 @@ impl Talk for () {
     fn unreachable(&mut self, _: NodeId) {}
 
     fn speak(&mut self, _: &mut Alarm, _: &mut Outbox) {}
+}
+
+/// A conversation, and perhaps a second one beside it.
+impl<A: Talk, B: Talk> Talk for (&mut A, &mut Option<B>) {
+    fn hear(&mut self, heard: Heard<'_>, now: u64) {
+        self.1.iter_mut().for_each(|second| second.hear(heard.clone(), now));
+        self.0.hear(heard, now);
+    }
+
+    fn unreachable(&mut self, id: NodeId) {
+        self.0.unreachable(id);
+        self.1.iter_mut().for_each(|second| second.unreachable(id));
+    }
+
+    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+        self.0.speak(alarm, outbox);
+        self.1.iter_mut().for_each(|second| second.speak(alarm, outbox));
+    }
+
+    fn relearn(&mut self, cluster: &Cluster) {
+        self.0.relearn(cluster);
+        self.1.iter_mut().for_each(|second| second.relearn(cluster));
+    }
 }
 
 /// A request that is repeated until it is answered.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use viesti_transport::frame::{Frame, FrameError, MAX_LENGTH, Mark};
 
-use super::{Heard, RESEND_AFTER, Resend, Talk};
+use super::{Cursor, Heard, RESEND_AFTER, Resend, Talk};
 use crate::cluster::settings::LogSettings;
 use crate::journal::Batch;
 use crate::stream::ByteQueue;
@@ -24,6 +24,11 @@ pub struct Replay {
     pub start: Option<Mark>,
     /// The first position held, if that is beyond the one wanted.
     pub not_held: Option<u64>,
+    /// The last member to say that it lacks what is wanted for now, and the first position that it
+    /// holds. `None` once any has given some.
+    pub incomplete: Option<(NodeId, u64)>,
+    /// A member's log ends before the reader's position. It may only be behind.
+    pub is_ahead: bool,
     /// The log's next frame does not follow the last one delivered, so that one has been lost.
     pub forked: bool,
     /// When a member last answered.
@@ -35,8 +40,16 @@ pub struct Replay {
     /// The first position wanted, or `None` for the first one held.
     from: Option<u64>,
     sought: u64,
-    /// How many members in a row have purged what is wanted, and the first position that any holds.
-    refusals: (usize, u64),
+    /// How many members in a row have purged what is wanted.
+    refusals: usize,
+    /// The first position that any of them holds, and which one that is.
+    lowest: Option<(u64, NodeId)>,
+    /// All members have been asked where their logs start.
+    surveyed: bool,
+    /// The end of the last frame that held a message, or lay before the first position wanted.
+    needed: Mark,
+    /// The place of an earlier reader, until the log has been seen to pass through it.
+    resumed: Option<Cursor>,
     /// Starts at a frame boundary, once one has been found.
     bytes: ByteQueue,
     /// The checksum of the frame before `bytes`.
@@ -69,9 +82,65 @@ impl Replay {
             member_heard_at: now,
             from,
             sought: from.unwrap_or(0),
-            refusals: (0, u64::MAX),
+            incomplete: None,
+            is_ahead: false,
+            refusals: 0,
+            lowest: None,
+            surveyed: !may_move,
+            needed: Mark::default(),
+            resumed: None,
             bytes: ByteQueue::at(0, 0),
             resend: Resend::default(),
+        }
+    }
+
+    /// Begins anew where `cursor` stands. Nothing is delivered unless the log passes through it.
+    pub fn resume(&mut self, cursor: Cursor) {
+        let (log, from) = (Arc::clone(&self.log), Some(cursor.position()));
+        let new = Self::new(log, self.member, self.may_move, from, self.heard_at);
+        *self = Self { resumed: Some(cursor), ..new };
+    }
+
+    /// Whether the log has yet to be seen to pass through the cursor that it was resumed at.
+    pub fn is_resuming(&self) -> bool {
+        self.resumed.is_some()
+    }
+
+    /// Where the reader stands, once it has found its start.
+    pub fn cursor(&self) -> Cursor {
+        let (from, needed) = (self.sought.max(self.needed.position), self.needed);
+        self.resumed.unwrap_or(Cursor { from, needed, read: self.mark() })
+    }
+
+    /// Passes over the frames that have arrived from before the cursor that it was resumed at.
+    pub fn verify(&mut self) {
+        while let Some(Cursor { needed, .. }) = self.resumed.filter(|_| self.start.is_some()) {
+            let at = self.mark();
+            if at.position >= needed.position {
+                self.forked |= at != needed;
+                self.resumed.take_if(|_| at == needed);
+                self.needed = needed;
+                return;
+            }
+            match Frame::check(self.bytes.held(), at).map(|frame| frame.end()) {
+                Ok(end) => {
+                    self.chain = end.chain;
+                    self.bytes.consume(end.position);
+                }
+                Err(error) => return self.forked |= matches!(error, FrameError::Corrupt),
+            }
+        }
+    }
+
+    fn mark(&self) -> Mark {
+        Mark { position: self.bytes.start(), chain: self.chain }
+    }
+
+    /// The position that a member is asked for.
+    fn wanted(&self) -> u64 {
+        match self.commit_at_open {
+            None => self.resumed.map_or(self.sought, |cursor| cursor.needed.position),
+            Some(_) => self.bytes.end(),
         }
     }
 
@@ -82,8 +151,15 @@ impl Replay {
 
     /// Hands over the messages that have arrived, and returns how many they were.
     pub fn deliver(&mut self, mut on: impl FnMut(Message<'_>)) -> usize {
-        let (sought, mut count) = (self.sought, 0);
-        self.deliver_frames(|_, frame| {
+        self.verify();
+        if self.is_resuming() {
+            return 0;
+        }
+        let (sought, mut needed, mut count) = (self.sought, self.needed, 0);
+        self.deliver_frames(|at, frame| {
+            if at.position < sought || Batch::of(&frame).is_some_and(|mut it| it.next().is_some()) {
+                needed = frame.end();
+            }
             for message in
                 Batch::of(&frame).into_iter().flatten().filter(|message| message.position >= sought)
             {
@@ -91,6 +167,7 @@ impl Replay {
                 count += 1;
             }
         });
+        self.needed = needed;
         count
     }
 
@@ -117,7 +194,7 @@ impl Replay {
         let fits = self.bytes.held().len() < 2 * MAX_LENGTH;
         if fits && (position..to).contains(&have) {
             self.bytes.write(have, &bytes[(have - position) as usize..]);
-            self.refusals = (0, u64::MAX);
+            self.served();
         }
         // The burst is over, whole or not. A repeated one brings nothing new and starts nothing.
         if fits && to == until && to > have {
@@ -125,18 +202,56 @@ impl Replay {
         }
     }
 
-    /// A member that has just installed a snapshot holds less than the others, so each is asked.
-    fn on_not_held(&mut self, from: NodeId, first: u64) {
+    fn served(&mut self) {
+        (self.refusals, self.lowest, self.incomplete) = (0, None, None);
+    }
+
+    /// Members purge at their own pace, and an older one says the same of what it merely lacks. So
+    /// each is asked.
+    fn on_not_held(&mut self, from: NodeId, first: u64, now: u64) {
         if from != self.member {
             return;
         }
-        self.refusals = (self.refusals.0 + 1, self.refusals.1.min(first));
-        if self.may_move && self.refusals.0 < self.log.holders.len() {
-            self.move_on();
-            self.resend.hurry();
-        } else {
-            self.not_held = Some(self.refusals.1);
+        self.member_heard_at = now;
+        self.incomplete.take_if(|(member, _)| *member == from);
+        let is_free = self.from.is_none() && self.commit_at_open.is_none();
+        if is_free && self.surveyed && self.incomplete.is_none() {
+            self.sought = first;
+            return self.resend.hurry();
         }
+        let (first, holder) = self.lowest.map_or((first, from), |lowest| lowest.min((first, from)));
+        (self.refusals, self.lowest) = (self.refusals + 1, Some((first, holder)));
+        if self.may_move && self.refusals < self.log.holders.len() {
+            self.move_on();
+            return self.resend.hurry();
+        }
+        // A member that is fetching it has said that it is not released.
+        if self.incomplete.is_some() {
+            return self.move_on();
+        }
+        self.served();
+        (self.member, self.heard_at) = (holder, now);
+        match self.resumed {
+            _ if is_free => {
+                (self.sought, self.surveyed) = (first, true);
+                self.resend.hurry();
+            }
+            Some(cursor) if cursor.needed.position < first && first <= cursor.read.position => {
+                self.resume(Cursor { needed: cursor.read, ..cursor })
+            }
+            _ => self.not_held = Some(first),
+        }
+    }
+
+    fn on_incomplete(&mut self, from: NodeId, start: u64, first: u64, now: u64) {
+        if from != self.member {
+            return;
+        }
+        if self.wanted() < start {
+            return self.on_not_held(from, start, now);
+        }
+        (self.incomplete, self.member_heard_at) = (Some((from, first)), now);
+        self.move_on();
     }
 
     fn move_on(&mut self) {
@@ -151,32 +266,33 @@ impl Talk for Replay {
         if heard.log != self.log.key {
             return;
         }
-        let seeking = self.commit_at_open.is_none();
+        let (seeking, wanted) = (self.commit_at_open.is_none(), self.wanted());
         match heard.response {
-            Response::Found { position, boundary, commit }
-                if seeking && position == self.sought =>
-            {
+            Response::Found { position, boundary, commit } if seeking && position == wanted => {
                 self.commit_at_open = Some(commit);
-                (self.start, self.chain) = (Some(boundary), boundary.chain);
+                (self.start, self.needed, self.chain) = (Some(boundary), boundary, boundary.chain);
                 self.bytes = ByteQueue::at(boundary.position, 0);
+                self.served();
                 self.resend.hurry();
             }
-            Response::NotHeld { first } if seeking && self.from.is_none() => {
-                self.sought = self.sought.max(first);
-                self.resend.hurry();
+            // Neither is an answer to wait on for ever.
+            Response::NotHeld { first } if first > wanted => {
+                return self.on_not_held(heard.from, first, now);
             }
-            Response::NotHeld { first }
-                if first > if seeking { self.sought } else { self.bytes.end() } =>
-            {
-                self.on_not_held(heard.from, first)
+            Response::Incomplete { start, first } if first > wanted => {
+                return self.on_incomplete(heard.from, start, first, now);
             }
             Response::Chunk { until, .. } if !seeking && heard.bytes.is_empty() => {
-                self.boundary = Some(until)
+                self.boundary = Some(until);
+                self.is_ahead |= until < self.position();
+                if self.incomplete.is_some() {
+                    return;
+                }
             }
             Response::Chunk { position, until } if !seeking => {
                 self.on_chunk(position, until, heard.bytes)
             }
-            Response::Chunk { .. } => {}
+            Response::Chunk { .. } if self.incomplete.is_none() => {}
             _ => return,
         }
         (self.heard_at, self.member_heard_at) = (now, now);
@@ -201,7 +317,7 @@ impl Talk for Replay {
             self.move_on();
         }
         let request = match self.commit_at_open {
-            None => Request::Seek { position: self.sought },
+            None => Request::Seek { position: self.wanted() },
             Some(_) => Request::Read { position: self.bytes.end() },
         };
         outbox.send(Address::Node(self.member), self.log.key, &request);

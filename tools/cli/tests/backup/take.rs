@@ -50,7 +50,10 @@ fn what_is_not_committed_is_not_backed_up() {
         client.poll(|_| {}).unwrap();
         bed.status().members[usize::from(leader)].appended > status.commit
     });
-    assert_eq!(Vault::new().take(&bed)["end"], status.commit);
+    let backup = Vault::new().attempt(&bed, "backup --json --timeout 1s");
+    refused(&backup, "log-0 has no leader");
+    let report: serde_json::Value = serde_json::from_slice(&backup.stdout).unwrap();
+    assert_eq!(report["logs"][0]["end"], status.commit);
 }
 
 #[test]
