@@ -32,6 +32,15 @@ pub struct Plan<'a> {
     pub is_sealed: bool,
 }
 
+/// Fails if any member's service has diverged.
+pub fn check_agreement(status: &viesti_engine::Status) -> Result<()> {
+    for log in &status.logs {
+        let diverged = log.members.iter().find(|member| member.diverged_at.is_some());
+        ensure!(diverged.is_none(), "a member of {} diverged: {diverged:?}", log.name);
+    }
+    Ok(())
+}
+
 /// A cluster's processes. Dropping it kills them.
 pub struct Nodes<'a> {
     network: Option<&'a Network>,
@@ -62,7 +71,7 @@ impl<'a> Nodes<'a> {
         }
         fs::write(work.join("cluster.toml"), text)?;
         let cluster = Cluster::load(work.join("cluster.toml"))?;
-        cluster.node_ids().into_iter().try_for_each(|id| Node::format(&cluster, id))?;
+        Node::format_all(&cluster)?;
         let mut nodes = Self {
             network,
             cluster,
@@ -109,6 +118,7 @@ impl<'a> Nodes<'a> {
         loop {
             self.check()?;
             let status = admin.status();
+            status.iter().try_for_each(check_agreement)?;
             let settled_leader = |name: &str| {
                 let log = status.as_ref().ok()?.logs.iter().find(|log| log.name == name)?;
                 let leader = log.leader?;

@@ -13,7 +13,7 @@ use viesti_transport::control::ControlFile;
 use super::LOGS;
 use super::usage::Usage;
 use crate::Run;
-use crate::nodes::Nodes;
+use crate::nodes::{Nodes, check_agreement};
 
 /// A kill resets a process's memory and descriptors, so this node is only ever frozen.
 pub const SURVIVOR: NodeId = NodeId(0);
@@ -116,11 +116,11 @@ impl<'a, 'network> Upsets<'a, 'network> {
         for (proof, count) in &self.proofs {
             println!("{:<20}{count:>8}", format!("{proof:?}"));
         }
-        for log in self.admin.status()?.logs.iter().filter(|log| LOGS.contains(&&*log.name)) {
+        let status = self.admin.status()?;
+        for log in status.logs.iter().filter(|log| LOGS.contains(&&*log.name)) {
             println!("{:<20}{:>8} MiB written", log.name, log.commit >> 20);
-            let diverged = log.members.iter().find(|member| member.diverged_at.is_some());
-            ensure!(diverged.is_none(), "a member of {} diverged: {diverged:?}", log.name);
         }
+        check_agreement(&status)?;
         self.usage.judge()?;
         self.proofs.retain(|_, count| *count == 0);
         let missing = self.proofs.keys();
@@ -140,6 +140,7 @@ impl<'a, 'network> Upsets<'a, 'network> {
     }
 
     fn kill(&mut self, victim: NodeId) -> Result<()> {
+        self.check_divergence(victim)?;
         let was_running = self.nodes.kill(&[victim])?;
         self.count(Proof::Kills, was_running.into());
         Ok(())
@@ -197,6 +198,13 @@ impl<'a, 'network> Upsets<'a, 'network> {
         Ok(wanted.map(|counter| counter.value).sum())
     }
 
+    /// A restart or an install clears the alarm, so one look at the end would miss most.
+    fn check_divergence(&self, id: NodeId) -> Result<()> {
+        let has_diverged = self.counter(id, "diverged_position")? > 0;
+        ensure!(!has_diverged, "a service of node {id} diverged; its log says where");
+        Ok(())
+    }
+
     fn wait_and_sample(&mut self) -> Result<()> {
         thread::sleep(SAMPLE_INTERVAL);
         self.run.check_interrupt()?;
@@ -206,6 +214,7 @@ impl<'a, 'network> Upsets<'a, 'network> {
             else {
                 continue;
             };
+            self.check_divergence(id)?;
             self.usage.sample(self.nodes.cluster(), id, process_id)?;
             for log in LOGS {
                 let start = self.archive_start(id, log)?;
