@@ -32,7 +32,7 @@ pub fn write(plan: &Plan, options: &Options, additions: &Additions<'_>) -> Resul
     ];
     settings.extend(options.backend.map(|backend| ("backend", json!(backend))));
     let make_authority = || Authority::create(plan.data.join("keys/authority.key"));
-    let authority = additions.sealed.then(make_authority).transpose()?;
+    let authority = (additions.sealed || options.keys).then(make_authority).transpose()?;
     if let Some(authority) = &authority {
         settings.push(("authorities", json!([authority.public_key()])));
         settings.push(("client_key", json!(CLIENT_KEY)));

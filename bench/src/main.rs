@@ -4,6 +4,7 @@
 //! tells the client what to send, and turns its histograms into a `report`.
 
 mod cluster_file;
+mod compare;
 mod cores;
 mod deployment;
 mod disk;
@@ -54,6 +55,9 @@ fn run(arguments: &Arguments) -> Result<()> {
     }
     if let Some(directory) = &options.out {
         report::prepare_directory(directory)?;
+    }
+    if let Scenario::Compare { other, pairs } = &arguments.scenario {
+        return compare::run(options, other, *pairs);
     }
     let cases = scenarios::measure(&arguments.scenario, options)?;
     Report::new(arguments, cases)?.publish()

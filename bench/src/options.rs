@@ -130,6 +130,15 @@ pub enum Scenario {
         #[arg(long, default_value_t = 1000, value_parser = value_parser!(u16).range(1..=4096))]
         logs: u16,
     },
+    /// Round trip and throughput of this build and another in turns, beside this one against itself
+    #[command(after_help = "Example: viesti-bench compare ../release/target/release/viesti-bench")]
+    Compare {
+        /// The other build's viesti-bench, which may be an earlier release's
+        other: PathBuf,
+        /// Each ratio is the median of this many
+        #[arg(long, default_value_t = 15, value_parser = value_parser!(u32).range(1..=1000))]
+        pairs: u32,
+    },
     /// Runs one of the nodes in --hosts on this host, until Ctrl-C
     #[command(after_help = "Example: viesti-bench serve viesti --id 0 --hosts 127.0.0.1:7400")]
     Serve {
@@ -188,6 +197,9 @@ pub struct Options {
     /// When a node reports a message as held
     #[arg(long, global = true, default_value = "replicated")]
     pub durability: Durability,
+    /// Give Viesti's nodes and client keys, so that every datagram is sealed
+    #[arg(long, global = true, conflicts_with = "hosts")]
+    pub keys: bool,
     /// Viesti's datagram back end [default: the engine's]
     #[arg(long, global = true)]
     pub backend: Option<Backend>,
@@ -200,7 +212,7 @@ pub struct Options {
     /// A directory on the disk to measure [default: the one that holds this program]
     #[arg(long, global = true)]
     pub directory: Option<PathBuf>,
-    /// Seconds in each measurement [default: 10; 3 in a sweep; 60 in snapshot; 1 to 3 in catch-up, scaling, zones and logs]
+    /// Seconds in each measurement [default: 10; 3 in a sweep; 1.5 in compare; 60 in snapshot; 1 to 3 in catch-up, scaling, zones and logs]
     #[arg(long, global = true, value_parser = seconds)]
     pub seconds: Option<f64>,
     /// Seconds of load before measuring
@@ -378,6 +390,15 @@ impl Arguments {
             (
                 alone && options.against.contains(&Against::Aeron),
                 "this scenario sets Viesti against itself; leave out --against",
+            ),
+            (
+                options.keys && matches!(self.scenario, Scenario::Sealing),
+                "this scenario runs with keys and without; leave out --keys",
+            ),
+            (
+                matches!(self.scenario, Scenario::Compare { .. })
+                    && (remote || options.against.contains(&Against::Aeron)),
+                "each build runs alone, on this host; leave out --hosts and --against",
             ),
             (self.scenario.has_fleet() && !udp, "this scenario needs --client udp"),
             (kills && options.nodes() < 3, "this scenario kills a node, so give --nodes 3 or more"),

@@ -57,6 +57,19 @@ fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 }
 
 #[test]
+fn two_builds_take_turns_with_the_defaults_of_init() {
+    let other = env!("CARGO_BIN_EXE_viesti-bench");
+    let report =
+        report(&format!("compare {other} --pairs 2 --seconds 0.05 --durability disk --keys"));
+    for case in ["round_trip", "flood"] {
+        assert_eq!(report[case]["runs"].as_array().unwrap().len(), 2);
+        for figure in ["this", "other", "this_over_other", "this_over_itself"] {
+            assert!(report[case][figure].as_f64().unwrap() > 0.0, "{case} {figure}");
+        }
+    }
+}
+
+#[test]
 fn latency_has_an_entry_for_each_system() {
     let report = report("latency --seconds 0.1 --durability disk");
     for system in ["viesti", "floor"] {

@@ -100,10 +100,9 @@ impl<L: Link> Load<L> {
     }
 
     fn poll(&mut self) -> Result<()> {
-        let mut intact = true;
+        let (mut intact, body) = (true, &self.message[8..]);
         self.link.poll(|reply| {
-            intact &=
-                reply.len() == self.message.len() && reply[..8] == self.answered.to_le_bytes();
+            intact &= reply.split_first_chunk() == Some((&self.answered.to_le_bytes(), body));
             self.answered += 1;
         })?;
         ensure!(intact, "a wrong echo came before number {}", self.answered);
@@ -216,12 +215,13 @@ impl<L: Link> Load<L> {
 mod tests {
     use super::*;
 
-    /// Holds a few messages, and can stall or lose one.
+    /// Holds a few messages, and can stall, lose one or spoil them.
     #[derive(Default)]
     struct Loopback {
         queue: Vec<Vec<u8>>,
         stall: Option<Duration>,
         loses_one: bool,
+        spoils_last_byte: bool,
     }
 
     impl Link for Loopback {
@@ -239,6 +239,9 @@ mod tests {
 
         fn poll(&mut self, mut on_reply: impl FnMut(&[u8])) -> Result<()> {
             let some = self.queue.len().min(3);
+            for last in self.queue[..some].iter_mut().filter_map(|message| message.last_mut()) {
+                *last ^= u8::from(self.spoils_last_byte);
+            }
             self.queue.drain(..some).for_each(|message| on_reply(&message));
             Ok(())
         }
@@ -266,6 +269,13 @@ mod tests {
         let step = Step { limit: 1000, ..Step::new(Pace::Flood, 32, 3600.0) };
         let answer = Load::new(Loopback::default()).run(step).unwrap();
         assert_eq!((answer.messages, answer.histogram().len()), (1000, 1000));
+    }
+
+    #[test]
+    fn a_wrong_last_byte_fails_the_run() {
+        let mut load = Load::new(Loopback { spoils_last_byte: true, ..Loopback::default() });
+        let error = load.run(Step::new(Pace::Ping, 32, 0.1)).err().unwrap();
+        assert!(error.to_string().contains("wrong echo"));
     }
 
     #[test]

@@ -77,7 +77,7 @@ struct Session {
 
 impl Session {
     fn inline(cluster: Cluster, idle: Idle) -> Result<Self> {
-        let node = Node::builder(cluster, NodeId(0)).service(Echo).build()?;
+        let node = Node::builder(cluster, NodeId(0)).service(Echo).trusted_network(true).build()?;
         let mut session = Self { client: node.client(None)?, node: Some(node), idle };
         while session.client.session().is_none() || session.client.leader() != Some(NodeId(0)) {
             session.poll(|_| {})?;

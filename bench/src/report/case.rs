@@ -162,7 +162,7 @@ pub fn curve(histogram: &Histogram) -> Vec<(f64, f64)> {
         .collect()
 }
 
-fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
+pub fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
     let mut values: Vec<_> = values.collect();
     values.sort_by(f64::total_cmp);
     let upper = values.get(values.len() / 2)?;

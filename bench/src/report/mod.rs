@@ -24,7 +24,7 @@ use crate::{
     options::{Arguments, Options},
     systems::{self, Name},
 };
-pub use case::{Case, Label, Measurement};
+pub use case::{Case, Label, Measurement, median};
 
 const FORMAT_VERSION: u32 = 1;
 

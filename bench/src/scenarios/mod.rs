@@ -84,7 +84,9 @@ pub fn measure(scenario: &Scenario, options: &Options) -> Result<Vec<Case>> {
         Scenario::Scaling { messages } => scaling::measure(options, *messages),
         Scenario::Zones(distances) => zones::measure(options, distances),
         Scenario::Logs { logs } => logs::measure(options, usize::from(*logs)),
-        Scenario::Serve { .. } | Scenario::Part(_) => unreachable!("these measure nothing"),
+        Scenario::Compare { .. } | Scenario::Serve { .. } | Scenario::Part(_) => {
+            unreachable!("these measure nothing themselves")
+        }
     }
 }
 

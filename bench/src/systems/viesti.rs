@@ -23,8 +23,11 @@ pub struct Viesti {
 impl Viesti {
     pub fn prepare(plan: &Plan, options: &Options) -> Result<Self> {
         let cluster = cluster_file::write(plan, options, &Additions::default())?;
-        for id in cluster.node_ids() {
-            Node::format(&cluster, id)?;
+        if options.hosts.is_empty() {
+            Node::format_all(&cluster)?;
+        } else {
+            // Each host runs one of these, and knows nothing of the others' directories.
+            cluster.node_ids().into_iter().try_for_each(|id| Node::format(&cluster, id))?;
         }
         Ok(Self { plan: plan.clone(), admin: Admin::connect(&cluster)? })
     }

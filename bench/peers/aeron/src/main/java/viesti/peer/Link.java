@@ -113,11 +113,27 @@ final class Link implements EgressListener {
         if (number < answered) {
             return; // The echo of a message that was sent to two leaders.
         }
-        if (number != answered || length != size) {
+        if (number != answered || length != size || !hasBody(buffer, offset)) {
             throw new IllegalStateException("expected echo " + answered + ", got " + number);
         }
         answered++;
         sent = Math.max(sent, answered);
+    }
+
+    /** Whether all that follows an echo's number is as it was sent. */
+    private boolean hasBody(final DirectBuffer echo, final int offset) {
+        int at = Long.BYTES;
+        for (; at + Long.BYTES <= size; at += Long.BYTES) {
+            if (echo.getLong(offset + at) != message.getLong(at)) {
+                return false;
+            }
+        }
+        for (; at < size; at++) {
+            if (echo.getByte(offset + at) != message.getByte(at)) {
+                return false;
+            }
+        }
+        return true;
     }
 
     @Override
