@@ -30,6 +30,12 @@ impl Identity {
     /// The `node` of a backup's directory. No node has this id.
     pub const BACKUP: u16 = u16::MAX;
 
+    /// Whose the directory is, if it says so. This takes no lock, and changes nothing.
+    pub fn of<F: Fs>(fs: &F, directory: &Path) -> Result<Option<Self>, Error> {
+        let copies = Copies::read(&Folder::at(fs.clone(), directory), KIND)?;
+        Ok(copies.and_then(|copies| Self::decode(copies.value()?)))
+    }
+
     fn encode(self) -> Vec<u8> {
         [&self.cluster.to_le_bytes()[..], &self.incarnation.to_le_bytes(), &self.node.to_le_bytes()]
             .concat()

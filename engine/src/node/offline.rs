@@ -22,6 +22,13 @@ impl Node {
         storage::format(&RealFs, cluster, id)
     }
 
+    /// Whether the node's directory is already its own. The node may be running.
+    pub fn is_formatted(cluster: &Cluster, id: NodeId) -> Result<bool> {
+        let found = viesti_archive::Identity::of(&RealFs, &cluster.node(id)?.directory);
+        let found = found.map_err(Error::storage)?;
+        Ok(found.is_some_and(|found| (found.cluster, found.node) == (cluster.id(), id.0)))
+    }
+
     /// Makes the directories of all nodes, for a cluster that is founded on one host.
     pub fn format_all(cluster: &Cluster) -> Result<()> {
         cluster.node_ids().into_iter().try_for_each(|id| Self::format(cluster, id))

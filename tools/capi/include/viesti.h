@@ -312,7 +312,7 @@ typedef struct viesti_node_options {
   viesti_user user;
   // A viesti_idle, for the agent.
   uint32_t idle;
-  // Lets a node without keys listen beyond loopback, where anyone who reaches it controls it.
+  // Lets a node without keys start. Anyone who reaches it, on loopback too, then controls it.
   bool trusted_network;
   // The agent is pinned to the first, the archive to the second, and snapshots to the last.
   struct viesti_cores cores;
@@ -466,8 +466,8 @@ viesti_code viesti_fail(viesti_text reason);
 // Without this call they are dropped.
 viesti_code viesti_log_to_stderr(void);
 
-// Makes the directory of a node that founds the cluster, once in the cluster's life. A node that
-// has lost its disk must start on an empty directory instead.
+// Makes the directory of a node before the cluster first starts. It refuses one that holds
+// data, and is safe on a node that has lost its disk.
 viesti_code viesti_node_format(const struct viesti_cluster *cluster, int32_t id);
 
 // Starts the node `id`. With null `options`, its logs are plain ones.

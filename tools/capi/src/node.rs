@@ -42,7 +42,7 @@ pub struct viesti_node_options {
     pub user: viesti_user,
     /// A viesti_idle, for the agent.
     pub idle: u32,
-    /// Lets a node without keys listen beyond loopback, where anyone who reaches it controls it.
+    /// Lets a node without keys start. Anyone who reaches it, on loopback too, then controls it.
     pub trusted_network: bool,
     /// The agent is pinned to the first, the archive to the second, and snapshots to the last.
     pub cores: viesti_cores,
@@ -85,8 +85,8 @@ fn services(
     }
 }
 
-/// Makes the directory of a node that founds the cluster, once in the cluster's life. A node that
-/// has lost its disk must start on an empty directory instead.
+/// Makes the directory of a node before the cluster first starts. It refuses one that holds
+/// data, and is safe on a node that has lost its disk.
 #[unsafe(no_mangle)]
 pub extern "C" fn viesti_node_format(cluster: Option<&viesti_cluster>, id: i32) -> viesti_code {
     guarded(|| Ok(Node::format(&required(cluster, "cluster")?.0, kinds::node(id)?)?))

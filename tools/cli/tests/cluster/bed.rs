@@ -38,6 +38,14 @@ fn other_program() -> Option<PathBuf> {
     std::env::var_os("VIESTI").filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
+/// The address is this process's alone, and the ports lie below the ephemeral ones, so nothing
+/// takes a node's port while it is down.
+fn own_addresses() -> (Ipv4Addr, u16) {
+    static NEXT_PORT: AtomicU16 = AtomicU16::new(20_000);
+    let host = Ipv4Addr::from_bits(0x7f40_0000 + std::process::id());
+    (host, NEXT_PORT.fetch_add(PORTS, Ordering::Relaxed))
+}
+
 struct Permit;
 
 impl Permit {
@@ -72,12 +80,7 @@ pub struct Bed {
 impl Bed {
     /// Formats one node for each of `nodes`, which holds that node's own settings.
     pub fn new(settings: &str, nodes: &[&str]) -> Self {
-        // The address is this process's alone, and the ports lie below the ephemeral ones, so
-        // nothing takes a node's port while it is down.
-        static NEXT_PORT: AtomicU16 = AtomicU16::new(20_000);
-        let host = Ipv4Addr::from_bits(0x7f40_0000 + std::process::id());
-        let first_port = NEXT_PORT.fetch_add(PORTS, Ordering::Relaxed);
-
+        let (host, first_port) = own_addresses();
         let permit = Permit::take();
         let directory = TempDir::with_prefix("viesti-test-").unwrap();
         let shared_memory = TempDir::with_prefix_in("viesti-test-", "/dev/shm").unwrap();
@@ -96,7 +99,16 @@ impl Bed {
         }
         let file = directory.path().join("cluster.toml");
         fs::write(&file, text).unwrap();
-        let bed = Self {
+        let bed = Self::load(directory, shared_memory, permit);
+        for id in bed.ids() {
+            bed.run(&format!("format --id {id}"));
+        }
+        bed
+    }
+
+    fn load(directory: TempDir, shared_memory: TempDir, permit: Permit) -> Self {
+        let file = directory.path().join("cluster.toml");
+        Self {
             cluster: Cluster::load(&file).unwrap(),
             file,
             node_arguments: Vec::new(),
@@ -105,11 +117,25 @@ impl Bed {
             directory,
             _shared_memory: shared_memory,
             _permit: permit,
-        };
-        for id in bed.ids() {
-            bed.run(&format!("format --id {id}"));
         }
-        bed
+    }
+
+    /// What `viesti init` makes with `options`, with `settings` added to its file. It is moved to
+    /// this test's own address and shared memory.
+    #[allow(dead_code, reason = "only the suite on security uses it")]
+    pub fn init(options: &[&str], settings: &str) -> Self {
+        let (host, first_port) = own_addresses();
+        let permit = Permit::take();
+        let directory = TempDir::with_prefix("viesti-test-").unwrap();
+        let shared_memory = TempDir::with_prefix_in("viesti-test-", "/dev/shm").unwrap();
+        let mut init = Command::new(program());
+        init.args(["init", "--term-length", "1MiB", "--base-port", &first_port.to_string()]);
+        succeeded(init.args(options).arg(directory.path()).output().unwrap());
+        let file = directory.path().join("cluster.toml");
+        let text = fs::read_to_string(&file).unwrap().replace("127.0.0.1", &host.to_string());
+        let own = format!("shared_memory = {:?}\nshared_memory_clients = 1", shared_memory.path());
+        fs::write(&file, format!("{own}\n{settings}\n{text}")).unwrap();
+        Self::load(directory, shared_memory, permit)
     }
 
     /// A cluster whose nodes all run and follow one leader.

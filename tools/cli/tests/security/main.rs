@@ -3,6 +3,7 @@
 #[allow(dead_code, reason = "the other suite uses the rest")]
 #[path = "../cluster/bed.rs"]
 mod bed;
+mod defaults;
 mod keys;
 #[allow(dead_code, reason = "the other suite uses the rest")]
 #[path = "../cluster/process.rs"]

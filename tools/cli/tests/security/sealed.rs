@@ -9,7 +9,7 @@ use std::process::{ChildStdout, Output, Stdio};
 use tempfile::TempDir;
 use viesti_engine::Authority;
 
-use crate::bed::{Bed, STEADY, THREE_VOTERS};
+use crate::bed::{Bed, STEADY, THREE_VOTERS, program};
 use crate::process::{Process, succeeded};
 
 pub struct Sealed {
@@ -107,13 +107,13 @@ impl Appender {
 
 /// `viesti WORDS -c FILE`, for another file than the cluster's own.
 pub fn command(words: &str, file: &Path) -> std::process::Command {
-    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_viesti"));
+    let mut command = std::process::Command::new(program());
     command.args(words.split(' ')).arg("-c").arg(file);
     command
 }
 
 /// Makes an authority, and returns its public key.
 pub fn make_authority(path: &Path) -> String {
-    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_viesti"));
+    let mut command = std::process::Command::new(program());
     succeeded(command.args(["keys", "authority"]).arg(path).output().unwrap()).trim().into()
 }

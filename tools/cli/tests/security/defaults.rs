@@ -1,0 +1,153 @@
+//! What `viesti init` gives when it is told nothing, and what it takes to run without keys.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use viesti_engine::{Node, NodeId};
+
+use crate::bed::{Bed, STEADY, numbered, program};
+use crate::process::{refused, succeeded};
+use crate::sealed::command;
+
+/// The directory and all that is in it.
+fn tree(path: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(path).into_iter().flatten();
+    entries.flat_map(|entry| tree(&entry.unwrap().path())).chain([path.into()]).collect()
+}
+
+fn mode(path: &Path) -> u32 {
+    fs::metadata(path).unwrap().mode() & 0o777
+}
+
+#[test]
+fn a_plain_init_keeps_what_it_acknowledged_when_all_nodes_lose_power() {
+    // No timer may save what the commit itself has not.
+    let mut bed = Bed::init(&[], "sync_interval = '1h'");
+    bed.start_all();
+    let lines = numbered(0..5000);
+    bed.append(&lines);
+    bed.ids().for_each(|id| bed.node(id).freeze());
+    for id in bed.ids() {
+        bed.kill(id);
+        fs::remove_dir_all(bed.cluster.shared_memory_directory(NodeId(id))).unwrap();
+    }
+    bed.start_all();
+    bed.expect_log(&lines);
+}
+
+#[test]
+fn a_plain_init_refuses_one_who_knows_only_its_name_and_ports() {
+    let mut bed = Bed::init(&[], "");
+    bed.start_all();
+    bed.append("secret\n");
+    let elsewhere = tempfile::tempdir().unwrap();
+    let copy = elsewhere.path().join("cluster.toml");
+    let mut text = format!("name = '{}'\ndurability = 'disk'\n", bed.cluster.name());
+    for id in bed.ids() {
+        text += &format!("[[node]]\nid = {id}\naddress = '{}'\n", bed.address(id));
+    }
+    fs::write(&copy, text).unwrap();
+    for words in ["read", "append", "status", "abort"] {
+        let output = command(&format!("{words} --timeout 60s"), &copy).output().unwrap();
+        refused(&output, "has no `authorities`");
+        assert!(output.stdout.is_empty(), "{words}");
+    }
+    bed.append("more\n");
+    bed.expect_log("secret\nmore\n");
+
+    let data = bed.cluster.data_directory(NodeId(0)).unwrap();
+    let private =
+        [bed.file.with_file_name("keys"), data, bed.cluster.shared_memory_directory(NodeId(0))];
+    for directory in private {
+        assert_eq!(mode(&directory), 0o700, "{}", directory.display());
+    }
+}
+
+#[test]
+fn no_umask_lets_others_change_what_init_makes() {
+    let parent = tempfile::tempdir().unwrap();
+    let mut shell = Command::new("sh");
+    shell.args(["-c", "umask 0 && exec \"$0\" init new/local"]).arg(program());
+    succeeded(shell.current_dir(&parent).output().unwrap());
+    for path in tree(&parent.path().join("new")) {
+        let is_public = ["new", "local", "cluster.toml"].iter().any(|name| path.ends_with(name));
+        assert_eq!(mode(&path) & if is_public { 0o022 } else { 0o077 }, 0, "{}", path.display());
+    }
+}
+
+#[test]
+fn without_keys_a_node_needs_one_of_three_opt_ins_on_loopback_too() {
+    let bed = Bed::new(STEADY, &[""]);
+    let file = bed.file.with_file_name("bare.toml");
+    let text = fs::read_to_string(&bed.file).unwrap().replace("trusted_network = true\n", "");
+    fs::write(&file, &text).unwrap();
+    // With no input, a node that does start closes at once with status 0.
+    let start = |flag: &str| {
+        command(&format!("node --close-with-stdin --id 0{flag}"), &file).output().unwrap()
+    };
+    for way in ["--trusted-network", "NodeBuilder::trusted_network", "trusted_network = true"] {
+        refused(&start(""), way);
+    }
+    succeeded(start(" --trusted-network"));
+
+    let builder = || Node::builder(viesti_engine::Cluster::load(&file).unwrap(), NodeId(0));
+    assert!(builder().start().is_err());
+    let node = builder().trusted_network(true).start().unwrap();
+    // A client needs no opt-in.
+    succeeded(command("wait --timeout 60s", &file).output().unwrap());
+    node.close().unwrap();
+
+    fs::write(&file, format!("trusted_network = true\n{text}")).unwrap();
+    succeeded(start(""));
+}
+
+#[test]
+fn init_leaves_out_keys_and_syncs_only_when_told_to() {
+    let mut bed = Bed::init(&["--no-keys", "--durability", "replicated", "--nodes", "1"], "");
+    let text = fs::read_to_string(&bed.file).unwrap();
+    for line in ["trusted_network = true", "durability = \"replicated\""] {
+        assert!(text.lines().any(|other| other == line), "{text}");
+    }
+    assert!(!bed.cluster.is_sealed() && !bed.file.with_file_name("keys").exists());
+    bed.start_all();
+    bed.append("open\n");
+    bed.expect_log("open\n");
+}
+
+#[test]
+fn format_if_empty_changes_only_an_empty_directory() {
+    let mut bed = Bed::init(&[], "");
+    let directory = |bed: &Bed, id| bed.cluster.data_directory(NodeId(id)).unwrap();
+    let contents = |path: PathBuf| -> BTreeMap<_, _> {
+        tree(&path)
+            .into_iter()
+            .map(|path| (fs::read(&path).ok(), path))
+            .map(|(bytes, path)| (path, bytes))
+            .collect()
+    };
+    let before = contents(directory(&bed, 0));
+    bed.run("format --id 0 --if-empty");
+    assert_eq!(contents(directory(&bed, 0)), before);
+    refused(&bed.attempt("format --id 0", ""), "holds data");
+
+    bed.start_all();
+    bed.append("kept\n");
+    bed.run("format --id 0 --if-empty");
+    bed.kill(2);
+    fs::remove_dir_all(directory(&bed, 2)).unwrap();
+    fs::remove_dir_all(bed.cluster.shared_memory_directory(NodeId(2))).unwrap();
+    bed.run("format --id 2 --if-empty");
+    assert!(directory(&bed, 2).join("identity").exists());
+    bed.start(2);
+    bed.expect_log("kept\n");
+
+    // Neither another node's directory nor a stranger's files pass for this node's.
+    bed.kill(2);
+    fs::copy(directory(&bed, 1).join("identity"), directory(&bed, 2).join("identity")).unwrap();
+    refused(&bed.attempt("format --id 2 --if-empty", ""), "holds data");
+    fs::remove_file(directory(&bed, 2).join("identity")).unwrap();
+    refused(&bed.attempt("format --id 2 --if-empty", ""), "holds data");
+}
