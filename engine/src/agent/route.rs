@@ -109,7 +109,11 @@ impl Agent {
     fn scope(&self, log: LogKey, index: Option<usize>) -> Scope<'_> {
         let member = index.and_then(|index| self.members.get(index)?.as_ref());
         let sessions = member.map(|(_, member)| &member.applier.state.sessions);
-        Scope { is_built_in: log == self.cluster.catalog.key, sessions }
+        Scope {
+            roster: &self.cluster.roster,
+            is_built_in: log == self.cluster.catalog.key,
+            sessions,
+        }
     }
 
     /// Takes a request that concerns no log, or one that is not held here.

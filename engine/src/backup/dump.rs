@@ -128,7 +128,7 @@ fn describe(entry: Entry<'_>) -> (String, String) {
             ("replica-set", format!("voters {:?}, others {:?}", ids(true), ids(false)))
         }
         // The token is what proves a client to hold its session, so it is not shown.
-        Entry::Open { name: "", .. } => ("open", String::new()),
+        Entry::Open { name, .. } if crate::security::is_unnamed(name) => ("open", String::new()),
         Entry::Open { name, .. } => ("open", format!("named {name:?}")),
         Entry::Close(_, reason) => ("close", first_line(reason)),
         Entry::Stop { snapshot, .. } => {

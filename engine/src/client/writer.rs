@@ -7,6 +7,7 @@ use super::DEFAULT_TIMEOUT;
 use super::line::Line;
 use crate::cluster::settings::MAX_NAME;
 use crate::ids::unique;
+use crate::security::{is_unnamed, unnamed_session};
 use crate::talk::ClientSession;
 use crate::{
     ClientEvent, CloseReason, Cluster, Error, Idle, NodeId, OfferError, Result, SessionId,
@@ -282,12 +283,20 @@ impl ClientBuilder {
                 "choose another",
             ));
         }
+        if !self.name.is_empty() && is_unnamed(&self.name) {
+            let problem = format!("the session name {:?} has a zero byte after a slash", self.name);
+            return Err(Error::settings(problem, "choose another"));
+        }
         let mut line = Line::open(&self.cluster, self.cluster.backend, self.idle, by_memory)?;
         let log = line.resolve(|cluster| cluster.log(self.log.as_deref()).map(Arc::clone))?;
+        let name = match self.name.is_empty() && self.cluster.is_sealed() {
+            true => unnamed_session(line.pass.key_name(), unique()?),
+            false => self.name,
+        };
         Ok(Client {
             line,
             shared_memory: self.shared_memory,
-            session: ClientSession::new(log, unique()?, &self.name),
+            session: ClientSession::new(log, unique()?, &name),
             timeout: self.timeout,
             has_slept: false,
             attached_under: None,

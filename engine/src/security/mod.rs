@@ -12,7 +12,7 @@ mod settings;
 pub use gate::Gate;
 pub use keys::{Authority, KeyId, KeyInfo, KeyRole};
 pub use pass::Pass;
-pub use roles::{Deed, Proof, Scope};
+pub use roles::{Deed, Proof, Scope, is_unnamed, unnamed_session};
 pub use settings::{Security, SecurityTable};
 
 /// The most keys that the built-in log holds revoked.

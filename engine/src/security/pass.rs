@@ -69,6 +69,12 @@ impl Pass {
         Some(KeyId(sealing.sealer.certificate().id()))
     }
 
+    /// The name of the key in use. It is empty without one.
+    pub fn key_name(&self) -> &str {
+        let Self::Sealed(sealing) = self else { return "" };
+        sealing.sealer.certificate().name()
+    }
+
     /// What a node has sent in this datagram, if anything.
     #[inline]
     pub fn receive<'a>(

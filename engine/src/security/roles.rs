@@ -2,8 +2,24 @@
 
 use viesti_transport::seal::{Certificate, Role};
 
+use crate::NodeId;
+use crate::roster::Roster;
 use crate::service::{LINK_PREFIX, Sessions};
 use crate::wire::{Class, Ingress, Request, Sender, Ticket};
+
+/// Follows the key's name in what an unnamed session is called. No user's name may have it.
+const UNNAMED: &str = "/\0";
+
+/// What an unnamed session of a sealed cluster is called in the log. Whoever reads the log has the
+/// session's token, so only the name can keep other writers from using it.
+pub fn unnamed_session(key_name: &str, unique: u64) -> String {
+    format!("{key_name}{UNNAMED}{unique:016x}")
+}
+
+/// Whether a session that is called so in the log ends with its client.
+pub fn is_unnamed(name: &str) -> bool {
+    name.is_empty() || name.contains(UNNAMED)
+}
 
 /// What a request amounts to. The numbers travel in the notice that forbids one.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
@@ -75,6 +91,8 @@ pub struct Scope<'a> {
     pub is_built_in: bool,
     /// Its sessions, if this node holds it.
     pub sessions: Option<&'a Sessions>,
+    /// Says which nodes have been removed.
+    pub roster: &'a Roster,
 }
 
 impl Scope<'_> {
@@ -111,7 +129,13 @@ impl Proof<'_> {
     #[inline]
     pub fn forbids(self, request: &Request<'_>, scope: Scope<'_>) -> Option<Deed> {
         let Self::Key(holder) = self else { return None };
-        Some(Deed::of(request, scope, holder)).filter(|deed| !deed.is_open_to(holder.role()))
+        let deed = Deed::of(request, scope, holder);
+        let is_allowed = match holder.role() {
+            // It still needs the roster, to learn that it has been removed.
+            Role::Node(id) if scope.roster.is_node_gone(NodeId(id)) => deed == Deed::Look,
+            role => deed.is_open_to(role),
+        };
+        (!is_allowed).then_some(deed)
     }
 }
 
@@ -120,9 +144,9 @@ mod tests {
     use viesti_transport::seal::Authority;
 
     use super::*;
+    use crate::Epoch;
     use crate::ids::Run;
     use crate::wire::{Command, Freshness};
-    use crate::{Epoch, NodeId};
 
     const ROLES: [Role; 4] = [Role::Node(1), Role::Operator, Role::Writer, Role::Reader];
 
@@ -163,7 +187,7 @@ mod tests {
             (Request::Command { id: 1, epoch, timeout: 0, command }, "no", "no"),
         ] {
             let allowed = |is_built_in| {
-                let scope = Scope { is_built_in, sessions: None };
+                let scope = Scope { is_built_in, sessions: None, roster: &Roster::default() };
                 passing(|proof| proof.forbids(&request, scope).is_none())
             };
             assert_eq!(
@@ -176,12 +200,20 @@ mod tests {
 
     #[test]
     fn a_ticket_is_good_only_for_those_who_could_open_its_session() {
-        for (name, expected) in
-            [("", "now"), ("gate/7", "now"), ("other", "no"), (".link/orders/1", "n")]
-        {
+        let [own, other, keyless] = ["gate", "other", ""].map(|key| unnamed_session(key, 7));
+        for (name, expected) in [
+            ("", "now"),
+            (&own, "now"),
+            (&other, "no"),
+            (&keyless, "no"),
+            ("gate/7", "now"),
+            ("other", "no"),
+            (".link/orders/1", "n"),
+        ] {
             let mut sessions = Sessions::default();
             let (session, _) = sessions.claim(9, name, 0);
-            let scope = Scope { is_built_in: false, sessions: Some(&sessions) };
+            let scope =
+                Scope { is_built_in: false, sessions: Some(&sessions), roster: &Roster::default() };
             for (token, expected) in [(9, expected), (8, "now")] {
                 let ticket = Ticket { session, token, epoch: Epoch::default() };
                 let ingress = Ingress { ticket, offset: 0, received: 0, consumed: 0, ask: false };

@@ -289,7 +289,7 @@ impl Gateway {
                 heard_at = heard_at.max(connection.heard_at);
             }
             let settings = turn.settings;
-            let timeout = if session.name.is_empty() {
+            let timeout = if crate::security::is_unnamed(&session.name) {
                 settings.session_timeout
             } else {
                 settings.named_session_timeout

@@ -120,7 +120,7 @@ impl ClientSession {
 
     /// Whether the session outlives its client.
     pub fn is_named(&self) -> bool {
-        !self.name.is_empty()
+        !crate::security::is_unnamed(&self.name)
     }
 
     /// The number of the last message known to be committed.

@@ -90,6 +90,10 @@ impl ControlFile {
     /// Opens the control file of a node, running or dead.
     pub fn open(path: &Path) -> Result<Self, ShmError> {
         let file = LockFile(shm::open_file(path)?);
+        // A node's file is open to its user and root alone. Any other that opens was planted.
+        if !rustix::process::geteuid().is_root() {
+            shm::check_owner(&file.0, path)?;
+        }
         let (words, layout) = read(&file, path)?;
         Ok(Self { words: Arc::new(words), layout, access: Access::Outsider(file) })
     }

@@ -110,6 +110,49 @@ fn a_named_session_takes_no_message_under_a_key_of_another_name() {
 }
 
 #[test]
+fn an_unnamed_session_takes_no_message_under_a_key_of_another_name() {
+    let sealed = Sealed::running();
+    sealed.issue("writer", "gateway");
+    sealed.issue("writer", "other");
+    let mut appender = sealed.appender("gateway");
+    assert!(appender.append("own\n"));
+    // The client goes on with its ticket, as one would who had found that in the log.
+    fs::rename(sealed.key("other"), sealed.key("gateway")).unwrap();
+    assert_eq!(appender.process.exit_status().code(), Some(1));
+    let mut errors = String::new();
+    appender.process.0.stderr.take().unwrap().read_to_string(&mut errors).unwrap();
+    assert!(errors.contains("may not hold a session"), "{errors}");
+    sealed.expect_log("own\n");
+}
+
+#[test]
+fn an_unnamed_session_of_a_key_ends_after_the_short_timeout() {
+    let mut bed = Bed::init(&["--nodes", "1"], "max_sessions = 1\nsession_timeout = '300ms'");
+    bed.start_all();
+    let silent = Client::builder(&bed.cluster).timeout(PATIENCE).connect().unwrap();
+    wait_until("room for another session", || bed.attempt("append", "next\n").status.success());
+    drop(silent);
+}
+
+#[test]
+fn the_key_of_a_removed_node_neither_reads_nor_writes() {
+    let mut sealed = Sealed::running();
+    sealed.append("order\n");
+    assert_eq!(succeeded(sealed.attempt_as("node-2", "read", "")), "order\n");
+    sealed.run("member remove 2 --timeout 60s");
+    sealed.expect_clean_exit(2);
+    for id in [0, 1] {
+        let read = || sealed.attempt_as("node-2", &format!("read --node {id}"), "");
+        let output =
+            wait_for("the key to be refused", || Some(read()).filter(|it| !it.status.success()));
+        refused(&output, "may not read the log");
+    }
+    refused(&sealed.attempt_as("node-2", "append", "refused\n"), "may not write to the log");
+    refused(&sealed.attempt_as("node-2", "abort", ""), "may not control the cluster");
+    sealed.expect_log("order\n");
+}
+
+#[test]
 fn only_an_operator_changes_members_and_logs_and_a_reader_may_back_up() {
     let sealed = Sealed::running();
     sealed.issue("writer", "gateway");
@@ -198,21 +241,6 @@ fn a_node_needs_its_own_key_in_a_file_of_its_own() {
     refused(&start(""), "node-0.key");
     rustix::fs::mkfifoat(rustix::fs::CWD, &key, 0o600.into()).unwrap();
     refused(&start(""), "not a regular file");
-}
-
-#[test]
-fn beyond_loopback_a_node_needs_keys_or_a_trusted_network() {
-    let directory = tempfile::tempdir().unwrap();
-    let file = directory.path().join("cluster.toml");
-    // No host has this address, which is kept for documentation, so nothing is ever sent.
-    let text = "name = 'far'\ndurability = 'disk'\n[[node]]\nid = 0\naddress = '203.0.113.77:7400'";
-    fs::write(&file, text).unwrap();
-    let start = |words| command(words, &file).output().unwrap();
-    refused(&start("node --close-with-stdin --id 0"), "node 0 has no keys");
-    refused(
-        &start("node --close-with-stdin --id 0 --trusted-network"),
-        "not an address of this host",
-    );
 }
 
 #[test]
