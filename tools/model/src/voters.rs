@@ -46,6 +46,19 @@ impl Voters {
         Self(self.0 | 1 << id)
     }
 
+    pub fn without(self, id: Id) -> Self {
+        Self(self.0 & !(1 << id))
+    }
+
+    /// How many of these are in `others`.
+    pub fn among(self, others: Self) -> u8 {
+        Self(self.0 & others.0).count()
+    }
+
+    pub fn is_within(self, others: Self) -> bool {
+        self.among(others) == self.count()
+    }
+
     /// The set with `id` added if it was absent, and else taken out.
     pub fn toggled(self, id: Id) -> Self {
         Self(self.0 ^ 1 << id)

@@ -11,6 +11,9 @@ const QUIET: Bounds = Bounds {
     messages: 0,
     crashes: 0,
     damages: 0,
+    rollbacks: 0,
+    reformat: false,
+    separate: false,
     observers: 0,
     changes: 0,
     snapshots: 0,
@@ -27,9 +30,58 @@ const ESTABLISHED: &[Action] = &[
     Action::Report { id: 0 },
 ];
 
+/// With five voters: 0 leads, 4 stands with the vote of 1, and 1 forgets that. Then 2 and 3 echo,
+/// which under the sound rules is not enough for the last steps.
+const FORGOTTEN_VOTE: &[Action] = &[
+    Action::Stand { id: 0, salvage: false },
+    Action::Vote { id: 2, candidate: 0 },
+    Action::Vote { id: 3, candidate: 0 },
+    Action::Win { id: 0 },
+    Action::Report { id: 0 },
+    Action::Align { id: 2, leader: 0 },
+    Action::Receive { id: 2, handoffs: 0 },
+    Action::Report { id: 2 },
+    Action::Align { id: 3, leader: 0 },
+    Action::Receive { id: 3, handoffs: 0 },
+    Action::Report { id: 3 },
+    Action::Align { id: 4, leader: 0 },
+    Action::Receive { id: 4, handoffs: 0 },
+    Action::Stand { id: 4, salvage: false },
+    Action::Vote { id: 1, candidate: 4 },
+    Action::RollBack { id: 1, tail_of: None, keep: 0, keeps_election: false },
+    Action::Echo { id: 2, leader: 0, asker: 1 },
+    Action::Echo { id: 3, leader: 0, asker: 1 },
+    Action::Align { id: 1, leader: 0 },
+];
+
+/// With four voters: 0 begins to remove 3, which stands with the vote of 1, and 1 forgets that.
+const FORGOTTEN_VOTE_FOR_LEAVER: &[Action] = &[
+    Action::Stand { id: 0, salvage: false },
+    Action::Vote { id: 2, candidate: 0 },
+    Action::Vote { id: 3, candidate: 0 },
+    Action::Win { id: 0 },
+    Action::Report { id: 0 },
+    Action::Align { id: 2, leader: 0 },
+    Action::Receive { id: 2, handoffs: 0 },
+    Action::Report { id: 2 },
+    Action::Align { id: 3, leader: 0 },
+    Action::Receive { id: 3, handoffs: 0 },
+    Action::Report { id: 3 },
+    Action::Change { id: 0, member: 3 },
+    Action::Stand { id: 3, salvage: false },
+    Action::Vote { id: 1, candidate: 3 },
+    Action::RollBack { id: 1, tail_of: None, keep: 0, keeps_election: false },
+];
+
+const ROLLBACK: Bounds = Bounds { rollbacks: 1, ..QUIET };
+
 /// Visits every state, demanding that each is safe and that all of `reached` happen.
 fn assert_safe(bounds: Bounds, reached: &[&'static str]) {
-    let checker = Protocol::new(bounds, None).unwrap().search().spawn_dfs().join();
+    assert_safe_after(&[], bounds, reached);
+}
+
+fn assert_safe_after(opening: &'static [Action], bounds: Bounds, reached: &[&'static str]) {
+    let checker = Protocol::new(bounds, None).unwrap().after(opening).search().spawn_dfs().join();
     for property in checker.model().properties() {
         if property.expectation == Expectation::Always {
             checker.assert_no_discovery(property.name);
@@ -124,6 +176,52 @@ fn an_install_is_safe_while_voters_are_removed() {
 }
 
 #[test]
+fn a_forgetful_member_recovers_safely() {
+    assert_safe(ROLLBACK, &[FORGETFUL_RECOVERY, CUT]);
+}
+
+#[test]
+fn a_rollback_is_safe_beside_a_handoff() {
+    let close = [
+        Action::Close { id: 0, successor: 1 },
+        Action::Receive { id: 1, handoffs: 0 },
+        Action::TakeOver { id: 1 },
+    ];
+    let opening = [ESTABLISHED, &close].concat().leak();
+    assert_safe_after(opening, Bounds { handoffs: 1, ..ROLLBACK }, &[HANDOFF]);
+}
+
+#[test]
+fn a_rollback_is_safe_beside_a_change_of_voters() {
+    let bounds = Bounds { voters: 2, observers: 1, changes: 1, ..ROLLBACK };
+    assert_safe_after(ESTABLISHED, bounds, &[FORGETFUL_RECOVERY, OBSERVER_SALVAGES]);
+}
+
+#[test]
+fn a_forgotten_vote_for_a_member_that_is_being_removed_does_no_harm() {
+    let bounds = Bounds { voters: 4, changes: 1, ..ROLLBACK };
+    assert_safe_after(FORGOTTEN_VOTE_FOR_LEAVER, bounds, &[FORGETFUL_RECOVERY, REMOVED_STANDS]);
+}
+
+#[test]
+fn a_forgetful_majority_loses_frames_only_with_a_warning() {
+    assert_safe(Bounds { rollbacks: 2, ..QUIET }, &[SALVAGE_LOSS]);
+}
+
+#[test]
+fn one_damaged_voter_of_two_is_salvaged_with_no_warning_and_no_loss() {
+    let bounds = Bounds { voters: 2, observers: 1, damages: 1, ..QUIET };
+    assert_safe(bounds, &[QUIET_SALVAGE, OBSERVER_SALVAGES]);
+}
+
+#[test]
+fn a_second_format_never_founds_the_log_again() {
+    for separate in [false, true] {
+        assert_safe(Bounds { reformat: true, separate, ..QUIET }, &[FOUNDED_ANEW]);
+    }
+}
+
+#[test]
 fn a_successor_named_by_id_leads_its_epoch_twice() {
     let bounds = Bounds { elections: 1, handoffs: 1, crashes: 1, ..QUIET };
     assert_caught(Flaw::SuccessorNamedById, bounds, ONE_LEADER);
@@ -173,6 +271,62 @@ fn an_answer_to_an_earlier_run_ends_recovery_too_soon() {
 fn recovery_that_is_not_durable_is_undone_by_a_crash() {
     let bounds = Bounds { crashes: 1, damages: 1, ..QUIET };
     assert_caught(Flaw::RecoverBeforeDurable, bounds, NOTHING_LOST);
+}
+
+#[test]
+fn a_forgetful_member_that_votes_loses_what_it_reported() {
+    assert_caught(Flaw::VoteWhileForgetful, ROLLBACK, NOTHING_LOST);
+}
+
+#[test]
+fn recovering_without_echoes_helps_a_deposed_leader_to_commit() {
+    assert_caught(Flaw::RecoverUnconfirmed, ROLLBACK, NOTHING_LOST);
+}
+
+#[test]
+fn the_echoes_of_a_majority_miss_the_candidate_that_holds_a_forgotten_vote() {
+    let bounds = Bounds { voters: 5, messages: 1, ..ROLLBACK };
+    assert_caught_after(FORGOTTEN_VOTE, Flaw::ConfirmByMajority, bounds, NOTHING_LOST);
+}
+
+#[test]
+fn echoes_before_a_removal_commits_miss_the_removed_candidate() {
+    let bounds = Bounds { voters: 4, changes: 1, ..ROLLBACK };
+    assert_caught_after(FORGOTTEN_VOTE_FOR_LEAVER, Flaw::ConfirmBeforeCommit, bounds, NOTHING_LOST);
+}
+
+#[test]
+fn a_forgetful_vote_in_an_earlier_salvage_revives_an_old_election() {
+    assert_caught(Flaw::ForgetfulVoteInEarlierSalvage, ROLLBACK, NOTHING_LOST);
+}
+
+#[test]
+fn a_vote_repeated_to_a_forgetful_candidate_elects_it_twice() {
+    assert_caught(Flaw::RepeatVoteToLaterRun, ROLLBACK, ONE_LEADER);
+}
+
+#[test]
+fn a_salvage_after_a_rollback_that_asks_no_observer_misses_a_promotion() {
+    let bounds = Bounds { voters: 1, observers: 1, changes: 1, ..ROLLBACK };
+    assert_caught(Flaw::RolledBackSalvageByVoters, bounds, ONE_LEADER);
+}
+
+#[test]
+fn one_rolled_back_voter_of_two_can_lose_what_it_committed_alone() {
+    let bounds = Bounds { voters: 2, changes: 1, ..ROLLBACK };
+    assert_caught(Flaw::RolledBackHalfGivesNoWarning, bounds, NOTHING_LOST);
+}
+
+#[test]
+fn a_forgetful_majority_that_takes_the_next_election_wins_one_twice() {
+    let bounds = Bounds { elections: 1, rollbacks: 2, ..QUIET };
+    assert_caught(Flaw::SalvageReusesElection, bounds, ONE_LEADER);
+}
+
+#[test]
+fn separate_founders_that_found_by_a_majority_found_twice() {
+    let bounds = Bounds { reformat: true, separate: true, ..QUIET };
+    assert_caught(Flaw::SeparateFoundersByMajority, bounds, COMMITTED_LOGS_AGREE);
 }
 
 #[test]

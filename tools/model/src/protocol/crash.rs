@@ -43,7 +43,7 @@ impl Protocol {
         member.durable = member.durable.min(keep);
         member.run += 1;
         member.role = Role::Looking;
-        member.recovery_target = None;
+        (member.recovery_target, member.confirmation) = (None, None);
         if self.has(Flaw::VoteNotSynced) {
             member.has_voted = false;
         }
@@ -53,7 +53,7 @@ impl Protocol {
 impl Member {
     pub fn finish_recovery(&mut self) {
         if self.holds_recovery_target() {
-            self.recovering = false;
+            (self.recovering, self.rolled_back) = (false, false);
             self.recovery_target = None;
         }
     }

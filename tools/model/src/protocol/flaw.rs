@@ -21,6 +21,26 @@ pub enum Flaw {
     AnswerToEarlierRun,
     /// A member stops recovering once it has received enough, before that is durable.
     RecoverBeforeDurable,
+    /// A forgetful member votes in an ordinary election.
+    VoteWhileForgetful,
+    /// A leader answers a forgetful member with no echo from anyone.
+    RecoverUnconfirmed,
+    /// The echoes of a majority are enough for that.
+    ConfirmByMajority,
+    /// It does so before its epoch start and its replica set have committed.
+    ConfirmBeforeCommit,
+    /// A forgetful member votes in a salvage that began before it forgot.
+    ForgetfulVoteInEarlierSalvage,
+    /// A voter repeats its vote to a later run of the candidate.
+    RepeatVoteToLaterRun,
+    /// A salvage with a member that was rolled back asks no observer.
+    RolledBackSalvageByVoters,
+    /// Such a salvage warns of loss only if a majority is recovering, and not if half are.
+    RolledBackHalfGivesNoWarning,
+    /// A salvage takes the next election that its voters remember, though half were rolled back.
+    SalvageReusesElection,
+    /// A majority founds the log, though its members share no incarnation.
+    SeparateFoundersByMajority,
     /// One frame changes the votes of two members.
     TwoVotersAtOnce,
     /// A leader changes the voters before its epoch start has committed.

@@ -11,7 +11,9 @@ impl Protocol {
         for leader in state.ids() {
             if leader != id && state.member(leader).is_leading() {
                 let epoch = state.member(leader).log.last_epoch();
-                if self.wants_answer(member, epoch) {
+                if self.wants_answer(member, epoch)
+                    && (!member.forgot || self.is_confirmed(state, id, leader))
+                {
                     actions.push(Action::Align { id, leader });
                 }
             }
@@ -45,7 +47,7 @@ impl Protocol {
         let is_superseded = match member.role {
             Role::Following { epoch: followed, .. } => epoch < followed,
             Role::Leading { .. } => epoch < member.log.last_epoch(),
-            Role::Looking | Role::Standing { .. } => false,
+            Role::Looking | Role::Standing(_) => false,
         };
         // A restart forgets the epoch followed, and the vote record holds no handoff count.
         // Only the log then shows that a closed leader, still resending, has a successor.
@@ -75,6 +77,7 @@ impl Protocol {
         if self.has(Flaw::AnswerToEarlierRun) {
             state.member_mut(id).old_answer = Some(answer);
         }
+        state.member_mut(id).end_forgetting();
         self.heed(state, id, answer);
     }
 
@@ -118,7 +121,8 @@ impl Protocol {
     fn leader_needing_report(&self, state: &State, id: Id) -> Option<Id> {
         let member = state.member(id);
         let leader = state.leader_of(member.aligned_epoch()?)?;
-        self.needs_report(state, leader, id, member.log.end()).then_some(leader)
+        let counts = self.is_seated(state, leader, id);
+        (counts && self.needs_report(state, leader, id, member.log.end())).then_some(leader)
     }
 
     /// Makes the log durable and says so. A leader reports to itself like any other member.

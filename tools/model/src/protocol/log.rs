@@ -13,7 +13,9 @@ pub const MAX_FRAMES: usize = 12;
 /// One leader's time in office. The default is older than any leader.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Epoch {
+    /// The election that began this line of leaders.
     pub election: u8,
+    /// How many handoffs there have been since.
     pub handoffs: u8,
 }
 

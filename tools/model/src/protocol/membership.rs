@@ -43,7 +43,9 @@ impl Protocol {
 
     fn may_change(&self, state: &State, id: Id) -> bool {
         let member = state.member(id);
-        if !member.is_leading() || member.log.is_closed() {
+        // An observer that has won a salvage only hands off.
+        if !member.is_leading() || member.log.is_closed() || !self.voters_at(state, id).contains(id)
+        {
             return false;
         }
         let commit = state.commit_of(member.log.last_epoch());

@@ -1,10 +1,12 @@
 //! The safety model: votes, alignment, commit, the handoff, crashes, recovery, salvage,
-//! membership changes, snapshots and retention.
+//! forgetful members, the founding, membership changes, snapshots and retention.
 
 mod crash;
 mod election;
 mod flaw;
 mod follower;
+mod forgetting;
+mod founding;
 mod leader;
 mod log;
 mod membership;
@@ -15,6 +17,7 @@ mod state;
 use stateright::{CheckerBuilder, HasDiscoveries, Model, Property};
 
 pub use self::flaw::Flaw;
+pub use self::log::Epoch;
 use self::log::MAX_FRAMES;
 use self::state::Member;
 pub use self::state::State;
@@ -44,6 +47,15 @@ pub struct Bounds {
     /// Restarts that may lose any tail, and leave the member recovering.
     #[arg(long, default_value_t = 1)]
     pub damages: u8,
+    /// Restarts from any earlier state of a member's files, which leave it forgetful.
+    #[arg(long, default_value_t = 0)]
+    pub rollbacks: u8,
+    /// One member may be wiped and formatted again.
+    #[arg(long)]
+    pub reformat: bool,
+    /// The founders were formatted separately, and share no incarnation.
+    #[arg(long)]
+    pub separate: bool,
     /// Replica sets that give or take a vote.
     #[arg(long, default_value_t = 0)]
     pub changes: u8,
@@ -80,6 +92,13 @@ pub enum Action {
     Crash { id: Id, keep: u8 },
     /// Restarts with `keep` frames, recovering.
     Damage { id: Id, keep: u8 },
+    /// Restarts, forgetful, with `keep` frames of its own log or of an older leader's. Its vote is
+    /// gone, and perhaps its election.
+    RollBack { id: Id, tail_of: Option<Epoch>, keep: u8, keeps_election: bool },
+    /// Answers the probe that `leader` sent for the forgetful `asker`.
+    Echo { id: Id, leader: Id, asker: Id },
+    /// Restarts empty, as a founder with an incarnation of its own.
+    Reformat { id: Id },
     /// Appends a replica set that gives `member` a vote, or takes the one it has.
     Change { id: Id, member: Id },
     /// Does that to two members, under [`Flaw::TwoVotersAtOnce`].
@@ -123,9 +142,10 @@ impl Protocol {
                  help: lower --elections, --messages, --changes or --handoffs (two frames each)"
             ));
         }
-        if crashes.checked_add(damages).is_none() {
+        let restarts = [crashes, damages, bounds.rollbacks, bounds.reformat.into()];
+        if restarts.into_iter().try_fold(0, u8::checked_add).is_none() {
             return Err("the model counts at most 255 restarts\n  \
-                        help: lower --crashes or --damages"
+                        help: lower --crashes, --damages or --rollbacks"
                 .to_owned());
         }
         Ok(Self { bounds, flaw, opening: &[] })
@@ -172,6 +192,8 @@ impl Model for Protocol {
             self.leader_actions(state, id, actions);
             self.follower_actions(state, id, actions);
             self.crash_actions(state, id, actions);
+            self.forgetting_actions(state, id, actions);
+            self.founding_actions(state, id, actions);
             self.membership_actions(state, id, actions);
             self.snapshot_actions(state, id, actions);
         }
@@ -193,6 +215,11 @@ impl Model for Protocol {
             Action::Report { id } => self.report(state, id),
             Action::Crash { id, keep } => self.crash(state, id, keep),
             Action::Damage { id, keep } => self.damage(state, id, keep),
+            Action::RollBack { id, tail_of, keep, keeps_election } => {
+                self.roll_back(state, id, (tail_of, keep), keeps_election)
+            }
+            Action::Echo { id, leader, asker } => self.echo(state, id, leader, asker),
+            Action::Reformat { id } => self.reformat(state, id),
             Action::Change { id, member } => self.change(state, id, &[member]),
             Action::ChangeTwo { id, members } => self.change(state, id, &members),
             Action::Rejoin { id } => *state.member_mut(id) = Member { run: 1, ..Member::default() },

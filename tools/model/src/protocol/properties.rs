@@ -30,6 +30,14 @@ pub const CUT: &str = "a tail is cut";
 pub const RECOVERY: &str = "a damaged member recovers";
 /// A salvage really loses a committed frame, so the exception for it is needed.
 pub const SALVAGE_LOSS: &str = "a salvage loses a committed frame";
+/// A forgetful member becomes intact again under the leader that it had, with no election.
+pub const FORGETFUL_RECOVERY: &str = "a forgetful member recovers";
+/// A salvage in which no majority is recovering gives no warning.
+pub const QUIET_SALVAGE: &str = "a recovering member leads with no warning";
+/// A member with no vote wins a salvage and commits.
+pub const OBSERVER_SALVAGES: &str = "an observer wins a salvage";
+/// A log is founded with a member that was formatted again, and commits.
+pub const FOUNDED_ANEW: &str = "a reformatted member helps to found the log";
 /// A member that joined empty leads and commits.
 pub const NEWCOMER_LEADS: &str = "a newcomer leads";
 /// A member stands by an old replica set after its removal has committed.
@@ -39,12 +47,17 @@ pub const INSTALLED_LEADS: &str = "a member leads from an installed snapshot";
 
 /// The properties that bear on `model`. The checker pays for each one in every state.
 pub(super) fn of(model: &Protocol) -> Vec<Property<Protocol>> {
-    let Bounds { observers, handoffs, damages, changes, snapshots, .. } = model.bounds;
+    let Bounds { observers, handoffs, damages, rollbacks, reformat, changes, snapshots, .. } =
+        model.bounds;
     let mut properties = all();
     properties.retain(|property| {
         let is_possible = match property.name {
             HANDOFF | FAILED_HANDOFF => handoffs > 0,
-            RECOVERY | SALVAGE_LOSS => damages > 0,
+            RECOVERY | QUIET_SALVAGE => damages > 0,
+            SALVAGE_LOSS => damages > 0 || rollbacks > 0,
+            FORGETFUL_RECOVERY => rollbacks > 0,
+            OBSERVER_SALVAGES => observers > 0 && (damages > 0 || rollbacks > 0),
+            FOUNDED_ANEW => reformat,
             NEWCOMER_LEADS => observers > 0,
             REMOVED_STANDS => changes > 0,
             RESTARTABLE | SNAPSHOTS_STAND | INSTALLED_LEADS => snapshots > 0,
@@ -78,7 +91,7 @@ fn all() -> Vec<Property<Protocol>> {
             state.ids().any(|id| !state.founders.contains(id) && has_committed(state, id))
         }),
         Property::sometimes(REMOVED_STANDS, |_, state: &State| {
-            let is_standing = |id| matches!(state.member(id).role, Role::Standing { .. });
+            let is_standing = |id| matches!(state.member(id).role, Role::Standing(_));
             state.ids().any(|id| is_standing(id) && state.is_removed(id))
         }),
         Property::sometimes(INSTALLED_LEADS, |_, state: &State| {
@@ -89,6 +102,23 @@ fn all() -> Vec<Property<Protocol>> {
         }),
         Property::sometimes(FAILED_HANDOFF, |_, state: &State| {
             state.streams.iter().any(commits_after_failed_handoff)
+        }),
+        Property::sometimes(FORGETFUL_RECOVERY, |_, state: &State| {
+            state.rollbacks > 0
+                && state.members.iter().all(|member| !member.recovering)
+                && matches!(&state.streams[..], [only] if only.commit > 0)
+                && state.ids().any(|id| state.member(id).run > 0 && !state.member(id).has_voted)
+        }),
+        Property::sometimes(QUIET_SALVAGE, |_, state: &State| {
+            !state.is_salvaged() && state.members.iter().any(|it| it.is_leading() && it.recovering)
+        }),
+        Property::sometimes(OBSERVER_SALVAGES, |model: &Protocol, state: &State| {
+            state
+                .ids()
+                .any(|id| !model.voters_at(state, id).contains(id) && has_committed(state, id))
+        }),
+        Property::sometimes(FOUNDED_ANEW, |_, state: &State| {
+            state.founded_anew > 0 && state.streams.iter().any(|stream| stream.commit > 0)
         }),
         Property::sometimes(CUT, |_, state: &State| state.has_cut),
         Property::sometimes(RECOVERY, |_, state: &State| {

@@ -15,10 +15,7 @@ use crate::voters::{Id, MAX_VOTERS, Voters};
 pub enum Role {
     #[default]
     Looking,
-    Standing {
-        salvage: bool,
-        votes: Voters,
-    },
+    Standing(Tally),
     Following {
         epoch: Epoch,
         aligned: bool,
@@ -26,6 +23,28 @@ pub enum Role {
     Leading {
         reports: [u8; MAX_VOTERS],
     },
+}
+
+/// What a candidate has been told.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Tally {
+    pub salvage: bool,
+    pub votes: Voters,
+    /// Those of a salvage's voters that were recovering.
+    pub recovering: Voters,
+    /// The members that were forgetful when a salvage began, and have forgotten nothing since.
+    pub invited: Voters,
+    pub any_rolled_back: bool,
+    pub any_reformatted: bool,
+}
+
+/// The answers to the probe that the leader of `epoch` sent for a forgetful member.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Confirmation {
+    pub epoch: Epoch,
+    pub heard: Voters,
+    /// The others said that they are forgetful too.
+    pub following: Voters,
 }
 
 /// A leader's answer to "where does the epoch `asked` end in your log?".
@@ -43,9 +62,15 @@ pub struct Answer {
 pub struct Member {
     // On disk.
     pub election: u8,
-    /// Stands for `voted_for`: repeating a vote adds nothing where the first is never lost.
+    /// Stands for `voted_for`: a vote is repeated only to the same run, which has the first.
     pub has_voted: bool,
     pub recovering: bool,
+    /// Its files went back in time, and it may have forgotten votes that still matter.
+    pub forgot: bool,
+    /// It is recovering from that, so it may know nothing of the newest replica set.
+    pub rolled_back: bool,
+    /// It was wiped and formatted again, which gave it another incarnation.
+    pub reformatted: bool,
     /// Purged frames stay here for the properties. A snapshot keeps what the rules ask of them,
     /// which is where each epoch starts and the newest replica set.
     pub log: Log,
@@ -62,7 +87,11 @@ pub struct Member {
     pub run: u8,
     pub role: Role,
     pub recovery_target: Option<u8>,
+    /// Kept here, since it counts only for the run that asked.
+    pub confirmation: Option<Confirmation>,
 
+    /// Kept only for the flaw that repeats a vote to any run.
+    pub voted_for: Option<Id>,
     /// A duplicate still in the network, kept only for the flaw that would accept it.
     pub old_answer: Option<Answer>,
     /// Its snapshot came from a leader, in place of its log.
@@ -74,10 +103,14 @@ impl Member {
     pub fn enter(&mut self, election: u8) {
         if election > self.election {
             self.election = election;
-            self.has_voted = false;
+            (self.has_voted, self.voted_for) = (false, None);
             self.role = Role::Looking;
             self.recovery_target = None;
         }
+    }
+
+    pub fn end_forgetting(&mut self) {
+        (self.forgot, self.confirmation) = (false, None);
     }
 
     pub fn is_leading(&self) -> bool {
@@ -124,6 +157,9 @@ pub struct State {
     pub(super) handoffs: u8,
     pub(super) crashes: u8,
     pub(super) damages: u8,
+    pub(super) rollbacks: u8,
+    /// The elections that founded a log with the reformatted member in it, as a bit set.
+    pub(super) founded_anew: u16,
     pub(super) changes: u8,
     pub(super) snapshots: u8,
     pub(super) has_cut: bool,
@@ -172,9 +208,10 @@ impl State {
         let newest = self.streams.last().and_then(|stream| stream.log.replica_set());
         order.sort_by_key(|&id| {
             let member = self.member(id);
-            let standing = matches!(member.role, Role::Standing { .. });
+            let standing = matches!(member.role, Role::Standing(_));
             (
                 (member.election, member.has_voted, member.run, member.recovering),
+                (member.forgot, member.rolled_back, member.reformatted),
                 (member.log.freshness(), member.durable, member.recovery_target),
                 (member.is_leading(), standing, member.aligned_epoch()),
                 (member.snapshot, member.start, member.fetched.is_some()),
@@ -186,11 +223,12 @@ impl State {
             new_ids[usize::from(old)] = new;
         }
         let rename = |id: Id| new_ids[usize::from(id)];
+        let rename_all = |set: &mut Voters| *set = set.iter().map(rename).collect();
         let rename_in = |log: &mut Log| {
             for frame in &mut log.0 {
                 match &mut frame.kind {
                     Kind::EndOfStream { successor, .. } => *successor = rename(*successor),
-                    Kind::ReplicaSet { voters } => *voters = voters.iter().map(rename).collect(),
+                    Kind::ReplicaSet { voters } => rename_all(voters),
                     Kind::EpochStart { .. } | Kind::Message => {}
                 }
             }
@@ -202,8 +240,14 @@ impl State {
             member.clone_from(self.member(old));
             rename_in(&mut member.log);
             member.fetched.iter_mut().for_each(rename_in);
+            member.voted_for = member.voted_for.map(rename);
+            if let Some(Confirmation { heard, following, .. }) = &mut member.confirmation {
+                [heard, following].into_iter().for_each(rename_all);
+            }
             match &mut member.role {
-                Role::Standing { votes, .. } => *votes = votes.iter().map(rename).collect(),
+                Role::Standing(Tally { votes, recovering, invited, .. }) => {
+                    [votes, recovering, invited].into_iter().for_each(rename_all);
+                }
                 Role::Leading { reports } => {
                     let by_old_id = *reports;
                     for (report, &old) in reports.iter_mut().zip(&order) {
@@ -222,7 +266,11 @@ impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (id, member) in self.members.iter().enumerate() {
             let Member { election, run, log, start, snapshot, .. } = member;
-            let recovering = if member.recovering { ", recovering" } else { "" };
+            let recovering = match (member.forgot, member.recovering) {
+                (true, _) => ", forgetful",
+                (false, true) => ", recovering",
+                (false, false) => "",
+            };
             write!(f, "member {id}: run {run}, election {election}{recovering}, {log}")?;
             if *snapshot > 0 || *start > 0 {
                 write!(f, ", snapshot at {snapshot}, purged below {start}")?;
