@@ -73,13 +73,17 @@ fn a_late_member_catches_up_from_the_archive_and_readers_start_anywhere() {
 
     let _late = local.start(NodeId(2));
     assert!(read(Reader::builder(&local.cluster).node(NodeId(2)).open().unwrap()) == written);
-    for (from, first) in
-        [(written[60_000].0, 60_000), (written[60_000].0 + 1, 60_001), (u64::MAX, 100_000)]
-    {
+    for (from, first) in [
+        (written[60_000].0, 60_000),
+        (written[60_000].0 + 1, 60_001),
+        (written[99_999].0 + 1, 100_000),
+    ] {
         assert!(
             read(Reader::builder(&local.cluster).from(from).open().unwrap()) == written[first..]
         );
     }
+    let beyond = Reader::builder(&local.cluster).from(u64::MAX).open();
+    assert!(matches!(beyond, Err(viesti_engine::Error::BeyondEnd { .. })));
 }
 
 #[test]

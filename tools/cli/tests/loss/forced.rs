@@ -1,0 +1,66 @@
+//! A forced recovery of one log, by a node whose replica the cluster had taken from it.
+
+use std::fs;
+
+use crate::bed::{Bed, THREE_VOTERS, numbered};
+use crate::mishaps::*;
+use crate::process::wait_until;
+use crate::sealed::Sealed;
+
+const TWO_LOGS: &str = "log = [{name = 'log-0'}, {name = 'log-1'}]";
+
+fn force_released_replica(bed: &mut Bed, removal: &str) {
+    bed.append_to("log-1", &numbered(0..100));
+    bed.wait();
+    bed.stop(2);
+    bed.run(&format!("{removal} --timeout 60s"));
+    for id in 0..2 {
+        bed.stop(id);
+    }
+    (0..2).for_each(|id| fs::remove_dir_all(bed.directory(id).join("logs/log-1")).unwrap());
+    bed.run("force-recover --id 2 --log log-1 --yes");
+    bed.start(2);
+    bed.append_to("log-1", &numbered(100..110));
+    (0..2).for_each(|id| bed.start(id));
+
+    let replica = bed.directory(2).join("logs/log-1");
+    wait_until("the cluster to list the replica", || !replica.join("claim").exists());
+    wait_until("the others to copy it", || {
+        assert!(replica.exists(), "the only copy is deleted");
+        let status = bed.json("status");
+        let members = status["logs"][1]["members"].as_array().unwrap().iter();
+        members.filter(|it| it["voter"] == true && it["applied"] != 0).count() == 3
+    });
+    bed.kill(2);
+    bed.start(2);
+    (0..3).for_each(|id| bed.expect_read(&format!("--log log-1 --node {id}"), &numbered(0..110)));
+
+    // From now on it is a replica like any other.
+    bed.run("member remove 2 --log log-1 --timeout 60s");
+    wait_until("the replica to be deleted", || !replica.exists());
+    bed.expect_read("--log log-1", &numbered(0..110));
+}
+
+#[test]
+fn a_forced_replica_stays_though_its_log_had_released_it() {
+    let mut bed = Bed::running(&format!("{DISK}\n{TWO_LOGS}"), THREE_VOTERS);
+    force_released_replica(&mut bed, "member remove 2 --log log-1");
+}
+
+#[test]
+fn a_forced_replica_stays_though_its_node_had_been_removed() {
+    let mut bed = Bed::running(&format!("{DISK}\n{TWO_LOGS}"), THREE_VOTERS);
+    force_released_replica(&mut bed, "member remove 2");
+}
+
+#[test]
+fn a_forced_replica_stays_in_a_cluster_with_keys() {
+    let mut sealed = Sealed::new();
+    sealed.edit(|text| format!("{TWO_LOGS}\n{text}"));
+    for id in sealed.ids() {
+        sealed.wipe(id);
+        sealed.run(&format!("format --id {id}"));
+    }
+    (0..3).for_each(|id| sealed.start(id));
+    force_released_replica(&mut sealed, "member remove 2 --log log-1");
+}

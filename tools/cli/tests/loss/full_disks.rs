@@ -1,0 +1,122 @@
+//! Nodes whose disks have no byte free.
+
+use std::fs::{self, File};
+use std::io::Write;
+
+use viesti_engine::{Client, ClientEvent};
+
+use crate::bed::{Bed, THREE_VOTERS};
+use crate::mishaps::*;
+use crate::process::{PATIENCE, refused, wait_until};
+
+/// Each node on a disk of its own. The mounts must be dropped before the bed.
+fn on_small_disks(settings: &str, nodes: &[&str]) -> (Bed, Vec<Mount>) {
+    let bed = Bed::new(settings, nodes);
+    let mounts = bed.ids().map(|id| Mount::tmpfs(&bed.directory(id), "40m")).collect();
+    bed.ids().for_each(|id| _ = bed.run(&format!("format --id {id}")));
+    (bed, mounts)
+}
+
+fn fill(bed: &Bed, id: u16) {
+    let path = bed.directory(id).join("filler");
+    let mut filler = File::options().create(true).append(true).open(path).unwrap();
+    while filler.write_all(&[1; 4096]).is_ok() {}
+}
+
+fn reserve_bytes(bed: &Bed, id: u16) -> u64 {
+    fs::metadata(bed.directory(id).join("reserve")).map_or(0, |file| file.len())
+}
+
+fn kilobytes(count: usize) -> String {
+    (0..count).map(|number| format!("{number:0999}\n")).collect()
+}
+
+/// Has nodes acknowledge 2 MB that their disks cannot take, and checks how they stop.
+fn stop_with_full_disks(bed: &Bed, nodes: Vec<Watched>) -> String {
+    bed.wait();
+    // Leaders hand off for a full disk, so the session is opened first.
+    let mut client = Client::builder(&bed.cluster).timeout(PATIENCE).connect().unwrap();
+    bed.ids().for_each(|id| fill(bed, id));
+    let (lines, mut committed) = (kilobytes(2000), 0);
+    let mut rest = lines.lines().peekable();
+    wait_until("the lines to commit", || {
+        while rest.next_if(|line| client.offer(line.as_bytes()).is_ok()).is_some() {}
+        let count = |event: ClientEvent<'_>| {
+            committed += usize::from(matches!(event, ClientEvent::Committed { .. }))
+        };
+        client.poll(count).unwrap();
+        committed == 2000
+    });
+    wait_until("all to hold them", || {
+        let status = bed.status();
+        status.members.iter().all(|member| member.appended >= status.commit)
+    });
+    for node in nodes {
+        let stopped = node.terminate();
+        refused(&stopped, "bytes of log-0 not archived");
+        refused(&stopped, "viesti clean");
+    }
+    lines
+}
+
+#[test]
+#[ignore = "needs root for its mounts"]
+fn a_stop_that_cannot_archive_exits_with_1_and_clean_saves_the_rest() {
+    let (mut bed, _mounts) = on_small_disks(REPLICATED, THREE_VOTERS);
+    let lines = stop_with_full_disks(&bed, bed.ids().map(|id| bed.watch(id)).collect());
+    bed.run("clean");
+    assert!(bed.ids().all(|id| !bed.shared(id).exists()));
+    bed.ids().for_each(|id| fill(&bed, id));
+    bed.start_all();
+    bed.expect_log(&lines);
+}
+
+#[test]
+#[ignore = "needs root for its mounts"]
+fn a_tail_that_fits_no_disk_outlasts_starts_and_is_archived_once_there_is_room() {
+    let (mut bed, _mounts) = on_small_disks(REPLICATED, THREE_VOTERS);
+    let lines = stop_with_full_disks(&bed, bed.ids().map(|id| bed.watch(id)).collect());
+    for _ in 0..2 {
+        for id in bed.ids() {
+            let _ = fs::remove_file(bed.directory(id).join("reserve"));
+            fill(&bed, id);
+        }
+        bed.start_all();
+        bed.expect_log(&lines);
+        assert!(!bed.events("recovery").iter().any(|text| text.contains("may have lost")));
+        bed.kill_together(0..3);
+    }
+    bed.start_all();
+    bed.ids().for_each(|id| fs::remove_file(bed.directory(id).join("filler")).unwrap());
+    wait_until("the archives and the reserves", || {
+        let members = bed.status().members;
+        members.iter().all(|it| it.archived == it.appended && reserve_bytes(&bed, it.id.0) > 0)
+    });
+    bed.ids().for_each(|id| bed.stop(id));
+    bed.start_all();
+    bed.expect_log(&lines);
+}
+
+#[test]
+#[ignore = "needs root for its mounts"]
+fn full_nodes_start_with_lower_retention_and_purge_their_way_out() {
+    for durability in [REPLICATED, DISK] {
+        let settings = format!("{durability}\nsegment_length = '256KiB'");
+        let (mut bed, _mounts) = on_small_disks(&settings, THREE_VOTERS);
+        bed.start_all();
+        bed.append(&kilobytes(20_000));
+        bed.settle();
+        bed.ids().for_each(|id| fill(&bed, id));
+        // Under `disk` it never commits.
+        bed.attempt("append --timeout 1s", &kilobytes(2000));
+        bed.kill_together(0..3);
+        bed.ids().for_each(|id| fill(&bed, id));
+        bed.edit(|text| format!("retain_bytes = '1MiB'\nsnapshot_interval = '1s'\n{text}"));
+        bed.start_all();
+        wait_until("a purge, and the reserves to be made again", || {
+            bed.append("more\n");
+            let members = bed.status().members;
+            members.iter().all(|it| it.first > 10 << 20 && reserve_bytes(&bed, it.id.0) > 7 << 20)
+        });
+    }
+}
