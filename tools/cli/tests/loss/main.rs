@@ -13,8 +13,13 @@ mod process;
 mod sealed;
 
 mod backups;
+mod clocks;
 mod forced;
+mod forgetful;
 mod full_disks;
+mod history;
 mod mishaps;
 mod readers;
+mod sessions;
 mod term_files;
+mod unequal;

@@ -1,0 +1,91 @@
+//! History goes only by retention, and whatever must be cut is set aside.
+
+use std::fs;
+
+use crate::bed::{Bed, THREE_VOTERS, numbered};
+use crate::mishaps::*;
+use crate::process::{refused, wait_until};
+
+#[test]
+fn a_member_that_lost_the_log_before_its_snapshot_fetches_it_back() {
+    let mut bed = Bed::running(DISK, THREE_VOTERS);
+    let lines = bed.damage_at_snapshot(2);
+    bed.wait();
+    bed.run("resign --to 2 --timeout 60s");
+    for id in 0..2 {
+        bed.stop(id);
+        bed.wipe(id);
+        bed.start(id);
+        bed.wait();
+    }
+    bed.expect_log(&lines);
+    assert!(bed.ids().all(|id| bed.member(id)["incomplete"] == false));
+}
+
+#[test]
+fn history_that_no_member_holds_fails_read_and_wait() {
+    let mut bed = Bed::running(DISK, ONE_VOTER);
+    bed.damage_at_snapshot(0);
+    bed.leader();
+    refused(&bed.attempt("read --timeout 2s", ""), "cannot be read");
+    assert_eq!(bed.member(0)["incomplete"], true);
+    let waited = bed.attempt("wait --timeout 2s", "");
+    refused(&waited, "node 0");
+    refused(&waited, "log-0");
+}
+
+#[test]
+fn a_salvage_takes_the_line_that_only_an_observer_has() {
+    let mut bed = Bed::running(UNSYNCED, WITH_OBSERVER);
+    bed.wait();
+    bed.append("only in memory\n");
+    bed.expect_log("only in memory\n");
+    bed.cut_power(0..3);
+    (0..3).for_each(|id| bed.start(id));
+    bed.append("after\n");
+    bed.expect_read("", "only in memory\nafter\n");
+    bed.expect_log("only in memory\nafter\n");
+}
+
+/// Lets node `id` return to a log that lacks `line`, and checks that it sets that aside.
+fn expect_set_aside(bed: &Bed, id: u16, line: &str) {
+    let mut node = bed.watch(id);
+    wait_until("the node to follow", || {
+        // One whose service had gone past the cut may stop once.
+        if node.has_exited() {
+            node = bed.watch(id);
+        }
+        bed.attempt(&format!("read --timeout 1s --node {id}"), "").stdout.ends_with(b"after\n")
+    });
+    let holds = |file| memchr::memmem::find(&fs::read(file).unwrap(), line.as_bytes()).is_some();
+    let aside = files(&bed.directory(id).join("logs/log-0/damaged"));
+    assert!(aside.iter().any(holds), "{line:?} is in none of {aside:?}");
+}
+
+#[test]
+fn what_a_salvage_cuts_from_an_absent_member_lies_in_damaged() {
+    let mut bed = Bed::running(UNSYNCED, WITH_OBSERVER);
+    bed.wait();
+    bed.append("only in memory\n");
+    bed.settle();
+    bed.cut_power(0..3);
+    bed.stop(3);
+    (0..3).for_each(|id| bed.start(id));
+    bed.append("after\n");
+    expect_set_aside(&bed, 3, "only in memory");
+}
+
+#[test]
+fn what_a_forced_recovery_cuts_lies_in_damaged() {
+    let mut bed = Bed::running(DISK, WITH_OBSERVER);
+    bed.append(&numbered(0..100));
+    bed.wait();
+    bed.stop(3);
+    bed.append("beyond the standby\n");
+    bed.settle();
+    bed.kill_together(0..3);
+    bed.run("force-recover --id 3 --yes");
+    bed.start(3);
+    bed.append("after\n");
+    expect_set_aside(&bed, 0, "beyond the standby");
+}
