@@ -6,9 +6,10 @@ use std::net::UdpSocket;
 use std::time::{Duration, Instant};
 
 use viesti_engine::NodeId;
+use viesti_engine::internals::{Datagram, LogKey, cluster_id};
 
 use crate::bed::{Bed, STEADY, THREE_VOTERS, numbered};
-use crate::process::{PATIENCE, refused};
+use crate::process::{PATIENCE, refused, wait_for};
 
 /// Runs nodes 0 and 1, and listens in node 2's place for a heartbeat of node 0 as leader.
 fn overhear(bed: &mut Bed) -> Vec<u8> {
@@ -20,8 +21,13 @@ fn overhear(bed: &mut Bed) -> Vec<u8> {
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     socket.connect(bed.cluster.address(NodeId(0)).unwrap()).unwrap();
     let mut datagram = vec![0; 1500];
-    let length = socket.recv(&mut datagram).unwrap();
-    datagram[..length].into()
+    // Others concern only the node itself or the built-in log, and would never become stale.
+    wait_for("a heartbeat of the log", || {
+        let length = socket.recv(&mut datagram).unwrap();
+        let packets = Datagram::open(&datagram[..length], cluster_id(&bed.cluster)).unwrap();
+        let of_log = packets.filter(|packet| packet.log == LogKey::of("log-0"));
+        (of_log.count() == 1).then(|| datagram[..length].into())
+    })
 }
 
 fn wrong_datagrams_are_counted_and_change_nothing(backend: &str) {
