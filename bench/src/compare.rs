@@ -7,7 +7,7 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Value, json};
 
 use crate::{
@@ -112,8 +112,8 @@ fn arguments(options: &Options, this: &Path) -> Result<Vec<String>> {
 fn measure(program: &Path, scenario: &str, arguments: &[String], figure: &str) -> Result<f64> {
     let shown = program.display();
     let output = Command::new(program).arg(scenario).args(arguments).output();
-    let output =
-        output.with_context(|| format!("cannot run {shown}\n  help: name a viesti-bench"))?;
+    let output = output
+        .map_err(|error| anyhow!("cannot run {shown}: {error}\n  help: name a viesti-bench"))?;
     let errors = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "{shown} {scenario} failed:\n{}", errors.trim_end());
     for warning in errors.lines().filter(|line| line.starts_with("warning")) {
