@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::bed::{Bed, THREE_VOTERS};
 use crate::mishaps::*;
-use crate::process::{refused, wait_until};
+use crate::process::{refused, succeeded, wait_until};
 
 const GET: &str = "kv get key --timeout 60s";
 /// Its reply quotes the value, and changes nothing.
@@ -107,8 +107,11 @@ fn files_that_differ_in_replicas_found_one_log_at_most() {
     let odd = bed.file.with_file_name("odd.toml");
     let text = fs::read_to_string(&bed.file).unwrap();
     fs::write(&odd, text.replace("'log-0'}", "'log-0', replicas = [0]}")).unwrap();
+    // The file of a client that finds the leader of the other two, if they have their own.
+    let others = bed.file.with_file_name("others.toml");
+    fs::write(&others, text.replace("'log-0'}", "'log-0', replicas = [1, 2]}")).unwrap();
     bed.wipe(0);
-    assert!(bed.command_with(&odd, "format --id 0").status().unwrap().success());
+    succeeded(bed.command_with(&odd, "format --id 0").output().unwrap());
     let _node = Watched::spawn(bed.command_with(&odd, "node --close-with-stdin --id 0"));
 
     let append = |bed: &Bed, file: &Path, line: &'static str| {
@@ -119,11 +122,11 @@ fn files_that_differ_in_replicas_found_one_log_at_most() {
     };
     let alone = append(&bed, &odd, "odd\n");
     (1..3).for_each(|id| bed.start(id));
-    let lines = [alone, append(&bed, &bed.file, "usual\n")];
+    let lines = [alone, append(&bed, &others, "usual\n")];
     let acknowledged: String = lines.into_iter().flatten().collect();
-    for file in [&odd, &bed.file].into_iter().filter(|_| !acknowledged.is_empty()) {
+    for file in [&odd, &others].into_iter().filter(|_| !acknowledged.is_empty()) {
         let read = bed.command_with(file, "read --timeout 3s").output().unwrap();
-        if read.status.success() || *file == bed.file {
+        if read.status.success() || *file == others {
             assert_eq!(String::from_utf8_lossy(&read.stdout), acknowledged, "by {file:?}");
         }
     }
