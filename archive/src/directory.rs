@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::Error;
 use crate::envelope::Fields;
-use crate::folder::Folder;
+use crate::folder::{Folder, Watched};
 use crate::fs::Fs;
 use crate::twin::{Copies, Kind, Twin};
+use crate::{Error, StartsFile};
 
 pub(crate) const KIND: Kind = Kind { name: "identity", magic: b"VSTINODE" };
 pub(crate) const LOGS: &str = "logs";
@@ -55,6 +55,8 @@ impl Identity {
 pub struct NodeDirectory<F: Fs> {
     logs: PathBuf,
     identity: Identity,
+    identity_file: Watched<F>,
+    starts: StartsFile<F>,
     _lock: F::Lock,
 }
 
@@ -71,7 +73,7 @@ impl<F: Fs> NodeDirectory<F> {
 
     /// Locks the directory and reads its identity. A missing or empty one is given `if_empty`.
     pub fn open(fs: F, path: &Path, if_empty: Identity) -> Result<Self, Error> {
-        let folder = Folder::at(fs, path).create()?;
+        let folder = Folder::at(fs.clone(), path).create()?;
         let lock = folder.lock()?;
         let identity = match Copies::read(&folder, KIND)? {
             Some(copies) => {
@@ -84,7 +86,19 @@ impl<F: Fs> NodeDirectory<F> {
             }
             None => Twin::create(folder, KIND, &if_empty.encode()).map(|_| if_empty)?,
         };
-        Ok(Self { logs: path.join(LOGS), identity, _lock: lock })
+        let identity_file = Folder::at(fs.clone(), path).watch(KIND.name)?;
+        let starts = StartsFile::at(fs, path);
+        Ok(Self { logs: path.join(LOGS), identity, identity_file, starts, _lock: lock })
+    }
+
+    /// The file that says whose directory this is.
+    pub fn identity_file(&self) -> &Watched<F> {
+        &self.identity_file
+    }
+
+    /// The node's record of starts.
+    pub fn starts(&self) -> &StartsFile<F> {
+        &self.starts
     }
 
     /// Whose directory this is.

@@ -72,6 +72,15 @@ pub enum Error {
         /// The directory that was named.
         directory: PathBuf,
     },
+    /// A file that a running node writes is no longer on its path.
+    #[error(
+        "{} was deleted or replaced while the node ran\n  help: check that its volume is mounted, \
+         and start the node again; it fetches what it lacks from its peers",
+file.display())]
+    Vanished {
+        /// The path.
+        file: PathBuf,
+    },
     /// A later version of Viesti wrote the file.
     #[error(
         "{} has format version {version}, which this build cannot read\n  help: run the version \

@@ -132,6 +132,22 @@ impl<F: Fs> Folder<F> {
         self.remove(name)
     }
 
+    /// Removes this directory, which holds only files.
+    pub(crate) fn remove_all(&self) -> Result<(), Error> {
+        self.names()?.iter().try_for_each(|name| self.erase(name))?;
+        self.sync()?;
+        self.fs
+            .remove_directory(&self.path)
+            .map_err(|error| Error::from_io("remove", &self.path, error))
+    }
+
+    /// Notes which file `name` is now.
+    pub(crate) fn watch(&self, name: &str) -> Result<Watched<F>, Error> {
+        let path = self.join(name);
+        let id = self.fs.file_id(&path).map_err(|error| Error::from_io("inspect", &path, error))?;
+        Ok(Watched { fs: self.fs.clone(), path, id })
+    }
+
     /// Removes a file, if it is there.
     pub(crate) fn remove(&self, name: &str) -> Result<(), Error> {
         let path = self.join(name);
@@ -140,6 +156,34 @@ impl<F: Fs> Folder<F> {
                 Err(Error::from_io("remove", &path, error))
             }
             _ => Ok(()),
+        }
+    }
+}
+
+/// A path, and the file that must stay on it.
+#[derive(Clone)]
+pub struct Watched<F> {
+    fs: F,
+    path: PathBuf,
+    id: u64,
+}
+
+impl<F: Fs> Watched<F> {
+    /// Tells the file from any copy of it.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Gives [`Error::Vanished`] if the file has been deleted, moved or replaced.
+    pub fn check(&self) -> Result<(), Error> {
+        match self.fs.file_id(&self.path) {
+            Ok(id) if id == self.id => Ok(()),
+            Err(error)
+                if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                Err(Error::from_io("inspect", &self.path, error))
+            }
+            _ => Err(Error::Vanished { file: self.path.clone() }),
         }
     }
 }

@@ -31,6 +31,7 @@ pub fn check_formats<F: Fs>(fs: &F, path: &Path) -> Result<Vec<StoredLog<F>>, Er
         return Ok(Vec::new());
     }
     Copies::read(&node, directory::KIND)?;
+    Copies::read(&node, crate::starts::KIND)?;
     pass_over_damage(roster::read(&node))?;
     let names = if parent.exists()? { parent.names()? } else { Vec::new() };
     names.iter().filter_map(|name| check_log(parent.child(name)).transpose()).collect()

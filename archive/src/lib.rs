@@ -3,6 +3,7 @@
 //! Every call blocks, so the engine makes them away from its agent's thread. All I/O goes through
 //! [`Fs`], which lets the simulator run this same code on a disk that fails.
 
+mod aside;
 mod directory;
 mod envelope;
 mod error;
@@ -16,19 +17,23 @@ mod record;
 mod roster;
 mod segments;
 mod snapshots;
+mod starts;
 mod twin;
 mod verify;
 mod walk;
 
+pub use aside::Worth;
 pub use directory::{Identity, NodeDirectory, RESERVE_FILE};
 pub use error::Error;
+pub use folder::Watched;
 pub use formats::{StoredLog, check_formats};
 pub use fs::{Access, File, Fs};
 pub use real::{RealFile, RealFs};
 pub use record::{MAX_RECORD_LENGTH, RecordFile};
 pub use roster::{ROSTER_FILE, load_roster, save_roster};
 pub use segments::Segments;
-pub use segments::extent::Damage;
+pub use segments::extent::{Damage, Stamp};
 pub use snapshots::{BadSnapshot, SnapshotCursor, SnapshotReader, SnapshotWriter, Snapshots};
+pub use starts::StartsFile;
 pub use verify::{Finding, LogReport, Report, verify, verify_on};
 pub use walk::walk;

@@ -1,5 +1,6 @@
 //! A file system in memory that fails on demand, the same way for the same seed.
 
+mod image;
 mod inode;
 mod names;
 
@@ -10,6 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fastrand::Rng;
 
+pub use self::image::{Image, PutBack};
 use self::inode::Inode;
 use self::names::{Entry, Names};
 use crate::fs::{Access, File, Fs};
@@ -211,9 +213,7 @@ impl Fs for MemoryFs {
     }
 
     fn file_id(&self, path: &Path) -> io::Result<u64> {
-        let (Entry::File(inode) | Entry::Directory(inode)) =
-            self.disk().names.get(path).ok_or(ErrorKind::NotFound)?;
-        Ok(inode)
+        Ok(self.disk().names.get(path).ok_or(ErrorKind::NotFound)?.id())
     }
 
     fn list(&self, directory: &Path) -> io::Result<Vec<String>> {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::Error;
-use crate::folder::Folder;
+use crate::folder::{Folder, Watched};
 use crate::fs::Fs;
 use crate::twin::{Copies, Kind, Twin};
 
@@ -18,6 +18,7 @@ pub const MAX_RECORD_LENGTH: usize = 400;
 pub struct RecordFile<F: Fs> {
     twin: Twin<F>,
     path: PathBuf,
+    file: Watched<F>,
     failed: bool,
 }
 
@@ -29,11 +30,21 @@ impl<F: Fs> RecordFile<F> {
         let folder = Folder::at(fs, log_path);
         let path = folder.join(KIND.name);
         let (twin, value) = match Copies::read(&folder, KIND)? {
-            Some(copies) => Twin::resume(folder, KIND, &copies)?,
-            None => (Twin::create(folder.create()?, KIND, &[])?, Vec::new()),
+            Some(copies) => Twin::resume(folder.clone(), KIND, &copies)?,
+            None => (Twin::create(folder.clone().create()?, KIND, &[])?, Vec::new()),
         };
         let saved = (twin.sequence() > 0).then_some(value);
-        Ok((Self { twin, path, failed: false }, saved))
+        Ok((Self { twin, path, file: folder.watch(KIND.name)?, failed: false }, saved))
+    }
+
+    /// The file that was opened.
+    pub fn file(&self) -> &Watched<F> {
+        &self.file
+    }
+
+    /// How often the record has been saved.
+    pub fn saves(&self) -> u64 {
+        self.twin.sequence()
     }
 
     /// The bytes last saved, if any are intact. Nothing is changed.
@@ -52,7 +63,8 @@ impl<F: Fs> RecordFile<F> {
         if self.failed {
             return Err(Error::failed_earlier(&self.path));
         }
-        let outcome = self.twin.save(bytes);
+        let outcome =
+            self.file.check().and_then(|()| self.twin.save(bytes)).and_then(|()| self.file.check());
         self.failed = matches!(outcome, Err(Error::Io { .. }));
         outcome
     }

@@ -7,6 +7,7 @@
 mod expire;
 pub(crate) mod extent;
 pub(crate) mod file;
+mod history;
 mod index;
 mod read;
 mod recover;
@@ -15,13 +16,14 @@ mod tail;
 
 use viesti_transport::frame::{Frame, FrameError, Mark};
 
-use self::extent::Extent;
+use self::extent::{Extent, Stamp};
 use self::file::SegmentFile;
 use self::index::Index;
 use self::read::Cursors;
 use self::tail::Tail;
 use crate::Error;
-use crate::folder::Folder;
+use crate::aside::{self, Worth};
+use crate::folder::{Folder, Watched};
 use crate::fs::{Access, Fs};
 use crate::twin::Twin;
 
@@ -37,6 +39,7 @@ pub struct Segments<F: Fs> {
     end: Mark,
     extent: Extent,
     extent_file: Twin<F>,
+    extent_name: Watched<F>,
     /// Whether a power cut could take back `extent.synced`.
     extent_unsaved: bool,
     /// Present whenever `end` is past `extent.synced`.
@@ -62,6 +65,42 @@ impl<F: Fs> Segments<F> {
     /// The mark up to which the log is durable.
     pub fn synced(&self) -> Mark {
         self.extent.synced
+    }
+
+    /// How far the log is known to be committed. It may have been further.
+    pub fn committed(&self) -> u64 {
+        self.extent.committed
+    }
+
+    /// Takes note that the log is committed up to `position`. The next sync records it.
+    pub fn note_committed(&mut self, position: u64) {
+        self.extent_unsaved |= position > self.extent.committed;
+        self.extent.committed = self.extent.committed.max(position);
+    }
+
+    /// What ties the log to the node's other files.
+    pub fn stamp(&self) -> Stamp {
+        self.extent.stamp
+    }
+
+    /// Replaces that: durably for a new start, and otherwise without waiting for the disk.
+    pub fn set_stamp(&mut self, stamp: Stamp) -> Result<(), Error> {
+        self.change(|this| {
+            if stamp.start != this.extent.stamp.start {
+                return this.save(Extent { stamp, ..this.extent });
+            }
+            this.extent.stamp = stamp;
+            this.note_extent()?;
+            if this.tail.is_none() {
+                this.extent_file.close();
+            }
+            Ok(())
+        })
+    }
+
+    /// The file of the extent record.
+    pub fn extent_file(&self) -> &Watched<F> {
+        &self.extent_name
     }
 
     /// Appends the whole frames at the front of `bytes`, and returns their length.
@@ -94,12 +133,16 @@ impl<F: Fs> Segments<F> {
                 return Ok(());
             };
             tail.sync(this.end.position, unsynced_bytes)?;
-            (this.extent.synced, this.extent_unsaved) = (this.end, true);
-            match this.extent_file.note(&this.extent.encode()) {
-                Err(Error::NoSpace { .. }) => Ok(()),
-                outcome => outcome,
-            }
+            this.extent_name.check()?;
+            tail.keep_on_path(&this.folder)?;
+            this.extent.synced = this.end;
+            this.note_extent()
         })
+    }
+
+    /// Durably records how far the log is synced, so that rot below that is not taken for a torn write.
+    pub fn save_synced_mark(&mut self) -> Result<(), Error> {
+        self.change(|this| if this.extent_unsaved { this.save(this.extent) } else { Ok(()) })
     }
 
     /// Syncs, durably records how far, and closes the files. Free if nothing was appended.
@@ -112,7 +155,8 @@ impl<F: Fs> Segments<F> {
         self.change(|this| this.put_tail_away(true))
     }
 
-    /// Durably removes all from the frame boundary `position` on, and returns the new end.
+    /// Durably removes all from the frame boundary `position` on, and returns the new end. What is
+    /// removed is set aside in `damaged/`.
     pub fn cut(&mut self, position: u64) -> Result<Mark, Error> {
         let at = self.change(|this| this.mark_at(position))?;
         self.cut_at(at)
@@ -122,8 +166,14 @@ impl<F: Fs> Segments<F> {
     pub fn cut_at(&mut self, at: Mark) -> Result<Mark, Error> {
         self.change(|this| {
             this.sync()?;
+            let committed = this.extent.committed;
             this.save(Extent { synced: at, ..this.extent })?;
+            let worth = if at.position < committed { Worth::Committed } else { Worth::Uncommitted };
+            this.set_aside(at.position, worth)?;
             this.discard_from(at)?;
+            if at.position < committed {
+                this.save(Extent { committed: at.position, ..this.extent })?;
+            }
             Ok(at)
         })
     }
@@ -135,6 +185,13 @@ impl<F: Fs> Segments<F> {
             this.starts.clear();
             this.discard_from(at)
         })
+    }
+
+    /// As [`reset`](Self::reset), but the frames are set aside in `damaged/`. A snapshot of `at` must
+    /// be in place, or a crash in between is taken for damage.
+    pub fn supersede(&mut self, at: Mark) -> Result<(), Error> {
+        self.change(|this| this.set_aside(0, Worth::Committed))?;
+        self.reset(at)
     }
 
     /// Stops [`open`](Self::open) from reporting the damage that it found. Call it once the
@@ -151,7 +208,7 @@ impl<F: Fs> Segments<F> {
             return Err(Error::failed_earlier(self.folder.path()));
         }
         let outcome = work(self);
-        self.failed |= matches!(outcome, Err(Error::Io { .. }));
+        self.failed |= matches!(outcome, Err(Error::Io { .. } | Error::Vanished { .. }));
         outcome
     }
 
@@ -159,7 +216,20 @@ impl<F: Fs> Segments<F> {
         Error::Mismatch { directory: self.folder.path().to_owned(), position }
     }
 
+    fn set_aside(&self, position: u64, worth: Worth) -> Result<(), Error> {
+        aside::keep_frames(&self.folder, position, worth)
+    }
+
+    fn note_extent(&mut self) -> Result<(), Error> {
+        self.extent_unsaved = true;
+        match self.extent_file.note(&self.extent.encode()) {
+            Err(Error::NoSpace { .. }) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
     fn save(&mut self, extent: Extent) -> Result<(), Error> {
+        self.extent_name.check()?;
         self.extent_file.save(&extent.encode())?;
         (self.extent, self.extent_unsaved) = (extent, false);
         Ok(())
@@ -178,7 +248,7 @@ impl<F: Fs> Segments<F> {
         };
         let mut tail = match self.tail.take() {
             Some(tail) => tail,
-            None => Tail::new(SegmentFile::open_or_create(&self.folder, start)?)?,
+            None => Tail::new(&self.folder, SegmentFile::open_or_create(&self.folder, start)?)?,
         };
         self.index.reserve();
         let (mut end, mut length) = (self.end, 0);
@@ -200,7 +270,7 @@ impl<F: Fs> Segments<F> {
         self.put_tail_away(true)?;
         let file = SegmentFile::create(&self.folder, self.end.position)?;
         file.write_header(self.end)?;
-        self.tail = Some(Tail::new(file)?);
+        self.tail = Some(Tail::new(&self.folder, file)?);
         self.starts.push(self.end.position);
         self.index.cut(0);
         Ok(self.end.position)
@@ -208,6 +278,10 @@ impl<F: Fs> Segments<F> {
 
     fn put_tail_away(&mut self, trim: bool) -> Result<(), Error> {
         let unsynced = self.end != self.extent.synced;
+        if let Some(tail) = &mut self.tail {
+            self.extent_name.check()?;
+            tail.keep_on_path(&self.folder)?;
+        }
         let reopened = match (&self.tail, self.starts.last()) {
             (None, Some(&start)) if trim => SegmentFile::open(&self.folder, start, Access::Write)?,
             _ => None,
@@ -229,6 +303,7 @@ impl<F: Fs> Segments<F> {
             self.save(Extent { synced: self.end, ..self.extent })?;
         }
         self.tail = None;
+        self.extent_file.close();
         Ok(())
     }
 

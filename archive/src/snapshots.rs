@@ -130,6 +130,12 @@ impl<F: Fs> Snapshots<F> {
         self.folder.sync()
     }
 
+    /// Durably moves the snapshot at `position` to `damaged/`, or removes it if the disk is full.
+    pub fn set_aside(&self, position: u64) -> Result<(), Error> {
+        crate::aside::keep_file(&self.folder, &numbered(position, EXTENSION))?;
+        self.remove(position)
+    }
+
     /// Removes what a log no longer needs: the files of the segments before `first`, and every
     /// snapshot and copy that is older than the last of `kept` and not among them.
     pub fn sweep(&self, kept: &[u64], first: u64) -> Result<(), Error> {
@@ -264,6 +270,13 @@ impl<F: Fs> SnapshotReader<F> {
     /// The size of the file in bytes.
     pub fn file_length(&self) -> Result<u64, Error> {
         self.file.length()
+    }
+
+    /// The checksum of the last block, which covers all content. It is not verified here.
+    pub fn digest(&self) -> Result<u32, Error> {
+        let mut checksum = [0; 4];
+        let offset = self.file.length()?.saturating_sub(BLOCK_HEADER_LENGTH as u64);
+        self.file.read_at(offset, &mut checksum).map(|_| u32::from_le_bytes(checksum))
     }
 
     fn read_block(&mut self) -> Result<(), Error> {

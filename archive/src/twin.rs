@@ -106,13 +106,27 @@ impl<F: Fs> Twin<F> {
         Ok((twin, value))
     }
 
+    /// Takes over a file whose copies are both intact, to [`save`](Self::save) at once.
+    pub(crate) fn after(folder: Folder<F>, kind: Kind, copies: &Copies) -> Self {
+        let sequence = copies.newest().map_or(0, |(sequence, _)| *sequence);
+        Self { folder, kind, sequence, file: None }
+    }
+
     /// Durably replaces the value.
     pub(crate) fn save(&mut self, value: &[u8]) -> Result<(), Error> {
+        let was_open = self.file.is_some();
         let file = self.next_version()?;
         OFFSETS.iter().try_for_each(|&offset| {
             self.write(&file, offset, value)?;
             file.sync()
-        })
+        })?;
+        self.file = was_open.then_some(file);
+        Ok(())
+    }
+
+    /// Lets go of the descriptor that [`note`](Self::note) keeps.
+    pub(crate) fn close(&mut self) {
+        self.file = None;
     }
 
     /// Replaces the value without waiting for the disk. A power cut may bring back any value

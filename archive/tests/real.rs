@@ -102,3 +102,18 @@ fn a_directory_has_one_identity_and_one_user() {
     assert!(matches!(NodeDirectory::open(RealFs, path, other), Err(Error::NoIdentity { .. })));
     assert!(matches!(verify(path, |_, _| {}), Err(Error::NoIdentity { .. })));
 }
+
+#[test]
+fn a_file_keeps_its_id_through_writes_and_renames_and_its_copy_has_another() {
+    use viesti_archive::Fs;
+
+    let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let [first, renamed, copy] = ["first", "renamed", "copy"].map(|it| directory.path().join(it));
+    std::fs::write(&first, "old").unwrap();
+    let id = RealFs.file_id(&first).unwrap();
+    std::fs::write(&first, "new").unwrap();
+    std::fs::rename(&first, &renamed).unwrap();
+    std::fs::copy(&renamed, &copy).unwrap();
+    assert_eq!(RealFs.file_id(&renamed).unwrap(), id);
+    assert_ne!(RealFs.file_id(&copy).unwrap(), id);
+}

@@ -11,6 +11,13 @@ pub(super) enum Entry {
     File(u64),
 }
 
+impl Entry {
+    pub(super) fn id(self) -> u64 {
+        let (Self::Directory(id) | Self::File(id)) = self;
+        id
+    }
+}
+
 /// Entries set or removed in one atomic step.
 type Change = Vec<(PathBuf, Option<Entry>)>;
 type Entries = BTreeMap<PathBuf, Entry>;
@@ -29,6 +36,10 @@ impl Names {
 
     pub(super) fn children<'a>(&'a self, directory: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
         self.cached.keys().filter(move |path| is_in(path, directory))
+    }
+
+    pub(super) fn entries(&self) -> impl Iterator<Item = (&PathBuf, Entry)> {
+        self.cached.iter().map(|(path, entry)| (path, *entry))
     }
 
     pub(super) fn files(&self) -> impl Iterator<Item = (&PathBuf, u64)> {
@@ -60,6 +71,11 @@ impl Names {
             }
         }
         synced.iter().rev().for_each(|change| apply(&mut self.durable, change));
+    }
+
+    pub(super) fn sync_all(&mut self) {
+        self.pending.clear();
+        self.durable.clone_from(&self.cached);
     }
 
     /// Keeps any subset of the unsynced changes, and drops what is left without a parent.

@@ -31,18 +31,25 @@ impl<F: Fs> Segments<F> {
         })
     }
 
-    /// The last start of a segment, up to `limit`, before which no frame is as late as `time_ns`.
+    /// The last start of a segment, up to `limit`, before which no frame is as late as `time_ns`, or 0.
     pub fn older_than(&self, time_ns: u64, limit: u64) -> Result<u64, Error> {
-        let mut found = self.start().position;
-        for &start in self.starts.iter().skip(1).take_while(|start| **start <= limit) {
-            // A damaged segment goes with the next one that can be read.
+        let mut found = 0;
+        for &start in self.starts.iter().take_while(|start| **start <= limit) {
+            // A damaged segment goes with the next one that can be read, and so does one that
+            // begins with a frame that no leader has stamped.
             match self.first_timestamp_ns(start)? {
                 Some(timestamp_ns) if timestamp_ns >= time_ns => break,
-                Some(_) => found = start,
-                None => {}
+                Some(1..) => found = start,
+                _ => {}
             }
         }
         Ok(found)
+    }
+
+    /// The mark at the last start of a segment that is at or below `position`, if there is one.
+    pub fn boundary_before(&self, position: u64) -> Result<Option<Mark>, Error> {
+        let start = self.starts.iter().rfind(|start| **start <= position);
+        start.map(|start| self.mark_at(*start)).transpose()
     }
 
     fn first_timestamp_ns(&self, start: u64) -> Result<Option<u64>, Error> {

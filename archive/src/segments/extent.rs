@@ -18,6 +18,15 @@ pub struct Damage {
     pub lost_until: u64,
 }
 
+/// Ties a log's frames to the node's other files, so that none can go back in time alone.
+#[derive(Copy, Clone, Debug, Default, Eq, PartialEq)]
+pub struct Stamp {
+    /// The number of the node's latest start that opened the log.
+    pub start: u64,
+    /// The vote record has been saved this often at least.
+    pub vote_saves: u64,
+}
+
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
 pub(crate) struct Extent {
     pub(crate) start: Mark,
@@ -25,11 +34,14 @@ pub(crate) struct Extent {
     pub(crate) synced: Mark,
     /// Kept until the engine acknowledges it.
     pub(crate) damage: Option<Damage>,
+    /// The log is known to be committed this far.
+    pub(crate) committed: u64,
+    pub(crate) stamp: Stamp,
 }
 
 impl Extent {
     pub(crate) fn empty(at: Mark) -> Self {
-        Self { start: at, synced: at, damage: None }
+        Self { start: at, synced: at, damage: None, committed: 0, stamp: Stamp::default() }
     }
 
     pub(crate) fn add_damage(&mut self, position: u64, lost_until: u64) {
@@ -40,9 +52,9 @@ impl Extent {
         });
     }
 
-    pub(crate) fn encode(&self) -> [u8; 41] {
+    pub(crate) fn encode(&self) -> [u8; 65] {
         let damage = self.damage.unwrap_or(Damage { position: 0, lost_until: 0 });
-        let mut bytes = [0; 41];
+        let mut bytes = [0; 65];
         envelope::concatenate(
             &mut bytes,
             &[
@@ -51,6 +63,9 @@ impl Extent {
                 &damage.position.to_le_bytes(),
                 &damage.lost_until.to_le_bytes(),
                 &[u8::from(self.damage.is_some())],
+                &self.committed.to_le_bytes(),
+                &self.stamp.start.to_le_bytes(),
+                &self.stamp.vote_saves.to_le_bytes(),
             ],
         );
         bytes
@@ -61,6 +76,15 @@ impl Extent {
         let (start, synced) = (fields.mark()?, fields.mark()?);
         let damage = Damage { position: fields.u64()?, lost_until: fields.u64()? };
         let damage = (fields.array()? != [0]).then_some(damage);
-        (start.position <= synced.position).then_some(Self { start, synced, damage })
+        // The first format ends here.
+        let [committed, starts, vote_saves] = [(); 3].map(|()| fields.u64().unwrap_or(0));
+        let stamp = Stamp { start: starts, vote_saves };
+        (start.position <= synced.position).then_some(Self {
+            start,
+            synced,
+            damage,
+            committed,
+            stamp,
+        })
     }
 }

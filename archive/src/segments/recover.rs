@@ -10,18 +10,16 @@ use super::file::{self, SCAN_LENGTH, SegmentFile};
 use super::index::Index;
 use super::read::Cursors;
 use crate::Error;
+use crate::aside::Worth;
 use crate::folder::Folder;
 use crate::fs::{Access, Fs};
 use crate::twin::{Copies, Twin};
-
-/// Where bytes cut for damage are kept, inside the log's directory.
-const DAMAGED: &str = "damaged";
 
 /// How the stored log relates to a snapshot's mark.
 enum Relation {
     /// It passes through the mark.
     Contains,
-    /// It ends before the mark or goes another way, so nothing in it is needed.
+    /// It ends before the mark or goes another way.
     Superseded,
     /// It was synced past the mark, but what lay there cannot be reached.
     Lost,
@@ -33,7 +31,7 @@ impl<F: Fs> Segments<F> {
     /// `from` is the newest snapshot's mark, or the default. A log that does not pass through it
     /// is emptied there. A segment takes frames until it holds `segment_length` bytes.
     ///
-    /// A torn tail is cut silently. A bad or missing byte that is known to have been synced is
+    /// A torn tail is set aside silently. A bad or missing byte that is known to have been synced is
     /// [`Damage`]: the log is cut there, what follows is moved to `damaged/`, and every open
     /// reports it until [`acknowledge_damage`](Self::acknowledge_damage) is called.
     pub fn open(
@@ -51,20 +49,22 @@ impl<F: Fs> Segments<F> {
                 extent.synced = this.follow(from, u64::MAX, visit)?;
                 if extent.synced.position < claimed {
                     extent.add_damage(extent.synced.position, claimed);
-                    this.set_aside(extent.synced.position)?;
+                    this.set_aside(extent.synced.position, Worth::Committed)?;
                 } else {
+                    this.set_aside(extent.synced.position, Worth::Uncommitted)?;
                     this.sync_found(claimed, extent.synced.position)?;
                 }
             }
             relation => {
                 if matches!(relation, Relation::Lost) {
                     extent.add_damage(from.position, claimed);
-                    this.set_aside(0)?;
                 }
+                this.set_aside(0, Worth::Committed)?;
                 (extent.start, extent.synced) = (from, from);
                 this.starts.clear();
             }
         }
+        extent.committed = extent.committed.min(extent.synced.position);
         if extent != this.extent {
             this.save(extent)?;
         }
@@ -74,7 +74,7 @@ impl<F: Fs> Segments<F> {
     }
 
     /// Reads the extent record and lists the files. The end is, so far, only the record's claim.
-    fn load(folder: Folder<F>, segment_length: u64, from: Mark) -> Result<Self, Error> {
+    pub(super) fn load(folder: Folder<F>, segment_length: u64, from: Mark) -> Result<Self, Error> {
         let mut starts = folder.positions(file::EXTENSION)?;
         let copies = Copies::read(&folder, extent::KIND)?;
         let stored =
@@ -94,6 +94,7 @@ impl<F: Fs> Segments<F> {
         starts.retain(|&start| start > extent.start.position);
         starts.insert(0, extent.start.position);
         Ok(Self {
+            extent_name: folder.watch(extent::KIND.name)?,
             folder,
             segment_length,
             starts,
@@ -213,35 +214,5 @@ impl<F: Fs> Segments<F> {
             }
         }
         self.folder.sync()
-    }
-
-    /// Keeps all from `position` on in `damaged/`, as far as the disk has room: it may be the last
-    /// copy of something, but a full disk must not keep the node down.
-    fn set_aside(&self, position: u64) -> Result<(), Error> {
-        let keep = || {
-            let damaged = self.folder.child(DAMAGED).create()?;
-            let round = self.extent_file.sequence();
-            let starts = self.folder.positions(file::EXTENSION)?;
-            let (before, after) =
-                starts.split_at(starts.partition_point(|&start| start < position));
-            for name in after.iter().map(|&start| file::name(start)) {
-                self.folder.rename(&name, &damaged.join(&format!("{round}-{name}")))?;
-            }
-            damaged.sync()?;
-            if let Some(&start) = before.last()
-                && let Some(file) = SegmentFile::open(&self.folder, start, Access::Read)?
-            {
-                let copy = damaged.open(&format!("{round}-{position:020}.tail"), Access::Create)?;
-                let from = file.offset(position);
-                file.handle
-                    .for_each_piece(from, |offset, piece| copy.write_at(offset - from, piece))?;
-                copy.sync()?;
-            }
-            damaged.sync()
-        };
-        match keep() {
-            Err(Error::NoSpace { .. }) => Ok(()),
-            outcome => outcome,
-        }
     }
 }

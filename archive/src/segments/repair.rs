@@ -16,7 +16,8 @@ impl<F: Fs> Segments<F> {
     /// checksums, or that contradict what is still intact at `at`.
     pub fn repair(&mut self, mut at: Mark, mut frames: &[u8]) -> Result<(), Error> {
         self.change(|this| {
-            // The open file may be one that has lost its name.
+            // The open file would not know of what is written here.
+
             this.put_tail_away(false)?;
             while at.position < this.end.position {
                 let end = this.repair_one_segment(at, frames)?;

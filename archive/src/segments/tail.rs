@@ -1,8 +1,9 @@
 //! The last segment while it is open for appends.
 
-use super::file::{PAGE, SegmentFile};
+use super::file::{self, PAGE, SegmentFile};
 use crate::Error;
-use crate::fs::Fs;
+use crate::folder::{Folder, Watched};
+use crate::fs::{Access, Fs};
 
 /// A sync of fewer bytes than this is bound by latency rather than by bandwidth.
 const SMALL_SYNC_BYTES: u64 = 32 << 10;
@@ -11,14 +12,35 @@ static ZEROS: [u8; PAGE as usize] = [0; PAGE as usize];
 
 pub(super) struct Tail<F: Fs> {
     pub(super) file: SegmentFile<F>,
+    name: Watched<F>,
     file_length: u64,
     /// What small syncs have carried since the file was opened or a large one came.
     small_bytes: u64,
 }
 
 impl<F: Fs> Tail<F> {
-    pub(super) fn new(file: SegmentFile<F>) -> Result<Self, Error> {
-        Ok(Self { file_length: file.handle.length()?, file, small_bytes: 0 })
+    pub(super) fn new(folder: &Folder<F>, file: SegmentFile<F>) -> Result<Self, Error> {
+        let name = folder.watch(&file::name(file.start))?;
+        Ok(Self { file_length: file.handle.length()?, file, name, small_bytes: 0 })
+    }
+
+    /// Puts a durable copy of the open file back on its path, if it has been deleted or replaced.
+    pub(super) fn keep_on_path(&mut self, folder: &Folder<F>) -> Result<(), Error> {
+        let vanished = match self.name.check() {
+            Err(error @ Error::Vanished { .. }) => error,
+            outcome => return outcome,
+        };
+        let (start, draft) = (self.file.start, "segment.new");
+        let put_back = || {
+            let copy = folder.open(draft, Access::Create)?;
+            self.file.handle.for_each_piece(0, |offset, piece| copy.write_at(offset, piece))?;
+            copy.sync()?;
+            folder.rename(draft, &folder.join(&file::name(start)))?;
+            folder.sync()?;
+            Self::new(folder, SegmentFile::open_or_create(folder, start)?)
+        };
+        *self = put_back().map_err(|_| vanished)?;
+        Ok(())
     }
 
     pub(super) fn write(&mut self, position: u64, bytes: &[u8]) -> Result<(), Error> {

@@ -1,0 +1,72 @@
+//! Frames from before a log's start. They are gathered in a log of their own, in `history/`, and
+//! join the log once they reach it.
+
+use viesti_transport::frame::Mark;
+
+use super::extent::Extent;
+use super::{Segments, file};
+use crate::Error;
+use crate::fs::Fs;
+
+const HISTORY: &str = "history";
+
+impl<F: Fs> Segments<F> {
+    /// Opens what has been gathered, if it starts at or before `start` and reaches it. Otherwise
+    /// the gathering begins anew there.
+    pub fn open_history(&self, start: Mark) -> Result<Self, Error> {
+        let folder = self.folder.child(HISTORY);
+        let open = || {
+            let mut history = Self::load(folder.clone().create()?, self.segment_length, start)?;
+            // Damage further back is found once the frames are part of the log.
+            let (first, end) = (history.start().position, history.end);
+            let fits = (first..=end.position).contains(&start.position)
+                && end.position <= self.start().position
+                && history.extent.damage.is_none();
+            fits.then(|| history.discard_from(end).map(|()| history)).transpose()
+        };
+        if let Some(history) = open()? {
+            return Ok(history);
+        }
+        self.discard_history()?;
+        open()?.ok_or_else(|| self.mismatch(start.position))
+    }
+
+    /// Makes `history`, which must end at this log's start, the front of this log.
+    pub fn prepend(&mut self, mut history: Self) -> Result<(), Error> {
+        if history.end != self.start() {
+            return Err(self.mismatch(history.end.position));
+        }
+        history.trim()?;
+        self.change(|this| {
+            let first = this.start().position;
+            // Purged files that are still there would overlap the new ones.
+            for stale in this.folder.positions(file::EXTENSION)? {
+                if stale < first {
+                    this.folder.remove(&file::name(stale))?;
+                }
+            }
+            let starts: Vec<u64> =
+                history.starts.iter().copied().filter(|start| *start < first).collect();
+            // The record goes first. Without it, what a crash leaves is never taken up again.
+            history.folder.remove(super::extent::KIND.name)?;
+            history.folder.sync()?;
+            for name in history.folder.positions(file::EXTENSION)? {
+                if starts.contains(&name) {
+                    let name = file::name(name);
+                    history.folder.rename(&name, &this.folder.join(&name))?;
+                }
+            }
+            this.folder.sync()?;
+            this.save(Extent { start: history.start(), ..this.extent })?;
+            this.starts.splice(..0, starts);
+            Ok(())
+        })?;
+        self.discard_history()
+    }
+
+    /// Deletes what has been gathered, if anything.
+    pub fn discard_history(&self) -> Result<(), Error> {
+        let folder = self.folder.child(HISTORY);
+        if folder.exists()? { folder.remove_all() } else { Ok(()) }
+    }
+}
