@@ -274,6 +274,15 @@ pub enum Refusal {
     /// The log has as many members as it may.
     #[error("a log has 16 members at most, and a cluster 16 nodes\n  help: remove another first")]
     TooManyMembers,
+    /// The target's service, or its state, is not the majority's.
+    #[error("the target is quarantined\n  help: `viesti status` says why; name another voter")]
+    TargetQuarantined,
+    /// The log's start cannot be raised to the position given.
+    #[error(
+        "no member's log or snapshot begins at or after that position, or the log is not upgraded\n  \
+         help: `viesti status --json` gives each member's `first`"
+    )]
+    NoSuchStart,
 }
 
 impl Refusal {
@@ -298,6 +307,8 @@ impl Refusal {
             Self::NoMajority => 17,
             Self::TooManyVoters => 18,
             Self::TooManyMembers => 19,
+            Self::TargetQuarantined => 20,
+            Self::NoSuchStart => 21,
         }
     }
 }

@@ -84,6 +84,8 @@ pub enum Cause {
     Rebalance,
     #[error("the leader was to lose its vote")]
     Reseat,
+    #[error("the leader was quarantined")]
+    Quarantine,
 }
 
 /// Why a leader leads.
@@ -100,12 +102,14 @@ pub enum Reason {
     Forced,
     #[error("restored from a backup")]
     Restored,
+    #[error("elected by all voters after a majority was moved or lost power, with all synced")]
+    Reopened,
 }
 
 impl Reason {
     /// Whether frames that were committed before this leader may be missing from its log.
     pub fn may_lose_tail(self) -> bool {
-        matches!(self, Self::Salvaged | Self::Forced | Self::Restored)
+        matches!(self, Self::Salvaged | Self::Forced | Self::Restored | Self::Reopened)
     }
 }
 
@@ -200,6 +204,40 @@ pub enum Happening {
         "gave up its log before position {first}: it is damaged at {damage}, and its peers have purged those frames"
     )]
     Abandoned { damage: u64, first: u64 },
+    #[error(
+        "CUT COMMITTED FRAMES from position {from} back to {to}, which the leader lacks: they lie in `damaged/`"
+    )]
+    Overruled { from: u64, to: u64 },
+    #[error(
+        "has files that were copied or went back in time, and counts for nothing until all other voters have been heard"
+    )]
+    Forgot,
+    #[error("lacks the history from position {start} to {first}, and asks its peers for it")]
+    Incomplete { start: u64, first: u64 },
+    #[error("holds the history from position {0} again")]
+    Backfilled(u64),
+    #[error("raised the log's start to position {0}, as an operator asked")]
+    StartRaised(u64),
+    #[error(
+        "is QUARANTINED at position {0}: its service's state is not the majority's, so it serves no client until it has restored theirs"
+    )]
+    Quarantined(u64),
+    #[error("has restored the majority's state at position {0}, and serves again")]
+    Healed(u64),
+    #[error(
+        "stays QUARANTINED, for its service differs again and again: run the same deterministic service as the others"
+    )]
+    Incurable,
+    #[error(
+        "is QUARANTINED, for it runs another service than the log has: `viesti status` names both"
+    )]
+    WrongService,
+    #[error("finds that the clock of node {0} is {1} s off the majority's: correct it")]
+    OddClock(NodeId, i64),
+    #[error(
+        "has other `replicas` or observers for this log in its cluster file than node {0} has: give every node the same file"
+    )]
+    FilesDiffer(NodeId),
 }
 
 impl Happening {
@@ -217,7 +255,16 @@ impl Happening {
             | Self::SnapshotInstalled(_)
             | Self::SnapshotDamaged(_)
             | Self::SnapshotRefused(_) => "snapshot",
-            Self::Purged(_) | Self::Abandoned { .. } => "retention",
+            Self::Purged(_) | Self::Abandoned { .. } | Self::StartRaised(_) => "retention",
+            Self::Overruled { .. }
+            | Self::Forgot
+            | Self::Incomplete { .. }
+            | Self::Backfilled(_) => "recovery",
+            Self::Quarantined(_) | Self::Healed(_) | Self::Incurable | Self::WrongService => {
+                "divergence"
+            }
+            Self::OddClock(..) => "clock",
+            Self::FilesDiffer(_) => "settings",
             Self::LinkBroken(..) => "link",
             Self::MembershipChanged(_) | Self::Opened | Self::Released | Self::Removed => {
                 "membership"
@@ -241,6 +288,14 @@ impl Happening {
                 | Self::Abandoned { .. }
                 | Self::Recovering(_)
                 | Self::Damaged(_)
+                | Self::Overruled { .. }
+                | Self::Forgot
+                | Self::StartRaised(_)
+                | Self::Quarantined(_)
+                | Self::Incurable
+                | Self::WrongService
+                | Self::OddClock(..)
+                | Self::FilesDiffer(_)
                 | Self::LinkBroken(..)
                 | Self::Diverged(_)
                 | Self::Forked(_)

@@ -96,12 +96,13 @@ impl LogKey {
 pub struct Incarnation(pub u64);
 
 impl Incarnation {
-    /// The incarnation of every member that was formatted to found its log.
+    /// Stands for a founder in the replica set that a cluster file gives. It is also the incarnation
+    /// of every founder in the first stored format.
     pub const FOUNDER: Self = Self(1);
     /// No data has this one, so a seat with it goes to whichever incarnation speaks.
     pub const NOBODY: Self = Self(0);
 
-    /// One that no seat has yet, for a member that begins empty.
+    /// One that no seat has yet, for a member that is formatted or begins empty.
     pub fn newcomer(random: u64) -> Self {
         Self(random | 2)
     }
@@ -111,10 +112,15 @@ impl Incarnation {
         Self(hash & !3 | 4)
     }
 
+    /// Whether a directory that was made anew could have it again.
+    pub fn is_repeatable(self) -> bool {
+        self.0 & 2 == 0
+    }
+
     /// Whether the two founded different logs under one name, so that their elections and
-    /// positions mean nothing to each other. One that began empty has bit 1 set, and founded none.
+    /// positions mean nothing to each other. A newcomer has bit 1 set, and is estranged from none.
     pub fn is_estranged_from(self, other: Self) -> bool {
-        self != other && (self.0 | other.0) & 2 == 0
+        self != other && self.is_repeatable() && other.is_repeatable()
     }
 }
 

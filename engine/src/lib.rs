@@ -16,6 +16,7 @@ macro_rules! planted {
 }
 
 mod agent;
+mod audit;
 mod backup;
 mod catalog;
 mod client;

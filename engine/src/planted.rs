@@ -5,7 +5,7 @@
 use std::sync::OnceLock;
 
 /// Every planted bug.
-pub const NAMES: [&str; 15] = [
+pub const NAMES: [&str; 22] = [
     "commit-older-epoch",
     "vote-before-sync",
     "vote-while-recovering",
@@ -21,6 +21,13 @@ pub const NAMES: [&str; 15] = [
     "change-before-commit",
     "change-before-epoch-start",
     "change-held-unsynced",
+    "skip-backfill",
+    "overlook-copy",
+    "found-by-majority",
+    "serve-quarantined",
+    "copy-unconfirmed",
+    "trust-own-clock",
+    "skip-verify",
 ];
 
 static PLANTED: OnceLock<String> = OnceLock::new();

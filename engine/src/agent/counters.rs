@@ -105,5 +105,9 @@ counters! {
         SnapshotsCopied = "snapshots_copied_total",
         /// Snapshots that its service was given while running, in place of frames that it lacked.
         SnapshotsInstalled = "snapshots_installed_total",
+/// 1 while it lacks history that retention has not released.
+Incomplete = "incomplete",
+/// 1 while it serves no client, for its service or that service's state is not the majority's.
+Quarantined = "quarantined",
     }
 }

@@ -114,13 +114,14 @@ impl Agent {
         }
     }
 
-    fn catalog_index(&self) -> Option<usize> {
+    pub(super) fn catalog_index(&self) -> Option<usize> {
         self.by_key.get(&self.cluster.catalog.key).copied()
     }
 
     #[cold]
     fn relearn(&mut self) {
         self.shared.neighbours.relearn(&self.cluster, self.shared.me.node);
+        self.greetings.due_at = 0;
         for (settings, member) in self.members.iter_mut().flatten() {
             if let Some(new) = self.cluster.any_log_by_key(settings.key) {
                 *settings = Arc::clone(new);

@@ -1,19 +1,21 @@
 //! Hands a member's parts what reaches it between duty cycles, from peers, the disk and the roster.
 
 use super::life::Life;
-use super::{Member, Turn};
+use super::{Member, NodeCounter, Turn};
 use crate::cluster::settings::LogSettings;
-use crate::consensus::From;
+use crate::consensus::{Footing, From};
 use crate::heal::serve_fetch;
+use crate::ids::LogKey;
+use crate::journal::LogEnd;
 use crate::storage::{Done, Unread};
 use crate::talk::Heard;
-use crate::wire::Peer;
+use crate::wire::{Peer, Testimony, following};
 use crate::{Cluster, Error, NodeId, Result};
 
 impl Member {
     /// The roster has changed, and `settings` are now this log's.
     pub(super) fn relearn(&mut self, settings: &LogSettings, cluster: &Cluster) {
-        self.journal.set_founders(&settings.founders);
+        self.replica.set_founders(&settings.founders, &mut self.journal);
         self.follow.relearn(cluster);
         if let Some(office) = &mut self.office {
             office.linker.relearn(cluster);
@@ -22,9 +24,17 @@ impl Member {
     }
 
     /// Takes what another log answers to this node as a client.
-    pub(super) fn on_response(&mut self, heard: &Heard<'_>, cluster: &Cluster, now: u64) {
+    pub(super) fn on_response(
+        &mut self,
+        heard: &Heard<'_>,
+        key: LogKey,
+        cluster: &Cluster,
+        now: u64,
+    ) {
         self.follow.hear(heard, self.journal.membership(), cluster);
-        self.shelf.hear(heard, now);
+        if heard.log == key {
+            self.shelf.hear(heard, now);
+        }
         if let Some(office) = &mut self.office {
             office.linker.hear(heard, now);
             office.steward.iter_mut().for_each(|steward| steward.hear(heard, now));
@@ -48,7 +58,30 @@ impl Member {
             }
             Peer::Halt(run) if run == turn.me.run => self.halt(turn),
             Peer::Lacks(position) => self.healer.on_lacks(position),
-            Peer::Offer(offer) => self.shelf.on_offer(from.id, offer, &self.replica),
+            Peer::Offer(offer) => {
+                self.shelf.on_offer(from.id, offer, following(bytes), &self.replica)
+            }
+            Peer::Inquiry => {
+                let (outline, position) = (self.journal.outline(), self.journal.committed());
+                let election = position.checked_sub(1).map_or(0, |last| outline.election_at(last));
+                let replicas = turn.settings.founders.hash_of_seats();
+                turn.tell(
+                    from.id,
+                    Peer::Testimony(Testimony {
+                        replicas,
+                        committed: LogEnd { election, position },
+                        log: self.journal.log_end(),
+                    }),
+                );
+            }
+            Peer::Audit(_) | Peer::Verdict(_)
+                if self.replica.footing() != Footing::Aligned
+                    || self.replica.following().is_none_or(|(leader, _)| leader != from.id) =>
+            {
+                turn.count(NodeCounter::StalePackets)
+            }
+            Peer::Audit(position) => self.reporter.on_audit(position),
+            Peer::Verdict(verdict) => self.on_verdict(verdict, self.reporter.answer, turn),
             Peer::TakeSnapshot(epoch, at_least) => {
                 let (shelf, parts) = self.parts();
                 shelf.on_order(epoch, at_least, parts, turn)
@@ -62,6 +95,9 @@ impl Member {
         match done {
             Done::Flushed(flushed) => self.journal.flushed(flushed, turn),
             Done::Saved => self.replica.ballot.saved(),
+            Done::StartsSaved => {}
+            Done::FilesChecked => self.upkeep.check_files_at = Some(turn.now()),
+            Done::Backfilled(step) => self.shelf.backfilled(step, &mut self.journal, turn),
             Done::Checked(outcome) => self.healer.checked(outcome, &self.journal, turn),
             Done::Read(position, chunk) => {
                 if chunk.is_none() && position >= self.journal.first() {
@@ -69,15 +105,16 @@ impl Member {
                 }
                 self.journal.loaded(position, chunk, turn.now());
             }
-            Done::Snapshot { service, succeeded, length } => {
-                self.applier.returned(service, succeeded, turn);
-                self.shelf.taken(succeeded.then_some(length), &mut self.applier, turn);
+            Done::Snapshot { service, written } => {
+                self.applier.returned(service, written.is_some(), turn);
+                self.shelf.taken(written, &mut self.applier, turn);
             }
             Done::Restored { service, position, outcome } => match outcome {
                 Ok(state) => {
                     self.applier.restored(service, Some(*state), turn);
                     self.journal.commit_to(position);
                     self.shelf.tallies.installed += 1;
+                    self.was_restored(position, turn);
                 }
                 Err(unread) => {
                     self.applier.restored(service, None, turn);
@@ -95,9 +132,9 @@ impl Member {
                 let (shelf, parts) = self.parts();
                 shelf.copied(step, parts, turn)
             }
-            Done::Purged(start) => {
+            Done::Purged { first, expired } => {
                 let (shelf, parts) = self.parts();
-                shelf.purged(start, parts, turn)
+                shelf.purged(first, expired, parts, turn)
             }
             Done::Forsaken(position) => {
                 self.journal.located(None);

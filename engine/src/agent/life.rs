@@ -136,12 +136,16 @@ impl Member {
     fn drain(&mut self, turn: &mut Turn<'_>) {
         self.journal.hurry(self.journal.end());
         if self.journal.is_drained() {
-            self.replica.ballot.record.exposed = None;
+            let record = &mut self.replica.ballot.record;
+            record.exposed = None;
+            if !record.recovering {
+                record.at_rest = Some(self.journal.end());
+            }
         }
         self.replica.ballot.poll(turn);
         let archived = self.journal.is_drained() || self.journal.disk_full();
-        if archived && self.replica.ballot.is_synced() && !self.applier.is_lent() {
-            turn.submit(crate::storage::Task::Checkpoint);
+        if archived && self.replica.ballot.is_saved() && !self.applier.is_lent() {
+            turn.submit(crate::storage::Task::Checkpoint(self.journal.commit()));
             self.life = Life::Stopped;
         }
     }

@@ -5,8 +5,10 @@ use viesti_transport::control::Counters;
 use super::Turn;
 use super::life::Life;
 use super::meter::Meter;
+use super::upkeep::Upkeep;
+use crate::audit::{Judge, Registrar, Reporter};
 use crate::catalog::{Question, encode};
-use crate::consensus::Replica;
+use crate::consensus::{Footing, Replica};
 use crate::event::Happening;
 use crate::heal::Healer;
 use crate::journal::Journal;
@@ -42,6 +44,8 @@ pub struct Member {
     pub(super) lobby: Lobby,
     pub(super) meter: Meter,
     pub(super) readers: Readers,
+    pub(super) reporter: Reporter,
+    pub(super) upkeep: Upkeep,
     /// When a stopping leader next tells the stragglers to stop.
     pub(super) halts_at: u64,
     /// In the built-in log: how far the service had come when the node's view was taken.
@@ -51,10 +55,13 @@ pub struct Member {
 }
 
 impl Member {
-    pub(super) fn new(recovered: Recovered, toggle: ToggleWatch, counters: Counters) -> Self {
+    pub(super) fn new(mut recovered: Recovered, toggle: ToggleWatch, counters: Counters) -> Self {
+        let replica = Replica::new(recovered.record);
+        replica.set_founders(&recovered.settings.founders, &mut recovered.journal);
+        recovered.applier.is_odd = recovered.record.quarantined_at.is_some();
         Self {
             journal: recovered.journal,
-            replica: Replica::new(recovered.record),
+            replica,
             applier: recovered.applier,
             shelf: recovered.shelf,
             life: Life::Running,
@@ -68,12 +75,21 @@ impl Member {
             lobby: Lobby::default(),
             meter: Meter::new(counters),
             readers: Readers::default(),
+            reporter: Reporter::default(),
+            upkeep: Upkeep::new(),
             halts_at: 0,
         }
     }
 
     pub(super) fn announce_start(&self, turn: &mut Turn<'_>) {
-        if self.replica.ballot.record.recovering {
+        let record = &self.replica.ballot.record;
+        if record.forgot {
+            turn.record(Happening::Forgot, None);
+        }
+        if let Some(position) = record.quarantined_at {
+            turn.record(Happening::Quarantined(position), None);
+        }
+        if record.recovering {
             turn.record(Happening::Recovering(self.journal.end()), None);
         }
     }
@@ -90,7 +106,23 @@ impl Member {
             self.append(turn);
         }
         if self.is_active() {
-            self.replica.transmit(self.applier.standing(), &mut self.journal, turn);
+            let (end, is_cutting) = (self.journal.end(), self.journal.is_cutting());
+            self.replica.ballot.record.at_rest.take_if(|at| *at != end || is_cutting);
+            let has_reported =
+                self.replica.transmit(self.applier.standing(), &mut self.journal, turn);
+            if let Some((leader, _)) =
+                self.replica.following().filter(|_| self.replica.footing() == Footing::Aligned)
+            {
+                self.reporter.transmit(
+                    (leader, self.replica.epoch()),
+                    has_reported,
+                    self.health(turn),
+                    &self.applier,
+                    turn,
+                );
+            } else {
+                self.reporter.fall_silent();
+            }
         }
         Ok(())
     }
@@ -99,23 +131,29 @@ impl Member {
     pub(super) fn serve(&mut self, turn: &mut Turn<'_>) -> Result<()> {
         if self.is_active() {
             self.apply(turn)?;
+            self.judge(turn);
+            self.keep_up(turn);
             self.refresh_view(turn)?;
             self.review_vote(turn);
             self.follow.poll(turn);
             self.review_office(turn);
             if let (Some(office), Some(leader)) = (&mut self.office, self.replica.leader()) {
                 self.lobby.announce(office.epoch, self.journal.commit(), turn);
-                office.gateway.transmit(&mut self.applier.state, turn);
-                office.linker.transmit(&self.applier.state.links, turn);
-                if let Some(steward) = office.steward.as_mut().filter(|_| !self.applier.is_lent()) {
-                    steward.poll(turn);
+                if !office.is_tainted {
+                    office.gateway.transmit(&mut self.applier.state, turn);
+                    office.linker.transmit(&self.applier.state.links, turn);
+                    if let Some(steward) =
+                        office.steward.as_mut().filter(|_| !self.applier.is_lent())
+                    {
+                        steward.poll(turn);
+                    }
                 }
                 office.queries.poll(leader, &self.applier, &self.journal, turn)?;
             }
             self.applier.state.sessions.touched.clear();
             self.readers.poll(
                 self.replica.known_commit(),
-                self.applier.state.applied,
+                &self.applier.state,
                 &mut self.journal,
                 turn,
             );
@@ -152,14 +190,47 @@ impl Member {
             return Err(Error::halted(&turn.settings.name, self.applier.applied(), problem, help));
         }
         // A command may be a handoff, whose target must not be kept from its service.
-        let may_order = self.life == Life::Running && self.control.is_idle();
+        let may_order = self.life == Life::Running
+            && self.control.is_idle()
+            && self.office.as_ref().is_none_or(|office| !office.stopping);
+        let needs = self.needs_snapshot(turn);
         let (shelf, parts) = self.parts();
-        shelf.poll(may_order, parts, turn)
+        shelf.poll(may_order, needs, parts, turn)
     }
 
     /// Whether the member is a leader that may take ingress and queries.
     pub(super) fn is_serving(&self, turn: &Turn<'_>) -> bool {
-        self.office.is_some() && self.journal.membership().serves(turn.me.node)
+        self.office.as_ref().is_some_and(|office| !office.is_tainted)
+            && !self.awaits_name()
+            && self.journal.membership().serves(turn.me.node)
+    }
+
+    /// Whether the log has yet to record which service it runs.
+    pub(super) fn awaits_name(&self) -> bool {
+        self.applier.state.start.is_some() && self.applier.state.service.is_none()
+    }
+
+    /// As follower, tells what the service has emitted. As leader, has the majority judge that.
+    fn judge(&mut self, turn: &mut Turn<'_>) {
+        let (Some(office), Some(leader)) = (&mut self.office, self.replica.leader_mut()) else {
+            if self.replica.footing() == Footing::Aligned && self.replica.following().is_some() {
+                self.reporter.note_output(&self.applier, turn);
+            }
+            return;
+        };
+        if !office.is_tainted
+            && self.applier.is_sound()
+            && self.applier.state.service.is_some()
+            && let Some((verdict, own)) = office.judge.poll(
+                leader,
+                self.shelf.digest(),
+                &self.applier,
+                self.journal.membership(),
+                turn,
+            )
+        {
+            self.on_verdict(verdict, own, turn);
+        }
     }
 
     /// Closes the office of a leader that has left, and opens that of one that is ready.
@@ -172,6 +243,13 @@ impl Member {
         let epoch = leader.as_ref().map(|leader| leader.epoch);
         if let Some(office) = self.office.take_if(|office| Some(office.epoch) != epoch) {
             office.gateway.dismiss(successor, turn);
+        }
+        if let Some(office) = self.office.as_mut().filter(|office| {
+            !office.is_tainted && !self.applier.is_sound() && !planted!("serve-quarantined")
+        }) {
+            office.is_tainted = true;
+            office.queries = Queries::default();
+            turn.alarm.wake_now();
         }
         let state = &self.applier.state;
         let ready = |leader: &&mut crate::consensus::Leader| {
@@ -187,6 +265,9 @@ impl Member {
                 gateway: Gateway::new(leader.epoch, turn.now()),
                 queries: Queries::default(),
                 auditor: Auditor::default(),
+                judge: Judge::default(),
+                registrar: Registrar::default(),
+                is_tainted: !self.applier.is_sound() && !planted!("serve-quarantined"),
                 linker: Linker::default(),
                 steward: turn.settings.is_catalog().then(Box::default),
                 suspended: state.suspended,
@@ -202,9 +283,10 @@ impl Member {
         self.control.watch_toggle(&self.replica, office, &self.applier, &self.journal, turn);
         if self.control.is_idle()
             && self.life == Life::Running
-            && let (Some(Office { stopping: false, .. }), Some(leader)) =
+            && let (Some(Office { stopping: false, is_tainted, .. }), Some(leader)) =
                 (office, self.replica.leader())
-            && let Some((target, cause)) = self.placer.poll(leader, &self.journal, turn)
+            && let Some((target, cause)) =
+                self.placer.poll(leader, *is_tainted, &self.journal, turn)
         {
             self.control.begin(
                 Origin::Own(cause),
@@ -224,10 +306,14 @@ impl Member {
     }
 
     fn append(&mut self, turn: &mut Turn<'_>) {
+        let is_upgraded = self.replica.ballot.record.upgraded;
         let serving = self.is_serving(turn);
         let (Some(office), Some(leader)) = (&mut self.office, self.replica.leader_mut()) else {
             return;
         };
+        if !office.stopping {
+            office.registrar.poll(is_upgraded, leader, &self.applier, &mut self.journal, turn);
+        }
         if office.suspended || office.stopping || !serving {
             return office.gateway.hold(turn.now());
         }
@@ -253,7 +339,7 @@ impl Member {
         let before = self.applier.applied();
         for _ in 0..MAX_EFFECTS {
             let Some(effect) = self.applier.poll(&mut self.journal, turn)? else { break };
-            if let Some(office) = &mut self.office {
+            if let Some(office) = self.office.as_mut().filter(|office| !office.is_tainted) {
                 office.gateway.on_effect(effect, &self.applier.state, turn);
             }
             if let Effect::Stop { .. } = effect {

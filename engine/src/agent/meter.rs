@@ -83,7 +83,16 @@ impl Member {
             (LogCounter::DiskFull, self.journal.disk_full().into()),
             (LogCounter::Recovering, self.replica.ballot.record.recovering.into()),
             (LogCounter::Damaged, self.healer.damage().is_some().into()),
-            (LogCounter::Diverged, self.applier.state.trail.diverged_at.unwrap_or(0)),
+            (LogCounter::Diverged, self.diverged_at().unwrap_or(0)),
+            (
+                LogCounter::Incomplete,
+                self.applier
+                    .state
+                    .start
+                    .is_some_and(|start| start.position < self.journal.first())
+                    .into(),
+            ),
+            (LogCounter::Quarantined, (!standing.is_sound).into()),
             (LogCounter::First, self.journal.first()),
             (LogCounter::SnapshotsTaken, self.shelf.tallies.taken),
             (LogCounter::SnapshotsCopied, self.shelf.tallies.copied),
@@ -91,6 +100,11 @@ impl Member {
         ] {
             self.meter.counters.set(counter as usize, value);
         }
+    }
+
+    /// Where the service first differed from a leader's, or else where a majority found that it had.
+    pub(super) fn diverged_at(&self) -> Option<u64> {
+        self.applier.state.trail.diverged_at.or(self.replica.ballot.record.quarantined_at)
     }
 
     pub(super) fn totals(&self, turn: &Turn<'_>) -> Totals {

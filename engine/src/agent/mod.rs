@@ -2,6 +2,7 @@
 //! and disk work come out. The real driver and the simulator both run this.
 
 mod counters;
+mod greetings;
 mod holdings;
 mod inputs;
 mod life;
@@ -12,6 +13,7 @@ mod requests;
 mod route;
 mod schedule;
 mod turn;
+mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -19,6 +21,7 @@ use std::sync::Arc;
 use viesti_transport::control::{ControlFile, Counters};
 
 pub use counters::{LogCounter, NodeCounter};
+use greetings::Greetings;
 use holdings::Holdings;
 pub use holdings::{Chore, Chored};
 pub use life::Life;
@@ -32,7 +35,7 @@ use crate::cluster::settings::LogSettings;
 use crate::event::Events;
 use crate::ids::LogKey;
 use crate::roster::RosterFetch;
-use crate::storage::{Done, Recovered, Task};
+use crate::storage::{Done, Recovered, Starts, Task};
 use crate::time::{Alarm, MICROSECOND, MILLISECOND};
 use crate::wire::{Address, MAX_ANSWER, Outbox, Sender};
 use crate::{Cluster, Error, Result};
@@ -76,6 +79,7 @@ pub struct Agent {
     slots: usize,
     fetch: RosterFetch,
     holdings: Holdings,
+    greetings: Greetings,
     closing: bool,
     by_key: BTreeMap<LogKey, usize>,
     schedule: Schedule,
@@ -93,7 +97,7 @@ impl Agent {
     /// `receive_capacity` datagrams.
     pub fn new(
         cluster: &Cluster,
-        me: Sender,
+        (me, starts): (Sender, Starts),
         logs: Vec<Recovered>,
         control: &ControlFile,
         receive_capacity: usize,
@@ -127,6 +131,7 @@ impl Agent {
             slots: control.slots(),
             fetch: RosterFetch::new(cluster),
             holdings: Holdings::new(cluster.roster.version()),
+            greetings: Greetings::new(starts),
             closing: false,
             replicated: 0,
             awaits_quorum: false,
@@ -154,7 +159,7 @@ impl Agent {
 
     /// Begins a duty cycle, with readings of a monotonic clock and of the wall clock.
     pub fn set_time(&mut self, monotonic: u64, wall_ns: u64) {
-        self.shared.wall_ns = wall_ns;
+        (self.shared.wall_ns, self.shared.neighbours.monotonic) = (wall_ns, monotonic);
         let Some(last) = self.last_reading.replace(monotonic) else {
             return self.each(|member, turn| member.announce_start(turn));
         };
@@ -166,6 +171,9 @@ impl Agent {
 
     /// Takes the outcome of a task of the log at `index`.
     pub fn completed(&mut self, index: usize, done: Done) {
+        if let Done::StartsSaved = done {
+            self.on_starts_saved();
+        }
         self.input(index, |member, turn| member.completed(done, turn));
     }
 
@@ -174,6 +182,7 @@ impl Agent {
         let now = self.shared.now;
         self.schedule.ring(now);
         self.learn();
+        self.greet();
         self.watch_neighbours();
         if now >= self.toggles_at {
             self.toggles_at =
@@ -268,7 +277,12 @@ impl Agent {
     /// How many nanoseconds may pass before the next duty cycle, if nothing arrives.
     pub fn patience(&self) -> u64 {
         let silence = self.shared.neighbours.deadline(self.cluster.timing.leader_timeout);
-        self.schedule.next().min(self.beat_at).min(silence).saturating_sub(self.shared.now)
+        self.schedule
+            .next()
+            .min(self.beat_at)
+            .min(self.greetings.due_at)
+            .min(silence)
+            .saturating_sub(self.shared.now)
     }
 
     /// Begins a graceful close of every log.

@@ -1,5 +1,6 @@
 //! Which other nodes live. One heartbeat between two nodes stands for all their quiet logs.
 
+use super::greetings::Acquaintance;
 use crate::ids::{LogKey, Run};
 use crate::wire::{Address, Outbox, Peer, PeerPacket, Sender};
 use crate::{Cluster, NodeId};
@@ -18,30 +19,36 @@ struct Neighbour {
     told_at: u64,
     /// The newest wire version that it reads, once it has said so.
     newest: Option<u8>,
+    acquaintance: Acquaintance,
 }
 
 /// The other nodes, as one node hears them.
-pub struct Neighbours(Vec<Neighbour>);
+pub struct Neighbours {
+    all: Vec<Neighbour>,
+    /// The monotonic clock itself, which also counts the time in which this process did not run.
+    pub(super) monotonic: u64,
+}
 
 impl Neighbours {
     pub(super) fn new(cluster: &Cluster, me: NodeId) -> Self {
-        let mut neighbours = Self(Vec::new());
+        let mut neighbours = Self { all: Vec::new(), monotonic: 0 };
         neighbours.relearn(cluster, me);
         neighbours
     }
 
     /// Takes the nodes from a newer roster.
     pub(super) fn relearn(&mut self, cluster: &Cluster, me: NodeId) {
-        self.0.retain(|neighbour| cluster.find(neighbour.id).is_some());
+        self.all.retain(|neighbour| cluster.find(neighbour.id).is_some());
         for id in cluster.node_ids() {
             if id != me && self.get(id).is_none() {
-                self.0.push(Neighbour {
+                self.all.push(Neighbour {
                     id,
                     runs: Default::default(),
                     up: false,
                     unreachable: false,
                     told_at: 0,
                     newest: None,
+                    acquaintance: Acquaintance::default(),
                 });
             }
         }
@@ -49,15 +56,50 @@ impl Neighbours {
 
     /// The newest wire version that all nodes read.
     pub(super) fn wire_version(&self) -> u8 {
-        crate::wire::SPOKEN.agree(self.0.iter().map(|neighbour| neighbour.newest))
+        crate::wire::SPOKEN.agree(self.all.iter().map(|neighbour| neighbour.newest))
     }
 
     fn get(&self, id: NodeId) -> Option<&Neighbour> {
-        self.0.iter().find(|neighbour| neighbour.id == id)
+        self.all.iter().find(|neighbour| neighbour.id == id)
     }
 
     fn get_mut(&mut self, id: NodeId) -> Option<&mut Neighbour> {
-        self.0.iter_mut().find(|neighbour| neighbour.id == id)
+        self.all.iter_mut().find(|neighbour| neighbour.id == id)
+    }
+
+    /// Whether the node is known to read only wire version 1.
+    pub fn is_old(&self, id: NodeId) -> bool {
+        self.get(id).is_some_and(|neighbour| neighbour.newest == Some(1))
+    }
+
+    /// Whether any node is.
+    pub fn any_is_old(&self) -> bool {
+        self.all.iter().any(|neighbour| neighbour.newest == Some(1))
+    }
+
+    /// What the node's wall clock shows, if it is up. One that is too old to say is taken to agree
+    /// with `own_ns`.
+    pub fn wall_ns(&self, id: NodeId, own_ns: u64) -> Option<u64> {
+        let neighbour = self.get(id).filter(|neighbour| neighbour.up)?;
+        let (wall_ns, at) =
+            if self.is_old(id) { (own_ns, self.monotonic) } else { neighbour.acquaintance.clock? };
+        Some(wall_ns.saturating_add(self.monotonic.saturating_sub(at)))
+    }
+
+    /// Whether the node has had its chance to show that this one's directory is out of date.
+    #[inline]
+    pub(super) fn has_vouched(&self, id: NodeId) -> bool {
+        self.get(id).is_some_and(|neighbour| {
+            neighbour.acquaintance.has_vouched() || neighbour.newest == Some(1)
+        })
+    }
+
+    /// Each node that could read a greeting, with the run heard last.
+    pub(super) fn acquaintances(&mut self) -> impl Iterator<Item = (Sender, &mut Acquaintance)> {
+        let new = self.all.iter_mut().filter(|neighbour| neighbour.newest != Some(1));
+        new.map(|neighbour| {
+            (Sender { node: neighbour.id, run: neighbour.runs[0].0 }, &mut neighbour.acquaintance)
+        })
     }
 
     /// Whether the node has spoken lately. Every log gets a turn when this changes.
@@ -87,6 +129,7 @@ impl Neighbours {
         let restarted = neighbour.runs[0].0 != sender.run;
         if restarted {
             neighbour.runs[1] = neighbour.runs[0];
+            neighbour.acquaintance.greet_at = 0;
         }
         neighbour.runs[0] = (sender.run, now);
         (neighbour.unreachable, neighbour.newest) = (false, Some(newest));
@@ -109,20 +152,20 @@ impl Neighbours {
 
     /// Sends a heartbeat to each node that has been sent nothing since `since`.
     pub(super) fn beat(&self, since: u64, outbox: &mut Outbox) {
-        for neighbour in self.0.iter().filter(|neighbour| neighbour.told_at <= since) {
+        for neighbour in self.all.iter().filter(|neighbour| neighbour.told_at <= since) {
             outbox.send(Address::Node(neighbour.id), LogKey::NODE, &BEAT);
         }
     }
 
     /// When the next node that is up will have been silent for `timeout`.
     pub(super) fn deadline(&self, timeout: u64) -> u64 {
-        let up = self.0.iter().filter(|neighbour| neighbour.up);
+        let up = self.all.iter().filter(|neighbour| neighbour.up);
         up.map(|neighbour| neighbour.runs[0].1 + timeout).min().unwrap_or(u64::MAX)
     }
 
     /// Takes the nodes that have been silent for `timeout` to be down.
     pub(super) fn expire(&mut self, timeout: u64, now: u64) {
-        for neighbour in &mut self.0 {
+        for neighbour in &mut self.all {
             neighbour.up &= now < neighbour.runs[0].1 + timeout;
         }
     }

@@ -2,20 +2,21 @@
 
 use super::life::Life;
 use super::{Member, Turn};
-use crate::serve::{Origin, Placer, Want, answer};
-use crate::wire::{Address, Freshness, MAX_QUERY, MemberReport, Request, Response};
+use crate::serve::{Caller, Origin, Placer, Want, answer};
+use crate::wire::{Address, Condition, Freshness, MAX_QUERY, MemberReport, Request, Response};
 use crate::{Refusal, Result, Role};
 
 impl Member {
     pub(super) fn on_request(
         &mut self,
-        client: Address,
+        (client, newest): (Address, u8),
         request: Request<'_>,
         bytes: &[u8],
         turn: &mut Turn<'_>,
     ) -> Result<()> {
         let has_leader = self.office.is_some() || self.replica.following().is_some();
         let commit = has_leader.then(|| self.journal.commit());
+        let is_quarantined = !self.applier.is_sound() && !planted!("serve-quarantined");
         match request {
             Request::Command { id, .. } if self.control.recall(client, id, turn) => {}
             _ if !self.is_active() => {
@@ -26,7 +27,12 @@ impl Member {
             }
             Request::Status => {
                 let report = Box::new(self.report(turn));
-                turn.respond(client, &Response::Status(report));
+                turn.outbox.send_with(
+                    client,
+                    turn.settings.key,
+                    &Response::Status(report),
+                    &Some(self.condition()),
+                );
             }
             Request::Events { from } => {
                 let event = turn
@@ -41,6 +47,14 @@ impl Member {
             Request::Read { position } => {
                 self.readers.push(client, Want::Bytes(position), commit, turn)
             }
+            // The state of a quarantined service must not spread, nor be seen.
+            Request::FindSnapshot { at_most } if is_quarantined => {
+                turn.respond(client, &Response::SnapshotFound { at_most, found: None })
+            }
+            Request::ReadSnapshot { position, .. } if is_quarantined => {
+                turn.respond(client, &Response::SnapshotGone { position })
+            }
+            Request::Query { freshness: Freshness::Stale, .. } if is_quarantined => {}
             Request::FindSnapshot { at_most } => self.shelf.on_find(client, at_most, turn),
             Request::ReadSnapshot { position, offset, until } => {
                 self.shelf.on_read(client, position, (offset, until), turn)
@@ -50,14 +64,14 @@ impl Member {
                     answer(client, id, bytes, &self.applier, turn)?;
                 }
             }
-            request => self.on_request_for_leader(client, request, bytes, turn),
+            request => self.on_request_for_leader((client, newest), request, bytes, turn),
         }
         Ok(())
     }
 
     fn on_request_for_leader(
         &mut self,
-        client: Address,
+        (client, newest): (Address, u8),
         request: Request<'_>,
         bytes: &[u8],
         turn: &mut Turn<'_>,
@@ -66,16 +80,24 @@ impl Member {
         let (Some(office), Some(leader)) = (&mut self.office, self.replica.leader_mut()) else {
             return self.turn_away(client, &request, turn);
         };
-        let state = &self.applier.state;
+        let (state, is_sound) = (&self.applier.state, !office.is_tainted);
+        let caller = Caller { address: client, can_verify: newest >= 2 };
         match request {
-            Request::Ingress(ingress) => {
-                office.gateway.on_ingress(client, ingress, bytes, state, turn)
+            Request::Ingress(ingress) if is_sound => {
+                office.gateway.on_ingress(caller, ingress, bytes, state, turn)
             }
-            Request::Nak { ticket, gap } => office.gateway.on_nak(client, ticket, gap, state, turn),
-            Request::Open { token, seen, name } => {
+            Request::Nak { ticket, gap } if is_sound => {
+                office.gateway.on_nak(caller, ticket, gap, state, turn)
+            }
+            Request::Open { token, seen, name } if is_sound => {
                 office.gateway.on_open(client, token, seen, name, state, turn)
             }
-            Request::Close(ticket) => office.gateway.on_close(client, ticket, state, turn),
+            Request::Close(ticket) if is_sound => {
+                office.gateway.on_close(caller, ticket, state, turn)
+            }
+            Request::Verify { ticket, seen } if is_sound => {
+                office.gateway.on_verify(client, ticket, seen, state, turn)
+            }
             Request::Query { id, freshness } if serving || freshness == Freshness::PositionOnly => {
                 office.queries.push((client, id), freshness, bytes, leader, &self.journal, turn);
             }
@@ -108,9 +130,21 @@ impl Member {
         }
     }
 
+    fn condition(&self) -> Condition {
+        let state = &self.applier.state;
+        let start = state.start.map(|start| start.position);
+        Condition {
+            start,
+            missing: start.map_or(0, |start| self.shelf.missing(start, &self.journal)),
+            service: self.applier.service_name,
+            log_service: state.service.map(|(name, _)| name),
+            quarantined: !self.applier.is_sound(),
+        }
+    }
+
     fn report(&self, turn: &Turn<'_>) -> MemberReport {
         let journal = &self.journal;
-        let leader = self.replica.leader().filter(|_| self.office.is_some());
+        let leader = self.replica.leader().filter(|_| self.office.is_some() && !self.awaits_name());
         let role = match self.replica.role(journal, turn.me.node) {
             // An operator who sees this role go may take down the next node.
             Role::Following | Role::Looking if self.voteless || *turn.regaining => Role::Observing,
@@ -126,10 +160,10 @@ impl Member {
             commit: journal.commit(),
             applied: self.applier.applied(),
             archived: journal.archived(),
-            snapshot: self.applier.snapshot,
+            snapshot: self.applier.snapshot_position(),
             recovering: self.replica.ballot.record.recovering,
             damaged_at: self.healer.damage(),
-            diverged_at: self.applier.state.trail.diverged_at,
+            diverged_at: self.diverged_at(),
             suspended: self.applier.state.suspended,
             totals: self.totals(turn),
             toggle_offset: self.control.toggle.offset(),

@@ -5,10 +5,12 @@ use std::collections::BTreeSet;
 use super::{Agent, NodeCounter, Shared};
 use crate::NodeId;
 use crate::consensus::From;
-use crate::ids::LogKey;
+use crate::ids::{Incarnation, LogKey};
 use crate::security::{Deed, Proof, Scope};
 use crate::talk::Heard;
-use crate::wire::{Address, Class, Datagram, Junk, Packet, PeerPacket, Request, Response, Sender};
+use crate::wire::{
+    Address, Class, Datagram, Junk, Packet, Peer, PeerPacket, Request, Response, Sender, Testimony,
+};
 
 impl Agent {
     /// Takes a datagram that is trusted. `from` is where to answer if a client sent it.
@@ -68,8 +70,10 @@ impl Agent {
             return self.count(NodeCounter::Foreign, 1);
         }
         if self.shared.neighbours.heard(sender, datagram.newest, now) {
+            self.greetings.due_at = 0;
             self.each(|_, _| {});
         }
+        let newest = datagram.newest;
         for packet in datagram {
             let understood = match (class, self.by_key.get(&packet.log).copied()) {
                 (Class::Request, index) => packet.decode().map(|(request, bytes)| {
@@ -79,13 +83,13 @@ impl Agent {
                     }
                     match index {
                         Some(index) => self.input(index, |member, turn| {
-                            member.on_request(from, request, bytes, turn)
+                            member.on_request((from, newest), request, bytes, turn)
                         }),
                         None => self.answer_as_node(from, packet.log, &request),
                     }
                 }),
                 (Class::Peer, Some(index)) => self.route_peer(index, sender, &packet),
-                (Class::Peer, None) if packet.log == LogKey::NODE => continue,
+                (Class::Peer, None) => self.hear_as_node(sender, &packet),
                 (Class::Response, _) if packet.log == LogKey::NODE => {
                     packet.decode().map(|(response, page)| {
                         if let Response::Roster { after } = response {
@@ -139,6 +143,27 @@ impl Agent {
         }
     }
 
+    /// Takes a peer's packet that concerns no log, or one that is not held here.
+    fn hear_as_node(&mut self, sender: Sender, packet: &Packet<'_>) -> Option<()> {
+        match packet.decode::<PeerPacket>()?.0.message {
+            Peer::Beat => {}
+            Peer::Greeting(greeting) => self.on_greeting(sender, greeting),
+            Peer::Inquiry => {
+                let log = self.cluster.any_log_by_key(packet.log);
+                let replicas = log.map_or(0, |log| log.founders.hash_of_seats());
+                let message = Peer::Testimony(Testimony {
+                    replicas,
+                    committed: Default::default(),
+                    log: Default::default(),
+                });
+                let answer = PeerPacket { incarnation: Incarnation::newcomer(0), message };
+                self.shared.outbox.send(Address::Node(sender.node), packet.log, &answer);
+            }
+            _ => self.count(NodeCounter::Foreign, 1),
+        }
+        Some(())
+    }
+
     /// A datagram to `id` met a closed port.
     pub fn unreachable(&mut self, id: NodeId) {
         if self.shared.neighbours.found_closed(id) {
@@ -149,9 +174,11 @@ impl Agent {
     fn route_peer(&mut self, index: usize, sender: Sender, packet: &Packet<'_>) -> Option<()> {
         let (PeerPacket { incarnation, message }, bytes) = packet.decode()?;
         let from = From { id: sender.node, incarnation, run: sender.run };
-        let doomed = self.holdings.is_doomed(packet.log);
+        let deaf = self.holdings.is_doomed(packet.log)
+            || !(self.shared.neighbours.has_vouched(sender.node)
+                || matches!(message, Peer::Inquiry | Peer::Testimony(_)));
         self.input(index, |member, turn| {
-            if member.is_active() && !doomed {
+            if member.is_active() && !deaf {
                 member.on_peer(from, message, bytes, turn);
             } else {
                 turn.count(NodeCounter::StalePackets);
@@ -165,8 +192,8 @@ impl Agent {
         let (response, bytes) = packet.decode()?;
         let heard = Heard { from: sender.node, log: packet.log, response, bytes };
         for &(_, index) in self.shared.listeners.range((packet.log, 0)..=(packet.log, usize::MAX)) {
-            if let Some((_, member)) = &mut self.members[index] {
-                member.on_response(&heard, &self.cluster, self.shared.now);
+            if let Some((settings, member)) = &mut self.members[index] {
+                member.on_response(&heard, settings.key, &self.cluster, self.shared.now);
             }
             self.schedule.mark(index);
         }

@@ -82,6 +82,19 @@ impl Turn<'_> {
         self.outbox.send(Address::Node(to), self.settings.key, &packet);
     }
 
+    /// Sends a kind of packet that wire version 2 added, unless the node could not read it.
+    pub fn tell_new(&mut self, to: NodeId, message: Peer) {
+        if !self.neighbours.is_old(to) {
+            self.tell(to, message);
+        }
+    }
+
+    /// Sends to another member, with a value behind the packet's fields.
+    pub fn tell_with(&mut self, to: NodeId, message: Peer, more: &impl serde::Serialize) {
+        let packet = self.peer_packet(message);
+        self.outbox.send_with(Address::Node(to), self.settings.key, &packet, more);
+    }
+
     /// Sends to a client.
     pub fn respond(&mut self, to: Address, response: &Response) {
         self.outbox.send(to, self.settings.key, response);

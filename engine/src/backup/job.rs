@@ -141,7 +141,9 @@ impl Job<'_> {
 
     /// Whether a member's service is known not to have diverged. Its frames are good either way.
     fn is_sound(&self, id: NodeId) -> bool {
-        self.status.iter().any(|it| it.id == id && it.up && it.diverged_at.is_none())
+        self.status
+            .iter()
+            .any(|it| it.id == id && it.up && it.diverged_at.is_none() && !it.quarantined)
     }
 
     /// Leaves the snapshot to another member, or does without.

@@ -214,7 +214,7 @@ impl Backup {
             ));
         }
         members.sort_by_key(|member| {
-            let unwell = member.diverged_at.or(member.damaged_at).is_some();
+            let unwell = member.diverged_at.or(member.damaged_at).is_some() || member.quarantined;
             // With no leader, one that is behind stays so.
             let behind = member.commit.saturating_add(log.leader.map_or(0, |_| near)) < log.commit;
             let role = (member.role == Some(Role::Leading), member.role != Some(Role::Observing));

@@ -111,6 +111,12 @@ impl Admin {
         self.command(log, Command::Snapshot)
     }
 
+    /// Gives up the history before `position`, for when no member holds it any more. The log then
+    /// starts at the first place from there on at which a member's frames or the leader's snapshot do.
+    pub fn give_up_history(&mut self, log: Option<&str>, position: u64) -> Result<()> {
+        self.command(log, Command::RaiseStart(position)).map(drop)
+    }
+
     /// Moves the leader, and returns the new one once it has committed as leader. If `target`
     /// cannot take over, the error says why and the old leader serves on.
     pub fn resign(&mut self, log: Option<&str>, target: Target) -> Result<NodeId> {

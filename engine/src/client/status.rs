@@ -8,7 +8,7 @@ use crate::catalog::{Obstacle, Tag};
 use crate::cluster::settings::LogSettings;
 use crate::journal::Seat;
 use crate::talk::StatusSurvey;
-use crate::wire::MemberReport;
+use crate::wire::{Condition, MemberReport};
 use crate::{Cluster, NodeId, Role};
 
 /// Every log of a cluster.
@@ -57,6 +57,10 @@ pub struct LogStatus {
     pub epoch: u64,
     /// The highest position that a member knows to be committed.
     pub commit: u64,
+    /// Where its history starts. `None` until all its members run this release.
+    pub start: Option<u64>,
+    /// The service that it has recorded: a name, `unnamed` or `none`.
+    pub service: Option<String>,
     /// Whether it is suspended.
     pub suspended: bool,
     /// The nodes that hold it.
@@ -86,8 +90,16 @@ pub struct MemberStatus {
     pub up: bool,
     /// What it is doing.
     pub role: Option<Role>,
-    /// The first position that it holds. What came before has been purged.
+    /// The first position that it holds.
     pub first: u64,
+    /// It lacks history between the log's start and `first`, and is fetching that.
+    pub incomplete: bool,
+    /// How many bytes of it are still to come.
+    pub missing_bytes: u64,
+    /// The service that it runs: a name, `unnamed` or `none`.
+    pub service: Option<String>,
+    /// It serves no client, for its service or that service's state is not the majority's.
+    pub quarantined: bool,
     /// The end of its log.
     pub appended: u64,
     /// How far it knows its log to be committed.
@@ -102,7 +114,7 @@ pub struct MemberStatus {
     pub recovering: bool,
     /// Where its archive is damaged, until a peer has mended it.
     pub damaged_at: Option<u64>,
-    /// The frame at which its service first emitted something else than a leader's did.
+    /// Where its service emitted something else than a leader's did, until a majority clears it or it heals.
     pub diverged_at: Option<u64>,
     /// Higher leads first, and 0 never serves.
     pub priority: u8,
@@ -196,12 +208,15 @@ impl LogStatus {
             .max_by_key(|(_, report)| (report.epoch, report.reason.is_some(), report.applied));
         let leader = newest.filter(|(_, report)| report.reason.is_some());
         let membership = newest.map_or(&log.founders, |(_, report)| &report.membership);
+        let condition = |id| survey.conditions.get(&(log.key, id)).copied();
+        let of_log = newest.and_then(|(id, _)| condition(id)).unwrap_or_default();
         let member = |seat: &Seat| {
             MemberStatus::of(
                 cluster,
                 seat,
                 newest.map(|(_, report)| report),
                 survey.reports.get(&(log.key, seat.id)),
+                (of_log, condition(seat.id)),
             )
         };
         let mut members: Vec<_> = membership.seats.iter().map(member).collect();
@@ -209,6 +224,8 @@ impl LogStatus {
         Self {
             name: log.name.clone(),
             follows: log.follow,
+            start: of_log.start,
+            service: of_log.log_service.map(|name| name.to_string()),
             incarnations: reports().map(|(id, report)| (id, report.incarnation)).collect(),
             leader: leader.map(|(id, _)| id),
             epoch: newest.map_or(0, |(_, report)| report.epoch.number()),
@@ -230,13 +247,26 @@ impl MemberStatus {
         seat: &Seat,
         newest: Option<&MemberReport>,
         report: Option<&MemberReport>,
+        (of_log, own): (Condition, Option<Condition>),
     ) -> Self {
+        // A member that is behind may not have applied the frames that say these.
+        let first = report.map_or(0, |report| report.first);
+        let missing_bytes = match (of_log.start, own) {
+            (Some(start), Some(own)) if own.start == Some(start) => own.missing,
+            (start, _) => first.saturating_sub(start.unwrap_or(first)),
+        };
+        let is_wrong =
+            |own: Condition| of_log.log_service.is_some_and(|name| !name.matches(own.service));
         let position = |field: fn(&MemberReport) -> u64| report.map_or(0, field);
         Self {
             id: seat.id,
             up: report.is_some(),
             role: report.map(|report| report.role),
-            first: position(|report| report.first),
+            first,
+            incomplete: missing_bytes > 0,
+            missing_bytes,
+            service: own.map(|own| own.service.to_string()),
+            quarantined: own.is_some_and(|own| own.quarantined || is_wrong(own)),
             appended: position(|report| report.appended),
             commit: position(|report| report.commit),
             applied: position(|report| report.applied),
@@ -276,6 +306,9 @@ fn why_leaderless(members: &[MemberStatus]) -> Option<String> {
     let hindered: Vec<_> = voters()
         .filter_map(|member| Some(format!("node {} {}", member.id, hindrance(member)?)))
         .collect();
+    if members.iter().all(|member| member.appended == 0) && 2 * hindered.len() < voters().count() {
+        return Some("it is not founded yet: that takes the same `replicas` in the files of a majority of all nodes, and all voters unless one `init` formatted them".into());
+    }
     (2 * hindered.len() >= voters().count()).then(|| {
         format!(
             "no majority can vote ({}); if that is for good, see `viesti force-recover`",

@@ -7,6 +7,7 @@ use crate::agent::Turn;
 use crate::ids::{Incarnation, Run};
 use crate::journal::Journal;
 use crate::storage::Task;
+use crate::wire::Sender;
 
 /// The vote record.
 #[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
@@ -23,6 +24,20 @@ pub struct Record {
     pub exposed: Option<Run>,
     /// Where the newest change of voters that the archive has held begins, or 0.
     pub voters_at: u64,
+    /// Its files are a copy or went back in time, so it may have lost votes as well as bytes.
+    pub forgot: bool,
+    /// It had forgotten, and has not recovered since. So `voters_at` may be too low.
+    pub rolled_back: bool,
+    /// It was formatted, so it may found the log.
+    pub founder: bool,
+    /// It has applied the frame that upgraded the log.
+    pub upgraded: bool,
+    /// Its service's state is not the majority's, until it restores a snapshot from here on.
+    pub quarantined_at: Option<u64>,
+    /// The log had stood still at this end, all of it synced. Nothing waits for this to be saved.
+    pub at_rest: Option<u64>,
+    /// The number of the node's start that saved it.
+    pub start: u64,
 }
 
 impl Record {
@@ -35,7 +50,24 @@ impl Record {
             recovering: false,
             exposed: None,
             voters_at: 0,
+            forgot: false,
+            rolled_back: false,
+            founder: false,
+            upgraded: false,
+            quarantined_at: None,
+            at_rest: None,
+            start: 0,
         }
+    }
+
+    /// Takes note that the member may have promised more than this says.
+    pub fn forget(&mut self) {
+        (self.forgot, self.rolled_back, self.recovering) = (true, true, true);
+    }
+
+    /// Takes note that the member holds all that it ever reported.
+    pub fn recover(&mut self) {
+        (self.forgot, self.rolled_back, self.recovering) = (false, false, false);
     }
 
     /// Whether a log that ends at `end` lacks a change of voters that this member has stored and lost.
@@ -54,12 +86,14 @@ pub struct Ballot {
     saving: Option<Record>,
     /// The position of the stored replica set that `voters_at` was last worked out for.
     noted_set: Option<u64>,
+    /// The candidate's run, if this run has voted in the present election.
+    voted_run: Option<Run>,
 }
 
 impl Ballot {
     /// A ballot whose `record` is on disk.
     pub fn new(record: Record) -> Self {
-        Self { record, synced: record, saving: None, noted_set: None }
+        Self { record, synced: record, saving: None, noted_set: None, voted_run: None }
     }
 
     /// Moves on to `election`, if it is newer.
@@ -70,11 +104,15 @@ impl Ballot {
         }
     }
 
-    /// Gives the one vote of `election` to `candidate`, unless another has it.
-    pub fn vote(&mut self, election: u32, candidate: NodeId) -> bool {
+    /// Gives the one vote of `election` to `candidate`, unless another has it. A later run of the same
+    /// node is another: it may have won this election already, and forgotten.
+    pub fn vote(&mut self, election: u32, candidate: Sender) -> bool {
         self.enter(election);
-        election == self.record.election
-            && *self.record.voted_for.get_or_insert(candidate) == candidate
+        if election == self.record.election && self.record.voted_for.is_none() {
+            (self.record.voted_for, self.voted_run) = (Some(candidate.node), Some(candidate.run));
+        }
+        (election, Some(candidate.node), Some(candidate.run))
+            == (self.record.election, self.record.voted_for, self.voted_run)
     }
 
     /// Keeps `voters_at` in step with the archive, unless that has lost the change.
@@ -83,12 +121,22 @@ impl Ballot {
         let newest = outline.sets_before(kept).last().map_or(0, |(position, _)| *position);
         if self.noted_set != Some(newest) && !self.record.outdates(0, journal) {
             self.noted_set = Some(newest);
-            self.record.voters_at = journal.voters_changed_at(kept).unwrap_or(0);
+            // A change that only a snapshot's outline has lost is as new as it was.
+            let oldest = outline.sets_before(kept).first().map(|(position, _)| *position);
+            let trimmed = Some(self.record.voters_at).filter(|at| Some(*at) <= oldest);
+            self.record.voters_at = journal.voters_changed_at(kept).or(trimmed).unwrap_or(0);
         }
     }
 
-    /// Whether the disk holds the record.
+    /// Whether the disk holds all of the record that is a promise.
     pub fn is_synced(&self) -> bool {
+        let holds =
+            |other: &Record| Record { at_rest: self.record.at_rest, ..*other } == self.record;
+        holds(&self.synced) && self.saving.as_ref().is_none_or(holds)
+    }
+
+    /// Whether the disk holds the whole record.
+    pub fn is_saved(&self) -> bool {
         self.saving.is_none() && self.synced == self.record
     }
 

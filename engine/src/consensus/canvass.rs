@@ -5,24 +5,35 @@
 
 use arrayvec::ArrayVec;
 
+use super::inquiry::Inquiry;
 use super::{From, Record};
 use crate::NodeId;
 use crate::agent::Turn;
 use crate::cluster::settings::MAX_MEMBERS;
-use crate::event::Trigger;
-use crate::journal::{Journal, LogEnd, Membership};
-use crate::wire::{Note, Peer};
+use crate::event::{Reason, Trigger};
+use crate::journal::{Journal, LogEnd, Membership, Seat};
+
+use crate::wire::{Note, Past, Peer};
 
 /// In a log's very first election, a bare majority waits this many election timeouts for the rest.
 const FOUNDING_TIMEOUTS: u64 = 5;
 
+/// A salvage waits this many leader timeouts for the observers, which may hold more than any voter.
+const OBSERVER_TIMEOUTS: u64 = 5;
+
+/// Where nobody may remember the newest election, the next is at least this far ahead of the last known.
+const ELECTION_GAP: u32 = 1 << 12;
+
 /// The canvass wants this member to stand.
-#[derive(Copy, Clone)]
 pub(super) struct Nomination {
     /// Higher than any that a member has stored.
     pub election: u32,
-    /// Too few voters are intact, so all must vote.
+    /// Too few voters are intact or know each other, so all must vote.
     pub salvage: bool,
+    /// Why the winner leads, unless it is sure to hold all that was committed.
+    pub doubt: Option<Reason>,
+    /// The processes that it has heard.
+    pub canvassed: ArrayVec<From, MAX_MEMBERS>,
 }
 
 pub(super) struct Canvass {
@@ -32,11 +43,15 @@ pub(super) struct Canvass {
     round_started: u64,
     /// The newest note of each member heard in this round.
     notes: ArrayVec<(From, Note), MAX_MEMBERS>,
+    /// What each of those has said of its past.
+    pasts: ArrayVec<(NodeId, Past), MAX_MEMBERS>,
     /// Those who spoke from an older round, and may hear of this one from nobody else.
     stragglers: ArrayVec<NodeId, MAX_MEMBERS>,
     told: Option<Note>,
     tell_at: u64,
     supported_since: Option<u64>,
+    salvage_since: Option<u64>,
+    has_leapt: bool,
     hold_until: u64,
 }
 
@@ -48,6 +63,9 @@ impl Canvass {
             round,
             round_started: now,
             notes: ArrayVec::new(),
+            pasts: ArrayVec::new(),
+            salvage_since: None,
+            has_leapt: false,
             stragglers: ArrayVec::new(),
             told: None,
             tell_at: now,
@@ -65,9 +83,10 @@ impl Canvass {
         self.round = round;
         self.round_started = now;
         self.notes.clear();
+        self.pasts.clear();
     }
 
-    pub fn on_note(&mut self, from: From, note: Note, now: u64) {
+    pub fn on_note(&mut self, from: From, note: Note, past: Past, now: u64) {
         if note.round > self.round {
             self.enter_round(note.round, now);
         }
@@ -79,6 +98,7 @@ impl Canvass {
             self.forget(from.id);
             // With the table full, the sender is no member anyway.
             let _ = self.notes.try_push((from, note));
+            let _ = self.pasts.try_push((from.id, past));
         } else if !self.stragglers.contains(&from.id) {
             let _ = self.stragglers.try_push(from.id);
         }
@@ -86,12 +106,46 @@ impl Canvass {
 
     pub fn forget(&mut self, id: NodeId) {
         self.notes.retain(|(from, _)| from.id != id);
+        self.pasts.retain(|(other, _)| *other != id);
+    }
+
+    fn past(&self, id: NodeId) -> Past {
+        self.pasts.iter().find(|(other, _)| *other == id).map(|(_, past)| *past).unwrap_or_default()
+    }
+
+    /// Gives the founders' seats their incarnations, and returns whether all must vote.
+    ///
+    /// Founders that were formatted together share an incarnation, and a majority of them will do.
+    /// Any other may be a member that was wiped, and only the absent one would know.
+    fn seat_founders(&self, record: &Record, journal: &mut Journal) -> bool {
+        let founders = journal.founders_mut();
+        let heard =
+            |id| self.notes.iter().find(|(from, _)| from.id == id && self.past(id).is_blank);
+        let is_sibling = |id| {
+            heard(id).is_some_and(|(from, note)| {
+                from.incarnation == record.incarnation && !note.recovering
+            })
+        };
+        let siblings = founders.voters().filter(|seat| is_sibling(seat.id)).count() + 1;
+        let needs_all = record.recovering || siblings < founders.majority();
+        // Directories that are merely empty may only be unmounted.
+        let formatted = founders.voters().filter(|seat| self.past(seat.id).is_founder).count() + 1;
+        let counts_all = needs_all && formatted >= founders.majority();
+        for seat in &mut founders.seats {
+            let theirs = heard(seat.id)
+                .filter(|_| counts_all || !seat.voter)
+                .map(|(from, _)| from.incarnation);
+            seat.incarnation = theirs.unwrap_or(record.incarnation);
+        }
+        needs_all && !planted!("found-by-majority")
     }
 
     pub fn poll(
         &mut self,
         record: &Record,
-        journal: &Journal,
+        may_serve: bool,
+        inquiry: &mut Inquiry,
+        journal: &mut Journal,
         turn: &mut Turn<'_>,
     ) -> Option<Nomination> {
         let timing = turn.settings.timing;
@@ -107,23 +161,62 @@ impl Canvass {
             self.enter_round(self.round.saturating_add(1), turn.now());
         }
 
+        let founding = is_founding(record, journal);
+        let needs_all = founding && self.seat_founders(record, journal);
+        let journal = &*journal;
         let membership = journal.membership();
         let me = From::own(turn);
+        let rank = membership.rank(me.id, turn);
+        let past = Past {
+            is_blank: journal.outline().membership().is_none(),
+            is_founder: record.founder,
+            rolled_back: record.rolled_back,
+            at_rest: record.at_rest.is_some(),
+        };
+        let past_of = |id| if id == me.id { past } else { self.past(id) };
+        let rolled_back = membership.voters().filter(|seat| past_of(seat.id).rolled_back).count();
         let mut own = Note {
             round: self.round,
             election: record.election,
             log: journal.log_end(),
-            rank: membership.rank(me.id, turn),
+            rank: if may_serve && membership.votes(me.id, me.incarnation) {
+                rank
+            } else {
+                rank.as_caretaker()
+            },
             recovering: record.recovering && !planted!("vote-while-recovering"),
             hears_you: true,
             can_stand: false,
             proposal: None,
         };
-        let electorate = Electorate::of(journal, self.with((me, own)));
+        // Intact voters that hold no replica set may be waiting for all, and so for this log.
+        let is_blank_or_recovering = |seat: &Seat| {
+            self.with((me, own)).any(|(from, note)| {
+                (from.id, from.incarnation) == (seat.id, seat.incarnation)
+                    && (note.recovering || past_of(from.id).is_blank && past_of(from.id).is_founder)
+            })
+        };
+        let electorate = match needs_all
+            || (own.recovering && membership.voters().all(is_blank_or_recovering))
+        {
+            true => Electorate::whole(membership),
+            false => Electorate::of(journal, self.with((me, own))),
+        };
+        let is_salvage = electorate.salvage && !founding;
+        let may_stand = (!founding || inquiry.allows_founding(journal, turn))
+            && (!is_salvage || rolled_back == 0 || inquiry.allows_salvage(journal, turn));
         let would_vote = |(from, note): &(From, Note)| {
             electorate.includes(*from, note) && note.hears_you && note.log <= own.log
         };
-        own.can_stand = electorate.includes(me, &own)
+        // An observer stands only with frames that every voter has lost.
+        let is_last_copy = is_salvage
+            && membership.seat(me.id).is_some_and(|seat| seat.incarnation == me.incarnation)
+            && self
+                .notes
+                .iter()
+                .all(|(from, note)| !electorate.includes(*from, note) || note.log < own.log);
+        own.can_stand = (electorate.includes(me, &own) || is_last_copy)
+            && may_stand
             && !record.outdates(own.log.position, journal)
             && self.with((me, own)).filter(would_vote).count() >= electorate.needed;
         own.proposal = self
@@ -131,7 +224,8 @@ impl Canvass {
             .filter(|(_, note)| note.can_stand && note.log >= own.log)
             .max_by_key(|(_, note)| (note.log, note.rank))
             .map(|(from, _)| from.id);
-        self.tell(own, membership, turn);
+        self.tell((own, past), is_salvage, membership, turn);
+        let observers_heard = !is_salvage || self.has_heard_observers(own, membership, turn);
 
         let supports = |(from, note): &(From, Note)| {
             electorate.includes(*from, note) && note.proposal == Some(me.id)
@@ -157,16 +251,71 @@ impl Canvass {
         });
         let election = self.with((me, own)).map(|(_, note)| note.election).max()?.checked_add(1)?;
         let since = *self.supported_since.get_or_insert(turn.now());
-        let ready =
-            (unanimous || turn.alarm.due(since + patience)) && turn.alarm.due(self.hold_until);
-        ready.then_some(Nomination { election, salvage: electorate.salvage })
+        let ready = (unanimous || turn.alarm.due(since + patience))
+            && turn.alarm.due(self.hold_until)
+            && observers_heard;
+
+        if !ready {
+            return None;
+        }
+
+        // A frame was committed on a majority, so it is lost only if a majority may have lost it. But
+        // half of the voters may have been all of a later set, if they have forgotten that too.
+        let (voters, past_of) =
+            (membership.voters().count(), |id| if id == me.id { past } else { self.past(id) });
+        let lossy = || {
+            self.with((me, own))
+                .filter(|(from, note)| note.recovering && electorate.includes(*from, note))
+        };
+        let may_have_lost = lossy().count() >= membership.majority()
+            || (2 * lossy().count() >= voters && rolled_back > 0)
+            || electorate.older_set_lost;
+        let doubt = if !may_have_lost || (founding && election == 1) {
+            None
+        } else if record.upgraded && lossy().all(|(from, _)| past_of(from.id).at_rest) {
+            Some(Reason::Reopened)
+        } else {
+            Some(Reason::Salvaged)
+        };
+        let leaps = is_salvage
+            && 2 * rolled_back >= voters
+            && !std::mem::replace(&mut self.has_leapt, true);
+        let election = election.checked_add(if leaps {
+            turn.random.u32(ELECTION_GAP..8 * ELECTION_GAP)
+        } else {
+            0
+        })?;
+        let canvassed = self.notes.iter().map(|(from, _)| *from).collect();
+        Some(Nomination { election, salvage: electorate.salvage, doubt, canvassed })
+    }
+
+    /// Whether each observer has shown that it holds no more than `own`, or has had its time.
+    fn has_heard_observers(
+        &mut self,
+        own: Note,
+        membership: &Membership,
+        turn: &mut Turn<'_>,
+    ) -> bool {
+        let has_shown = |id| match self.notes.iter().find(|(from, _)| from.id == id) {
+            Some((_, note)) => note.log <= own.log,
+            None => id == turn.me.node || turn.neighbours.is_unreachable(id),
+        };
+        let since = *self.salvage_since.get_or_insert(turn.now());
+        membership.seats.iter().all(|seat| seat.voter || has_shown(seat.id))
+            || turn.alarm.due(since + OBSERVER_TIMEOUTS * turn.settings.timing.leader_timeout)
     }
 
     fn with(&self, own: (From, Note)) -> impl Iterator<Item = (From, Note)> + Clone {
         self.notes.iter().copied().chain([own])
     }
 
-    fn tell(&mut self, own: Note, membership: &Membership, turn: &mut Turn<'_>) {
+    fn tell(
+        &mut self,
+        (own, past): (Note, Past),
+        to_all: bool,
+        membership: &Membership,
+        turn: &mut Turn<'_>,
+    ) {
         // A node that is down is not told the same again. Its return gives this log a turn.
         let anyone = membership.voters().any(|seat| turn.neighbours.is_up(seat.id));
         if self.told == Some(own) && !(anyone && turn.alarm.due(self.tell_at)) {
@@ -176,26 +325,42 @@ impl Canvass {
         self.tell_at = turn.now() + turn.settings.timing.heartbeat();
         turn.alarm.wake_by(self.tell_at);
         // Those heard from may know of a newer replica set, in which this member's word counts.
-        let is_voter = |id| membership.voters().any(|seat| seat.id == id);
+        let seats =
+            || membership.seats.iter().filter(|seat| seat.voter || to_all).map(|seat| seat.id);
         let heard = self.notes.iter().map(|(from, _)| from.id).chain(self.stragglers.take());
-        let others = heard.filter(|id| !is_voter(*id));
-        for id in membership.voters().map(|seat| seat.id).chain(others) {
+        for id in seats().chain(heard.filter(|id| seats().all(|seated| seated != *id))) {
             if id != turn.me.node {
                 let hears_you = self.notes.iter().any(|(from, _)| from.id == id);
-                turn.tell(id, Peer::Canvass(Note { hears_you, ..own }));
+                turn.tell_with(id, Peer::Canvass(Note { hears_you, ..own }), &past);
             }
         }
     }
+}
+
+/// Whether the member was formatted to found the log from the cluster file, and that is yet to do.
+fn is_founding(record: &Record, journal: &Journal) -> bool {
+    record.founder && journal.outline().membership().is_none()
 }
 
 /// Whose word counts in this round, and how many must agree.
 struct Electorate<'a> {
     membership: &'a Membership,
     salvage: bool,
+    /// A majority of the replica set before may have lost frames.
+    older_set_lost: bool,
     needed: usize,
 }
 
 impl<'a> Electorate<'a> {
+    fn whole(membership: &'a Membership) -> Self {
+        Self {
+            membership,
+            salvage: true,
+            older_set_lost: false,
+            needed: membership.voters().count(),
+        }
+    }
+
     /// Intact voters that all lack the newest replica set go by the one before. If that calls for a
     /// salvage, they wait for the freshest log, so its holder must see a salvage too.
     fn of(journal: &'a Journal, heard: impl Iterator<Item = (From, Note)> + Clone) -> Self {
@@ -207,8 +372,17 @@ impl<'a> Electorate<'a> {
         let voters = membership.voters().count();
         let is_awaited = present.clone().all(|(_, note)| note.recovering || note.log <= before)
             && present.count() == voters
-            && Self::among(older, heard).salvage;
-        if is_awaited { Self { membership, salvage: true, needed: voters } } else { own }
+            && Self::among(older, heard.clone()).salvage;
+        let recovering =
+            heard.filter(|(from, note)| note.recovering && older.votes(from.id, from.incarnation));
+        if is_awaited {
+            Self {
+                older_set_lost: recovering.count() >= older.majority(),
+                ..Self::whole(membership)
+            }
+        } else {
+            own
+        }
     }
 
     fn among(
@@ -219,7 +393,12 @@ impl<'a> Electorate<'a> {
         let intact = present.clone().filter(|(_, note)| !note.recovering).count();
         let voters = membership.voters().count();
         let salvage = intact < membership.majority() && present.count() == voters;
-        Self { membership, salvage, needed: if salvage { voters } else { membership.majority() } }
+        Self {
+            membership,
+            salvage,
+            older_set_lost: false,
+            needed: if salvage { voters } else { membership.majority() },
+        }
     }
 
     fn includes(&self, from: From, note: &Note) -> bool {

@@ -211,14 +211,14 @@ impl Follower {
         }
     }
 
-    /// Reports, NAKs, or asks to align, as far as any is due.
+    /// Reports, NAKs, or asks to align, as far as any is due. Returns whether it reported.
     pub fn speak(
         &mut self,
         ballot: &Ballot,
         standing: Standing,
         journal: &Journal,
         turn: &mut Turn<'_>,
-    ) {
+    ) -> bool {
         let timer = turn.alarm.due(self.speak_at);
         let Some(stream) = &mut self.stream else {
             if timer && !journal.is_cutting() {
@@ -226,14 +226,18 @@ impl Follower {
                     election: self.epoch.election,
                     last: self.shared_at_most.unwrap_or(journal.log_end().election),
                 };
-                turn.tell(self.leader, Peer::AlignRequest(request));
+                turn.tell_with(
+                    self.leader,
+                    Peer::AlignRequest(request),
+                    &ballot.record.forgot.then_some(self.probe),
+                );
                 self.spoke(turn);
             }
-            return;
+            return false;
         };
         // A report is a promise to take nothing more from older elections, even after a restart.
         if !ballot.is_synced() {
-            return;
+            return false;
         }
         let report = Report {
             epoch: self.epoch,
@@ -273,6 +277,7 @@ impl Follower {
             self.asked = false;
             self.spoke(turn);
         }
+        due
     }
 
     /// Makes the next [`speak`](Self::speak) report, whatever has changed.

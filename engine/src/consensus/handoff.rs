@@ -169,6 +169,8 @@ pub fn unfit(follower: &Progress, membership: &Membership, turn: &Turn<'_>) -> O
         Some(Refusal::TargetObserver)
     } else if !membership.serves(follower.id) {
         Some(Refusal::TargetPriorityZero)
+    } else if follower.is_quarantined() {
+        Some(Refusal::TargetQuarantined)
     } else if turn.is_offline(follower.id) {
         Some(Refusal::TargetOffline)
     } else {

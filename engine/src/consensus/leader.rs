@@ -3,14 +3,15 @@
 use arrayvec::ArrayVec;
 
 use super::From;
-use super::progress::Progress;
+use super::clock::LogClock;
+use super::progress::{Forgetful, Progress};
 use crate::agent::Turn;
 use crate::cluster::settings::MAX_MEMBERS;
 use crate::event::{Cause, Happening, Reason, Trigger};
 use crate::ids::Run;
 use crate::journal::{EndOfStream, Entry, EpochStart, Journal, Limits, Membership};
 use crate::stream::Span;
-use crate::wire::{Align, AlignRequest, Data, Peer, Report};
+use crate::wire::{Align, AlignRequest, Data, Output, Peer, Report};
 use crate::{Epoch, NodeId};
 
 /// A log that stands still for this many heartbeats is quiet.
@@ -35,8 +36,9 @@ pub struct Leader {
     probe_wanted: bool,
     /// The log's end and the probe, and since when they have stood still.
     still: ((u64, u64), u64),
-    /// A log time, and the monotonic time at which it held.
-    anchor: (u64, u64),
+    clock: LogClock,
+    /// The processes that elected it, if it took the votes of all.
+    pub(super) unanimous: ArrayVec<From, MAX_MEMBERS>,
 }
 
 impl Leader {
@@ -51,8 +53,9 @@ impl Leader {
             lingering: false,
             probe: 0,
             probe_wanted: false,
+            unanimous: ArrayVec::new(),
             still: ((0, 0), turn.now()),
-            anchor: (journal.last_timestamp_ns(), turn.now()),
+            clock: LogClock::new(journal.last_timestamp_ns(), turn.now()),
         };
         // The others were sent the same end of stream, so a successor need not ask where they are.
         let assumed = matches!(reason, Reason::HandedOver(..)).then(|| journal.end());
@@ -83,6 +86,18 @@ impl Leader {
         self.followers.iter().find(|follower| follower.id == id)
     }
 
+    /// The member that `from` speaks for, if this leader has met that process.
+    pub fn process_mut(&mut self, from: From) -> Option<&mut Progress> {
+        self.follower_mut(from.id).filter(|follower| follower.process == Some(from))
+    }
+
+    /// The hashes that members have sent since the last call.
+    pub fn take_outputs(&mut self) -> impl Iterator<Item = (NodeId, Output)> {
+        self.followers
+            .iter_mut()
+            .filter_map(|follower| Some((follower.id, follower.output.take()?)))
+    }
+
     fn follower_mut(&mut self, id: NodeId) -> Option<&mut Progress> {
         self.followers.iter_mut().find(|follower| follower.id == id)
     }
@@ -107,21 +122,15 @@ impl Leader {
         self.lingering = true;
     }
 
-    /// The log's time: the wall clock, unless that is behind the log. Then the log's time runs on
-    /// a little slow, so that timers still fire and the wall clock catches up.
+    /// The log's time.
+    #[inline]
     pub fn timestamp_ns(&mut self, turn: &Turn<'_>) -> u64 {
-        let (anchor_ns, at) = self.anchor;
-        let elapsed = turn.now() - at;
-        let carried = anchor_ns.saturating_add(elapsed - elapsed / 16);
-        if turn.wall_ns >= carried {
-            self.anchor = (turn.wall_ns, turn.now());
-        }
-        carried.max(turn.wall_ns)
+        self.clock.read(turn)
     }
 
     /// Keeps later timestamps at or above one that the log already holds.
     pub fn follow_time(&mut self, timestamp_ns: u64, turn: &Turn<'_>) {
-        self.anchor = (self.timestamp_ns(turn).max(timestamp_ns), turn.now());
+        self.clock.follow(timestamp_ns, turn);
     }
 
     /// Appends an entry and returns the position after it. `None` if that is not possible now.
@@ -148,7 +157,9 @@ impl Leader {
         // one before, and for proof that no rival's change can still commit.
         let is_established = self.is_established(journal) || planted!("change-before-epoch-start");
         let is_settled = journal.membership_settled() || planted!("change-before-commit");
-        if !(is_established && is_settled) {
+        // An observer that has won a salvage is no part of any majority, and only hands off.
+        let votes = journal.membership().votes(turn.me.node, turn.incarnation);
+        if !(is_established && is_settled && votes) {
             return None;
         }
         let end = self.append(Entry::Membership(new), journal, turn)?;
@@ -227,7 +238,7 @@ impl Leader {
     pub(super) fn on_align_request(
         &mut self,
         from: From,
-        request: AlignRequest,
+        (request, forgot): (AlignRequest, Option<u64>),
         journal: &Journal,
         turn: &mut Turn<'_>,
     ) {
@@ -239,14 +250,48 @@ impl Leader {
         let Some(follower) = self.follower_mut(from.id).filter(|_| current) else { return };
         follower.heard(from, turn.now());
         follower.restart();
+        if forgot.is_some_and(|has_seen| !self.may_remind(from, has_seen, journal, turn)) {
+            return;
+        }
         let outline = journal.outline();
         let forgotten =
             outline.horizon().is_some_and(|(_, oldest)| (1..oldest).contains(&request.last));
         let shared = (!forgotten).then(|| outline.through(request.last, journal.end()));
-        turn.tell(
-            from.id,
-            Peer::Align(Align { request, run: from.run, shared, appended: journal.end() }),
-        );
+        let align = Align { request, run: from.run, shared, appended: journal.end() };
+        turn.tell_with(from.id, Peer::Align(align), &forgot.is_some());
+    }
+
+    /// Whether a member that has forgotten may take this leader's log for all that it ever promised.
+    ///
+    /// It may have voted for any other voter in a later election, or followed one. So each must first
+    /// show that it still follows this leader or has forgotten too, as all have done in a salvage.
+    fn may_remind(
+        &mut self,
+        from: From,
+        has_seen: u64,
+        journal: &Journal,
+        turn: &Turn<'_>,
+    ) -> bool {
+        let membership = journal.membership();
+        if self.unanimous.contains(&from) || !membership.votes(from.id, from.incarnation) {
+            return true;
+        }
+        let known = self.follower(from.id).and_then(|follower| follower.forgetful);
+        let awaits = known.map_or_else(|| self.probe(), |known| known.awaits);
+        if let Some(follower) = self.follower_mut(from.id) {
+            follower.forgetful = Some(Forgetful { awaits, has_seen });
+        }
+        let voters = || self.followers.iter().filter(|follower| follower.votes(membership));
+        let has_echoed = |follower: &Progress| {
+            follower.forgetful.map_or(follower.report.probe, |it| it.has_seen) >= awaits
+        };
+        let own = usize::from(membership.votes(turn.me.node, turn.incarnation));
+        let sound = voters().filter(|follower| follower.forgetful.is_none()).count() + own;
+        // Until these have committed, a voter of the set before could still win an election.
+        self.is_established(journal)
+            && journal.membership_settled()
+            && sound >= membership.majority()
+            && voters().all(has_echoed)
     }
 
     /// A member looks for a leader.
@@ -270,14 +315,23 @@ impl Leader {
             return (dead || turn.alarm.due(at + timeout)).then_some(Trigger::SuccessorMissing(id));
         }
         let heard = |follower: &Progress| {
-            if follower.is_vouched_for(turn) { turn.now() } else { follower.last_heard(turn) }
+            if follower.forgetful.is_some() {
+                self.since
+            } else if follower.is_vouched_for(turn) {
+                turn.now()
+            } else {
+                follower.last_heard(turn)
+            }
         };
         let heard_at = self.of_majority(turn.now(), heard, journal, turn);
         (!self.lingering && heard_at < turn.now() && turn.alarm.due(heard_at + timeout))
             .then_some(Trigger::LostMajority)
     }
 
-    pub(super) fn start(&mut self, journal: &mut Journal, turn: &Turn<'_>) {
+    /// Begins the epoch, and founds the log if that is yet to do. With `upgrade`, all its founders
+    /// are known to read the newest format.
+    pub(super) fn start(&mut self, upgrade: bool, journal: &mut Journal, turn: &mut Turn<'_>) {
+        self.clock.review(journal.membership(), turn);
         if self.start_end.is_none() {
             let limits = Limits::of(turn.settings);
             let start =
@@ -286,7 +340,13 @@ impl Leader {
                 journal.append_entry(Entry::EpochStart(start), self.timestamp_ns(turn));
         }
         if journal.outline().membership().is_none() {
-            self.append(Entry::Membership(journal.membership().clone()), journal, turn);
+            let founded =
+                self.append(Entry::Membership(journal.membership().clone()), journal, turn);
+            if founded.is_some() && upgrade {
+                self.start_end = self
+                    .append(Entry::Start(journal.first_mark()), journal, turn)
+                    .or(self.start_end);
+            }
         }
     }
 

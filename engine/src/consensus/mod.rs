@@ -4,8 +4,10 @@
 
 mod ballot;
 mod canvass;
+mod clock;
 mod follower;
 pub mod handoff;
+mod inquiry;
 mod leader;
 mod packets;
 mod progress;
@@ -14,7 +16,10 @@ mod vote;
 
 pub use ballot::{Ballot, Record};
 use canvass::Canvass;
+#[cfg(feature = "internals")]
+pub use clock::CLOCK_MARGIN;
 use follower::{Alignment, Follower};
+use inquiry::Inquiry;
 pub use leader::Leader;
 pub use progress::Progress;
 use vote::{Candidacy, Tally};
@@ -22,8 +27,8 @@ use vote::{Candidacy, Tally};
 use crate::agent::Turn;
 use crate::event::{Happening, Reason, Trigger};
 use crate::ids::{Incarnation, Run};
-use crate::journal::{EndOfStream, Journal};
-use crate::wire::{Activity, Peer, Vote, VoteRequest};
+use crate::journal::{EndOfStream, Journal, Membership};
+use crate::wire::{Activity, Peer, Vote};
 use crate::{Epoch, NodeId, Result, Role};
 
 /// The member that sent a packet.
@@ -52,6 +57,8 @@ pub struct Standing {
     pub snapshot: u64,
     /// What it is doing about snapshots.
     pub activity: Activity,
+    /// It is the log's service, and no majority has found its state to differ.
+    pub is_sound: bool,
 }
 
 /// How a member's log relates to its leader's.
@@ -84,6 +91,7 @@ pub struct Replica {
     round: u64,
     /// A vote that leaves once it is synced.
     owed_vote: Option<(NodeId, Vote)>,
+    inquiry: Inquiry,
     /// A member that founded another log has been reported.
     met_stranger: bool,
     known_commit: u64,
@@ -99,9 +107,31 @@ impl Replica {
             floor: Epoch::default(),
             round: 0,
             owed_vote: None,
+
+            inquiry: Inquiry::default(),
             met_stranger: false,
             known_commit: 0,
         }
+    }
+
+    /// Gives the journal the replica set that is in force while the log holds none.
+    pub fn set_founders(&self, founders: &Membership, journal: &mut Journal) {
+        let record = &self.ballot.record;
+        journal.founders_mut().clone_from(founders);
+        for seat in journal.founders_mut().seats.iter_mut().filter(|_| record.founder) {
+            if seat.incarnation == Incarnation::FOUNDER {
+                seat.incarnation = record.incarnation;
+            }
+        }
+    }
+
+    /// A peer has shown that the node's directory is older than one of its starts.
+    pub fn forget(&mut self, turn: &mut Turn<'_>) {
+        self.ballot.record.forget();
+        self.ballot.record.at_rest = None;
+        (self.alignment, self.owed_vote) = (None, None);
+        turn.record(Happening::Forgot, None);
+        self.look(Trigger::Start, turn);
     }
 
     /// What the member is doing.
@@ -223,10 +253,10 @@ impl Replica {
             self.look(trigger, turn);
         }
         if !journal.is_cutting() {
-            self.campaign(journal, turn);
+            self.campaign(standing.is_sound, journal, turn);
         }
         if let State::Leading(leader) = &mut self.state {
-            leader.start(journal, turn);
+            leader.start(self.ballot.record.founder, journal, turn);
             leader.advance_commit(journal, turn);
             regain::poll(leader, journal, turn);
             self.alignment = leader
@@ -239,7 +269,14 @@ impl Replica {
     }
 
     /// Sends what is due, with whatever the leader has appended since [`advance`](Self::advance).
-    pub fn transmit(&mut self, standing: Standing, journal: &mut Journal, turn: &mut Turn<'_>) {
+    /// Returns whether a report was among it.
+    pub fn transmit(
+        &mut self,
+        standing: Standing,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) -> bool {
+        let mut reported = false;
         match &mut self.state {
             State::Leading(leader) => {
                 leader.advance_commit(journal, turn);
@@ -248,7 +285,9 @@ impl Replica {
                     self.known_commit = journal.commit();
                 }
             }
-            State::Following(follower) => follower.speak(&self.ballot, standing, journal, turn),
+            State::Following(follower) => {
+                reported = follower.speak(&self.ballot, standing, journal, turn)
+            }
             State::Looking(..) => {}
         }
         if let Some((candidate, vote)) =
@@ -257,6 +296,7 @@ impl Replica {
             turn.tell(candidate, Peer::Vote(vote));
         }
         self.ballot.poll(turn);
+        reported
     }
 
     fn on_end_of_stream(
@@ -290,23 +330,33 @@ impl Replica {
         }
     }
 
-    fn campaign(&mut self, journal: &Journal, turn: &mut Turn<'_>) {
+    fn campaign(&mut self, may_serve: bool, journal: &mut Journal, turn: &mut Turn<'_>) {
         let State::Looking(canvass, standing) = &mut self.state else { return };
         if standing.is_none()
-            && let Some(nomination) = canvass.poll(&self.ballot.record, journal, turn)
+            && let Some(nomination) =
+                canvass.poll(&self.ballot.record, may_serve, &mut self.inquiry, journal, turn)
         {
             *standing = Candidacy::stand(nomination, &mut self.ballot, journal, turn);
         }
         self.round = canvass.round;
         let Some(candidacy) = standing else { return };
-        let VoteRequest { election, salvage, .. } = candidacy.request;
+        let election = candidacy.request.election;
         match candidacy.poll(&self.ballot, journal, turn) {
             Tally::Open => {}
             Tally::Won => {
-                let reason =
-                    if salvage { Reason::Salvaged } else { Reason::Elected(canvass.trigger) };
+                let reason = candidacy.doubt.unwrap_or(Reason::Elected(canvass.trigger));
+                // A member that has forgotten wins only with the votes of all, which void any older promise.
+                self.ballot.record.forgot = false;
                 let took = turn.now() - canvass.since;
+                let unanimous = if candidacy.request.salvage {
+                    candidacy.votes.take()
+                } else {
+                    Default::default()
+                };
                 self.lead(Epoch { election, handoffs: 0 }, reason, Some(took), journal, turn);
+                self.leader_mut()
+                    .into_iter()
+                    .for_each(|leader| leader.unanimous.clone_from(&unanimous));
             }
             Tally::Failed => {
                 *standing = None;
@@ -329,13 +379,15 @@ impl Replica {
             alignment.election == record.election && held >= alignment.whole_at
         };
         if record.recovering && self.alignment.is_some_and(whole) {
-            record.recovering = false;
+            record.recover();
             turn.record(Happening::Recovered(held), None);
         }
     }
 
-    fn look(&mut self, trigger: Trigger, turn: &mut Turn<'_>) {
+    /// Leaves its role, and looks for a leader.
+    pub fn look(&mut self, trigger: Trigger, turn: &mut Turn<'_>) {
         turn.record(Happening::Looking(trigger), None);
+        self.inquiry = Inquiry::default();
         turn.alarm.wake_now();
         self.round = self.round.saturating_add(1);
         self.state = State::Looking(Canvass::new(trigger, self.round, turn.now()), None);

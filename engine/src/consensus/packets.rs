@@ -5,7 +5,7 @@ use crate::NodeId;
 use crate::agent::{NodeCounter, Turn};
 use crate::event::{Happening, Trigger};
 use crate::journal::Journal;
-use crate::wire::{Data, Note, Peer, Vote, VoteRequest};
+use crate::wire::{Data, Note, Past, Peer, Sender, Vote, VoteRequest, following};
 
 impl Replica {
     /// Takes a packet from another member.
@@ -25,15 +25,31 @@ impl Replica {
         }
         match (message, &mut self.state) {
             (Peer::Data(data), _) => self.on_data(from, data, bytes, journal, turn),
-            (Peer::Canvass(note), _) => self.on_note(from, note, turn),
+            (Peer::Canvass(note), _) => self.on_note(from, note, following(bytes), turn),
             (Peer::VoteRequest(request), _) => self.on_vote_request(from, request, journal, turn),
             (Peer::Overtaken(election), _) => self.on_overtaken(election, turn),
             (Peer::Vote(vote), State::Looking(_, Some(candidacy))) => {
                 candidacy.on_vote(from, vote, journal, turn)
             }
-            (Peer::Align(align), State::Following(follower)) => {
-                self.alignment = follower.on_align(align, journal, turn).or(self.alignment);
+            (Peer::Testimony(testimony), _) => {
+                self.inquiry.on_testimony(from.id, testimony, self.ballot.record.founder, turn)
             }
+            (Peer::Align(align), State::Following(follower)) => {
+                let record = &mut self.ballot.record;
+                if !record.forgot || following(bytes) || turn.neighbours.is_old(from.id) {
+                    let alignment = follower.on_align(align, journal, turn);
+                    record.forgot &= alignment.is_none();
+                    self.alignment = alignment.or(self.alignment);
+                }
+            }
+            (Peer::Health(health), State::Leading(leader)) => leader
+                .process_mut(from)
+                .into_iter()
+                .for_each(|follower| follower.health = Some(health)),
+            (Peer::Output(output), State::Leading(leader)) => leader
+                .process_mut(from)
+                .into_iter()
+                .for_each(|follower| follower.output = Some(output)),
             (Peer::Report(report), State::Leading(leader)) => {
                 if !leader.on_report(from, report, journal, turn.now()) {
                     turn.count(NodeCounter::StalePackets);
@@ -43,7 +59,7 @@ impl Replica {
                 leader.on_nak(from, gap)
             }
             (Peer::AlignRequest(request), State::Leading(leader)) => {
-                leader.on_align_request(from, request, journal, turn)
+                leader.on_align_request(from, (request, following(bytes)), journal, turn)
             }
             _ => turn.count(NodeCounter::StalePackets),
         }
@@ -83,7 +99,7 @@ impl Replica {
         }
     }
 
-    fn on_note(&mut self, from: From, note: Note, turn: &mut Turn<'_>) {
+    fn on_note(&mut self, from: From, note: Note, past: Past, turn: &mut Turn<'_>) {
         let in_office = note.election >= self.ballot.record.election;
         match &mut self.state {
             State::Following(follower) if follower.leader == from.id && in_office => {
@@ -97,7 +113,7 @@ impl Replica {
             State::Looking(..) => {}
         }
         if let State::Looking(canvass, _) = &mut self.state {
-            canvass.on_note(from, note, turn.now());
+            canvass.on_note(from, note, past, turn.now());
         }
     }
 
@@ -113,10 +129,12 @@ impl Replica {
             self.probe_leader();
             return turn.count(NodeCounter::StalePackets);
         };
-        if !vote::grant(&mut self.ballot, from.id, request, journal) {
+        if !vote::grant(&mut self.ballot, Sender { node: from.id, run: from.run }, request, journal)
+        {
             return turn.count(NodeCounter::StalePackets);
         }
         *candidacy = None;
+
         canvass.hold_until(turn.now() + turn.settings.timing.election_timeout / 2);
         self.owed_vote = Some((from.id, Vote { election: request.election, run: from.run }));
     }

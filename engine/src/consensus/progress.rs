@@ -7,7 +7,7 @@ use crate::event::Happening;
 use crate::journal::{Journal, Membership};
 use crate::stream::{MTU_SUSPICION_ASKS, Outbound, Span};
 use crate::time::{MICROSECOND, SECOND};
-use crate::wire::{Activity, Address, Data, Peer, Report};
+use crate::wire::{Activity, Address, Data, Health, Output, Peer, Report};
 
 /// A new commit position waits this long for data to travel with.
 const COMMIT_DELAY: u64 = 500 * MICROSECOND;
@@ -31,6 +31,15 @@ const LIVE_HEARTBEATS: u64 = 5;
 
 const CATCH_UP_BURST: u64 = 32 * 1024;
 
+/// A member that has forgotten, and waits to be aligned.
+#[derive(Copy, Clone)]
+pub(super) struct Forgetful {
+    /// The probe that the other voters must echo first.
+    pub awaits: u64,
+    /// The highest one that it has seen itself.
+    pub has_seen: u64,
+}
+
 /// One other member, as its leader sees it.
 pub struct Progress {
     /// Its node.
@@ -41,6 +50,12 @@ pub struct Progress {
     pub report: Report,
     /// Whether it has reported in this epoch.
     pub reported: bool,
+    /// What it holds and runs, once it has said so.
+    pub health: Option<Health>,
+    /// Its service's latest hash, until the audit takes it.
+    pub output: Option<Output>,
+    /// Set while it has forgotten what it promised.
+    pub(super) forgetful: Option<Forgetful>,
     /// When its log or its service last came further, or a snapshot kept it from that.
     pub advanced_at: u64,
     /// When it last spoke, or the epoch began.
@@ -65,6 +80,9 @@ impl Progress {
             process: None,
             report: Report { received: assumed.unwrap_or(0), ..ASSUMED },
             reported: false,
+            health: None,
+            output: None,
+            forgetful: None,
             advanced_at: now,
             heard_at: now,
             unreachable: false,
@@ -102,6 +120,11 @@ impl Progress {
         !self.unreachable
             && turn.now()
                 < self.last_heard(turn) + LIVE_HEARTBEATS * turn.settings.timing.heartbeat()
+    }
+
+    /// Whether it has said that it must not serve.
+    pub fn is_quarantined(&self) -> bool {
+        self.health.is_some_and(|health| health.quarantined)
     }
 
     /// Whether its word counts towards majorities.
@@ -170,6 +193,7 @@ impl Progress {
         self.datagrams_in_flight =
             (self.datagrams_in_flight * after).checked_div(before).unwrap_or(0);
         self.reported = true;
+        self.forgetful = None;
         if new.received > old.received
             || new.applied > old.applied
             || matches!(old.activity, Activity::Busy | Activity::Fetching(_))

@@ -7,14 +7,15 @@ use super::{Ballot, From};
 use crate::NodeId;
 use crate::agent::Turn;
 use crate::cluster::settings::MAX_MEMBERS;
+use crate::event::Reason;
 use crate::journal::Journal;
-use crate::wire::{Peer, Vote, VoteRequest};
+use crate::wire::{Peer, Sender, Vote, VoteRequest};
 
 /// Gives the vote that `request` asks for, if the rules allow. A refusal changes nothing, so a
 /// candidate that cannot win does not disturb one that can.
 pub(super) fn grant(
     ballot: &mut Ballot,
-    candidate: NodeId,
+    candidate: Sender,
     request: VoteRequest,
     journal: &Journal,
 ) -> bool {
@@ -33,7 +34,12 @@ pub(super) enum Tally {
 
 pub(super) struct Candidacy {
     pub request: VoteRequest,
-    votes: ArrayVec<NodeId, MAX_MEMBERS>,
+    /// Why it would lead, unless it is sure to hold all that was committed.
+    pub doubt: Option<Reason>,
+    /// In a salvage only the votes of these processes count. They ran before it began, so all that
+    /// they may have forgotten is older than every vote.
+    canvassed: ArrayVec<From, MAX_MEMBERS>,
+    pub votes: ArrayVec<From, MAX_MEMBERS>,
     ask_at: u64,
     stood_at: u64,
     deadline: u64,
@@ -46,9 +52,11 @@ impl Candidacy {
         journal: &Journal,
         turn: &Turn<'_>,
     ) -> Option<Self> {
-        let Nomination { election, salvage } = nomination;
-        ballot.vote(election, turn.me.node).then(|| Self {
+        let Nomination { election, salvage, doubt, canvassed } = nomination;
+        ballot.vote(election, turn.me).then(|| Self {
             request: VoteRequest { election, log: journal.log_end(), salvage },
+            doubt,
+            canvassed,
             votes: ArrayVec::new(),
             ask_at: turn.now(),
             stood_at: turn.now(),
@@ -59,25 +67,32 @@ impl Candidacy {
     pub fn on_vote(&mut self, from: From, vote: Vote, journal: &Journal, turn: &Turn<'_>) {
         // Requests leave before our own vote is synced, so an earlier run may have stood in this
         // same election with a longer log.
-        let ours = vote.election == self.request.election && vote.run == turn.me.run;
+        let ours = vote.election == self.request.election
+            && vote.run == turn.me.run
+            && (!self.request.salvage || self.canvassed.contains(&from));
         if ours
             && journal.membership().votes(from.id, from.incarnation)
-            && !self.votes.contains(&from.id)
+            && !self.has_vote_of(from.id)
         {
-            let _ = self.votes.try_push(from.id);
+            let _ = self.votes.try_push(from);
         }
+    }
+
+    fn has_vote_of(&self, id: NodeId) -> bool {
+        self.votes.iter().any(|voter| voter.id == id)
     }
 
     pub fn poll(&mut self, ballot: &Ballot, journal: &Journal, turn: &mut Turn<'_>) -> Tally {
         let membership = journal.membership();
         let needed =
             if self.request.salvage { membership.voters().count() } else { membership.majority() };
+        let own = usize::from(membership.votes(turn.me.node, turn.incarnation));
         if !ballot.is_synced() {
             // A slow disk is no reason to start over: the next election would wait for it too.
             // The voters' disks may be as slow, as when many logs elect at once.
             let waited = turn.now() - self.stood_at;
             self.deadline = turn.now() + turn.settings.timing.election_timeout + 2 * waited;
-        } else if self.votes.len() + 1 >= needed {
+        } else if self.votes.len() + own >= needed {
             return Tally::Won;
         }
         if turn.alarm.due(self.deadline) {
@@ -86,7 +101,7 @@ impl Candidacy {
         if turn.alarm.due(self.ask_at) {
             self.ask_at = turn.now() + turn.settings.timing.heartbeat();
             for seat in membership.voters() {
-                if seat.id != turn.me.node && !self.votes.contains(&seat.id) {
+                if seat.id != turn.me.node && !self.has_vote_of(seat.id) {
                     turn.tell(seat.id, Peer::VoteRequest(self.request));
                 }
             }

@@ -6,7 +6,7 @@ use super::{Flusher, Journal, Outline};
 use crate::agent::Turn;
 use crate::event::Happening;
 use crate::ids::Run;
-use crate::storage::Task;
+use crate::storage::{Replace, Task};
 
 #[derive(Copy, Clone)]
 pub(super) enum Cut {
@@ -15,7 +15,7 @@ pub(super) enum Cut {
     /// The archive has said so, and nothing is removed yet.
     Located(Mark),
     /// The archive must first be at rest, and then begins anew at a snapshot.
-    Replacing(Mark),
+    Replacing(Mark, Replace),
     /// The archive is working towards this end.
     Submitted(u64),
 }
@@ -29,9 +29,9 @@ impl Journal {
 
     /// Starts to put the snapshot of `at`, whose copy is complete, in the place of the whole log.
     /// It counts as a cut.
-    pub fn replace(&mut self, at: Mark) {
+    pub fn replace(&mut self, at: Mark, how: Replace) {
         self.hurry(self.end());
-        self.cut = Some(Cut::Replacing(at));
+        self.cut = Some(Cut::Replacing(at, how));
     }
 
     /// The archive now starts and ends at a snapshot.
@@ -54,7 +54,7 @@ impl Journal {
         match self.cut {
             Some(Cut::Draining(at) | Cut::Submitted(at)) => at.min(self.archived()),
             Some(Cut::Located(at)) => at.position,
-            Some(Cut::Replacing(_)) | None => self.archived(),
+            Some(Cut::Replacing(..)) | None => self.archived(),
         }
     }
 
@@ -71,15 +71,15 @@ impl Journal {
                     Task::Locate(position)
                 });
             }
-            Some(Cut::Replacing(at)) if at_rest => {
+            Some(Cut::Replacing(at, how)) if at_rest => {
                 self.cut = Some(Cut::Submitted(at.position));
-                turn.submit(Task::Adopt { at, replace: true });
+                turn.submit(Task::Adopt { at, replace: Some(how) });
             }
             // The term buffers go first: after a crash between the two, the archive alone still
             // holds the uncut log, whereas uncut term buffers could not continue a cut archive.
             Some(Cut::Located(at)) if self.terms.rewind(at.position) => {
                 self.cut = Some(Cut::Submitted(at.position));
-                turn.submit(Task::Cut(at));
+                turn.submit(Task::Cut(at, self.committed()));
             }
             _ => return false,
         }
@@ -93,8 +93,17 @@ impl Journal {
 
     /// The archive has ended a cut.
     pub fn was_cut(&mut self, end: Mark, turn: &mut Turn<'_>) {
-        turn.record(Happening::TailCut { from: self.end(), to: end.position }, None);
-        self.commit = self.commit.min(end.position);
+        let (from, to) = (self.end(), end.position);
+        let overruled = to < self.committed();
+        turn.record(
+            if overruled {
+                Happening::Overruled { from, to }
+            } else {
+                Happening::TailCut { from, to }
+            },
+            None,
+        );
+        (self.commit, self.stored_commit) = (self.commit.min(to), self.stored_commit.min(to));
         self.outline.cut(end.position);
         self.end_at(end);
     }

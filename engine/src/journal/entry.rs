@@ -3,7 +3,7 @@
 //! Variants are numbered by their order, so new ones go last.
 
 use serde::{Deserialize, Serialize};
-use viesti_transport::frame::{self, Frame};
+use viesti_transport::frame::{self, Frame, Mark};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
@@ -11,6 +11,7 @@ use super::Membership;
 use crate::cluster::settings::LogSettings;
 use crate::event::{Cause, Reason};
 use crate::ids::Run;
+use crate::service::ServiceName;
 use crate::stream::{LENGTH_PREFIX, split_record};
 use crate::wire::Sender;
 use crate::{CloseReason, Epoch, Message, NodeId, SessionId};
@@ -124,6 +125,17 @@ pub enum Entry<'a> {
     Hashes { from: u64, until: u64, notes: &'a [u8] },
     /// The link of this `generation` to the log with this key cannot go on.
     LinkBroken { log: u32, generation: u64, reason: CloseReason },
+    /// The log's history starts here, and what lies before may be purged. The first of these
+    /// upgrades the log: only after it do the variants below appear, and their rules hold.
+    Start(Mark),
+    /// The service that the log runs. Until that is `settled`, a majority may name another.
+    Service { name: ServiceName, settled: bool },
+    /// The processes in `runs` take a snapshot here, so that theirs can be compared.
+    SnapshotBy { runs: Vec<Run> },
+    /// The client that chose `token` has seen nothing that a salvage lost, so its session goes on.
+    SessionVerified { session: SessionId, token: u64 },
+    /// The other log has seen nothing of this link that a salvage lost, so the link goes on.
+    LinkVerified { log: u32, generation: u64 },
 }
 
 impl<'a> Entry<'a> {

@@ -11,6 +11,8 @@ use crate::time::MILLISECOND;
 const RETRY_FULL_DISK_AFTER: u64 = 100 * MILLISECOND;
 /// A quiet archive records exactly how far it is synced after this long.
 const CHECKPOINT_AFTER: u64 = 250 * MILLISECOND;
+/// A busy one records that this long after a sync. Until then, rot there looks like a torn write.
+const SAVE_MARK_AFTER: u64 = 200 * MILLISECOND;
 /// A stream is synced after this many terms, since each sync idles the disk for a while.
 const TERMS_PER_SYNC: u64 = 4;
 
@@ -29,6 +31,9 @@ pub(super) struct Flusher {
     waiting_since: Option<u64>,
     retry_at: u64,
     checkpoint_at: Option<u64>,
+    save_mark_at: Option<u64>,
+    /// Nothing has been written since the last checkpoint.
+    pub has_checkpoint: bool,
 }
 
 impl Flusher {
@@ -42,6 +47,8 @@ impl Flusher {
             waiting_since: None,
             retry_at: 0,
             checkpoint_at: None,
+            save_mark_at: None,
+            has_checkpoint: false,
         }
     }
 
@@ -50,13 +57,25 @@ impl Flusher {
     }
 
     /// Starts a write if one is due. It is due at once while the archive is below `wanted`.
-    pub fn poll(&mut self, terms: &mut TermBuffers, wanted: u64, leads: bool, turn: &mut Turn<'_>) {
+    pub fn poll(
+        &mut self,
+        terms: &mut TermBuffers,
+        wanted: u64,
+        commit: u64,
+        leads: bool,
+        turn: &mut Turn<'_>,
+    ) {
         if self.busy {
             return;
         }
+        if self.save_mark_at.take_if(|at| turn.alarm.due(*at)).is_some() {
+            turn.submit(Task::SaveMark(commit));
+        }
         if terms.end() == self.archived.position {
             if self.checkpoint_at.take_if(|at| turn.alarm.due(*at)).is_some() {
-                turn.submit(Task::Checkpoint);
+                turn.submit(Task::Checkpoint(commit));
+                self.has_checkpoint = true;
+                turn.alarm.wake_now();
             }
             return;
         }
@@ -74,24 +93,27 @@ impl Flusher {
             return;
         }
         let task = if unwritten == 0 || (streaming && sync_due && unsynced > 0) {
-            Task::Sync
+            Task::Sync(commit)
         } else {
             let Some(lease) = terms.lend() else { return };
             // Where members share a disk, the leader's smaller pieces make it the slowest, so that
             // no follower falls out of its term buffers. Reads for one wait less behind them too.
             let piece = turn.settings.term_length / if leads { 2 } else { 1 };
             let piece = piece.max(turn.settings.max_frame());
-            if streaming { Task::Write(lease, piece) } else { Task::Flush(lease) }
+            if streaming { Task::Write(lease, piece) } else { Task::Flush(lease, commit) }
         };
         if !matches!(task, Task::Write(..)) {
             self.waiting_since = None;
         }
-        (self.busy, self.began_at) = (true, turn.now());
+        (self.busy, self.began_at, self.has_checkpoint) = (true, turn.now(), false);
         turn.submit(task);
     }
 
     pub fn flushed(&mut self, Flushed { written, archived, disk_full }: Flushed, now: u64) {
         self.busy = false;
+        if archived != self.archived {
+            self.save_mark_at.get_or_insert(now + SAVE_MARK_AFTER);
+        }
         (self.written, self.archived, self.disk_full) = (written, archived, disk_full);
         self.retry_at = if disk_full { now + RETRY_FULL_DISK_AFTER } else { 0 };
         self.checkpoint_at = Some(now + CHECKPOINT_AFTER);

@@ -1,6 +1,7 @@
 //! Who holds a log, who votes, and who should lead.
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::NodeId;
 use crate::agent::Turn;
@@ -42,6 +43,13 @@ pub struct Rank {
     id: u16,
 }
 
+impl Rank {
+    /// The claim of the same member when it may not serve.
+    pub fn as_caretaker(self) -> Self {
+        Self { online: false, in_zone: false, priority: 0, ..self }
+    }
+}
+
 impl Membership {
     /// The seat of a node.
     pub fn seat(&self, id: NodeId) -> Option<&Seat> {
@@ -72,6 +80,13 @@ impl Membership {
     pub fn has_voters_of(&self, other: &Self) -> bool {
         self.voters().count() == other.voters().count()
             && self.voters().all(|seat| other.votes(seat.id, seat.incarnation))
+    }
+
+    /// A hash of which nodes have seats, and which of them vote.
+    pub fn hash_of_seats(&self) -> u32 {
+        let hash =
+            |seat: &Seat| xxh3_64_with_seed(&seat.id.0.to_le_bytes(), seat.voter.into()) as u32;
+        self.seats.iter().map(hash).fold(1, u32::wrapping_add)
     }
 
     /// Whether a node may take ingress when it leads.

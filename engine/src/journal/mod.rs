@@ -35,6 +35,8 @@ pub struct Journal {
     terms_lost: bool,
     end: Mark,
     commit: u64,
+    /// How far earlier runs knew the log to be committed. A salvage may have overruled them.
+    stored_commit: u64,
     /// Where the frames that can be read start.
     first: Mark,
     outline: Outline,
@@ -53,8 +55,8 @@ impl Journal {
     /// A journal whose archive holds `first` to `end`, and whose term buffers are empty at `end`.
     pub fn new(
         terms: TermBuffers,
-        first: Mark,
-        end: Mark,
+        (first, end): (Mark, Mark),
+        stored_commit: u64,
         outline: Outline,
         founders: Membership,
     ) -> Self {
@@ -63,6 +65,7 @@ impl Journal {
             terms_lost: false,
             end,
             commit: 0,
+            stored_commit,
             first,
             outline,
             founders,
@@ -95,6 +98,11 @@ impl Journal {
     /// The first position held.
     pub fn first(&self) -> u64 {
         self.first.position
+    }
+
+    /// The mark before the first frame held.
+    pub fn first_mark(&self) -> Mark {
+        self.first
     }
 
     /// The position after the last whole frame.
@@ -138,6 +146,11 @@ impl Journal {
         self.commit
     }
 
+    /// How far this run or an earlier one has known the log here to be committed.
+    pub fn committed(&self) -> u64 {
+        self.commit.max(self.stored_commit)
+    }
+
     /// Takes note that the log is committed up to `position`, which may lie beyond this copy.
     pub fn commit_to(&mut self, position: u64) {
         self.commit = self.commit.max(position.min(self.end()));
@@ -175,9 +188,9 @@ impl Journal {
         self.outline.membership().map_or(&self.founders, |(_, membership)| membership)
     }
 
-    /// Sets the replica set that is in force while the log holds none.
-    pub fn set_founders(&mut self, founders: &Membership) {
-        self.founders.clone_from(founders);
+    /// The replica set that is in force while the log holds none, to change it.
+    pub fn founders_mut(&mut self) -> &mut Membership {
+        &mut self.founders
     }
 
     /// Whether the replica set in force is in the log and committed.
@@ -188,9 +201,15 @@ impl Journal {
     /// Where the newest replica set before `position` begins that has other voters than the one before.
     pub fn voters_changed_at(&self, position: u64) -> Option<u64> {
         let sets = self.outline.sets_before(position);
-        let older = sets.iter().rev().skip(1).map(|(_, set)| set).chain([&self.founders]);
-        let mut changes = sets.iter().rev().zip(older);
-        changes.find(|((_, new), old)| !new.has_voters_of(old)).map(|((start, _), _)| *start)
+        let changed = sets.windows(2).rfind(|pair| !pair[1].1.has_voters_of(&pair[0].1));
+        // The founders' incarnations were not known before their set was written.
+        let is_founding = |set: &Membership| {
+            set.voters().map(|seat| seat.id).eq(self.founders.voters().map(|seat| seat.id))
+        };
+        changed
+            .map(|pair| &pair[1])
+            .or(sets.first().filter(|(_, set)| !is_founding(set)))
+            .map(|(start, _)| *start)
     }
 
     /// The end of stream, if that is the last frame.
@@ -244,6 +263,16 @@ impl Journal {
         self.archived() == self.end() && !self.flusher.is_busy() && !self.is_cutting()
     }
 
+    /// Whether the archive holds everything, and nothing has come for a while.
+    pub fn is_at_rest(&self) -> bool {
+        self.is_drained() && self.flusher.has_checkpoint
+    }
+
+    /// The archive has got back the frames from `first` on.
+    pub fn extend_back(&mut self, first: Mark) {
+        self.first = first;
+    }
+
     /// The frames before `first` are no longer to be read.
     pub fn forget_before(&mut self, first: Mark) {
         if first.position > self.first.position {
@@ -266,7 +295,7 @@ impl Journal {
             self.hurry(self.end());
         }
         if !self.advance_cut(turn) {
-            self.flusher.poll(&mut self.terms, self.wanted, leads, turn);
+            self.flusher.poll(&mut self.terms, self.wanted, self.commit, leads, turn);
         }
     }
 

@@ -120,6 +120,7 @@ impl Driver {
         let files = shared_memory::open(&cluster, id, &directory, &terms)?;
         let (watches, to_watch) = mpsc::channel();
         files.terms.iter().for_each(|terms| _ = watches.send(terms.watch()));
+        let starts = storage::Starts::begin(&directory, run)?;
         let (logs, stores) = cluster
             .held_by(id)
             .zip(files.terms.into_iter().zip(checked))
@@ -134,8 +135,14 @@ impl Driver {
         let tools =
             Tools { file, me, directory, services, shelves, slots, terms: terms.clone(), watches };
         Ok(Self {
-            agent: Agent::new(&cluster, me, logs, &files.control, endpoint.receive_capacity())
-                .with_seed(unique()?),
+            agent: Agent::new(
+                &cluster,
+                (me, starts),
+                logs,
+                &files.control,
+                endpoint.receive_capacity(),
+            )
+            .with_seed(unique()?),
             workers,
             keeper: Keeper::spawn(tools, files.hub.waker(), core)?,
             term_watcher: TermWatcher::spawn(

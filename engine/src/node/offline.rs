@@ -14,12 +14,12 @@ use crate::storage::{self, Recovered, Store};
 use crate::{Cluster, Durability, Error, NodeId, Result, Service};
 
 impl Node {
-    /// Makes the directory of a node that founds the cluster. Refuses one that holds data.
+    /// Makes the directory of a node that may found the cluster. Refuses one that holds data.
     ///
-    /// Do this once in a cluster's life. A node that has lost its disk must start on an empty
-    /// directory instead, so that the others know that it has forgotten its votes.
+    /// Nodes that are formatted one by one found a log once all its voters run. A node of a cluster
+    /// that is founded already joins as one that has lost its disk.
     pub fn format(cluster: &Cluster, id: NodeId) -> Result<()> {
-        storage::format(&RealFs, cluster, id)
+        storage::format(&RealFs, cluster, id, unique()?)
     }
 
     /// Whether the node's directory is already its own. The node may be running.
@@ -29,9 +29,14 @@ impl Node {
         Ok(found.is_some_and(|found| (found.cluster, found.node) == (cluster.id(), id.0)))
     }
 
-    /// Makes the directories of all nodes, for a cluster that is founded on one host.
+    /// Makes the directories of all nodes, for a cluster that is founded on one host. Any majority
+    /// of them can found it.
     pub fn format_all(cluster: &Cluster) -> Result<()> {
-        cluster.node_ids().into_iter().try_for_each(|id| Self::format(cluster, id))
+        let shared = unique()?;
+        cluster
+            .node_ids()
+            .into_iter()
+            .try_for_each(|id| storage::format(&RealFs, cluster, id, shared))
     }
 
     /// Archives what a stopped node's term buffers hold, then removes its files in shared memory.

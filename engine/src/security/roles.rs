@@ -56,6 +56,7 @@ impl Deed {
             // A ticket's token is no proof enough, since whoever reads the log has it.
             Request::Ingress(Ingress { ticket, .. })
             | Request::Nak { ticket, .. }
+            | Request::Verify { ticket, .. }
             | Request::Close(ticket) => Self::of_session(scope.name_of(ticket), scope, holder),
             Request::Command { .. } | Request::Dismiss => Self::Operate,
         }

@@ -73,6 +73,7 @@ impl Control {
             Command::SetPriority(..) => "set a priority",
             Command::SetZone(..) => "set a zone",
             Command::Reseat(_) => "change its members",
+            Command::RaiseStart(_) => "give up history",
         };
         self.job = Some(Job {
             origin,

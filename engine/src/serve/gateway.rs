@@ -18,6 +18,15 @@ use crate::{CloseReason, Epoch, NodeId, SessionId};
 /// More clients than this that open at once try again.
 const MAX_OPENING: usize = 256;
 
+/// The sender of a session's packet.
+#[derive(Copy, Clone)]
+pub struct Caller {
+    /// Where it is.
+    pub address: Address,
+    /// Its wire version lets it say what it has seen of a log that may have lost its tail.
+    pub can_verify: bool,
+}
+
 struct Opening {
     client: Address,
     token: u64,
@@ -33,6 +42,9 @@ pub struct Gateway {
     opening: Vec<Opening>,
     /// Closes that wait to be appended.
     closing: BTreeMap<SessionId, CloseReason>,
+    /// Doubted sessions whose clients have seen nothing lost, each with the client's token and
+    /// whether the frame that says so is appended.
+    verified: BTreeMap<SessionId, (u64, bool)>,
     /// Sessions whose close, or claim by a new client, is appended and not yet applied.
     fenced: BTreeSet<SessionId>,
     /// No session has been silent since before this: a failover or a suspension is not its fault.
@@ -51,6 +63,7 @@ impl Gateway {
             active: Vec::with_capacity(16),
             opening: Vec::new(),
             closing: BTreeMap::new(),
+            verified: BTreeMap::new(),
             fenced: BTreeSet::new(),
             listening_since: now,
             sweep_at: now,
@@ -102,7 +115,7 @@ impl Gateway {
     /// The connection that `ticket` is good for. Otherwise the client is told why there is none.
     fn connection(
         &mut self,
-        client: Address,
+        Caller { address: client, can_verify }: Caller,
         ticket: Ticket,
         state: &State,
         turn: &mut Turn<'_>,
@@ -115,13 +128,19 @@ impl Gateway {
             );
             return None;
         }
-        let session = state.sessions.open.get(&ticket.session);
-        let Some(session) = session.filter(|session| session.token == ticket.token) else {
-            let reason = state.sessions.fate(ticket.token);
-            turn.respond(client, &Response::Closed { token: ticket.token, reason });
+        let Ticket { session: id, token, epoch } = ticket;
+        let session = state.sessions.open.get(&id).filter(|session| session.token == token);
+        let Some(session) = session.filter(|session| session.doubt.is_none()) else {
+            match state.sessions.doubt_of(id, token) {
+                None => turn.respond(
+                    client,
+                    &Response::Closed { token, reason: state.sessions.fate(id, token) },
+                ),
+                Some(_) if can_verify => turn.respond(client, &Response::Verify { token, epoch }),
+                Some(_) => self.on_verify(client, ticket, u64::MAX, state, turn),
+            }
             return None;
         };
-        let id = ticket.session;
         let connection =
             self.connections.entry(id).or_insert_with(|| Connection::new(id, session, client));
         (connection.address, connection.heard_at) = (client, turn.now());
@@ -134,7 +153,7 @@ impl Gateway {
     /// A client sends messages, or acknowledges replies.
     pub fn on_ingress(
         &mut self,
-        client: Address,
+        client: Caller,
         ingress: Ingress,
         bytes: &[u8],
         state: &State,
@@ -150,7 +169,7 @@ impl Gateway {
     /// A client lacks replies.
     pub fn on_nak(
         &mut self,
-        client: Address,
+        client: Caller,
         ticket: Ticket,
         gap: Span,
         state: &State,
@@ -162,15 +181,34 @@ impl Gateway {
     }
 
     /// A client ends its session.
-    pub fn on_close(
+    pub fn on_close(&mut self, client: Caller, ticket: Ticket, state: &State, turn: &mut Turn<'_>) {
+        if self.connection(client, ticket, state, turn).is_some() {
+            self.closing.entry(ticket.session).or_insert(CloseReason::ByClient);
+        }
+    }
+
+    /// A client says how far it has had its replies, and with them its receipts.
+    pub fn on_verify(
         &mut self,
         client: Address,
         ticket: Ticket,
+        seen: u64,
         state: &State,
         turn: &mut Turn<'_>,
     ) {
-        if self.connection(client, ticket, state, turn).is_some() {
-            self.closing.entry(ticket.session).or_insert(CloseReason::ByClient);
+        let (Ticket { session: id, token, epoch }, sessions) = (ticket, &state.sessions);
+        let Some(replies_end) = sessions.doubt_of(id, token).filter(|_| epoch == self.epoch) else {
+            return;
+        };
+        let is_open = sessions.open.get(&id).is_some_and(|session| session.token == token);
+        match (is_open, seen > replies_end) {
+            (true, true) => _ = self.closing.insert(id, CloseReason::LostTail),
+            (true, false) => _ = self.verified.entry(id).or_insert((token, false)),
+            (false, has_missed) => {
+                let reason =
+                    if has_missed { CloseReason::LostTail } else { sessions.fate(id, token) };
+                turn.respond(client, &Response::Closed { token, reason });
+            }
         }
     }
 
@@ -179,6 +217,7 @@ impl Gateway {
         let (Effect::Opened(id) | Effect::Closed(id)) = effect else { return };
         self.fenced.remove(&id);
         self.closing.remove(&id);
+        self.verified.remove(&id);
         self.active.retain(|other| *other != id);
         if let Some(old) = self.connections.remove(&id)
             && let Some(reason) = state.sessions.epitaph(old.token)
@@ -191,8 +230,12 @@ impl Gateway {
         {
             let client = self.opening.remove(index).client;
             turn.respond(client, &Response::Opened(session.opened(id)));
-            self.connections.entry(id).or_insert(Connection::new(id, session, client)).heard_at =
-                turn.now();
+            if session.doubt.is_none() {
+                self.connections
+                    .entry(id)
+                    .or_insert(Connection::new(id, session, client))
+                    .heard_at = turn.now();
+            }
         }
     }
 
@@ -266,6 +309,12 @@ impl Gateway {
                 self.fenced.insert(id);
             }
         }
+        self.verified.retain(|&session, (token, appended)| {
+            let entry = Entry::SessionVerified { session, token: *token };
+            *appended = *appended
+                || (journal.batch_room() > 0 && leader.append(entry, journal, turn).is_some());
+            state.sessions.open.get(&session).is_some_and(|session| session.doubt.is_some())
+        });
         for opening in self.opening.iter_mut().filter(|opening| !opening.appended) {
             let entry = Entry::Open { token: opening.token, name: &opening.name };
             opening.appended =
@@ -298,7 +347,10 @@ impl Gateway {
                 self.closing.insert(*id, CloseReason::TooSlow);
             } else if state.sessions.is_superseded_link(&session.name) {
                 self.closing.insert(*id, CloseReason::Replaced);
-            } else if turn.now() >= heard_at + timeout && !session.name.starts_with(LINK_PREFIX) {
+            } else if turn.now() >= heard_at + timeout
+                && !session.name.starts_with(LINK_PREFIX)
+                && !self.verified.contains_key(id)
+            {
                 self.closing.insert(*id, CloseReason::Expired);
             }
         }

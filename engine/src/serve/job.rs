@@ -5,7 +5,7 @@ use super::{Office, Origin, RESEATED, Reseat};
 use crate::agent::Turn;
 use crate::consensus::Leader;
 use crate::consensus::handoff::{Choice, Handoff};
-use crate::event::Cause;
+use crate::event::{Cause, Happening};
 use crate::journal::{Entry, Journal};
 use crate::service::Applier;
 use crate::time::SECOND;
@@ -72,7 +72,7 @@ impl Job {
             Step::Start(command, timeout) => {
                 let cause =
                     if let Origin::Own(cause) = self.origin { cause } else { Cause::Operator };
-                start(command, (cause, *timeout), leader, office, journal, turn)
+                start(command, (cause, *timeout), leader, (office, applier), journal, turn)
             }
             &mut Step::Muster { probe, snapshot } => {
                 let mut live = leader.followers().iter().filter(|follower| follower.is_live(turn));
@@ -97,7 +97,7 @@ impl Job {
                 if (applier.applied() < end && !applier.is_stopped()) || applier.is_snapshotting() {
                     return None;
                 }
-                Some(match applier.snapshot {
+                Some(match applier.snapshot_position() {
                     _ if !snapshot => Step::Done(Ok(end)),
                     // A second shutdown is never applied, and the snapshot of the first stands for it.
                     Some(position) if position >= end.min(applier.applied()) => {
@@ -109,7 +109,9 @@ impl Job {
             &mut Step::Gather { position, deadline } => {
                 let mut live = leader.followers().iter().filter(|follower| follower.is_live(turn));
                 let all = live.all(|follower| {
-                    follower.report.snapshot >= position || follower.report.applied > position
+                    follower.report.snapshot >= position
+                        || follower.report.applied > position
+                        || follower.is_quarantined()
                 });
                 (all || turn.alarm.due(deadline)).then_some(Step::Done(Ok(position)))
             }
@@ -164,7 +166,7 @@ fn start(
     command: &Command,
     (cause, timeout): (Cause, u64),
     leader: &mut Leader,
-    office: &mut Office,
+    (office, applier): (&mut Office, &Applier),
     journal: &mut Journal,
     turn: &mut Turn<'_>,
 ) -> Option<Step> {
@@ -200,10 +202,24 @@ fn start(
                 &Command::Resign(Target::Node(id)),
                 (Cause::Rebalance, timeout),
                 leader,
-                office,
+                (office, applier),
                 journal,
                 turn,
             );
+        }
+        &Command::RaiseStart(least) => {
+            let firsts =
+                leader.followers().iter().filter_map(|follower| Some(follower.health?.first));
+            let marks = firsts.chain([journal.first_mark()]).chain(applier.snapshot);
+            let start = marks
+                .filter(|mark| (least..=journal.commit()).contains(&mark.position))
+                .min_by_key(|mark| mark.position);
+            let Some(start) = start.filter(|_| applier.state.start.is_some()) else {
+                return Some(Step::Done(Err(Refusal::NoSuchStart)));
+            };
+            let end = leader.append(Entry::Start(start), journal, turn)?;
+            turn.record(Happening::StartRaised(start.position), None);
+            return Some(applied(end));
         }
         &Command::Reseat(goal) => {
             let deadline = turn.now() + 2 * turn.settings.timing.leader_timeout;
@@ -213,7 +229,8 @@ fn start(
             let membership = journal.membership();
             let in_place = *target != Target::Best
                 && Handoff::names(target, me.node, membership)
-                && membership.serves(me.node);
+                && membership.serves(me.node)
+                && !office.is_tainted;
             return Some(match in_place {
                 true => Step::Done(Ok(me.node.0.into())),
                 false => {

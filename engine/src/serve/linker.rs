@@ -30,6 +30,10 @@ struct End {
     /// The frame that binds the link to its session, or that breaks it, is appended.
     bound: bool,
     break_appended: bool,
+    /// The frame that ends this log's doubt about the link is appended.
+    verified: bool,
+    /// The probe that shows that no later leader has had more replies, for the other log's doubt.
+    probe: Option<u64>,
     /// How far the reply stream is appended.
     appended: u64,
     /// Where the next message to offer starts, and the number of the one before.
@@ -107,6 +111,8 @@ impl End {
             reopen: None,
             bound: false,
             break_appended: false,
+            verified: false,
+            probe: None,
             appended: 0,
             cursor: (0, 0),
         }
@@ -117,7 +123,21 @@ impl End {
     }
 
     fn append(&mut self, link: &Link, leader: &mut Leader, journal: &mut Journal, turn: &Turn<'_>) {
+        if let Some(session) = self.session.as_mut().filter(|session| session.is_asked_to_verify())
+        {
+            let probe = *self.probe.get_or_insert_with(|| leader.probe());
+            if leader.confirmed_probe(journal, turn) >= probe {
+                session.verify(link.incoming.end());
+                self.probe = None;
+            }
+        }
         let opened = self.session.as_ref().and_then(|session| Some((session, session.opened()?)));
+        // The other log has messages, or has dropped replies, that this one has lost.
+        if let (Some((_, opened)), Some(last)) = (opened, link.doubted_after)
+            && (opened.last_message > last || opened.reply_offset > link.incoming.end())
+        {
+            self.broken.get_or_insert(CloseReason::LostTail);
+        }
         if let Some((_, opened)) = opened
             && link.remote.map_or(opened.last_message > 0, |remote| remote != opened.session)
         {
@@ -131,6 +151,12 @@ impl End {
             return;
         }
         let Some((session, opened)) = opened else { return };
+        if link.doubted_after.is_some() {
+            let entry = Entry::LinkVerified { log: self.key.0, generation: self.generation };
+            self.verified = self.verified
+                || (journal.batch_room() > 0 && leader.append(entry, journal, turn).is_some());
+            return;
+        }
         self.appended = self.appended.max(link.incoming.end());
         loop {
             let arrived = session.arrived(self.appended);
@@ -174,7 +200,10 @@ impl End {
             return;
         }
         session.deliver_until(link.incoming.start(), turn.now(), |_| {});
-        if link.remote.is_some() && link.remote == session.opened().map(|opened| opened.session) {
+        if link.doubted_after.is_none()
+            && link.remote.is_some()
+            && link.remote == session.opened().map(|opened| opened.session)
+        {
             self.cursor = self.cursor.max((link.messages.start(), link.last_committed));
             while let Some((message, _)) =
                 split_record(link.messages.slice(self.cursor.0, link.messages.end()))

@@ -17,7 +17,7 @@ mod toggle;
 pub use auditor::Auditor;
 pub use control::{Control, Origin};
 pub use follow::Follow;
-pub use gateway::Gateway;
+pub use gateway::{Caller, Gateway};
 pub use linker::Linker;
 pub use lobby::Lobby;
 pub use placement::Placer;
@@ -37,6 +37,12 @@ pub struct Office {
     pub queries: Queries,
     /// The hashes of the service's output.
     pub auditor: Auditor,
+    /// The comparing of the members' services.
+    pub judge: crate::audit::Judge,
+    /// The upgrade of the log, and the record of its service.
+    pub registrar: crate::audit::Registrar,
+    /// The leader has been quarantined in this epoch, so it serves no client in it.
+    pub is_tainted: bool,
     /// The traffic of the service's links.
     pub linker: Linker,
     /// In the built-in log: its leader's errands.

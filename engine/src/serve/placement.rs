@@ -32,6 +32,7 @@ impl Placer {
     pub fn poll(
         &mut self,
         leader: &Leader,
+        is_quarantined: bool,
         journal: &Journal,
         turn: &mut Turn<'_>,
     ) -> Option<(Target, Cause)> {
@@ -43,8 +44,12 @@ impl Placer {
                 && follower.is_caught_up(journal.commit(), turn)
         });
         let failing = journal.is_disk_failing(turn);
-        if !membership.serves(me) || failing {
-            let cause = if failing { Cause::DiskFull } else { Cause::Caretaker };
+        if !membership.serves(me) || failing || is_quarantined {
+            let cause = match (failing, is_quarantined) {
+                (true, _) => Cause::DiskFull,
+                (_, true) => Cause::Quarantine,
+                _ => Cause::Caretaker,
+            };
             return ready.next().map(|_| (Target::Best, cause));
         }
         if turn.settings.placement == Placement::Manual {
@@ -122,6 +127,8 @@ impl Placer {
         let obstacle = |follower: &Progress| {
             let refusal = (!follower.is_live(turn))
                 .then_some(Refusal::TargetDead)
+                // Operators of the last release read this too, and know no quarantine.
+                .or(follower.is_quarantined().then_some(Refusal::TargetRecovering))
                 .or(unfit(follower, membership, turn))
                 .or(follower.report.recovering.then_some(Refusal::TargetRecovering))
                 .or((!is_near(follower, journal, turn)).then_some(Refusal::TargetBehind));

@@ -1,9 +1,8 @@
 //! Serves committed bytes to readers. They pull, so a slow one costs nothing.
 
-use viesti_transport::frame::Mark;
-
 use crate::agent::{NodeCounter, Turn};
 use crate::journal::Journal;
+use crate::service::State;
 use crate::time::SECOND;
 use crate::wire::{Address, Response, burst};
 
@@ -42,18 +41,18 @@ impl Readers {
     }
 
     /// Serves those that can be. `known_commit` is what a leader has vouched for, and
-    /// `applied` is where the service stands.
+    /// `state` is the replicated one.
     pub fn poll(
         &mut self,
         known_commit: Option<u64>,
-        applied: Mark,
+        state: &State,
         journal: &mut Journal,
         turn: &mut Turn<'_>,
     ) {
         self.0.retain(|&(client, want, until)| {
             let served = turn.has_room()
                 && known_commit
-                    .is_some_and(|commit| serve(client, want, commit, applied, journal, turn));
+                    .is_some_and(|commit| serve(client, want, commit, state, journal, turn));
             !served && turn.now() < until
         });
     }
@@ -63,17 +62,26 @@ fn serve(
     client: Address,
     want: Want,
     commit: u64,
-    applied: Mark,
+    state: &State,
     journal: &mut Journal,
     turn: &mut Turn<'_>,
 ) -> bool {
     let (Want::Boundary(position) | Want::Bytes(position)) = want;
     if position < journal.first() {
-        turn.respond(client, &Response::NotHeld { first: journal.first() });
+        let (first, applied) = (journal.first(), state.applied.position);
+        let response = match state.start.map(|start| start.position.min(first)) {
+            Some(start) if position < start => Response::NotHeld { first: start },
+            // Only its service can tell whether retention has released that.
+            _ if applied < first => return false,
+            Some(start) => Response::Incomplete { start, first },
+            None if applied < commit => return false,
+            None => Response::NotHeld { first },
+        };
+        turn.respond(client, &response);
         return true;
     }
     if let Want::Boundary(_) = want {
-        let found = journal.boundary(position, applied, turn);
+        let found = journal.boundary(position, state.applied, turn);
         return found
             .map(|boundary| turn.respond(client, &Response::Found { position, boundary, commit }))
             .is_some();

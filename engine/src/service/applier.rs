@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use viesti_transport::frame::Frame;
+use viesti_transport::frame::{Frame, Mark};
 
-use super::{Effect, Service, State, guarded, snapshot};
+use super::{Effect, Service, ServiceName, State, guarded, snapshot};
 use crate::agent::Turn;
 use crate::consensus::Standing;
 use crate::event::Happening;
@@ -22,12 +22,16 @@ const BUDGET: u64 = 64 * 1024;
 pub struct Applier {
     /// The engine's replicated state.
     pub state: State,
-    /// The position of the newest snapshot.
-    pub snapshot: Option<u64>,
+    /// The mark of the newest snapshot.
+    pub snapshot: Option<Mark>,
     /// What the member is doing about snapshots, while it has its service.
     pub activity: Activity,
     /// The service's version.
     pub service_version: u32,
+    /// What it is called.
+    pub service_name: ServiceName,
+    /// A majority has found its state to differ.
+    pub is_odd: bool,
     /// Set to call back the snapshot under way, unless the log itself called for that.
     cancel: Option<Arc<AtomicBool>>,
     /// When the service was lent out to be restored.
@@ -43,13 +47,15 @@ pub struct Applier {
 
 impl Applier {
     /// Goes on from `state`, which `service` has been brought to.
-    pub fn new(service: Box<dyn Service>, mut state: State, snapshot: Option<u64>) -> Self {
-        state.trail = super::trail::Trail::at(state.applied.position);
+    pub fn new(service: Box<dyn Service>, mut state: State, snapshot: Option<Mark>) -> Self {
+        state.trail = super::trail::Trail::at(state.applied.position, state.output_hash);
         Self {
             state,
             snapshot,
             activity: Activity::Ready,
             service_version: service.version(),
+            service_name: ServiceName::of(&*service),
+            is_odd: false,
             cancel: None,
             restoring_since: 0,
             service: Some(service),
@@ -68,7 +74,34 @@ impl Applier {
     pub fn standing(&self) -> Standing {
         let busy = self.is_snapshotting() || self.is_lent();
         let activity = if busy { Activity::Busy } else { self.activity };
-        Standing { applied: self.applied(), snapshot: self.snapshot.unwrap_or(0), activity }
+        Standing {
+            applied: self.applied(),
+            snapshot: self.snapshot_position().unwrap_or(0),
+            activity,
+            is_sound: self.is_sound(),
+        }
+    }
+
+    /// The position of the newest snapshot.
+    pub fn snapshot_position(&self) -> Option<u64> {
+        self.snapshot.map(|mark| mark.position)
+    }
+
+    /// Whether the log has recorded another service than this one.
+    #[inline]
+    pub fn is_wrong_service(&self) -> bool {
+        self.state.service.is_some_and(|(name, _)| !name.matches(self.service_name))
+    }
+
+    /// Whether clients and other members may be given what the service says and holds.
+    #[inline]
+    pub fn is_sound(&self) -> bool {
+        !(self.is_odd || self.is_wrong_service())
+    }
+
+    /// Whether the snapshot under way is one that may be called back.
+    pub fn has_ordered_snapshot(&self) -> bool {
+        self.cancel.is_some()
     }
 
     /// Whether a snapshot is due or under way.
@@ -127,7 +160,12 @@ impl Applier {
             Some(Effect::LinkBroken(reason)) => {
                 turn.record(Happening::LinkBroken(applied, reason), None)
             }
-            Some(Effect::Diverged(position)) => turn.record(Happening::Diverged(position), None),
+            Some(Effect::Diverged(position)) => {
+                turn.record(Happening::Diverged(position), None);
+                turn.alarm.wake_now();
+            }
+            Some(Effect::Named) => turn.alarm.wake_now(),
+            Some(Effect::OrderedSnapshot) => _ = self.begin_snapshot(turn),
             Some(Effect::Suspended(true)) => turn.record(Happening::Suspended(applied), None),
             Some(Effect::Suspended(false)) => turn.record(Happening::Resumed(applied), None),
             Some(Effect::Stop { .. }) => {
@@ -136,7 +174,9 @@ impl Applier {
             }
             _ => {}
         }
-        if let Some(Effect::Snapshot | Effect::Stop { snapshot: true }) = effect {
+        if let Some(Effect::Snapshot | Effect::Stop { snapshot: true }) = effect
+            && self.is_sound()
+        {
             self.snapshot_since = Some(turn.now());
             turn.alarm.wake_now();
         }
@@ -159,7 +199,7 @@ impl Applier {
 
     /// Takes a snapshot where the service stands. False if it is busy.
     pub fn begin_snapshot(&mut self, turn: &mut Turn<'_>) -> bool {
-        let free = !self.is_snapshotting() && !self.is_lent() && !self.stopped;
+        let free = !self.is_snapshotting() && !self.is_lent() && !self.stopped && self.is_sound();
         if free {
             (self.snapshot_since, self.cancel) = (Some(turn.now()), Some(Arc::default()));
             turn.alarm.wake_now();
@@ -196,7 +236,7 @@ impl Applier {
         let Some(state) = state else { return self.service = Some(service) };
         let took = turn.now() - self.restoring_since;
         turn.record(Happening::SnapshotInstalled(state.applied.position), Some(took));
-        *self = Self::new(service, state, self.snapshot);
+        *self = Self { is_odd: self.is_odd, ..Self::new(service, state, self.snapshot) };
     }
 
     fn lend(&mut self, journal: &mut Journal, turn: &mut Turn<'_>) {

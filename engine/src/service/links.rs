@@ -30,12 +30,23 @@ pub struct Link {
     pub last_committed: u64,
     /// The other log's reply stream: it ends where this log has it, and holds a partial record.
     pub incoming: ByteQueue,
+    /// This log may have lost its tail when its last message had this number, and the other log has
+    /// not yet shown that it has no later one. A snapshot keeps it apart.
+    #[serde(skip)]
+    pub doubted_after: Option<u64>,
 }
 
 impl Link {
     /// The other log's name on the wire.
     pub fn key(&self) -> LogKey {
         LogKey::of(&self.log)
+    }
+
+    pub(super) fn doubt(&mut self) {
+        let records = std::iter::successors(split_record(self.messages.held()), |(_, rest)| {
+            split_record(rest)
+        });
+        self.doubted_after.get_or_insert(self.last_committed + records.count() as u64);
     }
 
     pub(super) fn on_receipt(&mut self, receipt: &[u8]) {
@@ -84,6 +95,7 @@ impl Links {
                 messages: queue(),
                 last_committed: 0,
                 incoming: queue(),
+                doubted_after: None,
             });
         }
         let has_room = |link: &&mut Link| {

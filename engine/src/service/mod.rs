@@ -3,6 +3,7 @@
 mod applier;
 mod context;
 mod links;
+mod name;
 mod sessions;
 mod shelf;
 pub mod snapshot;
@@ -15,8 +16,9 @@ use std::io;
 pub use applier::Applier;
 pub use context::Context;
 pub use links::{Link, Links};
-pub use sessions::{Receipt, Session, Sessions, split_reply};
-pub use shelf::{Parts, Shelf};
+pub use name::ServiceName;
+pub use sessions::{Doubt, Receipt, Session, Sessions, split_reply};
+pub use shelf::{Held, Parts, Shelf};
 pub use state::{Effect, State};
 pub use trail::NOTES_PER_FRAME;
 
@@ -46,6 +48,12 @@ pub trait Service: Send + 'static {
     /// behind. The service then has state already, and none of that may remain. An error stops the
     /// node.
     fn restore(&mut self, input: &mut dyn io::Read) -> io::Result<()>;
+
+    /// What the service is called. The log records the first 32 bytes, and a member that runs a service
+    /// of another name serves no client. The default, no name, passes for any.
+    fn name(&self) -> &str {
+        ""
+    }
 
     /// The version of what [`snapshot`](Self::snapshot) writes, which is stored with it. Raise it
     /// when that changes. A snapshot of a greater version is refused and left untouched. The two

@@ -38,6 +38,15 @@ pub fn split_reply(bytes: &[u8]) -> Option<(bool, &[u8], &[u8])> {
     Some((prefix & RECEIPT != 0, record, rest))
 }
 
+/// What a session had when the log may have lost its tail.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct Doubt {
+    /// The end of its reply stream. A client that has had more has seen what is lost.
+    pub replies_end: u64,
+    /// The voters had been at rest, so a new client, which has seen nothing, may resume it too.
+    pub resumable: bool,
+}
+
 /// One open session.
 #[derive(Serialize, Deserialize)]
 pub struct Session {
@@ -59,12 +68,21 @@ pub struct Session {
     pub replies: ByteQueue,
     /// A reply was dropped, so no later one may be sent and the leader closes the session.
     pub overflowed: bool,
+    /// Its client must show that it has seen nothing lost. A snapshot keeps it apart.
+    #[serde(skip)]
+    pub doubt: Option<Doubt>,
     /// It is listed as having news for the leader to send. Not replicated.
     #[serde(skip)]
     pub touched: bool,
 }
 
 impl Session {
+    pub(super) fn doubt(&mut self, at_rest: bool) {
+        let doubt =
+            self.doubt.get_or_insert(Doubt { replies_end: self.replies.end(), resumable: true });
+        doubt.resumable &= at_rest;
+    }
+
     /// Where its client stands.
     pub fn opened(&self, id: SessionId) -> Opened {
         let mut rest = self.replies.held();
@@ -101,6 +119,10 @@ pub struct Sessions {
     pub(super) last_id: u64,
     /// The tokens of the latest closed or replaced clients, each with the reason.
     epitaphs: VecDeque<(u64, CloseReason)>,
+    /// Those of these clients whose sessions were in doubt, each with where its replies ended. One that
+    /// has had more is told of the loss instead. A snapshot keeps them apart.
+    #[serde(skip)]
+    pub(super) doubted: Vec<(u64, u64)>,
     /// The sessions that have had their `touched` set since the leader last looked.
     #[serde(skip)]
     pub touched: Vec<SessionId>,
@@ -138,22 +160,36 @@ impl Sessions {
         self.epitaphs.iter().find(|(other, _)| *other == token).map(|(_, reason)| *reason)
     }
 
+    /// How far the client that chose `token` may have had its replies, if that is in doubt.
+    pub fn doubt_of(&self, session: SessionId, token: u64) -> Option<u64> {
+        match self.open.get(&session).filter(|session| session.token == token) {
+            Some(session) => session.doubt.map(|doubt| doubt.replies_end),
+            None => self.doubted.iter().find(|(other, _)| *other == token).map(|(_, end)| *end),
+        }
+    }
+
     /// What became of a client that once held a session, and holds none in this log.
-    pub fn fate(&self, token: u64) -> CloseReason {
+    pub fn fate(&self, session: SessionId, token: u64) -> CloseReason {
         // Until an epitaph has been dropped, a token with none was claimed in a tail that is gone.
-        let forgetful = self.epitaphs.len() >= MAX_EPITAPHS;
-        self.epitaph(token).unwrap_or(if forgetful {
+        // After that it may have been, if the session is older than the latest loss.
+        let is_forgotten = self.epitaphs.len() >= MAX_EPITAPHS
+            && session.0 >> 32 == self.last_id >> 32
+            && session.0 <= self.last_id;
+        self.epitaph(token).unwrap_or(if is_forgotten {
             CloseReason::Expired
         } else {
             CloseReason::LostTail
         })
     }
 
-    fn bury(&mut self, token: u64, reason: CloseReason) {
-        if self.epitaphs.len() >= MAX_EPITAPHS {
-            self.epitaphs.pop_front();
+    fn bury(&mut self, token: u64, reason: CloseReason, doubt: Option<Doubt>) {
+        if self.epitaphs.len() >= MAX_EPITAPHS
+            && let Some((oldest, _)) = self.epitaphs.pop_front()
+        {
+            self.doubted.retain(|(other, _)| *other != oldest);
         }
         self.epitaphs.push_back((token, reason));
+        self.doubted.extend(doubt.map(|doubt| (token, doubt.replies_end)));
     }
 
     /// Opens or resumes a session, and returns it with whether it is new.
@@ -163,7 +199,10 @@ impl Sessions {
         {
             let old = std::mem::replace(&mut session.token, token);
             (session.claimed_at, session.resumed, session.applied_offset) = (claimed_at, true, 0);
-            self.bury(old, CloseReason::Replaced);
+            let doubt = session.doubt;
+            // A link's next client knows what the last one had seen.
+            session.doubt.take_if(|_| !name.starts_with(super::LINK_PREFIX));
+            self.bury(old, CloseReason::Replaced, doubt);
             return (id, false);
         }
         self.last_id = self.last_id.wrapping_add(1);
@@ -177,6 +216,7 @@ impl Sessions {
             last_reply: 0,
             replies: ByteQueue::at(0, FIRST_REPLY_CAPACITY),
             overflowed: false,
+            doubt: None,
             touched: false,
         };
         self.open.insert(SessionId(self.last_id), session);
@@ -185,7 +225,10 @@ impl Sessions {
 
     /// Ends a session, if it is open.
     pub(super) fn close(&mut self, id: SessionId, reason: CloseReason) -> bool {
-        self.open.remove(&id).map(|session| self.bury(session.token, reason)).is_some()
+        self.open
+            .remove(&id)
+            .map(|session| self.bury(session.token, reason, session.doubt))
+            .is_some()
     }
 
     #[inline]

@@ -5,7 +5,9 @@ use std::io::{self, Read, Write};
 use super::{Context, Message, Service, State, guarded};
 use crate::journal::Outline;
 
-const VERSION: u32 = 1;
+/// The engine's part of a snapshot of an upgraded log has `Additions` at its end.
+const VERSION: u32 = 2;
+const FIRST_VERSION: u32 = 1;
 /// The service version that stands for no service at all.
 pub const PLAIN: u32 = u32::MAX - 1;
 /// Takes the snapshots of every service, and writes none.
@@ -14,7 +16,8 @@ pub const ANY_SERVICE: u32 = u32::MAX;
 /// What a snapshot's content starts with.
 pub struct Versions {
     format: u32,
-    service: u32,
+    /// The version of the service that wrote it.
+    pub service: u32,
 }
 
 impl Versions {
@@ -29,8 +32,8 @@ impl Versions {
     /// Why a service of the version `own` cannot be given the snapshot, if it cannot.
     pub fn refusal(&self, own: u32) -> Option<String> {
         let Self { format, service } = *self;
-        if format != VERSION {
-            return Some(format!("its format is {format}, and this release reads {VERSION}"));
+        if !(FIRST_VERSION..=VERSION).contains(&format) {
+            return Some(format!("its format is {format}, and this release reads up to {VERSION}"));
         }
         // A node that was started without the service writes empty snapshots. Were they copied,
         // retention would purge all that the service's state could be rebuilt from.
@@ -55,20 +58,38 @@ pub struct Head {
     pub state: State,
 }
 
+/// The engine's part of a snapshot, encoded.
+pub struct Preamble {
+    format: u32,
+    bytes: Vec<u8>,
+}
+
 /// The engine's part of a snapshot at the state's position.
-pub fn preamble(state: &State, outline: &Outline) -> io::Result<Vec<u8>> {
-    postcard::to_stdvec(&(outline.at(state.applied.position), state)).map_err(io::Error::other)
+pub fn preamble(state: &State, outline: &Outline) -> io::Result<Preamble> {
+    let bytes = postcard::to_stdvec(&(outline.at(state.applied.position), state))
+        .map_err(io::Error::other)?;
+    Ok(match state.additions() {
+        None => Preamble { format: FIRST_VERSION, bytes },
+        Some(additions) => Preamble {
+            format: VERSION,
+            bytes: postcard::to_extend(&additions, bytes).map_err(io::Error::other)?,
+        },
+    })
 }
 
 /// Writes all that comes before the bytes of a service of that version.
-pub fn write_head(service_version: u32, preamble: &[u8], out: &mut dyn Write) -> io::Result<()> {
-    out.write_all([VERSION, service_version].map(u32::to_le_bytes).as_flattened())?;
-    out.write_all(&(preamble.len() as u64).to_le_bytes())?;
-    out.write_all(preamble)
+pub fn write_head(
+    service_version: u32,
+    preamble: &Preamble,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    out.write_all([preamble.format, service_version].map(u32::to_le_bytes).as_flattened())?;
+    out.write_all(&(preamble.bytes.len() as u64).to_le_bytes())?;
+    out.write_all(&preamble.bytes)
 }
 
 /// Writes a whole snapshot.
-pub fn write(preamble: &[u8], service: &dyn Service, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(preamble: &Preamble, service: &dyn Service, out: &mut dyn Write) -> io::Result<()> {
     guarded(|| write_head(service.version(), preamble, out).and_then(|()| service.snapshot(out)))
         .map_err(|panic| io::Error::other(format!("the service panicked: {panic}")))?
 }
@@ -86,8 +107,11 @@ fn read_head_for(own_version: u32, input: &mut dyn Read) -> io::Result<Head> {
     let (mut length, mut body) = ([0; 8], Vec::new());
     input.read_exact(&mut length)?;
     input.take(u64::from_le_bytes(length)).read_to_end(&mut body)?;
-    let (outline, state): (Outline, State) =
-        postcard::from_bytes(&body).map_err(io::Error::other)?;
+    let ((outline, mut state), rest): ((Outline, State), _) =
+        postcard::take_from_bytes(&body).map_err(io::Error::other)?;
+    if versions.format == VERSION {
+        state.add(postcard::from_bytes(rest).map_err(io::Error::other)?);
+    }
     if !state.is_plausible() {
         return Err(io::Error::other("it holds a position that no log reaches"));
     }

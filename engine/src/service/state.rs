@@ -6,7 +6,8 @@ use viesti_transport::frame::{Frame, Mark};
 use super::sessions::Sessions;
 use super::timers::Timers;
 use super::trail::Trail;
-use super::{Context, Links, Service, split_reply};
+use super::{Context, Doubt, LINK_PREFIX, Links, Service, ServiceName, split_reply};
+use crate::event::Reason;
 use crate::ids::LogKey;
 use crate::stream::ByteQueue;
 use zerocopy::FromBytes;
@@ -26,6 +27,10 @@ pub enum Effect {
     Suspended(bool),
     /// A snapshot is due.
     Snapshot,
+    /// This process is one of those that take a snapshot here.
+    OrderedSnapshot,
+    /// The log has recorded its service.
+    Named,
     /// This process is to stop.
     Stop {
         /// It takes a snapshot first.
@@ -60,6 +65,15 @@ pub struct State {
     pub links: Links,
     /// The generation of the newest link.
     pub last_link: u64,
+    /// Where the log's history starts, once the log is upgraded. This and the next are [`Additions`].
+    #[serde(skip)]
+    pub start: Option<Mark>,
+    /// The log's service, and whether a majority has agreed on it.
+    #[serde(skip)]
+    pub service: Option<(ServiceName, bool)>,
+    /// The end of the frame that set `start`, unless a snapshot brought it. Not replicated.
+    #[serde(skip)]
+    pub start_set_at: u64,
     /// The position of what is being applied.
     #[serde(skip)]
     pub position: u64,
@@ -73,7 +87,47 @@ pub struct State {
     due: Vec<(u64, u64)>,
 }
 
+/// What the second format of a snapshot holds after a [`State`].
+#[derive(Serialize, Deserialize)]
+pub(super) struct Additions {
+    start: Mark,
+    service: Option<(ServiceName, bool)>,
+    sessions: Vec<(SessionId, Doubt)>,
+    closed_sessions: Vec<(u64, u64)>,
+    /// Each by its generation.
+    links: Vec<(u64, u64)>,
+}
+
 impl State {
+    pub(super) fn additions(&self) -> Option<Additions> {
+        let sessions =
+            self.sessions.open.iter().filter_map(|(id, session)| Some((*id, session.doubt?)));
+        let links =
+            self.links.0.iter().filter_map(|link| Some((link.generation, link.doubted_after?)));
+        Some(Additions {
+            start: self.start?,
+            service: self.service,
+            sessions: sessions.collect(),
+            closed_sessions: self.sessions.doubted.clone(),
+            links: links.collect(),
+        })
+    }
+
+    pub(super) fn add(&mut self, additions: Additions) {
+        (self.start, self.service) = (Some(additions.start), additions.service);
+        self.sessions.doubted = additions.closed_sessions;
+        for (id, doubt) in additions.sessions {
+            self.sessions.open.entry(id).and_modify(|session| session.doubt = Some(doubt));
+        }
+        for link in &mut self.links.0 {
+            link.doubted_after = additions
+                .links
+                .iter()
+                .find(|(generation, _)| *generation == link.generation)
+                .map(|(_, after)| *after);
+        }
+    }
+
     /// Whether counting on from every position and number here is safe from overflow.
     pub(super) fn is_plausible(&self) -> bool {
         let sessions = self.sessions.open.values().flat_map(|session| {
@@ -89,7 +143,10 @@ impl State {
             .0
             .iter()
             .flat_map(|link| [link.last_committed, link.messages.end(), link.incoming.end()]);
-        sessions.chain(links).chain([self.applied.position]).all(|number| number >> 62 == 0)
+        sessions
+            .chain(links)
+            .chain([self.applied.position, self.start.map_or(0, |start| start.position)])
+            .all(|number| number >> 62 == 0)
     }
 
     /// Applies the next committed frame, in the process `run`.
@@ -145,32 +202,25 @@ impl State {
         match entry {
             Entry::EpochStart(start) => {
                 self.limits = start.limits;
-                // Numbers given out in a lost tail are still known outside, so they must not come again.
                 if start.reason.may_lose_tail() {
-                    let floor = u64::from(start.epoch.election) << 32;
-                    self.sessions.last_id = self.sessions.last_id.max(floor);
-                    self.last_link = self.last_link.max(floor);
-                }
-                // Clients may have seen commits and replies that are gone.
-                while start.reason.may_lose_tail()
-                    && let Some(&id) = self.sessions.open.keys().next()
-                {
-                    self.close(id, CloseReason::LostTail, service);
-                }
-                // The other logs may have taken messages that this one no longer remembers sending.
-                if start.reason.may_lose_tail() {
-                    for link in std::mem::take(&mut self.links.0) {
-                        service.on_link_broken(
-                            &mut Context { state: self },
-                            &link.log,
-                            CloseReason::LostTail,
-                        );
-                    }
+                    self.lose_tail(start.reason, start.epoch.election, service);
                 }
                 None
             }
             Entry::EndOfStream(_) | Entry::Membership(_) => None,
             Entry::Open { token, name } => {
+                // Nothing says what the last client had seen, so the new one begins afresh.
+                if let Some((id, session)) = self.sessions.by_name(name)
+                    && session.doubt.is_some_and(|doubt| !doubt.resumable)
+                    && !name.starts_with(LINK_PREFIX)
+                {
+                    self.sessions.close(id, CloseReason::Replaced);
+                    service.on_session_close(
+                        &mut Context { state: self },
+                        id,
+                        CloseReason::LostTail,
+                    );
+                }
                 let (id, is_new) = self.sessions.claim(token, name, end);
                 if is_new {
                     service.on_session_open(&mut Context { state: self }, id);
@@ -190,6 +240,30 @@ impl State {
                 Some(Effect::Suspended(self.suspended))
             }
             Entry::Snapshot => Some(Effect::Snapshot),
+            Entry::SnapshotBy { runs } => runs.contains(&run).then_some(Effect::OrderedSnapshot),
+            Entry::Start(start) => {
+                if self.start.is_none_or(|old| old.position < start.position) {
+                    (self.start, self.start_set_at) = (Some(start), end);
+                }
+                None
+            }
+            Entry::Service { name, settled } => {
+                self.service = Some((name, settled));
+                Some(Effect::Named)
+            }
+            Entry::SessionVerified { session, token } => {
+                self.sessions
+                    .open
+                    .get_mut(&session)
+                    .filter(|session| session.token == token)?
+                    .doubt = None;
+                None
+            }
+            Entry::LinkVerified { log, generation } => {
+                let index = self.links.index_of(LogKey(log), generation)?;
+                self.links.0[index].doubted_after = None;
+                None
+            }
             Entry::LinkBroken { log, generation, reason } => {
                 let link = self.links.0.remove(self.links.index_of(LogKey(log), generation)?);
                 service.on_link_broken(&mut Context { state: self }, &link.log, reason);
@@ -201,6 +275,33 @@ impl State {
             Entry::Stop { snapshot, runs } => {
                 runs.contains(&run).then_some(Effect::Stop { snapshot })
             }
+        }
+    }
+
+    /// Clients may have seen commits and replies that are gone, and other logs may have taken
+    /// messages that this one no longer remembers sending.
+    fn lose_tail(&mut self, reason: Reason, election: u32, service: &mut dyn Service) {
+        // Numbers given out in a lost tail are still known outside, so they must not come again.
+        let floor = u64::from(election) << 32;
+        self.sessions.last_id = self.sessions.last_id.max(floor);
+        self.last_link = self.last_link.max(floor);
+
+        // Every voter took part in a salvage, so no older leader can still give its clients more.
+        if self.start.is_some() && matches!(reason, Reason::Salvaged | Reason::Reopened) {
+            if !planted!("skip-verify") {
+                self.sessions
+                    .open
+                    .values_mut()
+                    .for_each(|session| session.doubt(reason == Reason::Reopened));
+                self.links.0.iter_mut().for_each(super::Link::doubt);
+            }
+            return;
+        }
+        while let Some(&id) = self.sessions.open.keys().next() {
+            self.close(id, CloseReason::LostTail, service);
+        }
+        for link in std::mem::take(&mut self.links.0) {
+            service.on_link_broken(&mut Context { state: self }, &link.log, CloseReason::LostTail);
         }
     }
 

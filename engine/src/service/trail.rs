@@ -11,6 +11,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 /// How many notes one frame carries.
 pub const NOTES_PER_FRAME: usize = 64;
+/// This many are kept once they have been compared, for the hashes that members exchange.
+const KEPT_NOTES: usize = 1024;
 /// Older notes are dropped, and their frames go unchecked. The running hash still differs later.
 const MAX_NOTES: usize = 1 << 16;
 
@@ -22,42 +24,57 @@ pub struct Note {
     hash: U32,
 }
 
-/// One member's notes that have not been compared yet.
+/// One member's latest notes.
 #[derive(Default)]
 pub struct Trail {
     /// The frame at which this member first differed from a leader.
     pub diverged_at: Option<u64>,
-    /// The notes are complete from this position on.
+    /// The notes are complete, and not yet compared, from this position on.
     since: u64,
+    /// A position before the first note, and the hash that holds from there up to it.
+    base: (u64, u32),
     notes: VecDeque<Note>,
 }
 
 impl Trail {
-    /// The trail of a service that stands at `position`.
-    pub fn at(position: u64) -> Self {
+    /// The trail of a service that stands at `position`, with the running hash `hash`.
+    pub fn at(position: u64, hash: u64) -> Self {
         Self {
             diverged_at: None,
             since: position,
-            notes: VecDeque::with_capacity(16 * NOTES_PER_FRAME),
+            base: (position, hash as u32),
+            notes: VecDeque::with_capacity(2 * KEPT_NOTES),
         }
     }
 
     pub(super) fn note(&mut self, position: u64, hash: u64) {
-        if self.notes.len() == MAX_NOTES
-            && let Some(oldest) = self.notes.pop_front()
-        {
-            self.since = oldest.position.get() + 1;
+        if self.notes.len() == MAX_NOTES {
+            self.forget(1);
         }
         self.notes.push_back(Note { position: position.into(), hash: (hash as u32).into() });
+    }
+
+    fn forget(&mut self, count: usize) {
+        if let Some(last) = self.notes.drain(..count).next_back() {
+            self.base = (last.position.get() + 1, last.hash.get());
+            self.since = self.since.max(self.base.0);
+        }
+    }
+
+    /// The running hash after the frame that ends at `position`, which must have been applied.
+    pub fn hash_at(&self, position: u64) -> Option<u32> {
+        let before = self.notes.partition_point(|note| note.position.get() < position);
+        let last = before.checked_sub(1).map(|place| self.notes[place].hash.get());
+        last.or((position >= self.base.0).then_some(self.base.1))
     }
 
     fn from(&self, position: u64) -> impl ExactSizeIterator<Item = &Note> {
         self.notes.range(self.notes.partition_point(|note| note.position.get() < position)..)
     }
 
-    /// How many notes there are from `position` on.
+    /// How many notes from `position` on have not been compared.
     pub fn count_from(&self, position: u64) -> usize {
-        self.from(position).len()
+        self.from(position.max(self.since)).len()
     }
 
     /// The next notes from `position` on, and the stretch of the log that they cover completely.
@@ -87,7 +104,8 @@ impl Trail {
             }
         };
         drop(own);
-        self.notes.drain(..self.notes.len() - self.count_from(until));
+        let compared = self.notes.len() - self.from(until).len();
+        self.forget(compared.saturating_sub(KEPT_NOTES));
         self.since = self.since.max(until);
         let news = differs.filter(|_| self.diverged_at.is_none());
         self.diverged_at = self.diverged_at.or(news);

@@ -9,7 +9,7 @@ use crate::cluster::settings::MAX_MEMBERS;
 use crate::consensus::Record;
 use crate::event::Reason;
 use crate::ids::Incarnation;
-use crate::journal::{ENTRY, Entry, EpochStart, Limits, Membership, Seat};
+use crate::journal::{ENTRY, Entry, EpochStart, Limits, Seat};
 use crate::service::Applier;
 use crate::{Epoch, Error, MemberStatus, NodeId, Result};
 
@@ -89,7 +89,7 @@ impl<F: Fs> Store<F> {
         let epoch = Epoch { election, handoffs: 0 };
         let start =
             EpochStart { epoch, leader: id, reason: Reason::Forced, limits: Limits::of(&settings) };
-        self.begin(start, membership, record, time_ns)
+        self.begin([Entry::EpochStart(start), Entry::Membership(membership)], record, time_ns)
     }
 
     /// Applies all that the recovered member holds, committed or not, for forcing commits it.
@@ -115,16 +115,19 @@ impl<F: Fs> Store<F> {
     pub(crate) fn refound(&mut self, recovered: Recovered, cluster: u64) -> Result<u64> {
         let Recovered { settings, mut record, journal, .. } = recovered;
         let (mut membership, limits) = (settings.founders.clone(), Limits::of(&settings));
-        let origin = encode(&(cluster, self.segments.end(), &membership, limits), Vec::new())?;
+        let first = self.segments.start();
+        let origin =
+            encode(&(cluster, first, self.segments.end(), &membership, limits), Vec::new())?;
         let incarnation = Incarnation::restored(xxhash_rust::xxh3::xxh3_64(&origin));
         membership.seats.iter_mut().for_each(|seat| seat.incarnation = incarnation);
         let election = leap(journal.outline().last_election());
         (record.incarnation, record.election, record.voted_for) = (incarnation, election, None);
         let leader = membership.voters().next().map_or(NodeId(0), |seat| seat.id);
         let epoch = Epoch { election, handoffs: 0 };
+        let start = EpochStart { epoch, leader, reason: Reason::Restored, limits };
+        (record.founder, record.upgraded) = (false, true);
         self.begin(
-            EpochStart { epoch, leader, reason: Reason::Restored, limits },
-            membership,
+            [Entry::EpochStart(start), Entry::Membership(membership), Entry::Start(first)],
             record,
             0,
         )?;
@@ -134,13 +137,12 @@ impl<F: Fs> Store<F> {
     /// Appends an epoch that no leader began, and its replica set.
     fn begin(
         &mut self,
-        start: EpochStart,
-        membership: Membership,
+        entries: impl IntoIterator<Item = Entry<'static>>,
         mut record: Record,
         time_ns: u64,
     ) -> Result<()> {
         let (mut frames, mut at) = (Vec::new(), self.segments.end());
-        for entry in [Entry::EpochStart(start), Entry::Membership(membership)] {
+        for entry in entries {
             let mut bytes = encode(&entry, vec![0; frame::HEADER_LENGTH])?;
             at = frame::seal(&mut bytes, at, ENTRY, 0, time_ns);
             frames.extend(bytes);
@@ -148,8 +150,10 @@ impl<F: Fs> Store<F> {
         let mut write = || -> Result<(), DiskError> {
             self.save(&record)?;
             super::append_all(&mut self.segments, &frames)?;
+            self.segments.note_committed(at.position);
             self.segments.sync()?;
-            record.recovering = false;
+            record.recover();
+            record.at_rest = None;
             self.save(&record)
         };
         write().map_err(Error::storage)

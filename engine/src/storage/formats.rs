@@ -4,8 +4,7 @@ use std::path::Path;
 
 use viesti_archive::{Fs, NodeDirectory, RecordFile, Snapshots};
 
-use super::RECORD_VERSION;
-use crate::consensus::Record;
+use super::vote_file;
 use crate::ids::Run;
 use crate::service::snapshot::{ANY_SERVICE, Versions};
 use crate::{Error, Result, Service};
@@ -15,7 +14,7 @@ pub(super) fn check_directory<F: Fs>(fs: &F, path: &Path) -> Result<()> {
     for log in viesti_archive::check_formats(fs, path).map_err(Error::storage)? {
         let name = log.path.file_name().unwrap_or_default().to_string_lossy();
         if let Some(bytes) = log.record.filter(|bytes| !bytes.is_empty()) {
-            decode_record(&bytes, &name)?;
+            vote_file::decode(&bytes, &name)?;
         }
         check_snapshots(&log.snapshots, &name, ANY_SERVICE)?;
     }
@@ -51,17 +50,5 @@ fn check_snapshots<F: Fs>(snapshots: &Snapshots<F>, log: &str, service_version: 
 /// The run whose term buffers a log's vote record rests on.
 pub fn exposed_run<F: Fs>(fs: &F, directory: &NodeDirectory<F>, log: &str) -> Result<Option<Run>> {
     let bytes = RecordFile::read(fs.clone(), &directory.log_path(log)).map_err(Error::storage)?;
-    bytes.map_or(Ok(None), |bytes| Ok(decode_record(&bytes, log)?.exposed))
-}
-
-pub(super) fn decode_record(bytes: &[u8], log: &str) -> Result<Record> {
-    match postcard::from_bytes(bytes) {
-        Ok((RECORD_VERSION, record)) => Ok(record),
-        _ => Err(Error::halted(
-            log,
-            0,
-            "its vote record has a format that this release cannot read",
-            "run the release that wrote it, or a later one",
-        )),
-    }
+    bytes.map_or(Ok(None), |bytes| Ok(vote_file::decode(&bytes, log)?.0.exposed))
 }

@@ -11,12 +11,18 @@ use super::Done;
 use crate::Service;
 use crate::journal::Outline;
 use crate::service::{State, snapshot};
+use crate::wire::Digest;
 
 /// Work that may run beside the log's other tasks. One log's jobs are done in order.
 #[allow(missing_docs, reason = "each variant's comment describes its fields")]
 pub enum SnapshotJob {
     /// Write a snapshot of a service on loan, all or nothing, unless it is `cancelled` meanwhile.
-    Take { at: Mark, preamble: Vec<u8>, service: Box<dyn Service>, cancelled: Arc<AtomicBool> },
+    Take {
+        at: Mark,
+        preamble: snapshot::Preamble,
+        service: Box<dyn Service>,
+        cancelled: Arc<AtomicBool>,
+    },
     /// Restore a service on loan.
     Restore { position: u64, service: Box<dyn Service> },
     /// Read the piece of a snapshot's file that holds `offset`.
@@ -43,8 +49,8 @@ pub enum Copied {
     Resumed(SnapshotCursor),
     /// The bytes are on disk.
     Stored,
-    /// So were the last ones, and this is the outline of the log up to the snapshot.
-    Whole(Box<Outline>),
+    /// So were the last ones. These are the outline of the log up to the snapshot, and its digest.
+    Whole(Box<Outline>, Digest),
     /// The copy is now one of the log's snapshots.
     Adopted,
     /// A newer release or service wrote it, and nothing of it is kept.
@@ -63,7 +69,7 @@ impl SnapshotJob {
                 if let (Err(error), false) = (&outcome, cancelled.load(Ordering::Relaxed)) {
                     tracing::error!("the snapshot at position {} failed: {error}", at.position)
                 }
-                Done::Snapshot { succeeded: outcome.is_ok(), length: outcome.unwrap_or(0), service }
+                Done::Snapshot { written: outcome.ok(), service }
             }
             Self::Restore { position, mut service } => {
                 let outcome = restore(snapshots, position, &mut *service);
@@ -110,10 +116,10 @@ impl<W: Write> Write for Cancellable<'_, W> {
 fn take<F: Fs>(
     snapshots: &Snapshots<F>,
     at: Mark,
-    preamble: &[u8],
+    preamble: &snapshot::Preamble,
     service: &dyn Service,
     cancelled: &AtomicBool,
-) -> io::Result<u64> {
+) -> io::Result<(u64, u32)> {
     let mut out = BufWriter::new(Cancellable(snapshots.create(at)?, cancelled));
     snapshot::write(preamble, service, &mut out)?;
     let out = out.into_inner().map_err(|error| error.into_error())?;
@@ -122,7 +128,8 @@ fn take<F: Fs>(
         return Err(io::ErrorKind::Interrupted.into());
     }
     out.0.finish()?;
-    Ok(snapshots.read(at.position)?.file_length()?)
+    let file = snapshots.read(at.position)?;
+    Ok((file.file_length()?, file.digest()?))
 }
 
 fn restore<F: Fs>(
@@ -173,7 +180,11 @@ fn receive<F: Fs>(
     if head.state.applied != reader.mark() {
         return Err(io::Error::other("its content is of another position"));
     }
-    Ok(Copied::Whole(Box::new(head.outline)))
+    let (service_version, checksum) = (head.service_version, reader.digest()?);
+    Ok(Copied::Whole(
+        Box::new(head.outline),
+        Digest { position, service_version, checksum, borrowed: false },
+    ))
 }
 
 fn copied(position: u64, outcome: io::Result<Copied>) -> Done {

@@ -1,5 +1,6 @@
 //! The disk's side of a member: tasks that block, done away from the agent.
 
+mod backfill;
 mod discard;
 mod force;
 mod formats;
@@ -7,11 +8,14 @@ mod jobs;
 mod recovery;
 mod retention;
 mod roster_file;
+mod starts;
+mod vote_file;
 
-use viesti_archive::{Error as DiskError, Fs, RecordFile, Segments, Snapshots};
+use viesti_archive::{Error as DiskError, Fs, Segments, Snapshots, StartsFile, Watched};
 use viesti_transport::frame::{Frame, Mark};
 use viesti_transport::term::Lease;
 
+pub use backfill::{Backfill, Backfilled};
 pub use discard::{discard, discard_released};
 pub use force::ForcedRecovery;
 #[cfg(feature = "internals")]
@@ -19,8 +23,10 @@ pub use force::force;
 pub use formats::{check_service, exposed_run};
 pub use jobs::{Copied, SnapshotJob, Unread};
 pub use recovery::{Recovered, format, open_directory, recover, recover_beside};
-pub use retention::Purge;
+pub use retention::{Purge, Replace};
 pub use roster_file::{amended, save as save_roster};
+pub use starts::{Recall, Starts};
+use vote_file::VoteFile;
 
 use crate::consensus::Record;
 use crate::journal::Chunk;
@@ -29,24 +35,32 @@ use crate::{Error, Service};
 
 /// About how much one read fetches.
 const MAX_READ: usize = 512 * 1024;
-const RECORD_VERSION: u8 = 1;
+
 /// About how much one step of the scrub checks. A sync may have to wait behind it.
 const MAX_SCRUB: usize = 128 * 1024;
 
-/// Work for the disk.
+/// Work for the disk. A bare number beside a sync or a cut is the commit position.
 pub enum Task {
     /// Append these bytes of the term buffers, and sync.
-    Flush(Lease),
+    Flush(Lease, u64),
     /// Append about this many of these bytes, and leave the sync for later.
     Write(Lease, usize),
     /// Sync what has been appended.
-    Sync,
+    Sync(u64),
     /// Record exactly how far the archive is synced.
-    Checkpoint,
+    SaveMark(u64),
+    /// The same, and close the files.
+    Checkpoint(u64),
+    /// Fail if the member's files are no longer on their paths.
+    CheckFiles,
+    /// Replace the node's record of starts.
+    SaveStarts(Box<Starts>),
+    /// Take a step in getting back the frames before the log's first.
+    Backfill(Backfill),
     /// Find the mark at this position, for a cut.
     Locate(u64),
-    /// Remove everything from this mark on.
-    Cut(Mark),
+    /// Set aside everything from this mark on.
+    Cut(Mark, u64),
     /// Replace the vote record.
     Save(Record),
     /// Fetch frames, the first of which holds this position.
@@ -63,8 +77,8 @@ pub enum Task {
     Adopt {
         /// The snapshot's mark.
         at: Mark,
-        /// The log is emptied, and begins anew there.
-        replace: bool,
+        /// How the log is emptied, if it begins anew there.
+        replace: Option<Replace>,
     },
     /// Let reads begin at this mark, though the frames before it are damaged.
     Anchor(Mark),
@@ -87,16 +101,20 @@ pub enum Done {
     Cut(Mark),
     /// The vote record is on disk.
     Saved,
+    /// So is the record of starts.
+    StartsSaved,
+    /// The files are where they were.
+    FilesChecked,
+    /// A step in getting back earlier frames is over.
+    Backfilled(Backfilled),
     /// The frames around a position, unless they could not be read.
     Read(u64, Option<Chunk>),
     /// The service comes back.
     Snapshot {
         /// The service, unchanged.
         service: Box<dyn Service>,
-        /// The snapshot is on disk.
-        succeeded: bool,
-        /// The size of its file.
-        length: u64,
+        /// The size of the snapshot's file and the checksum of its content, if it is on disk.
+        written: Option<(u64, u32)>,
     },
     /// The service comes back from a restore.
     Restored {
@@ -113,8 +131,13 @@ pub enum Done {
     Copied(Copied),
     /// Whether the old files are gone.
     Swept(bool),
-    /// The log now starts here.
-    Purged(Mark),
+    /// A purge is over.
+    Purged {
+        /// Where the archive now starts.
+        first: Mark,
+        /// Where it would, had the log's start not held it back.
+        expired: Option<Mark>,
+    },
     /// The log is given up, for it parts from the leader's at this position.
     Forsaken(u64),
     /// The disk failed in a way that leaves its contents unknown.
@@ -136,8 +159,12 @@ pub struct Flushed {
 
 /// One log's files.
 pub struct Store<F: Fs> {
-    record: RecordFile<F>,
+    record: VoteFile<F>,
+    identity: Watched<F>,
+    starts: StartsFile<F>,
     segments: Segments<F>,
+    /// The earlier frames that are being gathered.
+    history: Option<Segments<F>>,
     snapshots: Snapshots<F>,
     read_length: usize,
 }
@@ -150,17 +177,37 @@ impl<F: Fs> Store<F> {
 
     /// Does a task. Some have nothing to report when they succeed.
     pub fn execute(&mut self, task: Task) -> Option<Done> {
+        if let Task::Flush(_, commit)
+        | Task::Sync(commit)
+        | Task::SaveMark(commit)
+        | Task::Checkpoint(commit)
+        | Task::Cut(_, commit) = task
+        {
+            self.segments.note_committed(commit);
+        }
         let outcome = match task {
-            Task::Flush(lease) => self.flush(&lease).map(Some),
+            Task::Flush(lease, _) => self.flush(&lease).map(Some),
             Task::Write(lease, length) => self.write(&lease, length).map(Some),
-            Task::Sync => self.sync(false).map(Some),
-            Task::Checkpoint => tolerate_full_disk(self.segments.checkpoint()).map(|_| None),
+            Task::Sync(_) => self.sync(false).map(Some),
+            Task::SaveMark(_) => tolerate_full_disk(self.segments.save_synced_mark()).map(|_| None),
+            Task::Checkpoint(_) => tolerate_full_disk(self.segments.checkpoint()).map(|_| None),
+            Task::CheckFiles => self.check_files().map(|()| Some(Done::FilesChecked)),
+            Task::SaveStarts(starts) => self
+                .identity
+                .check()
+                .and_then(|()| starts.save(&self.starts))
+                .map(|()| Some(Done::StartsSaved)),
+            Task::Backfill(step) => self.backfill(step).map(|step| Some(Done::Backfilled(step))),
             Task::Locate(position) => match self.segments.mark_at(position) {
                 Err(DiskError::Damaged { position, .. }) => Ok(Some(Done::Located(Err(position)))),
                 Err(DiskError::NotHeld { .. }) => self.forsake(position).map(Some),
-                found => found.map(|at| Some(Done::Located(Ok(at)))),
+                found => found.and_then(|at| {
+                    self.record.expect_cut(position, position)?;
+                    self.record.cut_at = Some(position);
+                    Ok(Some(Done::Located(Ok(at))))
+                }),
             },
-            Task::Cut(at) => self.cut(at).map(|end| Some(Done::Cut(end))),
+            Task::Cut(at, _) => self.cut(at).map(|end| Some(Done::Cut(end))),
             Task::Save(record) => self.save(&record).map(|()| Some(Done::Saved)),
             Task::Read(position) => Ok(Some(Done::Read(position, self.read(position)))),
             Task::Snapshot(job) => Ok(Some(job.run(&self.snapshots))),
@@ -182,6 +229,12 @@ impl<F: Fs> Store<F> {
     /// Leaves the files as small as they can be, at a stop.
     pub fn close(&mut self) -> Result<(), Error> {
         tolerate_full_disk(self.segments.trim()).map(drop).map_err(Error::storage)
+    }
+
+    fn check_files(&self) -> Result<(), DiskError> {
+        self.identity.check()?;
+        self.record.check()?;
+        self.segments.extent_file().check()
     }
 
     fn flush(&mut self, lease: &Lease) -> Result<Done, DiskError> {
@@ -218,8 +271,10 @@ impl<F: Fs> Store<F> {
         for snapshot in
             self.snapshots.list()?.into_iter().filter(|snapshot| *snapshot > at.position)
         {
-            self.snapshots.remove(snapshot)?;
+            self.snapshots.set_aside(snapshot)?;
         }
+
+        self.record.cut_at = None;
         self.segments.cut_at(at)
     }
 
@@ -258,14 +313,8 @@ impl<F: Fs> Store<F> {
     }
 
     fn save(&mut self, record: &Record) -> Result<(), DiskError> {
-        save_record(&mut self.record, record)
+        self.record.save(record, &mut self.segments)
     }
-}
-
-fn save_record<F: Fs>(file: &mut RecordFile<F>, record: &Record) -> Result<(), DiskError> {
-    let mut bytes = [0; viesti_archive::MAX_RECORD_LENGTH];
-    let bytes = postcard::to_slice(&(RECORD_VERSION, record), &mut bytes);
-    file.save(bytes.expect("a record is a few integers, far below the limit"))
 }
 
 fn append_all<F: Fs>(segments: &mut Segments<F>, mut frames: &[u8]) -> Result<(), DiskError> {

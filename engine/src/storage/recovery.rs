@@ -4,20 +4,18 @@ use std::io::BufReader;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use viesti_archive::{
-    Error as DiskError, Fs, Identity, NodeDirectory, RecordFile, Segments, Snapshots,
-};
+use viesti_archive::{Error as DiskError, Fs, Identity, NodeDirectory, Segments, Snapshots};
 use viesti_transport::frame::{Frame, Mark};
 use viesti_transport::term::TermBuffers;
 
-use super::formats::{check_directory, check_service, decode_record};
-use super::{MAX_READ, Store, save_record};
+use super::formats::{check_directory, check_service};
+use super::{MAX_READ, Starts, Store, VoteFile};
 use crate::cluster::settings::LogSettings;
 use crate::consensus::Record;
 use crate::ids::{Incarnation, Run};
 use crate::journal::{Entry, Journal, Outline};
-use crate::service::{Applier, Shelf, State, snapshot};
-use crate::wire::SnapshotInfo;
+use crate::service::{Applier, Held, Shelf, State, snapshot};
+use crate::wire::{Digest, SnapshotInfo};
 use crate::{Cluster, Durability, Error, NodeId, Result, Service};
 
 /// A member's state at its start.
@@ -29,20 +27,18 @@ pub struct Recovered {
     pub(crate) shelf: Shelf,
 }
 
-/// Makes the directory of a node that founds its logs.
-pub fn format<F: Fs>(fs: &F, cluster: &Cluster, id: NodeId) -> Result<()> {
-    let path = &cluster.node(id)?.directory;
-    let identity =
-        Identity { cluster: cluster.id(), node: id.0, incarnation: Incarnation::FOUNDER.0 };
-    let make = || {
-        NodeDirectory::format(fs, path, identity)?;
-        let directory = NodeDirectory::open(fs.clone(), path, identity)?;
-        cluster.held_by(id).try_for_each(|log| {
-            let (mut file, _) = RecordFile::open(fs.clone(), &directory.log_path(&log.name))?;
-            save_record(&mut file, &Record::new(Incarnation::FOUNDER))
-        })
-    };
-    make().map_err(Error::storage)
+/// Makes the directory of a node that may found its logs. Nodes that are given the same `random`
+/// number know each other, so that a majority of them can.
+pub fn format<F: Fs>(fs: &F, cluster: &Cluster, id: NodeId, random: u64) -> Result<()> {
+    let (path, incarnation) = (&cluster.node(id)?.directory, Incarnation::newcomer(random));
+    let identity = Identity { cluster: cluster.id(), node: id.0, incarnation: incarnation.0 };
+    NodeDirectory::format(fs, path, identity).map_err(Error::storage)?;
+    let directory = NodeDirectory::open(fs.clone(), path, identity).map_err(Error::storage)?;
+    cluster.held_by(id).try_for_each(|log| {
+        let mut file =
+            VoteFile::open(fs, &directory.log_path(&log.name), &log.name, Run::default())?;
+        file.found(&Record { founder: true, ..Record::new(incarnation) }).map_err(Error::storage)
+    })
 }
 
 /// Locks a node's directory, and checks that it is this node's. An empty one is taken over.
@@ -97,21 +93,30 @@ pub fn recover_beside<F: Fs>(
 ) -> Result<impl FnOnce(TermBuffers) -> (Recovered, Store<F>) + use<F>> {
     let path = directory.log_path(&settings.name);
     check_service(fs, directory, &settings.name, &*service)?;
-    let (record_file, stored) = RecordFile::open(fs.clone(), &path).map_err(Error::storage)?;
+    let starts = Starts::load(directory)?;
+    let record_file = VoteFile::open(fs, &path, &settings.name, run)?;
     // Without its record a member has forgotten its votes, so it must not pass for the old one.
-    let mut record =
-        stored.map_or(Ok(Record::new(newcomer)), |bytes| decode_record(&bytes, &settings.name))?;
-
+    let mut record = record_file.record().unwrap_or(Record::new(newcomer));
     let snapshots = Snapshots::open(fs.clone(), &path).map_err(Error::storage)?;
     let restored = restore(&snapshots, &mut *service, &settings)?;
-    let snapshot = restored.as_ref().map(|(_, state)| state.applied.position);
+    let snapshot = restored.as_ref().map(|(_, state)| state.applied);
     let (mut outline, state) = restored.unwrap_or_default();
     let note = |frame: Frame<'_>| note(&mut outline, &frame);
     let (segments, damage) =
         Segments::open(fs.clone(), &path, settings.segment_length, state.applied, note)
             .map_err(Error::storage)?;
+    if record_file.shows_loss(&segments, damage.is_some(), terms, &starts)
+        && !planted!("overlook-copy")
+    {
+        record.forget();
+    }
+    record.start = starts.own().number;
+    record.at_rest.take_if(|end| damage.is_some() || *end != segments.end().position);
     let mut store = Store {
         record: record_file,
+        identity: directory.identity_file().clone(),
+        starts: directory.starts().clone(),
+        history: None,
         segments,
         snapshots,
         read_length: MAX_READ.min(settings.term_length / 4),
@@ -123,15 +128,17 @@ pub fn recover_beside<F: Fs>(
         let whole = match record.exposed {
             None => true,
             Some(run) if terms.owner() == Some(run.0) => {
+                let is_copy = terms.is_copy() || store.record.are_terms_old(terms, &store.segments);
                 let may_stay = settings.durability == Durability::Replicated;
                 let end = archive_tail(terms, &mut store.segments, &mut outline, may_stay)?;
                 tail_end = Some(end).filter(|end| *end != store.segments.end());
-                end.position >= terms.end() && !terms.is_copy()
+                end.position >= terms.end() && !is_copy
             }
             Some(_) => false,
         };
         record.exposed = record.exposed.filter(|_| tail_end.is_some());
         record.recovering |= (!whole && !planted!("overlook-lost-memory")) || damage.is_some();
+        record.at_rest.take_if(|end| *end != tail_end.unwrap_or(store.segments.end()).position);
         if outline.last_election() > record.election {
             (record.election, record.voted_for) = (outline.last_election(), None);
         }
@@ -155,11 +162,13 @@ pub fn recover_beside<F: Fs>(
     settle().map_err(Error::storage)?;
 
     let (first, end) = (store.segments.start(), store.segments.end());
+    let committed = store.segments.committed();
     let held = survey(&store.snapshots, first.position..=state.applied.position)?;
     let shelf = Shelf::new(held, snapshot.map(|_| state.timestamp_ns), first.position);
     Ok(move |terms| {
         let journal =
-            Journal::new(terms, first, end, outline, settings.founders.clone()).with_tail(tail_end);
+            Journal::new(terms, (first, end), committed, outline, settings.founders.clone())
+                .with_tail(tail_end);
         let applier = Applier::new(service, state, snapshot);
         (Recovered { settings, record, journal, applier, shelf }, store)
     })
@@ -172,13 +181,16 @@ fn note(outline: &mut Outline, frame: &Frame<'_>) {
 }
 
 /// The snapshots at these positions whose headers are intact. The scrub checks the rest of them.
-fn survey<F: Fs>(
-    snapshots: &Snapshots<F>,
-    positions: RangeInclusive<u64>,
-) -> Result<Vec<SnapshotInfo>> {
+fn survey<F: Fs>(snapshots: &Snapshots<F>, positions: RangeInclusive<u64>) -> Result<Vec<Held>> {
     let info = |position| {
-        let file = snapshots.read(position).ok()?;
-        Some(SnapshotInfo { mark: file.mark(), length: file.file_length().ok()? })
+        let mut file = snapshots.read(position).ok()?;
+        let service_version = snapshot::Versions::read(&mut file).ok()?.service;
+        let digest =
+            Digest { position, service_version, checksum: file.digest().ok()?, borrowed: false };
+        Some(Held {
+            info: SnapshotInfo { mark: file.mark(), length: file.file_length().ok()? },
+            digest,
+        })
     };
     let listed = snapshots.list().map_err(Error::storage)?.into_iter();
     Ok(listed.filter(|position| positions.contains(position)).filter_map(info).collect())

@@ -14,6 +14,17 @@ pub struct Purge {
     pub before: u64,
     /// All before this time of the log is beyond `retain_age`.
     pub before_ns: Option<u64>,
+    /// The log's start. All from here on stays, whatever the settings say.
+    pub start: u64,
+}
+
+/// What becomes of a log when a snapshot takes its place.
+#[derive(Copy, Clone, Debug, Eq, PartialEq)]
+pub enum Replace {
+    /// Retention has released all of it.
+    Delete,
+    /// It is moved to `damaged/`.
+    SetAside,
 }
 
 impl<F: Fs> Store<F> {
@@ -21,18 +32,22 @@ impl<F: Fs> Store<F> {
         let aged = purge.before_ns.map(|time_ns| self.segments.older_than(time_ns, purge.limit));
         let aged = aged.transpose().inspect_err(|error| tracing::error!("{error}"));
         let before = purge.before.max(aged.unwrap_or_default().unwrap_or(0));
-        match self.segments.expire(before.min(purge.limit)) {
+        let before = before.min(purge.limit);
+        let mut expire = || {
+            self.segments.expire(before.min(purge.start))?;
+            self.segments.boundary_before(before)
+        };
+        let expired = match expire() {
             // Damage hides that boundary. It is mended, or a later purge goes past it.
-            Ok(_) | Err(DiskError::Damaged { .. } | DiskError::NoSpace { .. }) => {
-                Ok(Done::Purged(self.segments.start()))
-            }
-            Err(error) => Err(error),
-        }
+            Err(DiskError::Damaged { .. } | DiskError::NoSpace { .. }) => None,
+            outcome => outcome?,
+        };
+        Ok(Done::Purged { first: self.segments.start(), expired })
     }
 
     /// Makes a complete copy a snapshot. With `replace`, the log then begins anew at its mark.
-    pub(super) fn adopt(&mut self, at: Mark, replace: bool) -> Result<Done, DiskError> {
-        let fits = replace
+    pub(super) fn adopt(&mut self, at: Mark, replace: Option<Replace>) -> Result<Done, DiskError> {
+        let fits = replace.is_some()
             || match self.segments.mark_at(at.position) {
                 Ok(own) => own == at,
                 Err(error) => matches!(error, DiskError::Damaged { .. }),
@@ -40,7 +55,10 @@ impl<F: Fs> Store<F> {
         if !fits {
             return Ok(Done::Copied(Copied::Failed));
         }
-        if replace && planted!("empty-log-before-install") {
+        if replace.is_some() {
+            self.record.expect_cut(at.position, self.segments.end().position)?;
+        }
+        if replace.is_some() && planted!("empty-log-before-install") {
             self.segments.reset(at)?;
         }
         // The rename is the install: a start empties a log that does not reach its snapshot.
@@ -48,17 +66,19 @@ impl<F: Fs> Store<F> {
             Err(DiskError::NoSpace { .. }) => return Ok(Done::Copied(Copied::Failed)),
             renamed => renamed?,
         }
-        if replace {
-            self.segments.reset(at)?;
+        match replace {
+            Some(Replace::Delete) => self.segments.reset(at)?,
+            Some(Replace::SetAside) => self.segments.supersede(at)?,
+            None => {}
         }
         Ok(Done::Copied(Copied::Adopted))
     }
 
-    /// Removes every snapshot, of a log that lost committed frames before the first that it holds.
+    /// Sets aside every snapshot, of a log that lost committed frames before the first that it holds.
     /// The next start finds nothing to begin from, sets the frames aside and recovers.
     pub(super) fn forsake(&mut self, position: u64) -> Result<Done, DiskError> {
         for snapshot in self.snapshots.list()?.into_iter().rev() {
-            self.snapshots.remove(snapshot)?;
+            self.snapshots.set_aside(snapshot)?;
         }
         Ok(Done::Forsaken(position))
     }

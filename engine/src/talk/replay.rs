@@ -203,7 +203,7 @@ impl Replay {
     }
 
     fn served(&mut self) {
-        (self.refusals, self.lowest, self.incomplete) = (0, None, None);
+        (self.refusals, self.lowest, self.incomplete, self.not_held) = (0, None, None, None);
     }
 
     /// Members purge at their own pace, and an older one says the same of what it merely lacks. So

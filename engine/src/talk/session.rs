@@ -9,7 +9,7 @@ use zerocopy::FromBytes;
 
 use super::{Heard, Locator, RESEND_AFTER, Resend, Talk};
 use crate::cluster::settings::LogSettings;
-use crate::service::{Receipt, split_reply};
+use crate::service::{LINK_PREFIX, Receipt, split_reply};
 use crate::stream::{ByteQueue, Inbound, LENGTH_PREFIX, Outbound, split_record};
 use crate::time::{Alarm, MICROSECOND};
 use crate::wire::{Address, Ingress, Opened, Outbox, Replies, Request, Response, Ticket};
@@ -76,6 +76,10 @@ pub struct ClientSession {
     last_reply: u64,
     acknowledged: u64,
     acknowledge_at: Option<u64>,
+    /// The leader has asked what this client has seen.
+    asked_to_verify: bool,
+    /// The answer that is due: an earlier client of the session has had its replies this far.
+    seen_before: Option<u64>,
     spoke_at: u64,
     request: Resend,
 }
@@ -102,6 +106,8 @@ impl ClientSession {
             last_reply: 0,
             acknowledged: 0,
             acknowledge_at: None,
+            asked_to_verify: false,
+            seen_before: None,
             spoke_at: 0,
             request: Resend::default(),
             locator: Locator::new(log),
@@ -173,6 +179,16 @@ impl ClientSession {
             return Err(OfferError::BackPressure);
         }
         Ok(())
+    }
+
+    /// Whether the log may have lost its tail, and waits for a link to [`verify`](Self::verify).
+    pub fn is_asked_to_verify(&self) -> bool {
+        self.asked_to_verify
+    }
+
+    /// Tells the leader how far the replies have been had, by this client or up to `seen_before`.
+    pub fn verify(&mut self, seen_before: u64) {
+        (self.asked_to_verify, self.seen_before) = (false, Some(seen_before));
     }
 
     /// Asks the leader to end the session.
@@ -329,6 +345,10 @@ impl Talk for ClientSession {
             self.acknowledge_at = Some(now);
         }
         if self.epoch != self.locator.epoch {
+            // What arrived early may be of a tail that the new leader lacks.
+            if self.epoch.election != self.locator.epoch.election {
+                self.inbound = Inbound::at(self.inbound.received());
+            }
             self.epoch = self.locator.epoch;
             // The new leader has exactly the committed messages, and drops those that come again.
             self.outbound = Outbound::at(self.messages.start());
@@ -336,7 +356,17 @@ impl Talk for ClientSession {
         }
         let is_open = self.opened.is_some();
         match heard.response {
-            Response::Replies(header) if is_open && header.token == self.token => {
+            Response::Verify { token, epoch } if token == self.token && epoch == self.epoch => {
+                self.asked_to_verify = true;
+                if !self.name.starts_with(LINK_PREFIX) {
+                    self.verify(0);
+                }
+            }
+            Response::Replies(header)
+                if is_open
+                    && header.token == self.token
+                    && header.epoch.election >= self.epoch.election =>
+            {
                 self.on_replies(header, heard.bytes, now)
             }
             Response::Nak { token, epoch, gap } if token == self.token && epoch == self.epoch => {
@@ -373,6 +403,10 @@ impl Talk for ClientSession {
                 token: self.token,
                 epoch: self.epoch,
             });
+            if let Some((ticket, seen_before)) = ticket.zip(self.seen_before.take()) {
+                let seen = self.inbound.received().max(seen_before);
+                self.locator.send(&Request::Verify { ticket, seen }, outbox);
+            }
             match ticket {
                 Some(ticket) if !self.closing => self.stream(leader, ticket, alarm, outbox),
                 _ if self.request.due(RESEND_AFTER, alarm) => {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Heard, RESEND_AFTER, Resend, Talk};
 use crate::ids::LogKey;
 use crate::time::Alarm;
-use crate::wire::{Address, MemberReport, Outbox, Request, Response};
+use crate::wire::{Address, Condition, MemberReport, Outbox, Request, Response, following};
 use crate::{Cluster, Event, NodeId};
 
 /// How many requests one node is sent at a time.
@@ -15,6 +15,8 @@ const BATCH: u64 = 32;
 pub struct StatusSurvey {
     /// The reports so far.
     pub reports: BTreeMap<(LogKey, NodeId), MemberReport>,
+    /// What the members of this release have added to theirs.
+    pub conditions: BTreeMap<(LogKey, NodeId), Condition>,
     /// When the last of them came.
     pub heard_at: Option<u64>,
     /// For each node that may yet answer: the logs that it has not, and how many it was just asked.
@@ -27,7 +29,12 @@ impl StatusSurvey {
         let missing = cluster.node_ids().into_iter().map(|id| {
             (id, (cluster.held_by(id).map(|log| log.key).collect(), 0, Resend::default()))
         });
-        Self { reports: BTreeMap::new(), heard_at: None, missing: missing.collect() }
+        Self {
+            reports: BTreeMap::new(),
+            conditions: BTreeMap::new(),
+            heard_at: None,
+            missing: missing.collect(),
+        }
     }
 
     /// Whether every node has answered or is known to be down.
@@ -47,6 +54,10 @@ impl Talk for StatusSurvey {
         }
         if let Response::Status(report) = heard.response {
             self.reports.insert((heard.log, heard.from), *report);
+            self.conditions.extend(
+                following::<Option<_>>(heard.bytes)
+                    .map(|condition| ((heard.log, heard.from), condition)),
+            );
             self.heard_at = Some(now);
         }
         *outstanding = outstanding.saturating_sub(1);

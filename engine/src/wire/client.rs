@@ -55,6 +55,8 @@ pub enum Request<'a> {
     Roster { after: u64 },
     /// Asks a node that holds no log to stop.
     Dismiss,
+    /// Answers [`Response::Verify`]: this client has had the session's replies up to `seen`.
+    Verify { ticket: Ticket, seen: u64 },
 }
 
 impl Fields for Request<'_> {
@@ -90,7 +92,7 @@ pub enum Response {
     /// Retention has released the log before `first`. An older member says this too of history
     /// that it merely lacks.
     NotHeld { first: u64 },
-    /// The member's state.
+    /// The member's state. Its [`Condition`] follows.
     Status(Box<MemberReport>),
     /// The answer to `Events { from }`, with its number, or `None` past the newest.
     Event { from: u64, event: Option<(u64, Event)> },
@@ -107,6 +109,8 @@ pub enum Response {
     /// The log starts at `start`, but this member holds it only from `first`, and is fetching the
     /// rest. Another member may have it.
     Incomplete { start: u64, first: u64 },
+    /// The log may have lost its tail, so the client of that `token` must say what it has seen.
+    Verify { token: u64, epoch: Epoch },
 }
 
 impl Fields for Response {
@@ -235,6 +239,8 @@ pub enum Command {
     Rebalance(NodeId),
     /// Take the next step towards another replica set.
     Reseat(crate::serve::Reseat),
+    /// Give up the history before this position, which nobody holds.
+    RaiseStart(u64),
 }
 
 /// How current the answer to a query must be.
@@ -279,4 +285,19 @@ pub struct MemberReport {
     pub reason: Option<String>,
     /// On a leader that is not the preferred member: why that one does not lead.
     pub preferred_reason: Option<String>,
+}
+
+/// What wire version 2 adds to a [`MemberReport`].
+#[derive(Copy, Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Condition {
+    /// The log's start, once the log is upgraded.
+    pub start: Option<u64>,
+    /// How many bytes of the history from there the member lacks.
+    pub missing: u64,
+    /// The service that the member runs.
+    pub service: crate::service::ServiceName,
+    /// The service that the log has recorded.
+    pub log_service: Option<crate::service::ServiceName>,
+    /// It serves no client, for its service or that service's state is not the majority's.
+    pub quarantined: bool,
 }

@@ -11,3 +11,8 @@ pub use envelope::{Class, Datagram, Junk, Packet, Sender};
 pub use outbox::{Address, Outbox};
 pub use peer::*;
 pub use version::SPOKEN;
+
+/// The value that follows a packet's fields, or its default if the sender wrote none.
+pub fn following<T: Default + serde::de::DeserializeOwned>(bytes: &[u8]) -> T {
+    postcard::from_bytes(bytes).unwrap_or_default()
+}

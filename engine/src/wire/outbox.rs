@@ -18,6 +18,8 @@ const RESERVED_SLOTS: usize = 32;
 const LOOK_BACK_SLOTS: usize = 16;
 /// A stream starts a new datagram rather than put less than this in an old one.
 const LEAST_PIECE: usize = 64;
+/// The longest value behind a packet's fields.
+const MAX_FOLLOWING: usize = 128;
 
 /// Where a datagram comes from or goes to.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
@@ -100,6 +102,19 @@ impl Outbox {
     /// Queues a packet with all of `tail`, which must fit one datagram.
     pub fn send_whole<F: Fields>(&mut self, to: Address, log: LogKey, fields: &F, tail: &[u8]) {
         self.push(to, log, fields, tail, tail.len());
+    }
+
+    /// Queues a packet with a small value behind its fields.
+    pub fn send_with<F: Fields>(
+        &mut self,
+        to: Address,
+        log: LogKey,
+        fields: &F,
+        more: &impl Serialize,
+    ) {
+        if let Ok(tail) = postcard::to_slice(more, &mut [0; MAX_FOLLOWING]) {
+            self.send_whole(to, log, fields, tail);
+        }
     }
 
     /// Queues a packet with as much of `tail` as fits one datagram, and says how much that was.

@@ -1,13 +1,17 @@
 //! What the members of a log say to each other.
 //!
-//! Variants are numbered by their order, so new ones go last.
+//! Variants are numbered by their order, so new ones go last. Those from [`Peer::Greeting`] on are of
+//! wire version 2, as are the values that follow some packets, which version 1 passes over.
 
 use serde::{Deserialize, Serialize};
+
+use viesti_transport::frame::Mark;
 
 use super::envelope::Class;
 use super::outbox::Fields;
 use crate::ids::{Incarnation, Run};
 use crate::journal::{LogEnd, Rank};
+use crate::service::ServiceName;
 use crate::stream::Span;
 use crate::{Epoch, NodeId};
 
@@ -33,11 +37,12 @@ pub enum Peer {
     Report(Report),
     /// Follower to leader: bytes that did not arrive.
     Nak(Epoch, Span),
-    /// Follower to leader: where does my log part from yours?
+    /// Follower to leader: where does my log part from yours? If it has forgotten, the highest
+    /// probe that it has seen follows.
     AlignRequest(AlignRequest),
-    /// Leader to follower: the answer.
+    /// Leader to follower: the answer. `true` follows if a member that has forgotten may rely on it.
     Align(Align),
-    /// Between members that have no leader.
+    /// Between members that have no leader. The sender's [`Past`] follows.
     Canvass(Note),
     /// Candidate to voter.
     VoteRequest(VoteRequest),
@@ -53,12 +58,150 @@ pub enum Peer {
     Beat,
     /// From a stopping leader to a run that a committed stop names, and that is too far behind to apply it.
     Halt(Run),
-    /// Leader to one follower: take a snapshot, unless you have one at or beyond this position.
+    /// Leader to one follower of a log that is not upgraded: take a snapshot, unless you have one
+    /// at or beyond this position.
     TakeSnapshot(Epoch, u64),
-    /// Leader to a follower that lacks the newest snapshot.
+    /// Leader to a follower that lacks the newest snapshot. In an upgraded log, its [`OfferTerms`] follow.
     Offer(Offer),
     /// The answer to a `Fetch` from this position, of a member whose log starts beyond it.
     Lacks(u64),
+    /// Node to node, for no log: which start of mine this is, which of yours I know, and my clock.
+    Greeting(Greeting),
+    /// To every node, from a member that could found a log or fork it: what do you know of it?
+    Inquiry,
+    /// The answer, also from a node that holds no replica.
+    Testimony(Testimony),
+    /// Follower to leader: what it holds and runs.
+    Health(Health),
+    /// Follower to leader: the hash of its service's output, unasked or for an audit.
+    Output(Output),
+    /// Leader to follower: what was your service's hash at this position?
+    Audit(u64),
+    /// Leader to follower: what a majority of voters has.
+    Verdict(Verdict),
+}
+
+/// One start of a node, as its peers remember it.
+#[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    /// The low half of the incarnation of the node's directory.
+    pub directory: u32,
+    /// Counts that directory's starts.
+    pub number: u64,
+    /// The low half of the run.
+    pub run: u32,
+}
+
+/// Lets a node find out that its directory has gone back in time, and compare clocks.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct Greeting {
+    /// The sender's start.
+    pub start: Start,
+    /// Its wall clock.
+    pub wall_ns: u64,
+    /// The receiver's run that it has heard last.
+    pub to: Run,
+    /// The receiver's start that it has stored.
+    pub knows: Option<Start>,
+    /// The receiver's `knows`, once the sender has stored all that follows from it.
+    pub accepts: Option<Option<Start>>,
+    /// Asks for a greeting in return.
+    pub ask: bool,
+}
+
+/// What a node knows of a log.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct Testimony {
+    /// A hash of the replicas that its cluster file gives the log, and of which of them vote.
+    pub replicas: u32,
+    /// How far it holds the log and knows it to be committed.
+    pub committed: LogEnd,
+    /// How fresh its replica is.
+    pub log: LogEnd,
+}
+
+/// What a leaderless member's files say of its past.
+#[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
+pub struct Past {
+    /// It holds no replica set yet.
+    pub is_blank: bool,
+    /// It was formatted, so it may found the log.
+    pub is_founder: bool,
+    /// Its files were a copy or had gone back in time, and it has not recovered since.
+    pub rolled_back: bool,
+    /// When it was last known to run, its archive held all that it had reported.
+    pub at_rest: bool,
+}
+
+/// What a member holds and runs.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+pub struct Health {
+    /// Its service.
+    pub service: ServiceName,
+    /// Where its frames start.
+    pub first: Mark,
+    /// Its newest snapshot.
+    pub snapshot: Option<Digest>,
+    /// Its service needs a snapshot at this position or later.
+    pub needs_snapshot: Option<u64>,
+    /// A majority has found its service's state to differ, or the log has another service.
+    pub quarantined: bool,
+    /// Its service's output has differed from some leader's, and no majority has cleared it.
+    pub diverged: bool,
+}
+
+/// What tells a snapshot from another one at its position.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+pub struct Digest {
+    /// The snapshot's position.
+    pub position: u64,
+    /// The version of the service that wrote it. Other versions may write equal states differently.
+    pub service_version: u32,
+    /// The checksum of its content.
+    pub checksum: u32,
+    /// It was copied from a member that no other agreed with, so it is no second opinion.
+    pub borrowed: bool,
+}
+
+impl Digest {
+    /// Whether two members' own services have written the same.
+    pub fn confirms(self, other: Self) -> bool {
+        self == other && !self.borrowed
+    }
+
+    /// Whether equal states would have written both, and did not.
+    pub fn contradicts(self, other: Self) -> bool {
+        (self.position, self.service_version) == (other.position, other.service_version)
+            && self.checksum != other.checksum
+    }
+}
+
+/// The running hash of a service's output.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+pub struct Output {
+    /// The end of the last frame that it covers.
+    pub position: u64,
+    /// The low half of the hash.
+    pub hash: u32,
+}
+
+/// What a majority of voters agrees on. A member that has something else is quarantined.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub enum Verdict {
+    /// Their services' output.
+    Output(Output),
+    /// Their snapshots.
+    Snapshot(Digest),
+}
+
+/// What an upgraded log adds to an [`Offer`].
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct OfferTerms {
+    /// The snapshot's digest. A `borrowed` one is offered only to a member that cannot do without.
+    pub digest: Digest,
+
+    /// The log's start.
+    pub start: u64,
 }
 
 /// The header of a piece of the log.

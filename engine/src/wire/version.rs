@@ -12,8 +12,8 @@ pub struct Versions {
     pub newest: u8,
 }
 
-/// Those of this release.
-pub const SPOKEN: Versions = Versions { oldest: 1, newest: 1 };
+/// Those of this release. Version 2 only adds kinds of packet, and fields behind the old ones.
+pub const SPOKEN: Versions = Versions { oldest: 1, newest: 2 };
 
 impl Versions {
     /// Whether a datagram in `version` can be read.

@@ -7,6 +7,10 @@ use viesti_engine::{CloseReason, Context, Message, Service, SessionId};
 use crate::{Exchange, Owner, Rejection, Report, Request, Summary};
 
 impl Service for Exchange {
+    fn name(&self) -> &str {
+        "exchange"
+    }
+
     fn on_message(&mut self, cx: &mut Context<'_>, message: Message<'_>) {
         let owner = Owner(message.session().0);
         let mut send = |to: Owner, report: Report| {

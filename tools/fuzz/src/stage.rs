@@ -65,7 +65,7 @@ impl Stage {
     pub fn found(cluster: &'static Cluster) -> Self {
         let format = |id: NodeId| {
             let disk = MemoryFs::new(0);
-            internals::format(&disk, cluster, id).unwrap();
+            internals::format(&disk, cluster, id, 0).unwrap();
             disk
         };
         let stage = Self::resume(cluster, cluster.node_ids().into_iter().map(format).collect());

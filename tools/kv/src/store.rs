@@ -73,6 +73,10 @@ impl Store {
 }
 
 impl Service for Store {
+    fn name(&self) -> &str {
+        "kv"
+    }
+
     fn on_message(&mut self, cx: &mut Context<'_>, message: Message<'_>) {
         let mut reply = std::mem::take(&mut self.reply);
         wire::encode(&self.write(message.bytes()), &mut reply);

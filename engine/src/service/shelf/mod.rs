@@ -1,14 +1,17 @@
 //! A member's snapshots: when they are taken, how they reach the other members, and what they let
 //! it forget. `docs/snapshots.md` has the rules.
 
+mod backfill;
+mod census;
 mod receive;
 mod retain;
 mod schedule;
 mod send;
 
+use backfill::Backfiller;
 use receive::Receiver;
-use retain::Retainer;
-use schedule::Scheduler;
+use retain::{Bounds, Retainer};
+use schedule::{Own, Scheduler};
 use send::Sender;
 use viesti_transport::frame::Mark;
 
@@ -17,10 +20,10 @@ use crate::agent::Turn;
 use crate::consensus::{Footing, Replica};
 use crate::event::Happening;
 use crate::heal::Healer;
-use crate::journal::Journal;
-use crate::storage::{Copied, Task, Unread};
+use crate::journal::{Entry, Journal};
+use crate::storage::{Backfilled, Copied, Task, Unread};
 use crate::talk::Heard;
-use crate::wire::{Activity, Address, Offer, Response, SnapshotInfo};
+use crate::wire::{Activity, Address, Digest, Offer, OfferTerms, Response, SnapshotInfo};
 use crate::{Epoch, Error, NodeId, Result};
 
 /// A member whose snapshot failed leaves the next ones to others for this many leader timeouts.
@@ -46,27 +49,43 @@ pub struct Tallies {
     pub installed: u64,
 }
 
+/// A snapshot on a member's disk.
+#[derive(Copy, Clone)]
+pub struct Held {
+    /// Its mark and its size.
+    pub info: SnapshotInfo,
+    /// What tells it from another at its position.
+    pub digest: Digest,
+}
+
+impl Held {
+    fn position(&self) -> u64 {
+        self.info.mark.position
+    }
+}
+
 /// One member's snapshots.
 #[derive(Default)]
 pub struct Shelf {
     /// What the member has come by.
     pub tallies: Tallies,
     /// Ascending, and all at positions that the log passes through.
-    held: Vec<SnapshotInfo>,
-    /// The snapshot under way is one that a leader asked this member for.
+    held: Vec<Held>,
+    /// The snapshot under way was begun while another member led.
     ordered: bool,
     rest_until: u64,
     scheduler: Scheduler,
     sender: Sender,
     receiver: Receiver,
     retainer: Retainer,
+    backfiller: Backfiller,
 }
 
 impl Shelf {
     /// The snapshots `held` at a start, the newest of them from the log's time `newest_ns`, beside
     /// an archive that starts at `first`.
-    pub fn new(held: Vec<SnapshotInfo>, newest_ns: Option<u64>, first: u64) -> Self {
-        let newest = held.last().map_or(0, |info| info.mark.position);
+    pub fn new(held: Vec<Held>, newest_ns: Option<u64>, first: u64) -> Self {
+        let newest = held.last().map_or(0, Held::position);
         Self {
             held,
             scheduler: Scheduler::new(newest, newest_ns),
@@ -77,7 +96,29 @@ impl Shelf {
 
     /// The position of the newest snapshot.
     pub fn newest(&self) -> Option<u64> {
-        self.held.last().map(|info| info.mark.position)
+        self.held.last().map(Held::position)
+    }
+
+    /// What tells the newest snapshot from another at its position.
+    #[inline]
+    pub fn digest(&self) -> Option<Digest> {
+        self.held.last().map(|held| held.digest)
+    }
+
+    /// Whether a snapshot here is not the one that `digest` stands for, and should be.
+    pub fn contradicts(&self, digest: Digest) -> bool {
+        self.held.iter().any(|held| held.digest.contradicts(digest))
+    }
+
+    /// Lets go of the snapshots before `position`, whose state was not the majority's.
+    pub fn discard_before(&mut self, position: u64) {
+        self.held.retain(|held| held.position() >= position);
+        self.retainer.hurry();
+    }
+
+    /// How many bytes of the history from `start` on the member lacks.
+    pub fn missing(&self, start: u64, journal: &Journal) -> u64 {
+        self.backfiller.missing(start, journal)
     }
 
     /// Whether a snapshot is on its way here.
@@ -89,16 +130,19 @@ impl Shelf {
     pub fn poll(
         &mut self,
         may_order: bool,
+        needs: Option<u64>,
         mut parts: Parts<'_>,
         turn: &mut Turn<'_>,
     ) -> Result<()> {
         // Clients are waiting for a new leader's service, and a cut for the snapshot thread.
-        if self.ordered && (parts.replica.leader().is_some() || parts.journal.is_cutting()) {
+        let leads = parts.replica.leader().is_some();
+        if (self.ordered && leads) || parts.journal.is_cutting() {
             parts.applier.cancel_snapshot();
         }
-        self.ordered &= parts.applier.is_snapshotting();
+        self.ordered = parts.applier.has_ordered_snapshot() && (self.ordered || !leads);
         self.pass_over_damage(&mut parts, turn)?;
         self.receiver.poll(self.newest(), &mut parts, turn);
+
         let Parts { journal, replica, applier, .. } = parts;
         if applier.applied() < journal.first()
             && !journal.is_cutting()
@@ -107,17 +151,48 @@ impl Shelf {
             applier.restore(position, turn);
         }
         self.sender.poll(&self.held, turn);
-        let idle = !applier.is_snapshotting() && !journal.is_cutting();
-        if idle && !self.receiver.is_adopting() && self.retainer.is_due(turn) {
-            let needed = schedule::needed_from(replica.leader(), journal, applier.applied(), turn);
-            self.retainer.poll(&mut self.held, &self.sender, needed, journal, turn);
+
+        // A sweep would delete the segments that a backfill has just brought.
+        let is_upgraded = replica.ballot.record.upgraded;
+        let idle = !journal.is_cutting() && !self.receiver.is_adopting();
+        if idle
+            && !applier.is_snapshotting()
+            && !self.backfiller.is_busy()
+            && self.retainer.is_due(turn)
+        {
+            let state = &applier.state;
+            let start = state.start.filter(|_| state.start_set_at <= journal.archived());
+            let bounds = Bounds {
+                needed: schedule::needed_from(replica.leader(), journal, applier.applied(), turn),
+                start: start.map_or(if is_upgraded { 0 } else { u64::MAX }, |start| start.position),
+                now_ns: replica
+                    .leader_mut()
+                    .map_or(state.timestamp_ns, |leader| leader.timestamp_ns(turn)),
+                leads,
+            };
+            self.retainer.poll(&mut self.held, &self.sender, bounds, journal, turn);
         }
-        applier.snapshot = self.newest();
+        if let Some(start) = applier.state.start.filter(|_| idle && !self.retainer.is_busy()) {
+            let is_caught_up = replica.known_commit().is_some_and(|commit| {
+                applier.applied() + turn.settings.term_length as u64 / 8 >= commit
+                    && applier.applied() >= journal.commit()
+            });
+            self.backfiller.poll(start, is_caught_up, journal, turn);
+        }
+
+        applier.snapshot = self.held.last().map(|held| held.info.mark);
         applier.activity = self.activity(applier, journal, turn);
-        if let Some(leader) = replica.leader().filter(|_| self.scheduler.is_due(turn)) {
-            let offer = self.scheduler.poll(may_order, leader, applier, journal, turn);
-            self.receiver.offer = offer.map(|offer| (turn.me.node, offer));
-            if self.receiver.offer.is_some() && !self.is_fetching() {
+        if let Some(leader) = replica.leader_mut().filter(|_| self.scheduler.is_due(turn)) {
+            let end = journal.end();
+            let offer = self.scheduler.poll(
+                Own { held: &self.held, needs, is_upgraded, may_order },
+                leader,
+                applier,
+                journal,
+                turn,
+            );
+            self.receiver.offer = offer.map(|(offer, terms)| (turn.me.node, offer, terms));
+            if (self.receiver.offer.is_some() && !self.is_fetching()) || journal.end() > end {
                 turn.alarm.wake_now();
             }
         }
@@ -125,8 +200,7 @@ impl Shelf {
     }
 
     fn activity(&self, applier: &Applier, journal: &Journal, turn: &Turn<'_>) -> Activity {
-        // The state of a service that has diverged must not spread.
-        let unable = applier.state.trail.diverged_at.is_some()
+        let unable = !applier.is_sound()
             || applier.is_stopped()
             || applier.applied() < journal.first()
             || journal.disk_full()
@@ -138,16 +212,33 @@ impl Shelf {
         }
     }
 
-    /// Damage that no peer can mend any more costs the log before the next snapshot.
+    /// Gets past damage that no peer can mend. Only what retention has released is given up for that.
     fn pass_over_damage(&mut self, parts: &mut Parts<'_>, turn: &mut Turn<'_>) -> Result<()> {
         let Some(damage) = parts.healer.beyond_repair(turn) else { return Ok(()) };
-        let next = self.held.iter().find(|info| info.mark.position > damage);
-        if let Some(next) = next.filter(|_| !parts.journal.is_cutting()) {
-            turn.record(Happening::Abandoned { damage, first: next.mark.position }, None);
-            turn.submit(Task::Anchor(next.mark));
-            parts.journal.forget_before(next.mark);
-            parts.healer.forget_before(next.mark.position);
+        let next =
+            self.held.iter().find(|held| held.position() > damage).map(|held| held.info.mark);
+        let first =
+            match parts.replica.ballot.record.upgraded {
+                true => parts.applier.state.start.filter(|start| {
+                    damage < start.position && self.newest() >= Some(start.position)
+                }),
+                false => next,
+            };
+        if parts.journal.is_cutting() {
+            return Ok(());
+        }
+        let was_lent = parts.applier.is_lent();
+        if let Some(first) = first {
+            turn.record(Happening::Abandoned { damage, first: first.position }, None);
+            turn.submit(Task::Anchor(first));
+            parts.journal.forget_before(first);
+            parts.healer.forget_before(first.position);
             self.retainer.hurry();
+        } else if let Some(next) = next.filter(|_| parts.applier.applied() <= damage) {
+            parts.applier.restore(next.position, turn);
+            if parts.applier.is_lent() && !was_lent {
+                turn.submit(Task::Anchor(next));
+            }
         } else if parts.healer.hides_cut() && parts.replica.footing() == Footing::Unknown {
             // It cannot fetch a snapshot before it has cut its log, nor cut it before that.
             let problem = "its archive is damaged there, and no other member has those frames";
@@ -157,29 +248,30 @@ impl Shelf {
         Ok(())
     }
 
-    fn add(&mut self, info: SnapshotInfo, applier: &mut Applier, turn: &Turn<'_>) {
-        self.held.retain(|other| other.mark.position != info.mark.position);
-        let place = self.held.partition_point(|other| other.mark.position < info.mark.position);
-        self.held.insert(place, info);
-        self.sender.forget(info.mark.position);
-        applier.snapshot = self.newest();
-        self.scheduler.note(info.mark.position, turn);
+    fn add(&mut self, new: Held, applier: &mut Applier) {
+        self.held.retain(|other| other.position() != new.position());
+        self.held.insert(self.held.partition_point(|other| other.position() < new.position()), new);
+        self.sender.forget(new.position());
+        applier.snapshot = self.held.last().map(|held| held.info.mark);
+        self.scheduler.note(new.position(), applier.state.timestamp_ns);
         self.retainer.hurry();
     }
 
-    /// The service has written a snapshot of this length, or has failed to.
-    pub fn taken(&mut self, length: Option<u64>, applier: &mut Applier, turn: &Turn<'_>) {
-        let Some(length) = length else {
+    /// The service has written a snapshot of this length and checksum, or has failed to.
+    pub fn taken(&mut self, written: Option<(u64, u32)>, applier: &mut Applier, turn: &Turn<'_>) {
+        let Some((length, checksum)) = written else {
             let rest = REST_AFTER_FAILURE_TIMEOUTS * turn.settings.timing.leader_timeout;
             return self.rest_until = turn.now() + rest;
         };
         self.tallies.taken += 1;
-        self.add(SnapshotInfo { mark: applier.state.applied, length }, applier, turn);
+        let (mark, service_version) = (applier.state.applied, applier.service_version);
+        let digest = Digest { position: mark.position, service_version, checksum, borrowed: false };
+        self.add(Held { info: SnapshotInfo { mark, length }, digest }, applier);
     }
 
     /// The snapshot at `position` was damaged. The leader's next offer replaces it.
     pub fn lost(&mut self, position: u64, turn: &mut Turn<'_>) {
-        if let Some(place) = self.held.iter().position(|info| info.mark.position == position) {
+        if let Some(place) = self.held.iter().position(|held| held.position() == position) {
             self.held.remove(place);
             turn.record(Happening::SnapshotDamaged(position), None);
         }
@@ -187,7 +279,7 @@ impl Shelf {
 
     /// The log now ends at `end`, and the snapshots beyond are gone.
     pub fn was_cut(&mut self, end: u64) {
-        self.held.retain(|info| info.mark.position <= end);
+        self.held.retain(|held| held.position() <= end);
     }
 
     /// The leader of `epoch` wants a snapshot at or beyond `at_least`.
@@ -204,32 +296,47 @@ impl Shelf {
     }
 
     /// A leader says where the newest snapshot is.
-    pub fn on_offer(&mut self, leader: NodeId, offer: Offer, replica: &Replica) {
+    pub fn on_offer(
+        &mut self,
+        leader: NodeId,
+        offer: Offer,
+        terms: Option<OfferTerms>,
+        replica: &Replica,
+    ) {
         if offer.election == replica.epoch().election && replica.leader().is_none() {
-            self.receiver.offer = Some((leader, offer));
+            self.receiver.offer = Some((leader, offer, terms));
         }
     }
 
     /// Takes a response, which may belong to a snapshot on its way here.
     pub fn hear(&mut self, heard: &Heard<'_>, now: u64) {
         self.receiver.hear(heard, now);
+        self.backfiller.hear(heard, now);
+    }
+
+    /// A step in getting back the history is over.
+    pub fn backfilled(&mut self, step: Backfilled, journal: &mut Journal, turn: &mut Turn<'_>) {
+        if let Some(first) = self.backfiller.completed(step, turn) {
+            journal.extend_back(first);
+            self.retainer.replaced(first.position);
+        }
     }
 
     /// A step of copying a snapshot is over.
     pub fn copied(&mut self, step: Copied, mut parts: Parts<'_>, turn: &mut Turn<'_>) {
         let end = parts.journal.end_mark();
-        if let Some(info) = self.receiver.completed(step, &mut parts, turn) {
+        if let Some(held) = self.receiver.completed(step, &mut parts, turn) {
             self.tallies.copied += 1;
-            self.add(info, parts.applier, turn);
+            self.add(held, parts.applier);
             if parts.journal.end_mark() != end {
-                self.retainer.replaced(info.mark.position);
+                self.retainer.replaced(held.position());
             }
         }
     }
 
     /// A client asks for the newest snapshot at or below `at_most`.
     pub fn on_find(&self, client: Address, at_most: u64, turn: &mut Turn<'_>) {
-        let found = self.held.iter().rfind(|info| info.mark.position <= at_most).copied();
+        let found = self.held.iter().rfind(|held| held.position() <= at_most).map(|held| held.info);
         turn.respond(client, &Response::SnapshotFound { at_most, found });
     }
 
@@ -241,8 +348,8 @@ impl Shelf {
         bytes: (u64, u64),
         turn: &mut Turn<'_>,
     ) {
-        match self.held.iter().find(|info| info.mark.position == position) {
-            Some(info) => self.sender.on_read(client, info, bytes, turn),
+        match self.held.iter().find(|held| held.position() == position) {
+            Some(held) => self.sender.on_read(client, &held.info, bytes, turn),
             None => turn.respond(client, &Response::SnapshotGone { position }),
         }
     }
@@ -260,12 +367,27 @@ impl Shelf {
         self.sender.loaded(piece.ok(), turn);
     }
 
-    /// The archive now starts at `start`.
-    pub fn purged(&mut self, start: Mark, parts: Parts<'_>, turn: &mut Turn<'_>) {
-        if self.retainer.purged(start.position) {
-            turn.record(Happening::Purged(start.position), None);
-            parts.journal.forget_before(start);
-            parts.healer.forget_before(start.position);
+    /// The archive now starts at `first`, and this member's retention would release all before `expired`.
+    pub fn purged(
+        &mut self,
+        first: Mark,
+        expired: Option<Mark>,
+        parts: Parts<'_>,
+        turn: &mut Turn<'_>,
+    ) {
+        let Parts { journal, replica, applier, healer } = parts;
+        if self.retainer.purged(first.position) {
+            turn.record(Happening::Purged(first.position), None);
+            journal.forget_before(first);
+            healer.forget_before(first.position);
+        }
+        if let (Some(leader), Some(start), Some(expired)) =
+            (replica.leader_mut(), applier.state.start, expired)
+            && expired.position > start.position
+            && journal.batch_room() > 0
+            && !applier.is_stopped()
+        {
+            leader.append(Entry::Start(expired), journal, turn);
         }
     }
 

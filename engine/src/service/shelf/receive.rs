@@ -3,15 +3,15 @@
 
 use std::sync::Arc;
 
-use super::Parts;
+use super::{Held, Parts};
 use crate::NodeId;
 use crate::agent::Turn;
 use crate::consensus::Footing;
 use crate::event::Happening;
 use crate::journal::Outline;
-use crate::storage::{Copied, SnapshotJob, Task};
+use crate::storage::{Copied, Replace, SnapshotJob, Task};
 use crate::talk::{FetchFailure, Heard, SnapshotFetch, Talk};
-use crate::wire::{Offer, SnapshotInfo};
+use crate::wire::{Digest, Offer, OfferTerms, SnapshotInfo};
 
 /// Each write is synced, so fewer bytes than this wait for more.
 const LEAST_WRITE: usize = 512 * 1024;
@@ -27,14 +27,17 @@ enum Purpose {
 enum Stage {
     Finding,
     Streaming(SnapshotInfo),
-    Whole(SnapshotInfo, Box<Outline>),
+    Whole(Held, Box<Outline>),
     /// The outline is that of a snapshot which replaces the log.
-    Adopting(SnapshotInfo, Option<Box<Outline>>),
+    Adopting(Held, Option<Box<Outline>>),
 }
 
 struct Transfer {
     position: u64,
     election: u32,
+    terms: Option<OfferTerms>,
+    /// The leader has released all before this.
+    released: u64,
     began: u64,
     fetch: SnapshotFetch,
     stage: Stage,
@@ -43,7 +46,7 @@ struct Transfer {
 #[derive(Default)]
 pub(super) struct Receiver {
     /// The latest offer, and the leader that made it.
-    pub offer: Option<(NodeId, Offer)>,
+    pub offer: Option<(NodeId, Offer, Option<OfferTerms>)>,
     transfer: Option<Transfer>,
     /// The disk has a step under way.
     busy: bool,
@@ -81,7 +84,7 @@ impl Receiver {
         turn: &Turn<'_>,
     ) -> Option<Purpose> {
         let Parts { journal, replica, applier, healer } = parts;
-        let first = self.offer.map_or(0, |(_, offer)| offer.first);
+        let first = self.offer.map_or(0, |(_, offer, _)| offer.first);
         if newest >= Some(position) || journal.is_cutting() || applier.is_stopped() {
             return None;
         }
@@ -107,7 +110,7 @@ impl Receiver {
         let election = parts.replica.epoch().election;
         // After another election the log may have lost the frames that the snapshot stands for.
         self.offer
-            .take_if(|(_, offer)| offer.election != election || newest >= Some(offer.position));
+            .take_if(|(_, offer, _)| offer.election != election || newest >= Some(offer.position));
         if self.transfer.is_none() {
             self.begin(newest, parts, turn);
         }
@@ -123,7 +126,9 @@ impl Receiver {
     }
 
     fn begin(&mut self, newest: Option<u64>, parts: &Parts<'_>, turn: &mut Turn<'_>) {
-        let Some((leader, Offer { election, position, holder, .. })) = self.offer else { return };
+        let Some((leader, Offer { election, position, holder, first }, terms)) = self.offer else {
+            return;
+        };
         if self.busy
             || self.refused == Some(position)
             || parts.journal.disk_full()
@@ -138,8 +143,15 @@ impl Receiver {
             if holder == me || (self.ask_leader && leader != me) { leader } else { holder };
         turn.listen(turn.settings.key);
         let fetch = SnapshotFetch::new(Arc::clone(turn.settings), source, position, turn.now());
-        self.transfer =
-            Some(Transfer { position, election, began: turn.now(), fetch, stage: Stage::Finding });
+        self.transfer = Some(Transfer {
+            position,
+            election,
+            terms,
+            released: terms.map_or(first, |terms| terms.start),
+            began: turn.now(),
+            fetch,
+            stage: Stage::Finding,
+        });
     }
 
     fn advance(&mut self, purpose: Purpose, parts: &mut Parts<'_>, turn: &mut Turn<'_>) {
@@ -184,17 +196,22 @@ impl Receiver {
         if purpose == Purpose::Keep && parts.journal.archived() < transfer.position {
             return parts.journal.hurry(transfer.position);
         }
-        let Stage::Whole(info, outline) = std::mem::replace(&mut transfer.stage, Stage::Finding)
+        let Stage::Whole(held, outline) = std::mem::replace(&mut transfer.stage, Stage::Finding)
         else {
             return;
         };
         self.busy = true;
-        transfer.stage = Stage::Adopting(info, (purpose == Purpose::Replace).then_some(outline));
+        transfer.stage = Stage::Adopting(held, (purpose == Purpose::Replace).then_some(outline));
         if purpose == Purpose::Replace {
             parts.replica.lose_footing();
-            parts.journal.replace(info.mark);
+            let how = if parts.journal.end() <= transfer.released {
+                Replace::Delete
+            } else {
+                Replace::SetAside
+            };
+            parts.journal.replace(held.info.mark, how);
         } else {
-            turn.submit(Task::Adopt { at: info.mark, replace: false });
+            turn.submit(Task::Adopt { at: held.info.mark, replace: None });
         }
     }
 
@@ -218,7 +235,7 @@ impl Receiver {
         step: Copied,
         parts: &mut Parts<'_>,
         turn: &mut Turn<'_>,
-    ) -> Option<SnapshotInfo> {
+    ) -> Option<Held> {
         self.busy = false;
         let transfer = self.transfer.as_mut()?;
         match (step, &mut transfer.stage) {
@@ -227,11 +244,21 @@ impl Receiver {
                 transfer.fetch.start(cursor);
                 transfer.fetch.heard_at = turn.now();
             }
-            (Copied::Whole(outline), &mut Stage::Streaming(info)) => {
-                transfer.stage = Stage::Whole(info, outline)
+            (Copied::Whole(outline, digest), &mut Stage::Streaming(info)) => {
+                let digest = Digest {
+                    borrowed: transfer.terms.is_none_or(|terms| terms.digest.borrowed),
+                    ..digest
+                };
+                if transfer.terms.is_none_or(|terms| terms.digest == digest) {
+                    transfer.stage = Stage::Whole(Held { info, digest }, outline);
+                } else {
+                    // The source has another snapshot of that position than the one that was agreed on.
+                    self.afresh = true;
+                    self.give_up(turn.settings.timing.heartbeat(), turn);
+                }
             }
-            (Copied::Adopted, Stage::Adopting(info, outline)) => {
-                let info = *info;
+            (Copied::Adopted, Stage::Adopting(held, outline)) => {
+                let (held, info) = (*held, held.info);
                 if let Some(outline) = outline.take() {
                     parts.journal.was_replaced(info.mark, *outline, turn.me.run);
                     parts.healer.forget_before(u64::MAX);
@@ -239,7 +266,7 @@ impl Receiver {
                 let took = turn.now() - transfer.began;
                 turn.record(Happening::SnapshotCopied(info.mark.position), Some(took));
                 (self.transfer, self.ask_leader) = (None, false);
-                return Some(info);
+                return Some(held);
             }
             (Copied::Refused, _) => self.refuse(turn),
             (_, stage) => {

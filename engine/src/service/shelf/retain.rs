@@ -1,13 +1,25 @@
 //! Lets go of old snapshots, and of the log that no restart can need.
 
+use super::Held;
 use super::send::Sender;
 use crate::agent::Turn;
 use crate::journal::Journal;
 use crate::storage::{Purge, SnapshotJob, Task};
-use crate::wire::SnapshotInfo;
 
 /// The older one, with the log after it, stands in if the newer is found damaged.
 const KEPT_SNAPSHOTS: usize = 2;
+
+/// What holds a purge back, beside the snapshots.
+pub(super) struct Bounds {
+    /// Where the log is still read from.
+    pub needed: u64,
+    /// The log's start, as far as a power loss could not take that back.
+    pub start: u64,
+    /// The log's time.
+    pub now_ns: u64,
+    /// This member leads, and so raises the start.
+    pub leads: bool,
+}
 
 #[derive(Default)]
 pub(super) struct Retainer {
@@ -31,45 +43,56 @@ impl Retainer {
     }
 
     pub fn is_due(&self, turn: &Turn<'_>) -> bool {
-        turn.now() >= self.look_at && !self.sweeping && !self.purging
+        turn.now() >= self.look_at && !self.is_busy()
     }
 
-    /// `needed` is where the log is still read from.
+    /// Whether files are being removed.
+    pub fn is_busy(&self) -> bool {
+        self.sweeping || self.purging
+    }
+
     pub fn poll(
         &mut self,
-        held: &mut Vec<SnapshotInfo>,
+        held: &mut Vec<Held>,
         sender: &Sender,
-        needed: u64,
+        Bounds { needed, start, now_ns, leads }: Bounds,
         journal: &mut Journal,
         turn: &mut Turn<'_>,
     ) {
         self.look_at = turn.now() + turn.settings.timing.leader_timeout;
         let count = held.len();
-        let oldest =
-            held.get(count.saturating_sub(KEPT_SNAPSHOTS)).map_or(0, |info| info.mark.position);
-        held.retain(|info| {
-            let position = info.mark.position;
+        let oldest = held.get(count.saturating_sub(KEPT_SNAPSHOTS)).map_or(0, Held::position);
+        held.retain(|held| {
+            let position = held.position();
             position >= journal.first() && (position >= oldest || sender.is_in_use(position))
         });
         if std::mem::take(&mut self.untidy) || held.len() < count {
             self.sweeping = true;
-            let kept = held.iter().map(|info| info.mark.position).collect();
+            let kept = held.iter().map(Held::position).collect();
             turn.submit(Task::Snapshot(SnapshotJob::Sweep { kept, first: self.start }));
             journal.trim_outline(oldest.min(needed));
         }
 
         let settings = turn.settings;
         let limit = match held[..] {
-            [.., newest] if planted!("purge-past-snapshot") => newest.mark.position.max(needed),
-            [oldest, _, ..] => oldest.mark.position.min(needed),
+            [.., newest] if planted!("purge-past-snapshot") => newest.position().max(needed),
+            [oldest, _, ..] => oldest.position().min(needed),
             _ => return,
         };
         let before = settings.retain_bytes.map_or(0, |bytes| journal.end().saturating_sub(bytes));
-        let before_ns = settings.retain_age.map(|age| turn.wall_ns.saturating_sub(age));
+        let before_ns = settings.retain_age.map(|age| now_ns.saturating_sub(age));
         let reach = if before_ns.is_some() { limit } else { limit.min(before) };
-        if reach.saturating_sub(self.start) >= settings.segment_length {
+        let is_due = match leads {
+            // It may have purged by itself, just before the log was upgraded.
+            true => {
+                reach.saturating_sub(self.start) >= settings.segment_length
+                    || (start < self.start && reach >= self.start)
+            }
+            false => reach.min(start).saturating_sub(self.start) >= settings.segment_length,
+        };
+        if is_due {
             self.purging = true;
-            turn.submit(Task::Purge(Purge { limit, before, before_ns }));
+            turn.submit(Task::Purge(Purge { limit, before, before_ns, start }));
         }
     }
 

@@ -1,24 +1,44 @@
-//! The leader's part: has one member take a snapshot when one is due, and tells the others where
-//! to fetch it. It goes by the members' reports alone, so a new leader just goes on.
+//! The leader's part: has two members take a snapshot when one is due, and tells the others where
+//! to fetch it once the two agree. It goes by the members' reports, so a new leader just goes on.
 
+use arrayvec::ArrayVec;
+
+use super::Held;
+use super::census::Census;
+use crate::NodeId;
 use crate::agent::Turn;
+use crate::cluster::settings::MAX_MEMBERS;
 use crate::consensus::{Leader, Progress};
-use crate::journal::Journal;
+use crate::ids::Run;
+use crate::journal::{Entry, Journal};
 use crate::service::Applier;
-use crate::wire::{Activity, Offer, Peer};
+use crate::wire::{Activity, Digest, Offer, OfferTerms, Peer};
 
-/// How many leader timeouts pass with no member fit for a snapshot, before the leader takes it.
+/// How many leader timeouts pass with too few members fit for a snapshot, before the leader takes part.
 const LAST_RESORT_TIMEOUTS: u64 = 25;
 /// A member that has not come further for this many leader timeouts holds back no purge.
 const STALLED_AFTER_TIMEOUTS: u64 = 50;
 
+/// The leader's own member, as the scheduler needs it.
+pub(super) struct Own<'a> {
+    pub held: &'a [Held],
+    /// Its service needs a snapshot at this position or later.
+    pub needs: Option<u64>,
+    pub is_upgraded: bool,
+    /// No command is under way, so a snapshot may be taken.
+    pub may_order: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Scheduler {
-    /// The newest snapshot heard of, and the wall clock when it was taken.
+    /// The newest snapshot that all members have or may copy, and the log's time when it was taken.
     known: u64,
     known_ns: Option<u64>,
+    agreed: Option<Digest>,
+    /// The end of the latest frame that ordered a snapshot, and who is to take it.
+    order: (u64, ArrayVec<Run, MAX_MEMBERS>),
     look_at: u64,
-    /// Since when a snapshot has been due with no other member fit to take it.
+    /// Since when a snapshot has been due with too few other members fit to take it.
     unserved_since: Option<u64>,
 }
 
@@ -27,10 +47,10 @@ impl Scheduler {
         Self { known, known_ns, ..Self::default() }
     }
 
-    /// Some member holds a snapshot at `position`.
-    pub fn note(&mut self, position: u64, turn: &Turn<'_>) {
+    /// A snapshot at `position` has just been taken, at the log's time `time_ns`.
+    pub fn note(&mut self, position: u64, time_ns: u64) {
         if position > self.known {
-            (self.known, self.known_ns) = (position, Some(turn.wall_ns));
+            (self.known, self.known_ns) = (position, Some(time_ns));
         }
     }
 
@@ -41,21 +61,159 @@ impl Scheduler {
     /// Returns the snapshot that the leader itself should fetch.
     pub fn poll(
         &mut self,
+        own: Own<'_>,
+        leader: &mut Leader,
+        applier: &mut Applier,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) -> Option<(Offer, Option<OfferTerms>)> {
+        self.look_at = turn.now() + turn.settings.timing.heartbeat();
+        if !own.is_upgraded {
+            return self
+                .poll_unverified(own.may_order, leader, applier, journal, turn)
+                .map(|offer| (offer, None));
+        }
+        let census = Census::of(leader, (own.held, self.agreed), applier, journal, turn);
+        self.agreed = census.agreed.map(|(digest, _)| digest).or(self.agreed);
+        let own_newest = own.held.last().map(|held| held.digest);
+        let (election, first, me) = (leader.epoch.election, journal.first(), turn.me.node);
+        let start = applier.state.start.map_or(0, |start| start.position);
+        let offer = |(digest, holder): (Digest, NodeId)| {
+            (
+                Offer { election, position: digest.position, holder, first },
+                OfferTerms { digest, start },
+            )
+        };
+
+        let least = least_position(journal);
+        let mut is_needed = own.needs.is_some_and(|needs| census.agreed_position() < needs)
+            && census.takers.len() >= 2
+            && !census.is_disputed();
+        for follower in leader.followers() {
+            if !follower.is_live(turn) || follower.process.is_none() {
+                continue;
+            }
+            let lacks_log = !follower.reported || follower.report.received < first;
+            let needs = follower
+                .health
+                .and_then(|health| health.needs_snapshot)
+                .unwrap_or(0)
+                .max(if lacks_log { least } else { 0 });
+            // With no second opinion to be had, a member that cannot go on takes the leader's word.
+            let may_borrow = census.is_disputed()
+                || (census.takers.len() < 2
+                    && (lacks_log
+                        || !follower.is_quarantined()
+                        || journal.membership().majority() == 1));
+            let borrowed = own_newest
+                .filter(|digest| may_borrow && applier.is_sound() && digest.position >= needs);
+            let source = match census.agreed_position() >= needs {
+                true => census.agreed,
+                false => borrowed.map(|digest| (Digest { borrowed: true, ..digest }, me)),
+            };
+            is_needed |= source.is_none() && needs > 0 && (may_borrow || census.takers.len() >= 2);
+            if let Some((offer, terms)) =
+                source.map(offer).filter(|(offer, _)| follower.report.snapshot < offer.position)
+            {
+                turn.tell_with(follower.id, Peer::Offer(offer), &Some(terms));
+            }
+        }
+
+        let is_due = self.is_wanted(census.covered(), leader, journal, turn);
+        if (is_due || is_needed) && own.may_order && leader.is_established(journal) {
+            self.order(&census, is_needed, leader, journal, turn);
+        } else {
+            self.unserved_since = None;
+        }
+        let newer = census
+            .agreed
+            .filter(|(digest, _)| own_newest.is_none_or(|own| own.position < digest.position));
+        newer.map(offer).map(|(offer, terms)| (offer, Some(terms)))
+    }
+
+    /// Whether a snapshot after the one at `newest` is due.
+    fn is_wanted(
+        &mut self,
+        newest: u64,
+        leader: &mut Leader,
+        journal: &Journal,
+        turn: &Turn<'_>,
+    ) -> bool {
+        let now_ns = leader.timestamp_ns(turn);
+        self.note(newest, now_ns);
+        let since_ns = *self.known_ns.get_or_insert(now_ns);
+        let (settings, grown) = (turn.settings, journal.commit().saturating_sub(newest));
+        let due = settings.snapshot_bytes.is_some_and(|bytes| grown >= bytes)
+            || settings
+                .snapshot_interval
+                .is_some_and(|wait| now_ns.saturating_sub(since_ns) >= wait);
+        (due && grown > 0) || newest < least_position(journal)
+    }
+
+    fn order(
+        &mut self,
+        census: &Census,
+        is_urgent: bool,
+        leader: &mut Leader,
+        journal: &mut Journal,
+        turn: &Turn<'_>,
+    ) {
+        let (takers, me) = (&census.takers, turn.me.node);
+        // One at a time, and no faster than they reach the leader.
+        let (end, ordered) = &self.order;
+        let is_busy = takers.iter().any(|taker| {
+            (taker.id == me && !taker.is_fit)
+                || (ordered.contains(&taker.run) && taker.settled < *end && *end <= journal.end())
+        });
+        // Where two have disagreed, only all can tell who is right.
+        let is_everyone = census.dissenters() >= 2;
+        let count = if is_everyone { takers.len() } else { takers.len().min(2) };
+        let others = || takers.iter().filter(|taker| taker.id != me);
+        let chosen = match others().filter(|taker| taker.is_fit).count() >= count {
+            true => others().filter(|taker| taker.is_fit).take(count).copied().collect(),
+            // One that is copying or catching up will be fit before long.
+            false if others().any(|taker| !taker.is_fit) => ArrayVec::new(),
+            false => takers.clone(),
+        };
+        if is_busy || chosen.is_empty() {
+            return;
+        }
+        let may_wait = !is_urgent && !is_everyone && leader.followers().len() >= 2;
+        if may_wait && chosen.iter().any(|taker| taker.id == me) && !self.has_waited(turn) {
+            return;
+        }
+        let runs: ArrayVec<Run, MAX_MEMBERS> = chosen.iter().map(|taker| taker.run).collect();
+        if journal.batch_room() > 0
+            && let Some(end) =
+                leader.append(Entry::SnapshotBy { runs: runs.to_vec() }, journal, turn)
+        {
+            (self.order, self.unserved_since) = ((end, runs), None);
+        }
+    }
+
+    fn has_waited(&mut self, turn: &Turn<'_>) -> bool {
+        let since = *self.unserved_since.get_or_insert(turn.now());
+        turn.now() >= since + LAST_RESORT_TIMEOUTS * turn.settings.timing.leader_timeout
+    }
+
+    /// While a member reads only the first format, one member takes each snapshot and all copy it.
+    fn poll_unverified(
+        &mut self,
         may_order: bool,
-        leader: &Leader,
+        leader: &mut Leader,
         applier: &mut Applier,
         journal: &Journal,
         turn: &mut Turn<'_>,
     ) -> Option<Offer> {
-        self.look_at = turn.now() + turn.settings.timing.heartbeat();
-        let own = applier.snapshot.unwrap_or(0);
-        // A follower is named if it can be, so that the copies cost the leader's clients nothing.
+        let own = applier.standing();
         let holder = live(leader, turn)
-            .filter(|follower| (own.max(1)..=journal.end()).contains(&follower.report.snapshot))
+            .filter(|follower| {
+                (own.snapshot.max(1)..=journal.end()).contains(&follower.report.snapshot)
+            })
             .max_by_key(|follower| follower.report.snapshot);
-        let (position, holder) =
-            holder.map_or((own, turn.me.node), |follower| (follower.report.snapshot, follower.id));
-        self.note(position, turn);
+        let (position, holder) = holder.map_or((own.snapshot, turn.me.node), |follower| {
+            (follower.report.snapshot, follower.id)
+        });
         let offer =
             Offer { election: leader.epoch.election, position, holder, first: journal.first() };
         for follower in leader.followers() {
@@ -63,81 +221,56 @@ impl Scheduler {
                 turn.tell(follower.id, Peer::Offer(offer));
             }
         }
-        match self.wanted(position, journal, turn).filter(|_| may_order) {
-            Some(at_least) => self.order(at_least, leader, applier, journal, turn),
-            None => self.unserved_since = None,
-        }
-        (position > own).then_some(offer)
-    }
 
-    /// The least position for the next snapshot, if one is due.
-    fn wanted(&mut self, newest: u64, journal: &Journal, turn: &Turn<'_>) -> Option<u64> {
-        // Without one from here on, because it was damaged, no member could be brought back.
-        let least = journal.first().max(journal.outline().horizon().map_or(0, |(at, _)| at + 1));
-        if newest < least {
-            return Some(least);
-        }
-        let since_ns = self.known_ns.unwrap_or(u64::MAX).min(turn.wall_ns);
-        self.known_ns = Some(since_ns);
-        let (settings, grown) = (turn.settings, journal.commit().saturating_sub(newest));
-        let due = settings.snapshot_bytes.is_some_and(|bytes| grown >= bytes)
-            || settings.snapshot_interval.is_some_and(|wait| turn.wall_ns - since_ns >= wait);
-        (due && grown > 0).then_some(newest + 1)
-    }
-
-    fn order(
-        &mut self,
-        at_least: u64,
-        leader: &Leader,
-        applier: &mut Applier,
-        journal: &Journal,
-        turn: &mut Turn<'_>,
-    ) {
-        let own = applier.standing().activity;
-        let sound = || live(leader, turn).filter(|follower| !follower.report.disk_full);
-        // One at a time, and no faster than they reach the leader.
-        if matches!(own, Activity::Busy | Activity::Fetching(_))
-            || sound().any(|follower| follower.report.activity == Activity::Busy)
-        {
-            return self.unserved_since = None;
-        }
-        let membership = journal.membership();
-        let fit = |follower: &&Progress| {
+        let at_least = least_position(journal).max(position + 1);
+        let is_due = self.is_wanted(position, leader, journal, turn) && may_order;
+        let able = || {
+            live(leader, turn).filter(|follower| {
+                !follower.report.disk_full && follower.report.activity != Activity::Unable
+            })
+        };
+        let is_busy = matches!(own.activity, Activity::Busy | Activity::Fetching(_))
+            || able().any(|follower| follower.report.activity == Activity::Busy);
+        let fit = able().filter(|follower| {
             follower.report.activity == Activity::Ready
                 && follower.report.applied >= at_least
                 && follower.is_caught_up(journal.commit(), turn)
-        };
-        // The last in line to lead: an observer, or else the voter of the lowest rank.
-        let taker = sound().filter(fit).min_by_key(|follower| {
-            (follower.votes(membership), membership.rank(follower.id, turn))
         });
-        if let Some(taker) = taker.map(|taker| taker.id) {
+        let membership = journal.membership();
+        let taker = fit
+            .min_by_key(|follower| (follower.votes(membership), membership.rank(follower.id, turn)))
+            .map(|taker| taker.id);
+        let hopeful = able().any(|follower| {
+            follower.report.received >= journal.first() && !is_stalled(follower, turn)
+        });
+        if !is_due || is_busy || taker.is_some() || hopeful {
             self.unserved_since = None;
-            return turn.tell(taker, Peer::TakeSnapshot(leader.epoch, at_least));
-        }
-        // One that is copying or catching up will be fit before long.
-        let hopeful = sound().any(|follower| {
-            follower.report.activity != Activity::Unable
-                && follower.report.received >= journal.first()
-                && !is_stalled(follower, turn)
-        });
-        if hopeful {
-            return self.unserved_since = None;
-        }
-        let since = *self.unserved_since.get_or_insert(turn.now());
-        let patience = LAST_RESORT_TIMEOUTS * turn.settings.timing.leader_timeout;
-        let alone = leader.followers().is_empty() || turn.now() >= since + patience;
-        if alone && own == Activity::Ready && applier.applied() >= at_least {
+            if let Some(taker) = taker.filter(|_| is_due && !is_busy) {
+                turn.tell(taker, Peer::TakeSnapshot(leader.epoch, at_least));
+            }
+        } else if (self.has_waited(turn) || leader.followers().is_empty())
+            && own.activity == Activity::Ready
+            && own.applied >= at_least
+        {
             applier.begin_snapshot(turn);
         }
+        (position > own.snapshot).then_some(offer)
     }
 }
 
-fn live<'a>(leader: &'a Leader, turn: &'a Turn<'_>) -> impl Iterator<Item = &'a Progress> {
+/// Without a snapshot from here on, no member that has lost its log could be brought back.
+fn least_position(journal: &Journal) -> u64 {
+    journal.first().max(journal.outline().horizon().map_or(0, |(at, _)| at + 1))
+}
+
+pub(super) fn live<'a>(
+    leader: &'a Leader,
+    turn: &'a Turn<'_>,
+) -> impl Iterator<Item = &'a Progress> {
     leader.followers().iter().filter(|follower| follower.reported && follower.is_live(turn))
 }
 
-fn is_stalled(follower: &Progress, turn: &Turn<'_>) -> bool {
+pub(super) fn is_stalled(follower: &Progress, turn: &Turn<'_>) -> bool {
     turn.now() > follower.advanced_at + STALLED_AFTER_TIMEOUTS * turn.settings.timing.leader_timeout
 }
 

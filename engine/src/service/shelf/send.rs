@@ -1,5 +1,6 @@
 //! Sends snapshots to those who ask, paced, and scrubs them by the same reads.
 
+use super::Held;
 use crate::agent::{NodeCounter, Turn};
 use crate::storage::{SnapshotJob, Task};
 use crate::time::SECOND;
@@ -112,7 +113,7 @@ impl Sender {
         });
     }
 
-    pub fn poll(&mut self, held: &[SnapshotInfo], turn: &mut Turn<'_>) {
+    pub fn poll(&mut self, held: &[Held], turn: &mut Turn<'_>) {
         let timing = turn.settings.timing;
         self.transfers.retain_mut(|transfer| {
             transfer.send(turn);
@@ -120,7 +121,10 @@ impl Sender {
             if !transfer.ready().is_empty() {
                 transfer.asked_at = turn.now();
             }
-            let info = held.iter().find(|info| info.mark.position == transfer.position);
+            let info = held
+                .iter()
+                .map(|held| held.info)
+                .find(|info| info.mark.position == transfer.position);
             let in_use = info.map_or(0, |info| match transfer.next >= info.length {
                 true => SENT_HEARTBEATS * timing.heartbeat(),
                 false => IN_USE_TIMEOUTS * timing.leader_timeout,
@@ -147,12 +151,15 @@ impl Sender {
         turn.submit(Task::Snapshot(SnapshotJob::Load { position, offset }));
     }
 
-    fn next_to_scrub(&mut self, held: &[SnapshotInfo], turn: &mut Turn<'_>) -> Option<(u64, u64)> {
+    fn next_to_scrub(&mut self, held: &[Held], turn: &mut Turn<'_>) -> Option<(u64, u64)> {
         let pause_until = turn.now() + turn.settings.scrub_interval;
         if !turn.alarm.due(*self.scrub_at.get_or_insert(pause_until)) {
             return None;
         }
-        let next = held.iter().find(|info| (info.mark.position, info.length) > self.scrubbed);
+        let next = held
+            .iter()
+            .map(|held| held.info)
+            .find(|info| (info.mark.position, info.length) > self.scrubbed);
         match next.map(|info| info.mark.position) {
             None => (self.scrubbed, self.scrub_at) = ((0, 0), Some(pause_until)),
             Some(position) if position > self.scrubbed.0 => self.scrubbed = (position, 0),

@@ -9,6 +9,7 @@ mod drain;
 mod events;
 mod force_recover;
 mod format;
+mod give_up_history;
 mod init;
 mod keys;
 mod kv;
@@ -58,6 +59,7 @@ pub enum Command {
     Verify(verify::Args),
     Clean(clean::Args),
     ForceRecover(force_recover::Args),
+    GiveUpHistory(give_up_history::Args),
     #[command(flatten)]
     Archive(archive::Command),
     #[command(flatten)]
@@ -97,6 +99,7 @@ impl Command {
             Self::Verify(args) => verify::run(args),
             Self::Clean(args) => clean::run(args),
             Self::ForceRecover(args) => force_recover::run(args),
+            Self::GiveUpHistory(args) => give_up_history::run(args),
         }
     }
 }

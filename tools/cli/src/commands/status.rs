@@ -47,6 +47,18 @@ fn describe(log: &LogStatus) -> String {
     }
     for member in &log.members {
         let id = member.id;
+        if member.quarantined {
+            lines.push(format!(
+                "  ALARM: node {id} is quarantined: {}",
+                why_quarantined(log, member)
+            ));
+        }
+        if member.incomplete {
+            lines.push(format!(
+                "  node {id} is incomplete: it lacks {} bytes of the history before position {}",
+                member.missing_bytes, member.first
+            ));
+        }
         lines.extend(
             member.damaged_at.map(|at| format!("  ALARM: node {id} is damaged at position {at}")),
         );
@@ -62,10 +74,21 @@ fn describe(log: &LogStatus) -> String {
     lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
 }
 
+pub(super) fn why_quarantined(log: &LogStatus, member: &MemberStatus) -> String {
+    match (&member.service, &log.service) {
+        (Some(own), Some(wanted)) if own != wanted => {
+            format!("its service is {own}, and the log's is {wanted}")
+        }
+        _ => "its service's state is not the majority's".into(),
+    }
+}
+
 fn row(member: &MemberStatus) -> [String; 9] {
     let role = match member.role.filter(|_| member.up) {
         None => "down".into(),
         Some(role) if member.recovering => format!("{role} (recovering)"),
+        Some(role) if member.quarantined => format!("{role} (quarantined)"),
+        Some(role) if member.incomplete => format!("{role} (incomplete)"),
         Some(role) => role.to_string(),
     };
     let position = |position: Option<u64>| {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use viesti_engine::{LogStatus, Role, Status};
 
+use super::status::why_quarantined;
 use crate::options::ToCluster;
 use crate::output::{say, waiting};
 
@@ -15,7 +16,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(20);
 /// Wait until the cluster can spare a node
 ///
 /// That is when every log has a leader, the built-in one too, and every member is up, has its
-/// vote, has not diverged, and has applied what was committed when the wait began.
+/// vote and all history, has not diverged, and has applied what was committed when the wait began.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  viesti wait -c demo/cluster.toml --timeout 1m")]
 pub struct Args {
@@ -66,6 +67,15 @@ fn hindrance(status: &Status, goals: &Goals) -> Option<String> {
                 Some(Role::Looking) => "has not found the leader",
                 Some(Role::Observing) if member.voter || member.regaining => "has no vote yet",
                 _ if member.recovering || member.damaged_at.is_some() => "is recovering",
+                _ if member.quarantined => {
+                    return Some(format!(
+                        "node {} is quarantined in {}: {}",
+                        member.id,
+                        log.name,
+                        why_quarantined(log, member)
+                    ));
+                }
+                _ if member.incomplete => "is incomplete, and still fetching history",
                 _ if member.diverged_at.is_some() => "has diverged",
                 _ if member.applied < *goal => "is behind",
                 _ => return None,
@@ -83,7 +93,7 @@ fn bytes_missing(status: &Status, goals: &Goals) -> u64 {
         let goal = goals.get(&log.name).copied().unwrap_or(u64::MAX);
         log.members
             .iter()
-            .map(|member| goal.saturating_sub(member.applied))
+            .map(|member| goal.saturating_sub(member.applied).saturating_add(member.missing_bytes))
             .fold(0, u64::saturating_add)
     };
     every_log(status).map(of_log).fold(0, u64::saturating_add)

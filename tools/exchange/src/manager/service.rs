@@ -36,6 +36,10 @@ impl Outlet for Linked<'_, '_> {
 }
 
 impl Service for OrderManager {
+    fn name(&self) -> &str {
+        "order-manager"
+    }
+
     fn on_message(&mut self, cx: &mut Context<'_>, message: Message<'_>) {
         let exchange = std::mem::take(&mut self.exchange);
         let owner = Owner(message.session().0);

@@ -1,0 +1,149 @@
+//! How a member keeps its record true to its state: quarantine and healing, rest, and its files.
+
+use super::{Member, Turn};
+use crate::Durability;
+use crate::event::{Happening, Trigger};
+use crate::storage::Task;
+use crate::time::SECOND;
+use crate::wire::{Health, Output, Verdict};
+
+/// A service whose output differs this often is not restored again in this run...
+const MAX_STRIKES: u32 = 3;
+/// ...unless it has gone this long without.
+const FORGIVE_AFTER: u64 = 600 * SECOND;
+const CHECK_FILES_EVERY: u64 = 2 * SECOND;
+
+/// What a member remembers of that in one run.
+#[derive(Default)]
+pub(super) struct Upkeep {
+    strikes: u32,
+    struck_at: u64,
+    is_wrong_service: bool,
+    /// `None` while the archive checks the files.
+    pub check_files_at: Option<u64>,
+}
+
+impl Upkeep {
+    pub fn new() -> Self {
+        Self { check_files_at: Some(0), ..Self::default() }
+    }
+}
+
+impl Member {
+    /// What the member holds and runs.
+    #[inline]
+    pub(super) fn health(&self, turn: &Turn<'_>) -> Health {
+        Health {
+            service: self.applier.service_name,
+            first: self.journal.first_mark(),
+            snapshot: self.shelf.digest(),
+            needs_snapshot: self.needs_snapshot(turn),
+            quarantined: !self.applier.is_sound(),
+            diverged: self.applier.state.trail.diverged_at.is_some(),
+        }
+    }
+
+    /// The least position of a snapshot that the service cannot do without, if none is here.
+    #[inline]
+    pub(super) fn needs_snapshot(&self, turn: &Turn<'_>) -> Option<u64> {
+        let to_heal =
+            self.replica.ballot.record.quarantined_at.filter(|_| self.upkeep.strikes < MAX_STRIKES);
+        let to_begin = Some(self.journal.first()).filter(|first| self.applier.applied() < *first);
+        let to_go_on = self.healer.beyond_repair(turn).map(|damage| damage + 1);
+        to_heal
+            .max(to_begin)
+            .max(to_go_on)
+            .filter(|least| self.shelf.newest() < Some(*least) && !self.applier.is_wrong_service())
+    }
+
+    /// Takes a majority's word. `answer` is what this member had said of its output.
+    pub(super) fn on_verdict(
+        &mut self,
+        verdict: Verdict,
+        answer: Option<Output>,
+        turn: &mut Turn<'_>,
+    ) {
+        let position = match (verdict, answer) {
+            _ if !self.applier.is_sound() => return,
+            (Verdict::Snapshot(digest), _) if self.shelf.contradicts(digest) => digest.position,
+            (Verdict::Output(theirs), Some(own)) if theirs == own => {
+                // It was a leader that differed.
+                self.applier.state.trail.diverged_at.take_if(|at| *at < own.position);
+                return;
+            }
+            (Verdict::Output(theirs), Some(own)) if theirs.position == own.position => {
+                let upkeep = &mut self.upkeep;
+                let is_forgiven = turn.now() > upkeep.struck_at + FORGIVE_AFTER;
+                upkeep.strikes = if is_forgiven { 1 } else { upkeep.strikes + 1 };
+                upkeep.struck_at = turn.now();
+                own.position
+            }
+            _ => return,
+        };
+        turn.record(Happening::Quarantined(position), None);
+        if self.upkeep.strikes >= MAX_STRIKES {
+            turn.record(Happening::Incurable, None);
+        }
+        // Its service writes no snapshot from here on, so any later one is a copy of the majority's.
+        let last_own = self.applier.applied().max(self.shelf.newest().unwrap_or(0));
+        self.replica.ballot.record.quarantined_at = Some(last_own + 1);
+        self.applier.is_odd = true;
+        self.applier.cancel_snapshot();
+        turn.alarm.wake_now();
+    }
+
+    /// The service has been given the snapshot at `position`.
+    pub(super) fn was_restored(&mut self, position: u64, turn: &mut Turn<'_>) {
+        self.reporter.answer = None;
+        let record = &mut self.replica.ballot.record;
+        if record
+            .quarantined_at
+            .take_if(|least| position >= *least && self.upkeep.strikes < MAX_STRIKES)
+            .is_some()
+        {
+            self.applier.is_odd = false;
+            self.shelf.discard_before(position);
+            turn.record(Happening::Healed(position), None);
+        }
+    }
+
+    /// Takes the steps that are due.
+    #[inline]
+    pub(super) fn keep_up(&mut self, turn: &mut Turn<'_>) {
+        let record = &mut self.replica.ballot.record;
+        let before = (record.upgraded, record.at_rest);
+        record.upgraded |= self.applier.state.start.is_some();
+        // Under `disk` a power loss costs nothing, so only a stop is worth the syncs.
+        if turn.settings.durability == Durability::Replicated
+            && self.journal.is_at_rest()
+            && !record.recovering
+        {
+            record.at_rest = Some(self.journal.end());
+        }
+        if before != (record.upgraded, record.at_rest) {
+            turn.alarm.wake_now();
+        }
+        if let Some(least) = record.quarantined_at.filter(|_| self.upkeep.strikes < MAX_STRIKES)
+            && let Some(position) = self.shelf.newest().filter(|newest| *newest >= least)
+            && !self.journal.is_cutting()
+        {
+            self.applier.restore(position, turn);
+        }
+        let is_wrong =
+            self.applier.is_wrong_service() && self.applier.applied() >= self.journal.commit();
+        if is_wrong && !std::mem::replace(&mut self.upkeep.is_wrong_service, true) {
+            turn.record(Happening::WrongService, None);
+        }
+        // Its sessions' streams were of the state that it has given up, so it needs a new epoch.
+        if self.office.as_ref().is_some_and(|office| office.is_tainted)
+            && self.applier.is_sound()
+            && self.control.is_idle()
+        {
+            self.replica.look(Trigger::LeaderLeft(turn.me.node), turn);
+        }
+        if self.upkeep.check_files_at.take_if(|at| turn.now() >= *at + CHECK_FILES_EVERY).is_some()
+        {
+            turn.submit(Task::CheckFiles);
+        }
+    }
+}

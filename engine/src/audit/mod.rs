@@ -1,0 +1,10 @@
+//! The majority judges each member's service: which one it is, what it has emitted, and what its
+//! snapshots hold. `docs/promises.md` has the rules.
+
+mod judge;
+mod registrar;
+mod reporter;
+
+pub use judge::Judge;
+pub use registrar::Registrar;
+pub use reporter::Reporter;

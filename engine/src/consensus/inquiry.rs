@@ -1,0 +1,95 @@
+//! Asks every node what it knows of a log, before a member stands on the word of its own files alone.
+//!
+//! A founder's replica set comes from its cluster file, and that of a member that has forgotten may
+//! be long outdated. Either could make a majority of voters that the other nodes do not count.
+
+use arrayvec::ArrayVec;
+
+use crate::NodeId;
+use crate::agent::Turn;
+use crate::cluster::settings::MAX_MEMBERS;
+use crate::event::Happening;
+use crate::journal::Journal;
+use crate::wire::{Peer, Testimony};
+
+#[derive(Default)]
+pub(super) struct Inquiry {
+    answers: ArrayVec<(NodeId, Testimony), MAX_MEMBERS>,
+    ask_at: u64,
+    /// Since when a majority of the nodes has let the member stand.
+    allowed_since: Option<u64>,
+}
+
+impl Inquiry {
+    pub fn on_testimony(
+        &mut self,
+        from: NodeId,
+        new: Testimony,
+        is_founder: bool,
+        turn: &mut Turn<'_>,
+    ) {
+        let old = self
+            .answers
+            .iter()
+            .position(|(id, _)| *id == from)
+            .map(|place| self.answers.remove(place));
+        let _ = self.answers.try_push((from, new));
+        if is_founder
+            && new.replicas != turn.settings.founders.hash_of_seats()
+            && old.is_none_or(|(_, old)| old.replicas != new.replicas)
+        {
+            turn.record(Happening::FilesDiffer(from), None);
+        }
+    }
+
+    /// Whether the member may stand for a salvage in which some voter has gone back in time: every
+    /// node that may hold the log has answered, and none with a fresher log.
+    pub fn allows_salvage(&mut self, journal: &Journal, turn: &mut Turn<'_>) -> bool {
+        self.ask(turn);
+        let seated = journal.membership().seats.iter().map(|seat| seat.id);
+        let holders = seated.chain(turn.settings.holders.iter().copied());
+        holders.filter(|id| *id != turn.me.node && turn.cluster.find(*id).is_some()).all(|id| {
+            turn.neighbours.is_old(id)
+                || self.answer(id).is_some_and(|answer| answer.log <= journal.log_end())
+        })
+    }
+
+    /// Whether the member may stand as a founder: a majority  of the nodes has answered with the same
+    /// replicas, and no node that is up has committed frames that the member lacks.
+    pub fn allows_founding(&mut self, journal: &Journal, turn: &mut Turn<'_>) -> bool {
+        self.ask(turn);
+        let (cluster, me, neighbours) = (turn.cluster, turn.me.node, turn.neighbours);
+        let replicas = turn.settings.founders.hash_of_seats();
+        let (mut agreeing, mut all_heard, mut is_behind) = (1, true, false);
+        for id in cluster.nodes.iter().map(|node| node.id).filter(|id| *id != me) {
+            match self.answer(id) {
+                Some(answer) => {
+                    agreeing += usize::from(answer.replicas == replicas);
+                    is_behind |= neighbours.is_up(id) && answer.committed > journal.log_end();
+                }
+                None if neighbours.is_old(id) => agreeing += 1,
+                None => all_heard &= neighbours.is_unreachable(id),
+            }
+        }
+        if is_behind || 2 * agreeing <= cluster.nodes.len() {
+            self.allowed_since = None;
+            return false;
+        }
+        let since = *self.allowed_since.get_or_insert(turn.now());
+        all_heard || turn.alarm.due(since + turn.settings.timing.election_timeout)
+    }
+
+    fn answer(&self, id: NodeId) -> Option<Testimony> {
+        self.answers.iter().find(|(other, _)| *other == id).map(|(_, answer)| *answer)
+    }
+
+    fn ask(&mut self, turn: &mut Turn<'_>) {
+        let (cluster, neighbours) = (turn.cluster, turn.neighbours);
+        let up = || cluster.nodes.iter().map(|node| node.id).filter(|id| neighbours.is_up(*id));
+        if up().next().is_some() && turn.alarm.due(self.ask_at) {
+            self.ask_at = turn.now() + 2 * turn.settings.timing.heartbeat();
+            turn.alarm.wake_by(self.ask_at);
+            up().for_each(|id| turn.tell_new(id, Peer::Inquiry));
+        }
+    }
+}
