@@ -5,7 +5,7 @@ use std::fmt::{Display, Write};
 
 use viesti_engine::{Cluster, Durability, Service};
 
-use crate::{Detail, Ledger, Sim};
+use crate::{Detail, Sim};
 
 pub(crate) type Services = Box<dyn FnMut(u16) -> Box<dyn Service>>;
 
@@ -21,8 +21,8 @@ struct NodeTable {
 /// Terms and segments are 16 KiB, and everything else has the cluster file's default.
 pub struct Builder {
     pub(crate) seed: u64,
-    pub(crate) services: Services,
-    pub(crate) runs_ledger: bool,
+    /// `None` stands for the ledger.
+    pub(crate) services: Option<Services>,
     pub(crate) deterministic: bool,
     pub(crate) detail: Detail,
     nodes: Vec<NodeTable>,
@@ -30,12 +30,11 @@ pub struct Builder {
 }
 
 impl Sim {
-    /// Begins to describe a `replicated` log with `count` voters that run the [`Ledger`].
+    /// Begins to describe a `replicated` log with `count` voters that run the [`Ledger`](crate::Ledger).
     pub fn voters(count: u16) -> Builder {
         let builder = Builder {
             seed: 0,
-            services: Box::new(|_| Box::new(Ledger::default())),
-            runs_ledger: true,
+            services: None,
             deterministic: true,
             detail: Detail::Quiet,
             nodes: vec![NodeTable::default(); count.into()],
@@ -93,8 +92,7 @@ impl Builder {
 
     /// Runs another service. `make` is given the node's id, at every start.
     pub fn service<S: Service>(mut self, mut make: impl FnMut(u16) -> S + 'static) -> Self {
-        self.services = Box::new(move |node| Box::new(make(node)));
-        self.runs_ledger = false;
+        self.services = Some(Box::new(move |node| Box::new(make(node))));
         self
     }
 
@@ -140,7 +138,7 @@ impl Builder {
         nodes.chain(settings).collect::<Vec<_>>().join(", ")
     }
 
-    fn cluster_file(&self) -> String {
+    pub(crate) fn cluster_file(&self) -> String {
         let mut text = String::from("name = \"sim\"\n");
         for (key, value) in &self.settings {
             let _ = writeln!(text, "{key} = {value}");

@@ -231,10 +231,15 @@ impl Sim {
 
     /// Begins to read the log from a position: from `node`, and if it `may_move` from others.
     pub fn reader(&mut self, node: u16, may_move: bool, from: u64) -> Party {
-        let replay =
-            Replay::new(Arc::clone(&self.log), NodeId(node), may_move, Some(from), self.now);
-        let conversation = Conversation::Reader(replay, Vec::new(), Bookmark::From(from));
-        self.begin(format_args!("reads from {from} at node {node}"), conversation)
+        self.begin_reader(node, may_move, Some(from))
+    }
+
+    /// As [`reader`](Self::reader), and with no position from the log's start.
+    pub fn begin_reader(&mut self, node: u16, may_move: bool, from: Option<u64>) -> Party {
+        let replay = Replay::new(Arc::clone(&self.log), NodeId(node), may_move, from, self.now);
+        let bookmark = from.map_or(Bookmark::Start, Bookmark::From);
+        let conversation = Conversation::Reader(replay, Vec::new(), bookmark);
+        self.begin(format_args!("reads from {from:?} at node {node}"), conversation)
     }
 
     /// Whether a reader has found that the log no longer holds what it was given.

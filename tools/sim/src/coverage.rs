@@ -25,6 +25,7 @@ reached! {
         Read = "message read back",
         SnapshotCompared = "snapshot compared",
         Fault = "fault dealt",
+        HistoryRead = "history read from a member",
     }
     "network" {
         Lost = "datagram lost",
@@ -45,6 +46,36 @@ reached! {
         FailedSync = "failed sync",
         LostSegment = "missing segment",
         Wipe = "wipe",
+        RotAndPowerLoss = "rot in old bytes, then power loss",
+    }
+    "files" {
+        DeletedStopped = "deleted while stopped",
+        DeletedRunning = "deleted while running",
+        ReplacedStopped = "put back as new while stopped",
+        ReplacedRunning = "put back as new while running",
+        OverwrittenStopped = "put back in place while stopped",
+        OverwrittenRunning = "put back in place while running",
+        IdentityHit = "of those, the identity",
+        VoteHit = "of those, the vote",
+        ExtentHit = "of those, the extent",
+        SegmentHit = "of those, a segment",
+        SnapshotHit = "of those, a snapshot",
+        LogHit = "of those, the log's directory",
+        DirectoryHit = "of those, the whole directory",
+        TermsDeleted = "term buffers deleted",
+        TermsPutBack = "term buffers put back",
+        VolumeRolledBack = "volume rolled back",
+        DirectoriesMoved = "all directories moved",
+        FormattedAgain = "second format",
+        FormattedSeparately = "founders formatted separately",
+        FilesDiffer = "cluster files that differ",
+    }
+    "service" {
+        NoService = "started with no service",
+        OtherService = "started with another service",
+        StateCorrupted = "state corrupted in memory",
+        HiddenCorruption = "of those, showing only later",
+        SnapshotCorrupted = "state corrupted in a snapshot",
     }
     "node" {
         Kill = "kill",
@@ -52,6 +83,8 @@ reached! {
         PowerLoss = "power loss",
         Freeze = "freeze",
         ClockJump = "clock jump",
+        ClockWrongBriefly = "clock a year off, briefly",
+        ClockWrongForGood = "clock a year off, for good",
     }
     "operator" {
         Toggle = "toggle written",
@@ -81,6 +114,8 @@ reached! {
         Recovered = "recovered",
         Damaged = "damage found while running",
         Repaired = "repair",
+        Whole = "whole again after a mishap",
+        SetAside = "committed frame cut and set aside",
         Salvage = "salvage election",
         TailLost = "committed tail lost beyond the promise",
         LostTailTold = "client told of a lost tail",
@@ -106,6 +141,7 @@ reached! {
         LeaderReseated = "handoff to give up a vote",
         Reseated = "change asked for and done",
         ReseatRefused = "change refused",
+        ReseatBesideHarm = "change asked for beside harm",
     }
     "shards" {
         LinkMessage = "link message checked",

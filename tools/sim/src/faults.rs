@@ -5,18 +5,18 @@ use std::time::Duration;
 
 use viesti_archive::Fs;
 use viesti_archive::memory::MemoryFs;
-use viesti_engine::NodeId;
 
 use crate::host::Host;
 use crate::{Party, Reached, Sent, Sim, Verdict, Weather, nanoseconds};
 
 impl Sim {
-    fn deal(&mut self, fault: Reached, what: &str, node: u16) -> &mut Host {
+    pub(crate) fn deal(&mut self, fault: Reached, what: &str, node: u16) -> &mut Host {
         self.coverage.hit(fault);
         self.mend(what, node)
     }
 
-    fn mend(&mut self, what: &str, node: u16) -> &mut Host {
+    pub(crate) fn mend(&mut self, what: &str, node: u16) -> &mut Host {
+        self.disturbed_at = self.now;
         self.note(format_args!("{what} node {node}"));
         &mut self.hosts[usize::from(node)]
     }
@@ -55,6 +55,7 @@ impl Sim {
         let host = self.deal(Reached::Wipe, "wipe", node);
         host.fs = MemoryFs::new(seed);
         host.lose_terms();
+        self.sightings.forgets(node);
         self.checks.wiped(node);
     }
 
@@ -93,7 +94,10 @@ impl Sim {
     /// Moves the wall clock forward, or with a negative number back.
     pub fn jump_clock(&mut self, node: u16, milliseconds: i64) {
         let what = format!("move by {milliseconds} ms the clock of");
-        self.deal(Reached::ClockJump, &what, node).clock_offset_ns += milliseconds * 1_000_000;
+        let offset_ns = &mut self.deal(Reached::ClockJump, &what, node).clock_offset_ns;
+        *offset_ns += milliseconds * 1_000_000;
+        let offset_ns = *offset_ns;
+        self.checks.clock_set(node, offset_ns);
     }
 
     /// While the disk is stalled, no task of it ends.
@@ -167,8 +171,7 @@ impl Sim {
 
     /// Where on its disk the node keeps the log's files.
     pub fn log_directory(&self, node: u16) -> PathBuf {
-        let directory = self.cluster.data_directory(NodeId(node)).expect("there is such a node");
-        directory.join("logs").join(&self.log.name)
+        self.directory(node).join("logs").join(&self.log.name)
     }
 
     /// Cuts every link between the two sides. Clients still reach both.
@@ -223,6 +226,7 @@ impl Sim {
     /// Undoes every partition, block and limit of the MTU. The filter and the weather stay.
     pub fn heal(&mut self) {
         self.note("heal the network");
+        self.disturbed_at = self.now;
         self.network.cuts.clear();
         self.network.narrow.clear();
     }

@@ -1,24 +1,27 @@
 //! A node's machine and process: what the real driver and its threads do, in simulated time.
 
-use std::sync::Arc;
-
 use fastrand::Rng;
 use viesti_archive::NodeDirectory;
 use viesti_archive::memory::MemoryFs;
 use viesti_engine::internals::{
     self, Agent, Copied, Done, Happening, Incarnation, LogCounter, LogSettings, MICROSECOND,
-    Member, NodeCounter, Run, SECOND, Sender, Store, Task,
+    Member, NodeCounter, Run, SECOND, Sender, Starts, Store, Task,
 };
-use viesti_engine::{Cluster, Error, NodeId, Role};
+use viesti_engine::{Cluster, Error, NodeId, PlainLog, Role, Service};
 use viesti_transport::control::ControlFile;
 use viesti_transport::term::TermBuffers;
 
+use crate::flaw::Probe;
 use crate::lanes::Lanes;
+use crate::mishaps::TermsCopy;
 use crate::network::Parcel;
-use crate::{Party, Reached, Sent, Sim};
+use crate::oddity::Oddity;
+use crate::{Deployed, Ledger, Party, Reached, Sent, Sim};
 
 /// What the wall clocks show when a run begins.
 pub(crate) const START_NS: u64 = 1_800_000_000 * SECOND;
+/// That of the nodes that were formatted together.
+pub(crate) const SHARED_INCARNATION: Incarnation = Incarnation(0x5eed_0000_5eed_0002);
 pub(crate) const SOCKET_DATAGRAMS: usize = 256;
 /// A process takes up to this long to notice an input, so inputs sometimes share a cycle.
 pub(crate) const MOST_REACTION: u64 = 40 * MICROSECOND;
@@ -29,10 +32,17 @@ pub(crate) const TASK_OPERATIONS: u64 = 8;
 
 pub(crate) struct Host {
     pub fs: MemoryFs,
+    /// Its cluster file.
+    pub file: Cluster,
+    pub deployed: Deployed,
+    /// Into the ledger of its latest process.
+    pub probe: Probe,
     pub control: ControlFile,
     pub process: Option<Box<Process>>,
     /// The term buffers, while no process holds them.
     pub terms: Option<TermBuffers>,
+    /// What has taken the name of those that the process holds.
+    pub next_terms: Option<TermsCopy>,
     pub powered: bool,
     pub frozen: bool,
     pub stalled: bool,
@@ -47,6 +57,8 @@ pub(crate) struct Host {
 pub(crate) struct Process {
     pub agent: Agent,
     pub wake_at: u64,
+    pub deployed: Deployed,
+    pub oddity: Option<Oddity>,
     store: Store<MemoryFs>,
     inbox: Vec<Parcel>,
     done: Vec<Done>,
@@ -61,14 +73,23 @@ pub(crate) fn term_buffers(log: &LogSettings) -> TermBuffers {
         .expect("there is memory for term buffers")
 }
 
+/// Nodes that are formatted together share an `incarnation`.
+pub(crate) fn format(fs: &MemoryFs, cluster: &Cluster, id: NodeId, incarnation: Incarnation) {
+    internals::format(fs, cluster, id, incarnation.0).expect("an empty disk can be formatted");
+}
+
 impl Host {
     pub fn format(cluster: &Cluster, log: &LogSettings, id: NodeId, seed: u64) -> Self {
         let fs = MemoryFs::new(seed);
-        internals::format(&fs, cluster, id).expect("an empty disk can be formatted");
+        format(&fs, cluster, id, SHARED_INCARNATION);
         let control = ControlFile::anonymous(&[&log.name], NodeCounter::LABELS, LogCounter::LABELS);
 
         Self {
             fs,
+            file: cluster.clone(),
+            deployed: Deployed::Right,
+            probe: Probe::default(),
+            next_terms: None,
             control: control.expect("there is memory for a control file"),
             process: None,
             terms: Some(term_buffers(log)),
@@ -88,6 +109,9 @@ impl Host {
         // A flush that waits holds a lease, which must be back before the buffers are used again.
         drop(process.lanes);
         self.terms = process.agent.into_terms().pop();
+        if let Some((copy, terms)) = self.next_terms.take().zip(self.terms.as_mut()) {
+            copy.write_to(terms);
+        }
         self.frozen = false;
     }
 
@@ -118,18 +142,26 @@ impl Sim {
     /// Starts a process on a host that has none.
     pub(crate) fn boot(&mut self, node: u16) {
         let me = Sender { node: NodeId(node), run: Run(self.random.u64(1..)) };
-        let service = (self.services)(node);
+        let log = self.log_of(node);
         let host = &mut self.hosts[usize::from(node)];
+        host.probe = Probe::default();
+        let service: Box<dyn Service> = match (host.deployed, &mut self.services) {
+            (Deployed::Nothing, _) => Box::new(PlainLog),
+            (Deployed::Right, Some(make)) => make(node),
+            (deployed, _) => {
+                Box::new(Ledger::probed(host.probe.clone(), deployed == Deployed::Other))
+            }
+        };
         let mut terms = host.terms.take().expect("no process holds the term buffers");
         host.powered = true;
-        let opened = internals::open_directory(&host.fs, &self.cluster, me.node, me.run);
+        let opened = internals::open_directory(&host.fs, &host.file, me.node, me.run);
         let opened = opened.and_then(|directory| {
-            let (fs, log) = (&host.fs, Arc::clone(&self.log));
+            let starts = Starts::begin(&directory, me.run)?;
             let lives = (me.run, Incarnation::newcomer(me.run.0));
-            internals::recover_beside(fs, &directory, log, &mut terms, service, lives)
-                .map(|adopt| (directory, adopt))
+            internals::recover_beside(&host.fs, &directory, log, &mut terms, service, lives)
+                .map(|adopt| (directory, starts, adopt))
         });
-        let (directory, adopt) = match opened {
+        let (directory, starts, adopt) = match opened {
             Ok(opened) => opened,
             Err(error) => {
                 host.terms = Some(terms);
@@ -138,8 +170,16 @@ impl Sim {
         };
         let (recovered, store) = adopt(terms);
         let process = Process {
-            agent: Agent::new(&self.cluster, me, vec![recovered], &host.control, SOCKET_DATAGRAMS),
+            agent: Agent::new(
+                &host.file,
+                (me, starts),
+                vec![recovered],
+                &host.control,
+                SOCKET_DATAGRAMS,
+            ),
             wake_at: self.now,
+            deployed: host.deployed,
+            oddity: None,
             store,
             inbox: Vec::new(),
             done: Vec::new(),
@@ -151,6 +191,8 @@ impl Sim {
         if process.member().applier.snapshot.is_some() {
             self.coverage.hit(Reached::Restored);
         }
+        self.sightings.started(node, me.run);
+        self.checks.check_cut(node, process.member(), &host.fs, &mut self.coverage);
         self.checks.started(node, process.member());
         (host.process, host.failure) = (Some(Box::new(process)), None);
     }
@@ -177,6 +219,9 @@ impl Sim {
         let agent = &mut process.agent;
         agent.set_time(self.now, (START_NS + self.now).saturating_add_signed(host.clock_offset_ns));
         for parcel in process.inbox.drain(..) {
+            if let Party::Node(from) = parcel.from {
+                self.sightings.hears(node, from, &parcel.bytes, self.cluster_id, self.now);
+            }
             match parcel.from {
                 Party::Node(id) if parcel.bytes.is_empty() => agent.unreachable(NodeId(id)),
                 from => agent.receive(from.address(), &parcel.bytes),
@@ -197,7 +242,7 @@ impl Sim {
         agent.drain(&mut send);
 
         for (_, task) in agent.tasks().drain(..) {
-            if let Task::Adopt { replace: true, .. } = task {
+            if let Task::Adopt { replace: Some(_), .. } = task {
                 self.in_transition = Some(node);
             }
             process.lanes.push(0, task, || self.now + self.random.u64(..=2 * host.disk_latency));
@@ -214,7 +259,16 @@ impl Sim {
         process.idle_cycles = if had_input || patience > 0 { 0 } else { process.idle_cycles + 1 };
         assert!(process.idle_cycles < MOST_IDLE_CYCLES, "node {node} spins with nothing to do");
 
-        self.checks.observe(node, process.member(), &mut self.coverage);
+        if process.lanes.is_empty() {
+            let heard_by = self.now.saturating_sub(self.log.timing.leader_timeout / 2);
+            self.sightings.stores(node, heard_by);
+        }
+        let member = process.member();
+        self.checks.service_is(node, process.deployed, host.probe.flaw());
+        self.checks.check_cut(node, member, &host.fs, &mut self.coverage);
+        self.checks.observe(node, member, &mut self.coverage);
+        self.checks.check_time(node, member, START_NS + self.now);
+        self.watch_oddity(node);
         for parcel in self.leaving.iter().filter(|_| could_vote) {
             let sent = Sent::decode(parcel.from, parcel.to, &parcel.bytes, self.cluster_id);
             if self.checks.overhear(node, &sent) {
@@ -239,13 +293,13 @@ impl Sim {
         match done {
             Done::Copied(Copied::Adopted) => {
                 let (at, replace) = adopted.expect("only that task adopts");
-                if replace {
+                if replace.is_some() {
                     self.coverage.hit(Reached::LogReplaced);
                 }
                 self.checks.snapshot(node, at, process.store.snapshots(), &mut self.coverage);
             }
             Done::Read(..) => self.coverage.hit(Reached::ArchiveRead),
-            Done::Snapshot { succeeded: true, .. } => {
+            Done::Snapshot { written: Some(_), .. } => {
                 let at = process.member().applier.state.applied;
                 self.checks.snapshot(node, at, process.store.snapshots(), &mut self.coverage);
             }
@@ -281,7 +335,7 @@ impl Sim {
         if !host.stalled {
             for (_, task) in process.lanes.take_begun() {
                 host.fs.fail_after(self.random.u64(..TASK_OPERATIONS));
-                let installs = matches!(task, Task::Adopt { replace: true, .. });
+                let installs = matches!(task, Task::Adopt { replace: Some(_), .. });
                 if let Some(Done::Failed(_)) = process.store.execute(task) {
                     self.coverage.hit(if installs {
                         Reached::CrashInInstall

@@ -1,6 +1,6 @@
 //! What a test can see of the nodes.
 
-use viesti_engine::internals::{Happening, Journal, LogCounter, LogSettings, MAX_VOTERS, Member};
+use viesti_engine::internals::{Happening, Journal, LogCounter, LogSettings, Member};
 use viesti_engine::{Epoch, Error, NodeId, Role};
 
 use crate::{Coverage, Sim};
@@ -82,33 +82,39 @@ impl Sim {
         })
     }
 
-    /// Whether the leader gives each founding voter, as it runs now, its vote, while there is room.
+    /// Whether the leader gives each founding voter, as it runs now, its vote.
     pub fn has_all_votes(&self) -> bool {
         self.leader().is_some_and(|leader| self.seats_all(self.member(leader)))
     }
 
-    /// Whether every node runs, and has on disk a committed replica set in which all have their votes.
-    pub(crate) fn is_fully_seated(&self) -> bool {
-        let on_disk = |journal: &Journal| {
-            journal.outline().membership().is_some_and(|(at, _)| *at < journal.archived())
+    /// Whether the node has caught up with a leader, and every node has on disk a committed replica
+    /// set that gives it the seat that it is due, if any.
+    pub(crate) fn is_reinstated(&self, node: u16) -> bool {
+        let Some((own, leader)) = self.running(node).zip(self.leader()) else { return false };
+        let (ballot, leader) = (&own.replica.ballot, self.member(leader));
+        let seats_it = |journal: &Journal| {
+            let seat = journal.membership().seat(NodeId(node));
+            seat.is_none_or(|it| it.incarnation == ballot.record.incarnation && !it.regaining)
+                && journal.membership_settled()
+                && journal.outline().membership().is_some_and(|(at, _)| *at < journal.archived())
         };
-        self.nodes().all(|node| {
-            self.running(node).is_some_and(|member| {
-                self.seats_all(member)
-                    && member.journal.membership_settled()
-                    && on_disk(&member.journal)
-            })
-        })
+        (ballot.is_synced() && !ballot.record.recovering)
+            && own.replica.epoch() == leader.replica.epoch()
+            && own.applier.applied() >= leader.journal.commit()
+            && self.nodes().all(|other| self.running(other).is_some_and(|it| seats_it(&it.journal)))
+    }
+
+    /// Whether the node runs, and its files hold all that it has archived and no retention released.
+    pub fn stores_history(&self, node: u16) -> bool {
+        let (fs, directory) = (&self.hosts[usize::from(node)].fs, self.log_directory(node));
+        self.running(node)
+            .is_some_and(|it| self.checks.is_stored(fs, &directory, it.journal.archived()))
     }
 
     fn seats_all(&self, judge: &Member) -> bool {
-        let set = judge.journal.membership();
-        // An observer that was forced has a vote too, and may have taken the last.
-        let is_full = set.voters().count() == MAX_VOTERS;
-        self.log.founders.voters().all(|founder| {
-            self.running(founder.id.0).zip(set.seat(founder.id)).is_some_and(|(member, seat)| {
-                seat.incarnation == member.replica.ballot.record.incarnation
-                    && (seat.voter || (seat.regaining && is_full))
+        self.log.founders.voters().all(|seat| {
+            self.running(seat.id.0).is_some_and(|member| {
+                judge.journal.membership().votes(seat.id, member.replica.ballot.record.incarnation)
             })
         })
     }

@@ -32,6 +32,10 @@ impl Lanes {
         lane.tasks.push_back((index, task));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().all(|lane| lane.tasks.is_empty())
+    }
+
     pub fn due_at(&self) -> u64 {
         self.0[0].due_at().min(self.0[1].due_at())
     }

@@ -6,6 +6,8 @@ use std::io;
 use viesti_engine::{CloseReason, Context, Message, Service, SessionId};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::flaw::{Flaw, Probe, SKEW};
+
 /// One message in this many sets its session's timer.
 const TIMER_EVERY: u64 = 16;
 const TIMER_DELAY_NS: u64 = 2_000_000;
@@ -46,21 +48,40 @@ pub struct Ledger {
     timestamp_ns: u64,
     /// How many statements each session has been sent.
     statements: BTreeMap<u64, u64>,
+    probe: Probe,
+    /// It stands for another service, which gets every tally wrong.
+    is_other: bool,
 }
 
 impl Ledger {
+    pub(crate) fn probed(probe: Probe, is_other: bool) -> Self {
+        Self { probe, is_other, ..Self::default() }
+    }
+
+    fn told_tally(&self) -> u64 {
+        let is_skewed = self.is_other || self.probe.flaw().is_some_and(Flaw::shows);
+        self.tally.0 ^ if is_skewed { SKEW } else { 0 }
+    }
+
     fn send(&mut self, cx: &mut Context<'_>, session: SessionId, message: u64) {
         assert!(cx.timestamp_ns() >= self.timestamp_ns, "the log's time went back");
         self.timestamp_ns = cx.timestamp_ns();
+        let tally = self.told_tally();
         let sequence = self.statements.get_mut(&session.0).expect("the session is open");
         *sequence += 1;
-        cx.reply(session, [*sequence, message, self.tally.0].map(u64::to_le_bytes).as_flattened());
+        cx.reply(session, [*sequence, message, tally].map(u64::to_le_bytes).as_flattened());
     }
 }
 
 impl Service for Ledger {
+    fn name(&self) -> &str {
+        if self.is_other { "other" } else { "ledger" }
+    }
+
     fn on_message(&mut self, cx: &mut Context<'_>, message: Message<'_>) {
         self.tally = self.tally.after(&message);
+        let older = |flaw: Flaw| Flaw { hidden_for: flaw.hidden_for.saturating_sub(1), ..flaw };
+        self.probe.set(self.probe.flaw().map(older));
         self.send(cx, message.session(), message.number());
         if message.number().is_multiple_of(TIMER_EVERY) {
             cx.schedule(message.session().0, cx.timestamp_ns() + TIMER_DELAY_NS);
@@ -81,22 +102,26 @@ impl Service for Ledger {
     }
 
     fn on_query(&self, _: &[u8], answer: &mut Vec<u8>) {
-        answer.extend(self.tally.0.to_le_bytes());
+        answer.extend(self.told_tally().to_le_bytes());
     }
 
     fn snapshot(&self, out: &mut dyn io::Write) -> io::Result<()> {
         let statements = self.statements.iter().map(|(session, count)| [*session, *count]);
         let mut pairs = [[self.tally.0, self.timestamp_ns]].into_iter().chain(statements);
-        pairs.try_for_each(|pair| out.write_all(pair.map(u64::to_le_bytes).as_flattened()))
+        pairs.try_for_each(|pair| out.write_all(pair.map(u64::to_le_bytes).as_flattened()))?;
+        self.probe.flaw().map_or(Ok(()), |flaw| out.write_all(&flaw.to_bytes()))
     }
 
     fn restore(&mut self, input: &mut dyn io::Read) -> io::Result<()> {
         let mut bytes = Vec::new();
         input.read_to_end(&mut bytes)?;
+        let (bytes, flaw) = Flaw::split(&bytes);
         let pairs = bytes.as_chunks::<8>().0.as_chunks::<2>().0;
         let mut pairs = pairs.iter().map(|pair| pair.map(u64::from_le_bytes).into());
         let (tally, timestamp_ns) = pairs.next().ok_or(io::ErrorKind::UnexpectedEof)?;
-        *self = Self { tally: Tally(tally), timestamp_ns, statements: pairs.collect() };
+        (self.tally, self.timestamp_ns, self.statements) =
+            (Tally(tally), timestamp_ns, pairs.collect());
+        self.probe.set(flaw);
         Ok(())
     }
 }

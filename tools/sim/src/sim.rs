@@ -14,6 +14,7 @@ use crate::check::Checks;
 use crate::conversation::Caller;
 use crate::host::Host;
 use crate::network::{Network, Parcel};
+use crate::sightings::Sightings;
 use crate::trace::Trace;
 use crate::{Coverage, Detail, Party, nanoseconds, secs};
 
@@ -27,7 +28,8 @@ pub struct Sim {
     pub(crate) cluster: Cluster,
     pub(crate) cluster_id: u64,
     pub(crate) log: Arc<LogSettings>,
-    pub(crate) services: Services,
+    pub(crate) file_text: String,
+    pub(crate) services: Option<Services>,
     pub(crate) hosts: Vec<Host>,
     pub(crate) callers: Vec<Caller>,
     /// The callers that are not done yet.
@@ -40,6 +42,9 @@ pub struct Sim {
     pub(crate) checks: Checks,
     pub(crate) coverage: Coverage,
     pub(crate) trace: Trace,
+    pub(crate) sightings: Sightings,
+    /// When a node or the network last had a fault begin or end.
+    pub(crate) disturbed_at: u64,
     /// The node that has just recorded an event or sent a vote.
     pub(crate) in_transition: Option<u16>,
 }
@@ -60,6 +65,10 @@ impl Sim {
         let hosts = cluster.node_ids().into_iter();
         Self {
             now: 0,
+            sightings: Sightings::new(hosts.len()),
+            disturbed_at: 0,
+            file_text: builder.cluster_file(),
+            checks: Checks::new(&log, builder.services.is_none(), builder.deterministic),
             hosts: hosts.map(|id| Host::format(&cluster, &log, id, random.u64(..))).collect(),
             random,
             services: builder.services,
@@ -73,7 +82,6 @@ impl Sim {
             ),
             leaving: Vec::new(),
             network: Network::default(),
-            checks: Checks::new(&log, builder.runs_ledger, builder.deterministic),
             coverage: Coverage::default(),
             trace: Trace::new(builder.detail),
             in_transition: None,

@@ -2,17 +2,20 @@
 
 use std::collections::VecDeque;
 
-use viesti_engine::internals::Opened;
+use viesti_engine::internals::{Batch, Entry, Opened};
 use viesti_engine::{ClientEvent, CloseReason, Message};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::log::Logged;
 use super::{Checks, FrameId, demand};
+use crate::flaw::SKEW;
 use crate::ledger::{Statement, Tally};
 use crate::{Coverage, Party, Reached};
 
 /// What one session's client has offered and been told.
 #[derive(Default)]
 pub(crate) struct Stream {
+    opened: Option<Opened>,
     /// The hashes of the messages that are not acknowledged.
     offered: VecDeque<u64>,
     last_number: u64,
@@ -38,6 +41,8 @@ pub(crate) struct Floor {
 
 /// Where a reader stands.
 pub(crate) enum Bookmark {
+    /// It wants all that the log holds, and has had none.
+    Start,
     /// It wants the messages from this position on, and has had none.
     From(u64),
     /// The position of its last message, and the tally after that.
@@ -55,6 +60,7 @@ impl Checks {
         coverage: &mut Coverage,
     ) {
         let Some(opened) = opened else { return };
+        stream.opened = Some(opened);
         match event {
             ClientEvent::Opened { .. } => {
                 (stream.last_number, stream.last_reply) = (opened.last_message, opened.last_reply);
@@ -91,8 +97,10 @@ impl Checks {
                     // Replies from timers, and to an earlier client of the session, have only their order.
                     (statement.sequence, number) == (stream.last_reply, stream.last_reply)
                         && (statement.message <= opened.last_message
-                            || stream.unanswered.pop_front()
-                                == Some((statement.message, statement.tally)))
+                            || stream.unanswered.pop_front().is_some_and(|(message, tally)| {
+                                message == statement.message
+                                    && self.may_tell(tally, statement.tally.0)
+                            }))
                 });
                 demand!(
                     right,
@@ -102,6 +110,24 @@ impl Checks {
             }
             _ => {}
         }
+    }
+
+    /// Whether `told` is the tally, or what an odd member made of it before it could be judged.
+    fn may_tell(&self, tally: Tally, told: u64) -> bool {
+        told == tally.0 || (self.escaped && told == tally.0 ^ SKEW)
+    }
+
+    /// Whether the log has lost a committed frame of which the client may have heard.
+    fn may_have_missed(&self, stream: &Stream) -> bool {
+        self.frames.lost(self.log.tip).any(|frame| {
+            let Some(opened) = stream.opened.filter(|_| self.runs_ledger) else { return true };
+            match Entry::of(&frame) {
+                Some(Entry::Open { token, .. }) => token == opened.token,
+                Some(Entry::Close(session, _)) => session == opened.session,
+                Some(Entry::Tick) => true,
+                _ => Batch::of(&frame).is_some_and(|batch| batch.session == opened.session),
+            }
+        })
     }
 
     /// Whether the log has lost a message that the client was told is committed.
@@ -127,11 +153,10 @@ impl Checks {
             CloseReason::Expired => coverage.hit(Reached::SessionExpired),
             _ => {}
         }
-        let salvaged = self.frames[self.log.tip].salvaged_in > 0;
         demand!(
-            salvaged || reason != CloseReason::LostTail,
-            "durability",
-            "{client} is told of a loss"
+            reason != CloseReason::LostTail || self.forced || self.may_have_missed(stream),
+            "no false loss",
+            "{client} is told of a loss, and has missed nothing"
         );
         // The session may also have ended in the tail that was lost, with the news still on its way.
         let ended_in_tail = || self.frames.lost_ending(self.log.tip, stream.acknowledged);
@@ -156,8 +181,13 @@ impl Checks {
         coverage: &mut Coverage,
     ) {
         let mut frames = self.frames.committed_at(position);
+        // A node with no service answers nothing.
+        let is_true = |tally| match answer.try_into() {
+            Ok(told) => self.may_tell(tally, u64::from_le_bytes(told)),
+            Err(_) => self.escaped && answer.is_empty(),
+        };
         demand!(
-            frames.any(|frame| !self.runs_ledger || frame.tally.0.to_le_bytes() == answer),
+            frames.any(|frame| !self.runs_ledger || is_true(frame.tally)),
             "linearizable queries",
             "{client} gets an answer that was not true at {position}"
         );
@@ -174,8 +204,19 @@ impl Checks {
     /// A reader is handed a message.
     pub fn read(&self, reader: Party, bookmark: &mut Bookmark, message: &Message<'_>) {
         let position = message.position();
+        if let Bookmark::Start = bookmark {
+            let released = self.released();
+            let skips = |logged: &Logged| logged.previous.is_some_and(|(at, _)| at >= released);
+            demand!(
+                !self.log.messages_at(position).all(skips),
+                "history goes only by retention",
+                "{reader} wants the log's start, and begins at {position} in silence"
+            );
+            *bookmark = Bookmark::From(position);
+        }
         let logged = self.log.messages_at(position).find(|logged| {
             let is_next = match *bookmark {
+                Bookmark::Start => false,
                 Bookmark::From(from) => {
                     from <= position && logged.previous.is_none_or(|(at, _)| at < from)
                 }

@@ -12,6 +12,12 @@ pub(super) struct Harm {
     lost: bool,
     /// Its files were changed, which may come to light at any time.
     pub tampered: bool,
+    /// Some of them went back in time, with the votes that they held.
+    pub rolled_back: bool,
+    /// It may need its peers to tell it so.
+    pub unaware: bool,
+    /// Its directory was copied whole while it was stopped, so it has lost nothing but cannot know.
+    moved: bool,
 }
 
 impl Harm {
@@ -27,6 +33,10 @@ impl Checks {
 
     pub fn tampered(&mut self, node: u16) {
         self.seen(node).harm.tampered = true;
+    }
+
+    pub fn moved(&mut self, node: u16) {
+        self.seen(node).harm.moved = true;
     }
 
     /// Whether a node may have met damage, or a cut below what it has applied.
@@ -75,11 +85,17 @@ impl Checks {
         let ballot = &member.replica.ballot;
         // A salvage can cut away every snapshot, and a purged log is then of no use.
         let unharmed = ballot.record.recovering && !self.seen(node).harm.any();
-        let forsaken = unharmed && self.purges && self.frames.any_salvage();
-        let harm = &mut self.seen(node).harm;
+        let forsaken = unharmed && self.retention.is_on() && self.frames.any_salvage();
+        let Seen { harm, promise, .. } = self.seen(node);
         harm.lost |= forsaken;
         if ballot.record.recovering {
-            demand!(harm.any(), "durability", "node {node} lost data that it should have kept");
+            demand!(
+                harm.any() || harm.moved,
+                "durability",
+                "node {node} lost data that it should have kept"
+            );
+            // It knows that it may have forgotten votes, and the leaders' checker sees what comes of that.
+            promise.take_if(|_| harm.rolled_back);
         } else if ballot.is_synced() {
             harm.lost = false;
         }
@@ -93,7 +109,7 @@ impl Checks {
         if epoch < frames[committed].epoch {
             return;
         }
-        if leader.reason != Reason::Salvaged {
+        if !matches!(leader.reason, Reason::Salvaged | Reason::Reopened) {
             let excused = frames[log].salvaged_in > frames[committed].epoch.election;
             demand!(
                 excused || frames.contains(log, committed),
@@ -106,14 +122,9 @@ impl Checks {
         self.check_change_kept(node, log);
         let membership = member.journal.membership();
         let voters = || membership.voters().map(|seat| &self.nodes[usize::from(seat.id.0)]);
-        let intact = voters().filter(|seen| !seen.harm.any()).count();
-        // Until its own replica set has committed, the promise is that of the one that has.
-        let is_broken = self.set_of(committed).is_some_and(|set| {
-            let voters = set.voters().map(|seat| &self.nodes[usize::from(seat.id.0)]);
-            voters.filter(|seen| !seen.harm.any()).count() < set.majority()
-        });
+        let intact = voters().filter(|seen| !seen.harm.any() && !seen.harm.moved).count();
         demand!(
-            intact < membership.majority() || is_broken,
+            intact < membership.majority(),
             "durability",
             "node {node} salvages the log in {epoch}, though {intact} voters are intact"
         );

@@ -93,6 +93,17 @@ impl Frames {
         one
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Appended> {
+        self.all.iter()
+    }
+
+    /// Every frame that has been committed, and that `log` lacks.
+    pub fn lost(&self, log: FrameId) -> impl Iterator<Item = Frame<'_>> {
+        let ids = (0..self.all.len()).map(FrameId);
+        let lost = ids.filter(move |id| self[*id].committed && !self.contains(log, *id));
+        lost.filter_map(|id| self[id].frame())
+    }
+
     pub fn any_salvage(&self) -> bool {
         self.all.iter().any(|frame| frame.salvaged_in > 0)
     }
@@ -167,6 +178,7 @@ impl Checks {
             bytes = &bytes[frame.bytes().len()..];
         }
         self.forced = true;
+        self.gave_up(self.nodes[usize::from(node)].stored.start);
     }
 
     /// Finds the path that a node's log now is, and adds what the node has appended.

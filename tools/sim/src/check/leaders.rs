@@ -27,6 +27,7 @@ impl Checks {
             "nodes {earlier:?} and {node} lead {epoch}"
         );
         self.check_nothing_lost(node, leader, member);
+        self.check_votes(node, leader, member);
     }
 
     /// A node that follows nobody sends a datagram. Returns whether that holds a vote.
@@ -35,6 +36,7 @@ impl Checks {
         sent.has(|packet, _| {
             if let Peer::Vote(vote) = packet {
                 let new = (vote.election, candidate);
+                self.note_vote(node, vote.election, candidate);
                 let old = self.seen(node).promise.replace(new);
                 let kept = old.is_none_or(|old| old == new || old.0 < new.0);
                 demand!(kept, "one vote an election", "node {node} votes {old:?}, then {new:?}");
@@ -46,7 +48,9 @@ impl Checks {
     pub(super) fn check_promise_kept(&mut self, node: u16, member: &Member) {
         let record = member.replica.ballot.record;
         let seen = self.seen(node);
-        let Some((election, candidate)) = seen.promise else { return };
+        let Some((election, candidate)) = seen.promise.filter(|_| !seen.harm.rolled_back) else {
+            return;
+        };
         let kept = record.election > election
             || (record.election, record.voted_for) == (election, Some(NodeId(candidate)));
         demand!(kept, "one vote an election", "node {node} forgot its vote in election {election}");

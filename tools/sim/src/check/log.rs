@@ -60,6 +60,11 @@ impl Checks {
                  committed up to {}",
                 frames[old].end.position
             );
+            demand!(
+                !self.lossless,
+                "no acknowledged loss",
+                "the log is cut back to {kept}, though no majority was harmed"
+            );
             coverage.hit(Reached::TailLost);
             self.log.losses.push(kept);
             (self.log.last_message, self.log.last_numbers) = Default::default();
@@ -74,7 +79,7 @@ impl Checks {
     }
 
     /// The frames after `from`, up to `to`.
-    fn path(&self, from: FrameId, to: FrameId) -> Vec<FrameId> {
+    pub(super) fn path(&self, from: FrameId, to: FrameId) -> Vec<FrameId> {
         let back = std::iter::successors(Some(to), |id| Some(self.frames[*id].parent));
         let mut path: Vec<_> = back.take_while(|id| *id != from).collect();
         path.reverse();

@@ -4,22 +4,29 @@
 
 mod clients;
 mod durability;
+mod forgetting;
 mod frames;
+mod history;
 mod leaders;
 mod log;
 mod seats;
 mod states;
+mod time;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use viesti_engine::internals::{Incarnation, LogSettings, MAX_MEMBERS, Member};
 use viesti_engine::{Durability, Epoch};
 
 pub(crate) use clients::{Bookmark, Floor, Stream};
 use durability::Harm;
+use forgetting::Votes;
 use frames::{FrameId, Frames};
+use history::Retention;
 use leaders::Promise;
 use log::CommittedLog;
+use time::Clocks;
 
 use crate::Coverage;
 
@@ -40,6 +47,16 @@ struct Seen {
     end: FrameId,
     /// The frame of its replica set.
     set: FrameId,
+    /// What its archive holds.
+    stored: Range<u64>,
+    /// How far it may have reported.
+    held: u64,
+    /// The committed log that it once held, while it lacks some of that.
+    owed: FrameId,
+    recovering: bool,
+    /// Its service's state differs from the others'.
+    is_odd: bool,
+    quarantined: bool,
     commit: u64,
     applied: u64,
     timestamp_ns: u64,
@@ -52,14 +69,20 @@ pub(crate) struct Checks {
     durability: Durability,
     runs_ledger: bool,
     deterministic: bool,
-    /// Retention is on.
-    purges: bool,
+    retention: Retention,
+    /// The run does no more harm than the durability promises to bear.
+    pub lossless: bool,
+    /// Some member's service has differed, and one such has served a client.
+    any_odd: bool,
+    escaped: bool,
     /// A forced recovery has changed who may vote, by no rule.
     forced: bool,
     nodes: Vec<Seen>,
     frames: Frames,
     log: CommittedLog,
     leaders: BTreeMap<Epoch, u16>,
+    votes: BTreeMap<(u32, u16), Votes>,
+    clocks: Clocks,
 }
 
 impl Checks {
@@ -68,12 +91,17 @@ impl Checks {
             durability: log.durability,
             runs_ledger,
             deterministic,
-            purges: log.retain_bytes.or(log.retain_age).is_some(),
+            retention: Retention::new(log),
+            lossless: false,
+            any_odd: false,
+            escaped: false,
             forced: false,
             nodes: vec![Seen::default(); MAX_MEMBERS],
             frames: Frames::default(),
             log: CommittedLog::default(),
             leaders: BTreeMap::new(),
+            votes: BTreeMap::new(),
+            clocks: Clocks::default(),
         }
     }
 
@@ -85,6 +113,7 @@ impl Checks {
     pub fn started(&mut self, node: u16, member: &Member) {
         let end = self.frames.find(member.journal.end_mark());
         demand!(end.is_some(), "equal logs", "node {node} starts with frames that nobody appended");
+        self.check_recall(node, member, end.unwrap_or_default());
         let seen = self.seen(node);
         (seen.end, seen.leads) = (end.unwrap_or_default(), None);
         (seen.commit, seen.applied, seen.timestamp_ns) = (0, 0, 0);
@@ -96,6 +125,7 @@ impl Checks {
     /// A process has run a duty cycle, and its datagrams have not left yet.
     pub fn observe(&mut self, node: u16, member: &Member, coverage: &mut Coverage) {
         self.follow_log(node, member);
+        self.note_held(node, member);
         self.check_leader(node, member);
         self.check_commit(node, member, coverage);
         self.check_change(node, member);

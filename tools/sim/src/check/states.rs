@@ -9,18 +9,41 @@ use viesti_transport::frame::Mark;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Checks, demand};
-use crate::{Coverage, Reached};
+use crate::flaw::Flaw;
+use crate::{Coverage, Deployed, Reached};
+
+fn check_origin(node: u16, flaw: Option<Flaw>) {
+    let origin = flaw.map_or(node, |flaw| flaw.origin);
+    demand!(origin == node, "an odd state never spreads", "node {node} has that of node {origin}");
+}
 
 impl Checks {
+    /// Says what service a node runs, and what is wrong with its state.
+    pub fn service_is(&mut self, node: u16, deployed: Deployed, flaw: Option<Flaw>) {
+        check_origin(node, flaw);
+        let is_odd = deployed != Deployed::Right || flaw.is_some();
+        self.any_odd |= is_odd;
+        self.seen(node).is_odd = is_odd;
+    }
+
+    /// An odd member has served a client before it could be judged.
+    pub fn escaped(&mut self) {
+        self.escaped = true;
+    }
+
     pub(super) fn check_state(&mut self, node: u16, member: &Member) {
         let state = &member.applier.state;
         let (position, seen) = (state.applied.position, self.seen(node));
-        if std::mem::replace(&mut seen.applied, position) == position {
+        // The snapshot that heals it may be of an earlier time.
+        let was_quarantined = seen.quarantined;
+        seen.quarantined = member.applier.is_odd;
+        let before = std::mem::replace(&mut seen.applied, position);
+        if before == position {
             return;
         }
         let before_ns = std::mem::replace(&mut seen.timestamp_ns, state.timestamp_ns);
         demand!(
-            before_ns <= state.timestamp_ns,
+            before_ns <= state.timestamp_ns || (position < before && was_quarantined),
             "log time never goes back",
             "node {node} at {position}"
         );
@@ -31,7 +54,10 @@ impl Checks {
             "services see committed frames only",
             "node {node} applied up to {position}"
         );
-        let alarm = state.trail.diverged_at.filter(|_| self.deterministic);
+        if self.seen(node).is_odd {
+            return;
+        }
+        let alarm = state.trail.diverged_at.filter(|_| self.deterministic && !self.any_odd);
         demand!(alarm.is_none(), "no false alarm", "node {node} reports a divergence at {alarm:?}");
         let own = (state.output_hash, state.timestamp_ns);
         let first = *self.frames[id.unwrap_or_default()].state.get_or_insert(own);
@@ -59,6 +85,12 @@ impl Checks {
         let id = self.frames.find(at).filter(|id| self.frames[*id].committed);
         demand!(id.is_some(), "equal snapshots", "node {node} has one of no committed frame");
         let id = id.unwrap_or_default();
+        self.retention.snapshot(at.position);
+        let flaw = Flaw::split(&bytes).1;
+        check_origin(node, flaw);
+        if flaw.is_some() || self.seen(node).is_odd {
+            return;
+        }
         let entry = self.frames[id].frame().and_then(|frame| Entry::of(&frame));
         let commanded = matches!(entry, Some(Entry::Snapshot | Entry::Stop { .. }));
         if !commanded && self.frames[id].snapshot_hash.is_none() {

@@ -1,5 +1,9 @@
 //! What a test can do to the nodes and the network.
 
+use std::path::Path;
+
+use viesti_archive::memory::MemoryFs;
+
 use super::Shards;
 use crate::network::Parcel;
 use crate::{Reached, Sent, Verdict, Weather};
@@ -39,6 +43,29 @@ impl Shards {
         host.powered = false;
         assert!(host.terms.values_mut().all(|terms| terms.reset(0, 0)), "a lease is still out");
         self.logs.iter_mut().for_each(|log| log.checks.lost_power(node));
+    }
+
+    /// Flips one bit in one of the node's segments, if it has any.
+    pub fn rot(&mut self, node: u16) {
+        let fs = &self.hosts[usize::from(node)].fs;
+        let is_segment = |path: &Path| path.extension().is_some_and(|it| it == "segment");
+        let Some((path, offset)) = fs.rot_where(is_segment) else { return };
+        self.deal(
+            Reached::Rot,
+            &format!("flip a bit at byte {offset} of {} on", path.display()),
+            node,
+        );
+        self.logs.iter_mut().for_each(|log| log.checks.tampered(node));
+    }
+
+    /// Kills the process and replaces its disk with an empty one.
+    pub fn wipe(&mut self, node: u16) {
+        self.deal(Reached::Wipe, "wipe", node);
+        self.crash(node);
+        let host = &mut self.hosts[usize::from(node)];
+        host.fs = MemoryFs::new(self.random.u64(..));
+        host.terms.clear();
+        self.logs.iter_mut().for_each(|log| log.checks.wiped(node));
     }
 
     /// Starts the node, after killing it if it runs.

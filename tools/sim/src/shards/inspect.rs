@@ -75,6 +75,23 @@ impl Shards {
         (0..self.logs.len()).rev().all(|log| self.is_settled_at(log))
     }
 
+    /// Whether the node has its vote in every log that seats it, and all their history on its disk.
+    pub(super) fn is_whole(&self, node: u16) -> bool {
+        let host = &self.hosts[usize::from(node)];
+        let Some(process) = &host.process else { return false };
+        self.logs.iter().enumerate().all(|(index, log)| {
+            let Some(seat) = log.checks.committed_seats().iter().find(|it| it.id.0 == node) else {
+                return true;
+            };
+            let directory = process.directory.log_path(&log.settings.name);
+            process.member(index).is_some_and(|member| {
+                (seat.incarnation == member.replica.ballot.record.incarnation && !seat.regaining)
+                    // No setting hastens the built-in log's scrub, which a run does not last for.
+                    && (log.settings.is_catalog() || log.checks.is_stored(&host.fs, &directory, member.journal.archived()))
+            })
+        })
+    }
+
     /// The books of the log's running member that has applied most. Empty if none runs.
     pub fn books(&self, log: &str) -> Books {
         let log = self.index_of(log);

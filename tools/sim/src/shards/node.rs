@@ -82,7 +82,8 @@ impl Host {
     pub fn format(file: &Cluster, id: NodeId, seed: u64) -> Self {
         let mut host = Self::empty(file.clone(), seed);
         if file.address(id).is_some() {
-            internals::format(&host.fs, file, id).expect("an empty disk can be formatted");
+            internals::format(&host.fs, file, id, crate::host::SHARED_INCARNATION.0)
+                .expect("an empty disk can be formatted");
             host.retired = false;
         }
         host
@@ -160,6 +161,7 @@ impl Shards {
         let host = &self.hosts[usize::from(node)];
         let directory = internals::open_directory(&host.fs, &host.file, me.node, me.run)?;
         let cluster = self.tidy(node, &directory)?;
+        let starts = internals::Starts::begin(&directory, me.run)?;
         let (host, catalog) = (&mut self.hosts[usize::from(node)], Watched::default());
         let held = internals::held_by(&cluster, me.node);
         let open = |log: &Arc<LogSettings>| {
@@ -172,7 +174,7 @@ impl Shards {
         names.resize(self.logs.len(), "");
         let control = ControlFile::anonymous(&names, NodeCounter::LABELS, LogCounter::LABELS)
             .expect("there is memory for a control file");
-        let agent = Agent::new(&cluster, me, logs, &control, SOCKET_DATAGRAMS);
+        let agent = Agent::new(&cluster, (me, starts), logs, &control, SOCKET_DATAGRAMS);
         for (slot, member) in slots.iter().zip(agent.members()) {
             self.logs[slot.log].checks.started(node, member);
             if member.applier.snapshot.is_some() {
@@ -313,7 +315,7 @@ impl Shards {
             if let Task::Adopt { at, replace } = task { Some((at, replace)) } else { None };
         let Some(done) = process.execute(index, task) else { return };
         let written = match done {
-            Done::Snapshot { succeeded: true, .. } => {
+            Done::Snapshot { written: Some(_), .. } => {
                 process.agent.member(index).map(|member| member.applier.state.applied)
             }
             Done::Copied(Copied::Adopted) => adopted.map(|(at, _)| at),
@@ -322,7 +324,7 @@ impl Shards {
         if let Some(at) = written {
             let Slot { log, store, .. } = &process.slots[&index];
             self.logs[*log].checks.snapshot(node, at, store.snapshots(), &mut self.coverage);
-            if adopted.is_some_and(|(_, replace)| replace) {
+            if adopted.is_some_and(|(_, replace)| replace.is_some()) {
                 self.coverage.hit(Reached::LogReplaced);
             }
         }

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use viesti_engine::internals::Replay;
+
 use super::mischief::Mischief;
 use super::storm::Storm;
+use crate::check::demand;
 use crate::conversation::Conversation;
-use crate::{Party, Sim, Weather, secs};
+use crate::{Happening, Party, Reached, Sim, Weather, secs};
 
 /// How long a healed cluster has for each demand.
 const GRACE: Duration = secs(3);
@@ -21,7 +24,14 @@ impl Storm<'_> {
             let host = &mut self.sim.hosts[usize::from(node)];
             (host.frozen, host.stalled) = (false, false);
             host.fs.stop_failing();
+            self.correct(node);
         }
+        self.drive_until("every node whose files are gone has stopped", |storm| {
+            let must_stop =
+                |node| storm.is_still(node, storm.charts[usize::from(node)].must_stop_in);
+            !storm.sim.nodes().any(must_stop)
+        });
+        self.heal_states();
 
         let (calls, queries) = (self.load.calls.clone(), self.load.queries.clone());
         self.demand("every command has an outcome", |sim| {
@@ -49,29 +59,85 @@ impl Storm<'_> {
             let is_mended = |node| sim.is_running(node) && !sim.knows_of_damage(node);
             sim.is_settled() && sim.nodes().all(is_mended) && sim.has_all_votes()
         });
-        if let Some(reader) = self.load.reader {
-            let last = self.sim.checks.last_message();
-            self.demand("the reader catches up", |sim| match sim.conversation(reader) {
-                Conversation::Reader(replay, ..) => {
-                    // An archive starts later once it is purged, or has lost frames below its snapshot.
-                    let is_refused = sim.nodes().any(|node| {
-                        sim.is_running(node)
-                            && replay
-                                .not_held
-                                .is_some_and(|first| first <= sim.member(node).journal.first())
-                    });
-                    is_refused || replay.forked || last.is_none_or(|last| replay.position() > last)
+        self.finish_reader();
+        self.read_history();
+    }
+
+    /// Keeps the load up, so that every corrupt state shows, until none is left.
+    fn heal_states(&mut self) {
+        self.drive_until("every member's state is the majority's", |storm| {
+            // A member that has differed three times waits for the operator to restart it.
+            for node in storm.sim.nodes() {
+                let chart = &mut storm.charts[usize::from(node)];
+                if chart.corruptions >= 3 && storm.sim.events(node).contains(&Happening::Incurable)
+                {
+                    chart.corruptions = 0;
+                    storm.kill(node);
                 }
-                _ => false,
+            }
+            let sim = &*storm.sim;
+            let is_sound = |node: u16| {
+                storm.charts[usize::from(node)].harmed_in.is_none()
+                    || (sim.is_running(node)
+                        && !sim.is_odd(node)
+                        && sim.flawed_snapshots(node).last() != Some(&true))
+            };
+            let is_healed = sim.nodes().all(is_sound);
+            if !is_healed && storm.plan.random.u8(..4) == 0 {
+                storm.work();
+            }
+            is_healed
+        });
+    }
+
+    fn finish_reader(&mut self) {
+        let Some(reader) = self.load.reader else { return };
+        let last = self.sim.checks.last_message();
+        self.demand("the reader catches up", |sim| {
+            let replay = replay_of(sim, reader);
+            let (position, released) = (replay.position(), sim.checks.released());
+            demand!(
+                replay.not_held.is_none() || position < released,
+                "history goes only by retention",
+                "{reader} is refused {position}, and all from {released} on should be held"
+            );
+            replay.not_held.is_some() || replay.forked || last.is_none_or(|last| position > last)
+        });
+    }
+
+    /// Reads from each member alone all that no retention has released.
+    fn read_history(&mut self) {
+        let Some(last) = self.sim.checks.last_message() else { return };
+        for node in self.sim.nodes() {
+            let mut reader = None;
+            self.drive_until(&format!("the log's history can be read from node {node}"), |storm| {
+                let sim = &mut *storm.sim;
+                // A member that is still fetching history refuses, and so does one that has just purged.
+                if let Some(refused) = reader.take_if(|it| sim.first_held(*it).is_some()) {
+                    sim.abandon(refused);
+                }
+                let reader =
+                    *reader.get_or_insert_with(|| sim.reader(node, false, sim.checks.released()));
+                let is_read = |sim: &Sim| replay_of(sim, reader).position() > last;
+                sim.run_within(Duration::from_nanos(storm.timeout), is_read)
             });
+            reader.into_iter().for_each(|reader| self.sim.abandon(reader));
+            self.sim.coverage.hit(Reached::HistoryRead);
+            // A reader is served from memory where that can be.
+            let what = format!("the log's history is on the disk of node {node}");
+            self.demand(&what, |sim| sim.stores_history(node));
         }
     }
 
-    /// Runs until `done` holds, while starting stopped nodes, ending suspensions and giving seats back.
     fn demand(&mut self, what: &str, done: impl Fn(&Sim) -> bool) {
+        self.drive_until(what, |storm| done(storm.sim));
+    }
+
+    /// Runs until `done` holds, while starting stopped nodes, ending suspensions and giving seats back.
+    fn drive_until(&mut self, what: &str, mut done: impl FnMut(&mut Self) -> bool) {
         let deadline = self.sim.now() + GRACE;
         let mut resuming = None;
-        while !done(self.sim) {
+        while !done(self) {
             assert!(self.sim.now() < deadline, "no progress: waited in vain until {what}");
             self.sim.nodes().for_each(|node| self.start(node));
             // A leader does one command at a time, so a pile of these would crowd out the others.
@@ -83,6 +149,13 @@ impl Storm<'_> {
             self.sim.run_for(Duration::from_nanos(self.timeout / 8));
         }
     }
+}
+
+fn replay_of(sim: &Sim, reader: Party) -> &Replay {
+    let Conversation::Reader(replay, ..) = sim.conversation(reader) else {
+        panic!("{reader} is no reader")
+    };
+    replay
 }
 
 /// Whether a session is over, or else has all its messages committed and none of them lost.

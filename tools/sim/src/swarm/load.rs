@@ -32,8 +32,9 @@ impl Storm<'_> {
             0 => sim.abandon(load.sessions.swap_remove(place)),
             1 => sim.close_session(client),
             2 if load.reader.is_none() => {
-                let from = if random.bool() { 0 } else { random.u64(..4096) };
-                load.reader = Some(sim.reader(random.u16(sim.nodes()), true, from));
+                let position = random.u64(..4096);
+                let from = pick(random, &[None, Some(0), Some(position)]);
+                load.reader = Some(sim.begin_reader(random.u16(sim.nodes()), true, from));
             }
             3..14 => {
                 let first_try = random.bool().then(|| random.u16(sim.nodes()));

@@ -2,24 +2,16 @@
 
 use std::time::Duration;
 
-use viesti_archive::{Access, File, Fs};
+use strum::VariantArray;
 
 use super::plan::{Ruin, pick};
 use super::storm::{Step, Storm};
-use crate::{Command, Durability, NodeId, Target, toggle};
+use crate::{Command, NodeId, Reached, Target, toggle};
 
-macro_rules! mischief {
-    ($($(#[$doc:meta])* $name:ident,)*) => {
-        #[derive(Copy, Clone, Debug, Eq, PartialEq)]
-        pub(super) enum Mischief { $($(#[$doc])* $name,)* }
+const YEAR_MS: i64 = 365 * 24 * 3600 * 1000;
 
-        impl Mischief {
-            pub const ALL: &[Self] = &[$(Self::$name,)*];
-        }
-    };
-}
-
-mischief! {
+#[derive(Copy, Clone, Debug, Eq, PartialEq, VariantArray)]
+pub(super) enum Mischief {
     Kill,
     KillAll,
     Close,
@@ -27,6 +19,8 @@ mischief! {
     CrashInRecovery,
     Freeze,
     ClockJump,
+    /// One of a minority of the clocks is a year off, briefly or for good.
+    WrongClock,
     Partition,
     Isolate,
     /// The node becomes the only one that is cut off, until some other fault ends.
@@ -74,6 +68,18 @@ impl Storm<'_> {
             Mischief::ClockJump => {
                 let most = pick(random, &[5, 100, 100_000_000]);
                 sim.jump_clock(node, random.i64(-most..=most));
+            }
+            Mischief::WrongClock if !self.plan.odd_clocks.is_empty() => {
+                let is_odd = self.plan.odd_clocks.contains(&node);
+                let node = if is_odd { node } else { pick(random, &self.plan.odd_clocks) };
+                let error_ms = pick(random, &[YEAR_MS, YEAR_MS, -YEAR_MS]);
+                sim.jump_clock(node, error_ms);
+                if random.bool() {
+                    sim.coverage.hit(Reached::ClockWrongForGood);
+                } else {
+                    sim.coverage.hit(Reached::ClockWrongBriefly);
+                    self.later(Step::JumpClock(node, -error_ms));
+                }
             }
             Mischief::Partition => {
                 let (side, rest): (Vec<_>, Vec<_>) =
@@ -169,7 +175,7 @@ impl Storm<'_> {
         }
     }
 
-    fn kill(&mut self, node: u16) {
+    pub fn kill(&mut self, node: u16) {
         if self.sim.is_running(node) {
             self.sim.kill(node);
         }
@@ -181,16 +187,7 @@ impl Storm<'_> {
         self.later(Step::Start(node));
     }
 
-    pub fn may_lose_power(&self, node: u16) -> bool {
-        self.sim.log.durability == Durability::Disk
-            || match self.plan.ruin {
-                Ruin::Blackouts => true,
-                Ruin::Decay(victims) => victims >> node & 1 == 1,
-                Ruin::Replacement | Ruin::Catastrophe => false,
-            }
-    }
-
-    fn cut_power(&mut self, node: u16) -> bool {
+    pub fn cut_power(&mut self, node: u16) -> bool {
         let allowed = self.may_lose_power(node);
         if allowed {
             self.power_off(node);
@@ -199,18 +196,8 @@ impl Storm<'_> {
         allowed
     }
 
-    /// Rot in bytes whose sync the disk has forgotten passes for a torn write, and no promise covers
-    /// that. So a disk that may rot gets to write back how far it was synced.
     pub fn power_off(&mut self, node: u16) {
-        if matches!(self.plan.ruin, Ruin::Decay(victims) if victims >> node & 1 == 1) {
-            self.sim.crash(node);
-            let fs = &self.sim.hosts[usize::from(node)].fs;
-            fs.stop_failing();
-            for path in self.sim.files(node, "extent") {
-                let synced = fs.open(&path, Access::Write).and_then(|file| file.sync());
-                synced.expect("the disk is not failing");
-            }
-        }
+        self.charts[usize::from(node)].unpowered_in = Some(self.sim.sightings.starts(node));
         self.sim.power_loss(node);
     }
 
@@ -230,30 +217,9 @@ impl Storm<'_> {
                     self.sim.nodes().filter(|node| victims >> node & 1 == 1).collect();
                 self.plan.random.choice(victims).is_some_and(|victim| self.decay(victim))
             }
-            Ruin::Replacement => {
-                let spare =
-                    self.sim.log.founders.voters().count() >= 3 && self.sim.is_fully_seated();
-                if spare {
-                    self.sim.wipe(node);
-                    self.start_later(node);
-                }
-                spare
-            }
+            Ruin::Mishaps => self.mishap(node),
             Ruin::Catastrophe => self.catastrophe(node),
         }
-    }
-
-    fn decay(&mut self, node: u16) -> bool {
-        let rotted = &mut self.charts[usize::from(node)].record_rotted;
-        let suffix = match self.plan.random.u8(..8) {
-            0 => return self.sim.lose_segment(node),
-            1 => "snapshot",
-            2 if !std::mem::replace(rotted, true) => {
-                pick(&mut self.plan.random, &["vote", "extent", "identity"])
-            }
-            _ => "segment",
-        };
-        self.sim.rot(node, suffix).is_some()
     }
 
     fn catastrophe(&mut self, survivor: u16) -> bool {

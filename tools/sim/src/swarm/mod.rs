@@ -1,9 +1,12 @@
 //! Random runs. Each seed picks a cluster, its settings and some kinds of fault, deals those
 //! under load, then heals everything and demands progress.
 
+mod budget;
+mod decay;
 mod ending;
 mod load;
 mod mischief;
+mod mishap;
 mod plan;
 mod report;
 mod reseat;

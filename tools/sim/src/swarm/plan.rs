@@ -1,8 +1,10 @@
 //! What a seed decides before its run begins.
 
 use fastrand::Rng;
+use strum::VariantArray;
 
 use super::mischief::Mischief;
+use super::mishap::Mishap;
 use crate::{Builder, Durability, Sim, Weather, micros};
 
 /// How one run loses data for good. Mixing these could destroy every copy of a frame, or leave
@@ -13,8 +15,8 @@ pub(super) enum Ruin {
     Blackouts,
     /// The nodes in this bit set, too few to be a majority, lose power and have their files damaged.
     Decay(u16),
-    /// Disks are replaced, one at a time.
-    Replacement,
+    /// Files are deleted or put back, and services differ, on a minority at a time.
+    Mishaps,
     /// A majority is wiped, and the operator forces a survivor.
     Catastrophe,
 }
@@ -24,6 +26,16 @@ pub(super) struct Plan {
     /// Only some kinds of fault, so that those strike often enough to meet.
     pub menu: Vec<Mischief>,
     pub ruin: Ruin,
+    /// Only some kinds of mishap, likewise.
+    pub mishaps: Vec<Mishap>,
+    /// Each node is formatted by itself.
+    pub formats_separately: bool,
+    /// One node's cluster file differs at the founding.
+    pub has_odd_file: bool,
+    /// The run may yet pause, once, until what was synced is old.
+    pub lulls: bool,
+    /// The nodes whose clocks may be far off, too few to be a majority.
+    pub odd_clocks: Vec<u16>,
     pub weather: Weather,
     /// The chance that a node is struck just as it changes role, votes or cuts.
     pub ambush: f32,
@@ -48,22 +60,31 @@ impl Plan {
 
         let mut order: Vec<u16> = (0..voters).collect();
         random.shuffle(&mut order);
+        let odd_clocks = order.iter().rev().copied().take(usize::from((voters - 1) / 2)).collect();
         let victims =
             order.into_iter().take(usize::from(voters / 2)).chain(voters..voters + observers);
         let decay = Ruin::Decay(victims.map(|node| 1 << node).sum());
         let ruin = match random.u8(..16) {
-            0..9 => Ruin::Blackouts,
-            9..13 => decay,
-            13..15 => Ruin::Replacement,
+            7..10 => decay,
+            10..15 if voters >= 3 || observers > 0 => Ruin::Mishaps,
+            0..15 => Ruin::Blackouts,
             _ => Ruin::Catastrophe,
         };
         let mut menu: Vec<_> =
-            Mischief::ALL.iter().copied().filter(|_| random.u8(..5) < 2).collect();
+            Mischief::VARIANTS.iter().copied().filter(|_| random.u8(..5) < 2).collect();
         menu.extend([
             Mischief::Ruin,
             pick(random, &[Mischief::Kill, Mischief::Isolate, Mischief::Resign]),
         ]);
 
+        let mishaps =
+            (0..random.u8(1..4)).map(|_| pick(random, Mishap::VARIANTS)).collect::<Vec<_>>();
+        if ruin == Ruin::Mishaps {
+            menu.extend([Mischief::Ruin; 3]);
+            if mishaps.contains(&Mishap::CorruptSnapshot) {
+                menu.push(Mischief::Snapshot);
+            }
+        }
         // One change alone shows little.
         if menu.contains(&Mischief::Reseat) && ruin == Ruin::Blackouts {
             menu.extend([Mischief::Reseat; 4]);
@@ -87,7 +108,21 @@ impl Plan {
             menu.push(Mischief::Straggle);
             timeouts += 3;
         }
-        (Self { random: generator, menu, ruin, weather, ambush, regicide, timeouts }, builder)
+        let plan = Self {
+            formats_separately: random.u8(..8) == 0,
+            has_odd_file: ruin == Ruin::Mishaps && random.u8(..8) == 0,
+            lulls: random.u8(..6) == 0,
+            random: generator,
+            menu,
+            ruin,
+            mishaps,
+            odd_clocks,
+            weather,
+            ambush,
+            regicide,
+            timeouts,
+        };
+        (plan, builder)
     }
 }
 

@@ -2,18 +2,16 @@
 
 use std::time::Duration;
 
-use viesti_engine::internals::{MAX_VOTERS, RESEATED, Reseat};
+use viesti_engine::internals::{MAX_VOTERS, RESEATED, Reseat, Seat};
 
-use super::plan::Ruin;
 use super::storm::{Step, Storm};
 use crate::{Command, NodeId, Party, Reached};
 
 impl Storm<'_> {
-    /// Begins a change that concerns `node`. False in a run that damages or wipes disks, which
-    /// chooses its victims so that a majority of the founders is left.
+    /// Begins a change that concerns `node`. False if it could leave the harmed nodes a majority.
     pub fn reseat(&mut self, node: u16) -> bool {
         let (seats, random) = (self.sim.checks.committed_seats(), &mut self.plan.random);
-        if self.plan.ruin != Ruin::Blackouts || seats.is_empty() {
+        if seats.is_empty() {
             return false;
         }
         let seat = |id: NodeId| seats.iter().find(|seat| seat.id == id);
@@ -32,6 +30,20 @@ impl Storm<'_> {
             (chance, _) if chance % 2 == 0 && seat(id).is_some() => (None, Some(id)),
             _ => (Some((id, false)), None),
         };
+        let mut changes = self.changes;
+        match join {
+            Some((id, true)) => changes.promoted |= 1 << id.0,
+            Some((id, false)) => changes.demoted |= 1 << id.0,
+            None => {}
+        }
+        changes.demoted |= leave.map_or(0, |id| 1 << id.0);
+        if !self.bears(self.harmed(), changes) {
+            return false;
+        }
+        if self.harmed() != 0 {
+            self.sim.coverage.hit(Reached::ReseatBesideHarm);
+        }
+        self.changes = changes;
         let goal = Reseat { join, leave, campaign: 0 };
         let call = self.ask_reseat(goal);
         self.within(self.timeout / 8, Step::Pursue(goal, call));
@@ -60,15 +72,12 @@ impl Storm<'_> {
     /// Asks for one step towards a set in which every node has a seat and every founding voter its vote.
     pub fn restore_seats(&mut self) -> Option<Party> {
         let membership = self.sim.member(self.sim.leader()?).journal.membership();
-        let founder = self.sim.log.founders.seats.iter().find(|founder| {
-            membership.seat(founder.id).is_none_or(|it| founder.voter && !it.voter && !it.regaining)
-        });
         // After a wipe or a forced recovery, seats must come back unasked.
-        let join = Some(
-            founder
-                .filter(|_| self.plan.ruin == Ruin::Blackouts)
-                .map(|seat| (seat.id, seat.voter))?,
-        );
+        let demoted = |founder: &&Seat| self.changes.demoted >> founder.id.0 & 1 == 1;
+        let founder = self.sim.log.founders.seats.iter().filter(demoted).find(|founder| {
+            membership.seat(founder.id).is_none_or(|it| founder.voter && !it.voter && !it.regaining)
+        })?;
+        let join = Some((founder.id, founder.voter));
         Some(self.ask_reseat(Reseat { join, leave: None, campaign: 0 }))
     }
 }

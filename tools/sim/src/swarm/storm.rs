@@ -1,14 +1,16 @@
 //! One random run: an agenda of load, faults and repairs, carried out as time passes.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use viesti_engine::Error;
 use viesti_engine::internals::Reseat;
 
+use super::budget::Changes;
 use super::load::Load;
 use super::mischief::Mischief;
-use super::plan::{Plan, pick};
-use crate::{Happening, Party, Reached, Sim, micros};
+use super::plan::{Plan, Ruin, pick};
+use crate::{Backup, Deployed, Durability, Happening, Party, Reached, Sim, micros};
 
 /// Something to do at a set time.
 #[derive(Copy, Clone)]
@@ -23,13 +25,19 @@ pub(super) enum Step {
     Thaw(u16),
     ReleaseDisk(u16),
     FreeDisk(u16),
+    JumpClock(u16, i64),
+    /// Copies a node's files, and plans the next copy.
+    BackUp,
+    /// Gives a node the right service and cluster file.
+    Correct(u16),
     Heal,
     Resume,
     /// Goes on with a change of the replica set, whose latest command is this.
     Pursue(Reseat, Party),
 }
 
-/// What the run remembers of a node.
+/// What the run remembers of a node. A field that ends in `_in` names one of its runs, by how many
+/// times it had started.
 #[derive(Copy, Clone, Default)]
 pub(super) struct Chart {
     /// Its start is on the agenda.
@@ -38,6 +46,19 @@ pub(super) struct Chart {
     pub sync_fails: bool,
     /// It has had a bit flipped in a file that is kept twice. Another could hit the second copy.
     pub record_rotted: bool,
+    /// It has had a mishap, and is not whole yet.
+    pub harmed_in: Option<u32>,
+    /// That mishap put files back in place.
+    pub overwritten: bool,
+    pub has_odd_file: bool,
+    /// How often its service's state has been corrupted.
+    pub corruptions: u32,
+    /// Its files were changed under the process, which may stop for that, or which must.
+    pub meddled_in: Option<u32>,
+    pub must_stop_in: Option<u32>,
+    pub unpowered_in: Option<u32>,
+    /// A power cut before its next start would make its harm one that nobody can notice.
+    pub needs_power_in: Option<u32>,
 }
 
 pub(super) struct Storm<'a> {
@@ -47,6 +68,9 @@ pub(super) struct Storm<'a> {
     pub charts: Vec<Chart>,
     pub load: Load,
     pub forced: bool,
+    pub changes: Changes,
+    pub backups: Vec<Vec<Backup>>,
+    ends_at: u64,
     agenda: BTreeMap<(u64, u64), Step>,
     planned: u64,
 }
@@ -58,6 +82,9 @@ impl<'a> Storm<'a> {
             charts: vec![Chart::default(); sim.hosts.len()],
             load: Load::default(),
             forced: false,
+            changes: Changes::default(),
+            backups: vec![Vec::new(); sim.hosts.len()],
+            ends_at: plan.timeouts * sim.log.timing.leader_timeout,
             agenda: BTreeMap::new(),
             planned: 0,
             sim,
@@ -66,6 +93,21 @@ impl<'a> Storm<'a> {
     }
 
     pub fn run(mut self) {
+        self.sim.checks.lossless = match self.plan.ruin {
+            Ruin::Blackouts => self.sim.log.durability == Durability::Disk,
+            Ruin::Decay(_) | Ruin::Mishaps => true,
+            Ruin::Catastrophe => false,
+        };
+        if self.plan.formats_separately {
+            self.sim.format_separately();
+        }
+        if self.plan.ruin == Ruin::Mishaps {
+            self.sim.nodes().for_each(|node| self.back_up(node));
+            self.within(self.timeout, Step::BackUp);
+        }
+        if self.plan.has_odd_file {
+            self.found_from_odd_file();
+        }
         self.sim.set_weather(self.plan.weather);
         self.sim.report_closed_ports(self.plan.random.u8(..4) > 0);
         for node in self.sim.nodes() {
@@ -77,7 +119,7 @@ impl<'a> Storm<'a> {
             self.within(self.timeout / 2, step);
         }
         while let Some((&(due_at, _), _)) = self.agenda.first_key_value()
-            && due_at < self.plan.timeouts * self.timeout
+            && due_at < self.ends_at
         {
             if self.sim.step(due_at) {
                 self.lie_in_wait();
@@ -86,6 +128,17 @@ impl<'a> Storm<'a> {
             }
         }
         self.end();
+    }
+
+    /// Holds the agenda back until `done` holds. False if `limit` passes first.
+    pub fn interlude(&mut self, limit: Duration, done: impl FnMut(&Sim) -> bool) -> bool {
+        let began_at = self.sim.now;
+        let in_time = self.sim.run_within(limit, done);
+        let took = self.sim.now - began_at;
+        let agenda = std::mem::take(&mut self.agenda).into_iter();
+        self.agenda = agenda.map(|((at, number), step)| ((at + took, number), step)).collect();
+        self.ends_at += took;
+        in_time
     }
 
     /// Plans a step for some time within `most`.
@@ -162,6 +215,14 @@ impl<'a> Storm<'a> {
             }
             Step::ReleaseDisk(node) => self.sim.stall_disk(node, false),
             Step::FreeDisk(node) => self.free_disk(node),
+            Step::JumpClock(node, milliseconds) => self.sim.jump_clock(node, milliseconds),
+            Step::BackUp => {
+                self.discharge();
+                let node = self.plan.random.u16(self.sim.nodes());
+                self.back_up(node);
+                self.within(self.timeout / 2, Step::BackUp);
+            }
+            Step::Correct(node) => self.correct(node),
             Step::Heal => self.sim.heal(),
             Step::Resume => self.resume(),
             Step::Pursue(goal, call) => self.pursue(goal, call),
@@ -189,19 +250,35 @@ impl<'a> Storm<'a> {
             }
         }
         self.sim.restart(node);
+        // A node must refuse data that has no identity, and the operator then wipes it.
+        if self.sim.failure(node).is_some()
+            && self.charts[usize::from(node)].harmed_in.is_some()
+            && self.sim.files(node, "identity").is_empty()
+            && !self.charts[usize::from(node)].full
+        {
+            self.sim.wipe(node);
+            self.sim.restart(node);
+        }
         // Recovery must write, so a node on a full disk may refuse to start.
         if self.charts[usize::from(node)].full {
             self.sim.hosts[usize::from(node)].failure = None;
         }
     }
 
-    /// A node may stop for a failed sync, or for damage or a loss that it cannot run on with.
+    /// A node may stop for a failed sync, for damage or a loss that it cannot run on with, or for
+    /// a mishap.
     pub fn excuse_failure(&mut self, node: u16) {
         let Some(error) = self.sim.hosts[usize::from(node)].failure.take() else { return };
+        let chart = self.charts[usize::from(node)];
+        let is_misdeployed =
+            chart.has_odd_file || self.sim.hosts[usize::from(node)].deployed != Deployed::Right;
         let excused = match &error {
+            Error::Storage(_) | Error::Halted { .. } if self.is_still(node, chart.meddled_in) => {
+                true
+            }
+            Error::Settings { .. } | Error::Halted { .. } if is_misdeployed => true,
             Error::Storage(cause) => {
-                self.charts[usize::from(node)].sync_fails
-                    && cause.to_string().starts_with("cannot sync")
+                chart.sync_fails && cause.to_string().starts_with("cannot sync")
             }
             Error::Halted { .. } => self.sim.checks.may_halt(node),
             _ => false,

@@ -84,7 +84,7 @@ impl Shelves for Sim {
     }
 
     fn newest(&self, node: u16) -> u64 {
-        self.member(node).applier.snapshot.unwrap_or(0)
+        self.member(node).applier.snapshot_position().unwrap_or(0)
     }
 
     #[track_caller]

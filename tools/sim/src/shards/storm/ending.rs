@@ -31,12 +31,18 @@ impl Storm {
         // look dead for a moment.
         self.sim.run_for(LONGEST_DELAY + LEADER_TIMEOUT);
         self.demand("every log has a leader", Shards::is_settled);
+        if let Some(victim) = self.victim {
+            self.demand("the decayed node has its votes and its history", |sim| {
+                sim.is_whole(victim)
+            });
+        }
         self.demand("every node has stored the roster, and holds its logs or has left", |sim| {
             sim.node_ids().all(|node| obeys_roster(sim, node))
         });
 
-        // A salvage ends sessions, and the checkers see to it that their clients are told.
-        let salvaged = self.sim.coverage.count(Reached::Salvage) > 0;
+        // Only a tail that was truly lost may end sessions and links. The checkers see to it that
+        // their clients are told.
+        let lost_tail = self.sim.coverage.count(Reached::TailLost) > 0;
         let (logs, ended) = (self.sim.log_names(), self.sim.callers.len() as u16);
         for log in &logs {
             let client = self.sim.client(log);
@@ -45,14 +51,14 @@ impl Storm {
         }
         self.demand("every log serves", |sim| sim.talking.is_empty());
         let clients =
-            (if salvaged { ended } else { 0 }..self.sim.callers.len() as u16).map(Party::Client);
+            (if lost_tail { ended } else { 0 }..self.sim.callers.len() as u16).map(Party::Client);
         let waiting: u64 = clients.map(|client| self.sim.waiting(client)).sum();
         assert_eq!(waiting, 0, "no progress: sessions ended before their messages committed");
         self.demand("every link has its replies", |sim| {
             sim.is_settled() && logs.iter().all(|log| sim.books(log).is_answered())
         });
         self.audit_seats(&logs);
-        self.audit_books(&logs, salvaged);
+        self.audit_books(&logs, lost_tail);
 
         self.demand("every log that reclaims or follows is in place", |sim| {
             sim.is_settled() && misplaced(sim).all(|placement| placement == Placement::Manual)
@@ -90,14 +96,14 @@ impl Storm {
     }
 
     /// Compares the books of a cluster at rest.
-    fn audit_books(&mut self, logs: &[String], salvaged: bool) {
+    fn audit_books(&mut self, logs: &[String], lost_tail: bool) {
         let books: Vec<_> = logs.iter().map(|log| self.sim.books(log)).collect();
         for (log, own) in logs.iter().zip(&books) {
             let (index, seats) = (self.sim.index_of(log), self.sim.seats(log).iter());
             let mut copies = seats.filter_map(|seat| self.sim.books_at(index, seat.id.0));
             demand!(copies.all(|copy| copy == *own), "equal states", "the books of {log} differ");
             // The services have still checked each message and reply, and every link that stands is answered.
-            if salvaged {
+            if lost_tail {
                 continue;
             }
             let is_excused = |(other, reason): &(String, CloseReason)| {

@@ -39,6 +39,8 @@ const WANTED: &[Reached] = {
         Kill,
         Close,
         PowerLoss,
+        Rot,
+        Wipe,
         Freeze,
         Election,
         Handoff,
@@ -91,6 +93,8 @@ enum Mischief {
     Reshape,
     /// All nodes lose power, which is more than a `replicated` log promises to bear.
     Blackout,
+    /// The run's one victim has a bit flipped, or its disk wiped.
+    Decay,
 }
 
 const MISCHIEFS: [Mischief; 12] = {
@@ -110,12 +114,14 @@ pub fn run(options: &Options) -> Report {
 pub fn run_seed(seed: u64, detail: Detail) -> Result<Coverage, Failure> {
     // The simulation draws from the seed itself.
     let mut random = Rng::with_seed(seed).fork();
-    let sim = layout(&mut random).seed(seed).trace(detail).formatted();
+    let victim = (random.u8(..6) == 0).then(|| random.u16(..3));
+    let sim = layout(&mut random, victim.is_some()).seed(seed).trace(detail).formatted();
     let mut storm = Storm {
         sim,
         random,
         clients: Vec::new(),
         unpowered: None,
+        victim,
         listings: Vec::new(),
         ordered_out: BTreeSet::new(),
     };
@@ -129,7 +135,7 @@ pub fn run_seed(seed: u64, detail: Detail) -> Result<Coverage, Failure> {
         .map_err(|panic| Failure::of(seed, &*panic, sim.standings(), sim.trace.tail()))
 }
 
-fn layout(random: &mut Rng) -> Layout {
+fn layout(random: &mut Rng, scrubs: bool) -> Layout {
     let nodes = random.u16(3..=5);
     let choices: [(&str, &[&str]); 9] = [
         ("leader_timeout", &["20ms"]),
@@ -144,6 +150,9 @@ fn layout(random: &mut Rng) -> Layout {
     ];
     let set = |layout: Layout, (key, values): (_, &[_])| layout.set(key, pick(random, values));
     let mut layout = choices.into_iter().fold(Shards::nodes(nodes).spare(2, &SPARE_LOGS), set);
+    if scrubs {
+        layout = layout.set("scrub_interval", "50ms");
+    }
     // New members then find the log purged, and need a snapshot.
     if random.u8(..3) == 0 {
         layout = layout
@@ -174,6 +183,8 @@ struct Storm {
     clients: Vec<(Party, bool)>,
     /// The node that lost its power last.
     unpowered: Option<u16>,
+    /// The one node whose disk may decay. Every log has three voters or more, so it is a minority.
+    victim: Option<u16>,
     /// The orders to list a node, and the nodes whose removal has been ordered.
     listings: Vec<Party>,
     ordered_out: BTreeSet<u16>,
@@ -184,10 +195,13 @@ impl Storm {
         let random = &mut self.random;
         let mut menu: Vec<_> = MISCHIEFS.into_iter().filter(|_| random.bool()).collect();
         menu.extend([Mischief::Kill, Mischief::Rebalance]);
-        let reshapes = pick(random, &[0, 2, 5]);
+        let reshapes = if self.victim.is_some() { 0 } else { pick(random, &[0, 2, 5]) };
         menu.extend(std::iter::repeat_n(Mischief::Reshape, reshapes));
         self.sim.ambushes = random.bool();
-        menu.extend((random.u8(..5) == 0).then_some(Mischief::Blackout));
+        match self.victim {
+            Some(_) => menu.extend([Mischief::Decay; 2]),
+            None => menu.extend((random.u8(..5) == 0).then_some(Mischief::Blackout)),
+        }
         let mut chance = |most| if random.u8(..3) == 0 { most * random.f32().powi(2) } else { 0.0 };
         self.sim.set_weather(Weather {
             loss: chance(0.2),
@@ -260,6 +274,11 @@ impl Storm {
             Mischief::Close => self.sim.close(node),
             Mischief::PowerLoss => self.cut_power(node),
             Mischief::Blackout => self.sim.node_ids().for_each(|node| self.sim.power_loss(node)),
+            Mischief::Decay => match (self.victim, self.random.u8(..3)) {
+                (Some(victim), 0) => self.sim.wipe(victim),
+                (Some(victim), _) => self.sim.rot(victim),
+                (None, _) => {}
+            },
             Mischief::Freeze => self.sim.freeze(node),
             Mischief::Partition => self.sim.partition(&[node, other][..self.random.usize(1..=2)]),
             Mischief::Block => self.sim.block(other, node),
@@ -309,6 +328,10 @@ impl Storm {
 
     /// Cuts power as far as every log's durability promises to bear.
     fn cut_power(&mut self, node: u16) {
+        // Beside a victim, a power cut would harm a second node, or hide its rot as a torn write.
+        if self.victim.is_some() {
+            return self.sim.kill(node);
+        }
         let sim = &mut self.sim;
         if sim.logs.iter().all(|log| log.settings.durability == Durability::Disk) {
             let victims = sim.node_ids().filter(|other| *other == node || self.random.bool());

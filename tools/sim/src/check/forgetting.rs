@@ -1,0 +1,77 @@
+//! A member that has forgotten committed frames counts for nothing until it has them again.
+
+use viesti_engine::internals::{Leader, Member, Reason};
+
+use super::{Checks, FrameId, demand};
+
+/// The voters that have sent one candidate their votes in one election, as bit sets.
+#[derive(Copy, Clone, Default)]
+pub(super) struct Votes {
+    sound: u32,
+    forgetful: u32,
+}
+
+impl Checks {
+    /// Some of a node's files have gone back in time. If they have kept their ids, it may take its
+    /// peers to notice.
+    pub fn rolled_back(&mut self, node: u16, keeps_ids: bool) {
+        let harm = &mut self.seen(node).harm;
+        harm.rolled_back = true;
+        harm.unaware |= keeps_ids;
+    }
+
+    /// A process starts with the log `new`. Comes before anything else is noted of it.
+    pub(super) fn check_recall(&mut self, node: u16, member: &Member, new: FrameId) {
+        let (seen, record) = (&self.nodes[usize::from(node)], member.replica.ballot.record);
+        let owed = self.frames.shared(self.frames.through(seen.end, seen.held), self.log.tip);
+        let owed = owed.max(seen.owed);
+        // Another incarnation has promised nothing, and a salvage may have taken the frames back.
+        let owes = seen.incarnation == Some(record.incarnation)
+            && !self.frames.contains(new, owed)
+            && !self.frames.any_salvage();
+        demand!(
+            !owes || record.recovering || seen.harm.unaware,
+            "a forgetful member counts for nothing",
+            "node {node} held the committed log up to {}, and starts as intact with {}",
+            self.frames[owed].end.position,
+            self.frames[new].end.position
+        );
+        let seen = self.seen(node);
+        (seen.owed, seen.held) = (if owes { owed } else { FrameId::default() }, 0);
+    }
+
+    pub(super) fn note_held(&mut self, node: u16, member: &Member) {
+        let seen = &mut self.nodes[usize::from(node)];
+        seen.held = member.journal.held(self.durability);
+        seen.recovering = member.replica.ballot.record.recovering;
+        if seen.owed != FrameId::default()
+            && (!self.log.losses.is_empty() || self.frames.contains(seen.end, seen.owed))
+        {
+            seen.owed = FrameId::default();
+        }
+    }
+
+    pub(super) fn note_vote(&mut self, node: u16, election: u32, candidate: u16) {
+        let seen = &self.nodes[usize::from(node)];
+        let votes = self.votes.entry((election, candidate)).or_default();
+        // One that says it is recovering votes only where all must.
+        match seen.owed == FrameId::default() || seen.recovering {
+            true => votes.sound |= 1 << node,
+            false => votes.forgetful |= 1 << node,
+        }
+    }
+
+    /// A new leader would have won without the votes of those that have forgotten.
+    pub(super) fn check_votes(&self, node: u16, leader: &Leader, member: &Member) {
+        let Some(votes) = self.votes.get(&(leader.epoch.election, node)) else { return };
+        demand!(
+            !matches!(leader.reason, Reason::Elected(_))
+                || votes.forgetful == 0
+                || votes.sound.count_ones() as usize + 1 >= member.journal.membership().majority(),
+            "a forgetful member counts for nothing",
+            "node {node} wins {} by the vote of node {}, which has lost committed frames",
+            leader.epoch,
+            votes.forgetful.trailing_zeros()
+        );
+    }
+}

@@ -1,0 +1,67 @@
+//! A corruption of the ledger's state. It goes wherever the state goes, so the checkers can trace it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// What a flaw that shows does to each tally that the ledger gives out.
+pub(crate) const SKEW: u64 = 0x5a5a_5a5a;
+/// Comes before a flaw, at the end of a snapshot.
+const MARKER: &[u8; 8] = b"\xffFLAWED\xff";
+
+#[derive(Copy, Clone, Debug, Eq, PartialEq)]
+pub(crate) struct Flaw {
+    /// The node on which it arose.
+    pub origin: u16,
+    /// It shows once the ledger has taken this many more messages.
+    pub hidden_for: u16,
+}
+
+impl Flaw {
+    /// One that lets `delay` messages have their right replies.
+    pub fn new(origin: u16, delay: u16) -> Self {
+        Self { origin, hidden_for: delay.saturating_add(1) }
+    }
+
+    pub fn shows(self) -> bool {
+        self.hidden_for == 0
+    }
+
+    fn pack(flaw: Option<Self>) -> u64 {
+        flaw.map_or(0, |it| 1 << 32 | u64::from(it.origin) << 16 | u64::from(it.hidden_for))
+    }
+
+    fn unpack(word: u64) -> Option<Self> {
+        (word != 0).then_some(Self { origin: (word >> 16) as u16, hidden_for: word as u16 })
+    }
+
+    pub fn to_bytes(self) -> Vec<u8> {
+        [*MARKER, Self::pack(Some(self)).to_le_bytes()].concat()
+    }
+
+    /// Takes the flaw, if there is one, off the end of a snapshot.
+    pub fn split(snapshot: &[u8]) -> (&[u8], Option<Self>) {
+        let flawed = snapshot.split_last_chunk().and_then(|(rest, word)| {
+            Some((rest.strip_suffix(MARKER)?, Self::unpack(u64::from_le_bytes(*word))))
+        });
+        flawed.unwrap_or((snapshot, None))
+    }
+}
+
+/// The flaw of one ledger, which the simulator can see and set. Relaxed: a run has one thread.
+#[derive(Clone, Default)]
+pub(crate) struct Probe(Arc<AtomicU64>);
+
+impl Probe {
+    pub fn flaw(&self) -> Option<Flaw> {
+        Flaw::unpack(self.0.load(Ordering::Relaxed))
+    }
+
+    pub fn set(&self, flaw: Option<Flaw>) {
+        self.0.store(Flaw::pack(flaw), Ordering::Relaxed);
+    }
+
+    /// Sets a flaw, unless there is one already.
+    pub fn inject(&self, flaw: Flaw) {
+        self.set(self.flaw().or(Some(flaw)));
+    }
+}

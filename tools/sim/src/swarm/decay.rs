@@ -1,0 +1,78 @@
+//! Rot and missing segments, and how they meet power cuts.
+
+use std::path::PathBuf;
+
+use super::plan::pick;
+use super::storm::Storm;
+use crate::{Durability, Happening, Reached, millis};
+
+/// Rot in bytes that were synced less than 250 ms before a power cut passes for a torn write. The
+/// rest of this is for the sync itself.
+const AGE_MS: u64 = 250 + 20;
+/// What a segment holds before its frames.
+const HEADER_LENGTH: usize = 4096;
+
+impl Storm<'_> {
+    pub fn decay(&mut self, node: u16) -> bool {
+        let rotted = &mut self.charts[usize::from(node)].record_rotted;
+        let suffix = match self.plan.random.u8(..8) {
+            0 => return self.sim.lose_segment(node),
+            1 => "snapshot",
+            2 if !std::mem::replace(rotted, true) => {
+                pick(&mut self.plan.random, &["vote", "extent", "identity"])
+            }
+            _ => return self.rot_after_lull(node) || self.rot_segment(node),
+        };
+        self.sim.rot(node, suffix).is_some()
+    }
+
+    /// A run is so short that all in the newest segment was synced within the last 250 ms. Under
+    /// `disk`, rot there and a power cut must therefore have a start between them.
+    fn rot_segment(&mut self, node: u16) -> bool {
+        let mut segments = self.segments(node);
+        let newest =
+            segments.last().cloned().filter(|_| self.sim.log.durability == Durability::Disk);
+        if self.is_still(node, self.charts[usize::from(node)].unpowered_in) {
+            segments.retain(|path| Some(path) != newest.as_ref());
+        }
+        let Some(path) = self.plan.random.choice(segments) else { return false };
+        if Some(&path) == newest.as_ref() {
+            self.charts[usize::from(node)].needs_power_in = Some(self.sim.sightings.starts(node));
+        }
+        self.sim.rot(node, &path.to_string_lossy()).is_some()
+    }
+
+    fn segments(&self, node: u16) -> Vec<PathBuf> {
+        let (mut files, directory) =
+            (self.sim.files(node, "segment"), self.sim.log_directory(node));
+        files.retain(|path| path.parent() == Some(&directory));
+        files
+    }
+
+    /// Leaves the cluster alone until the node's last frames are old, then rots one and cuts the power.
+    fn rot_after_lull(&mut self, node: u16) -> bool {
+        let (host, chart) = (&self.sim.hosts[usize::from(node)], self.charts[usize::from(node)]);
+        let works = self.sim.is_running(node) && !host.frozen && !host.stalled && !chart.full;
+        if !self.plan.lulls || !works || !self.may_lose_power(node) {
+            return false;
+        }
+        let (Some(path), image) = (self.segments(node).pop(), host.fs.image()) else {
+            return false;
+        };
+        let bytes = image.files().find(|(other, _)| *other == path).map_or(&[][..], |it| it.1);
+        let offsets: Vec<_> = (HEADER_LENGTH..bytes.len()).filter(|at| bytes[*at] != 0).collect();
+        let Some(offset) = self.plan.random.choice(offsets) else { return false };
+
+        self.plan.lulls = false;
+        let known = self.sim.events(node).len();
+        self.interlude(millis(AGE_MS), |_| false);
+        let is_cut = |event: &Happening| matches!(event, Happening::TailCut { .. });
+        if !self.sim.is_running(node) || self.sim.events(node)[known..].iter().any(is_cut) {
+            return false;
+        }
+        let what = format!("flip a bit at byte {offset} of {} on", path.display());
+        self.sim.deal(Reached::RotAndPowerLoss, &what, node);
+        self.sim.disk(node).flip(&path, offset as u64);
+        self.cut_power(node)
+    }
+}

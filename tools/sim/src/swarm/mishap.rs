@@ -1,0 +1,275 @@
+//! The operator's mishaps and the service's, each dealt to a minority at a time.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use strum::VariantArray;
+use viesti_archive::memory::PutBack;
+
+use super::plan::pick;
+use super::storm::{Step, Storm};
+use crate::{Backup, Deployed, Reached};
+
+/// Older copies of a node than these, but for its first, are dropped.
+const MAX_BACKUPS: usize = 4;
+
+#[derive(Copy, Clone, Debug, Eq, PartialEq, VariantArray)]
+pub(super) enum Mishap {
+    Wipe,
+    FormatAgain,
+    Delete,
+    /// Files are put back from a copy, as new ones.
+    Replace,
+    /// Files are put back from a copy, in place.
+    Overwrite,
+    /// The whole volume is put back, and shared memory is gone.
+    RollBack,
+    /// The term buffers are deleted or put back.
+    Terms,
+    /// Every node is stopped, and its directory moved.
+    Move,
+    WrongService,
+    CorruptState,
+    CorruptSnapshot,
+}
+
+#[derive(Copy, Clone, Eq, PartialEq, VariantArray)]
+enum Part {
+    Identity,
+    Vote,
+    Extent,
+    Segment,
+    Snapshot,
+    Log,
+    Directory,
+}
+
+impl Storm<'_> {
+    /// Gives one node a cluster file with other `replicas`, before any has started.
+    pub fn found_from_odd_file(&mut self) {
+        let node = self.plan.random.u16(self.sim.nodes());
+        let serves = self.sim.log.founders.serves(crate::NodeId(node));
+        if serves && self.bears(1 << node, self.changes) {
+            let mut replicas = self.sim.others(node);
+            self.plan.random.shuffle(&mut replicas);
+            replicas.truncate(pick(&mut self.plan.random, &[0, 0, 1]));
+            replicas.push(node);
+            self.sim.set_replicas(node, Some(&replicas));
+            self.charts[usize::from(node)].has_odd_file = true;
+            self.harm(node);
+            self.within(6 * self.timeout, Step::Correct(node));
+        }
+    }
+
+    /// Gives the node the right service and cluster file, and starts it again if it had others.
+    pub fn correct(&mut self, node: u16) {
+        self.excuse_failure(node);
+        let has_odd_file = std::mem::take(&mut self.charts[usize::from(node)].has_odd_file);
+        if has_odd_file || self.sim.hosts[usize::from(node)].deployed != Deployed::Right {
+            self.sim.set_replicas(node, None);
+            self.sim.deploy(node, Deployed::Right);
+            self.kill(node);
+        }
+    }
+
+    /// Copies a node that is not harmed.
+    pub fn back_up(&mut self, node: u16) {
+        if self.harmed() >> node & 1 == 0 {
+            let backups = &mut self.backups[usize::from(node)];
+            if backups.len() == MAX_BACKUPS {
+                backups.remove(1);
+            }
+            backups.push(self.sim.back_up(node));
+        }
+    }
+
+    /// Deals a mishap to `node`, or if the cluster cannot bear that, to one that is harmed already.
+    pub fn mishap(&mut self, node: u16) -> bool {
+        self.discharge();
+        let (harmed, mishap) = (self.harmed(), pick(&mut self.plan.random, &self.plan.mishaps));
+        let mut nodes =
+            [node].into_iter().chain(self.sim.nodes().filter(|node| harmed >> node & 1 == 1));
+        // With a second mishap, files that were overwritten could add up to a whole rollback.
+        let Some(node) = nodes.find(|node| {
+            self.bears(harmed | 1 << node, self.changes)
+                && !self.charts[usize::from(*node)].overwritten
+        }) else {
+            return false;
+        };
+        self.excuse_failure(node);
+        let delay = if self.plan.random.bool() { 0 } else { self.plan.random.u16(1..100) };
+        let dealt = match mishap {
+            Mishap::Wipe | Mishap::FormatAgain => {
+                match mishap {
+                    Mishap::Wipe => self.sim.wipe(node),
+                    _ => self.sim.format_again(node),
+                }
+                self.kill(node);
+                true
+            }
+            Mishap::Delete => self.meddle(node, None),
+            Mishap::Replace => self.meddle(node, Some(PutBack::AsNew)),
+            Mishap::Overwrite => self.meddle(node, Some(PutBack::InPlace)),
+            Mishap::RollBack => self.roll_back(node),
+            Mishap::Terms => self.replace_terms(node),
+            Mishap::Move => return self.move_all(),
+            Mishap::WrongService => {
+                let service = pick(&mut self.plan.random, &[Deployed::Nothing, Deployed::Other]);
+                self.sim.deploy(node, service);
+                self.kill(node);
+                self.within(6 * self.timeout, Step::Correct(node));
+                true
+            }
+            Mishap::CorruptState if self.sim.is_running(node) => {
+                self.sim.corrupt_state(node, delay);
+                self.charts[usize::from(node)].corruptions += 1;
+                // It must heal with no new start.
+                self.charts[usize::from(node)].harmed_in.get_or_insert(0);
+                if delay > 0 {
+                    self.sim.coverage.hit(Reached::HiddenCorruption);
+                }
+                return true;
+            }
+            Mishap::CorruptState => false,
+            Mishap::CorruptSnapshot => {
+                self.kill(node);
+                self.charts[usize::from(node)].corruptions += 1;
+                !self.charts[usize::from(node)].sync_fails && self.sim.corrupt_snapshot(node, delay)
+            }
+        };
+        if dealt {
+            self.harm(node);
+        }
+        dealt
+    }
+
+    fn any_backup(&mut self, node: u16, wanted: impl Fn(&Self, &Backup) -> bool) -> Option<Backup> {
+        let backups = self.backups[usize::from(node)].iter();
+        let backups: Vec<_> = backups.filter(|backup| wanted(self, backup)).collect();
+        self.plan.random.choice(backups).cloned()
+    }
+
+    /// Deletes some part of the node's directory, or puts it back.
+    fn meddle(&mut self, node: u16, how: Option<PutBack>) -> bool {
+        let (part, in_place) =
+            (pick(&mut self.plan.random, Part::VARIANTS), how == Some(PutBack::InPlace));
+        if in_place && self.harmed() >> node & 1 == 1 {
+            return false;
+        }
+        // In place, a whole directory is as good as a volume: only peers or shared memory can tell.
+        let is_plain = !in_place || !matches!(part, Part::Log | Part::Directory);
+        let Some(backup) = self.any_backup(node, |storm, backup| {
+            is_plain
+                || storm.sim.is_running(node)
+                || storm.sim.sightings.all_saw_past(node, backup.starts)
+        }) else {
+            return false;
+        };
+        let files = match how {
+            Some(_) => backup.disk.files().map(|(path, _)| path.to_owned()).collect(),
+            None => self.sim.files(node, ""),
+        };
+        let Some((path, row)) = self.locate(node, part, files) else { return false };
+
+        if self.plan.random.bool() {
+            self.kill(node);
+        }
+        match how {
+            Some(how) => self.sim.put_back(node, &backup, &path, how),
+            None => self.sim.delete(node, &path),
+        }
+        self.sim.coverage.hit(row);
+        let (starts, is_running) =
+            (Some(self.sim.sightings.starts(node)), self.sim.is_running(node));
+        let chart = &mut self.charts[usize::from(node)];
+        if in_place {
+            (chart.overwritten, chart.needs_power_in) = (true, starts);
+        }
+        if is_running {
+            chart.meddled_in = starts;
+            if !in_place && matches!(part, Part::Vote | Part::Extent | Part::Log | Part::Directory)
+            {
+                chart.must_stop_in = starts;
+            }
+            self.perhaps_restart(node);
+        }
+        true
+    }
+
+    fn locate(
+        &mut self,
+        node: u16,
+        part: Part,
+        mut files: Vec<PathBuf>,
+    ) -> Option<(PathBuf, Reached)> {
+        let (suffix, row) = match part {
+            Part::Identity => ("identity", Reached::IdentityHit),
+            Part::Vote => ("vote", Reached::VoteHit),
+            Part::Extent => ("extent", Reached::ExtentHit),
+            Part::Segment => ("segment", Reached::SegmentHit),
+            Part::Snapshot => ("snapshot", Reached::SnapshotHit),
+            Part::Log => return Some((self.sim.log_directory(node), Reached::LogHit)),
+            Part::Directory => return Some((self.sim.directory(node), Reached::DirectoryHit)),
+        };
+        // These runs do not open the built-in log.
+        files.retain(|path| {
+            path.to_string_lossy().ends_with(suffix) && path.iter().all(|part| part != ".cluster")
+        });
+        Some((self.plan.random.choice(files)?, row))
+    }
+
+    fn perhaps_restart(&mut self, node: u16) {
+        if self.plan.random.bool() {
+            self.later(Step::Strike(super::mischief::Mischief::Kill, node));
+        }
+    }
+
+    fn roll_back(&mut self, node: u16) -> bool {
+        let is_known =
+            |storm: &Self, backup: &Backup| storm.sim.sightings.all_saw_past(node, backup.starts);
+        let Some(backup) = self.any_backup(node, is_known) else { return false };
+        self.sim.power_loss(node);
+        self.sim.put_back(node, &backup, &self.sim.directory(node), PutBack::Exactly);
+        self.kill(node);
+        true
+    }
+
+    fn replace_terms(&mut self, node: u16) -> bool {
+        // A copy of this run that the archive has not passed is what a kill at that time would have left.
+        let backup = self.any_backup(node, |storm, backup| {
+            backup.starts < storm.sim.sightings.starts(node)
+                || storm
+                    .sim
+                    .running(node)
+                    .is_some_and(|it| it.journal.archived() > backup.terms.end())
+        });
+        let backup = backup.filter(|_| self.plan.random.bool());
+        self.sim.replace_terms(node, backup.as_ref());
+        self.perhaps_restart(node);
+        true
+    }
+
+    fn move_all(&mut self) -> bool {
+        let is_well = |node: u16| {
+            let (host, chart) =
+                (&self.sim.hosts[usize::from(node)], self.charts[usize::from(node)]);
+            self.sim.is_running(node)
+                && !(host.frozen || host.stalled || chart.full || chart.sync_fails)
+        };
+        if self.harmed() != 0 || !self.sim.nodes().all(is_well) {
+            return false;
+        }
+        self.sim.nodes().for_each(|node| self.sim.close(node));
+        let limit = Duration::from_nanos(10 * self.timeout);
+        let is_clean = self.interlude(limit, |sim| sim.nodes().all(|node| !sim.is_running(node)))
+            && self.sim.nodes().all(|node| self.sim.failure(node).is_none());
+        if is_clean {
+            self.sim.move_directories();
+            for node in self.sim.nodes() {
+                self.harm(node);
+                self.kill(node);
+            }
+        }
+        is_clean
+    }
+}
