@@ -215,8 +215,11 @@ impl Shelf {
     /// Gets past damage that no peer can mend. Only what retention has released is given up for that.
     fn pass_over_damage(&mut self, parts: &mut Parts<'_>, turn: &mut Turn<'_>) -> Result<()> {
         let Some(damage) = parts.healer.beyond_repair(turn) else { return Ok(()) };
-        let next =
-            self.held.iter().find(|held| held.position() > damage).map(|held| held.info.mark);
+        let after = |position| {
+            self.held.iter().find(|held| held.position() > position).map(|held| held.info.mark)
+        };
+        // A missing segment may reach past the service, though it begins before.
+        let (next, ahead) = (after(damage), after(damage.max(parts.applier.applied())));
         let first =
             match parts.replica.ballot.record.upgraded {
                 true => parts.applier.state.start.filter(|start| {
@@ -234,7 +237,7 @@ impl Shelf {
             parts.journal.forget_before(first);
             parts.healer.forget_before(first.position);
             self.retainer.hurry();
-        } else if let Some(next) = next.filter(|_| parts.applier.applied() <= damage) {
+        } else if let Some(next) = ahead {
             parts.applier.restore(next.position, turn);
             if parts.applier.is_lent() && !was_lent {
                 turn.submit(Task::Anchor(next));
@@ -261,6 +264,8 @@ impl Shelf {
     pub fn taken(&mut self, written: Option<(u64, u32)>, applier: &mut Applier, turn: &Turn<'_>) {
         let Some((length, checksum)) = written else {
             let rest = REST_AFTER_FAILURE_TIMEOUTS * turn.settings.timing.leader_timeout;
+            // A report that said `Ready` before the next poll would bring another order.
+            applier.activity = Activity::Unable;
             return self.rest_until = turn.now() + rest;
         };
         self.tallies.taken += 1;
