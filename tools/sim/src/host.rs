@@ -156,6 +156,7 @@ impl Sim {
         host.powered = true;
         let opened = internals::open_directory(&host.fs, &host.file, me.node, me.run);
         let opened = opened.and_then(|directory| {
+            internals::check_service(&host.fs, &directory, &log.name, &*service)?;
             let starts = Starts::begin(&directory, me.run)?;
             let lives = (me.run, Incarnation::newcomer(me.run.0));
             internals::recover_beside(&host.fs, &directory, log, &mut terms, service, lives)
