@@ -79,17 +79,19 @@ fn a_follower_that_alone_loses_the_leader_does_not_depose_it() {
 }
 
 #[test]
-fn log_time_never_goes_back_when_the_leaders_clock_jumps() {
-    for voters in [1, 3] {
+fn log_time_never_goes_back_and_jumps_only_with_a_majority_of_clocks() {
+    for (voters, jumping) in [(1, 1), (3, 1), (3, 2)] {
         let mut sim = ranked(voters).service(Witness::on).elected();
         let (client, epoch) = (sim.client(), sim.epoch(0));
         for jump_ms in [0, -3_600_000, 7_200_000, -7_200_000] {
-            sim.jump_clock(0, jump_ms);
+            (0..jumping).for_each(|node| sim.jump_clock(node, jump_ms));
+            // A peer's clock is heard of with its next greeting.
+            sim.run_for(millis(if jumping > 1 { 500 } else { 0 }));
             sim.commit(client, b"ring in 50");
             sim.run_for(millis(100));
         }
         assert_eq!(sim.epoch(0), epoch);
-        // The next leader's clock is an hour or two behind the log.
+        // The next leader's clock may be an hour or two behind the log.
         sim.restart(0);
         sim.commit(client, b"ring in 50");
         sim.run_for(millis(100));
@@ -97,7 +99,10 @@ fn log_time_never_goes_back_when_the_leaders_clock_jumps() {
         assert_eq!(seen_by_all(&mut sim), ["ring in 50", "rang"].repeat(5));
         let times = Vec::from_iter(common_history(&mut sim).iter().map(|call| call.timestamp_ns));
         assert!(times.is_sorted());
-        assert!(times[4] - times[3] > 3_500_000_000_000, "the log saw the jump");
+        match 2 * jumping > u16::from(voters) {
+            true => assert!(times[4] - times[3] > 3_500_000_000_000, "the log saw the jump"),
+            false => assert!(times[9] - times[0] < 1_000_000_000, "one clock moved the log"),
+        }
     }
 }
 

@@ -95,7 +95,7 @@ fn a_newer_vote_record_is_refused_untouched() {
 fn a_snapshot_with_newer_engine_state_is_refused_untouched() {
     let mut sim = stored(|_| Hoard::default());
     raise_in_snapshot(&mut sim, 0, 0);
-    assert_refused_untouched(&mut sim, "its format is 2");
+    assert_refused_untouched(&mut sim, "its format is 3");
 }
 
 #[test]
@@ -132,10 +132,16 @@ fn an_install_of_a_newer_service_or_format_is_refused_untouched() {
             raise_in_snapshot(&mut sim, 1, 0);
         }
         sim.restart(2);
-        let before = contents(&sim.disk(2));
+        // The node's record of starts changes as it meets its peers.
+        let logs = |sim: &mut Sim| {
+            let mut files = contents(&sim.disk(2));
+            files.retain(|(path, _)| !path.ends_with("starts"));
+            files
+        };
+        let before = logs(&mut sim);
         sim.run_for(secs(3));
         assert_eq!(events!(sim, 2, Happening::SnapshotRefused(_)), 1);
-        assert!(contents(&sim.disk(2)) == before, "a file was changed");
+        assert!(logs(&mut sim) == before, "a file was changed");
         if !newer_format {
             version.set(2);
             sim.restart(2);

@@ -229,7 +229,7 @@ fn a_service_stuck_on_damage_that_the_peers_have_purged_is_given_a_snapshot() {
 }
 
 #[test]
-fn a_missing_segment_that_reaches_past_a_snapshot_is_not_forgotten_with_the_log_before_that() {
+fn a_missing_segment_that_reaches_past_a_snapshot_costs_only_what_retention_has_released() {
     let mut sim = heavy(0).elected();
     let client = sim.client();
     sim.hold_snapshots(2, true);
@@ -239,8 +239,11 @@ fn a_missing_segment_that_reaches_past_a_snapshot_is_not_forgotten_with_the_log_
     sim.disk(2).remove(&oldest).unwrap();
     sim.hold_snapshots(2, false);
     sim.settle();
-    assert_eq!(events!(sim, 2, Happening::Abandoned { .. }), 2);
-    assert_eq!((sim.first(2), sim.hoard(2)), (newest, "80 Some(0)".into()));
+    sim.quiesce();
+    assert!(sim.events(2).contains(&Happening::SnapshotInstalled(newest)));
+    assert_eq!(events!(sim, 2, Happening::Abandoned { .. }), 1);
+    assert_eq!((sim.first(2), sim.hoard(2)), (sim.first(0), "80 Some(0)".into()));
+    assert!(sim.stores_history(2) && sim.counter(2, "damaged") == 0);
 }
 
 #[test]

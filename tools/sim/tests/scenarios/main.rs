@@ -6,6 +6,7 @@
 #[macro_use]
 mod support;
 
+mod backfill;
 mod commit;
 mod disks;
 mod elections;
@@ -18,11 +19,13 @@ mod installs;
 mod members;
 mod network;
 mod placement;
+mod quarantine;
 mod reads;
 mod reasons;
 mod recovery;
 mod refusals;
 mod retention;
+mod salvage;
 mod service;
 mod sessions;
 mod snapshots;

@@ -87,30 +87,6 @@ fn hearing_a_leader_is_not_enough_to_recover() {
 }
 
 #[test]
-fn a_salvage_waits_for_every_voter_and_ends_every_session() {
-    let mut sim = ranked(3).service(Witness::on).elected();
-    let (client, named) = (sim.client(), sim.named_client("gateway"));
-    sim.commit(client, b"archived");
-    sim.quiesce();
-    sim.commit(client, b"lost");
-    sim.nodes().for_each(|node| sim.power_loss(node));
-    sim.restart(0);
-    sim.restart(1);
-    assert_no_leader_emerges(&mut sim);
-
-    sim.restart(2);
-    let leader = sim.settle();
-    assert_eq!(sim.member(leader).replica.leader().unwrap().reason, Reason::Salvaged);
-    assert_eq!(seen_by_all(&mut sim), ["archived", "closed LostTail", "closed LostTail"]);
-    for client in [client, named] {
-        sim.run_until(|sim| sim.session(client).closed.is_some());
-        assert_eq!(sim.session(client).closed, Some(CloseReason::LostTail));
-    }
-    let client = sim.client();
-    sim.commit(client, b"anew");
-}
-
-#[test]
 fn a_salvage_takes_the_freshest_log() {
     let mut sim = ranked(3).elected();
     let client = sim.client();

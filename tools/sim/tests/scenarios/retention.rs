@@ -94,8 +94,12 @@ fn a_leader_keeps_the_log_for_a_member_that_is_catching_up() {
     sim.restart(2);
     sim.run_for(millis(100));
     (0..2).for_each(|_| _ = sim.begin_command(Command::Snapshot, secs(5)));
-    sim.run_until(|sim| sim.first(1) > sim.end(2));
-    assert!((1..=sim.end(2)).contains(&sim.first(0)));
+    sim.run_until(|sim| sim.first(0) > 0);
+    assert!(sim.end(2) < 180 << 10, "retention alone would release more than node 2 has");
+    sim.run_until(|sim| {
+        assert!(sim.first(0).max(sim.first(1)) <= sim.end(2));
+        sim.first(0) > 180 << 10
+    });
     sim.settle();
     assert_eq!(events!(sim, 2, Happening::SnapshotInstalled(_)), 0);
 }

@@ -118,10 +118,11 @@ fn a_snapshot_on_a_full_disk_fails_and_traffic_goes_on() {
 
 #[test]
 fn a_service_that_is_not_deterministic_raises_the_alarm_at_the_exact_frame() {
-    for (odd, alarmed) in [(2, [false, false, true]), (0, [false, true, true])] {
+    // Of two voters, no majority can say which one is wrong.
+    for (voters, odd) in [(2, 0), (2, 1), (3, 0), (3, 2)] {
         let make =
             move |node| if node == odd { Witness::mishearing("odd") } else { Witness::on(node) };
-        let mut sim = ranked(3).service(make).nondeterministic().elected();
+        let mut sim = ranked(voters).service(make).nondeterministic().elected();
         let client = sim.client();
         sim.write_kibibytes(client, 70);
         sim.quiesce();
@@ -130,12 +131,20 @@ fn a_service_that_is_not_deterministic_raises_the_alarm_at_the_exact_frame() {
         sim.commit(client, b"before");
         let frame = sim.end(0);
         sim.commit(client, b"odd");
+        let client = sim.client();
         sim.write_kibibytes(client, 70);
         sim.quiesce();
-        for (node, alarmed) in (0..).zip(alarmed) {
-            assert_eq!(sim.counter(node, "diverged_position"), if alarmed { frame } else { 0 });
-            assert_eq!(sim.events(node).contains(&Happening::Diverged(frame)), alarmed);
-            assert_eq!(events!(sim, node, Happening::Diverged(_)), usize::from(alarmed));
+        for node in sim.nodes() {
+            let alarms = events!(sim, node, Happening::Diverged(_));
+            let judged = events!(sim, node, Happening::Quarantined(_) | Happening::Healed(_));
+            let standing = sim.counter(node, "diverged_position");
+            assert_eq!(alarms, usize::from(sim.events(node).contains(&Happening::Diverged(frame))));
+            if voters == 2 {
+                assert_eq!((alarms, standing, judged), (node.into(), u64::from(node) * frame, 0));
+            } else {
+                assert_eq!((standing, judged), (0, if node == odd { 2 } else { 0 }));
+                assert!(alarms == 0 || (node > 0 && (node == odd || odd == 0)));
+            }
         }
     }
 }

@@ -17,8 +17,8 @@ fn await_one_snapshot_everywhere(sim: &mut Sim) -> u64 {
 }
 
 #[test]
-fn the_last_in_line_takes_an_automatic_snapshot_and_the_others_copy_it() {
-    for (observers, taker) in [(0, 2), (1, 3)] {
+fn the_last_two_in_line_take_an_automatic_snapshot_and_the_others_copy_it() {
+    for (observers, chosen) in [(0, [1, 2]), (1, [2, 3])] {
         let mut sim = ranked(3).observers(observers).set("snapshot_bytes", "30KiB").elected();
         let client = sim.client();
         sim.write_kibibytes(client, 20);
@@ -27,11 +27,11 @@ fn the_last_in_line_takes_an_automatic_snapshot_and_the_others_copy_it() {
         sim.write_kibibytes(client, 20);
         assert!(await_one_snapshot_everywhere(&mut sim) >= 30 << 10);
         sim.quiesce();
-        assert_eq!(takers(&sim), [taker]);
+        assert_eq!(takers(&sim), chosen);
         for node in sim.nodes() {
             let counters =
                 ["snapshots_taken_total", "snapshots_copied_total", "snapshots_installed_total"];
-            let expected = if node == taker { [1, 0, 0] } else { [0, 1, 0] };
+            let expected = if chosen.contains(&node) { [1, 0, 0] } else { [0, 1, 0] };
             assert_eq!(counters.map(|label| sim.counter(node, label)), expected);
         }
     }
@@ -43,11 +43,11 @@ fn a_snapshot_by_interval_waits_for_its_time_and_for_the_log_to_grow() {
     sim.run_for(secs(3));
     assert_eq!(takers(&sim), []);
     sim.run_for(secs(20));
-    assert_eq!(events!(sim, all, Happening::Snapshot(_)), 1);
+    assert_eq!(events!(sim, all, Happening::Snapshot(_)), 2);
     let client = sim.client();
     sim.commit(client, b"news");
     sim.run_for(secs(2));
-    assert_eq!(events!(sim, all, Happening::Snapshot(_)), 2);
+    assert_eq!(events!(sim, all, Happening::Snapshot(_)), 4);
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn the_snapshot_toggle_still_has_every_member_take_one() {
 }
 
 #[test]
-fn a_leader_takes_the_snapshot_only_if_nobody_else_can() {
+fn a_leader_takes_the_snapshot_only_if_too_few_others_can_and_nobody_copies_it_unconfirmed() {
     let mut alone = ranked(1).set("snapshot_bytes", "4KiB").elected();
     let client = alone.client();
     alone.write_kibibytes(client, 5);
@@ -71,15 +71,18 @@ fn a_leader_takes_the_snapshot_only_if_nobody_else_can() {
     let mut sim = ranked(3).service(witness).set("snapshot_bytes", "2KiB").elected();
     let client = sim.client();
     sim.commit(client, format!("{:<3000}", "bone").as_bytes());
-    await_one_snapshot_everywhere(&mut sim);
-    assert_eq!(takers(&sim), [0]);
+    assert!(!sim.run_within(secs(5), |sim| sim.newest(0) > 0), "it waits 25 leader timeouts");
+    sim.run_until(|sim| sim.newest(0) > 0);
+    sim.quiesce();
+    assert_eq!((takers(&sim), sim.newest(1), sim.newest(2)), (vec![0], 0, 0));
     assert_eq!([1, 2].map(|node| events!(sim, node, Happening::SnapshotFailed(_))), [1, 1]);
 }
 
 #[test]
 fn a_member_whose_service_is_lent_out_counts_towards_commits_through_many_terms() {
     for durability in DURABILITIES {
-        let mut sim = ranked(3).durability(durability).set("snapshot_bytes", "4KiB").elected();
+        let builder = ranked(3).observers(1).durability(durability);
+        let mut sim = builder.set("snapshot_bytes", "4KiB").elected();
         let client = sim.client();
         sim.kill(1);
         sim.hold_snapshots(2, true);
@@ -87,16 +90,16 @@ fn a_member_whose_service_is_lent_out_counts_towards_commits_through_many_terms(
         sim.run_until(|sim| sim.member(2).applier.is_lent());
         let applied = sim.applied(2);
         sim.write_kibibytes(client, 300);
-        assert_eq!((sim.applied(2), takers(&sim)), (applied, vec![]));
+        assert_eq!((sim.applied(2), takers(&sim)), (applied, vec![3]));
         sim.hold_snapshots(2, false);
         assert_eq!(sim.settle(), 0);
-        assert_eq!(takers(&sim), [2]);
+        assert_eq!(takers(&sim), [2, 3]);
     }
 }
 
 #[test]
 fn a_handoff_passes_over_a_member_whose_service_is_lent_out() {
-    let mut sim = ranked(3).set("snapshot_bytes", "2KiB").elected();
+    let mut sim = ranked(3).observers(1).set("snapshot_bytes", "2KiB").elected();
     let client = sim.client();
     sim.kill(2);
     sim.hold_snapshots(1, true);
@@ -109,7 +112,7 @@ fn a_handoff_passes_over_a_member_whose_service_is_lent_out() {
 
 #[test]
 fn a_member_that_wins_an_election_calls_its_service_back() {
-    let mut sim = ranked(3).set("snapshot_bytes", "4KiB").elected();
+    let mut sim = ranked(3).observers(1).set("snapshot_bytes", "4KiB").elected();
     let client = sim.client();
     sim.kill(1);
     sim.hold_snapshots(2, true);
@@ -120,7 +123,7 @@ fn a_member_that_wins_an_election_calls_its_service_back() {
     sim.run_until(|sim| sim.member(2).replica.leader().is_some());
     sim.hold_snapshots(2, false);
     sim.run_until(|sim| sim.newest(2) > 0);
-    assert_eq!((sim.leader(), takers(&sim)), (Some(2), vec![1]));
+    assert_eq!((sim.leader(), takers(&sim)), (Some(2), vec![1, 3]));
     assert_eq!(events!(sim, all, Happening::SnapshotFailed(_)), 0);
 }
 
@@ -132,15 +135,15 @@ fn a_large_snapshot_crosses_a_bad_network_no_faster_than_the_catch_up_rate() {
         let client = sim.client();
         sim.set_weather(Weather { loss, duplication: loss, ..Weather::default() });
         sim.write_kibibytes(client, 5);
-        sim.run_until(|sim| sim.newest(2) > 0);
+        sim.run_until(|sim| sim.newest(1) > 0 && sim.newest(2) > 0);
         let began = sim.now();
-        sim.run_until(|sim| sim.newest(0) > 0 || sim.newest(1) > 0);
+        sim.run_until(|sim| sim.newest(0) > 0);
         let took = sim.now() - began;
         assert!(took >= millis(450) && (loss > 0.0 || took < millis(700)), "{took:?}");
         await_one_snapshot_everywhere(&mut sim);
-        sim.restart(1);
+        sim.restart(0);
         sim.settle();
-        assert_eq!(sim.hoard(1), "5 Some(0)");
+        assert_eq!(sim.hoard(0), "5 Some(0)");
     }
 }
 

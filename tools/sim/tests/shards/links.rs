@@ -109,6 +109,35 @@ fn a_link_to_an_unknown_log_breaks_and_leaves_the_others_alone() {
 }
 
 #[test]
+fn a_link_goes_on_across_a_salvage_that_loses_nothing_of_it() {
+    for frail in ["orders", "book"] {
+        let mut sim = linked_and_frail(frail);
+        trade(&mut sim, 5);
+        sim.command(frail, Command::Snapshot).unwrap();
+        sim.commit(frail, 5, "");
+        blackout(&mut sim);
+        trade(&mut sim, 3);
+        sim.run_for(secs(1));
+        assert_eq!((sim.books("orders").answered("book"), sim.books("orders").broken), (8, vec![]));
+    }
+}
+
+#[test]
+fn a_link_breaks_across_a_salvage_in_which_either_side_loses_one_message_of_it() {
+    for frail in ["orders", "book"] {
+        let mut sim = linked_and_frail(frail);
+        trade(&mut sim, 5);
+        sim.command(frail, Command::Snapshot).unwrap();
+        trade(&mut sim, 1);
+        blackout(&mut sim);
+        sim.run_for(secs(1));
+        assert_eq!(sim.books("orders").broken, [("book".into(), CloseReason::LostTail)], "{frail}");
+        trade(&mut sim, 3);
+        assert_eq!(sim.books("orders").answered("book"), 3);
+    }
+}
+
+#[test]
 fn a_link_breaks_when_the_receiver_loses_its_tail() {
     let mut sim = linked_and_frail("book");
     trade(&mut sim, 5);
