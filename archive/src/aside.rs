@@ -12,24 +12,20 @@ const KEPT_TAILS: u64 = 16;
 
 /// What is known of frames that are cut, which decides how long they are kept.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
-pub enum Worth {
+pub(crate) enum Worth {
     /// They may have been committed. They stay until an operator deletes them.
     Committed,
-    /// Nothing says that they were. The newest 16 such tails stay.
+    /// Nothing says that they were. They stay for the next 16 such moves.
     Uncommitted,
 }
 
-/// Moves all from `position` on out of the segments in `log`, as far as the disk has room: a full
-/// disk must not keep the node down. The caller truncates the segment that holds `position`.
-pub(crate) fn keep_frames<F: Fs>(
-    log: &Folder<F>,
-    position: u64,
-    worth: Worth,
-) -> Result<(), Error> {
+/// Copies all from `position` on out of the segment that holds it, and makes sure that the later
+/// segments can follow with no further room. The caller truncates that segment.
+pub(crate) fn keep_tail<F: Fs>(log: &Folder<F>, position: u64, worth: Worth) -> Result<(), Error> {
     let starts = log.positions(file::EXTENSION)?;
-    let (before, after) = starts.split_at(starts.partition_point(|&start| start < position));
-    let last = before.last().map(|&start| SegmentFile::open(log, start, Access::Read));
-    let last = last.transpose()?.flatten();
+    let last = starts.iter().rfind(|start| **start < position);
+    let last =
+        last.map(|&start| SegmentFile::open(log, start, Access::Read)).transpose()?.flatten();
     let mut has_tail = false;
     if let Some(file) = &last {
         // A segment may end in the zeros that were laid ahead of it.
@@ -38,31 +34,53 @@ pub(crate) fn keep_frames<F: Fs>(
             Ok(())
         })?;
     }
-    if !has_tail && after.is_empty() {
+    if !has_tail && starts.last().is_none_or(|start| *start < position) {
         return Ok(());
     }
     with_round(log, worth, |aside, round| {
-        // The last goes first, so that a crash leaves a log with no hole.
-        for name in after.iter().rev().map(|&start| file::name(start)) {
-            log.rename(&name, &aside.join(&format!("{round}-{name}")))?;
-        }
-        aside.sync()?;
-        if let Some(file) = last.as_ref().filter(|_| has_tail) {
-            let copy = aside.open(&format!("{round}-{position:020}.tail"), Access::Create)?;
-            let from = file.offset(position);
-            file.handle
-                .for_each_piece(from, |offset, piece| copy.write_at(offset - from, piece))?;
-            copy.sync()?;
-        }
-        Ok(())
+        let Some(file) = last.as_ref().filter(|_| has_tail) else { return Ok(()) };
+        let (name, from) = (format!("{round}-{position:020}.tail"), file.offset(position));
+        let copy = aside.open(&name, Access::Create)?;
+        let copied =
+            file.handle.for_each_piece(from, |offset, piece| copy.write_at(offset - from, piece));
+        copied.inspect_err(|_| _ = aside.remove(&name))?;
+        copy.sync()
     })
+}
+
+/// Moves the segments that start at `position` or later, if the disk has room for their names.
+pub(crate) fn keep_segments<F: Fs>(
+    log: &Folder<F>,
+    position: u64,
+    worth: Worth,
+) -> Result<(), Error> {
+    let mut starts = log.positions(file::EXTENSION)?;
+    starts.retain(|start| *start >= position);
+    if starts.is_empty() {
+        return Ok(());
+    }
+    // The last goes first, so that a crash leaves a log with no hole.
+    let names = starts.into_iter().rev().map(file::name);
+    if_room(with_round(log, worth, |aside, round| {
+        names
+            .into_iter()
+            .try_for_each(|name| log.rename(&name, &aside.join(&format!("{round}-{name}"))))
+    }))
+}
+
+/// Goes on without what a full disk refuses.
+pub(crate) fn if_room(outcome: Result<(), Error>) -> Result<(), Error> {
+    match outcome {
+        Err(Error::NoSpace { .. }) => Ok(()),
+        outcome => outcome,
+    }
 }
 
 /// Moves the file `name` out of `log`, if the disk has room for its new name.
 pub(crate) fn keep_file<F: Fs>(log: &Folder<F>, name: &str) -> Result<(), Error> {
-    with_round(log, Worth::Committed, |aside, round| {
+    if_room(with_round(log, Worth::Committed, |aside, round| {
         log.rename(name, &aside.join(&format!("{round}-{name}")))
-    })
+    }))
 }
 
 /// Gives `keep` the directory to fill, and a number that no name in it starts with.
@@ -72,25 +90,19 @@ fn with_round<F: Fs>(
     keep: impl FnOnce(&Folder<F>, u64) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let round_of = |name: &str| name.split_once('-')?.0.parse::<u64>().ok();
-    let fill = || {
-        let aside = match worth {
-            Worth::Committed => log.child(DAMAGED),
-            Worth::Uncommitted => log.child(DAMAGED).child(UNCOMMITTED),
-        };
-        let aside = aside.create()?;
-        let names = aside.names()?;
-        let round = names.iter().filter_map(|name| round_of(name)).max().unwrap_or(0);
-        let round = round.saturating_add(1);
-        for name in names.iter().filter(|_| worth == Worth::Uncommitted) {
-            if round_of(name).is_some_and(|old| round - old >= KEPT_TAILS) {
-                aside.remove(name)?;
-            }
-        }
-        keep(&aside, round)?;
-        aside.sync()
+    let aside = match worth {
+        Worth::Committed => log.child(DAMAGED),
+        Worth::Uncommitted => log.child(DAMAGED).child(UNCOMMITTED),
     };
-    match fill() {
-        Err(Error::NoSpace { .. }) => Ok(()),
-        outcome => outcome,
+    let aside = aside.create()?;
+    let names = aside.names()?;
+    let round = names.iter().filter_map(|name| round_of(name)).max().unwrap_or(0);
+    let round = round.saturating_add(1);
+    for name in names.iter().filter(|_| worth == Worth::Uncommitted) {
+        if round_of(name).is_some_and(|old| round - old >= KEPT_TAILS) {
+            aside.remove(name)?;
+        }
     }
+    keep(&aside, round)?;
+    aside.sync()
 }

@@ -22,7 +22,6 @@ mod twin;
 mod verify;
 mod walk;
 
-pub use aside::Worth;
 pub use directory::{Identity, NodeDirectory, RESERVE_FILE};
 pub use error::Error;
 pub use folder::Watched;

@@ -48,6 +48,8 @@ pub struct Segments<F: Fs> {
     cursors: Cursors,
     /// A boundary that is known from elsewhere, such as a snapshot.
     anchor: Mark,
+    /// Where the frames begin whose first segment's part lies in `damaged/` already, and where they end.
+    kept_tail: Option<(u64, Mark)>,
     failed: bool,
 }
 
@@ -162,14 +164,23 @@ impl<F: Fs> Segments<F> {
         self.cut_at(at)
     }
 
+    /// Makes sure that a cut or [`supersede`](Self::supersede) at `position` can set aside all that it
+    /// removes. Without this, a full disk costs what does not fit.
+    pub fn prepare_cut(&mut self, position: u64) -> Result<(), Error> {
+        self.change(|this| {
+            aside::keep_tail(&this.folder, position, this.worth(position))?;
+            this.kept_tail = Some((position, this.end));
+            Ok(())
+        })
+    }
+
     /// As [`cut`](Self::cut), at a mark that [`mark_at`](Self::mark_at) gave. It reads no frame.
     pub fn cut_at(&mut self, at: Mark) -> Result<Mark, Error> {
         self.change(|this| {
             this.sync()?;
             let committed = this.extent.committed;
             this.save(Extent { synced: at, ..this.extent })?;
-            let worth = if at.position < committed { Worth::Committed } else { Worth::Uncommitted };
-            this.set_aside(at.position, worth)?;
+            this.set_aside(at.position, this.worth(at.position))?;
             this.discard_from(at)?;
             if at.position < committed {
                 this.save(Extent { committed: at.position, ..this.extent })?;
@@ -190,7 +201,7 @@ impl<F: Fs> Segments<F> {
     /// As [`reset`](Self::reset), but the frames are set aside in `damaged/`. A snapshot of `at` must
     /// be in place, or a crash in between is taken for damage.
     pub fn supersede(&mut self, at: Mark) -> Result<(), Error> {
-        self.change(|this| this.set_aside(0, Worth::Committed))?;
+        self.change(|this| this.set_aside(0, this.worth(0)))?;
         self.reset(at)
     }
 
@@ -216,8 +227,15 @@ impl<F: Fs> Segments<F> {
         Error::Mismatch { directory: self.folder.path().to_owned(), position }
     }
 
-    fn set_aside(&self, position: u64, worth: Worth) -> Result<(), Error> {
-        aside::keep_frames(&self.folder, position, worth)
+    fn worth(&self, position: u64) -> Worth {
+        if position < self.extent.committed { Worth::Committed } else { Worth::Uncommitted }
+    }
+
+    fn set_aside(&mut self, position: u64, worth: Worth) -> Result<(), Error> {
+        if self.kept_tail.take() != Some((position, self.end)) {
+            aside::if_room(aside::keep_tail(&self.folder, position, worth))?;
+        }
+        aside::keep_segments(&self.folder, position, worth)
     }
 
     fn note_extent(&mut self) -> Result<(), Error> {

@@ -222,6 +222,10 @@ pub enum Happening {
         "is QUARANTINED at position {0}: its service's state is not the majority's, so it serves no client until it has restored theirs"
     )]
     Quarantined(u64),
+    #[error(
+        "is QUARANTINED until a second member confirms the state of the snapshot at position {0}, which it cannot do without"
+    )]
+    Unconfirmed(u64),
     #[error("has restored the majority's state at position {0}, and serves again")]
     Healed(u64),
     #[error(
@@ -260,9 +264,11 @@ impl Happening {
             | Self::Forgot
             | Self::Incomplete { .. }
             | Self::Backfilled(_) => "recovery",
-            Self::Quarantined(_) | Self::Healed(_) | Self::Incurable | Self::WrongService => {
-                "divergence"
-            }
+            Self::Unconfirmed(_)
+            | Self::Quarantined(_)
+            | Self::Healed(_)
+            | Self::Incurable
+            | Self::WrongService => "divergence",
             Self::OddClock(..) => "clock",
             Self::FilesDiffer(_) => "settings",
             Self::LinkBroken(..) => "link",
@@ -291,6 +297,7 @@ impl Happening {
                 | Self::Overruled { .. }
                 | Self::Forgot
                 | Self::StartRaised(_)
+                | Self::Unconfirmed(_)
                 | Self::Quarantined(_)
                 | Self::Incurable
                 | Self::WrongService

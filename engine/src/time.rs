@@ -68,12 +68,13 @@ impl Clock {
 
     #[inline]
     pub(crate) fn wall_ns() -> u64 {
-        // Only the C library's clock can be moved by libfaketime, for the tests of a wrong one.
-        if cfg!(debug_assertions) {
-            let since = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
-            return since.as_nanos().min(1 << 63) as u64;
-        }
-        read(ClockId::Realtime)
+        // Only the C library's clock can be moved by libfaketime, with which a wrong one is rehearsed.
+        let since = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+        since
+            .as_secs()
+            .saturating_mul(SECOND)
+            .saturating_add(since.subsec_nanos().into())
+            .min(1 << 63)
     }
 }
 

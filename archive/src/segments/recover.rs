@@ -106,6 +106,7 @@ impl<F: Fs> Segments<F> {
             index: Index::new(segment_length),
             cursors: Cursors::default(),
             anchor: Mark::default(),
+            kept_tail: None,
             failed: false,
         })
     }

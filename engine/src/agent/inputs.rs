@@ -80,8 +80,23 @@ impl Member {
             {
                 turn.count(NodeCounter::StalePackets)
             }
-            Peer::Audit(position) => self.reporter.on_audit(position),
-            Peer::Verdict(verdict) => self.on_verdict(verdict, self.reporter.answer, turn),
+            Peer::Audit(position) => {
+                if let Some(output) =
+                    self.applier.output_at(position).filter(|_| self.applier.is_sound())
+                {
+                    turn.tell(from.id, Peer::Output(output));
+                }
+            }
+            Peer::Output(output) => {
+                let is_member = self
+                    .replica
+                    .leader_mut()
+                    .is_some_and(|leader| leader.process_mut(from).is_some_and(|it| it.reported));
+                if let Some(office) = self.office.as_mut().filter(|_| is_member) {
+                    office.judge.on_output(from.id, output, &self.applier);
+                }
+            }
+            Peer::Verdict(verdict) => self.on_verdict(verdict, turn),
             Peer::TakeSnapshot(epoch, at_least) => {
                 let (shelf, parts) = self.parts();
                 shelf.on_order(epoch, at_least, parts, turn)
@@ -96,7 +111,7 @@ impl Member {
             Done::Flushed(flushed) => self.journal.flushed(flushed, turn),
             Done::Saved => self.replica.ballot.saved(),
             Done::StartsSaved => {}
-            Done::FilesChecked => self.upkeep.check_files_at = Some(turn.now()),
+            Done::FilesChecked { hole, next } => self.files_checked(hole, next, turn),
             Done::Backfilled(step) => self.shelf.backfilled(step, &mut self.journal, turn),
             Done::Checked(outcome) => self.healer.checked(outcome, &self.journal, turn),
             Done::Read(position, chunk) => {
@@ -113,7 +128,7 @@ impl Member {
                 Ok(state) => {
                     self.applier.restored(service, Some(*state), turn);
                     self.journal.commit_to(position);
-                    self.shelf.tallies.installed += 1;
+                    self.shelf.tallies.installed += u64::from(!self.applier.is_odd);
                     self.was_restored(position, turn);
                 }
                 Err(unread) => {
@@ -146,6 +161,7 @@ impl Member {
                 // The next alignment asks for the cut again, by when the damage may be mended.
                 self.journal.located(found.inspect_err(|at| self.healer.hid_cut(*at)).ok());
             }
+            Done::NoRoomToCut => self.journal.found_no_room(turn),
             Done::Cut(end) => {
                 self.journal.was_cut(end, turn);
                 self.healer.was_cut();

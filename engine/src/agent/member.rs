@@ -221,7 +221,7 @@ impl Member {
         if !office.is_tainted
             && self.applier.is_sound()
             && self.applier.state.service.is_some()
-            && let Some((verdict, own)) = office.judge.poll(
+            && let Some(verdict) = office.judge.poll(
                 leader,
                 self.shelf.digest(),
                 &self.applier,
@@ -229,7 +229,7 @@ impl Member {
                 turn,
             )
         {
-            self.on_verdict(verdict, own, turn);
+            self.on_verdict(verdict, turn);
         }
     }
 

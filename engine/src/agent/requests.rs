@@ -54,7 +54,8 @@ impl Member {
             Request::ReadSnapshot { position, .. } if is_quarantined => {
                 turn.respond(client, &Response::SnapshotGone { position })
             }
-            Request::Query { freshness: Freshness::Stale, .. } if is_quarantined => {}
+            Request::Query { freshness: Freshness::Stale, .. }
+                if is_quarantined || (self.office.is_none() && self.diverged_at().is_some()) => {}
             Request::FindSnapshot { at_most } => self.shelf.on_find(client, at_most, turn),
             Request::ReadSnapshot { position, offset, until } => {
                 self.shelf.on_read(client, position, (offset, until), turn)

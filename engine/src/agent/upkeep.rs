@@ -5,7 +5,7 @@ use crate::Durability;
 use crate::event::{Happening, Trigger};
 use crate::storage::Task;
 use crate::time::SECOND;
-use crate::wire::{Health, Output, Verdict};
+use crate::wire::{Health, Verdict};
 
 /// A service whose output differs this often is not restored again in this run...
 const MAX_STRIKES: u32 = 3;
@@ -19,13 +19,15 @@ pub(super) struct Upkeep {
     strikes: u32,
     struck_at: u64,
     is_wrong_service: bool,
-    /// `None` while the archive checks the files.
-    pub check_files_at: Option<u64>,
+    /// When the files are checked next, and from which position. `None` while they are.
+    check_files: Option<(u64, u64)>,
+    /// Every segment has been looked for once.
+    has_checked_all: bool,
 }
 
 impl Upkeep {
     pub fn new() -> Self {
-        Self { check_files_at: Some(0), ..Self::default() }
+        Self { check_files: Some((0, 0)), ..Self::default() }
     }
 }
 
@@ -56,14 +58,14 @@ impl Member {
             .filter(|least| self.shelf.newest() < Some(*least) && !self.applier.is_wrong_service())
     }
 
-    /// Takes a majority's word. `answer` is what this member had said of its output.
-    pub(super) fn on_verdict(
-        &mut self,
-        verdict: Verdict,
-        answer: Option<Output>,
-        turn: &mut Turn<'_>,
-    ) {
-        let position = match (verdict, answer) {
+    /// Takes a majority's word.
+    pub(super) fn on_verdict(&mut self, verdict: Verdict, turn: &mut Turn<'_>) {
+        let own = if let Verdict::Output(theirs) = verdict {
+            self.applier.output_at(theirs.position)
+        } else {
+            None
+        };
+        let position = match (verdict, own) {
             _ if !self.applier.is_sound() => return,
             (Verdict::Snapshot(digest), _) if self.shelf.contradicts(digest) => digest.position,
             (Verdict::Output(theirs), Some(own)) if theirs == own => {
@@ -71,7 +73,7 @@ impl Member {
                 self.applier.state.trail.diverged_at.take_if(|at| *at < own.position);
                 return;
             }
-            (Verdict::Output(theirs), Some(own)) if theirs.position == own.position => {
+            (Verdict::Output(_), Some(own)) => {
                 let upkeep = &mut self.upkeep;
                 let is_forgiven = turn.now() > upkeep.struck_at + FORGIVE_AFTER;
                 upkeep.strikes = if is_forgiven { 1 } else { upkeep.strikes + 1 };
@@ -94,7 +96,6 @@ impl Member {
 
     /// The service has been given the snapshot at `position`.
     pub(super) fn was_restored(&mut self, position: u64, turn: &mut Turn<'_>) {
-        self.reporter.answer = None;
         let record = &mut self.replica.ballot.record;
         if record
             .quarantined_at
@@ -141,9 +142,19 @@ impl Member {
         {
             self.replica.look(Trigger::LeaderLeft(turn.me.node), turn);
         }
-        if self.upkeep.check_files_at.take_if(|at| turn.now() >= *at + CHECK_FILES_EVERY).is_some()
-        {
-            turn.submit(Task::CheckFiles);
+        if let Some((_, from)) = self.upkeep.check_files.take_if(|(at, _)| turn.now() >= *at) {
+            turn.submit(Task::CheckFiles(from));
+        }
+    }
+
+    /// The archive has looked for some segments. After a start it goes through all without a pause.
+    pub(super) fn files_checked(&mut self, hole: Option<u64>, next: u64, turn: &Turn<'_>) {
+        let upkeep = &mut self.upkeep;
+        upkeep.has_checked_all |= next == 0;
+        upkeep.check_files =
+            Some((turn.now() + if upkeep.has_checked_all { CHECK_FILES_EVERY } else { 0 }, next));
+        if let Some(position) = hole.filter(|position| *position >= self.journal.first()) {
+            self.healer.suspect(position);
         }
     }
 }

@@ -1,5 +1,5 @@
-//! The leader's part: when two members differ, it asks all for their hashes at one position, and
-//! tells them what a majority of voters has. Its own service is judged like any other.
+//! The leader's part: when two members differ, it asks all for their hashes where each of them
+//! stands, and tells them what a majority of voters has. Its own service is judged like any other.
 
 use arrayvec::ArrayVec;
 
@@ -11,113 +11,144 @@ use crate::journal::Membership;
 use crate::service::Applier;
 use crate::wire::{Digest, Output, Peer, Verdict};
 
+/// The members' hashes at one position.
 struct Audit {
-    /// The leader's own hash.
-    own: Output,
+    position: u64,
     answers: ArrayVec<(NodeId, u32), MAX_MEMBERS>,
-    ask_at: u64,
-    deadline: u64,
 }
 
 /// One leader's audits.
 #[derive(Default)]
 pub struct Judge {
-    audit: Option<Audit>,
-    is_suspicious: bool,
-    begin_at: u64,
+    /// The round under way. A member that is behind can neither judge nor be judged further on.
+    audits: Vec<Audit>,
+    ends_at: u64,
+    has_news: bool,
+    /// Where a member has differed from the leader since the round began.
+    suspicion: Option<u64>,
     look_at: u64,
 }
 
 impl Judge {
-    /// Takes the steps that are due. Returns a verdict that concerns the leader itself, and for
-    /// one on output, the hash that it is to be compared with.
+    /// A member tells its hash.
+    #[inline]
+    pub fn on_output(&mut self, from: NodeId, output: Output, applier: &Applier) {
+        match self.audits.iter_mut().find(|audit| audit.position == output.position) {
+            Some(audit) => {
+                audit.answers.retain(|(other, _)| *other != from);
+                self.has_news |= audit.answers.try_push((from, output.hash)).is_ok();
+            }
+            None if applier.output_at(output.position).is_some_and(|own| own != output) => {
+                self.suspicion = Some(output.position)
+            }
+            None => {}
+        }
+    }
+
+    /// Takes the steps that are due. Returns a verdict that concerns the leader itself.
     #[inline]
     pub fn poll(
         &mut self,
-        leader: &mut Leader,
+        leader: &Leader,
         own_snapshot: Option<Digest>,
         applier: &Applier,
         membership: &Membership,
         turn: &mut Turn<'_>,
-    ) -> Option<(Verdict, Option<Output>)> {
-        let state = &applier.state;
-        for (id, Output { position, hash }) in leader.take_outputs() {
-            match &mut self.audit {
-                Some(audit) if audit.own.position == position => {
-                    audit.answers.retain(|(other, _)| *other != id);
-                    let _ = audit.answers.try_push((id, hash));
-                }
-                _ if position > applier.applied() => {}
-                _ => {
-                    self.is_suspicious |=
-                        state.trail.hash_at(position).is_some_and(|own| own != hash)
-                }
+    ) -> Option<Verdict> {
+        let is_due = turn.now() >= self.look_at;
+        if !is_due && !self.has_news && (self.suspicion.is_none() || !self.audits.is_empty()) {
+            return None;
+        }
+        let timing = turn.settings.timing;
+        if is_due {
+            self.look_at = turn.now() + timing.heartbeat();
+            if let Some(digest) = compare_snapshots(leader, own_snapshot, membership, turn) {
+                return Some(Verdict::Snapshot(digest));
             }
         }
-        if turn.now() >= self.look_at {
-            self.look_at = turn.now() + turn.settings.timing.heartbeat();
-            self.is_suspicious |= state.trail.diverged_at.is_some()
+        if turn.now() >= self.ends_at {
+            self.audits.clear();
+        }
+        let is_new = self.audits.is_empty();
+        if is_new {
+            let has_diverged = applier.state.trail.diverged_at.is_some()
                 || sound(leader, turn)
                     .any(|follower| follower.health.is_some_and(|health| health.diverged));
-            if let Some(digest) = compare_snapshots(leader, own_snapshot, membership, turn) {
-                return Some((Verdict::Snapshot(digest), None));
-            }
+            let suspicion = self.suspicion.take().or(has_diverged.then(|| applier.applied()))?;
+            self.begin(suspicion, leader, applier, turn);
         }
-        if self.is_suspicious && self.audit.is_none() && turn.alarm.due(self.begin_at) {
-            let own = Output { position: applier.applied(), hash: state.output_hash as u32 };
-            let answers = [(turn.me.node, own.hash)].into_iter().collect();
-            let deadline = turn.now() + 2 * turn.settings.timing.leader_timeout;
-            self.audit = Some(Audit { own, answers, ask_at: 0, deadline });
+        turn.alarm.wake_by(self.look_at);
+        if is_due || is_new {
+            self.ask(leader, turn);
         }
-        self.audit.is_some().then(|| self.advance(leader, membership, turn))?
+        self.has_news = false;
+        self.pronounce(leader, applier, membership, turn)
     }
 
     #[cold]
-    fn advance(
-        &mut self,
+    fn begin(&mut self, suspicion: u64, leader: &Leader, applier: &Applier, turn: &Turn<'_>) {
+        self.ends_at = turn.now() + turn.settings.timing.leader_timeout / 2;
+        let theirs = sound(leader, turn).map(|follower| follower.report.applied);
+        for position in theirs.chain([applier.applied(), suspicion]) {
+            if self.audits.iter().all(|audit| audit.position != position) {
+                let own = applier.output_at(position).map(|own| (turn.me.node, own.hash));
+                self.audits.push(Audit { position, answers: own.into_iter().collect() });
+            }
+        }
+    }
+
+    fn ask(&self, leader: &Leader, turn: &mut Turn<'_>) {
+        let members: ArrayVec<_, MAX_MEMBERS> =
+            sound(leader, turn).map(|follower| follower.id).take(MAX_MEMBERS).collect();
+        for Audit { position, answers } in &self.audits {
+            for id in members.iter().filter(|id| answers.iter().all(|(other, _)| other != *id)) {
+                turn.tell_new(*id, Peer::Audit(*position));
+            }
+        }
+    }
+
+    /// Tells those that have answered an audit what a majority has, if that could be news to them.
+    fn pronounce(
+        &self,
         leader: &Leader,
+        applier: &Applier,
         membership: &Membership,
         turn: &mut Turn<'_>,
-    ) -> Option<(Verdict, Option<Output>)> {
-        let (audit, timing) = (self.audit.as_mut()?, turn.settings.timing);
-        let Audit { own, ref answers, .. } = *audit;
+    ) -> Option<Verdict> {
+        let (me, incarnation) = (turn.me.node, turn.incarnation);
         let votes = |id| {
-            leader.follower(id).map_or(membership.votes(id, turn.incarnation), |follower| {
+            leader.follower(id).map_or(id == me && membership.votes(me, incarnation), |follower| {
                 follower.votes(membership)
             })
         };
-        let count =
-            |hash| answers.iter().filter(|(id, other)| *other == hash && votes(*id)).count();
-        let majority = answers
-            .iter()
-            .map(|(_, hash)| *hash)
-            .find(|hash| count(*hash) >= membership.majority());
-        let awaited: ArrayVec<_, MAX_MEMBERS> = sound(leader, turn)
-            .map(|follower| follower.id)
-            .filter(|id| answers.iter().all(|(other, _)| other != id))
-            .take(MAX_MEMBERS)
-            .collect();
-
-        let verdict = majority.map(|hash| Verdict::Output(Output { hash, ..own }));
-        let is_over = awaited.is_empty() || turn.alarm.due(audit.deadline);
-        let is_asking = turn.alarm.due(audit.ask_at);
-        if let Some(verdict) =
-            verdict.filter(|_| is_over || is_asking || majority != Some(own.hash))
-        {
-            for (id, _) in answers.iter().skip(1) {
-                turn.tell_new(*id, Peer::Verdict(verdict));
+        let mut own = None;
+        for Audit { position, answers } in &self.audits {
+            let count =
+                |hash| answers.iter().filter(|(id, other)| *other == hash && votes(*id)).count();
+            let Some(hash) = answers
+                .iter()
+                .map(|(_, hash)| *hash)
+                .find(|hash| count(*hash) >= membership.majority())
+            else {
+                continue;
+            };
+            let verdict = Verdict::Output(Output { position: *position, hash });
+            for &(id, theirs) in answers {
+                match leader.follower(id).and_then(|follower| follower.health) {
+                    Some(health) if !health.quarantined && (health.diverged || theirs != hash) => {
+                        turn.tell_new(id, Peer::Verdict(verdict))
+                    }
+                    None if id == me && theirs != hash => own = Some(verdict),
+                    None if id == me
+                        && applier.state.trail.diverged_at.is_some_and(|at| at < *position) =>
+                    {
+                        own = own.or(Some(verdict))
+                    }
+                    _ => {}
+                }
             }
         }
-        if is_over {
-            (self.audit, self.is_suspicious) = (None, false);
-            self.begin_at = turn.now()
-                + if verdict.is_some() { timing.heartbeat() } else { timing.leader_timeout };
-        } else if is_asking {
-            audit.ask_at = turn.now() + timing.heartbeat();
-            turn.alarm.wake_by(audit.ask_at);
-            awaited.into_iter().for_each(|id| turn.tell_new(id, Peer::Audit(own.position)));
-        }
-        verdict.map(|verdict| (verdict, Some(own)))
+        own
     }
 }
 

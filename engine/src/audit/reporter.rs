@@ -24,22 +24,13 @@ pub struct Reporter {
     output_at: u64,
     /// When a hash that has not been told is due.
     output_due_at: Option<u64>,
-    /// The position of the audit that it has yet to answer.
-    asked: Option<u64>,
-    /// Its answer to the latest audit.
-    pub answer: Option<Output>,
 }
 
 impl Reporter {
-    /// The leader wants the hash at `position`.
-    pub fn on_audit(&mut self, position: u64) {
-        self.asked = Some(position);
-    }
-
     /// The member has no leader that it could tell anything.
     #[inline]
     pub fn fall_silent(&mut self) {
-        (self.epoch, self.asked) = (Epoch::default(), None);
+        self.epoch = Epoch::default();
     }
 
     /// The service has applied frames.
@@ -47,9 +38,6 @@ impl Reporter {
     pub fn note_output(&mut self, applier: &Applier, turn: &mut Turn<'_>) {
         if applier.state.output_hash != self.hash {
             turn.alarm.wake_by(*self.output_due_at.get_or_insert(turn.now() + OUTPUT_DELAY));
-        }
-        if self.asked.is_some_and(|position| position <= applier.applied()) {
-            turn.alarm.wake_now();
         }
     }
 
@@ -77,18 +65,15 @@ impl Reporter {
         let is_due = self
             .output_due_at
             .is_some_and(|at| (has_reported && now >= self.output_at) || turn.alarm.due(at));
-        let output = if let Some(position) = self.asked.take_if(|position| *position <= applied) {
-            self.answer = state.trail.hash_at(position).map(|hash| Output { position, hash });
-            self.answer
-        } else if is_due {
+        if is_due {
             (self.hash, self.output_due_at, self.output_at) =
                 (state.output_hash, None, now + OUTPUT_INTERVAL);
-            Some(Output { position: applied, hash: state.output_hash as u32 })
-        } else {
-            None
-        };
-        if let Some(output) = output.filter(|_| may_speak && !health.quarantined) {
-            turn.tell_new(leader, Peer::Output(output));
+            if may_speak && !health.quarantined {
+                turn.tell_new(
+                    leader,
+                    Peer::Output(Output { position: applied, hash: state.output_hash as u32 }),
+                );
+            }
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::event::{Cause, Happening, Reason, Trigger};
 use crate::ids::Run;
 use crate::journal::{EndOfStream, Entry, EpochStart, Journal, Limits, Membership};
 use crate::stream::Span;
-use crate::wire::{Align, AlignRequest, Data, Output, Peer, Report};
+use crate::wire::{Align, AlignRequest, Data, Peer, Report};
 use crate::{Epoch, NodeId};
 
 /// A log that stands still for this many heartbeats is quiet.
@@ -89,13 +89,6 @@ impl Leader {
     /// The member that `from` speaks for, if this leader has met that process.
     pub fn process_mut(&mut self, from: From) -> Option<&mut Progress> {
         self.follower_mut(from.id).filter(|follower| follower.process == Some(from))
-    }
-
-    /// The hashes that members have sent since the last call.
-    pub fn take_outputs(&mut self) -> impl Iterator<Item = (NodeId, Output)> {
-        self.followers
-            .iter_mut()
-            .filter_map(|follower| Some((follower.id, follower.output.take()?)))
     }
 
     fn follower_mut(&mut self, id: NodeId) -> Option<&mut Progress> {

@@ -46,10 +46,6 @@ impl Replica {
                 .process_mut(from)
                 .into_iter()
                 .for_each(|follower| follower.health = Some(health)),
-            (Peer::Output(output), State::Leading(leader)) => leader
-                .process_mut(from)
-                .into_iter()
-                .for_each(|follower| follower.output = Some(output)),
             (Peer::Report(report), State::Leading(leader)) => {
                 if !leader.on_report(from, report, journal, turn.now()) {
                     turn.count(NodeCounter::StalePackets);

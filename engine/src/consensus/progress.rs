@@ -7,7 +7,7 @@ use crate::event::Happening;
 use crate::journal::{Journal, Membership};
 use crate::stream::{MTU_SUSPICION_ASKS, Outbound, Span};
 use crate::time::{MICROSECOND, SECOND};
-use crate::wire::{Activity, Address, Data, Health, Output, Peer, Report};
+use crate::wire::{Activity, Address, Data, Health, Peer, Report};
 
 /// A new commit position waits this long for data to travel with.
 const COMMIT_DELAY: u64 = 500 * MICROSECOND;
@@ -52,8 +52,6 @@ pub struct Progress {
     pub reported: bool,
     /// What it holds and runs, once it has said so.
     pub health: Option<Health>,
-    /// Its service's latest hash, until the audit takes it.
-    pub output: Option<Output>,
     /// Set while it has forgotten what it promised.
     pub(super) forgetful: Option<Forgetful>,
     /// When its log or its service last came further, or a snapshot kept it from that.
@@ -81,7 +79,7 @@ impl Progress {
             report: Report { received: assumed.unwrap_or(0), ..ASSUMED },
             reported: false,
             health: None,
-            output: None,
+
             forgetful: None,
             advanced_at: now,
             heard_at: now,

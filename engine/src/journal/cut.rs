@@ -68,7 +68,7 @@ impl Journal {
                 turn.submit(if position < self.first() {
                     Task::Forsake(position)
                 } else {
-                    Task::Locate(position)
+                    Task::Locate(position, self.committed())
                 });
             }
             Some(Cut::Replacing(at, how)) if at_rest => {
@@ -79,7 +79,7 @@ impl Journal {
             // holds the uncut log, whereas uncut term buffers could not continue a cut archive.
             Some(Cut::Located(at)) if self.terms.rewind(at.position) => {
                 self.cut = Some(Cut::Submitted(at.position));
-                turn.submit(Task::Cut(at, self.committed()));
+                turn.submit(Task::Cut(at));
             }
             _ => return false,
         }
@@ -89,6 +89,14 @@ impl Journal {
     /// The archive has found where to cut. If damage hides the place, the cut is called off.
     pub fn located(&mut self, at: Option<Mark>) {
         self.cut = at.map(Cut::Located);
+    }
+
+    /// The cut is called off, for what it would remove must be set aside.
+    pub fn found_no_room(&mut self, turn: &mut Turn<'_>) {
+        self.cut = None;
+        if !std::mem::replace(&mut self.lacks_room_to_cut, true) {
+            turn.record(Happening::DiskFull, None);
+        }
     }
 
     /// The archive has ended a cut.
@@ -115,5 +123,6 @@ impl Journal {
         self.wanted = 0;
         self.cut = None;
         self.history.clear();
+        self.lacks_room_to_cut = false;
     }
 }

@@ -48,6 +48,7 @@ pub struct Journal {
     /// The archive hurries until it is synced this far.
     wanted: u64,
     cut: Option<Cut>,
+    lacks_room_to_cut: bool,
     history: History,
 }
 
@@ -74,6 +75,7 @@ impl Journal {
             flusher: Flusher::at(end),
             wanted: 0,
             cut: None,
+            lacks_room_to_cut: false,
             history: History::default(),
         }
     }

@@ -12,7 +12,7 @@ use crate::event::Happening;
 use crate::ids::Run;
 use crate::journal::Journal;
 use crate::storage::{SnapshotJob, Task};
-use crate::wire::Activity;
+use crate::wire::{Activity, Output};
 use crate::{Error, Result, Role};
 
 /// About how many bytes one duty cycle applies, so that replication is not kept waiting.
@@ -80,6 +80,12 @@ impl Applier {
             activity,
             is_sound: self.is_sound(),
         }
+    }
+
+    /// The hash of the service's output up to the frame that ends at `position`, if that is remembered.
+    pub fn output_at(&self, position: u64) -> Option<Output> {
+        let hash = self.state.trail.hash_at(position).filter(|_| position <= self.applied())?;
+        Some(Output { position, hash })
     }
 
     /// The position of the newest snapshot.
@@ -235,7 +241,9 @@ impl Applier {
     ) {
         let Some(state) = state else { return self.service = Some(service) };
         let took = turn.now() - self.restoring_since;
-        turn.record(Happening::SnapshotInstalled(state.applied.position), Some(took));
+        if !self.is_odd {
+            turn.record(Happening::SnapshotInstalled(state.applied.position), Some(took));
+        }
         *self = Self { is_odd: self.is_odd, ..Self::new(service, state, self.snapshot) };
     }
 

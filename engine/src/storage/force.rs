@@ -27,6 +27,9 @@ pub struct ForcedRecovery {
     pub end: u64,
     /// This member had itself lost data, and had not yet got it back.
     pub recovering: bool,
+    /// A majority had found its service's state to differ. That state is given up if the log can
+    /// be replayed from 0, and otherwise becomes the log's.
+    pub quarantined: bool,
     /// The voters that lose their vote. Each regains it by catching up, if it ever returns.
     pub demoted: Vec<NodeId>,
     /// The running members that hold more, each with the end of its copy.
@@ -42,6 +45,7 @@ impl ForcedRecovery {
             log: recovered.settings.name.clone(),
             end,
             recovering: recovered.record.recovering,
+            quarantined: recovered.record.quarantined_at.is_some(),
             demoted: voters.filter(|voter| *voter != id).collect(),
             ahead: ends.filter(|(_, theirs)| *theirs > end).collect(),
         }
@@ -60,6 +64,10 @@ impl<F: Fs> Store<F> {
     pub(crate) fn force(&mut self, recovered: Recovered, id: NodeId, time_ns: u64) -> Result<()> {
         let Recovered { settings, mut record, journal, .. } = recovered;
         let mut membership = journal.membership().clone();
+        // No majority is left to heal it.
+        if record.quarantined_at.take().is_some() && journal.first() == 0 {
+            self.forsake(0).map_err(Error::storage)?;
+        }
         // A member that was still catching up may lack the frame that seated it.
         if membership.seat(id).is_none() {
             membership.seats.truncate(MAX_MEMBERS - 1);

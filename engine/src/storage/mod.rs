@@ -39,6 +39,9 @@ const MAX_READ: usize = 512 * 1024;
 /// About how much one step of the scrub checks. A sync may have to wait behind it.
 const MAX_SCRUB: usize = 128 * 1024;
 
+/// How many segments one check of the files looks for. A sync may have to wait behind that too.
+const SEGMENTS_PER_CHECK: usize = 16;
+
 /// Work for the disk. A bare number beside a sync or a cut is the commit position.
 pub enum Task {
     /// Append these bytes of the term buffers, and sync.
@@ -51,16 +54,16 @@ pub enum Task {
     SaveMark(u64),
     /// The same, and close the files.
     Checkpoint(u64),
-    /// Fail if the member's files are no longer on their paths.
-    CheckFiles,
+    /// Fail if the member's records are no longer on their paths, and look for the segments from here on.
+    CheckFiles(u64),
     /// Replace the node's record of starts.
     SaveStarts(Box<Starts>),
     /// Take a step in getting back the frames before the log's first.
     Backfill(Backfill),
-    /// Find the mark at this position, for a cut.
-    Locate(u64),
+    /// Find the mark at the first position, for a cut, and the room to set aside what follows.
+    Locate(u64, u64),
     /// Set aside everything from this mark on.
-    Cut(Mark, u64),
+    Cut(Mark),
     /// Replace the vote record.
     Save(Record),
     /// Fetch frames, the first of which holds this position.
@@ -97,14 +100,21 @@ pub enum Done {
     Flushed(Flushed),
     /// The mark that was sought, or the position of damage that hides it.
     Located(Result<Mark, u64>),
+    /// The disk has no room to set aside what a cut would remove.
+    NoRoomToCut,
     /// The log now ends here.
     Cut(Mark),
     /// The vote record is on disk.
     Saved,
     /// So is the record of starts.
     StartsSaved,
-    /// The files are where they were.
-    FilesChecked,
+    /// The records are where they were.
+    FilesChecked {
+        /// Where frames are missing.
+        hole: Option<u64>,
+        /// Where to go on, or 0 after the last segment.
+        next: u64,
+    },
     /// A step in getting back earlier frames is over.
     Backfilled(Backfilled),
     /// The frames around a position, unless they could not be read.
@@ -181,7 +191,7 @@ impl<F: Fs> Store<F> {
         | Task::Sync(commit)
         | Task::SaveMark(commit)
         | Task::Checkpoint(commit)
-        | Task::Cut(_, commit) = task
+        | Task::Locate(_, commit) = task
         {
             self.segments.note_committed(commit);
         }
@@ -191,23 +201,18 @@ impl<F: Fs> Store<F> {
             Task::Sync(_) => self.sync(false).map(Some),
             Task::SaveMark(_) => tolerate_full_disk(self.segments.save_synced_mark()).map(|_| None),
             Task::Checkpoint(_) => tolerate_full_disk(self.segments.checkpoint()).map(|_| None),
-            Task::CheckFiles => self.check_files().map(|()| Some(Done::FilesChecked)),
+            Task::CheckFiles(from) => self
+                .check_files()
+                .and_then(|()| self.segments.find_hole(from, SEGMENTS_PER_CHECK))
+                .map(|(hole, next)| Some(Done::FilesChecked { hole, next })),
             Task::SaveStarts(starts) => self
                 .identity
                 .check()
                 .and_then(|()| starts.save(&self.starts))
                 .map(|()| Some(Done::StartsSaved)),
             Task::Backfill(step) => self.backfill(step).map(|step| Some(Done::Backfilled(step))),
-            Task::Locate(position) => match self.segments.mark_at(position) {
-                Err(DiskError::Damaged { position, .. }) => Ok(Some(Done::Located(Err(position)))),
-                Err(DiskError::NotHeld { .. }) => self.forsake(position).map(Some),
-                found => found.and_then(|at| {
-                    self.record.expect_cut(position, position)?;
-                    self.record.cut_at = Some(position);
-                    Ok(Some(Done::Located(Ok(at))))
-                }),
-            },
-            Task::Cut(at, _) => self.cut(at).map(|end| Some(Done::Cut(end))),
+            Task::Locate(position, _) => self.locate(position).map(Some),
+            Task::Cut(at) => self.cut(at).map(|end| Some(Done::Cut(end))),
             Task::Save(record) => self.save(&record).map(|()| Some(Done::Saved)),
             Task::Read(position) => Ok(Some(Done::Read(position, self.read(position)))),
             Task::Snapshot(job) => Ok(Some(job.run(&self.snapshots))),
@@ -264,6 +269,20 @@ impl<F: Fs> Store<F> {
     fn flushed(&self, disk_full: bool) -> Done {
         let (written, archived) = (self.segments.end().position, self.segments.synced());
         Done::Flushed(Flushed { written, archived, disk_full })
+    }
+
+    fn locate(&mut self, position: u64) -> Result<Done, DiskError> {
+        let at = match self.segments.mark_at(position) {
+            Err(DiskError::Damaged { position, .. }) => return Ok(Done::Located(Err(position))),
+            Err(DiskError::NotHeld { .. }) => return self.forsake(position),
+            found => found?,
+        };
+        if tolerate_full_disk(self.segments.prepare_cut(position))?.is_none() {
+            return Ok(Done::NoRoomToCut);
+        }
+        self.record.expect_cut(position, position)?;
+        self.record.cut_at = Some(position);
+        Ok(Done::Located(Ok(at)))
     }
 
     fn cut(&mut self, at: Mark) -> Result<Mark, DiskError> {

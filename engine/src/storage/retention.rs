@@ -52,7 +52,9 @@ impl<F: Fs> Store<F> {
                 Ok(own) => own == at,
                 Err(error) => matches!(error, DiskError::Damaged { .. }),
             };
-        if !fits {
+        let has_room = replace != Some(Replace::SetAside)
+            || super::tolerate_full_disk(self.segments.prepare_cut(0))?.is_some();
+        if !fits || !has_room {
             return Ok(Done::Copied(Copied::Failed));
         }
         if replace.is_some() {

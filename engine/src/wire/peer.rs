@@ -200,6 +200,8 @@ pub struct OfferTerms {
     /// The snapshot's digest. A `borrowed` one is offered only to a member that cannot do without.
     pub digest: Digest,
 
+    /// It is `borrowed` while a voter that might know better is away, so its taker is quarantined.
+    pub is_provisional: bool,
     /// The log's start.
     pub start: u64,
 }

@@ -265,7 +265,7 @@ impl Sim {
             self.sightings.stores(node, heard_by);
         }
         let member = process.member();
-        self.checks.service_is(node, process.deployed, host.probe.flaw());
+        self.checks.service_is(node, member, process.deployed, host.probe.flaw());
         self.checks.check_cut(node, member, &host.fs, &mut self.coverage);
         self.checks.observe(node, member, &mut self.coverage);
         self.checks.check_time(node, member, START_NS + self.now);

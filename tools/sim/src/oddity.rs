@@ -81,6 +81,8 @@ impl Sim {
             self.running(node).is_some_and(|member| {
                 (!self.is_odd(node) && !host.frozen && !host.stalled)
                     && member.applier.applied() >= position
+// One that has begun from a later snapshot cannot know its hash where the odd one stands.
+&& member.applier.output_at(member.applier.applied().min(odd.applier.applied())).is_some()
                     && member.replica.epoch() == odd.replica.epoch()
                     && (member.replica.leader().is_some() || member.replica.following().is_some())
             })

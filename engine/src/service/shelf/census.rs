@@ -9,7 +9,7 @@ use crate::agent::Turn;
 use crate::cluster::settings::MAX_MEMBERS;
 use crate::consensus::{Leader, Progress};
 use crate::ids::Run;
-use crate::journal::Journal;
+use crate::journal::{Journal, Membership};
 use crate::service::Applier;
 use crate::wire::{Activity, Digest};
 
@@ -117,6 +117,15 @@ impl Census {
     pub fn dissenters(&self) -> usize {
         let newest = self.positions().max().filter(|newest| *newest > self.agreed_position());
         self.positions().filter(|position| Some(*position) == newest).count()
+    }
+
+    /// Whether each voter but `needy` can take a snapshot or is quarantined, so that no opinion is missing.
+    pub fn is_whole(&self, needy: NodeId, leader: &Leader, membership: &Membership) -> bool {
+        membership.voters().all(|seat| {
+            seat.id == needy
+                || self.takers.iter().any(|taker| taker.id == seat.id)
+                || leader.follower(seat.id).is_some_and(Progress::is_quarantined)
+        })
     }
 
     /// Whether all who could have taken the newest snapshot, and no two agree on it.

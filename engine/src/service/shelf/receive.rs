@@ -196,6 +196,17 @@ impl Receiver {
         if purpose == Purpose::Keep && parts.journal.archived() < transfer.position {
             return parts.journal.hurry(transfer.position);
         }
+        if transfer.terms.is_some_and(|terms| terms.is_provisional) {
+            let (ballot, least) = (&mut parts.replica.ballot, transfer.position + 1);
+            if ballot.record.quarantined_at < Some(least) {
+                (ballot.record.quarantined_at, parts.applier.is_odd) = (Some(least), true);
+                turn.record(Happening::Unconfirmed(transfer.position), None);
+                turn.alarm.wake_now();
+            }
+            if !ballot.is_synced() {
+                return;
+            }
+        }
         let Stage::Whole(held, outline) = std::mem::replace(&mut transfer.stage, Stage::Finding)
         else {
             return;

@@ -16,6 +16,8 @@ use crate::wire::{Activity, Digest, Offer, OfferTerms, Peer};
 
 /// How many leader timeouts pass with too few members fit for a snapshot, before the leader takes part.
 const LAST_RESORT_TIMEOUTS: u64 = 25;
+/// How many pass while a member that is still catching up is waited for.
+const HOPE_TIMEOUTS: u64 = 100;
 /// A member that has not come further for this many leader timeouts holds back no purge.
 const STALLED_AFTER_TIMEOUTS: u64 = 50;
 
@@ -81,7 +83,7 @@ impl Scheduler {
         let offer = |(digest, holder): (Digest, NodeId)| {
             (
                 Offer { election, position: digest.position, holder, first },
-                OfferTerms { digest, start },
+                OfferTerms { digest, is_provisional: false, start },
             )
         };
 
@@ -100,22 +102,28 @@ impl Scheduler {
                 .unwrap_or(0)
                 .max(if lacks_log { least } else { 0 });
             // With no second opinion to be had, a member that cannot go on takes the leader's word.
-            let may_borrow = census.is_disputed()
-                || (census.takers.len() < 2
-                    && (lacks_log
-                        || !follower.is_quarantined()
-                        || journal.membership().majority() == 1));
+            let is_whole = census.is_whole(follower.id, leader, journal.membership());
+            let is_stuck = lacks_log || !follower.is_quarantined();
+            let may_borrow =
+                (census.is_disputed() || census.takers.len() < 2) && (is_whole || is_stuck);
             let borrowed = own_newest
                 .filter(|digest| may_borrow && applier.is_sound() && digest.position >= needs);
             let source = match census.agreed_position() >= needs {
                 true => census.agreed,
                 false => borrowed.map(|digest| (Digest { borrowed: true, ..digest }, me)),
             };
-            is_needed |= source.is_none() && needs > 0 && (may_borrow || census.takers.len() >= 2);
+            is_needed |= source.is_none()
+                && needs > 0
+                && (may_borrow || (census.takers.len() >= 2 && !census.is_disputed()));
             if let Some((offer, terms)) =
                 source.map(offer).filter(|(offer, _)| follower.report.snapshot < offer.position)
             {
-                turn.tell_with(follower.id, Peer::Offer(offer), &Some(terms));
+                let is_provisional = terms.digest.borrowed && !is_whole;
+                turn.tell_with(
+                    follower.id,
+                    Peer::Offer(offer),
+                    &Some(OfferTerms { is_provisional, ..terms }),
+                );
             }
         }
 
@@ -169,17 +177,23 @@ impl Scheduler {
         let is_everyone = census.dissenters() >= 2;
         let count = if is_everyone { takers.len() } else { takers.len().min(2) };
         let others = || takers.iter().filter(|taker| taker.id != me);
-        let chosen = match others().filter(|taker| taker.is_fit).count() >= count {
-            true => others().filter(|taker| taker.is_fit).take(count).copied().collect(),
-            // One that is copying or catching up will be fit before long.
-            false if others().any(|taker| !taker.is_fit) => ArrayVec::new(),
-            false => takers.clone(),
-        };
+        let fit = || takers.iter().filter(|taker| taker.is_fit).copied();
+        // One that is copying or catching up will be fit before long, and spares the leader's clients.
+        let is_worth_waiting =
+            !(is_urgent && fit().count() >= count) && !self.has_waited(HOPE_TIMEOUTS, turn);
+        let chosen: ArrayVec<_, MAX_MEMBERS> =
+            match others().filter(|taker| taker.is_fit).count() >= count {
+                false if is_worth_waiting && others().any(|taker| !taker.is_fit) => ArrayVec::new(),
+                _ => fit().take(count).collect(),
+            };
         if is_busy || chosen.is_empty() {
             return;
         }
         let may_wait = !is_urgent && !is_everyone && leader.followers().len() >= 2;
-        if may_wait && chosen.iter().any(|taker| taker.id == me) && !self.has_waited(turn) {
+        if may_wait
+            && chosen.iter().any(|taker| taker.id == me)
+            && !self.has_waited(LAST_RESORT_TIMEOUTS, turn)
+        {
             return;
         }
         let runs: ArrayVec<Run, MAX_MEMBERS> = chosen.iter().map(|taker| taker.run).collect();
@@ -191,9 +205,9 @@ impl Scheduler {
         }
     }
 
-    fn has_waited(&mut self, turn: &Turn<'_>) -> bool {
+    fn has_waited(&mut self, timeouts: u64, turn: &Turn<'_>) -> bool {
         let since = *self.unserved_since.get_or_insert(turn.now());
-        turn.now() >= since + LAST_RESORT_TIMEOUTS * turn.settings.timing.leader_timeout
+        turn.now() >= since + timeouts * turn.settings.timing.leader_timeout
     }
 
     /// While a member reads only the first format, one member takes each snapshot and all copy it.
@@ -248,7 +262,7 @@ impl Scheduler {
             if let Some(taker) = taker.filter(|_| is_due && !is_busy) {
                 turn.tell(taker, Peer::TakeSnapshot(leader.epoch, at_least));
             }
-        } else if (self.has_waited(turn) || leader.followers().is_empty())
+        } else if (self.has_waited(LAST_RESORT_TIMEOUTS, turn) || leader.followers().is_empty())
             && own.activity == Activity::Ready
             && own.applied >= at_least
         {

@@ -66,6 +66,9 @@ fn stakes(plan: &ForcedRecovery, id: NodeId) -> Vec<String> {
     if plan.recovering {
         lines.push(format!("Node {id} has itself lost data of {log} that it once held."));
     }
+    if plan.quarantined {
+        lines.push(format!("Node {id} is quarantined in {log}: unless it holds the log from 0, its service's odd state becomes the log's."));
+    }
     lines.extend(plan.ahead.iter().map(|(other, end)| {
         format!("Node {other} is up and holds more of {log}, to position {end}: it may be the better choice.")
     }));

@@ -79,7 +79,8 @@ pub(super) fn why_quarantined(log: &LogStatus, member: &MemberStatus) -> String 
         (Some(own), Some(wanted)) if own != wanted => {
             format!("its service is {own}, and the log's is {wanted}")
         }
-        _ => "its service's state is not the majority's".into(),
+        _ => "its service's state differs from the majority's, or no majority has confirmed it"
+            .into(),
     }
 }
 

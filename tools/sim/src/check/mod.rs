@@ -56,7 +56,9 @@ struct Seen {
     recovering: bool,
     /// Its service's state differs from the others'.
     is_odd: bool,
+    /// It was quarantined when it last applied a frame, and when it was last seen.
     quarantined: bool,
+    is_confined: bool,
     commit: u64,
     applied: u64,
     timestamp_ns: u64,

@@ -12,15 +12,28 @@ use super::{Checks, demand};
 use crate::flaw::Flaw;
 use crate::{Coverage, Deployed, Reached};
 
-fn check_origin(node: u16, flaw: Option<Flaw>) {
-    let origin = flaw.map_or(node, |flaw| flaw.origin);
-    demand!(origin == node, "an odd state never spreads", "node {node} has that of node {origin}");
-}
-
 impl Checks {
+    /// With a voter away, a member that the log cannot go on without may have to take a snapshot that
+    /// nobody confirms. It must then be quarantined from before it has that until it has another.
+    fn check_origin(&self, node: u16, flaw: Option<Flaw>) {
+        let origin = flaw.map_or(node, |flaw| flaw.origin);
+        demand!(
+            origin == node || self.nodes[usize::from(node)].is_confined,
+            "an odd state never spreads",
+            "node {node} has that of node {origin}"
+        );
+    }
+
     /// Says what service a node runs, and what is wrong with its state.
-    pub fn service_is(&mut self, node: u16, deployed: Deployed, flaw: Option<Flaw>) {
-        check_origin(node, flaw);
+    pub fn service_is(
+        &mut self,
+        node: u16,
+        member: &Member,
+        deployed: Deployed,
+        flaw: Option<Flaw>,
+    ) {
+        self.seen(node).is_confined = member.applier.is_odd;
+        self.check_origin(node, flaw);
         let is_odd = deployed != Deployed::Right || flaw.is_some();
         self.any_odd |= is_odd;
         self.seen(node).is_odd = is_odd;
@@ -87,7 +100,7 @@ impl Checks {
         let id = id.unwrap_or_default();
         self.retention.snapshot(at.position);
         let flaw = Flaw::split(&bytes).1;
-        check_origin(node, flaw);
+        self.check_origin(node, flaw);
         if flaw.is_some() || self.seen(node).is_odd {
             return;
         }

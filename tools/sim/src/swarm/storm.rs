@@ -278,7 +278,11 @@ impl<'a> Storm<'a> {
             }
             Error::Settings { .. } | Error::Halted { .. } if is_misdeployed => true,
             Error::Storage(cause) => {
-                chart.sync_fails && cause.to_string().starts_with("cannot sync")
+                // Its open segment was deleted, and could not be written back.
+                let is_gone = cause.to_string().contains("segment was deleted")
+                    && (chart.full || chart.sync_fails);
+                (chart.sync_fails && cause.to_string().starts_with("cannot sync"))
+                    || (is_gone && self.sim.checks.may_halt(node))
             }
             Error::Halted { .. } => self.sim.checks.may_halt(node),
             _ => false,
