@@ -95,6 +95,10 @@ impl Receiver {
             Footing::Aligned if journal.end() < first => {
                 (position >= first).then_some(Purpose::Replace)
             }
+            // It may be behind the newest for as long as the log is busy, so it holds on to this one.
+            Footing::Aligned if applier.is_odd => {
+                (position >= journal.first()).then_some(Purpose::Keep)
+            }
             Footing::Aligned => {
                 // A service that is still on its way there may be told to take this very snapshot.
                 let of_use = applier.applied() >= position
