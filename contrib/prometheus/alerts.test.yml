@@ -183,3 +183,27 @@ tests:
           - exp_labels: {cluster: "venue", log: "orders", severity: "warning"}
             exp_annotations:
               summary: "orders of venue is suspended, and takes no messages until `viesti resume`."
+
+  - interval: 15s
+    input_series:
+      - {series: 'viesti_log_quarantined{cluster="venue",node="0",log="orders"}', values: 0+0x40}
+      - {series: 'viesti_log_quarantined{cluster="venue",node="1",log="orders"}', values: 1+0x40}
+    alert_rule_test:
+      - alertname: ViestiQuarantined
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {cluster: "venue", node: "1", log: "orders", severity: "critical"}
+            exp_annotations:
+              summary: "orders on node 1 of venue is quarantined and has not healed. `viesti status` says why."
+
+  - interval: 15s
+    input_series:
+      - {series: 'viesti_log_incomplete{cluster="venue",node="0",log="orders"}', values: 0+0x40}
+      - {series: 'viesti_log_incomplete{cluster="venue",node="1",log="orders"}', values: 1+0x40}
+    alert_rule_test:
+      - alertname: ViestiIncomplete
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {cluster: "venue", node: "1", log: "orders", severity: "warning"}
+            exp_annotations:
+              summary: "orders on node 1 of venue still lacks history. Stop no other node until it has that."

@@ -86,6 +86,20 @@ groups:
         annotations:
           summary: "{{ $labels.log }} on node {{ $labels.node }} of {{ $labels.cluster }} differs from the leader's. The service is not deterministic, or not the same."
 
+      - alert: ViestiQuarantined
+        expr: viesti_log_quarantined == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.log }} on node {{ $labels.node }} of {{ $labels.cluster }} is quarantined and has not healed. `viesti status` says why."
+
+      - alert: ViestiIncomplete
+        expr: viesti_log_incomplete == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.log }} on node {{ $labels.node }} of {{ $labels.cluster }} still lacks history. Stop no other node until it has that."
+
       - alert: ViestiDamaged
         expr: viesti_log_damaged == 1
         for: 5m
