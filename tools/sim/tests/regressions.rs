@@ -142,6 +142,7 @@ fn logs_that_each_hold_an_election_that_the_other_lacks_are_aligned() {
 fn a_snapshot_of_a_lost_tail_does_not_outlive_the_cut() {
     for seed in 0..20 {
         let mut sim = Sim::voters(1).observers(1).seed(seed).elected();
+        sim.run_for(millis(500));
         sim.stall_disk(0, true);
         let call = sim.begin_command(Command::Snapshot, secs(1));
         sim.run_until(|sim| sim.member(1).applier.is_lent());
@@ -149,14 +150,18 @@ fn a_snapshot_of_a_lost_tail_does_not_outlive_the_cut() {
         sim.stall_disk(1, true);
         sim.power_loss(0);
         sim.stall_disk(0, false);
+        // An observer that the salvage could hear would win it.
+        sim.partition(&[0], &[1]);
         sim.restart(0);
+        sim.run_until(|sim| sim.role(0) == Role::Leading);
+        sim.heal();
         sim.run_until(|sim| sim.member(1).journal.is_cutting());
         sim.set_disk_latency(1, micros(1));
         sim.stall_disk(1, false);
         sim.run_until(|sim| !sim.is_running(1));
 
-        let files = sim.disk(1).files();
-        assert!(files.iter().all(|path| path.extension().is_none_or(|end| end != "snapshot")));
+        let aside = sim.log_directory(1).join("damaged");
+        assert!(sim.files(1, ".snapshot").iter().all(|path| path.starts_with(&aside)));
         sim.restart(1);
         sim.settle();
         assert!(sim.failure(1).is_none(), "{:?}", sim.failure(1));

@@ -37,7 +37,7 @@ fn frames_are_decoded_as_text_and_damage_is_named() {
         end += number(&frame["length"]);
     }
     let kinds: Vec<_> = frames.iter().map(|frame| frame["kind"].as_str().unwrap()).collect();
-    assert_eq!(kinds[..4], ["epoch-start", "replica-set", "open", "batch"]);
+    assert_eq!(kinds[..6], ["epoch-start", "replica-set", "start", "service", "open", "batch"]);
     assert!(kinds.contains(&"close") && kinds.contains(&"abort"), "{kinds:?}");
     let one = document(&format!("--from {0} --until {0}", positions[1]));
     let message = json!([{ "position": positions[1], "number": 2, "bytes": escaped }]);
@@ -53,7 +53,7 @@ fn frames_are_decoded_as_text_and_damage_is_named() {
     refused(&offline("dump", &node.join("logs")), "neither a node's directory nor a backup");
     damage(&node, positions[0]);
     let damaged = offline("dump", &node);
-    refused(&damaged, &format!("0.segment is damaged at position {}", frames[3]["position"]));
+    refused(&damaged, &format!("0.segment is damaged at position {}", frames[5]["position"]));
     let text = String::from_utf8(damaged.stdout).unwrap();
     assert!(!text.contains("\"plain\"") && text.contains("#1 \"last\""), "{text}");
     fs::remove_file(node.join("logs/log-0/00000000000000000000.segment")).unwrap();

@@ -1,6 +1,7 @@
 //! Restoring: what the new cluster gets, and what it must never be.
 
 use std::fs;
+use std::path::Path;
 
 use viesti_engine::{NodeId, Role};
 
@@ -37,7 +38,14 @@ fn the_new_cluster_has_its_own_voters_and_the_old_ones_shutdown_has_no_force() {
     let before = files(&vault.path);
     let mut bed = vault.restored(STEADY, &["observer = true", "", "", ""], "");
     assert!(files(&vault.path) == before);
-    let log = |id| files(&directory(&bed, id).join("logs/log-0"));
+    let log = |id| {
+        let mut log = files(&directory(&bed, id).join("logs/log-0"));
+        // These name the node's own files, so that it can tell when they have been copied.
+        for own in ["vote", "extent"] {
+            log.remove(Path::new(own)).unwrap();
+        }
+        log
+    };
     assert!((1..4).all(|id| log(id) == log(0)));
     succeeded(offline("verify", &directory(&bed, 0)));
     bed.start_all();

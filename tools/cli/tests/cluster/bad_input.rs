@@ -31,8 +31,9 @@ fn overhear(bed: &mut Bed) -> Vec<u8> {
 }
 
 fn wrong_datagrams_are_counted_and_change_nothing(backend: &str) {
-    let foreign = overhear(&mut Bed::new(STEADY, THREE_VOTERS));
-    let mut bed = Bed::new(&format!("{STEADY}\nbackend = '{backend}'"), THREE_VOTERS);
+    let foreign = overhear(&mut Bed::formatted_together(STEADY, THREE_VOTERS));
+    let mut bed =
+        Bed::formatted_together(&format!("{STEADY}\nbackend = '{backend}'"), THREE_VOTERS);
     let stale = overhear(&mut bed);
     bed.start(2);
     bed.run("resign --to 1");

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Condvar, Mutex};
 
 use tempfile::TempDir;
-use viesti_engine::{Admin, Cluster, LogStatus, NodeId};
+use viesti_engine::{Admin, Cluster, LogStatus, Node, NodeId};
 use viesti_transport::control::ControlFile;
 
 use crate::process::{PATIENCE, Process, succeeded, wait_for, wait_until};
@@ -103,6 +103,17 @@ impl Bed {
         for id in bed.ids() {
             bed.run(&format!("format --id {id}"));
         }
+        bed
+    }
+
+    /// As [`new`](Self::new), but formatted together, so that a majority can found the logs.
+    #[allow(dead_code, reason = "only the suites that start some nodes late use it")]
+    pub fn formatted_together(settings: &str, nodes: &[&str]) -> Self {
+        let bed = Self::new(settings, nodes);
+        for id in bed.cluster.node_ids() {
+            fs::remove_dir_all(bed.cluster.data_directory(id).unwrap()).unwrap();
+        }
+        Node::format_all(&bed.cluster).unwrap();
         bed
     }
 
@@ -211,6 +222,10 @@ impl Bed {
     pub fn start_all(&mut self) {
         self.ids().for_each(|id| self.start(id));
         self.settle();
+        // Its founding needs every voter too, so no test may kill one before.
+        wait_until("the built-in log to be founded", || {
+            self.admin().status().unwrap().built_in_log().commit > 0
+        });
     }
 
     pub fn node(&self, id: u16) -> &Process {

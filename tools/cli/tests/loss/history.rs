@@ -35,6 +35,29 @@ fn history_that_no_member_holds_fails_read_and_wait() {
 }
 
 #[test]
+fn history_that_is_given_up_is_no_longer_missed() {
+    let mut bed = Bed::running(DISK, ONE_VOTER);
+    bed.damage_at_snapshot(0);
+    bed.append("after\n");
+    let first = bed.member(0)["first"].as_u64().unwrap();
+    let give_up = |before: u64| format!("give-up-history --timeout 60s --before {before}");
+    refused(&bed.attempt(&give_up(first), ""), "add --yes");
+    refused(&bed.attempt(&format!("{} --yes", give_up(1 << 40)), ""), "position");
+    assert_eq!(bed.member(0)["incomplete"], true);
+
+    assert!(bed.run(&format!("{} --yes", give_up(first))).contains("is given up"));
+    bed.wait_for_event("retention", "raised the log's start");
+    for _ in 0..2 {
+        bed.wait();
+        assert_eq!(bed.json("status")["logs"][0]["start"], first);
+        assert_eq!(bed.member(0)["incomplete"], false);
+        bed.expect_read("", "after\n");
+        bed.stop(0);
+        bed.start(0);
+    }
+}
+
+#[test]
 fn a_salvage_takes_the_line_that_only_an_observer_has() {
     let mut bed = Bed::running(UNSYNCED, WITH_OBSERVER);
     bed.wait();

@@ -9,7 +9,7 @@ use std::process::Stdio;
 use viesti_engine::internals::{
     Class, Datagram, Packet, PeerPacket, Request, Response, cluster_id,
 };
-use viesti_engine::{Cluster, Node, NodeId};
+use viesti_engine::{Cluster, Node};
 
 use crate::bed::{STEADY, THREE_VOTERS, numbered};
 use crate::process::{succeeded, wait_until};
@@ -49,7 +49,7 @@ fn meaning(bytes: &[u8]) -> String {
 
 pub fn make(set: &Path) {
     let bed = released(&format!("{STEADY}\nsnapshot_bytes = '16KiB'"), THREE_VOTERS);
-    bed.ids().for_each(|id| Node::format(&bed.cluster, NodeId(id)).unwrap());
+    Node::format_all(&bed.cluster).unwrap();
     // Loss brings out the NAKs.
     let relay = Relay::start(&bed, |bytes| {
         (fastrand::u8(..8) > 0).then(|| bytes.into()).into_iter().collect()

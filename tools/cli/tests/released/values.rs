@@ -6,7 +6,8 @@ use std::fs;
 use std::path::Path;
 
 use viesti_engine::internals::{
-    Amendment, Entry, Order, PeerPacket, Question, Request, Response, View,
+    Amendment, Condition, Entry, OfferTerms, Order, Past, PeerPacket, Question, Request, Response,
+    View,
 };
 
 use crate::{hex, samples, sets};
@@ -25,6 +26,9 @@ macro_rules! codecs {
 
 const CODECS: [(&str, Codec); 8] =
     codecs![PeerPacket, Request, Response, Entry, Amendment, Order, Question, View];
+
+/// What follows some packets from the second set on.
+const TRAILERS: [(&str, Codec); 3] = codecs![Condition, OfferTerms, Past];
 
 fn path(set: &Path, name: &str) -> std::path::PathBuf {
     set.join(format!("values/{}.txt", name.to_lowercase()))
@@ -60,7 +64,7 @@ fn explore(codec: Codec, random: &mut fastrand::Rng) -> Vec<Vec<u8>> {
 pub fn make(set: &Path) {
     fs::create_dir(set.join("values")).unwrap();
     let random = &mut fastrand::Rng::with_seed(1);
-    for (name, codec) in CODECS {
+    for (name, codec) in CODECS.into_iter().chain(TRAILERS) {
         let mut lines = BTreeSet::new();
         for mut bytes in explore(codec, random) {
             // Equal numbers would let two fields trade places unseen.
@@ -82,8 +86,8 @@ pub fn make(set: &Path) {
 
 #[test]
 fn every_variant_is_read_and_written_as_it_was() {
-    for set in sets() {
-        for (name, codec) in CODECS {
+    for (index, set) in sets().into_iter().enumerate() {
+        for (name, codec) in CODECS.into_iter().chain(TRAILERS.into_iter().filter(|_| index > 0)) {
             for sample in samples(&path(&set, name)) {
                 assert_eq!(codec(&sample.0), Some(sample));
             }

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use rustix::process::Signal;
-use viesti_engine::{Context, Message, Node, NodeId, Service};
+use viesti_engine::{Context, Message, Node, NodeId, PlainLog, Service};
 use viesti_transport::control::ControlFile;
 
 use crate::bed::{Bed, THREE_VOTERS};
@@ -18,6 +18,10 @@ struct Gated(Mutex<Receiver<()>>);
 
 impl Service for Gated {
     fn on_message(&mut self, _: &mut Context<'_>, _: Message<'_>) {}
+
+    fn version(&self) -> u32 {
+        PlainLog.version()
+    }
 
     fn snapshot(&self, _: &mut dyn io::Write) -> io::Result<()> {
         let _ = self.0.lock().unwrap().recv();
@@ -47,7 +51,7 @@ impl Stall {
 
     fn trailing_by(length: usize, handoff_timeout: &str) -> Self {
         let first = format!("{IN_ORDER}, handoff_timeout = '{handoff_timeout}'");
-        let mut bed = Bed::new(&logs(&[&first, IN_ORDER, IN_ORDER]), THREE_VOTERS);
+        let mut bed = Bed::formatted_together(&logs(&[&first, IN_ORDER, IN_ORDER]), THREE_VOTERS);
         (1..3).for_each(|id| bed.start(id));
         bed.place(&[1, 1, 1]);
         bed.run("snapshot --log log-0");

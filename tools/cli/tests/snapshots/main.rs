@@ -15,10 +15,10 @@ use process::{refused, wait_until};
 use viesti_engine::NodeId;
 
 /// A cluster that takes a snapshot every 16 KiB and purges all that it may.
-fn purging() -> Bed {
+fn purging(nodes: &[&str]) -> Bed {
     let settings = "snapshot_bytes = '16KiB'\nretain_bytes = '0B'\nsegment_length = '8KiB'";
-    // The lowest-ranked voter, node 0, takes the snapshots. A killed one is noticed by its port.
-    Bed::running(&format!("{}\n{settings}", STEADY.replace("4s", "1s")), THREE_VOTERS)
+    // A killed node is noticed by its port.
+    Bed::running(&format!("{}\n{settings}", STEADY.replace("4s", "1s")), nodes)
 }
 
 fn directory(bed: &Bed, id: u16) -> PathBuf {
@@ -37,8 +37,8 @@ fn purge_past(bed: &Bed, nodes: &[u16], position: u64) -> u64 {
 }
 
 #[test]
-fn a_follower_takes_the_snapshots_and_the_others_copy_them() {
-    let bed = purging();
+fn the_followers_take_the_snapshots_and_the_leader_copies_them() {
+    let bed = purging(THREE_VOTERS);
     let leader = bed.leader();
     bed.append(&numbered(0..2000));
     bed.ids().for_each(|id| bed.wait_for_counter(id, "snapshot_position", 16 << 10));
@@ -52,10 +52,11 @@ fn a_follower_takes_the_snapshots_and_the_others_copy_them() {
 #[test]
 fn a_stopped_or_emptied_node_gets_a_snapshot_and_the_tail() {
     for emptied in [false, true] {
-        let mut bed = purging();
+        // With the observer, two members take each snapshot and none waits for the leader to join in.
+        let mut bed = purging(&["", "", "", "observer = true"]);
         let end = bed.settle().members[0].appended;
         bed.kill(0);
-        let lines = purge_past(&bed, &[1, 2], end);
+        let lines = purge_past(&bed, &[1, 2, 3], end);
         if emptied {
             fs::remove_dir_all(directory(&bed, 0)).unwrap();
         }
@@ -90,15 +91,15 @@ fn reading_below_the_start_names_the_first_position_held() {
 }
 
 #[test]
-fn the_empty_snapshot_of_an_observer_without_the_service_does_not_spread() {
+fn an_observer_without_the_service_is_quarantined_and_takes_no_snapshot_that_could_spread() {
     let mut bed =
         Bed::new(&format!("{STEADY}\nsnapshot_interval = '1s'"), &["", "observer = true"]);
     bed.start(1);
     bed.node_arguments = vec!["--service".into(), "kv".into()];
     bed.start(0);
-    wait_until("the voter to refuse it", || {
-        let events = bed.admin().events().unwrap();
-        events.iter().any(|it| it.node == NodeId(0) && it.text.contains("refused the snapshot"))
-    });
+    bed.leader();
+    bed.wait_for_counter(1, "quarantined", 1);
+    bed.wait_for_counter(0, "snapshots_taken_total", 1);
+    assert_eq!(bed.counters(1)["snapshots_taken_total"], 0);
     assert_eq!(bed.counters(0)["snapshots_copied_total"], 0);
 }
