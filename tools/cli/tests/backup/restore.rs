@@ -40,10 +40,8 @@ fn the_new_cluster_has_its_own_voters_and_the_old_ones_shutdown_has_no_force() {
     assert!(files(&vault.path) == before);
     let log = |id| {
         let mut log = files(&directory(&bed, id).join("logs/log-0"));
-        // These name the node's own files, so that it can tell when they have been copied.
-        for own in ["vote", "extent"] {
-            log.remove(Path::new(own)).unwrap();
-        }
+        // It names the node's own files, so that a copy of them is noticed.
+        log.remove(Path::new("vote")).unwrap();
         log
     };
     assert!((1..4).all(|id| log(id) == log(0)));
@@ -68,20 +66,21 @@ fn the_new_cluster_has_its_own_voters_and_the_old_ones_shutdown_has_no_force() {
 fn nodes_that_were_not_restored_alike_say_so_and_stay_apart() {
     let (vault, positions) = backed_up();
     let mut bed = Bed::new(STEADY, THREE_VOTERS);
-    // Node 2 stays merely formatted.
+    // Node 2 stays merely formatted, so it is at odds with neither and counts for neither.
     let fingerprints = [(0, 499), (1, 500)].map(|(id, line)| {
         vault.restore(&bed, id, &format!("--until {}", positions[line]))["fingerprint"].take()
     });
     assert_ne!(fingerprints[0], fingerprints[1]);
     bed.ids().for_each(|id| bed.start(id));
-    wait_until("every node to say so", || {
+    wait_until("the restored nodes to say so", || {
         let events = bed.admin().events().unwrap();
         let says = |id| {
             events.iter().any(|it| it.node == NodeId(id) && it.text.contains("not restored alike"))
         };
-        bed.ids().all(says)
+        (0..2).all(says)
     });
     refused(&bed.attempt("append --timeout 2s", "refused\n"), "timed out");
+    assert_eq!((bed.status().leader, bed.status().members[2].appended), (None, 0));
 
     bed.kill(2);
     vault.restore(&bed, 2, &format!("--until {}", positions[499]));
