@@ -72,11 +72,20 @@ fn an_empty_member_installs_and_regains_its_vote() {
 
 #[test]
 fn a_leader_that_needs_the_member_for_a_majority_still_sends_the_snapshot() {
-    let (mut sim, client, _) = left_behind(purging());
+    let (mut sim, client, position) = left_behind(purging());
     sim.kill(0);
     sim.restart(2);
     sim.commit(client, b"needs node 2");
-    assert_eq!(events!(sim, 2, Happening::SnapshotInstalled(_)), 1);
+    assert_eq!((sim.first(2), events!(sim, 2, Happening::SnapshotCopied(_))), (position, 1));
+
+    // It has only the leader's word for that state, so it serves no client until another agrees.
+    sim.run_for(secs(10));
+    assert!(sim.events(2).contains(&Happening::Unconfirmed(position)));
+    assert_eq!(sim.counter(2, "quarantined"), 1);
+    sim.restart(0);
+    sim.run_until(|sim| events!(sim, 2, Happening::Healed(_)) == 1);
+    sim.settle();
+    assert_eq!(sim.query_at(2, b""), sim.query_at(0, b""));
 }
 
 #[test]
@@ -121,6 +130,8 @@ fn a_power_cut_at_any_step_of_an_install_leaves_all_or_nothing() {
         }
         outcomes[usize::from(installed)] += 1;
         sim.commit(client, b"after");
+        // Node 1 alone cannot vouch for a snapshot.
+        sim.restart(0);
         sim.settle();
         assert_eq!(sim.hoard(2), "87 Some(0)");
         if is_over {
