@@ -69,6 +69,8 @@ pub fn make(set: &Path) {
     Backup::new(&Cluster::load(&bed.file).unwrap()).run(set.join("backup"), |_, _, _| {}).unwrap();
     node.close().unwrap();
     copy(&directory(&bed, 0), &set.join("node"));
+    // It only holds room on the disk.
+    fs::remove_file(set.join("node/reserve")).unwrap();
 }
 
 #[test]

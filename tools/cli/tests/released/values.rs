@@ -40,7 +40,8 @@ fn names(text: &str) -> BTreeSet<String> {
     words.filter(|word| word.len() > 1).map(String::from).collect()
 }
 
-/// Changes bytes at random, and keeps each value that names something new.
+/// Changes bytes at random, and keeps each value that names something new, or a variant by a name
+/// that was seen only inside another.
 fn explore(codec: Codec, random: &mut fastrand::Rng) -> Vec<Vec<u8>> {
     let (mut found, mut seen) = (Vec::<Vec<u8>>::new(), BTreeSet::new());
     for _ in 0..200_000 {
@@ -51,10 +52,12 @@ fn explore(codec: Codec, random: &mut fastrand::Rng) -> Vec<Vec<u8>> {
         for _ in 0..random.u8(1..3) {
             bytes[random.usize(..reach)] = random.u8(..32);
         }
-        if let Some((written, text)) = codec(&bytes)
-            && !names(&text).is_subset(&seen)
-        {
-            seen.extend(names(&text));
+        let Some((written, text)) = codec(&bytes) else { continue };
+        let variant = text.split_once("message: ").map_or(&*text, |(_, message)| message);
+        let variant = variant.split([' ', '(']).next().map(|name| format!("variant {name}"));
+        let known = seen.len();
+        seen.extend(names(&text).into_iter().chain(variant));
+        if seen.len() > known {
             found.push(written);
         }
     }
