@@ -82,10 +82,29 @@ fn nodes_that_were_not_restored_alike_say_so_and_stay_apart() {
     refused(&bed.attempt("append --timeout 2s", "refused\n"), "timed out");
     assert_eq!((bed.status().leader, bed.status().members[2].appended), (None, 0));
 
-    bed.kill(2);
-    vault.restore(&bed, 2, &format!("--until {}", positions[499]));
-    bed.start(2);
+    // A node that its peers have met may have voted, so restoring it again takes every voter's word.
+    let restore_again = |bed: &mut Bed, id| {
+        bed.kill(id);
+        vault.restore(bed, id, &format!("--until {}", positions[499]));
+        bed.start(id);
+    };
+    restore_again(&mut bed, 2);
+    refused(&bed.attempt("append --timeout 2s", "refused\n"), "timed out");
+    restore_again(&mut bed, 1);
     bed.append("new\n");
+    bed.expect_log(&(numbered(0..500) + "new\n"));
+}
+
+#[test]
+fn a_majority_that_was_restored_alike_serves_and_the_odd_node_joins_it_once_emptied() {
+    let (vault, positions) = backed_up();
+    let mut bed = Bed::new(STEADY, THREE_VOTERS);
+    for (id, line) in [(0, 499), (1, 500), (2, 499)] {
+        vault.restore(&bed, id, &format!("--until {}", positions[line]));
+        bed.start(id);
+    }
+    bed.append("new\n");
+    wait_until("the odd node to answer", || bed.status().members[1].role.is_some());
     let odd = bed.status().members.remove(1);
     assert_eq!((odd.role, odd.commit), (Some(Role::Looking), 0));
 
