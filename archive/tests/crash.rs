@@ -81,7 +81,7 @@ fn recover(fs: &MemoryFs, promise: &Promise, at_least: u64) -> Mark {
 #[test]
 fn a_crash_at_any_operation_keeps_every_promise_and_is_never_damage() {
     let mut crashes = 0;
-    for seed in 0..24 {
+    for seed in 0..240 {
         for operations in 0.. {
             let fs = MemoryFs::new(seed << 32 | operations);
             NodeDirectory::format(&fs, Path::new(NODE), IDENTITY).unwrap();

@@ -58,6 +58,9 @@ impl<F: Fs> Segments<F> {
             relation => {
                 if matches!(relation, Relation::Lost) {
                     extent.add_damage(from.position, claimed);
+                } else if from.position < claimed {
+                    // The claim goes first, or a crash would make the moved frames look lost.
+                    this.save(Extent { synced: extent.start, ..extent })?;
                 }
                 this.set_aside(0, Worth::Committed)?;
                 (extent.start, extent.synced) = (from, from);
