@@ -180,7 +180,7 @@ impl Scheduler {
         let fit = || takers.iter().filter(|taker| taker.is_fit).copied();
         // One that is copying or catching up will be fit before long, and spares the leader's clients.
         let is_worth_waiting =
-            !(is_urgent && fit().count() >= count) && !self.has_waited(HOPE_TIMEOUTS, turn);
+            (!is_urgent || fit().count() < count) && !self.has_waited(HOPE_TIMEOUTS, turn);
         let chosen: ArrayVec<_, MAX_MEMBERS> =
             match others().filter(|taker| taker.is_fit).count() >= count {
                 false if is_worth_waiting && others().any(|taker| !taker.is_fit) => ArrayVec::new(),
