@@ -66,7 +66,9 @@ impl Storm<'_> {
         self.plan.lulls = false;
         let known = self.sim.events(node).len();
         self.interlude(millis(AGE_MS), |_| false);
-        let is_cut = |event: &Happening| matches!(event, Happening::TailCut { .. });
+        let is_cut = |event: &Happening| {
+            matches!(event, Happening::TailCut { .. } | Happening::Overruled { .. })
+        };
         if !self.sim.is_running(node) || self.sim.events(node)[known..].iter().any(is_cut) {
             return false;
         }
