@@ -50,6 +50,8 @@ pub struct Segments<F: Fs> {
     anchor: Mark,
     /// Where the frames begin whose first segment's part lies in `damaged/` already, and where they end.
     kept_tail: Option<(u64, Mark)>,
+    /// Frames were missing from here on when the last segment was opened for appends.
+    hole: Option<u64>,
     failed: bool,
 }
 
@@ -266,7 +268,11 @@ impl<F: Fs> Segments<F> {
         };
         let mut tail = match self.tail.take() {
             Some(tail) => tail,
-            None => Tail::new(&self.folder, SegmentFile::open_or_create(&self.folder, start)?)?,
+            None => {
+                let file = SegmentFile::open_or_create(&self.folder, start)?;
+                self.hole = self.hole.or(Some(file.end()?).filter(|end| *end < from));
+                Tail::new(&self.folder, file)?
+            }
         };
         self.index.reserve();
         let (mut end, mut length) = (self.end, 0);

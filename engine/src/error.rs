@@ -275,14 +275,22 @@ pub enum Refusal {
     #[error("a log has 16 members at most, and a cluster 16 nodes\n  help: remove another first")]
     TooManyMembers,
     /// The target's service, or its state, is not the majority's.
-    #[error("the target is quarantined\n  help: `viesti status` says why; name another voter")]
+    #[error(
+        "the target has diverged or is quarantined\n  help: `viesti status` says why; name another voter"
+    )]
     TargetQuarantined,
     /// The log's start cannot be raised to the position given.
     #[error(
-        "no member's log or snapshot begins at or after that position, or the log is not upgraded\n  \
+        "no member's log or snapshot begins at that position, or the log is not upgraded\n  \
          help: `viesti status --json` gives each member's `first`"
     )]
     NoSuchStart,
+    /// The member that is to leave is down, and may hold history that no other does.
+    #[error(
+        "no member that would be left holds the log's whole history\n  \
+         help: start the one that is to leave, or run `viesti give-up-history`"
+    )]
+    LastHistory,
 }
 
 impl Refusal {
@@ -309,6 +317,7 @@ impl Refusal {
             Self::TooManyMembers => 19,
             Self::TargetQuarantined => 20,
             Self::NoSuchStart => 21,
+            Self::LastHistory => 22,
         }
     }
 }

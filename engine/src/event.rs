@@ -226,6 +226,10 @@ pub enum Happening {
         "is QUARANTINED until a second member confirms the state of the snapshot at position {0}, which it cannot do without"
     )]
     Unconfirmed(u64),
+    #[error(
+        "finds that members have written different snapshots at position {0}: one has a wrong state, or the service writes equal states differently"
+    )]
+    SnapshotsDiffer(u64),
     #[error("has restored the majority's state at position {0}, and serves again")]
     Healed(u64),
     #[error(
@@ -242,6 +246,14 @@ pub enum Happening {
         "has other `replicas` or observers for this log in its cluster file than node {0} has: give every node the same file"
     )]
     FilesDiffer(NodeId),
+    #[error(
+        "has another `durability` for this log in its cluster file than node {0} has: give every node the same file"
+    )]
+    DurabilityDiffers(NodeId),
+    #[error(
+        "founds no log, for it was formatted among {0} nodes and its cluster file has no majority of those: give every node the same `[[node]]`s, or format it again"
+    )]
+    NodesMissing(u8),
 }
 
 impl Happening {
@@ -264,13 +276,14 @@ impl Happening {
             | Self::Forgot
             | Self::Incomplete { .. }
             | Self::Backfilled(_) => "recovery",
-            Self::Unconfirmed(_)
+            Self::SnapshotsDiffer(_)
+            | Self::Unconfirmed(_)
             | Self::Quarantined(_)
             | Self::Healed(_)
             | Self::Incurable
             | Self::WrongService => "divergence",
             Self::OddClock(..) => "clock",
-            Self::FilesDiffer(_) => "settings",
+            Self::FilesDiffer(_) | Self::DurabilityDiffers(_) | Self::NodesMissing(_) => "settings",
             Self::LinkBroken(..) => "link",
             Self::MembershipChanged(_) | Self::Opened | Self::Released | Self::Removed => {
                 "membership"
@@ -299,6 +312,9 @@ impl Happening {
                 | Self::StartRaised(_)
                 | Self::Unconfirmed(_)
                 | Self::Quarantined(_)
+                | Self::SnapshotsDiffer(_)
+                | Self::NodesMissing(_)
+                | Self::DurabilityDiffers(_)
                 | Self::Incurable
                 | Self::WrongService
                 | Self::OddClock(..)

@@ -57,6 +57,11 @@ impl<F: Fs> SegmentFile<F> {
         PAGE + self.start % PAGE + (position - self.start)
     }
 
+    /// The position at which the file ends.
+    pub(super) fn end(&self) -> Result<u64, Error> {
+        Ok(self.start.saturating_add(self.handle.length()?.saturating_sub(self.offset(self.start))))
+    }
+
     /// The mark before the first frame, if the header is intact.
     pub(crate) fn header(&self) -> Result<Option<Mark>, Error> {
         let mut bytes = [0; HEADER_LENGTH];

@@ -68,21 +68,22 @@ impl<F: Fs> Segments<F> {
         Ok(to.position)
     }
 
-    /// Where a segment before the last is missing or too short, if one is. It looks at `count` of them
-    /// from the one that holds `from`, reads no frame, and also returns where to go on.
-    pub fn find_hole(&self, from: u64, count: usize) -> Result<(Option<u64>, u64), Error> {
+    /// Where a segment is missing or too short, if one is. It looks at `count` of them from the one
+    /// that holds `from`, reads no frame, and also returns where to go on.
+    pub fn find_hole(&mut self, from: u64, count: usize) -> Result<(Option<u64>, u64), Error> {
+        if let Some(hole) = self.hole.take() {
+            return Ok((Some(hole), from));
+        }
         let skipped = self.starts.partition_point(|&start| start <= from).saturating_sub(1);
-        for pair in self.starts.windows(2).skip(skipped).take(count) {
-            let held = match SegmentFile::open(&self.folder, pair[0], Access::Read)? {
-                Some(file) => file.handle.length()?.saturating_sub(file.offset(pair[0])),
-                None => 0,
-            };
-            if held < pair[1] - pair[0] {
-                return Ok((Some(pair[0] + held), pair[1]));
+        for (number, &start) in self.starts.iter().enumerate().skip(skipped).take(count) {
+            let next = self.starts.get(number + 1).copied();
+            let file = SegmentFile::open(&self.folder, start, Access::Read)?;
+            let end = file.map_or(Ok(start), |file| file.end())?;
+            if end < next.unwrap_or(self.end.position) {
+                return Ok((Some(end), next.unwrap_or(0)));
             }
         }
-        let next = skipped + count;
-        Ok((None, if next + 1 < self.starts.len() { self.starts[next] } else { 0 }))
+        Ok((None, self.starts.get(skipped + count).copied().unwrap_or(0)))
     }
 
     /// The mark at `position`, which must be a frame boundary of this log.

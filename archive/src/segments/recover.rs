@@ -10,7 +10,7 @@ use super::file::{self, SCAN_LENGTH, SegmentFile};
 use super::index::Index;
 use super::read::Cursors;
 use crate::Error;
-use crate::aside::Worth;
+use crate::aside::{self, Worth};
 use crate::folder::Folder;
 use crate::fs::{Access, Fs};
 use crate::twin::{Copies, Twin};
@@ -49,7 +49,7 @@ impl<F: Fs> Segments<F> {
                 extent.synced = this.follow(from, u64::MAX, visit)?;
                 if extent.synced.position < claimed {
                     extent.add_damage(extent.synced.position, claimed);
-                    this.set_aside(extent.synced.position, Worth::Committed)?;
+                    this.set_aside_whole(extent.synced.position)?;
                 } else {
                     this.set_aside(extent.synced.position, Worth::Uncommitted)?;
                     this.sync_found(claimed, extent.synced.position)?;
@@ -62,7 +62,7 @@ impl<F: Fs> Segments<F> {
                     // The claim goes first, or a crash would make the moved frames look lost.
                     this.save(Extent { synced: extent.start, ..extent })?;
                 }
-                this.set_aside(0, Worth::Committed)?;
+                this.set_aside_whole(0)?;
                 (extent.start, extent.synced) = (from, from);
                 this.starts.clear();
             }
@@ -110,6 +110,7 @@ impl<F: Fs> Segments<F> {
             cursors: Cursors::default(),
             anchor: Mark::default(),
             kept_tail: None,
+            hole: None,
             failed: false,
         })
     }
@@ -195,6 +196,12 @@ impl<F: Fs> Segments<F> {
             }
         }
         Ok(at)
+    }
+
+    /// What was synced may be the last copy of something, so a full disk refuses the start.
+    fn set_aside_whole(&self, position: u64) -> Result<(), Error> {
+        aside::keep_tail(&self.folder, position, Worth::Committed)?;
+        aside::keep_segments(&self.folder, position, Worth::Committed)
     }
 
     /// Makes durable the frames found past the record's claim.

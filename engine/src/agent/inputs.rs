@@ -69,6 +69,7 @@ impl Member {
                     from.id,
                     Peer::Testimony(Testimony {
                         replicas,
+                        durability: Some(turn.settings.durability),
                         committed: LogEnd { election, position },
                         log: self.journal.log_end(),
                     }),

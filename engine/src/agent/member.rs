@@ -18,7 +18,7 @@ use crate::serve::{
 };
 use crate::service::{Applier, Effect, Parts, Shelf};
 use crate::storage::Recovered;
-use crate::wire::Command;
+use crate::wire::{Command, Verdict};
 use crate::{Error, Result, Role};
 
 /// How many frames with effects one duty cycle applies.
@@ -341,6 +341,9 @@ impl Member {
             let Some(effect) = self.applier.poll(&mut self.journal, turn)? else { break };
             if let Some(office) = self.office.as_mut().filter(|office| !office.is_tainted) {
                 office.gateway.on_effect(effect, &self.applier.state, turn);
+            }
+            if let Effect::SnapshotAgreed(digest) = effect {
+                self.on_verdict(Verdict::Snapshot(digest), turn);
             }
             if let Effect::Stop { .. } = effect {
                 self.life = Life::Lingering(turn.now());

@@ -153,6 +153,7 @@ impl Agent {
                 let replicas = log.map_or(0, |log| log.founders.hash_of_seats());
                 let message = Peer::Testimony(Testimony {
                     replicas,
+                    durability: log.map(|log| log.durability),
                     committed: Default::default(),
                     log: Default::default(),
                 });

@@ -11,7 +11,7 @@ use crate::wire::{Health, Verdict};
 const MAX_STRIKES: u32 = 3;
 /// ...unless it has gone this long without.
 const FORGIVE_AFTER: u64 = 600 * SECOND;
-const CHECK_FILES_EVERY: u64 = 2 * SECOND;
+const CHECK_FILES_EVERY: u64 = SECOND;
 
 /// What a member remembers of that in one run.
 #[derive(Default)]

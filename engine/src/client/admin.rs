@@ -111,8 +111,8 @@ impl Admin {
         self.command(log, Command::Snapshot)
     }
 
-    /// Gives up the history before `position`, for when no member holds it any more. The log then
-    /// starts at the first place from there on at which a member's frames or the leader's snapshot do.
+    /// Gives up the history before `position`, for when no member holds it any more. That must be
+    /// a member's `first`, or the leader's `snapshot`.
     pub fn give_up_history(&mut self, log: Option<&str>, position: u64) -> Result<()> {
         self.command(log, Command::RaiseStart(position)).map(drop)
     }

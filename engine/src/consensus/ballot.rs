@@ -38,6 +38,8 @@ pub struct Record {
     pub at_rest: Option<u64>,
     /// The number of the node's start that saved it.
     pub start: u64,
+    /// How many nodes the cluster file had when it was formatted.
+    pub formatted_among: u8,
 }
 
 impl Record {
@@ -57,6 +59,7 @@ impl Record {
             quarantined_at: None,
             at_rest: None,
             start: 0,
+            formatted_among: 0,
         }
     }
 

@@ -203,7 +203,8 @@ impl Canvass {
             false => Electorate::of(journal, self.with((me, own))),
         };
         let is_salvage = electorate.salvage && !founding;
-        let may_stand = (!founding || inquiry.allows_founding(journal, turn))
+        let may_stand = (!founding
+            || inquiry.allows_founding(record.formatted_among, journal, turn))
             && (!is_salvage || rolled_back == 0 || inquiry.allows_salvage(journal, turn));
         let would_vote = |(from, note): &(From, Note)| {
             electorate.includes(*from, note) && note.hears_you && note.log <= own.log

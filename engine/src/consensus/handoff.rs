@@ -89,6 +89,10 @@ impl Handoff {
         }
         let first_end = *self.first_end.get_or_insert(journal.end());
         let membership = journal.membership();
+        // Such a member may be the one that is right, but leads only if this leader cannot stay.
+        let may_stay = matches!(self.cause, Cause::Operator | Cause::Reclaim | Cause::Rebalance);
+        let has_diverged =
+            |follower: &Progress| follower.health.is_some_and(|health| health.diverged);
         let caught_up = |follower: &Progress| follower.is_caught_up(journal.commit(), turn);
         let named = leader
             .followers()
@@ -101,6 +105,7 @@ impl Handoff {
             (
                 fit,
                 live,
+                !has_diverged(follower),
                 live && (!follower.reported || caught_up(follower)),
                 membership.rank(follower.id, turn),
             )
@@ -110,7 +115,9 @@ impl Handoff {
         let nobody =
             if let Target::Zone(_) = self.target { Refusal::EmptyZone } else { Refusal::NotMember };
         let Some(best) = best else { return Choice::Refused(for_any(nobody)) };
-        if let Some(refusal) = unfit(best, membership, turn) {
+        if let Some(refusal) = unfit(best, membership, turn)
+            .or((may_stay && has_diverged(best)).then_some(Refusal::TargetQuarantined))
+        {
             return Choice::Refused(for_any(refusal));
         }
 

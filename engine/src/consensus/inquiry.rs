@@ -16,6 +16,7 @@ use crate::wire::{Peer, Testimony};
 pub(super) struct Inquiry {
     answers: ArrayVec<(NodeId, Testimony), MAX_MEMBERS>,
     ask_at: u64,
+    has_complained: bool,
     /// Since when a majority of the nodes has let the member stand.
     allowed_since: Option<u64>,
 }
@@ -40,6 +41,12 @@ impl Inquiry {
         {
             turn.record(Happening::FilesDiffer(from), None);
         }
+        if is_founder
+            && old.is_none()
+            && new.durability.is_some_and(|theirs| theirs != turn.settings.durability)
+        {
+            turn.record(Happening::DurabilityDiffers(from), None);
+        }
     }
 
     /// Whether the member may stand for a salvage in which some voter has gone back in time: every
@@ -56,7 +63,13 @@ impl Inquiry {
 
     /// Whether the member may stand as a founder: a majority  of the nodes has answered with the same
     /// replicas, and no node that is up has committed frames that the member lacks.
-    pub fn allows_founding(&mut self, journal: &Journal, turn: &mut Turn<'_>) -> bool {
+    /// A file that has since been cut down to fewer nodes makes no majority smaller.
+    pub fn allows_founding(
+        &mut self,
+        formatted_among: u8,
+        journal: &Journal,
+        turn: &mut Turn<'_>,
+    ) -> bool {
         self.ask(turn);
         let (cluster, me, neighbours) = (turn.cluster, turn.me.node, turn.neighbours);
         let replicas = turn.settings.founders.hash_of_seats();
@@ -71,7 +84,11 @@ impl Inquiry {
                 None => all_heard &= neighbours.is_unreachable(id),
             }
         }
-        if is_behind || 2 * agreeing <= cluster.nodes.len() {
+        let (listed, formatted) = (cluster.nodes.len(), usize::from(formatted_among));
+        if 2 * listed <= formatted && !std::mem::replace(&mut self.has_complained, true) {
+            turn.record(Happening::NodesMissing(formatted_among), None);
+        }
+        if is_behind || 2 * agreeing <= listed.max(formatted) {
             self.allowed_since = None;
             return false;
         }

@@ -59,6 +59,8 @@ pub struct Standing {
     pub activity: Activity,
     /// It is the log's service, and no majority has found its state to differ.
     pub is_sound: bool,
+    /// Its output has differed from a leader's, and no majority has cleared it.
+    pub has_diverged: bool,
 }
 
 /// How a member's log relates to its leader's.
@@ -253,7 +255,7 @@ impl Replica {
             self.look(trigger, turn);
         }
         if !journal.is_cutting() {
-            self.campaign(standing.is_sound, journal, turn);
+            self.campaign(standing.is_sound && !standing.has_diverged, journal, turn);
         }
         if let State::Leading(leader) = &mut self.state {
             leader.start(self.ballot.record.founder, journal, turn);

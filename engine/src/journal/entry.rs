@@ -13,7 +13,7 @@ use crate::event::{Cause, Reason};
 use crate::ids::Run;
 use crate::service::ServiceName;
 use crate::stream::{LENGTH_PREFIX, split_record};
-use crate::wire::Sender;
+use crate::wire::{Digest, Sender};
 use crate::{CloseReason, Epoch, Message, NodeId, SessionId};
 
 /// The frame kind of a [`Batch`].
@@ -136,6 +136,8 @@ pub enum Entry<'a> {
     SessionVerified { session: SessionId, token: u64 },
     /// The other log has seen nothing of this link that a salvage lost, so the link goes on.
     LinkVerified { log: u32, generation: u64 },
+    /// Two members have written this snapshot alike. One that starts from another is quarantined.
+    SnapshotAgreed(Digest),
 }
 
 impl<'a> Entry<'a> {

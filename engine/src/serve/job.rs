@@ -116,7 +116,7 @@ impl Job {
                 (all || turn.alarm.due(deadline)).then_some(Step::Done(Ok(position)))
             }
             &mut Step::Reseat { goal, probe, deadline, timeout } => {
-                let new = match goal.next(leader, journal, turn) {
+                let new = match goal.next(applier.state.start, leader, journal, turn) {
                     Err(refusal) => return Some(Step::Done(Err(refusal))),
                     Ok(Next::Answer(outcome)) => return Some(Step::Done(Ok(outcome))),
                     Ok(Next::Confirm) => {
@@ -207,13 +207,12 @@ fn start(
                 turn,
             );
         }
-        &Command::RaiseStart(least) => {
+        &Command::RaiseStart(position) => {
             let firsts =
                 leader.followers().iter().filter_map(|follower| Some(follower.health?.first));
-            let marks = firsts.chain([journal.first_mark()]).chain(applier.snapshot);
-            let start = marks
-                .filter(|mark| (least..=journal.commit()).contains(&mark.position))
-                .min_by_key(|mark| mark.position);
+            let mut marks = firsts.chain([journal.first_mark()]).chain(applier.snapshot);
+            let start =
+                marks.find(|mark| mark.position == position && position <= journal.commit());
             let Some(start) = start.filter(|_| applier.state.start.is_some()) else {
                 return Some(Step::Done(Err(Refusal::NoSuchStart)));
             };

@@ -4,6 +4,7 @@
 //! left to do, so a long catch-up holds up no other command, and a new leader just goes on.
 
 use serde::{Deserialize, Serialize};
+use viesti_transport::frame::Mark;
 
 use crate::agent::Turn;
 use crate::cluster::settings::{MAX_MEMBERS, MAX_VOTERS};
@@ -47,6 +48,7 @@ pub(super) enum Next {
 impl Reseat {
     pub(super) fn next(
         &self,
+        start: Option<Mark>,
         leader: &Leader,
         journal: &Journal,
         turn: &Turn<'_>,
@@ -94,6 +96,11 @@ impl Reseat {
         }
         let Some(leaver) = leaver else { return Ok(Next::Confirm) };
         new.seats.retain(|seat| seat.id != leaver);
+        if let Some(start) = start
+            && !has_history(&new, leaver, start.position, (leader, journal), turn)?
+        {
+            return Ok(Next::Answer(0));
+        }
         shrunk(new)
     }
 }
@@ -118,6 +125,39 @@ fn add(
     let place = new.seats.iter().position(|seat| Some(seat.id) == leaver);
     new.seats.insert(place.unwrap_or(new.seats.len()), seat);
     Ok(Next::Append(new))
+}
+
+/// Whether the members of `new` can do without the history of `leaver`, whose replica will be deleted.
+/// If not, its running voters have yet to fetch that.
+fn has_history(
+    new: &Membership,
+    leaver: NodeId,
+    start: u64,
+    (leader, journal): (&Leader, &Journal),
+    turn: &Turn<'_>,
+) -> Result<bool, Refusal> {
+    // A member that runs and has not said what it holds may hold nothing.
+    let first = |id| match leader.follower(id) {
+        Some(follower) => follower
+            .is_live(turn)
+            .then(|| follower.health.map_or(u64::MAX, |health| health.first.position.max(start))),
+        None => Some(journal.first().max(start)),
+    };
+    let firsts = |only_voters: bool| {
+        new.seats
+            .iter()
+            .filter(move |seat| seat.voter || seat.regaining || !only_voters)
+            .filter_map(|seat| first(seat.id))
+    };
+    match first(leaver).filter(|first| *first < u64::MAX) {
+        Some(leavers) => Ok(firsts(true).all(|first| first <= leavers)
+            && firsts(false).next().is_none_or(|_| firsts(false).any(|first| first <= leavers))),
+        None if firsts(false).any(|first| first == start) || firsts(false).next().is_none() => {
+            Ok(true)
+        }
+        None if firsts(false).any(|first| first == u64::MAX) => Ok(false),
+        None => Err(Refusal::LastHistory),
+    }
 }
 
 fn shrunk(new: Membership) -> Result<Next, Refusal> {

@@ -10,6 +10,7 @@ use super::{Context, Doubt, LINK_PREFIX, Links, Service, ServiceName, split_repl
 use crate::event::Reason;
 use crate::ids::LogKey;
 use crate::stream::ByteQueue;
+use crate::wire::Digest;
 use zerocopy::FromBytes;
 
 use crate::ids::Run;
@@ -29,6 +30,8 @@ pub enum Effect {
     Snapshot,
     /// This process is one of those that take a snapshot here.
     OrderedSnapshot,
+    /// Two members have written this snapshot alike.
+    SnapshotAgreed(Digest),
     /// The log has recorded its service.
     Named,
     /// This process is to stop.
@@ -241,6 +244,7 @@ impl State {
             }
             Entry::Snapshot => Some(Effect::Snapshot),
             Entry::SnapshotBy { runs } => runs.contains(&run).then_some(Effect::OrderedSnapshot),
+            Entry::SnapshotAgreed(digest) => Some(Effect::SnapshotAgreed(digest)),
             Entry::Start(start) => {
                 if self.start.is_none_or(|old| old.position < start.position) {
                     (self.start, self.start_set_at) = (Some(start), end);

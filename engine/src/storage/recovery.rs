@@ -37,7 +37,12 @@ pub fn format<F: Fs>(fs: &F, cluster: &Cluster, id: NodeId, random: u64) -> Resu
     cluster.held_by(id).try_for_each(|log| {
         let mut file =
             VoteFile::open(fs, &directory.log_path(&log.name), &log.name, Run::default())?;
-        file.found(&Record { founder: true, ..Record::new(incarnation) }).map_err(Error::storage)
+        file.found(&Record {
+            founder: true,
+            formatted_among: cluster.nodes.len() as u8,
+            ..Record::new(incarnation)
+        })
+        .map_err(Error::storage)
     })
 }
 

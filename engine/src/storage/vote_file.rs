@@ -125,7 +125,7 @@ impl<F: Fs> VoteFile<F> {
 
 pub(super) fn decode(bytes: &[u8], log: &str) -> Result<(Record, Ties)> {
     // Each field that the first format lacks reads as false, `None` or 0 from a zero byte.
-    match postcard::from_bytes(&[bytes, &[0; 16]].concat()) {
+    match postcard::from_bytes(&[bytes, &[0; 32]].concat()) {
         Ok((FIRST_VERSION | VERSION, record, ties)) => Ok((record, ties)),
         _ => Err(Error::halted(
             log,

@@ -13,7 +13,7 @@ use crate::ids::{Incarnation, Run};
 use crate::journal::{LogEnd, Rank};
 use crate::service::ServiceName;
 use crate::stream::Span;
-use crate::{Epoch, NodeId};
+use crate::{Durability, Epoch, NodeId};
 
 /// A packet from one member to another.
 #[derive(Copy, Clone, Debug, Serialize, Deserialize)]
@@ -114,6 +114,8 @@ pub struct Greeting {
 pub struct Testimony {
     /// A hash of the replicas that its cluster file gives the log, and of which of them vote.
     pub replicas: u32,
+    /// The durability that its file gives the log.
+    pub durability: Option<Durability>,
     /// How far it holds the log and knows it to be committed.
     pub committed: LogEnd,
     /// How fresh its replica is.

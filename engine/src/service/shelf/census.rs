@@ -119,6 +119,16 @@ impl Census {
         self.positions().filter(|position| Some(*position) == newest).count()
     }
 
+    /// The position of a snapshot that two members have written differently, and no two alike.
+    pub fn contradiction(&self) -> Option<u64> {
+        let digests = || self.takers.iter().filter_map(|taker| taker.newest);
+        let differing = digests().filter(|one| digests().any(|other| one.contradicts(other)));
+        differing
+            .map(|digest| digest.position)
+            .max()
+            .filter(|position| *position > self.agreed_position())
+    }
+
     /// Whether each voter but `needy` can take a snapshot or is quarantined, so that no opinion is missing.
     pub fn is_whole(&self, needy: NodeId, leader: &Leader, membership: &Membership) -> bool {
         membership.voters().all(|seat| {

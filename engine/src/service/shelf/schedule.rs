@@ -9,6 +9,7 @@ use crate::NodeId;
 use crate::agent::Turn;
 use crate::cluster::settings::MAX_MEMBERS;
 use crate::consensus::{Leader, Progress};
+use crate::event::Happening;
 use crate::ids::Run;
 use crate::journal::{Entry, Journal};
 use crate::service::Applier;
@@ -37,6 +38,9 @@ pub(super) struct Scheduler {
     known: u64,
     known_ns: Option<u64>,
     agreed: Option<Digest>,
+    /// The positions of the newest that the log records as agreed, and that an event calls disputed.
+    logged: u64,
+    disputed: u64,
     /// The end of the latest frame that ordered a snapshot, and who is to take it.
     order: (u64, ArrayVec<Run, MAX_MEMBERS>),
     look_at: u64,
@@ -77,6 +81,7 @@ impl Scheduler {
         }
         let census = Census::of(leader, (own.held, self.agreed), applier, journal, turn);
         self.agreed = census.agreed.map(|(digest, _)| digest).or(self.agreed);
+        self.record(&census, own.may_order, leader, journal, turn);
         let own_newest = own.held.last().map(|held| held.digest);
         let (election, first, me) = (leader.epoch.election, journal.first(), turn.me.node);
         let start = applier.state.start.map_or(0, |start| start.position);
@@ -137,6 +142,31 @@ impl Scheduler {
             .agreed
             .filter(|(digest, _)| own_newest.is_none_or(|own| own.position < digest.position));
         newer.map(offer).map(|(offer, terms)| (offer, Some(terms)))
+    }
+
+    /// Leaves word of the newest snapshot for a member that starts from its own of that position.
+    fn record(
+        &mut self,
+        census: &Census,
+        may_append: bool,
+        leader: &mut Leader,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        // A log that stands still there needs none, and would take the frame for growth.
+        if let Some((digest, _)) = census.agreed
+            && may_append
+            && (self.logged + 1..journal.end()).contains(&digest.position)
+            && journal.batch_room() > 0
+            && leader.append(Entry::SnapshotAgreed(digest), journal, turn).is_some()
+        {
+            self.logged = digest.position;
+        }
+        if let Some(position) = census.contradiction().filter(|position| *position > self.disputed)
+        {
+            self.disputed = position;
+            turn.record(Happening::SnapshotsDiffer(position), None);
+        }
     }
 
     /// Whether a snapshot after the one at `newest` is due.

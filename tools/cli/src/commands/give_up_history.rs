@@ -15,7 +15,8 @@ use crate::output::{say, waiting};
 pub struct Args {
     #[command(flatten)]
     to: ToLog,
-    /// The lowest `first` of any member, from `viesti status --json`
+    /// The lowest `first` of any member in `viesti status --json`; to get past damage, the
+    /// leader's `snapshot`
     #[arg(long, value_name = "POSITION")]
     before: u64,
     /// Confirm that no node which holds that history will return
