@@ -181,7 +181,7 @@ impl<F: Fs> Segments<F> {
         self.change(|this| {
             this.sync()?;
             let committed = this.extent.committed;
-            this.save(Extent { synced: at, ..this.extent })?;
+            this.save(Extent { synced: at, newest: None, ..this.extent })?;
             this.set_aside(at.position, this.worth(at.position))?;
             this.discard_from(at)?;
             if at.position < committed {
@@ -194,7 +194,7 @@ impl<F: Fs> Segments<F> {
     /// Durably empties the log, which then starts and ends at `at`.
     pub fn reset(&mut self, at: Mark) -> Result<(), Error> {
         self.change(|this| {
-            this.save(Extent { start: at, synced: at, ..this.extent })?;
+            this.save(Extent { start: at, synced: at, newest: None, ..this.extent })?;
             this.starts.clear();
             this.discard_from(at)
         })
@@ -203,7 +203,10 @@ impl<F: Fs> Segments<F> {
     /// As [`reset`](Self::reset), but the frames are set aside in `damaged/`. A snapshot of `at` must
     /// be in place, or a crash in between is taken for damage.
     pub fn supersede(&mut self, at: Mark) -> Result<(), Error> {
-        self.change(|this| this.set_aside(0, this.worth(0)))?;
+        self.change(|this| {
+            this.save(Extent { newest: None, ..this.extent })?;
+            this.set_aside(0, this.worth(0))
+        })?;
         self.reset(at)
     }
 
@@ -297,6 +300,7 @@ impl<F: Fs> Segments<F> {
         self.tail = Some(Tail::new(&self.folder, file)?);
         self.starts.push(self.end.position);
         self.index.cut(0);
+        self.save(Extent { newest: Some(self.end.position), ..self.extent })?;
         Ok(self.end.position)
     }
 

@@ -196,6 +196,16 @@ impl TermBuffers {
         self.owner
     }
 
+    /// What the owner has last given to [`set_note`](Self::set_note), or 0.
+    pub fn note(&self) -> u64 {
+        self.shared.region.load(Word::Note)
+    }
+
+    /// Keeps a number that outlives the process, as the frames do.
+    pub fn set_note(&mut self, note: u64) {
+        self.shared.region.store(Word::Note, note);
+    }
+
     /// Whether the file was put back from a copy, so that bytes may be missing after its end.
     pub fn is_copy(&self) -> bool {
         self.is_copy
@@ -246,6 +256,9 @@ impl TermBuffers {
     pub fn reset(&mut self, owner: u64, position: u64) -> bool {
         if self.is_lent() {
             return false;
+        }
+        if self.owner != Some(owner) {
+            self.set_note(0);
         }
         self.shared.region.write_header(self.boot, owner, position);
         self.owner = Some(owner);

@@ -37,11 +37,21 @@ pub(crate) struct Extent {
     /// The log is known to be committed this far.
     pub(crate) committed: u64,
     pub(crate) stamp: Stamp,
+    /// The start of the segment that was begun last, if it must still be there. Its loss is damage,
+    /// though the synced mark may not have reached it.
+    pub(crate) newest: Option<u64>,
 }
 
 impl Extent {
     pub(crate) fn empty(at: Mark) -> Self {
-        Self { start: at, synced: at, damage: None, committed: 0, stamp: Stamp::default() }
+        Self {
+            start: at,
+            synced: at,
+            damage: None,
+            committed: 0,
+            stamp: Stamp::default(),
+            newest: None,
+        }
     }
 
     pub(crate) fn add_damage(&mut self, position: u64, lost_until: u64) {
@@ -52,9 +62,9 @@ impl Extent {
         });
     }
 
-    pub(crate) fn encode(&self) -> [u8; 65] {
+    pub(crate) fn encode(&self) -> [u8; 73] {
         let damage = self.damage.unwrap_or(Damage { position: 0, lost_until: 0 });
-        let mut bytes = [0; 65];
+        let mut bytes = [0; 73];
         envelope::concatenate(
             &mut bytes,
             &[
@@ -66,6 +76,7 @@ impl Extent {
                 &self.committed.to_le_bytes(),
                 &self.stamp.start.to_le_bytes(),
                 &self.stamp.vote_saves.to_le_bytes(),
+                &self.newest.map_or(0, |start| start + 1).to_le_bytes(),
             ],
         );
         bytes
@@ -77,7 +88,7 @@ impl Extent {
         let damage = Damage { position: fields.u64()?, lost_until: fields.u64()? };
         let damage = (fields.array()? != [0]).then_some(damage);
         // The first format ends here.
-        let [committed, starts, vote_saves] = [(); 3].map(|()| fields.u64().unwrap_or(0));
+        let [committed, starts, vote_saves, newest] = [(); 4].map(|()| fields.u64().unwrap_or(0));
         let stamp = Stamp { start: starts, vote_saves };
         (start.position <= synced.position).then_some(Self {
             start,
@@ -85,6 +96,7 @@ impl Extent {
             damage,
             committed,
             stamp,
+            newest: newest.checked_sub(1),
         })
     }
 }

@@ -43,6 +43,15 @@ impl<F: Fs> Segments<F> {
     ) -> Result<(Self, Option<Damage>), Error> {
         let mut this = Self::load(Folder::at(fs, log_path).create()?, segment_length.max(1), from)?;
         let claimed = this.extent.synced.position;
+        // Below the synced mark a missing segment shows by itself.
+        if let Some(newest) = this.extent.newest.filter(|newest| *newest >= claimed) {
+            let mut extent = Extent { newest: None, ..this.extent };
+            if SegmentFile::open(&this.folder, newest, Access::Read)?.is_none() {
+                extent.add_damage(claimed, claimed);
+            }
+            // It may be set aside below, for being torn.
+            this.save(extent)?;
+        }
         let mut extent = this.extent;
         match this.relation(from)? {
             Relation::Contains => {
@@ -68,6 +77,7 @@ impl<F: Fs> Segments<F> {
             }
         }
         extent.committed = extent.committed.min(extent.synced.position);
+        extent.newest.take_if(|newest| *newest >= extent.synced.position || this.starts.is_empty());
         if extent != this.extent {
             this.save(extent)?;
         }

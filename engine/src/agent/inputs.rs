@@ -110,7 +110,10 @@ impl Member {
     pub(super) fn completed(&mut self, done: Done, turn: &mut Turn<'_>) -> Result<()> {
         match done {
             Done::Flushed(flushed) => self.journal.flushed(flushed, turn),
-            Done::Saved => self.replica.ballot.saved(),
+            Done::Saved(count) => {
+                self.journal.note_vote_saves(count);
+                self.replica.ballot.saved();
+            }
             Done::StartsSaved => {}
             Done::FilesChecked { hole, next } => self.files_checked(hole, next, turn),
             Done::Backfilled(step) => self.shelf.backfilled(step, &mut self.journal, turn),

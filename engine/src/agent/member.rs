@@ -192,7 +192,8 @@ impl Member {
         // A command may be a handoff, whose target must not be kept from its service.
         let may_order = self.life == Life::Running
             && self.control.is_idle()
-            && self.office.as_ref().is_none_or(|office| !office.stopping);
+            && self.office.as_ref().is_none_or(|office| !office.stopping)
+            && !self.applier.state.awaits_service();
         let needs = self.needs_snapshot(turn);
         let (shelf, parts) = self.parts();
         shelf.poll(may_order, needs, parts, turn)
@@ -201,13 +202,8 @@ impl Member {
     /// Whether the member is a leader that may take ingress and queries.
     pub(super) fn is_serving(&self, turn: &Turn<'_>) -> bool {
         self.office.as_ref().is_some_and(|office| !office.is_tainted)
-            && !self.awaits_name()
+            && !self.applier.state.awaits_service()
             && self.journal.membership().serves(turn.me.node)
-    }
-
-    /// Whether the log has yet to record which service it runs.
-    pub(super) fn awaits_name(&self) -> bool {
-        self.applier.state.start.is_some() && self.applier.state.service.is_none()
     }
 
     /// As follower, tells what the service has emitted. As leader, has the majority judge that.

@@ -82,6 +82,8 @@ impl Member {
             return self.turn_away(client, &request, turn);
         };
         let (state, is_sound) = (&self.applier.state, !office.is_tainted);
+        // An observer that has won a salvage only hands off.
+        let votes = self.journal.membership().votes(turn.me.node, turn.incarnation);
         let caller = Caller { address: client, can_verify: newest >= 2 };
         match request {
             Request::Ingress(ingress) if is_sound => {
@@ -110,7 +112,10 @@ impl Member {
             }
             // While the leader is busy, the operator's retries are the queue.
             Request::Command { id, epoch, timeout, command }
-                if self.control.is_idle() && self.life == Life::Running && !office.stopping =>
+                if self.control.is_idle()
+                    && self.life == Life::Running
+                    && !office.stopping
+                    && votes =>
             {
                 self.control.begin(Origin::Operator(client, id), command, timeout, epoch, turn);
             }
@@ -145,7 +150,10 @@ impl Member {
 
     fn report(&self, turn: &Turn<'_>) -> MemberReport {
         let journal = &self.journal;
-        let leader = self.replica.leader().filter(|_| self.office.is_some() && !self.awaits_name());
+        let leader = self
+            .replica
+            .leader()
+            .filter(|_| self.office.is_some() && !self.applier.state.awaits_service());
         let role = match self.replica.role(journal, turn.me.node) {
             // An operator who sees this role go may take down the next node.
             Role::Following | Role::Looking if self.voteless || *turn.regaining => Role::Observing,

@@ -31,7 +31,7 @@ impl Registrar {
     ) {
         let state = &applier.state;
         // Clients wait while an upgraded log has no service.
-        let is_awaited = state.start.is_some() && state.service.is_none();
+        let is_awaited = state.awaits_service();
         if (turn.now() < self.look_at && !is_awaited)
             || applier.applied() < self.appended
             || journal.batch_room() == 0

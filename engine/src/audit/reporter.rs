@@ -59,6 +59,8 @@ impl Reporter {
             (self.health, self.health_at) =
                 (Some(health), now + HEALTH_HEARTBEATS * turn.settings.timing.heartbeat());
             turn.tell_new(leader, Peer::Health(health));
+            // The last hash may have been lost, or have gone to another leader.
+            (self.output_due_at, self.output_at) = (Some(now), 0);
         }
 
         let (state, applied) = (&applier.state, applier.applied());

@@ -209,13 +209,14 @@ impl Canvass {
         let would_vote = |(from, note): &(From, Note)| {
             electorate.includes(*from, note) && note.hears_you && note.log <= own.log
         };
-        // An observer stands only with frames that every voter has lost.
-        let is_last_copy = is_salvage
-            && membership.seat(me.id).is_some_and(|seat| seat.incarnation == me.incarnation)
-            && self
-                .notes
-                .iter()
-                .all(|(from, note)| !electorate.includes(*from, note) || note.log < own.log);
+        // An observer stands only with frames that every voter has lost, or that keep them from founding.
+        let mut voters = self.notes.iter().filter(|(from, note)| electorate.includes(*from, note));
+        let is_seated =
+            membership.seat(me.id).is_some_and(|seat| seat.incarnation == me.incarnation);
+        let is_last_copy = !past.is_blank
+            && voters.all(|(from, note)| {
+                note.log < own.log && ((is_salvage && is_seated) || self.past(from.id).is_blank)
+            });
         own.can_stand = (electorate.includes(me, &own) || is_last_copy)
             && may_stand
             && !record.outdates(own.log.position, journal)

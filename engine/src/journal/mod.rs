@@ -85,6 +85,12 @@ impl Journal {
         Self { end: end.unwrap_or(self.end), ..self }
     }
 
+    /// Keeps in the term buffers how often the vote record has been saved, so that a start can tell
+    /// an older one.
+    pub fn note_vote_saves(&mut self, count: u64) {
+        self.terms.set_note(count);
+    }
+
     /// What has happened to the file of the term buffers.
     pub fn terms_loss(&self) -> Option<TermLoss> {
         self.terms.loss()

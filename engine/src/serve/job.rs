@@ -173,6 +173,8 @@ fn start(
     let me = turn.me;
     let applied = |end| Step::Apply { end, snapshot: false };
     let mut changed = match command {
+        // Until the log has recorded its service, a member with the wrong one would take part.
+        Command::Snapshot | Command::Shutdown if applier.state.awaits_service() => return None,
         Command::Suspend | Command::Resume => {
             let suspend = *command == Command::Suspend;
             let entry = if suspend { Entry::Suspend } else { Entry::Resume };

@@ -102,6 +102,12 @@ pub(super) struct Additions {
 }
 
 impl State {
+    /// Whether the log is upgraded, and has yet to record which service it runs.
+    #[inline]
+    pub fn awaits_service(&self) -> bool {
+        self.start.is_some() && self.service.is_none()
+    }
+
     pub(super) fn additions(&self) -> Option<Additions> {
         let sessions =
             self.sessions.open.iter().filter_map(|(id, session)| Some((*id, session.doubt?)));

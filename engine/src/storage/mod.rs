@@ -104,8 +104,8 @@ pub enum Done {
     NoRoomToCut,
     /// The log now ends here.
     Cut(Mark),
-    /// The vote record is on disk.
-    Saved,
+    /// The vote record is on disk, for the time of this number.
+    Saved(u64),
     /// So is the record of starts.
     StartsSaved,
     /// The records are where they were.
@@ -213,7 +213,9 @@ impl<F: Fs> Store<F> {
             Task::Backfill(step) => self.backfill(step).map(|step| Some(Done::Backfilled(step))),
             Task::Locate(position, _) => self.locate(position).map(Some),
             Task::Cut(at) => self.cut(at).map(|end| Some(Done::Cut(end))),
-            Task::Save(record) => self.save(&record).map(|()| Some(Done::Saved)),
+            Task::Save(record) => {
+                self.save(&record).map(|()| Some(Done::Saved(self.record.saves())))
+            }
             Task::Read(position) => Ok(Some(Done::Read(position, self.read(position)))),
             Task::Snapshot(job) => Ok(Some(job.run(&self.snapshots))),
             Task::Purge(purge) => self.purge(purge).map(Some),

@@ -68,9 +68,14 @@ impl<F: Fs> VoteFile<F> {
             [(ties.vote_file, self.file.file()), (ties.extent_file, segments.extent_file())]
                 .iter()
                 .any(|(id, file)| ![0, file.id()].contains(id));
+        let (written, noted) = if terms.owner() == Some(ties.run.0) {
+            (terms.released(), terms.note())
+        } else {
+            (0, 0)
+        };
         let record_is_old = record.start < starts.stamped.max(starts.doubted)
-            || self.file.saves() < stamp.vote_saves;
-        let written = if terms.owner() == Some(ties.run.0) { terms.released() } else { 0 };
+            || self.file.saves() < stamp.vote_saves.max(noted);
+
         let frames_are_old = stamp.start < starts.stamped
             || (!is_damaged && segments.end().position < ties.synced.max(written));
         copied || record_is_old || frames_are_old
@@ -106,6 +111,11 @@ impl<F: Fs> VoteFile<F> {
     pub fn are_terms_old(&self, terms: &TermBuffers, segments: &Segments<F>) -> bool {
         terms.end() < segments.end().position
             && self.saved.is_none_or(|(_, ties)| ties.terms_end != Some(terms.end()))
+    }
+
+    /// How often the record has been saved.
+    pub fn saves(&self) -> u64 {
+        self.file.saves()
     }
 
     /// Fails if the file is no longer on its path.

@@ -76,13 +76,12 @@ impl Sim {
     }
 
     fn can_judge(&self, odd: &Member, position: u64) -> bool {
-        let agrees = |node: u16| {
+        // One that has begun from a later snapshot cannot know its hash where another stands.
+        let agrees = |node: u16, at: u64| {
             let host = &self.hosts[usize::from(node)];
             self.running(node).is_some_and(|member| {
                 (!self.is_odd(node) && !host.frozen && !host.stalled)
-                    && member.applier.applied() >= position
-// One that has begun from a later snapshot cannot know its hash where the odd one stands.
-&& member.applier.output_at(member.applier.applied().min(odd.applier.applied())).is_some()
+                    && member.applier.output_at(at).is_some()
                     && member.replica.epoch() == odd.replica.epoch()
                     && (member.replica.leader().is_some() || member.replica.following().is_some())
             })
@@ -90,6 +89,12 @@ impl Sim {
         let set = odd.journal.membership();
         self.network.cuts.is_empty()
             && self.network.narrow.is_empty()
-            && set.voters().filter(|seat| agrees(seat.id.0)).count() >= set.majority()
+            && self
+                .nodes()
+                .filter_map(|node| Some(self.running(node)?.applier.applied()))
+                .filter(|at| (position..=odd.applier.applied()).contains(at))
+                .any(|at| {
+                    set.voters().filter(|seat| agrees(seat.id.0, at)).count() >= set.majority()
+                })
     }
 }

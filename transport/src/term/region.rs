@@ -34,6 +34,8 @@ pub(super) enum Word {
     Home,
     /// Equal to the owner if nothing rests on the file.
     Disposable,
+    /// A number that its owner keeps here.
+    Note,
 }
 
 pub(super) struct Region {

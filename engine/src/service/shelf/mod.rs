@@ -391,6 +391,7 @@ impl Shelf {
             && expired.position > start.position
             && journal.batch_room() > 0
             && !applier.is_stopped()
+            && !self.scheduler.is_contested
         {
             leader.append(Entry::Start(expired), journal, turn);
         }
