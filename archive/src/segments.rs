@@ -204,7 +204,8 @@ impl<F: Fs> Segments<F> {
     /// be in place, or a crash in between is taken for damage.
     pub fn supersede(&mut self, at: Mark) -> Result<(), Error> {
         self.change(|this| {
-            this.save(Extent { newest: None, ..this.extent })?;
+            // The claim goes first, or a crash would make the moved frames look lost.
+            this.save(Extent { synced: this.extent.start, newest: None, ..this.extent })?;
             this.set_aside(0, this.worth(0))
         })?;
         self.reset(at)
@@ -277,6 +278,9 @@ impl<F: Fs> Segments<F> {
                 Tail::new(&self.folder, file)?
             }
         };
+        if self.extent.newest != Some(start) {
+            self.save(Extent { newest: Some(start), ..self.extent })?;
+        }
         self.index.reserve();
         let (mut end, mut length) = (self.end, 0);
         while !self.is_full(start, end.position)
@@ -300,7 +304,7 @@ impl<F: Fs> Segments<F> {
         self.tail = Some(Tail::new(&self.folder, file)?);
         self.starts.push(self.end.position);
         self.index.cut(0);
-        self.save(Extent { newest: Some(self.end.position), ..self.extent })?;
+
         Ok(self.end.position)
     }
 

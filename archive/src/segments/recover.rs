@@ -43,17 +43,20 @@ impl<F: Fs> Segments<F> {
     ) -> Result<(Self, Option<Damage>), Error> {
         let mut this = Self::load(Folder::at(fs, log_path).create()?, segment_length.max(1), from)?;
         let claimed = this.extent.synced.position;
-        // Below the synced mark a missing segment shows by itself.
-        if let Some(newest) = this.extent.newest.filter(|newest| *newest >= claimed) {
+        let relation = this.relation(from)?;
+        // Below the synced mark a missing segment shows by itself, unless a snapshot covers that mark.
+        let is_covered = from.position >= claimed || matches!(relation, Relation::Superseded);
+        if let Some(newest) = this.extent.newest.filter(|at| *at >= claimed || is_covered) {
             let mut extent = Extent { newest: None, ..this.extent };
             if SegmentFile::open(&this.folder, newest, Access::Read)?.is_none() {
-                extent.add_damage(claimed, claimed);
+                let position = claimed.max(from.position);
+                extent.add_damage(position, position);
             }
             // It may be set aside below, for being torn.
             this.save(extent)?;
         }
         let mut extent = this.extent;
-        match this.relation(from)? {
+        match relation {
             Relation::Contains => {
                 extent.synced = this.follow(from, u64::MAX, visit)?;
                 if extent.synced.position < claimed {

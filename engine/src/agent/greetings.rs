@@ -73,6 +73,7 @@ impl Agent {
         acquaintance.clock = Some((greeting.wall_ns, monotonic));
         *due_at = 0;
 
+        *changed |= starts.note_directory(from.node, greeting.start.directory);
         // The old start is kept until the peer has dealt with it, for it may be all the evidence.
         let stored = starts.of_peer(from.node);
         if stored != Some(greeting.start)

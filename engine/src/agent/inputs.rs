@@ -93,8 +93,8 @@ impl Member {
                     .replica
                     .leader_mut()
                     .is_some_and(|leader| leader.process_mut(from).is_some_and(|it| it.reported));
-                if let Some(office) = self.office.as_mut().filter(|_| is_member) {
-                    office.judge.on_output(from.id, output, &self.applier);
+                if let Some(judge) = self.judge.as_mut().filter(|_| is_member) {
+                    judge.on_output(from.id, output, &self.applier);
                 }
             }
             Peer::Verdict(verdict) => self.on_verdict(verdict, turn),

@@ -45,6 +45,9 @@ pub struct Member {
     pub(super) meter: Meter,
     pub(super) readers: Readers,
     pub(super) reporter: Reporter,
+    /// A leader judges before it has an office, so that an odd one never opens it.
+    pub(super) judge: Option<Judge>,
+
     pub(super) upkeep: Upkeep,
     /// When a stopping leader next tells the stragglers to stop.
     pub(super) halts_at: u64,
@@ -76,6 +79,7 @@ impl Member {
             meter: Meter::new(counters),
             readers: Readers::default(),
             reporter: Reporter::default(),
+            judge: None,
             upkeep: Upkeep::new(),
             halts_at: 0,
         }
@@ -208,16 +212,17 @@ impl Member {
 
     /// As follower, tells what the service has emitted. As leader, has the majority judge that.
     fn judge(&mut self, turn: &mut Turn<'_>) {
-        let (Some(office), Some(leader)) = (&mut self.office, self.replica.leader_mut()) else {
+        let Some(leader) = self.replica.leader_mut() else {
+            self.judge = None;
             if self.replica.footing() == Footing::Aligned && self.replica.following().is_some() {
                 self.reporter.note_output(&self.applier, turn);
             }
             return;
         };
-        if !office.is_tainted
+        if self.office.as_ref().is_none_or(|office| !office.is_tainted)
             && self.applier.is_sound()
             && self.applier.state.service.is_some()
-            && let Some(verdict) = office.judge.poll(
+            && let Some(verdict) = self.judge.get_or_insert_default().poll(
                 leader,
                 self.shelf.digest(),
                 &self.applier,
@@ -261,7 +266,7 @@ impl Member {
                 gateway: Gateway::new(leader.epoch, turn.now()),
                 queries: Queries::default(),
                 auditor: Auditor::default(),
-                judge: Judge::default(),
+
                 registrar: Registrar::default(),
                 is_tainted: !self.applier.is_sound() && !planted!("serve-quarantined"),
                 linker: Linker::default(),

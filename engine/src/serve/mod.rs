@@ -37,8 +37,6 @@ pub struct Office {
     pub queries: Queries,
     /// The hashes of the service's output.
     pub auditor: Auditor,
-    /// The comparing of the members' services.
-    pub judge: crate::audit::Judge,
     /// The upgrade of the log, and the record of its service.
     pub registrar: crate::audit::Registrar,
     /// The leader has been quarantined in this epoch, so it serves no client in it.

@@ -44,7 +44,8 @@ impl Placer {
                 && follower.is_caught_up(journal.commit(), turn)
         });
         let failing = journal.is_disk_failing(turn);
-        if !membership.serves(me) || failing || is_quarantined {
+        let is_caretaker = !membership.serves(me) || !membership.votes(me, turn.incarnation);
+        if is_caretaker || failing || is_quarantined {
             let cause = match (failing, is_quarantined) {
                 (true, _) => Cause::DiskFull,
                 (_, true) => Cause::Quarantine,

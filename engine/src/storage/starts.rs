@@ -31,6 +31,8 @@ pub struct Starts {
     /// A vote record from before this start is one that a peer has shown to be out of date.
     pub doubted: u64,
     peers: ArrayVec<Peer, { MAX_MEMBERS - 1 }>,
+    /// The latest starts of directories that peers have since replaced, and may yet put back.
+    replaced: ArrayVec<(NodeId, Start), 2>,
 }
 
 /// What a peer's memory of this node says of its directory.
@@ -103,7 +105,22 @@ impl Starts {
 
     /// Replaces that.
     pub fn note_peer(&mut self, id: NodeId, start: Start) {
-        self.change(id, |peer| peer.start = Some(start));
+        let old = self.change(id, |peer| peer.start.replace(start));
+        if let Some(old) = old.filter(|old| old.directory != start.directory) {
+            if self.replaced.is_full() {
+                self.replaced.remove(0);
+            }
+            self.replaced.push((id, old));
+        }
+    }
+
+    /// The peer runs on `directory`. If it has done so before, the start stored then is its stored
+    /// start again. Returns whether that is news.
+    pub fn note_directory(&mut self, id: NodeId, directory: u32) -> bool {
+        let found =
+            self.replaced.iter().position(|(node, old)| (*node, old.directory) == (id, directory));
+        let old = found.map(|index| self.replaced.remove(index));
+        old.map(|(_, old)| self.note_peer(id, old)).is_some()
     }
 
     /// The peer is about to store the present start. Returns whether that is news.
@@ -166,6 +183,17 @@ mod tests {
     }
 
     #[test]
+    fn a_directory_that_is_put_back_after_a_wipe_is_still_remembered() {
+        let [old, new] = [1, 2].map(|directory| Start { directory, number: 7, run: 9 });
+        let mut starts = Starts::default();
+        starts.note_peer(PEER, old);
+        starts.note_peer(PEER, new);
+        assert!(!starts.note_directory(PEER, new.directory));
+        assert!(starts.note_directory(PEER, old.directory));
+        assert_eq!(starts.of_peer(PEER), Some(old));
+    }
+
+    #[test]
     fn the_largest_table_fits_its_file() {
         let (number, run) = (1 << 27, u32::MAX);
         let own = Start { directory: run, number, run };
@@ -175,6 +203,7 @@ mod tests {
             starts.note_peer(NodeId(u16::MAX - id), own);
             starts.note_told(NodeId(u16::MAX - id));
         }
+        starts.replaced = [(NodeId(u16::MAX), own); 2].into();
         assert!(postcard::to_stdvec(&starts).unwrap().len() <= viesti_archive::MAX_RECORD_LENGTH);
     }
 }

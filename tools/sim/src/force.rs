@@ -5,6 +5,8 @@ use std::sync::Arc;
 use viesti_engine::internals::{self, Done, LogSettings, Run, Task};
 use viesti_engine::{Durability, NodeId};
 
+use viesti_transport::frame::Mark;
+
 use crate::{Reached, Sim};
 
 impl Sim {
@@ -34,10 +36,11 @@ impl Sim {
                     Some(Done::Read(_, Some(chunk))) => chunk,
                     _ => panic!("node {node} cannot read its log at {position}"),
                 };
-                let from = read(&mut store, u64::MAX).start;
+                let end = read(&mut store, u64::MAX);
+                let from = Mark { position: end.start, chain: end.chain };
                 internals::force(recovered, &mut store, id)?;
                 let mut appended = Vec::new();
-                while let chunk = read(&mut store, from + appended.len() as u64)
+                while let chunk = read(&mut store, from.position + appended.len() as u64)
                     && !chunk.bytes.is_empty()
                 {
                     appended.extend(chunk.bytes);

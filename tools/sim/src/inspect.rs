@@ -1,6 +1,6 @@
 //! What a test can see of the nodes.
 
-use viesti_engine::internals::{Happening, Journal, LogCounter, LogSettings, Member};
+use viesti_engine::internals::{Happening, Journal, LogCounter, LogSettings, MAX_VOTERS, Member};
 use viesti_engine::{Epoch, Error, NodeId, Role};
 
 use crate::{Coverage, Sim};
@@ -112,9 +112,13 @@ impl Sim {
     }
 
     fn seats_all(&self, judge: &Member) -> bool {
+        let set = judge.journal.membership();
+        // A forced observer takes a vote too, so the last of seven founders finds no room.
+        let is_full = set.voters().count() == MAX_VOTERS;
         self.log.founders.voters().all(|seat| {
             self.running(seat.id.0).is_some_and(|member| {
-                judge.journal.membership().votes(seat.id, member.replica.ballot.record.incarnation)
+                set.votes(seat.id, member.replica.ballot.record.incarnation)
+                    || (is_full && set.seat(seat.id).is_some_and(|seat| seat.regaining))
             })
         })
     }

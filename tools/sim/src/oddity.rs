@@ -80,7 +80,7 @@ impl Sim {
         let agrees = |node: u16, at: u64| {
             let host = &self.hosts[usize::from(node)];
             self.running(node).is_some_and(|member| {
-                (!self.is_odd(node) && !host.frozen && !host.stalled)
+                (!self.is_odd(node) && member.applier.is_sound() && !host.frozen && !host.stalled)
                     && member.applier.output_at(at).is_some()
                     && member.replica.epoch() == odd.replica.epoch()
                     && (member.replica.leader().is_some() || member.replica.following().is_some())

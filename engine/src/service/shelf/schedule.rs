@@ -97,6 +97,10 @@ impl Scheduler {
             )
         };
 
+        // Snapshots may differ in form alone, but outputs may not.
+        let outputs_differ = live(leader, turn).any(|follower| {
+            follower.health.is_some_and(|health| health.diverged && !health.quarantined)
+        });
         let least = least_position(journal);
         let mut is_needed = own.needs.is_some_and(|needs| census.agreed_position() < needs)
             && census.takers.len() >= 2
@@ -112,7 +116,9 @@ impl Scheduler {
                 .unwrap_or(0)
                 .max(if lacks_log { least } else { 0 });
             // With no second opinion to be had, a member that cannot go on takes the leader's word.
-            let is_whole = census.is_whole(follower.id, leader, journal.membership());
+            let is_whole =
+                census.is_whole(follower.id, leader, journal.membership()) && !outputs_differ;
+
             let is_stuck = lacks_log || !follower.is_quarantined();
             let may_borrow =
                 (census.is_disputed() || census.takers.len() < 2) && (is_whole || is_stuck);

@@ -45,7 +45,9 @@ impl Checks {
         seen.held = member.journal.held(self.durability);
         seen.recovering = member.replica.ballot.record.recovering;
         if seen.owed != FrameId::default()
-            && (!self.log.losses.is_empty() || self.frames.contains(seen.end, seen.owed))
+            && (!self.log.losses.is_empty()
+                || self.frames[seen.end].salvaged_in > 0
+                || self.frames.contains(seen.end, seen.owed))
         {
             seen.owed = FrameId::default();
         }

@@ -171,8 +171,14 @@ impl Frames {
 
 impl Checks {
     /// An operator has forced a node's recovery, which appended `bytes` at `position`.
-    pub fn forced(&mut self, node: u16, position: u64, mut bytes: &[u8]) {
-        let mut log = self.frames.through(self.nodes[usize::from(node)].end, position);
+    pub fn forced(&mut self, node: u16, from: Mark, mut bytes: &[u8]) {
+        let log = self.frames.find(from);
+        demand!(
+            log.is_some(),
+            "equal logs",
+            "node {node} is forced with frames that nobody appended"
+        );
+        let mut log = log.unwrap_or_default();
         while let Ok(frame) = Frame::check(bytes, self.frames[log].end) {
             log = self.frames.add(log, &frame);
             bytes = &bytes[frame.bytes().len()..];

@@ -67,6 +67,7 @@ impl Storm<'_> {
                 && !chart.has_odd_file
                 && self.sim.hosts[usize::from(node)].deployed == Deployed::Right
                 && !self.sim.is_odd(node)
+                && self.sim.running(node).is_some_and(|member| member.applier.is_sound())
                 && self.sim.is_reinstated(node)
                 && self.sim.stores_history(node)
                 && !self.sim.flawed_snapshots(node).contains(&true)

@@ -83,7 +83,10 @@ impl Storm<'_> {
                         && sim.flawed_snapshots(node).last() != Some(&true))
             };
             let is_healed = sim.nodes().all(is_sound);
-            if !is_healed && storm.plan.random.u8(..4) == 0 {
+            // One that is known to be odd must heal on an idle log too.
+            let is_known = |node| sim.running(node).is_some_and(|it| !it.applier.is_sound());
+            let is_hidden = sim.nodes().any(|node| !is_sound(node) && !is_known(node));
+            if is_hidden && storm.plan.random.u8(..4) == 0 {
                 storm.work();
             }
             is_healed
