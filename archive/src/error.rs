@@ -15,7 +15,7 @@ pub enum Error {
     /// Bytes that were once durable are wrong or gone.
     #[error(
         "{} is damaged at position {position}: {what}\n  help: check the disk; a running node \
-         refetches log bytes from its peers, and one started on an empty directory refetches all",
+         refetches log bytes from its peers; if none has them, see `viesti give-up-history`",
         file.display()
     )]
     Damaged {
@@ -55,7 +55,7 @@ pub enum Error {
     },
     /// A directory to be formatted is not empty.
     #[error(
-        "{} already holds data\n  help: start the node on it as it is, or move it away first",
+        "{} already holds data\n  help: if the node starts on it, it needs no formatting; otherwise move it away first",
         directory.display()
     )]
     HoldsData {

@@ -41,6 +41,8 @@ impl Judge {
             None if applier.output_at(output.position).is_some_and(|own| own != output) => {
                 self.suspicion = Some(output.position)
             }
+            // A leader that is still replaying is judged where it stands, before it comes to serve.
+            None if output.position > applier.applied() => self.suspicion = Some(applier.applied()),
             None => {}
         }
     }

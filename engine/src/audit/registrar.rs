@@ -108,7 +108,10 @@ fn next_service(
             let likeliest =
                 names.iter().copied().find(|name| !name.is_plain).unwrap_or(applier.service_name);
             let deadline = leader.since + turn.settings.timing.leader_timeout;
-            (all_heard || turn.alarm.due(deadline)).then_some((likeliest, false))
+            // Between two services only the voters that are away can decide.
+            let is_open = names.len() < membership.voters().count()
+                && names.iter().any(|name| !name.is_plain && *name != likeliest);
+            (!is_open && (all_heard || turn.alarm.due(deadline))).then_some((likeliest, false))
         }
     }
 }

@@ -298,15 +298,17 @@ fn why_leaderless(members: &[MemberStatus]) -> Option<String> {
         );
     }
     let voters = || members.iter().filter(|member| member.voter);
+    let is_founded = members.iter().any(|member| member.appended > 0);
     let hindrance = |member: &MemberStatus| match member.role {
         None => Some("is down"),
+        Some(Role::Looking) if is_founded && member.appended == 0 => Some("holds none of the log"),
         Some(Role::Observing) => Some("was not formatted for this log, so it has no vote"),
         Some(_) => member.recovering.then_some("is recovering lost data"),
     };
     let hindered: Vec<_> = voters()
         .filter_map(|member| Some(format!("node {} {}", member.id, hindrance(member)?)))
         .collect();
-    if members.iter().all(|member| member.appended == 0) && 2 * hindered.len() < voters().count() {
+    if !is_founded && 2 * hindered.len() < voters().count() {
         return Some("it is not founded yet: that takes the same `replicas` in the files of a majority of all nodes, and all voters unless one `init` formatted them".into());
     }
     (2 * hindered.len() >= voters().count()).then(|| {

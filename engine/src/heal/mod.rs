@@ -85,8 +85,13 @@ impl Healer {
 
     /// Where the archive is damaged, if the peers no longer hold those frames.
     pub fn beyond_repair(&self, turn: &Turn<'_>) -> Option<u64> {
-        let repair = self.repair.as_ref().filter(|repair| repair.lacked)?;
+        self.unmended(turn).filter(|_| self.repair.as_ref().is_some_and(|repair| repair.lacked))
+    }
+
+    /// Where the archive is damaged, if no peer has sent those frames. All may have the same damage.
+    pub fn unmended(&self, turn: &Turn<'_>) -> Option<u64> {
         let patience = PURGED_PATIENCE_TIMEOUTS * turn.settings.timing.leader_timeout;
+        let repair = self.repair.as_ref()?;
         (turn.now() > repair.since + patience).then_some(repair.position)
     }
 
@@ -192,9 +197,6 @@ impl Healer {
             }
         } else if let Some(position) = self.suspect.take() {
             self.submit(Checking::Suspect, Task::Scrub(position), turn);
-        } else if self.step_at == 0 {
-            // Recovery has just read the newest frames, and a restart has enough else to do.
-            self.step_at = turn.now() + turn.settings.scrub_interval.min(60 * SECOND);
         } else if turn.alarm.due(self.step_at) {
             let (position, _) = *self.pass.get_or_insert((journal.first(), journal.archived()));
             self.submit(Checking::Pass, Task::Scrub(position.max(journal.first())), turn);

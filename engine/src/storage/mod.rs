@@ -177,6 +177,8 @@ pub struct Store<F: Fs> {
     history: Option<Segments<F>>,
     snapshots: Snapshots<F>,
     read_length: usize,
+    /// Where a read last failed. Peers and readers keep asking for the same frames.
+    unread: Option<u64>,
 }
 
 impl<F: Fs> Store<F> {
@@ -304,7 +306,12 @@ impl<F: Fs> Store<F> {
             return None;
         }
         let read = self.segments.read(position, self.read_length);
-        let (start, bytes) = read.inspect_err(|error| tracing::error!("{error}")).ok()?;
+        if let Err(error) = &read
+            && self.unread.replace(position) != Some(position)
+        {
+            tracing::error!("{error}");
+        }
+        let (start, bytes) = read.ok()?;
         Some(Chunk { start: start.position, chain: start.chain, bytes })
     }
 

@@ -125,6 +125,7 @@ pub fn recover_beside<F: Fs>(
         segments,
         snapshots,
         read_length: MAX_READ.min(settings.term_length / 4),
+        unread: None,
     };
 
     // The end of the frames that a full disk leaves in the term buffers.

@@ -318,6 +318,7 @@ impl Sim {
             process.done.extend(process.store.execute(task));
         }
         process.done.drain(..).for_each(|done| process.agent.completed(0, done));
+        self.checks.follow_log(node, process.member());
         let failure = process.agent.take_failure().or(process.store.close().err());
         let rests_on_terms = process.member().replica.ballot.record.exposed.is_some();
         host.bury();

@@ -214,7 +214,9 @@ impl Shelf {
 
     /// Gets past damage that no peer can mend. Only what retention has released is given up for that.
     fn pass_over_damage(&mut self, parts: &mut Parts<'_>, turn: &mut Turn<'_>) -> Result<()> {
-        let Some(damage) = parts.healer.beyond_repair(turn) else { return Ok(()) };
+        let start = parts.applier.state.start.map_or(0, |start| start.position);
+        let released = parts.healer.unmended(turn).filter(|damage| *damage < start);
+        let Some(damage) = released.or(parts.healer.beyond_repair(turn)) else { return Ok(()) };
         let after = |position| {
             self.held.iter().find(|held| held.position() > position).map(|held| held.info.mark)
         };

@@ -85,7 +85,7 @@ pub fn run(args: Args) -> Result<()> {
         ensure!(
             args.follow || progressed.elapsed() < timeout,
             "read up to position {before} of {end}, then nothing for {timeout:?}\n  help: see `viesti status`, \
-             then go on with --from {before}"
+             and go on with --from {before} once a member has those frames intact"
         );
         reader.wait(Duration::from_millis(100));
     }

@@ -66,6 +66,11 @@ fn describe(log: &LogStatus) -> String {
             member.diverged_at.map(|at| format!("  ALARM: node {id} diverged at position {at}")),
         );
     }
+    if !log.members.is_empty()
+        && log.members.iter().all(|member| member.damaged_at.is_some() || member.incomplete)
+    {
+        lines.push("  if no member has that history, see `viesti give-up-history`".into());
+    }
     let headings =
         ["node", "role", "priority", "zone", "appended", "applied", "archived", "snapshot", "tag"];
     let rows: Vec<_> =

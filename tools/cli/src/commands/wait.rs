@@ -66,7 +66,8 @@ fn hindrance(status: &Status, goals: &Goals) -> Option<String> {
                 None => "does not answer",
                 Some(Role::Looking) => "has not found the leader",
                 Some(Role::Observing) if member.voter || member.regaining => "has no vote yet",
-                _ if member.recovering || member.damaged_at.is_some() => "is recovering",
+                _ if member.recovering => "is recovering",
+                _ if member.damaged_at.is_some() => "has a damaged archive",
                 _ if member.quarantined => {
                     return Some(format!(
                         "node {} is quarantined in {}: {}",

@@ -1,6 +1,7 @@
 //! History goes only by retention, and whatever must be cut is set aside.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 
 use crate::bed::{Bed, THREE_VOTERS, numbered};
 use crate::mishaps::*;
@@ -55,6 +56,26 @@ fn history_that_is_given_up_is_no_longer_missed() {
         bed.stop(0);
         bed.start(0);
     }
+}
+
+#[test]
+fn damage_that_all_members_share_is_found_at_the_start_and_can_be_given_up() {
+    let mut bed = Bed::running(DISK, THREE_VOTERS);
+    bed.append(&numbered(0..1000));
+    bed.settle();
+    bed.run("shutdown --timeout 60s");
+    bed.ids().for_each(|id| bed.expect_clean_exit(id));
+    bed.ids().for_each(|id| bed.first_segment(id).write_all_at(b"rotten", 5000).unwrap());
+    bed.start_all();
+    bed.append("after\n");
+    wait_until("the scrub", || bed.ids().all(|id| bed.member(id)["damaged_at"].is_u64()));
+    refused(&bed.attempt("wait --timeout 1s", ""), "has a damaged archive");
+    assert!(bed.run("status").contains("give-up-history"));
+
+    let snapshot = bed.member(bed.leader())["snapshot"].clone();
+    bed.run(&format!("give-up-history --timeout 60s --before {snapshot} --yes"));
+    bed.wait();
+    bed.expect_read("", "after\n");
 }
 
 #[test]

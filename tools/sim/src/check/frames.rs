@@ -188,7 +188,7 @@ impl Checks {
     }
 
     /// Finds the path that a node's log now is, and adds what the node has appended.
-    pub(super) fn follow_log(&mut self, node: u16, member: &Member) {
+    pub fn follow_log(&mut self, node: u16, member: &Member) {
         let (end, mut log) = (member.journal.end_mark(), self.seen(node).end);
         if self.frames[log].end == end {
             return;
