@@ -109,8 +109,10 @@ impl<F: Fs> VoteFile<F> {
 
     /// Whether `terms` are an earlier state of those that the archive was written from.
     pub fn are_terms_old(&self, terms: &TermBuffers, segments: &Segments<F>) -> bool {
-        terms.end() < segments.end().position
-            && self.saved.is_none_or(|(_, ties)| ties.terms_end != Some(terms.end()))
+        // An install moves the archive's end first, and leaves it empty.
+        let is_installing = segments.start() == segments.end()
+            && self.saved.is_some_and(|(_, ties)| ties.terms_end == Some(terms.end()));
+        terms.end() < segments.end().position && !is_installing
     }
 
     /// How often the record has been saved.

@@ -393,7 +393,7 @@ impl Shelf {
             && expired.position > start.position
             && journal.batch_room() > 0
             && !applier.is_stopped()
-            && !self.scheduler.is_contested
+            && expired.position <= self.scheduler.start_limit
         {
             leader.append(Entry::Start(expired), journal, turn);
         }

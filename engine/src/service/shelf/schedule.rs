@@ -41,9 +41,9 @@ pub(super) struct Scheduler {
     /// The positions of the newest that the log records as agreed, and that an event calls disputed.
     logged: u64,
     disputed: u64,
-    /// Snapshots differ, and a voter that could settle that is away or behind. It must not lose its
-    /// own state to an install, so the log's start stays where it is.
-    pub is_contested: bool,
+    /// How far the log's start may rise. A voter that is away must find the log or an agreed
+    /// snapshot, for its own state may be all that can settle a dispute.
+    pub start_limit: u64,
     /// The end of the latest frame that ordered a snapshot, and who is to take it.
     order: (u64, ArrayVec<Run, MAX_MEMBERS>),
     look_at: u64,
@@ -85,8 +85,10 @@ impl Scheduler {
         let census = Census::of(leader, (own.held, self.agreed), applier, journal, turn);
         self.agreed = census.agreed.map(|(digest, _)| digest).or(self.agreed);
         self.record(&census, own.may_order, leader, journal, turn);
-        self.is_contested = census.contradiction().is_some()
-            && !census.is_whole(turn.me.node, leader, journal.membership());
+        self.start_limit = match census.is_whole(turn.me.node, leader, journal.membership()) {
+            true => census.covered(),
+            false => census.agreed_position(),
+        };
         let own_newest = own.held.last().map(|held| held.digest);
         let (election, first, me) = (leader.epoch.election, journal.first(), turn.me.node);
         let start = applier.state.start.map_or(0, |start| start.position);

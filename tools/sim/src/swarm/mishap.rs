@@ -187,7 +187,11 @@ impl Storm<'_> {
         }
         if is_running {
             chart.meddled_in = starts;
-            if !in_place && matches!(part, Part::Vote | Part::Extent | Part::Log | Part::Directory)
+            // History that is being gathered is only fetched again.
+            let is_relied_on = path.iter().all(|part| part != "history");
+            if !in_place
+                && is_relied_on
+                && matches!(part, Part::Vote | Part::Extent | Part::Log | Part::Directory)
             {
                 chart.must_stop_in = starts;
             }
