@@ -69,6 +69,7 @@ reached! {
         FormattedAgain = "second format",
         FormattedSeparately = "founders formatted separately",
         FilesDiffer = "cluster files that differ",
+        Latecomer = "a founder that starts late",
     }
     "service" {
         NoService = "started with no service",
@@ -111,7 +112,14 @@ reached! {
         Restored = "start from a snapshot",
         SnapshotFailed = "snapshot discarded",
         Recovering = "recovering",
-        Recovered = "recovered", Forgot = "found to have forgotten", Backfilled = "history fetched back", Quarantined = "quarantined", Healed = "healed from quarantine", KeptOut = "wrong service kept out", OddClock = "odd clock named", Reopened = "salvage of voters at rest",
+        Recovered = "recovered",
+        Forgot = "found to have forgotten",
+        Backfilled = "history fetched back",
+        Quarantined = "quarantined",
+        Healed = "healed from quarantine",
+        KeptOut = "wrong service kept out",
+        OddClock = "odd clock named",
+        Reopened = "salvage of voters at rest",
         Damaged = "damage found while running",
         Repaired = "repair",
         Whole = "whole again after a mishap",

@@ -30,6 +30,8 @@ pub(super) struct Plan {
     pub mishaps: Vec<Mishap>,
     /// Each node is formatted by itself.
     pub formats_separately: bool,
+    /// One node first starts after the others have had time to found the log.
+    pub has_latecomer: bool,
     /// One node's cluster file differs at the founding.
     pub has_odd_file: bool,
     /// The run may yet pause, once, until what was synced is old.
@@ -77,7 +79,7 @@ impl Plan {
             pick(random, &[Mischief::Kill, Mischief::Isolate, Mischief::Resign]),
         ]);
 
-        let mishaps =
+        let mut mishaps =
             (0..random.u8(1..4)).map(|_| pick(random, Mishap::VARIANTS)).collect::<Vec<_>>();
         if ruin == Ruin::Mishaps {
             menu.extend([Mischief::Ruin; 3]);
@@ -108,8 +110,15 @@ impl Plan {
             menu.push(Mischief::Straggle);
             timeouts += 3;
         }
+        let formats_separately = random.u8(..8) == 0;
+        let has_latecomer = random.u8(..if formats_separately { 2 } else { 16 }) == 0;
+        // Together, a node that never ran and one that is formatted again could found a second log.
+        if has_latecomer {
+            mishaps.extend([Mishap::FormatAgain; 2]);
+        }
         let plan = Self {
-            formats_separately: random.u8(..8) == 0,
+            formats_separately,
+            has_latecomer,
             has_odd_file: ruin == Ruin::Mishaps && random.u8(..8) == 0,
             lulls: random.u8(..6) == 0,
             random: generator,

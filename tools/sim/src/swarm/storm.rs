@@ -110,10 +110,19 @@ impl<'a> Storm<'a> {
         }
         self.sim.set_weather(self.plan.weather);
         self.sim.report_closed_ports(self.plan.random.u8(..4) > 0);
+        let latecomer = self.plan.has_latecomer.then(|| self.plan.random.u16(self.sim.nodes()));
         for node in self.sim.nodes() {
             let latency = pick(&mut self.plan.random, &[20, 200, 200, 1000]);
             self.sim.set_disk_latency(node, micros(latency));
-            self.sim.restart(node);
+            if Some(node) != latecomer {
+                self.sim.restart(node);
+            }
+        }
+        if let Some(node) = latecomer {
+            self.sim.coverage.hit(Reached::Latecomer);
+            self.interlude(Duration::from_nanos(8 * self.timeout), |sim| sim.leader().is_some());
+            self.charts[usize::from(node)].awaited = true;
+            self.within(4 * self.timeout, Step::Start(node));
         }
         for step in [Step::Work, Step::Trouble, Step::Supervise] {
             self.within(self.timeout / 2, step);
