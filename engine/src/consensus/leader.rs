@@ -346,6 +346,11 @@ impl Leader {
     pub(super) fn advance_commit(&mut self, journal: &mut Journal, turn: &Turn<'_>) {
         let own = journal.held(turn.settings.durability);
         let quorum = self.of_majority(own, |follower| follower.report.held, journal, turn);
+        // A power loss could undo a change of voters that its majority does not hold yet. What that
+        // majority had committed would then be lost, and the old voters would not know.
+        if journal.outline().membership().is_some_and(|(position, _)| quorum <= *position) {
+            return;
+        }
         // A frame of an older election can lie on a majority and still be cut by a later leader,
         // so it commits only beneath our own epoch start.
         if self.start_end.is_some_and(|end| quorum >= end) || planted!("commit-older-epoch") {
