@@ -284,8 +284,8 @@ impl<F: Fs> Store<F> {
         if tolerate_full_disk(self.segments.prepare_cut(position))?.is_none() {
             return Ok(Done::NoRoomToCut);
         }
-        self.record.expect_cut(position, position)?;
         self.record.cut_at = Some(position);
+        self.record.expect_cut(position, position)?;
         Ok(Done::Located(Ok(at)))
     }
 
@@ -297,8 +297,8 @@ impl<F: Fs> Store<F> {
             self.snapshots.set_aside(snapshot)?;
         }
 
-        self.record.cut_at = None;
-        self.segments.cut_at(at)
+        let end = self.segments.cut_at(at)?;
+        self.record.end_cut().map(|()| end)
     }
 
     fn read(&mut self, position: u64) -> Option<Chunk> {

@@ -25,6 +25,8 @@ pub(super) struct Ties {
     run: Run,
     /// A cut or an install may leave the term buffers ending here, below the archive.
     terms_end: Option<u64>,
+    /// The term buffers are cut before the archive, and that may not have followed yet.
+    is_cutting: bool,
 }
 
 pub(super) struct VoteFile<F: Fs> {
@@ -91,7 +93,14 @@ impl<F: Fs> VoteFile<F> {
         let synced = segments.synced().position.min(self.cut_at.unwrap_or(u64::MAX));
         self.write(
             record,
-            Ties { vote_file, extent_file, synced, run: self.run, terms_end: self.terms_end },
+            Ties {
+                vote_file,
+                extent_file,
+                synced,
+                run: self.run,
+                terms_end: self.terms_end,
+                is_cutting: self.cut_at.is_some(),
+            },
         )?;
         segments.set_stamp(Stamp { start: record.start, vote_saves: self.file.saves() })
     }
@@ -103,16 +112,30 @@ impl<F: Fs> VoteFile<F> {
         let Some((record, ties)) = self.saved else { return Ok(()) };
         self.write(
             &record,
-            Ties { synced: ties.synced.min(position), terms_end: self.terms_end, ..ties },
+            Ties {
+                synced: ties.synced.min(position),
+                terms_end: self.terms_end,
+                is_cutting: self.cut_at.is_some(),
+                ..ties
+            },
         )
+    }
+
+    /// The cut is done, so term buffers that end there are old once the archive has gone on.
+    pub fn end_cut(&mut self) -> Result<(), DiskError> {
+        self.cut_at = None;
+        let Some((record, ties)) = self.saved else { return Ok(()) };
+        self.write(&record, Ties { is_cutting: false, ..ties })
     }
 
     /// Whether `terms` are an earlier state of those that the archive was written from.
     pub fn are_terms_old(&self, terms: &TermBuffers, segments: &Segments<F>) -> bool {
         // An install moves the archive's end first, and leaves it empty.
-        let is_installing = segments.start() == segments.end()
-            && self.saved.is_some_and(|(_, ties)| ties.terms_end == Some(terms.end()));
-        terms.end() < segments.end().position && !is_installing
+        let is_expected = self.saved.is_some_and(|(_, ties)| {
+            ties.terms_end == Some(terms.end())
+                && (ties.is_cutting || segments.start() == segments.end())
+        });
+        terms.end() < segments.end().position && !is_expected
     }
 
     /// How often the record has been saved.
