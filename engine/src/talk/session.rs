@@ -260,6 +260,18 @@ impl ClientSession {
         count
     }
 
+    /// How far the last leader's replies are kept. What arrived early may be of a tail that the new one
+    /// lacks, and half a reply of a leader that had diverged must not be joined to another's half.
+    fn kept_replies(&self) -> u64 {
+        let mut rest = self.arrived(self.replies.start());
+        while let Some((.., after)) = split_reply(rest) {
+            rest = after;
+        }
+        // A link has put its half in the log already.
+        self.inbound.received()
+            - if self.name.starts_with(LINK_PREFIX) { 0 } else { rest.len() as u64 }
+    }
+
     fn reply_room(&self) -> usize {
         4 * self.locator.log.max_in_flight()
     }
@@ -345,10 +357,7 @@ impl Talk for ClientSession {
             self.acknowledge_at = Some(now);
         }
         if self.epoch != self.locator.epoch {
-            // What arrived early may be of a tail that the new leader lacks.
-            if self.epoch.election != self.locator.epoch.election {
-                self.inbound = Inbound::at(self.inbound.received());
-            }
+            self.inbound = Inbound::at(self.kept_replies());
             self.epoch = self.locator.epoch;
             // The new leader has exactly the committed messages, and drops those that come again.
             self.outbound = Outbound::at(self.messages.start());
@@ -363,9 +372,7 @@ impl Talk for ClientSession {
                 }
             }
             Response::Replies(header)
-                if is_open
-                    && header.token == self.token
-                    && header.epoch.election >= self.epoch.election =>
+                if is_open && header.token == self.token && header.epoch >= self.epoch =>
             {
                 self.on_replies(header, heard.bytes, now)
             }
