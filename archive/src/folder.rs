@@ -37,6 +37,14 @@ impl<F: Fs> Folder<F> {
         self.path.join(name)
     }
 
+    /// The size of the file at `path`, or 0 if there is none.
+    pub(crate) fn length_at(&self, path: &Path) -> Result<u64, Error> {
+        match self.fs.length(path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(0),
+            found => found.map_err(|error| Error::from_io("open", path, error)),
+        }
+    }
+
     pub(crate) fn exists(&self) -> Result<bool, Error> {
         self.fs.exists(&self.path).map_err(|error| Error::from_io("open", &self.path, error))
     }

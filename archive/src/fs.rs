@@ -25,6 +25,10 @@ pub trait Fs: Clone + Send + 'static {
     fn open(&self, path: &Path, access: Access) -> io::Result<Self::File>;
     /// Whether a file or a directory is there.
     fn exists(&self, path: &Path) -> io::Result<bool>;
+    /// A file's size in bytes.
+    fn length(&self, path: &Path) -> io::Result<u64> {
+        self.open(path, Access::Read)?.length()
+    }
     /// Tells the file or directory at `path` from any other, its copies included. It stays the same
     /// through writes, renames and reboots.
     fn file_id(&self, path: &Path) -> io::Result<u64>;

@@ -44,6 +44,10 @@ impl Fs for RealFs {
         path.try_exists()
     }
 
+    fn length(&self, path: &Path) -> io::Result<u64> {
+        Ok(fs::metadata(path)?.len())
+    }
+
     /// A new file often gets the inode number of one just deleted, so the birth time counts too,
     /// where the file system keeps one. The device number does not: a reboot may change it.
     fn file_id(&self, path: &Path) -> io::Result<u64> {

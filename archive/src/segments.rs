@@ -52,6 +52,8 @@ pub struct Segments<F: Fs> {
     kept_tail: Option<(u64, Mark)>,
     /// Frames were missing from here on when the last segment was opened for appends.
     hole: Option<u64>,
+    /// For looking at files without an allocation.
+    path_buffer: std::ffi::OsString,
     failed: bool,
 }
 

@@ -140,8 +140,15 @@ fn any_missing_segment_is_damage_at_open_and_can_be_repaired_while_running() {
             fs.remove(path).unwrap();
             if behind_a_snapshot {
                 let (reopened, damage) = open(&fs, model.end());
-                assert_eq!((reopened.start().position, damage), (0, None));
+                // The newest segment may have held frames beyond the snapshot.
+                let lost_from = (Some(start) == files.last().map(|(start, _)| start))
+                    .then_some(model.end().position);
+                assert_eq!(
+                    (reopened.start().position, damage.map(|it| it.position)),
+                    (0, lost_from)
+                );
                 log = reopened;
+                log.acknowledge_damage().unwrap();
             }
             assert!(heal(&mut log, &model) > 0);
             fs.power_loss();

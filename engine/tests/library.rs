@@ -254,7 +254,11 @@ fn two_forced_survivors_end_with_one_log() {
     // The loser may lead alone for a moment, and then must be started once more.
     let mut loser = local.start(NodeId(0));
     let mut admin = Admin::connect(&local.cluster).unwrap();
-    while admin.status().unwrap().logs[0].members[0].applied <= position {
+    let mut has_joined = || {
+        let members = admin.status().unwrap().logs.remove(0).members;
+        members[0].role == Some(viesti_engine::Role::Observing) && members[0].applied > position
+    };
+    while !has_joined() {
         if !loser.is_running() {
             assert!(matches!(loser.wait(), Err(Error::Halted { .. })));
             loser = local.start(NodeId(0));

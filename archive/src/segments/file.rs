@@ -1,5 +1,8 @@
 //! One segment file: a header page, then whole frames.
 
+use std::ffi::OsString;
+use std::fmt::Write;
+
 use viesti_transport::frame::{self, Frame, FrameError, Mark};
 
 use crate::Error;
@@ -21,6 +24,22 @@ pub(crate) const SCAN_LENGTH: usize = 576 << 10;
 
 pub(crate) fn name(start: u64) -> String {
     numbered(start, EXTENSION)
+}
+
+/// The position at which the file of the segment at `start` ends, or `start` if there is none.
+pub(super) fn end_on_disk<F: Fs>(
+    folder: &Folder<F>,
+    start: u64,
+    path: &mut OsString,
+) -> Result<u64, Error> {
+    path.clear();
+    path.push(folder.path());
+    let _ = write!(path, "/{start:020}.{EXTENSION}");
+    Ok(start.saturating_add(folder.length_at(path.as_ref())?.saturating_sub(first_offset(start))))
+}
+
+fn first_offset(start: u64) -> u64 {
+    PAGE + start % PAGE
 }
 
 pub(crate) struct SegmentFile<F: Fs> {
@@ -54,7 +73,7 @@ impl<F: Fs> SegmentFile<F> {
     /// Where `position` lies in the file. It keeps its place within a page, as it does in the term
     /// buffers, which is what direct I/O needs.
     pub(crate) fn offset(&self, position: u64) -> u64 {
-        PAGE + self.start % PAGE + (position - self.start)
+        first_offset(self.start) + (position - self.start)
     }
 
     /// The position at which the file ends.

@@ -77,8 +77,7 @@ impl<F: Fs> Segments<F> {
         let skipped = self.starts.partition_point(|&start| start <= from).saturating_sub(1);
         for (number, &start) in self.starts.iter().enumerate().skip(skipped).take(count) {
             let next = self.starts.get(number + 1).copied();
-            let file = SegmentFile::open(&self.folder, start, Access::Read)?;
-            let end = file.map_or(Ok(start), |file| file.end())?;
+            let end = file::end_on_disk(&self.folder, start, &mut self.path_buffer)?;
             if end < next.unwrap_or(self.end.position) {
                 return Ok((Some(end), next.unwrap_or(0)));
             }
@@ -104,6 +103,7 @@ impl<F: Fs> Segments<F> {
             Search::Found(_, after) => after,
             before => match self.search(position, 0, |_| {})? {
                 Search::Found(at, _) => at,
+                Search::BadFrame(at) if at.position == position => at,
                 Search::BadSegment(_) if position == self.anchor.position => self.anchor,
                 // The earlier damage is the one to name, since a repair must begin there.
                 _ => self.found(position - 1, before)?.1,

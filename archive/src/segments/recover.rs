@@ -48,12 +48,15 @@ impl<F: Fs> Segments<F> {
         let is_covered = from.position >= claimed || matches!(relation, Relation::Superseded);
         if let Some(newest) = this.extent.newest.filter(|at| *at >= claimed || is_covered) {
             let mut extent = Extent { newest: None, ..this.extent };
-            if SegmentFile::open(&this.folder, newest, Access::Read)?.is_none() {
+            let is_missing = SegmentFile::open(&this.folder, newest, Access::Read)?.is_none();
+            if is_missing {
                 let position = claimed.max(from.position);
                 extent.add_damage(position, position);
             }
-            // It may be set aside below, for being torn.
-            this.save(extent)?;
+            // It may be set aside below, for being torn or superseded.
+            if is_missing || newest >= claimed || !matches!(relation, Relation::Contains) {
+                this.save(extent)?;
+            }
         }
         let mut extent = this.extent;
         match relation {
@@ -111,6 +114,7 @@ impl<F: Fs> Segments<F> {
         starts.insert(0, extent.start.position);
         Ok(Self {
             extent_name: folder.watch(extent::KIND.name)?,
+            path_buffer: folder.join(&file::name(0)).into(),
             folder,
             segment_length,
             starts,
