@@ -287,6 +287,17 @@ impl Leader {
             && voters().all(has_echoed)
     }
 
+    /// Probes the members that speak as another incarnation than their seat's.
+    #[inline]
+    pub(super) fn challenge_strangers(&mut self, membership: &Membership) {
+        for follower in self.followers.iter_mut().filter(|follower| follower.proof.is_none()) {
+            let seated = follower.process.zip(membership.seat(follower.id));
+            if seated.is_some_and(|(process, seat)| process.incarnation != seat.incarnation) {
+                (follower.proof, self.probe_wanted) = (Some(self.probe + 1), true);
+            }
+        }
+    }
+
     /// A member looks for a leader.
     pub(super) fn greet(&mut self, id: NodeId) {
         if let Some(follower) = self.follower_mut(id) {

@@ -54,6 +54,8 @@ pub struct Progress {
     pub health: Option<Health>,
     /// Set while it has forgotten what it promised.
     pub(super) forgetful: Option<Forgetful>,
+    /// The probe whose echo shows that its process lives, and is no old one whose datagram came late.
+    pub(super) proof: Option<u64>,
     /// When its log or its service last came further, or a snapshot kept it from that.
     pub advanced_at: u64,
     /// When it last spoke, or the epoch began.
@@ -81,6 +83,7 @@ impl Progress {
             health: None,
 
             forgetful: None,
+            proof: None,
             advanced_at: now,
             heard_at: now,
             unreachable: false,

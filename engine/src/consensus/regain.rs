@@ -10,10 +10,12 @@ use crate::journal::{Journal, Seat};
 
 pub(super) fn poll(leader: &mut Leader, journal: &mut Journal, turn: &mut Turn<'_>) {
     let membership = journal.membership();
+    leader.challenge_strangers(membership);
     let changed = leader.followers().iter().find_map(|follower| {
         let seat = membership.seat(follower.id)?;
         let incarnation = follower.process?.incarnation;
         if incarnation != seat.incarnation {
+            follower.proof.filter(|proof| follower.report.probe >= *proof)?;
             Some(Seat {
                 incarnation,
                 voter: false,
