@@ -98,7 +98,12 @@ impl Member {
             Request::Close(ticket) if is_sound => {
                 office.gateway.on_close(caller, ticket, state, turn)
             }
-            Request::Verify { ticket, seen } if is_sound => {
+            Request::Verify { ticket, seen, election } if is_sound => {
+                // An older election's tail may give as many replies as the lost one did, but other ones.
+                let outline = self.journal.outline();
+                let is_kept = outline.through(election, self.journal.end()).election == election
+                    || outline.horizon().is_some_and(|(_, oldest)| election < oldest);
+                let seen = if is_kept { seen } else { u64::MAX };
                 office.gateway.on_verify(client, ticket, seen, state, turn)
             }
             Request::Query { id, freshness } if serving || freshness == Freshness::PositionOnly => {

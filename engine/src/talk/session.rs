@@ -74,6 +74,8 @@ pub struct ClientSession {
     replies: ByteQueue,
     inbound: Inbound,
     last_reply: u64,
+    /// The election whose leader sent the newest replies.
+    replied_in: u32,
     acknowledged: u64,
     acknowledge_at: Option<u64>,
     /// The leader has asked what this client has seen.
@@ -104,6 +106,7 @@ impl ClientSession {
             replies: ByteQueue::at(0, 0),
             inbound: Inbound::at(0),
             last_reply: 0,
+            replied_in: 0,
             acknowledged: 0,
             acknowledge_at: None,
             asked_to_verify: false,
@@ -298,6 +301,7 @@ impl ClientSession {
         let limit = self.replies.start().saturating_add(self.reply_room() as u64);
         if let Some((offset, bytes)) = self.inbound.accept(header.offset, bytes, limit) {
             self.replies.write(offset, bytes);
+            self.replied_in = header.epoch.election;
             self.acknowledge_at.get_or_insert(now + ACKNOWLEDGE_AFTER);
         }
     }
@@ -412,7 +416,8 @@ impl Talk for ClientSession {
             });
             if let Some((ticket, seen_before)) = ticket.zip(self.seen_before.take()) {
                 let seen = self.inbound.received().max(seen_before);
-                self.locator.send(&Request::Verify { ticket, seen }, outbox);
+                self.locator
+                    .send(&Request::Verify { ticket, seen, election: self.replied_in }, outbox);
             }
             match ticket {
                 Some(ticket) if !self.closing => self.stream(leader, ticket, alarm, outbox),

@@ -55,8 +55,9 @@ pub enum Request<'a> {
     Roster { after: u64 },
     /// Asks a node that holds no log to stop.
     Dismiss,
-    /// Answers [`Response::Verify`]: this client has had the session's replies up to `seen`.
-    Verify { ticket: Ticket, seen: u64 },
+    /// Answers [`Response::Verify`]: this client has had the session's replies up to `seen`, the
+    /// last of them from a leader of `election`.
+    Verify { ticket: Ticket, seen: u64, election: u32 },
 }
 
 impl Fields for Request<'_> {
