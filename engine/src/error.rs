@@ -49,6 +49,13 @@ pub enum Error {
     )]
     #[non_exhaustive]
     ServicePanicked { log: String, position: u64, message: String },
+    /// The service panicked in a query, which fails that query and nothing else.
+    #[error(
+        "the service of log {log} panicked in the query: {message}\n  \
+         help: correct the query or the service's `on_query`; the log serves on"
+    )]
+    #[non_exhaustive]
+    QueryPanicked { log: String, message: String },
     /// The node cannot go on with this log.
     #[error("log {log} stopped at position {position}: {problem}\n  help: {help}")]
     #[non_exhaustive]

@@ -109,5 +109,7 @@ counters! {
 Incomplete = "incomplete",
 /// 1 while it serves no client, for its service or that service's state is not the majority's.
 Quarantined = "quarantined",
+        /// Queries in which the service panicked.
+        QueryPanics = "query_panics_total",
     }
 }

@@ -152,7 +152,7 @@ impl Member {
                         steward.poll(turn);
                     }
                 }
-                office.queries.poll(leader, &self.applier, &self.journal, turn)?;
+                office.queries.poll(leader, &mut self.applier, &self.journal, turn);
             }
             self.applier.state.sessions.touched.clear();
             self.readers.poll(

@@ -63,6 +63,7 @@ impl Member {
     pub(super) fn measure(&mut self, now: u64) {
         let Self { meter, journal, .. } = self;
         meter.add(LogCounter::Messages, std::mem::take(&mut self.applier.state.messages));
+        meter.add(LogCounter::QueryPanics, std::mem::take(&mut self.applier.query_panics));
         meter.note_epoch(self.replica.epoch());
         meter.note_positions(self.office.is_some(), journal.end(), journal.commit(), now);
     }

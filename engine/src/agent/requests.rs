@@ -4,7 +4,7 @@ use super::life::Life;
 use super::{Member, Turn};
 use crate::serve::{Caller, Origin, Placer, Want, answer};
 use crate::wire::{Address, Condition, Freshness, MAX_QUERY, MemberReport, Request, Response};
-use crate::{Refusal, Result, Role};
+use crate::{Refusal, Role};
 
 impl Member {
     pub(super) fn on_request(
@@ -13,7 +13,7 @@ impl Member {
         request: Request<'_>,
         bytes: &[u8],
         turn: &mut Turn<'_>,
-    ) -> Result<()> {
+    ) {
         let has_leader = self.office.is_some() || self.replica.following().is_some();
         let commit = has_leader.then(|| self.journal.commit());
         let is_quarantined = !self.applier.is_sound() && !planted!("serve-quarantined");
@@ -62,12 +62,11 @@ impl Member {
             }
             Request::Query { id, freshness: Freshness::Stale } => {
                 if bytes.len() <= MAX_QUERY {
-                    answer(client, id, bytes, &self.applier, turn)?;
+                    answer(client, id, bytes, &mut self.applier, turn);
                 }
             }
             request => self.on_request_for_leader((client, newest), request, bytes, turn),
         }
-        Ok(())
     }
 
     fn on_request_for_leader(

@@ -83,7 +83,8 @@ impl Agent {
                     }
                     match index {
                         Some(index) => self.input(index, |member, turn| {
-                            member.on_request((from, newest), request, bytes, turn)
+                            member.on_request((from, newest), request, bytes, turn);
+                            Ok(())
                         }),
                         None => self.answer_as_node(from, packet.log, &request),
                     }

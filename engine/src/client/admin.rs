@@ -179,7 +179,14 @@ impl Admin {
             self.line.converse_for(&mut call, self.timeout, "an answer to the query", |call| {
                 call.answer().cloned()
             })?;
+        let log = call.locator.log.name.clone();
         self.locator = Some(call.locator);
+        if answer.total == crate::wire::QUERY_PANICKED {
+            return Err(Error::QueryPanicked {
+                log,
+                message: String::from_utf8_lossy(&answer.bytes).into(),
+            });
+        }
         Error::within("service's answer", answer.total as usize, MAX_ANSWER)?;
         Ok(answer.bytes)
     }

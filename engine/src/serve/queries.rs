@@ -5,12 +5,11 @@ use std::collections::VecDeque;
 
 use arrayvec::ArrayVec;
 
-use crate::Result;
 use crate::agent::{NodeCounter, Turn};
 use crate::consensus::Leader;
 use crate::journal::Journal;
 use crate::service::Applier;
-use crate::wire::{Address, Freshness, MAX_ANSWER, MAX_QUERY, Response};
+use crate::wire::{Address, Freshness, MAX_ANSWER, MAX_QUERY, QUERY_PANICKED, Response};
 
 /// Any more are dropped, and their clients ask again.
 const MAX_WAITING: usize = 1024;
@@ -57,10 +56,10 @@ impl Queries {
     pub fn poll(
         &mut self,
         leader: &Leader,
-        applier: &Applier,
+        applier: &mut Applier,
         journal: &Journal,
         turn: &mut Turn<'_>,
-    ) -> Result<()> {
+    ) {
         while let Some(waiting) = self.0.front()
             && (waiting.probe <= leader.confirmed_probe(journal, turn)
                 || planted!("query-unconfirmed"))
@@ -73,13 +72,11 @@ impl Queries {
                     &Response::Answer { id, position: commit, total: 0, offset: 0 },
                 ),
                 Some(query)
-                    if applier.applied() >= commit && answer(client, id, query, applier, turn)? => {
-                }
+                    if applier.applied() >= commit && answer(client, id, query, applier, turn) => {}
                 Some(_) => break,
             }
             self.0.pop_front();
         }
-        Ok(())
     }
 }
 
@@ -88,15 +85,21 @@ pub fn answer(
     client: Address,
     id: u64,
     query: &[u8],
-    applier: &Applier,
+    applier: &mut Applier,
     turn: &mut Turn<'_>,
-) -> Result<bool> {
+) -> bool {
     if applier.is_lent() {
-        return Ok(false);
+        return false;
     }
     let mut answer = std::mem::take(turn.scratch);
     answer.clear();
-    applier.query(query, &mut answer, turn)?;
+    if let Err(message) = applier.try_query(query, &mut answer) {
+        let header =
+            Response::Answer { id, position: applier.applied(), total: QUERY_PANICKED, offset: 0 };
+        turn.outbox.send_piece(client, turn.settings.key, &header, message.as_bytes());
+        *turn.scratch = answer;
+        return true;
+    }
     let (position, total) = (applier.applied(), answer.len() as u64);
     // Of an answer that is too long, the client learns only the length.
     let mut rest = if answer.len() > MAX_ANSWER { &[][..] } else { &answer };
@@ -110,5 +113,5 @@ pub fn answer(
         }
     }
     *turn.scratch = answer;
-    Ok(true)
+    true
 }

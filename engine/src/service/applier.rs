@@ -32,6 +32,8 @@ pub struct Applier {
     pub service_name: ServiceName,
     /// A majority has found its state to differ.
     pub is_odd: bool,
+    /// Queries in which it panicked, that the member has not counted yet.
+    pub query_panics: u64,
     /// Set to call back the snapshot under way, unless the log itself called for that.
     cancel: Option<Arc<AtomicBool>>,
     /// When the service was lent out to be restored.
@@ -56,6 +58,7 @@ impl Applier {
             service_version: service.version(),
             service_name: ServiceName::of(&*service),
             is_odd: false,
+            query_panics: 0,
             cancel: None,
             restoring_since: 0,
             service: Some(service),
@@ -297,7 +300,14 @@ impl Applier {
         guarded(|| service.on_role(role)).map_err(|message| self.panicked(message, turn))
     }
 
-    /// Has the service answer a query, unless it is lent out.
+    /// Has the service answer a client's query, or gives the message of its panic. It sees its state
+    /// through `&self`, so the panic has changed nothing.
+    pub fn try_query(&mut self, query: &[u8], answer: &mut Vec<u8>) -> Result<(), String> {
+        let Some(service) = &self.service else { return Ok(()) };
+        guarded(|| service.on_query(query, answer)).inspect_err(|_| self.query_panics += 1)
+    }
+
+    /// Has the built-in log's service answer its own node, unless it is lent out.
     pub fn query(&self, query: &[u8], answer: &mut Vec<u8>, turn: &Turn<'_>) -> Result<()> {
         let Some(service) = &self.service else { return Ok(()) };
         guarded(|| service.on_query(query, answer))

@@ -93,6 +93,7 @@ pub trait Service: Send + 'static {
     fn on_role(&mut self, role: Role) {}
 
     /// Answers a read-only query of up to 1 KiB, with up to 64 KiB. Nothing is written to the log.
+    /// A panic fails the query, and the node goes on.
     fn on_query(&self, query: &[u8], answer: &mut Vec<u8>) {}
 }
 

@@ -19,6 +19,9 @@ pub const MAX_QUERY: usize = 1024;
 /// The longest answer to a query, in bytes.
 pub const MAX_ANSWER: usize = 64 * 1024;
 
+/// The `total` of the answer to a query in which the service panicked. The panic's message follows.
+pub const QUERY_PANICKED: u64 = u64::MAX;
+
 /// A packet from a client to a node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each variant's comment describes its fields")]
