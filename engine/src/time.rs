@@ -1,5 +1,7 @@
 //! Time as the state machines see it: nanoseconds, brought by the caller.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
@@ -48,6 +50,32 @@ impl Alarm {
     /// Asks for another poll at once.
     pub fn wake_now(&mut self) {
         self.wake_at = self.now;
+    }
+}
+
+/// Says when a duty cycle has had its time, so that it can end between two of a service's callbacks.
+///
+/// Whoever drives the agent spends it once a heartbeat, from another thread. A look at it costs a
+/// load, whereas a reading of the clock would cost a tenth of a message.
+#[derive(Clone, Debug, Default)]
+pub struct Budget(Arc<AtomicBool>);
+
+// Relaxed throughout: the flag guards no other data.
+impl Budget {
+    /// Ends the time of the cycle under way.
+    pub fn spend(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether the cycle should end as soon as it can.
+    #[inline]
+    pub fn is_spent(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn renew(&self) {
+        self.0.store(false, Ordering::Relaxed);
     }
 }
 

@@ -170,7 +170,9 @@ impl Member {
                 self.journal.was_cut(end, turn);
                 self.healer.was_cut();
                 self.shelf.was_cut(end.position);
-                if end.position < self.applier.applied() {
+                if end.position
+                    < self.applier.applied() + u64::from(self.applier.state.is_within_frame())
+                {
                     let problem =
                         "the log lost frames that this member's service had already applied";
                     return Err(Error::halted(

@@ -350,6 +350,9 @@ impl Member {
                 self.life = Life::Lingering(turn.now());
                 turn.alarm.wake_now();
             }
+            if turn.budget.is_spent() {
+                break;
+            }
         }
         // What was applied may end a command or bring a timer forward.
         if self.applier.applied() > before

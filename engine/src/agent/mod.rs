@@ -36,7 +36,7 @@ use crate::event::Events;
 use crate::ids::LogKey;
 use crate::roster::RosterFetch;
 use crate::storage::{Done, Recovered, Starts, Task};
-use crate::time::{Alarm, MICROSECOND, MILLISECOND};
+use crate::time::{Alarm, Budget, MICROSECOND, MILLISECOND};
 use crate::wire::{Address, MAX_ANSWER, Outbox, Sender};
 use crate::{Cluster, Error, Result};
 
@@ -54,6 +54,7 @@ const FEW_BYTES: u64 = 1024;
 struct Shared {
     me: Sender,
     now: u64,
+    budget: Budget,
     wall_ns: u64,
     room_datagrams: u32,
     outbox: Outbox,
@@ -107,6 +108,7 @@ impl Agent {
         let shared = Shared {
             me,
             now: 0,
+            budget: Budget::default(),
             wall_ns: 0,
             // The other half is left to clients and to other leaders.
             room_datagrams: (receive_capacity * 1500 / cluster.mtu / 2).clamp(4, 1 << 20) as u32,
@@ -157,9 +159,15 @@ impl Agent {
         &self.cluster
     }
 
+    /// Ends a duty cycle early when it is spent.
+    pub fn budget(&self) -> Budget {
+        self.shared.budget.clone()
+    }
+
     /// Begins a duty cycle, with readings of a monotonic clock and of the wall clock.
     pub fn set_time(&mut self, monotonic: u64, wall_ns: u64) {
         (self.shared.wall_ns, self.shared.neighbours.monotonic) = (wall_ns, monotonic);
+        self.shared.budget.renew();
         let Some(last) = self.last_reading.replace(monotonic) else {
             return self.each(|member, turn| member.announce_start(turn));
         };
@@ -209,10 +217,15 @@ impl Agent {
 
     /// The second half. Returns how many logs had a turn.
     pub fn serve(&mut self) -> usize {
-        let served = std::mem::take(&mut self.replicated);
+        let mut served = std::mem::take(&mut self.replicated);
         let mut stopped = false;
         self.awaits_quorum = false;
         for place in 0..served {
+            // So do the logs that find the time used up.
+            if place > 0 && self.shared.budget.is_spent() {
+                served = place;
+                break;
+            }
             if let Some(index) = self.schedule.due(place) {
                 self.step(index, Member::serve);
                 stopped |= self.members[index]
@@ -381,6 +394,7 @@ impl Agent {
         let shared = &mut self.shared;
         let mut turn = Turn {
             alarm: Alarm::at(shared.now),
+            budget: &shared.budget,
             wall_ns: shared.wall_ns,
             me: shared.me,
             incarnation: member.replica.ballot.record.incarnation,

@@ -61,7 +61,7 @@ impl Member {
                 self.shelf.on_read(client, position, (offset, until), turn)
             }
             Request::Query { id, freshness: Freshness::Stale } => {
-                if bytes.len() <= MAX_QUERY {
+                if bytes.len() <= MAX_QUERY && !turn.budget.is_spent() {
                     answer(client, id, bytes, &mut self.applier, turn);
                 }
             }

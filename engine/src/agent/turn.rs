@@ -22,6 +22,8 @@ pub type Zone = arrayvec::ArrayString<{ crate::cluster::settings::MAX_ZONE }>;
 pub struct Turn<'a> {
     /// Monotonic time, and when this log wants its next turn.
     pub alarm: Alarm,
+    /// Whether the duty cycle has had its time.
+    pub budget: &'a crate::time::Budget,
     /// The wall clock, in nanoseconds since 1970.
     pub wall_ns: u64,
     /// This process.

@@ -16,6 +16,7 @@ use super::keeper::{Keeper, Tools};
 use super::reserve::{self, Reserve};
 use super::term_store::TermStore;
 use super::term_watcher::TermWatcher;
+use super::ticker::Ticker;
 use super::workers::Workers;
 use super::{Services, shared_memory};
 use crate::agent::{Agent, NodeCounter};
@@ -66,6 +67,8 @@ pub struct Driver {
     terms: TermStore,
     term_watcher: TermWatcher,
     reserve: Reserve,
+    /// Spends the budget of the duty cycle under way.
+    _pacer: Ticker,
     claims: Option<Claims>,
     directory: PathBuf,
     clock: Clock,
@@ -134,15 +137,14 @@ impl Driver {
         let claims = Claims::spawn((&file, &cluster), id, &directory, core)?;
         let tools =
             Tools { file, me, directory, services, shelves, slots, terms: terms.clone(), watches };
+        let agent =
+            Agent::new(&cluster, (me, starts), logs, &files.control, endpoint.receive_capacity())
+                .with_seed(unique()?);
+        let (budget, heartbeat) =
+            (agent.budget(), Duration::from_nanos(cluster.timing.heartbeat()));
         Ok(Self {
-            agent: Agent::new(
-                &cluster,
-                (me, starts),
-                logs,
-                &files.control,
-                endpoint.receive_capacity(),
-            )
-            .with_seed(unique()?),
+            agent,
+            _pacer: Ticker::spawn("viesti-pacer", core, heartbeat, move || budget.spend())?,
             workers,
             keeper: Keeper::spawn(tools, files.hub.waker(), core)?,
             term_watcher: TermWatcher::spawn(

@@ -76,11 +76,14 @@ impl Queries {
                 Some(_) => break,
             }
             self.0.pop_front();
+            if turn.budget.is_spent() {
+                return turn.alarm.wake_now();
+            }
         }
     }
 }
 
-/// Sends the service's answer as of now. False if the service is busy with a snapshot.
+/// Sends the service's answer as of now. False if the service is busy with a snapshot or a frame.
 pub fn answer(
     client: Address,
     id: u64,
@@ -88,7 +91,7 @@ pub fn answer(
     applier: &mut Applier,
     turn: &mut Turn<'_>,
 ) -> bool {
-    if applier.is_lent() {
+    if applier.is_lent() || applier.state.is_within_frame() {
         return false;
     }
     let mut answer = std::mem::take(turn.scratch);

@@ -16,7 +16,7 @@ use crate::wire::{Activity, Output};
 use crate::{Error, Result, Role};
 
 /// About how many bytes one duty cycle applies, so that replication is not kept waiting.
-const BUDGET: u64 = 64 * 1024;
+const MAX_BYTES: u64 = 64 * 1024;
 
 /// A service with its replicated state.
 pub struct Applier {
@@ -142,19 +142,23 @@ impl Applier {
         };
         let (state, run) = (&mut self.state, turn.me.run);
         let mut bytes = journal.read(from, commit, turn);
+        // A frame that took several cycles is the last of its own, so that queries get their turn.
+        let (until, budget) =
+            (from + if state.is_within_frame() { 1 } else { MAX_BYTES }, turn.budget);
         let effect = guarded(|| {
-            while state.applied.position < from + BUDGET {
+            while state.applied.position < until {
                 let frame = Frame::trusted(bytes, state.applied.position).ok()?;
                 bytes = &bytes[frame.bytes().len()..];
-                if let Some(effect) = state.apply(&frame, service, run) {
-                    return Some(effect);
+                let effect = state.apply(&frame, service, run, budget);
+                if effect.is_some() || budget.is_spent() {
+                    return effect;
                 }
             }
             None
         });
         let effect = effect.map_err(|message| self.panicked(message, turn))?;
         let applied = self.applied();
-        if applied > from && applied < commit {
+        if (applied > from || self.state.is_within_frame()) && applied < commit {
             turn.alarm.wake_now();
         }
         match effect {
@@ -196,7 +200,8 @@ impl Applier {
     /// Applies a frame of a stopped member. False if it is of an unknown kind.
     pub(crate) fn apply_offline(&mut self, frame: &Frame<'_>) -> bool {
         self.service.as_deref_mut().is_some_and(|service| {
-            self.state.apply(frame, service, Run::default()) != Some(Effect::Unknown)
+            self.state.apply(frame, service, Run::default(), &crate::time::Budget::default())
+                != Some(Effect::Unknown)
         })
     }
 
@@ -209,7 +214,11 @@ impl Applier {
 
     /// Takes a snapshot where the service stands. False if it is busy.
     pub fn begin_snapshot(&mut self, turn: &mut Turn<'_>) -> bool {
-        let free = !self.is_snapshotting() && !self.is_lent() && !self.stopped && self.is_sound();
+        let free = !self.is_snapshotting()
+            && !self.is_lent()
+            && !self.stopped
+            && self.is_sound()
+            && !self.state.is_within_frame();
         if free {
             (self.snapshot_since, self.cancel) = (Some(turn.now()), Some(Arc::default()));
             turn.alarm.wake_now();

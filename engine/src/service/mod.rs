@@ -31,8 +31,9 @@ pub const LINK_PREFIX: &str = ".link/";
 ///
 /// Every member runs the service on the same committed frames in the same order, so the callbacks
 /// that get a [`Context`] must depend on nothing else: no clock, no random numbers, no I/O, no
-/// iteration over a `HashMap`. They run on the node's agent, and should return within
-/// microseconds. A panic stops the node with the position that caused it.
+/// iteration over a `HashMap`. They run on the node's agent, so each should return within
+/// microseconds, and must within a fifth of the leader timeout.
+/// A panic stops the node with the position that caused it.
 #[allow(unused_variables)]
 pub trait Service: Send + 'static {
     /// Takes a committed message. Each comes once, in its session's order.

@@ -10,6 +10,7 @@ use super::{Context, Doubt, LINK_PREFIX, Links, Service, ServiceName, split_repl
 use crate::event::Reason;
 use crate::ids::LogKey;
 use crate::stream::ByteQueue;
+use crate::time::Budget;
 use crate::wire::Digest;
 use zerocopy::FromBytes;
 
@@ -86,8 +87,20 @@ pub struct State {
     /// Messages applied that the member has not counted yet.
     #[serde(skip)]
     pub messages: u64,
+    /// The timers that were due at the tick being applied.
     #[serde(skip)]
     due: Vec<(u64, u64)>,
+    #[serde(skip)]
+    partial: Option<Partial>,
+}
+
+/// A frame in which a duty cycle ran out of time.
+#[derive(Copy, Clone)]
+struct Partial {
+    /// The running hash before it.
+    hash: u64,
+    /// How many of its messages, timers or replies are done.
+    done: usize,
 }
 
 /// What the second format of a snapshot holds after a [`State`].
@@ -106,6 +119,12 @@ impl State {
     #[inline]
     pub fn awaits_service(&self) -> bool {
         self.start.is_some() && self.service.is_none()
+    }
+
+    /// Whether only some of the frame at `applied` has been, so that the state is that of no position.
+    #[inline]
+    pub fn is_within_frame(&self) -> bool {
+        self.partial.is_some()
     }
 
     pub(super) fn additions(&self) -> Option<Additions> {
@@ -158,30 +177,40 @@ impl State {
             .all(|number| number >> 62 == 0)
     }
 
-    /// Applies the next committed frame, in the process `run`.
+    /// Applies the next committed frame, in the process `run`. If the `budget` is spent between two
+    /// callbacks, it must be given the same frame again.
     pub(super) fn apply(
         &mut self,
         frame: &Frame<'_>,
         service: &mut dyn Service,
         run: Run,
+        budget: &Budget,
     ) -> Option<Effect> {
         self.position = frame.position();
-        let hash = self.output_hash;
+        let Partial { hash, done } =
+            self.partial.take().unwrap_or(Partial { hash: self.output_hash, done: 0 });
         let least_ns = if planted!("time-goes-back") { 0 } else { self.timestamp_ns };
         self.timestamp_ns = frame.timestamp_ns().max(least_ns);
-        let effect = if let Some(batch) = Batch::of(frame) {
-            self.apply_batch(batch, service);
-            None
-        } else if let (LINK, Ok((header, piece))) =
-            (frame.kind(), LinkHeader::ref_from_prefix(frame.body()))
+        let mut effect = None;
+        let broke_off = if let Some(batch) = Batch::of(frame) {
+            self.apply_batch(batch, done, service, budget)
+        } else if let (LINK, Ok(piece)) = (frame.kind(), LinkHeader::ref_from_prefix(frame.body()))
         {
-            self.apply_link(header, piece, service);
-            None
-        } else if let Some(entry) = Entry::of(frame) {
-            self.apply_entry(entry, frame.end().position, service, run)
+            self.apply_link(piece, done, service, budget)
         } else {
-            return Some(Effect::Unknown);
+            match Entry::of(frame) {
+                None => return Some(Effect::Unknown),
+                Some(Entry::Tick) => self.fire_timers(done, service, budget),
+                Some(entry) => {
+                    effect = self.apply_entry(entry, frame.end().position, service, run);
+                    None
+                }
+            }
         };
+        if let Some(done) = broke_off {
+            self.partial = Some(Partial { hash, done });
+            return None;
+        }
         self.applied = frame.end();
         if self.output_hash != hash {
             self.trail.note(frame.position(), self.output_hash);
@@ -189,16 +218,29 @@ impl State {
         effect
     }
 
-    fn apply_batch(&mut self, mut batch: Batch<'_>, service: &mut dyn Service) {
-        if !self.sessions.begin_batch(&batch, self.limits.reply_limit) {
-            return;
+    /// Goes on after the messages that are `done`. Returns how many are, if it breaks off.
+    fn apply_batch(
+        &mut self,
+        mut batch: Batch<'_>,
+        done: usize,
+        service: &mut dyn Service,
+        budget: &Budget,
+    ) -> Option<usize> {
+        if done == 0 && !self.sessions.begin_batch(&batch, self.limits.reply_limit) {
+            return None;
         }
-        for message in &mut batch {
+        let first = batch.number;
+        batch.by_ref().take(done).for_each(drop);
+        while let Some(message) = batch.next() {
             self.position = message.position;
             self.messages += 1;
             service.on_message(&mut Context { state: self }, message);
+            if budget.is_spent() && !batch.records.is_empty() {
+                return Some(batch.number.wrapping_sub(first) as usize);
+            }
         }
         self.sessions.end_batch(batch.session, batch.number.wrapping_sub(1));
+        None
     }
 
     fn apply_entry(
@@ -216,7 +258,7 @@ impl State {
                 }
                 None
             }
-            Entry::EndOfStream(_) | Entry::Membership(_) => None,
+            Entry::EndOfStream(_) | Entry::Membership(_) | Entry::Tick => None,
             Entry::Open { token, name } => {
                 // Nothing says what the last client had seen, so the new one begins afresh.
                 if let Some((id, session)) = self.sessions.by_name(name)
@@ -240,10 +282,7 @@ impl State {
                 self.close(id, reason, service);
                 Some(Effect::Closed(id))
             }
-            Entry::Tick => {
-                self.fire_timers(service);
-                None
-            }
+
             Entry::Suspend | Entry::Resume => {
                 self.suspended = matches!(entry, Entry::Suspend);
                 Some(Effect::Suspended(self.suspended))
@@ -315,32 +354,41 @@ impl State {
         }
     }
 
-    fn apply_link(&mut self, header: &LinkHeader, piece: &[u8], service: &mut dyn Service) {
-        let Some(index) = self.links.index_of(LogKey(header.log.get()), header.generation.get())
-        else {
-            return;
-        };
+    fn apply_link(
+        &mut self,
+        (header, piece): (&LinkHeader, &[u8]),
+        done: usize,
+        service: &mut dyn Service,
+        budget: &Budget,
+    ) -> Option<usize> {
+        let index = self.links.index_of(LogKey(header.log.get()), header.generation.get())?;
         let (link, remote) = (&mut self.links.0[index], SessionId(header.remote.get()));
-        if *link.remote.get_or_insert(remote) != remote
-            || link.incoming.end() != header.offset.get()
-        {
-            return;
+        if done == 0 {
+            if *link.remote.get_or_insert(remote) != remote
+                || link.incoming.end() != header.offset.get()
+            {
+                return None;
+            }
+            link.incoming.write(link.incoming.end(), piece);
         }
         // The callbacks may send, and so add links, but never remove or reorder them.
         let (log, mut incoming) =
             (link.log, std::mem::replace(&mut link.incoming, ByteQueue::at(0, 0)));
-        incoming.write(incoming.end(), piece);
-        let mut rest = incoming.held();
-        while let Some((is_receipt, record, after)) = split_reply(rest) {
+        let (mut rest, mut count) = (incoming.held(), done);
+        while (count == done || !budget.is_spent())
+            && let Some((is_receipt, record, after)) = split_reply(rest)
+        {
             if is_receipt {
                 self.links.0[index].on_receipt(record);
             } else {
                 service.on_link_reply(&mut Context { state: self }, &log, record);
             }
-            rest = after;
+            (rest, count) = (after, count + 1);
         }
+        let broke_off = split_reply(rest).map(|_| count);
         incoming.consume(incoming.end() - rest.len() as u64);
         self.links.0[index].incoming = incoming;
+        broke_off
     }
 
     fn close(&mut self, id: SessionId, reason: CloseReason, service: &mut dyn Service) {
@@ -349,14 +397,25 @@ impl State {
         }
     }
 
-    fn fire_timers(&mut self, service: &mut dyn Service) {
-        let mut due = std::mem::take(&mut self.due);
-        self.timers.list_due(self.timestamp_ns, &mut due);
-        for entry @ (_, timer) in due.drain(..) {
+    fn fire_timers(
+        &mut self,
+        mut done: usize,
+        service: &mut dyn Service,
+        budget: &Budget,
+    ) -> Option<usize> {
+        if done == 0 {
+            self.due.clear();
+            self.timers.list_due(self.timestamp_ns, &mut self.due);
+        }
+        while let Some(&entry @ (_, timer)) = self.due.get(done) {
             if self.timers.take(entry) {
                 service.on_timer(&mut Context { state: self }, timer);
             }
+            done += 1;
+            if budget.is_spent() && done < self.due.len() {
+                return Some(done);
+            }
         }
-        self.due = due;
+        None
     }
 }
