@@ -298,6 +298,11 @@ pub enum Refusal {
          help: start the one that is to leave, or run `viesti give-up-history`"
     )]
     LastHistory,
+    /// The target and a majority of the voters do not hear each other, so it could not stay leader.
+    #[error(
+        "the target does not reach a majority of the voters\n  help: mend its network; `viesti status` names the nodes"
+    )]
+    TargetCutOff,
 }
 
 impl Refusal {
@@ -325,6 +330,7 @@ impl Refusal {
             Self::TargetQuarantined => 20,
             Self::NoSuchStart => 21,
             Self::LastHistory => 22,
+            Self::TargetCutOff => 23,
         }
     }
 }

@@ -254,13 +254,27 @@ pub enum Happening {
         "founds no log, for it was formatted among {0} nodes and its cluster file has no majority of those: give every node the same `[[node]]`s, or format it again"
     )]
     NodesMissing(u8),
+    #[error("gives up the lead, for {0}")]
+    GaveWay(Stall),
+}
+
+/// What a leader does not get done.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, thiserror::Error)]
+#[allow(missing_docs, reason = "each variant's message describes it")]
+pub enum Stall {
+    #[error("its disk is full or has stalled")]
+    Disk,
+    #[error("its service makes no progress")]
+    Service,
+    #[error("its frames do not reach a majority")]
+    Replication,
 }
 
 impl Happening {
     /// One word to filter by.
     pub fn kind(&self) -> &'static str {
         match self {
-            Self::Looking(_) | Self::Following(..) => "role",
+            Self::Looking(_) | Self::Following(..) | Self::GaveWay(_) => "role",
             Self::Leading(_, Reason::HandedOver(..)) | Self::HandedOff(..) => "handoff",
             Self::Leading(..) | Self::VoteFailed(_) => "election",
             Self::Refused(..) => "refusal",
@@ -324,6 +338,7 @@ impl Happening {
                 | Self::Forked(_)
                 | Self::Estranged(_)
                 | Self::DiskFull
+                | Self::GaveWay(_)
                 | Self::TermsLost
                 | Self::Removed
                 | Self::MtuTooLarge(_)

@@ -6,6 +6,7 @@ use super::Turn;
 use super::life::Life;
 use super::meter::Meter;
 use super::upkeep::Upkeep;
+use super::watchdog::Watchdog;
 use crate::audit::{Judge, Registrar, Reporter};
 use crate::catalog::{Question, encode};
 use crate::consensus::{Footing, Replica};
@@ -49,6 +50,7 @@ pub struct Member {
     pub(super) judge: Option<Judge>,
 
     pub(super) upkeep: Upkeep,
+    pub(super) watchdog: Watchdog,
     /// When a stopping leader next tells the stragglers to stop.
     pub(super) halts_at: u64,
     /// In the built-in log: how far the service had come when the node's view was taken.
@@ -81,6 +83,7 @@ impl Member {
             reporter: Reporter::default(),
             judge: None,
             upkeep: Upkeep::new(),
+            watchdog: Watchdog::default(),
             halts_at: 0,
         }
     }
@@ -102,7 +105,7 @@ impl Member {
     pub(super) fn replicate(&mut self, turn: &mut Turn<'_>) -> Result<()> {
         if self.is_active() {
             let standing = self.applier.standing();
-            self.replica.advance(standing, &mut self.journal, turn)?;
+            self.replica.advance(standing, self.fitness(turn), &mut self.journal, turn)?;
             self.review_office(turn);
             self.command(turn);
             self.wind_down(turn);
@@ -137,6 +140,7 @@ impl Member {
             self.apply(turn)?;
             self.judge(turn);
             self.keep_up(turn);
+            self.watch_progress(turn);
             self.refresh_view(turn)?;
             self.review_vote(turn);
             self.follow.poll(turn);
@@ -394,6 +398,7 @@ impl Member {
     fn next_turn(&self, turn: &Turn<'_>) -> u64 {
         let idle = self.life == Life::Running
             && self.control.is_idle()
+            && self.watchdog.is_idle()
             && self.healer.damage().is_none()
             && (self.office.is_none() || self.applier.state.sessions.open.is_empty());
         let timing = turn.settings.timing;

@@ -14,6 +14,7 @@ mod route;
 mod schedule;
 mod turn;
 mod upkeep;
+mod watchdog;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;

@@ -6,7 +6,7 @@
 use arrayvec::ArrayVec;
 
 use super::inquiry::Inquiry;
-use super::{From, Record};
+use super::{Fitness, From, Record};
 use crate::NodeId;
 use crate::agent::Turn;
 use crate::cluster::settings::MAX_MEMBERS;
@@ -143,7 +143,7 @@ impl Canvass {
     pub fn poll(
         &mut self,
         record: &Record,
-        may_serve: bool,
+        fitness: Fitness,
         inquiry: &mut Inquiry,
         journal: &mut Journal,
         turn: &mut Turn<'_>,
@@ -179,7 +179,7 @@ impl Canvass {
             round: self.round,
             election: record.election,
             log: journal.log_end(),
-            rank: if may_serve && membership.votes(me.id, me.incarnation) {
+            rank: if fitness == Fitness::Fit && membership.votes(me.id, me.incarnation) {
                 rank
             } else {
                 rank.as_caretaker()
@@ -219,6 +219,7 @@ impl Canvass {
             });
         own.can_stand = (electorate.includes(me, &own) || is_last_copy)
             && may_stand
+            && fitness != Fitness::Abstaining
             && !record.outdates(own.log.position, journal)
             && self.with((me, own)).filter(would_vote).count() >= electorate.needed;
         own.proposal = self

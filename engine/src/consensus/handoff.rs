@@ -93,6 +93,13 @@ impl Handoff {
         let may_stay = matches!(self.cause, Cause::Operator | Cause::Reclaim | Cause::Rebalance);
         let has_diverged =
             |follower: &Progress| follower.health.is_some_and(|health| health.diverged);
+        // A tag is a wish, which does not keep a leader that cannot serve.
+        let must_leave =
+            matches!(self.cause, Cause::Caretaker | Cause::DiskFull | Cause::Quarantine);
+        let unfit = |follower: &Progress| match must_leave {
+            true => unable(follower, leader, membership),
+            false => unfit(follower, leader, membership, turn),
+        };
         let caught_up = |follower: &Progress| follower.is_caught_up(journal.commit(), turn);
         let named = leader
             .followers()
@@ -100,7 +107,7 @@ impl Handoff {
             .filter(|follower| Self::names(&self.target, follower.id, membership));
         // One that has not reported yet is given the benefit of the doubt while it counts as live.
         let best = named.max_by_key(|follower| {
-            let fit = unfit(follower, membership, turn).is_none();
+            let fit = unfit(follower).is_none();
             let live = follower.is_live(turn);
             (
                 fit,
@@ -115,8 +122,8 @@ impl Handoff {
         let nobody =
             if let Target::Zone(_) = self.target { Refusal::EmptyZone } else { Refusal::NotMember };
         let Some(best) = best else { return Choice::Refused(for_any(nobody)) };
-        if let Some(refusal) = unfit(best, membership, turn)
-            .or((may_stay && has_diverged(best)).then_some(Refusal::TargetQuarantined))
+        if let Some(refusal) =
+            unfit(best).or((may_stay && has_diverged(best)).then_some(Refusal::TargetQuarantined))
         {
             return Choice::Refused(for_any(refusal));
         }
@@ -170,17 +177,28 @@ impl Handoff {
     }
 }
 
-/// Why a member may not take over, however far it has come.
-pub fn unfit(follower: &Progress, membership: &Membership, turn: &Turn<'_>) -> Option<Refusal> {
+/// Why a member should not take over, however far it has come.
+pub fn unfit(
+    follower: &Progress,
+    leader: &Leader,
+    membership: &Membership,
+    turn: &Turn<'_>,
+) -> Option<Refusal> {
+    unable(follower, leader, membership)
+        .or(turn.is_offline(follower.id).then_some(Refusal::TargetOffline))
+}
+
+/// Why it could not serve as leader.
+pub fn unable(follower: &Progress, leader: &Leader, membership: &Membership) -> Option<Refusal> {
     if !follower.votes(membership) {
         Some(Refusal::TargetObserver)
     } else if !membership.serves(follower.id) {
         Some(Refusal::TargetPriorityZero)
     } else if follower.is_quarantined() {
         Some(Refusal::TargetQuarantined)
-    } else if turn.is_offline(follower.id) {
-        Some(Refusal::TargetOffline)
+    } else if follower.report.disk_full {
+        Some(Refusal::TargetDiskFull)
     } else {
-        follower.report.disk_full.then_some(Refusal::TargetDiskFull)
+        (!leader.reaches_majority(follower, membership)).then_some(Refusal::TargetCutOff)
     }
 }

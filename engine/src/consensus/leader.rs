@@ -110,6 +110,22 @@ impl Leader {
         self.ended.map(|(ending, _)| ending)
     }
 
+    /// Whether `target` and a majority of the voters hear each other, as far as they have said.
+    pub fn reaches_majority(&self, target: &Progress, membership: &Membership) -> bool {
+        let is_deaf = |member: &Progress, to| {
+            member.health.is_some_and(|health| health.unheard.has(to, membership))
+        };
+        let is_linked = |id| {
+            !is_deaf(target, id) && self.follower(id).is_none_or(|other| !is_deaf(other, target.id))
+        };
+        membership.voters().filter(|seat| is_linked(seat.id)).count() >= membership.majority()
+    }
+
+    /// When a majority of the voters last came further.
+    pub fn advanced_at(&self, journal: &Journal, turn: &Turn<'_>) -> u64 {
+        self.of_majority(turn.now(), |follower| follower.advanced_at, journal, turn)
+    }
+
     /// Stays in office though the other members stop.
     pub fn linger(&mut self) {
         self.lingering = true;

@@ -59,8 +59,17 @@ pub struct Standing {
     pub activity: Activity,
     /// It is the log's service, and no majority has found its state to differ.
     pub is_sound: bool,
-    /// Its output has differed from a leader's, and no majority has cleared it.
-    pub has_diverged: bool,
+}
+
+/// How fit a member is to lead, beside what its log and its service hold.
+#[derive(Copy, Clone, Eq, PartialEq)]
+pub enum Fitness {
+    /// Nothing speaks against it.
+    Fit,
+    /// It leads only if no other member can, and then hands off.
+    Caretaker,
+    /// It has just given way, and does not stand.
+    Abstaining,
 }
 
 /// How a member's log relates to its leader's.
@@ -232,6 +241,7 @@ impl Replica {
     pub fn advance(
         &mut self,
         standing: Standing,
+        fitness: Fitness,
         journal: &mut Journal,
         turn: &mut Turn<'_>,
     ) -> Result<()> {
@@ -255,7 +265,7 @@ impl Replica {
             self.look(trigger, turn);
         }
         if !journal.is_cutting() {
-            self.campaign(standing.is_sound && !standing.has_diverged, journal, turn);
+            self.campaign(fitness, journal, turn);
         }
         if let State::Leading(leader) = &mut self.state {
             leader.start(self.ballot.record.founder, journal, turn);
@@ -332,11 +342,11 @@ impl Replica {
         }
     }
 
-    fn campaign(&mut self, may_serve: bool, journal: &mut Journal, turn: &mut Turn<'_>) {
+    fn campaign(&mut self, fitness: Fitness, journal: &mut Journal, turn: &mut Turn<'_>) {
         let State::Looking(canvass, standing) = &mut self.state else { return };
         if standing.is_none()
             && let Some(nomination) =
-                canvass.poll(&self.ballot.record, may_serve, &mut self.inquiry, journal, turn)
+                canvass.poll(&self.ballot.record, fitness, &mut self.inquiry, journal, turn)
         {
             *standing = Candidacy::stand(nomination, &mut self.ballot, journal, turn);
         }

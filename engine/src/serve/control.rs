@@ -46,6 +46,20 @@ impl Control {
         self.job.is_none()
     }
 
+    /// Whether the command under way looks for a successor, or waits for one.
+    pub fn is_handing_off(&self) -> bool {
+        matches!(self.job, Some(Job { step: Step::Choose(_) | Step::Switch { .. }, .. }))
+    }
+
+    /// A successor has the snapshot at `position`. That ends a command which waits for this member's.
+    pub fn settle_snapshot(&mut self, position: u64) {
+        if let Some(job) = &mut self.job
+            && matches!(job.step, Step::Apply { end, snapshot: true } if position >= end)
+        {
+            job.step = Step::Done(Ok(position));
+        }
+    }
+
     /// How far messages may take the log.
     pub fn ingress_until(&self) -> u64 {
         match &self.job {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::agent::Turn;
 use crate::catalog::Obstacle;
-use crate::consensus::handoff::unfit;
+use crate::consensus::handoff::{unable, unfit};
 use crate::consensus::{Leader, Progress};
 use crate::event::{Cause, Reason, first_line};
 use crate::ids::Run;
@@ -39,7 +39,7 @@ impl Placer {
         let membership = journal.membership();
         let me = turn.me.node;
         let mut ready = leader.followers().iter().filter(|follower| {
-            unfit(follower, membership, turn).is_none()
+            unable(follower, leader, membership).is_none()
                 && follower.is_live(turn)
                 && follower.is_caught_up(journal.commit(), turn)
         });
@@ -60,9 +60,10 @@ impl Placer {
         if std::mem::replace(&mut self.epoch, leader.epoch) != leader.epoch {
             self.steady.clear();
         }
-        for follower in
-            ready.filter(|follower| membership.rank(follower.id, turn) > membership.rank(me, turn))
-        {
+        for follower in ready.filter(|follower| {
+            !turn.is_offline(follower.id)
+                && membership.rank(follower.id, turn) > membership.rank(me, turn)
+        }) {
             if let Some(process) = follower.process
                 && self.steady.iter().all(|(id, ..)| *id != follower.id)
             {
@@ -83,7 +84,7 @@ impl Placer {
                     && same
                     && better
                     && !follower.unreachable
-                    && unfit(follower, membership, turn).is_none()
+                    && unfit(follower, leader, membership, turn).is_none()
             })
         });
 
@@ -128,9 +129,11 @@ impl Placer {
         let obstacle = |follower: &Progress| {
             let refusal = (!follower.is_live(turn))
                 .then_some(Refusal::TargetDead)
-                // Operators of the last release read this too, and know no quarantine.
+                // Operators of the last release read this too, and know neither quarantine nor a target
+                // that is cut off.
                 .or(follower.is_quarantined().then_some(Refusal::TargetRecovering))
-                .or(unfit(follower, membership, turn))
+                .or((!leader.reaches_majority(follower, membership)).then_some(Refusal::TargetDead))
+                .or(unfit(follower, leader, membership, turn))
                 .or(follower.report.recovering.then_some(Refusal::TargetRecovering))
                 .or((!is_near(follower, journal, turn)).then_some(Refusal::TargetBehind));
             refusal
@@ -154,7 +157,7 @@ impl Placer {
         let paused_until = Self::paused_until(leader, turn);
         Some(if !preferred.is_live(turn) {
             "it is down or unreachable".into()
-        } else if let Some(refusal) = unfit(preferred, membership, turn) {
+        } else if let Some(refusal) = unfit(preferred, leader, membership, turn) {
             first_line(refusal)
         } else if preferred.report.recovering {
             "it is recovering lost data".into()

@@ -82,7 +82,6 @@ impl Applier {
             snapshot: self.snapshot_position().unwrap_or(0),
             activity,
             is_sound: self.is_sound(),
-            has_diverged: self.state.trail.diverged_at.is_some(),
         }
     }
 

@@ -10,7 +10,7 @@ use viesti_transport::frame::Mark;
 use super::envelope::Class;
 use super::outbox::Fields;
 use crate::ids::{Incarnation, Run};
-use crate::journal::{LogEnd, Rank};
+use crate::journal::{LogEnd, Membership, Rank};
 use crate::service::ServiceName;
 use crate::stream::Span;
 use crate::{Durability, Epoch, NodeId};
@@ -150,6 +150,32 @@ pub struct Health {
     pub quarantined: bool,
     /// Its service's output has differed from some leader's, and no majority has cleared it.
     pub diverged: bool,
+    /// Its service has work, and has long done none.
+    pub stalled: bool,
+    /// The members that it does not hear.
+    pub unheard: SeatSet,
+}
+
+/// Some members of a replica set, by the order of their seats.
+#[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
+pub struct SeatSet(u16);
+
+impl SeatSet {
+    /// The members for which `wanted` holds.
+    #[inline]
+    pub fn of(membership: &Membership, wanted: impl Fn(NodeId) -> bool) -> Self {
+        Self(
+            (0..u16::BITS)
+                .zip(&membership.seats)
+                .map(|(bit, seat)| u16::from(wanted(seat.id)) << bit)
+                .sum(),
+        )
+    }
+
+    /// Whether `id` is one of them.
+    pub fn has(self, id: NodeId, membership: &Membership) -> bool {
+        self.0 & Self::of(membership, |other| other == id).0 != 0
+    }
 }
 
 /// What tells a snapshot from another one at its position.
