@@ -211,7 +211,9 @@ pub enum CloseReason {
     #[error("the log may have lost its tail\n  help: check what was applied, and connect again")]
     LostTail,
     /// The client sent a message longer than the leader's `max_message`.
-    #[error("a message was too long\n  help: use the same `max_message` as the nodes")]
+    #[error(
+        "a message was too long\n  help: use the same `max_message` as the nodes; a raised one holds once every member runs with it"
+    )]
     MessageTooLong,
     /// The log has as many sessions as `max_sessions` allows.
     #[error("the log has too many sessions\n  help: close some, or raise `max_sessions`")]

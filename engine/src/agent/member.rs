@@ -330,7 +330,7 @@ impl Member {
             &mut self.journal,
             turn,
         );
-        office.linker.append(&self.applier.state.links, leader, &mut self.journal, turn);
+        office.linker.append(&self.applier.state, leader, &mut self.journal, turn);
         office.auditor.poll(
             self.journal.end() > end,
             leader,

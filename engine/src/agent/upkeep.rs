@@ -42,6 +42,7 @@ impl Member {
             needs_snapshot: self.needs_snapshot(turn),
             quarantined: !self.applier.is_sound(),
             diverged: self.applier.state.trail.diverged_at.is_some(),
+            max_message: turn.settings.max_held() as u32,
             stalled: self.watchdog.is_service_stalled(turn),
             unheard: crate::wire::SeatSet::of(self.journal.membership(), |id| {
                 id != turn.me.node && !turn.neighbours.is_up(id)

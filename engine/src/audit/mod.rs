@@ -6,5 +6,5 @@ mod registrar;
 mod reporter;
 
 pub use judge::Judge;
-pub use registrar::Registrar;
+pub use registrar::{Registrar, max_message};
 pub use reporter::Reporter;

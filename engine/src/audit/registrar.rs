@@ -1,5 +1,5 @@
 //! Has the log record what its members agree on: that all read the newest format, where their
-//! history starts, and which service they run.
+//! history starts, which service they run, and how long a message they hold.
 
 use arrayvec::ArrayVec;
 use viesti_transport::frame::Mark;
@@ -48,7 +48,32 @@ impl Registrar {
                 .append(Entry::Service { name, settled }, journal, turn)
                 .unwrap_or(self.appended);
         }
+        if let Some(recorded) = state.max_message {
+            let wanted = least_held(leader, turn.settings.max_message as u32);
+            let all_heard = leader.followers().iter().all(|follower| follower.health.is_some());
+            if least_held(leader, recorded) < recorded || (all_heard && wanted > recorded) {
+                self.appended = leader
+                    .append(Entry::MaxMessage(wanted), journal, turn)
+                    .unwrap_or(self.appended);
+            }
+        }
     }
+}
+
+/// The longest message that the leader may append. A longer frame would stop a member whose
+/// `term_length` has not been raised yet.
+#[inline]
+pub fn max_message(leader: &Leader, recorded: Option<u32>, turn: &Turn<'_>) -> usize {
+    (least_held(leader, recorded.unwrap_or(u32::MAX)) as usize).min(turn.settings.max_message)
+}
+
+#[inline]
+fn least_held(leader: &Leader, most: u32) -> u32 {
+    leader
+        .followers()
+        .iter()
+        .filter_map(|follower| Some(follower.health?.max_message))
+        .fold(most, u32::min)
 }
 
 /// Where the history of a log starts that every member could read the newest format of.

@@ -169,7 +169,12 @@ impl LogSettings {
 
     /// The longest frame this log holds. Old frames stay valid when `max_message` is lowered.
     pub fn max_frame(&self) -> usize {
-        (self.term_length / 4).min(MAX_MESSAGE) + MAX_ENTRY_FRAME
+        self.max_held() + MAX_ENTRY_FRAME
+    }
+
+    /// The longest message in such a frame.
+    pub fn max_held(&self) -> usize {
+        (self.term_length / 4).min(MAX_MESSAGE)
     }
 
     /// The most that a client may have offered and not yet seen committed.

@@ -138,6 +138,8 @@ pub enum Entry<'a> {
     LinkVerified { log: u32, generation: u64 },
     /// Two members have written this snapshot alike. One that starts from another is quarantined.
     SnapshotAgreed(Digest),
+    /// Every member's term buffers hold a message of this length.
+    MaxMessage(u32),
 }
 
 impl<'a> Entry<'a> {

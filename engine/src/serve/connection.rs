@@ -122,7 +122,7 @@ impl Connection {
     pub fn append(
         &mut self,
         session: &Session,
-        until: u64,
+        (until, max_message): (u64, usize),
         timestamp_ns: u64,
         journal: &mut Journal,
         turn: &Turn<'_>,
@@ -144,9 +144,9 @@ impl Connection {
                 arrived,
                 room.min(MAX_BATCH)
                     .min(allowance.saturating_sub(unapplied) as usize)
-                    .min(settings.max_message),
+                    .min(max_message),
                 room,
-                settings.max_message,
+                max_message,
             )?;
             if count == 0 || !journal.append_batch(&self.header(), &arrived[..length], timestamp_ns)
             {

@@ -254,6 +254,7 @@ impl Gateway {
         turn: &mut Turn<'_>,
     ) {
         let timestamp_ns = leader.timestamp_ns(turn);
+        let max_message = crate::audit::max_message(leader, state.max_message, turn);
         // Links are let through, or two logs that send to each other could block each other for good.
         let clogged = state.links.exceed(turn.settings.reply_limit / 4);
         for id in &self.active {
@@ -263,7 +264,14 @@ impl Gateway {
                 && connection
                     .append(
                         session,
-                        if clogged && !session.name.starts_with(LINK_PREFIX) { 0 } else { until },
+                        (
+                            if clogged && !session.name.starts_with(LINK_PREFIX) {
+                                0
+                            } else {
+                                until
+                            },
+                            max_message,
+                        ),
                         timestamp_ns,
                         journal,
                         turn,

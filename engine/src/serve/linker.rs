@@ -10,7 +10,7 @@ use crate::agent::Turn;
 use crate::consensus::Leader;
 use crate::ids::LogKey;
 use crate::journal::{Entry, Journal, LinkHeader};
-use crate::service::{LINK_PREFIX, Link, Links};
+use crate::service::{LINK_PREFIX, Link, Links, State};
 use crate::stream::{LENGTH_PREFIX, split_record};
 use crate::talk::{ClientSession, Heard, Talk};
 use crate::{CloseReason, NodeId, OfferError};
@@ -67,14 +67,16 @@ impl Linker {
     /// Appends the replies that have arrived.
     pub fn append(
         &mut self,
-        links: &Links,
+        state: &State,
         leader: &mut Leader,
         journal: &mut Journal,
         turn: &Turn<'_>,
     ) {
         for end in &mut self.0 {
-            if let Some(link) = links.0.iter().find(|link| end.is_of(link)) {
-                end.append(link, leader, journal, turn);
+            if let Some(link) = state.links.0.iter().find(|link| end.is_of(link)) {
+                let max_piece =
+                    crate::audit::max_message(leader, state.max_message, turn).min(MAX_PIECE);
+                end.append(link, max_piece, leader, journal, turn);
             }
         }
     }
@@ -122,7 +124,14 @@ impl End {
         self.generation == link.generation && self.key == link.key()
     }
 
-    fn append(&mut self, link: &Link, leader: &mut Leader, journal: &mut Journal, turn: &Turn<'_>) {
+    fn append(
+        &mut self,
+        link: &Link,
+        max_piece: usize,
+        leader: &mut Leader,
+        journal: &mut Journal,
+        turn: &Turn<'_>,
+    ) {
         if let Some(session) = self.session.as_mut().filter(|session| session.is_asked_to_verify())
         {
             let probe = *self.probe.get_or_insert_with(|| leader.probe());
@@ -160,11 +169,7 @@ impl End {
         self.appended = self.appended.max(link.incoming.end());
         loop {
             let arrived = session.arrived(self.appended);
-            let piece = &arrived[..arrived
-                .len()
-                .min(MAX_PIECE)
-                .min(turn.settings.max_message)
-                .min(journal.batch_room())];
+            let piece = &arrived[..arrived.len().min(max_piece).min(journal.batch_room())];
             let binds = link.remote.is_none() && !self.bound && journal.batch_room() > 0;
             let header = LinkHeader {
                 log: self.key.0.into(),

@@ -69,12 +69,15 @@ pub struct State {
     pub links: Links,
     /// The generation of the newest link.
     pub last_link: u64,
-    /// Where the log's history starts, once the log is upgraded. This and the next are [`Additions`].
+    /// Where the log's history starts, once the log is upgraded. This and the next two are [`Additions`].
     #[serde(skip)]
     pub start: Option<Mark>,
     /// The log's service, and whether a majority has agreed on it.
     #[serde(skip)]
     pub service: Option<(ServiceName, bool)>,
+    /// The longest message that every member is known to hold, once the log has its service.
+    #[serde(skip)]
+    pub max_message: Option<u32>,
     /// The end of the frame that set `start`, unless a snapshot brought it. Not replicated.
     #[serde(skip)]
     pub start_set_at: u64,
@@ -108,6 +111,7 @@ struct Partial {
 pub(super) struct Additions {
     start: Mark,
     service: Option<(ServiceName, bool)>,
+    max_message: Option<u32>,
     sessions: Vec<(SessionId, Doubt)>,
     closed_sessions: Vec<(u64, u64)>,
     /// Each by its generation.
@@ -135,6 +139,7 @@ impl State {
         Some(Additions {
             start: self.start?,
             service: self.service,
+            max_message: self.max_message,
             sessions: sessions.collect(),
             closed_sessions: self.sessions.doubted.clone(),
             links: links.collect(),
@@ -143,7 +148,8 @@ impl State {
 
     pub(super) fn add(&mut self, additions: Additions) {
         (self.start, self.service) = (Some(additions.start), additions.service);
-        self.sessions.doubted = additions.closed_sessions;
+        (self.sessions.doubted, self.max_message) =
+            (additions.closed_sessions, additions.max_message);
         for (id, doubt) in additions.sessions {
             self.sessions.open.entry(id).and_modify(|session| session.doubt = Some(doubt));
         }
@@ -298,7 +304,12 @@ impl State {
             }
             Entry::Service { name, settled } => {
                 self.service = Some((name, settled));
+                self.max_message.get_or_insert(self.limits.max_message);
                 Some(Effect::Named)
+            }
+            Entry::MaxMessage(length) => {
+                self.max_message = Some(length);
+                None
             }
             Entry::SessionVerified { session, token } => {
                 self.sessions

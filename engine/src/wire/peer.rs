@@ -154,6 +154,8 @@ pub struct Health {
     pub stalled: bool,
     /// The members that it does not hear.
     pub unheard: SeatSet,
+    /// The longest message that its term buffers hold.
+    pub max_message: u32,
 }
 
 /// Some members of a replica set, by the order of their seats.
