@@ -98,6 +98,14 @@ impl Member {
                 }
             }
             Peer::Verdict(verdict) => self.on_verdict(verdict, turn),
+            Peer::Expiry(epoch, id, left) => {
+                if self.expiries.last().is_some_and(|(older, ..)| *older < epoch) {
+                    self.expiries.clear();
+                }
+                if self.expiries.len() < turn.settings.max_sessions {
+                    self.expiries.push((epoch, id, turn.now().saturating_add(left)));
+                }
+            }
             Peer::TakeSnapshot(epoch, at_least) => {
                 let (shelf, parts) = self.parts();
                 shelf.on_order(epoch, at_least, parts, turn)

@@ -51,6 +51,8 @@ pub struct Member {
 
     pub(super) upkeep: Upkeep,
     pub(super) watchdog: Watchdog,
+    /// The silent sessions that the last leader has told of: the epoch it is for, and when each expires.
+    pub(super) expiries: Vec<(crate::Epoch, crate::SessionId, u64)>,
     /// When a stopping leader next tells the stragglers to stop.
     pub(super) halts_at: u64,
     /// In the built-in log: how far the service had come when the node's view was taken.
@@ -84,6 +86,7 @@ impl Member {
             judge: None,
             upkeep: Upkeep::new(),
             watchdog: Watchdog::default(),
+            expiries: Vec::new(),
             halts_at: 0,
         }
     }
@@ -247,6 +250,9 @@ impl Member {
             leader.filter(|leader| leader.ending().is_none() || planted!("ingress-after-end"));
         let epoch = leader.as_ref().map(|leader| leader.epoch);
         if let Some(office) = self.office.take_if(|office| Some(office.epoch) != epoch) {
+            if let Some(successor) = successor.filter(|_| !office.suspended && !office.is_tainted) {
+                office.gateway.bequeath(successor, &self.applier.state, turn);
+            }
             office.gateway.dismiss(successor, turn);
         }
         if let Some(office) = self.office.as_mut().filter(|office| {
@@ -321,6 +327,11 @@ impl Member {
         }
         if office.suspended || office.stopping || !serving {
             return office.gateway.hold(turn.now());
+        }
+        while let Some((epoch, id, expires_at)) = self.expiries.pop() {
+            if epoch == office.epoch {
+                office.gateway.inherit(id, expires_at);
+            }
         }
         let end = self.journal.end();
         office.gateway.append(

@@ -7,16 +7,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::connection::Connection;
 use crate::agent::{NodeCounter, Turn};
+use crate::cluster::settings::LogSettings;
 use crate::cluster::settings::MAX_NAME;
 use crate::consensus::Leader;
 use crate::journal::{Entry, Journal};
-use crate::service::{Effect, LINK_PREFIX, State};
+use crate::service::{Effect, LINK_PREFIX, Session, State};
 use crate::stream::Span;
-use crate::wire::{Address, Ingress, Response, Ticket};
+use crate::wire::{Address, Ingress, Peer, Response, Ticket};
 use crate::{CloseReason, Epoch, NodeId, SessionId};
 
 /// More clients than this that open at once try again.
 const MAX_OPENING: usize = 256;
+/// A client has this many keepalives to find a new leader, however long it was silent before.
+const GRACE_KEEPALIVES: u64 = 4;
 
 /// The sender of a session's packet.
 #[derive(Copy, Clone)]
@@ -49,6 +52,8 @@ pub struct Gateway {
     fenced: BTreeSet<SessionId>,
     /// No session has been silent since before this: a failover or a suspension is not its fault.
     listening_since: u64,
+    /// When the sessions expire that were silent under the last leader, unless they speak.
+    inherited: BTreeMap<SessionId, u64>,
     sweep_at: u64,
     /// The end of the last tick.
     tick_end: u64,
@@ -66,6 +71,7 @@ impl Gateway {
             verified: BTreeMap::new(),
             fenced: BTreeSet::new(),
             listening_since: now,
+            inherited: BTreeMap::new(),
             sweep_at: now,
             tick_end: 0,
         }
@@ -242,6 +248,35 @@ impl Gateway {
     /// Appends nothing this cycle, and blames no session for the silence.
     pub fn hold(&mut self, now: u64) {
         self.listening_since = now;
+        self.inherited.clear();
+    }
+
+    /// The last leader would have ended a silent session at `expires_at`.
+    pub fn inherit(&mut self, id: SessionId, expires_at: u64) {
+        self.inherited.insert(id, expires_at);
+    }
+
+    /// When a session ends unless its client speaks.
+    fn expires_at(&self, id: SessionId, session: &Session, settings: &LogSettings) -> u64 {
+        match (self.connections.get(&id), self.inherited.get(&id)) {
+            (None, Some(expires_at)) => *expires_at,
+            (connection, _) => {
+                self.listening_since.max(connection.map_or(0, |it| it.heard_at))
+                    + timeout(session, settings)
+            }
+        }
+    }
+
+    /// Tells the successor how long the silent sessions have left. If that is lost, they get their
+    /// whole timeout once more.
+    pub fn bequeath(&self, successor: NodeId, state: &State, turn: &mut Turn<'_>) {
+        let least_silence = GRACE_KEEPALIVES * turn.settings.keepalive();
+        for (id, session) in &state.sessions.open {
+            let left = self.expires_at(*id, session, turn.settings).saturating_sub(turn.now());
+            if left + least_silence < timeout(session, turn.settings) && turn.outbox.has_room() {
+                turn.tell_new(successor, Peer::Expiry(self.epoch.after_handoff(), *id, left));
+            }
+        }
     }
 
     /// Appends what is waiting: claims, closes, a tick, and messages until the log reaches `until`.
@@ -338,24 +373,19 @@ impl Gateway {
     /// Finds the sessions that must end, and logs the acknowledgements of quiet ones.
     fn sweep(&mut self, timestamp_ns: u64, state: &State, journal: &mut Journal, turn: &Turn<'_>) {
         self.sweep_at = turn.now() + 2 * turn.settings.keepalive();
+        let grace = GRACE_KEEPALIVES * turn.settings.keepalive();
         for (id, session) in state.sessions.open.iter().filter(|(id, _)| !self.fenced.contains(id))
         {
-            let mut heard_at = self.listening_since;
             if let Some(connection) = self.connections.get_mut(id) {
                 connection.append_acknowledgement(1, timestamp_ns, journal);
-                heard_at = heard_at.max(connection.heard_at);
             }
-            let settings = turn.settings;
-            let timeout = if crate::security::is_unnamed(&session.name) {
-                settings.session_timeout
-            } else {
-                settings.named_session_timeout
-            };
+            let expires_at =
+                self.expires_at(*id, session, turn.settings).max(self.listening_since + grace);
             if session.overflowed {
                 self.closing.insert(*id, CloseReason::TooSlow);
             } else if state.sessions.is_superseded_link(&session.name) {
                 self.closing.insert(*id, CloseReason::Replaced);
-            } else if turn.now() >= heard_at + timeout
+            } else if turn.now() >= expires_at
                 && !session.name.starts_with(LINK_PREFIX)
                 && !self.verified.contains_key(id)
             {
@@ -393,5 +423,13 @@ impl Gateway {
         {
             turn.respond(client, &Response::NotLeader { hint: successor });
         }
+    }
+}
+
+fn timeout(session: &Session, settings: &LogSettings) -> u64 {
+    if crate::security::is_unnamed(&session.name) {
+        settings.session_timeout
+    } else {
+        settings.named_session_timeout
     }
 }

@@ -79,6 +79,8 @@ pub enum Peer {
     Audit(u64),
     /// Leader to follower: what a majority of voters has.
     Verdict(Verdict),
+    /// To the successor that will lead this epoch: the session is silent, and has this long left.
+    Expiry(Epoch, crate::SessionId, u64),
 }
 
 /// One start of a node, as its peers remember it.
