@@ -51,6 +51,8 @@ counters! {
         Handshakes = "handshakes",
         /// Handshakes refused for a wrong or revoked key.
         RefusedKeys = "refused_keys",
+        /// Requests passed on for clients that do not reach the leader.
+        Forwarded = "requests_forwarded",
     }
 }
 

@@ -9,8 +9,23 @@ use crate::ids::{Incarnation, LogKey};
 use crate::security::{Deed, Proof, Scope};
 use crate::talk::Heard;
 use crate::wire::{
-    Address, Class, Datagram, Junk, Packet, Peer, PeerPacket, Request, Response, Sender, Testimony,
+    Address, Class, Datagram, Junk, Packet, Peer, PeerPacket, Request, Response, ReturnAddress,
+    Sender, Testimony,
 };
+
+/// Who made a request.
+#[derive(Copy, Clone)]
+struct Caller<'a> {
+    address: Address,
+    /// The wire version that it reads.
+    newest: u8,
+    proof: Proof<'a>,
+}
+
+/// The request in `bytes`, if it is of a kind that may be passed on.
+fn for_leader(bytes: &[u8]) -> Option<(Request<'_>, &[u8])> {
+    postcard::take_from_bytes(bytes).ok().filter(|(request, _)| Request::is_for_leader(request))
+}
 
 impl Agent {
     /// Takes a datagram that is trusted. `from` is where to answer if a client sent it.
@@ -76,18 +91,9 @@ impl Agent {
         let newest = datagram.newest;
         for packet in datagram {
             let understood = match (class, self.by_key.get(&packet.log).copied()) {
-                (Class::Request, index) => packet.decode().map(|(request, bytes)| {
-                    if let Some(deed) = proof.forbids(&request, self.scope(packet.log, index)) {
-                        *forbidden = Some(deed);
-                        return self.count(NodeCounter::Forbidden, 1);
-                    }
-                    match index {
-                        Some(index) => self.input(index, |member, turn| {
-                            member.on_request((from, newest), request, bytes, turn);
-                            Ok(())
-                        }),
-                        None => self.answer_as_node(from, packet.log, &request),
-                    }
+                (Class::Request, index) => packet.decode().and_then(|request| {
+                    let caller = Caller { address: from, newest, proof };
+                    self.route_request(caller, (packet.log, index), request, forbidden)
                 }),
                 (Class::Peer, Some(index)) => self.route_peer(index, sender, &packet),
                 (Class::Peer, None) => self.hear_as_node(sender, &packet),
@@ -108,6 +114,81 @@ impl Agent {
                 self.count(NodeCounter::Malformed, 1);
             }
         }
+    }
+
+    #[inline]
+    fn route_request(
+        &mut self,
+        caller: Caller<'_>,
+        (log, index): (LogKey, Option<usize>),
+        (request, bytes): (Request<'_>, &[u8]),
+        forbidden: &mut Option<Deed>,
+    ) -> Option<()> {
+        if !self.allows(caller.proof, &request, (log, index), forbidden) {
+            return Some(());
+        }
+        match (request, index) {
+            (Request::Forward { to }, _) => {
+                self.forward(caller, to, (log, index), bytes, forbidden)?
+            }
+            (Request::Forwarded { client, newest, key }, _) => {
+                let Address::Node(via) = caller.address else { return None };
+                let caller = Caller {
+                    address: Address::Behind(via, client),
+                    newest,
+                    proof: Proof::reported(key),
+                };
+                // The fault would be the client's, and not that of the node that passed it on.
+                self.route_request(caller, (log, index), for_leader(bytes)?, &mut None)?;
+            }
+            (request, Some(index)) => self.input(index, |member, turn| {
+                member.on_request((caller.address, caller.newest), request, bytes, turn);
+                Ok(())
+            }),
+            (request, None) => self.answer_as_node(caller.address, log, &request),
+        }
+        Some(())
+    }
+
+    #[inline]
+    fn allows(
+        &self,
+        proof: Proof<'_>,
+        request: &Request<'_>,
+        (log, index): (LogKey, Option<usize>),
+        forbidden: &mut Option<Deed>,
+    ) -> bool {
+        let Some(deed) = proof.forbids(request, self.scope(log, index)) else { return true };
+        *forbidden = Some(deed);
+        self.count(NodeCounter::Forbidden, 1);
+        false
+    }
+
+    /// Passes the request in `bytes` on, with no more rights than its sender has.
+    #[cold]
+    fn forward(
+        &mut self,
+        caller: Caller<'_>,
+        to: Option<NodeId>,
+        (log, index): (LogKey, Option<usize>),
+        bytes: &[u8],
+        forbidden: &mut Option<Deed>,
+    ) -> Option<()> {
+        let (request, _) = for_leader(bytes)?;
+        let member = index.and_then(|index| self.members[index].as_ref());
+        let leader = member.and_then(|(_, member)| member.replica.following()).map(|(id, _)| id);
+        let neighbours = &self.shared.neighbours;
+        let to = to.or(leader).filter(|id| neighbours.is_up(*id) && !neighbours.is_old(*id));
+        if self.allows(caller.proof, &request, (log, index), forbidden)
+            && let Some(to) = to
+        {
+            let client = ReturnAddress::of(caller.address)?;
+            let head =
+                Request::Forwarded { client, newest: caller.newest, key: caller.proof.key() };
+            self.shared.outbox.send_whole(Address::Node(to), log, &head, bytes);
+            self.count(NodeCounter::Forwarded, 1);
+        }
+        Some(())
     }
 
     #[inline]
@@ -191,8 +272,16 @@ impl Agent {
     }
 
     fn route_response(&mut self, sender: Sender, packet: &Packet<'_>) -> Option<()> {
-        let (response, bytes) = packet.decode()?;
-        let heard = Heard { from: sender.node, log: packet.log, response, bytes };
+        let heard = Heard::of(sender.node, packet.log, packet.decode()?)?;
+        if let Response::Return(client) = heard.response {
+            self.shared.outbox.send_whole(
+                client.into(),
+                packet.log,
+                &Response::From(sender.node),
+                heard.bytes,
+            );
+            return Some(());
+        }
         for &(_, index) in self.shared.listeners.range((packet.log, 0)..=(packet.log, usize::MAX)) {
             if let Some((settings, member)) = &mut self.members[index] {
                 member.on_response(&heard, settings.key, &self.cluster, self.shared.now);

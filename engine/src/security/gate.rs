@@ -105,7 +105,11 @@ impl Gate {
                 match sealing.sealer.open(from, bytes, now) {
                     Ok(Some(seal::Opened { bytes, holder, origin })) => {
                         let from = Address::Sealed(origin.caller);
-                        if let Some(deed) = agent.receive_with(Proof::Key(holder), from, bytes) {
+                        if let Some(deed) = agent.receive_with(
+                            Proof::Key(super::roles::Holder::Proved(holder)),
+                            from,
+                            bytes,
+                        ) {
                             sealing.sealer.forbid(origin, deed as u8);
                         }
                     }

@@ -46,7 +46,7 @@ impl Deed {
     }
 
     /// There is no catch-all arm, so that no request is added without a thought for who may make it.
-    fn of(request: &Request<'_>, scope: Scope<'_>, holder: &Certificate) -> Self {
+    fn of(request: &Request<'_>, scope: Scope<'_>, holder: Holder<'_>) -> Self {
         match request {
             Request::Hello | Request::Status | Request::Events { .. } => Self::Look,
             Request::Query { .. } | Request::Roster { .. } => Self::Look,
@@ -59,10 +59,13 @@ impl Deed {
             | Request::Verify { ticket, .. }
             | Request::Close(ticket) => Self::of_session(scope.name_of(ticket), scope, holder),
             Request::Command { .. } | Request::Dismiss => Self::Operate,
+            // The request within is judged by itself, on both nodes.
+            Request::Forward { .. } => Self::Look,
+            Request::Forwarded { .. } => Self::BeNode,
         }
     }
 
-    fn of_session(name: &str, scope: Scope<'_>, holder: &Certificate) -> Self {
+    fn of_session(name: &str, scope: Scope<'_>, holder: Holder<'_>) -> Self {
         let is_own = || name.is_empty() || name.split('/').next() == Some(holder.name());
         if name.starts_with(LINK_PREFIX) {
             Self::BeNode
@@ -110,10 +113,47 @@ pub enum Proof<'a> {
     /// It came through the owner's shared memory, or over a network that is trusted.
     Trusted,
     /// It was sealed with this key.
-    Key(&'a Certificate),
+    Key(Holder<'a>),
 }
 
-impl Proof<'_> {
+/// The holder of a key.
+#[derive(Copy, Clone)]
+pub enum Holder<'a> {
+    /// It has shown this certificate.
+    Proved(&'a Certificate),
+    /// A node that passes its request on says that the key has this role and name.
+    Reported(Role, &'a str),
+}
+
+impl<'a> Holder<'a> {
+    #[inline]
+    fn role(self) -> Role {
+        match self {
+            Self::Proved(certificate) => certificate.role(),
+            Self::Reported(role, _) => role,
+        }
+    }
+
+    fn name(self) -> &'a str {
+        match self {
+            Self::Proved(certificate) => certificate.name(),
+            Self::Reported(_, name) => name,
+        }
+    }
+}
+
+impl<'a> Proof<'a> {
+    /// The role and name of the key, to pass on with a request.
+    pub fn key(self) -> Option<(Role, &'a str)> {
+        let Self::Key(holder) = self else { return None };
+        Some((holder.role(), holder.name()))
+    }
+
+    /// What a node has reported of a request that it passed on.
+    pub fn reported(key: Option<(Role, &'a str)>) -> Self {
+        key.map_or(Self::Trusted, |(role, name)| Self::Key(Holder::Reported(role, name)))
+    }
+
     /// Whether the sender may call itself so. Any key may make a client's requests.
     #[inline]
     pub fn may_be(self, sender: Sender, class: Class) -> bool {

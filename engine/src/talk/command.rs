@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Heard, Locator, RESEND_AFTER, Resend, Talk};
 use crate::cluster::settings::LogSettings;
 use crate::time::Alarm;
-use crate::wire::{Address, Command, Outbox, Request, Response};
+use crate::wire::{Command, Outbox, Request, Response};
 use crate::{Epoch, NodeId, Refusal, Target};
 
 /// A replaced leader that stays silent this long is not waited for.
@@ -134,7 +134,7 @@ impl Talk for CommandCall {
             let timeout = self.deadline.saturating_sub(alarm.now) / 8 * 7;
             let request =
                 Request::Command { id: self.id, epoch, timeout, command: self.command.clone() };
-            outbox.send(Address::Node(node), self.locator.log.key, &request);
+            outbox.send(self.locator.address(node), self.locator.log.key, &request);
             self.locator.expect_answer(alarm);
         }
         self.locator.speak(alarm, outbox);

@@ -1,7 +1,8 @@
 //! Finds a log's leader, and finds it again.
 //!
 //! A member that does not lead keeps a hello and answers it the moment it does, so a client learns
-//! of a new leader without polling for it.
+//! of a new leader without polling for it. If no leader answers, the members are asked to pass
+//! the hello on, and the one that brings the answer carries the rest of the conversation.
 
 use std::sync::Arc;
 
@@ -25,8 +26,14 @@ pub struct Locator {
     /// The highest commit position that the leader of that epoch has announced.
     pub commit: u64,
     hint: Option<NodeId>,
+    /// The member that passes requests on, while the leader is not reached directly.
+    via: Option<NodeId>,
+    searching_since: Option<u64>,
+    /// The members have been asked to pass a hello on, and the leader has not answered since.
+    is_forwarding: bool,
     unanswered_since: Option<u64>,
     hello: Resend,
+    direct_hello: Resend,
 }
 
 impl Locator {
@@ -38,8 +45,12 @@ impl Locator {
             epoch: Epoch::default(),
             commit: 0,
             hint: None,
+            via: None,
+            searching_since: None,
+            is_forwarding: false,
             unanswered_since: None,
             hello: Resend::default(),
+            direct_hello: Resend::default(),
         }
     }
 
@@ -58,7 +69,11 @@ impl Locator {
             _ => {}
         }
         if self.leader == Some(heard.from) {
-            self.unanswered_since = None;
+            if std::mem::take(&mut self.is_forwarding) || heard.via.is_none() || before.0.is_none()
+            {
+                self.via = heard.via;
+            }
+            (self.unanswered_since, self.searching_since) = (None, None);
         }
         self.leader.is_some() && before != (self.leader, self.epoch)
     }
@@ -73,9 +88,9 @@ impl Locator {
         }
     }
 
-    /// Forgets the leader, if that is `id`.
+    /// Forgets the leader, if that is `id` or is reached by way of it.
     pub fn lose(&mut self, id: NodeId) {
-        if self.leader.take_if(|leader| *leader == id).is_some() {
+        if self.leader.take_if(|leader| *leader == id || self.via == Some(id)).is_some() {
             self.hello.hurry();
         }
     }
@@ -91,20 +106,33 @@ impl Locator {
             || self.unanswered_since.is_some_and(|since| now >= since + DOUBT_AFTER)
     }
 
+    /// Where to send what is meant for `id`, which leads or did.
+    #[inline]
+    pub fn address(&self, id: NodeId) -> Address {
+        self.via
+            .filter(|via| *via != id)
+            .map_or(Address::Node(id), |via| Address::Via(via, Some(id)))
+    }
+
     /// Sends `request` to the leader, if there is one.
     pub fn send(&self, request: &Request<'_>, outbox: &mut Outbox) {
         if let Some(leader) = self.leader {
-            outbox.send(Address::Node(leader), self.log.key, request);
+            outbox.send(self.address(leader), self.log.key, request);
         }
     }
 
-    /// Says hello while the leader is unknown or in doubt.
+    /// Says hello while the leader is unknown or in doubt, or is reached only by way of another member.
     pub fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
-        if self.leader.is_some()
+        let patience = self.log.timing.leader_timeout / 2;
+        if let Some(leader) = self.leader
             && !self.unanswered_since.is_some_and(|since| alarm.due(since + DOUBT_AFTER))
         {
+            if self.via.is_some() && self.direct_hello.due(2 * patience, alarm) {
+                outbox.send(Address::Node(leader), self.log.key, &Request::Hello);
+            }
             return;
         }
+        let since = *self.searching_since.get_or_insert(alarm.now);
         let interval = if self.hint.is_some() { DOUBT_AFTER } else { RESEND_AFTER };
         if self.hello.due(interval, alarm) {
             let hint = self.hint.take();
@@ -112,6 +140,10 @@ impl Locator {
             let hint = hint.filter(|hint| self.log.holders.contains(hint));
             for id in self.log.holders.iter().filter(|id| hint.is_none_or(|hint| hint == **id)) {
                 outbox.send(Address::Node(*id), self.log.key, &Request::Hello);
+                if self.via.is_some() || alarm.now >= since + patience {
+                    self.is_forwarding = true;
+                    outbox.send(Address::Via(*id, None), self.log.key, &Request::Hello);
+                }
             }
         }
     }

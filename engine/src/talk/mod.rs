@@ -33,6 +33,8 @@ pub(crate) const RESEND_AFTER: u64 = 10 * MILLISECOND;
 pub struct Heard<'a> {
     /// The node that sent it.
     pub from: NodeId,
+    /// The node that passed it on, if one did.
+    pub via: Option<NodeId>,
     /// The log that it concerns.
     pub log: LogKey,
     /// Its fields.
@@ -45,9 +47,21 @@ impl<'a> Heard<'a> {
     /// The responses in a datagram.
     pub fn all(datagram: Datagram<'a>) -> impl Iterator<Item = Self> {
         let from = datagram.sender.node;
-        datagram.filter_map(move |packet| {
-            packet.decode().map(|(response, bytes)| Self { from, log: packet.log, response, bytes })
-        })
+        datagram.filter_map(move |packet| Self::of(from, packet.log, packet.decode()?))
+    }
+
+    /// A packet that `sender` has sent.
+    #[inline]
+    pub fn of(
+        sender: NodeId,
+        log: LogKey,
+        (response, bytes): (Response, &'a [u8]),
+    ) -> Option<Self> {
+        let Response::From(from) = response else {
+            return Some(Self { from: sender, via: None, log, response, bytes });
+        };
+        let (response, bytes) = postcard::take_from_bytes(bytes).ok()?;
+        Some(Self { from, via: Some(sender), log, response, bytes })
     }
 }
 

@@ -111,7 +111,12 @@ impl Talk for QueryCall {
                 freshness: self.freshness,
             };
             self.attempts += 1;
-            outbox.send_whole(Address::Node(to), self.locator.log.key, &request, &self.query);
+            outbox.send_whole(
+                self.member.map_or(self.locator.address(to), Address::Node),
+                self.locator.log.key,
+                &request,
+                &self.query,
+            );
             self.locator.expect_answer(alarm);
         }
         if self.member.is_none() {

@@ -12,7 +12,7 @@ use crate::cluster::settings::LogSettings;
 use crate::service::{LINK_PREFIX, Receipt, split_reply};
 use crate::stream::{ByteQueue, Inbound, LENGTH_PREFIX, Outbound, split_record};
 use crate::time::{Alarm, MICROSECOND};
-use crate::wire::{Address, Ingress, Opened, Outbox, Replies, Request, Response, Ticket};
+use crate::wire::{Ingress, Opened, Outbox, Replies, Request, Response, Ticket};
 use crate::{CloseReason, Epoch, NodeId, OfferError, SessionId};
 
 /// An acknowledgement waits this long for a message to travel with...
@@ -307,7 +307,7 @@ impl ClientSession {
     }
 
     fn stream(&mut self, leader: NodeId, ticket: Ticket, alarm: &mut Alarm, outbox: &mut Outbox) {
-        let (to, key) = (Address::Node(leader), self.locator.log.key);
+        let (to, key) = (self.locator.address(leader), self.locator.log.key);
         let received = self.inbound.received();
         let mut header =
             Ingress { ticket, offset: 0, received, consumed: self.replies.start(), ask: false };

@@ -6,7 +6,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use viesti_transport::frame::Mark;
+use viesti_transport::seal::Role as KeyRole;
 
+use super::ReturnAddress;
 use super::envelope::Class;
 use super::outbox::Fields;
 use crate::catalog::{Obstacle, Tag};
@@ -61,6 +63,28 @@ pub enum Request<'a> {
     /// Answers [`Response::Verify`]: this client has had the session's replies up to `seen`, the
     /// last of them from a leader of `election`.
     Verify { ticket: Ticket, seen: u64, election: u32 },
+    /// A request follows, to be passed on to that node, or else to the leader.
+    Forward { to: Option<NodeId> },
+    /// Node to node: a request follows that `client` made, with the role and name of its `key` if it
+    /// had one. `newest` is the wire version that it reads.
+    Forwarded { client: ReturnAddress, newest: u8, key: Option<(KeyRole, &'a str)> },
+}
+
+impl Request<'_> {
+    /// Whether it is one that only a leader acts on, and that a follower therefore passes on.
+    pub fn is_for_leader(&self) -> bool {
+        matches!(
+            self,
+            Self::Ingress(_)
+                | Self::Nak { .. }
+                | Self::Hello
+                | Self::Open { .. }
+                | Self::Close(_)
+                | Self::Verify { .. }
+                | Self::Command { .. }
+                | Self::Query { .. }
+        )
+    }
 }
 
 impl Fields for Request<'_> {
@@ -115,6 +139,10 @@ pub enum Response {
     Incomplete { start: u64, first: u64 },
     /// The log may have lost its tail, so the client of that `token` must say what it has seen.
     Verify { token: u64, epoch: Epoch },
+    /// Node to node: a response follows, for a client whose request the receiver passed on.
+    Return(ReturnAddress),
+    /// A response of that node follows.
+    From(NodeId),
 }
 
 impl Fields for Response {

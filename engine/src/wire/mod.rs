@@ -8,7 +8,7 @@ mod version;
 
 pub use client::*;
 pub use envelope::{Class, Datagram, Junk, Packet, Sender};
-pub use outbox::{Address, Outbox};
+pub use outbox::{Address, Outbox, ReturnAddress};
 pub use peer::*;
 pub use version::SPOKEN;
 

@@ -2,13 +2,14 @@
 
 use std::net::SocketAddr;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use zerocopy::IntoBytes;
 
 use super::SPOKEN;
 use super::envelope::{
     self, Class, HEADER_LENGTH, Letterhead, PACKET_HEADER_LENGTH, PacketHeader, Sender,
 };
+use super::{Request, Response};
 use crate::NodeId;
 use crate::ids::LogKey;
 
@@ -20,9 +21,11 @@ const LOOK_BACK_SLOTS: usize = 16;
 const LEAST_PIECE: usize = 64;
 /// The longest value behind a packet's fields.
 const MAX_FOLLOWING: usize = 128;
+/// What a node adds at most to a packet that it passes on: an address, a role and a key's name.
+const FORWARDING_ROOM: usize = 64;
 
 /// Where a datagram comes from or goes to.
-#[derive(Copy, Clone, Debug, Eq, PartialEq)]
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Ord, PartialOrd)]
 pub enum Address {
     /// A node of the cluster.
     Node(NodeId),
@@ -32,6 +35,44 @@ pub enum Address {
     Ring(u16),
     /// A client that has proved who it is, by a number that no holder of another key can have.
     Sealed(u64),
+    /// By way of the first node: the second, or else whichever leads.
+    Via(NodeId, Option<NodeId>),
+    /// A client whose requests that node has passed on.
+    Behind(NodeId, ReturnAddress),
+}
+
+/// Where a node that passes a request on has it from.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Ord, PartialOrd, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "`Address` describes the same variants")]
+pub enum ReturnAddress {
+    Node(NodeId),
+    Udp(SocketAddr),
+    Ring(u16),
+    Sealed(u64),
+}
+
+impl ReturnAddress {
+    /// `None` unless `address` is reached directly.
+    pub fn of(address: Address) -> Option<Self> {
+        match address {
+            Address::Node(id) => Some(Self::Node(id)),
+            Address::Udp(socket) => Some(Self::Udp(socket)),
+            Address::Ring(slot) => Some(Self::Ring(slot)),
+            Address::Sealed(caller) => Some(Self::Sealed(caller)),
+            Address::Via(..) | Address::Behind(..) => None,
+        }
+    }
+}
+
+impl From<ReturnAddress> for Address {
+    fn from(address: ReturnAddress) -> Self {
+        match address {
+            ReturnAddress::Node(id) => Self::Node(id),
+            ReturnAddress::Udp(socket) => Self::Udp(socket),
+            ReturnAddress::Ring(slot) => Self::Ring(slot),
+            ReturnAddress::Sealed(caller) => Self::Sealed(caller),
+        }
+    }
 }
 
 /// The fields of a packet.
@@ -139,8 +180,18 @@ impl Outbox {
         tail: &[u8],
         least: usize,
     ) -> Option<usize> {
-        let fields_length = postcard::to_slice(fields, &mut self.fields).ok()?.len();
-        let fixed = PACKET_HEADER_LENGTH + fields_length;
+        let (to, prefix_length, spare) = match to {
+            Address::Via(via, to) => {
+                (Address::Node(via), self.prefix(&Request::Forward { to })?, FORWARDING_ROOM)
+            }
+            Address::Behind(via, client) => {
+                (Address::Node(via), self.prefix(&Response::Return(client))?, FORWARDING_ROOM)
+            }
+            to => (to, 0, 0),
+        };
+        let fields_length = prefix_length
+            + postcard::to_slice(fields, &mut self.fields[prefix_length..]).ok()?.len();
+        let fixed = PACKET_HEADER_LENGTH + fields_length + spare;
         let index = self.slot_with_room(to, F::CLASS, fixed + least)?;
         let slot = &mut self.slots[index];
         let taken = tail.len().min(self.datagram_length - slot.length - fixed);
@@ -152,6 +203,11 @@ impl Outbox {
             slot.length += part.len();
         }
         Some(taken)
+    }
+
+    #[cold]
+    fn prefix(&mut self, fields: &impl Serialize) -> Option<usize> {
+        Some(postcard::to_slice(fields, &mut self.fields).ok()?.len())
     }
 
     fn slot_with_room(&mut self, to: Address, class: Class, needed: usize) -> Option<usize> {

@@ -54,6 +54,7 @@ impl Party {
             Address::Udp(address) => Self::Client(address.port()),
             Address::Ring(slot) => Self::Client(slot),
             Address::Sealed(_) => unreachable!("the simulator seals nothing"),
+            Address::Via(..) | Address::Behind(..) => unreachable!("the outbox names the next hop"),
         }
     }
 }

@@ -18,7 +18,7 @@ const CERTIFICATE_VERSION: u8 = 1;
 const CONTEXT: &[u8] = b"viesti certificate";
 
 /// What the holder of a key may do.
-#[derive(Copy, Clone, Debug, Eq, PartialEq)]
+#[derive(Copy, Clone, Debug, Eq, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Role {
     /// Be this node.
     Node(u16),
