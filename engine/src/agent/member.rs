@@ -163,6 +163,7 @@ impl Member {
             }
             self.applier.state.sessions.touched.clear();
             self.readers.poll(
+                self.office.is_some() || self.replica.following().is_some(),
                 self.replica.known_commit(),
                 &self.applier.state,
                 &mut self.journal,

@@ -15,7 +15,7 @@ impl Member {
         turn: &mut Turn<'_>,
     ) {
         let has_leader = self.office.is_some() || self.replica.following().is_some();
-        let commit = has_leader.then(|| self.journal.commit());
+        let commit = self.journal.commit();
         let is_quarantined = !self.applier.is_sound() && !planted!("serve-quarantined");
         match request {
             Request::Command { id, .. } if self.control.recall(client, id, turn) => {}
@@ -41,11 +41,15 @@ impl Member {
                     .map(|(number, event)| (number, event.describe(turn.me.node)));
                 turn.respond(client, &Response::Event { from, event });
             }
-            Request::Seek { position } => {
-                self.readers.push(client, Want::Boundary(position), commit, turn)
-            }
+            Request::Seek { position } => self.readers.push(
+                (client, newest),
+                Want::Boundary(position),
+                has_leader,
+                commit,
+                turn,
+            ),
             Request::Read { position } => {
-                self.readers.push(client, Want::Bytes(position), commit, turn)
+                self.readers.push((client, newest), Want::Bytes(position), has_leader, commit, turn)
             }
             // The state of a quarantined service must not spread, nor be seen.
             Request::FindSnapshot { at_most } if is_quarantined => {

@@ -90,8 +90,10 @@ impl Source<'_> {
                     frames.extend_from_slice(frame.bytes());
                 }
             };
+            let received = replay.received();
             let stop = self.wait(&mut replay, |replay| {
-                let mut any = false;
+                // On a long link, one frame may take longer than a member may be silent.
+                let mut any = replay.received() > received;
                 replay.deliver_frames(|before, frame| {
                     any = true;
                     take(before, frame);

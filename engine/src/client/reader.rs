@@ -60,7 +60,7 @@ impl Reader {
         // Time that the caller spent elsewhere is not the members' silence.
         let away = now - std::mem::replace(&mut self.polled_at, now);
         if away > nanoseconds(self.timeout) / 2 {
-            self.replay.heard_at = now;
+            self.replay.heard_at = self.replay.heard_at.max(now);
         }
         let talk = &mut (&mut self.replay, &mut self.audit);
         self.line.receive(talk, true, now);
@@ -70,7 +70,7 @@ impl Reader {
             return Ok(count);
         }
         self.review_history()?;
-        if now - self.replay.heard_at < nanoseconds(self.timeout) {
+        if now.saturating_sub(self.replay.heard_at) < nanoseconds(self.timeout) {
             return self.line.check(now).map(|()| 0);
         }
         self.replay.heard_at = now;
@@ -174,6 +174,7 @@ impl ReaderBuilder {
     /// Finds a member and the place to start.
     pub fn open(self) -> Result<Reader> {
         let mut line = Line::open(&self.cluster, Backend::Sockets, Idle::Block, &[])?;
+        line.pass.keep_alive_rarely();
         let log = line.resolve(|cluster| {
             let log = cluster.log(self.log.as_deref())?;
             self.node.map(|id| log.member(id)).transpose().map(|_| Arc::clone(log))

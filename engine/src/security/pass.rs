@@ -63,6 +63,14 @@ impl Pass {
         })))
     }
 
+    /// Has idle sessions with the nodes speak no more than they must, for a client that is one of
+    /// thousands and can bear a handshake when it moves on.
+    pub fn keep_alive_rarely(&mut self) {
+        if let Self::Sealed(sealing) = self {
+            sealing.sealer.keep_alive_rarely();
+        }
+    }
+
     /// The key in use.
     pub fn key(&self) -> Option<KeyId> {
         let Self::Sealed(sealing) = self else { return None };

@@ -1,14 +1,29 @@
 //! Serves committed bytes to readers. They pull, so a slow one costs nothing.
 
+use std::collections::BTreeMap;
+
 use crate::agent::{NodeCounter, Turn};
 use crate::journal::Journal;
 use crate::service::State;
-use crate::time::SECOND;
-use crate::wire::{Address, Response, burst};
+use crate::time::{MILLISECOND, SECOND};
+use crate::wire::{Address, MOST_PAUSE, Response, burst};
 
-/// Any more are dropped, and ask again.
-const MAX_WAITING: usize = 256;
+/// How many readers may wait for the archive or for room. Any more are dropped, and ask again.
+const MAX_BUSY: usize = 256;
+/// How many may wait for the next commit, likewise.
+const MAX_IDLE: usize = 16_384;
 const WAIT_FOR: u64 = SECOND;
+/// An idle reader asks again after this long for each that waits, so that all cost the same together.
+const PAUSE_PER_READER: u64 = 4 * MILLISECOND;
+const LEAST_PAUSE: u64 = 100 * MILLISECOND;
+
+/// How many idle readers one duty cycle serves, so that the writers are not kept waiting.
+const WOKEN_PER_CYCLE: usize = 32;
+/// A reader that sleeps would not notice a loss, so it is sent its bytes up to this often.
+const MAX_WAKINGS: u8 = 4;
+const WAKE_AGAIN_AFTER: u64 = 50 * MILLISECOND;
+/// Idle readers are sent on once the member has had no leader for this many leader timeouts.
+const LEADERLESS_TIMEOUTS: u64 = 2;
 /// Fits the smallest usual receive buffer.
 const BURST: u64 = 64 * 1024;
 
@@ -21,40 +36,152 @@ pub enum Want {
     Bytes(u64),
 }
 
-/// The readers that wait for the archive or for the next commit, each until a deadline.
+/// A reader at the log's end.
+#[derive(Copy, Clone)]
+struct Idle {
+    position: u64,
+    until: u64,
+    /// How often it is yet to be sent the same bytes, unless it asks for more.
+    wakings: u8,
+}
+
+/// The readers that wait, each until a deadline. The idle ones cost nothing until the commit moves.
 #[derive(Default)]
-pub struct Readers(Vec<(Address, Want, u64)>);
+pub struct Readers {
+    busy: Vec<(Address, Want, u64)>,
+    idle: BTreeMap<Address, Idle>,
+    /// Those that were idle, and are to be served in turn.
+    woken: BTreeMap<Address, Idle>,
+    /// Those that were served in their sleep, and have not asked since.
+    unanswered: BTreeMap<Address, Idle>,
+    woken_for: u64,
+    wake_again_at: u64,
+    sweep_at: u64,
+    led_at: u64,
+}
 
 impl Readers {
     /// Takes a reader's request, in place of its last. One that asks again while it waits is told
-    /// to stay, if this member has a leader and so will get more. `commit` is given only then.
-    pub fn push(&mut self, client: Address, want: Want, commit: Option<u64>, turn: &mut Turn<'_>) {
-        let before = self.0.len();
-        self.0.retain(|(other, ..)| *other != client);
-        if let Some(commit) = commit.filter(|_| self.0.len() < before) {
+    /// to stay, if this member has a leader and so will get more.
+    pub fn push(
+        &mut self,
+        (client, newest): (Address, u8),
+        want: Want,
+        has_leader: bool,
+        commit: u64,
+        turn: &mut Turn<'_>,
+    ) {
+        let before = self.busy.len();
+        self.busy.retain(|(other, ..)| *other != client);
+        self.unanswered.remove(&client);
+        let was_idle = self.idle.remove(&client).or(self.woken.remove(&client)).is_some();
+        let is_told = has_leader && (was_idle || self.busy.len() < before);
+        let count = self.idle.len() + self.woken.len() + self.unanswered.len();
+        let mut pause = 0;
+        match want {
+            Want::Bytes(position) if has_leader && position >= commit && count < MAX_IDLE => {
+                if is_told && newest >= 2 {
+                    pause = (count as u64 * PAUSE_PER_READER).clamp(LEAST_PAUSE, MOST_PAUSE);
+                }
+                let wakings = if pause > 0 { MAX_WAKINGS } else { 1 };
+                self.idle.insert(
+                    client,
+                    Idle { position, until: turn.now() + pause + WAIT_FOR, wakings },
+                );
+            }
+            _ if self.busy.len() < MAX_BUSY => {
+                self.busy.push((client, want, turn.now() + WAIT_FOR))
+            }
+            _ => turn.count(NodeCounter::RefusedRequests),
+        }
+        if pause > 0 {
+            turn.respond(client, &Response::Stay { commit, pause });
+        } else if is_told {
             turn.respond(client, &Response::Chunk { position: commit, until: commit });
         }
-        if self.0.len() >= MAX_WAITING {
-            return turn.count(NodeCounter::RefusedRequests);
-        }
-        self.0.push((client, want, turn.now() + WAIT_FOR));
     }
 
     /// Serves those that can be. `known_commit` is what a leader has vouched for, and
     /// `state` is the replicated one.
+    #[inline]
     pub fn poll(
         &mut self,
+        has_leader: bool,
         known_commit: Option<u64>,
         state: &State,
         journal: &mut Journal,
         turn: &mut Turn<'_>,
     ) {
-        self.0.retain(|&(client, want, until)| {
-            let served = turn.has_room()
+        if has_leader {
+            self.led_at = turn.now();
+        }
+        let mut serve = |client, want, turn: &mut Turn<'_>, journal: &mut Journal| {
+            turn.has_room()
                 && known_commit
-                    .is_some_and(|commit| serve(client, want, commit, state, journal, turn));
-            !served && turn.now() < until
+                    .is_some_and(|commit| serve(client, want, commit, state, journal, turn))
+        };
+        self.busy.retain(|&(client, want, until)| {
+            !serve(client, want, turn, journal) && turn.now() < until
         });
+        if !(self.idle.is_empty() && self.woken.is_empty() && self.unanswered.is_empty()) {
+            self.wake(&mut serve, journal, turn);
+        }
+    }
+
+    fn wake(
+        &mut self,
+        serve: &mut impl FnMut(Address, Want, &mut Turn<'_>, &mut Journal) -> bool,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        let now = turn.now();
+        if now >= self.sweep_at {
+            self.sweep_at = now + WAIT_FOR;
+            self.idle.retain(|_, reader| now < reader.until);
+        }
+        let is_leaderless =
+            now > self.led_at + LEADERLESS_TIMEOUTS * turn.settings.timing.leader_timeout;
+        if self.woken.is_empty() {
+            if !self.unanswered.is_empty() && turn.alarm.due(self.wake_again_at) {
+                std::mem::swap(&mut self.woken, &mut self.unanswered);
+            } else if std::mem::replace(&mut self.woken_for, journal.commit()) != journal.commit()
+                || is_leaderless
+            {
+                std::mem::swap(&mut self.woken, &mut self.idle);
+            }
+        }
+        for _ in 0..WOKEN_PER_CYCLE {
+            let Some((client, reader)) = turn.has_room().then(|| self.woken.pop_first()).flatten()
+            else {
+                break;
+            };
+            let want = Want::Bytes(reader.position);
+            if reader.position >= journal.commit() {
+                match is_leaderless {
+                    true => turn.respond(client, &Response::NotLeader { hint: None }),
+                    false => _ = self.idle.insert(client, reader),
+                }
+                continue;
+            }
+            if !serve(client, want, turn, journal)
+                && self.busy.len() < MAX_BUSY
+                && self.busy.iter().all(|(other, ..)| *other != client)
+            {
+                self.busy.push((client, want, now + WAIT_FOR));
+            }
+            if reader.wakings > 1 {
+                if self.unanswered.is_empty() {
+                    self.wake_again_at = now + WAKE_AGAIN_AFTER;
+                }
+                self.unanswered.insert(client, Idle { wakings: reader.wakings - 1, ..reader });
+            }
+        }
+        if !self.woken.is_empty() || self.woken_for != journal.commit() {
+            turn.alarm.wake_now();
+        }
+        if !self.unanswered.is_empty() {
+            turn.alarm.wake_by(self.wake_again_at);
+        }
     }
 }
 

@@ -136,6 +136,10 @@ impl Resend {
         due
     }
 
+    pub fn put_off(&mut self, until: u64) {
+        self.0 = until;
+    }
+
     pub fn hurry(&mut self) {
         self.0 = 0;
     }

@@ -10,7 +10,7 @@ use crate::cluster::settings::LogSettings;
 use crate::journal::Batch;
 use crate::stream::ByteQueue;
 use crate::time::Alarm;
-use crate::wire::{Address, Outbox, Request, Response};
+use crate::wire::{Address, MOST_PAUSE, Outbox, Request, Response};
 use crate::{Message, NodeId};
 
 /// A member that stays silent this long is left for the next, if the reader may choose.
@@ -31,7 +31,7 @@ pub struct Replay {
     pub is_ahead: bool,
     /// The log's next frame does not follow the last one delivered, so that one has been lost.
     pub forked: bool,
-    /// When a member last answered.
+    /// When a member last answered, or until when it need not.
     pub heard_at: u64,
     log: Arc<LogSettings>,
     member: NodeId,
@@ -202,6 +202,19 @@ impl Replay {
         }
     }
 
+    /// Ends the pause that the member has allowed, if one is under way.
+    fn rouse(&mut self, now: u64) {
+        if self.member_heard_at > now {
+            (self.heard_at, self.member_heard_at) = (now, now);
+            self.resend.put_off(now + RESEND_AFTER);
+        }
+    }
+
+    /// How far bytes have arrived, whole frames or not.
+    pub fn received(&self) -> u64 {
+        self.bytes.end()
+    }
+
     fn served(&mut self) {
         (self.refusals, self.lowest, self.incomplete, self.not_held) = (0, None, None, None);
     }
@@ -282,14 +295,26 @@ impl Talk for Replay {
             Response::Incomplete { start, first } if first > wanted => {
                 return self.on_incomplete(heard.from, start, first, now);
             }
-            Response::Chunk { until, .. } if !seeking && heard.bytes.is_empty() => {
+            Response::Chunk { until, .. } | Response::Stay { commit: until, .. }
+                if !seeking && heard.bytes.is_empty() =>
+            {
                 self.boundary = Some(until);
                 self.is_ahead |= until < self.position();
                 if self.incomplete.is_some() {
                     return;
                 }
+                // An answer to an earlier request says nothing of the latest.
+                if let Response::Stay { pause, .. } = heard.response
+                    && (heard.from, until) == (self.member, self.bytes.end())
+                {
+                    let until = now + pause.min(MOST_PAUSE);
+                    (self.heard_at, self.member_heard_at) = (until, until);
+                    return self.resend.put_off(until);
+                }
             }
+            Response::NotLeader { .. } if heard.from == self.member => return self.rouse(now),
             Response::Chunk { position, until } if !seeking => {
+                self.rouse(now);
                 self.on_chunk(position, until, heard.bytes)
             }
             Response::Chunk { .. } if self.incomplete.is_none() => {}

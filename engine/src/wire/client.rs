@@ -24,6 +24,9 @@ pub const MAX_ANSWER: usize = 64 * 1024;
 /// The `total` of the answer to a query in which the service panicked. The panic's message follows.
 pub const QUERY_PANICKED: u64 = u64::MAX;
 
+/// The longest that a reader is told to pause, and so may take to notice that its member has died.
+pub const MOST_PAUSE: u64 = 20 * crate::time::SECOND;
+
 /// A packet from a client to a node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each variant's comment describes its fields")]
@@ -143,6 +146,9 @@ pub enum Response {
     Return(ReturnAddress),
     /// A response of that node follows.
     From(NodeId),
+    /// The member has nothing beyond `commit`, and sends the next bytes unasked. The reader need not
+    /// ask again for `pause` nanoseconds.
+    Stay { commit: u64, pause: u64 },
 }
 
 impl Fields for Response {

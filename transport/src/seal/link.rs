@@ -15,6 +15,8 @@ use super::{Certificate, Fault, MILLISECOND, Own, Post, Rejection, Role, SECOND,
 pub(super) const DIALLED: u32 = 1 << 31;
 /// An idle link speaks this often, and so finds that its node has restarted.
 pub(super) const KEEPALIVE: u64 = 250 * MILLISECOND;
+/// Or just often enough for its node to keep it.
+pub(super) const RARE_KEEPALIVE: u64 = SILENCE / 3;
 /// A step of a handshake is repeated after this, and then after twice as long each time.
 const FIRST_RETRY: u64 = 4 * MILLISECOND;
 const LAST_RETRY: u64 = 128 * MILLISECOND;
@@ -61,6 +63,7 @@ pub(super) struct Link {
     dialled_at: u64,
     retry_at: u64,
     retry_after: u64,
+    keepalive: u64,
     keepalive_at: u64,
     /// Datagrams, each after its length.
     held: Vec<u8>,
@@ -68,7 +71,7 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub fn new(node: u16, address: SocketAddr) -> Self {
+    pub fn new(node: u16, address: SocketAddr, keepalive: u64) -> Self {
         Self {
             node,
             address,
@@ -84,6 +87,7 @@ impl Link {
             dialled_at: 0,
             retry_at: 0,
             retry_after: FIRST_RETRY,
+            keepalive,
             keepalive_at: 0,
             held: Vec::with_capacity(HELD_BYTES),
             held_at: 0,
@@ -133,7 +137,7 @@ impl Link {
         self.doubted |= now >= self.keepalive_at + SILENCE / 2;
         if let Some(session) = self.session.as_mut().filter(|session| !session.is_spent(now)) {
             session.send(self.address, (bytes, segment), scratch, out);
-            self.keepalive_at = now + KEEPALIVE;
+            self.keepalive_at = now + self.keepalive;
             if !self.doubted {
                 return false;
             }
@@ -176,14 +180,14 @@ impl Link {
             while let Some((length, rest)) = held.split_first_chunk() {
                 let (datagram, rest) = rest.split_at(u16::from_le_bytes(*length).into());
                 session.send(self.address, (datagram, datagram.len()), scratch, out);
-                (held, self.keepalive_at) = (rest, now + KEEPALIVE);
+                (held, self.keepalive_at) = (rest, now + self.keepalive);
             }
             self.held.clear();
             if now >= self.keepalive_at {
                 scratch.clear();
                 session.seal(kind::DATA, &[], scratch);
                 out(self.address, scratch, scratch.len());
-                self.keepalive_at = now + KEEPALIVE;
+                self.keepalive_at = now + self.keepalive;
             }
             wake_at = self.keepalive_at;
             if !self.must_renew && !session.is_worn(now) {

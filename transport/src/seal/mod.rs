@@ -103,6 +103,7 @@ struct Own {
 pub struct Sealer {
     own: Own,
     links: Vec<Link>,
+    keepalive: u64,
     host: Option<Host>,
     post: Post,
     scratch: Vec<u8>,
@@ -127,6 +128,7 @@ impl Sealer {
         let life = u64::from_le_bytes(key::random()?);
         Ok(Self {
             own: Own { key, key_changes: 0, trust, life, is_node: false },
+            keepalive: link::KEEPALIVE,
             links: Vec::new(),
             host: None,
             post: Post::new(),
@@ -137,6 +139,11 @@ impl Sealer {
             faulted: false,
             forbidden: None,
         })
+    }
+
+    /// Has the sessions that begin from now on speak, while idle, only to keep from ending.
+    pub fn keep_alive_rarely(&mut self) {
+        self.keepalive = link::RARE_KEEPALIVE;
     }
 
     /// Whose key this side holds.
@@ -309,7 +316,7 @@ impl Sealer {
             return place;
         }
         self.links.retain(|link| link.node != node);
-        self.links.push(Link::new(node, address));
+        self.links.push(Link::new(node, address, self.keepalive));
         self.poll_at = 0;
         self.links.len() - 1
     }
