@@ -216,11 +216,16 @@ pub enum CloseReason {
     )]
     MessageTooLong,
     /// The log has as many sessions as `max_sessions` allows.
-    #[error("the log has too many sessions\n  help: close some, or raise `max_sessions`")]
+    #[error(
+        "the log has too many sessions\n  help: close some with `viesti sessions close`, or raise `max_sessions`"
+    )]
     TooManySessions,
     /// The log has been removed, or a link names one that the cluster does not have.
     #[error("there is no such log\n  help: use a name from the cluster file")]
     UnknownLog,
+    /// An operator closed it.
+    #[error("an operator closed it\n  help: connect again, unless it was meant to stay closed")]
+    ByOperator,
 }
 
 /// Why an operator's request was not carried out.
@@ -305,6 +310,9 @@ pub enum Refusal {
         "the target does not reach a majority of the voters\n  help: mend its network; `viesti status` names the nodes"
     )]
     TargetCutOff,
+    /// The session is that of a link, which would lose messages or replies with it.
+    #[error("that session is another log's link\n  help: it ends with the link, or with that log")]
+    LinkSession,
 }
 
 impl Refusal {
@@ -333,6 +341,7 @@ impl Refusal {
             Self::NoSuchStart => 21,
             Self::LastHistory => 22,
             Self::TargetCutOff => 23,
+            Self::LinkSession => 24,
         }
     }
 }

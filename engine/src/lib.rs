@@ -62,7 +62,7 @@ pub use talk::{ClientEvent, Cursor};
 pub use viesti_archive::{Finding, LogReport, Report as VerifyReport};
 pub use viesti_transport::datagram::Backend;
 pub use viesti_transport::idle::{Idle, UnknownIdle};
-pub use wire::Target;
+pub use wire::{SessionStatus, Target};
 
 /// Checks a stopped node's directory or a backup, and changes nothing. A torn tail is not damage.
 /// `progress` is given the bytes done and the bytes in all.

@@ -159,7 +159,13 @@ impl Member {
                         steward.poll(turn);
                     }
                 }
-                office.queries.poll(leader, &mut self.applier, &self.journal, turn);
+                office.queries.poll(
+                    leader,
+                    &office.gateway,
+                    &mut self.applier,
+                    &self.journal,
+                    turn,
+                );
             }
             self.applier.state.sessions.touched.clear();
             self.readers.poll(

@@ -9,7 +9,9 @@ use crate::ids::unique;
 use crate::talk::{CommandCall, Dismissal, EventSurvey, Locator, QueryCall, StatusSurvey};
 use crate::time::{MILLISECOND, nanoseconds};
 use crate::wire::{Command, Freshness, MAX_ANSWER, MAX_QUERY};
-use crate::{Backend, Cluster, Error, Event, Idle, NodeId, Result, Target};
+use crate::{
+    Backend, Cluster, Error, Event, Idle, NodeId, Result, SessionId, SessionStatus, Target,
+};
 
 /// How long a survey waits for silent nodes once it could do without them.
 const SURVEY_PATIENCE: u64 = 600 * MILLISECOND;
@@ -150,7 +152,7 @@ impl Admin {
     /// Asks the leader's service. The answer reflects all that committed before the call, and
     /// nothing is written to the log.
     pub fn query(&mut self, log: Option<&str>, query: &[u8]) -> Result<Vec<u8>> {
-        self.ask(log, None, query)
+        self.ask(log, None, Freshness::Linearizable, query)
     }
 
     /// Asks one member's service, which may be any distance behind.
@@ -160,10 +162,35 @@ impl Admin {
         member: NodeId,
         query: &[u8],
     ) -> Result<Vec<u8>> {
-        self.ask(log, Some(member), query)
+        self.ask(log, Some(member), Freshness::Stale, query)
     }
 
-    fn ask(&mut self, log: Option<&str>, member: Option<NodeId>, query: &[u8]) -> Result<Vec<u8>> {
+    /// The log's open sessions, oldest first.
+    pub fn sessions(&mut self, log: Option<&str>) -> Result<Vec<SessionStatus>> {
+        let mut sessions: Vec<SessionStatus> = Vec::new();
+        loop {
+            let after = sessions.last().map_or(0, |last| last.id.0);
+            let page = self.ask(log, None, Freshness::Sessions, &crate::catalog::encode(&after))?;
+            let page: Vec<SessionStatus> = crate::wire::following(&page);
+            if page.last().is_none_or(|last| last.id.0 <= after) {
+                return Ok(sessions);
+            }
+            sessions.extend(page);
+        }
+    }
+
+    /// Ends a session, as [`CloseReason::ByOperator`](crate::CloseReason::ByOperator). Returns whether it was open.
+    pub fn close_session(&mut self, log: Option<&str>, id: SessionId) -> Result<bool> {
+        self.command(log, Command::CloseSession(id)).map(|end| end > 0)
+    }
+
+    fn ask(
+        &mut self,
+        log: Option<&str>,
+        member: Option<NodeId>,
+        freshness: Freshness,
+        query: &[u8],
+    ) -> Result<Vec<u8>> {
         Error::within("query", query.len(), MAX_QUERY)?;
         let (log, member) = self.line.resolve(|cluster| {
             let log = cluster.any_log(log)?;
@@ -173,7 +200,7 @@ impl Admin {
             .locator
             .take_if(|locator| Arc::ptr_eq(&locator.log, &log))
             .unwrap_or_else(|| Locator::new(log));
-        let freshness = member.map_or(Freshness::Linearizable, |_| Freshness::Stale);
+
         let mut call = QueryCall::new(locator, unique()?, member, freshness, query);
         let answer =
             self.line.converse_for(&mut call, self.timeout, "an answer to the query", |call| {

@@ -5,7 +5,7 @@ use viesti_transport::seal::{Certificate, Role};
 use crate::NodeId;
 use crate::roster::Roster;
 use crate::service::{LINK_PREFIX, Sessions};
-use crate::wire::{Class, Ingress, Request, Sender, Ticket};
+use crate::wire::{Class, Freshness, Ingress, Request, Sender, Ticket};
 
 /// Follows the key's name in what an unnamed session is called. No user's name may have it.
 const UNNAMED: &str = "/\0";
@@ -49,6 +49,7 @@ impl Deed {
     fn of(request: &Request<'_>, scope: Scope<'_>, holder: Holder<'_>) -> Self {
         match request {
             Request::Hello | Request::Status | Request::Events { .. } => Self::Look,
+            Request::Query { freshness: Freshness::Sessions, .. } => Self::Operate,
             Request::Query { .. } | Request::Roster { .. } => Self::Look,
             Request::Seek { .. } | Request::Read { .. } => Self::Read,
             Request::FindSnapshot { .. } | Request::ReadSnapshot { .. } => Self::Read,

@@ -88,6 +88,7 @@ impl Control {
             Command::SetZone(..) => "set a zone",
             Command::Reseat(_) => "change its members",
             Command::RaiseStart(_) => "give up history",
+            Command::CloseSession(_) => "close a session",
         };
         self.job = Some(Job {
             origin,

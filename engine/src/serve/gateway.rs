@@ -4,6 +4,7 @@
 //! and nothing is appended for a session once its close or its next client's claim is.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 
 use super::connection::Connection;
 use crate::agent::{NodeCounter, Turn};
@@ -13,11 +14,12 @@ use crate::consensus::Leader;
 use crate::journal::{Entry, Journal};
 use crate::service::{Effect, LINK_PREFIX, Session, State};
 use crate::stream::Span;
-use crate::wire::{Address, Ingress, Peer, Response, Ticket};
+use crate::wire::{Address, Ingress, Peer, Response, SessionStatus, Ticket};
 use crate::{CloseReason, Epoch, NodeId, SessionId};
 
 /// More clients than this that open at once try again.
 const MAX_OPENING: usize = 256;
+const SESSIONS_PER_ANSWER: usize = 256;
 /// A client has this many keepalives to find a new leader, however long it was silent before.
 const GRACE_KEEPALIVES: u64 = 4;
 
@@ -138,10 +140,14 @@ impl Gateway {
         let session = state.sessions.open.get(&id).filter(|session| session.token == token);
         let Some(session) = session.filter(|session| session.doubt.is_none()) else {
             match state.sessions.doubt_of(id, token) {
-                None => turn.respond(
-                    client,
-                    &Response::Closed { token, reason: state.sessions.fate(id, token) },
-                ),
+                None => {
+                    let reason = match state.sessions.fate(id, token) {
+                        // A client of the last release could not read that.
+                        CloseReason::ByOperator if !can_verify => CloseReason::Expired,
+                        reason => reason,
+                    };
+                    turn.respond(client, &Response::Closed { token, reason })
+                }
                 Some(_) if can_verify => turn.respond(client, &Response::Verify { token, epoch }),
                 Some(_) => self.on_verify(client, ticket, u64::MAX, state, turn),
             }
@@ -216,6 +222,46 @@ impl Gateway {
                 turn.respond(client, &Response::Closed { token, reason });
             }
         }
+    }
+
+    /// Appends a session's close for an operator. Returns a position by which it has ended, or `None`
+    /// while that must wait.
+    pub fn close(
+        &mut self,
+        id: SessionId,
+        reason: CloseReason,
+        leader: &mut Leader,
+        journal: &mut Journal,
+        turn: &Turn<'_>,
+    ) -> Option<u64> {
+        if self.fenced.contains(&id) || journal.batch_room() == 0 {
+            return None;
+        }
+        leader
+            .append(Entry::Close(id, reason), journal, turn)
+            .inspect(|_| _ = self.fenced.insert(id))
+    }
+
+    /// Lists the sessions after `after`, as many as fit one answer.
+    pub fn list(&self, after: SessionId, state: &State, turn: &Turn<'_>) -> Vec<SessionStatus> {
+        let status = |(id, session): (&SessionId, &Session)| {
+            let heard_ago = (turn.now() + timeout(session, turn.settings))
+                .saturating_sub(self.expires_at(*id, session, turn.settings));
+            SessionStatus {
+                id: *id,
+                name: Some(session.name.clone()).filter(|name| !crate::security::is_unnamed(name)),
+                messages: session.last_message,
+                waiting_bytes: session.replies.held().len() as u64,
+                silent_ms: heard_ago / crate::time::MILLISECOND,
+            }
+        };
+        state
+            .sessions
+            .open
+            .range((Bound::Excluded(after), Bound::Unbounded))
+            .take(SESSIONS_PER_ANSWER)
+            .map(status)
+            .collect()
     }
 
     /// Takes note of a frame that has been applied.

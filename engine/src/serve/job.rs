@@ -2,12 +2,14 @@
 
 use super::reseat::{Next, has_live_majority};
 use super::{Office, Origin, RESEATED, Reseat};
+use crate::CloseReason;
 use crate::agent::Turn;
 use crate::consensus::Leader;
 use crate::consensus::handoff::{Choice, Handoff};
 use crate::event::{Cause, Happening};
+use crate::ids::LogKey;
 use crate::journal::{Entry, Journal};
-use crate::service::Applier;
+use crate::service::{Applier, LINK_PREFIX};
 use crate::time::SECOND;
 use crate::wire::Command;
 use crate::{Epoch, NodeId, Refusal, Target};
@@ -221,6 +223,26 @@ fn start(
             let end = leader.append(Entry::Start(start), journal, turn)?;
             turn.record(Happening::StartRaised(start.position), None);
             return Some(applied(end));
+        }
+        &Command::CloseSession(id) => {
+            let Some(session) = applier.state.sessions.open.get(&id) else {
+                return Some(Step::Done(Ok(0)));
+            };
+            // A link's session may go once the log that sent through it has.
+            let sender = session
+                .name
+                .strip_prefix(LINK_PREFIX)
+                .and_then(|rest| u32::from_str_radix(rest.split('/').next()?, 16).ok());
+            if sender.is_some_and(|key| turn.cluster.log_by_key(LogKey(key)).is_some()) {
+                return Some(Step::Done(Err(Refusal::LinkSession)));
+            }
+            // Members of the last release know no other reason that fits.
+            let reason = if applier.state.start.is_some() {
+                CloseReason::ByOperator
+            } else {
+                CloseReason::Expired
+            };
+            return office.gateway.close(id, reason, leader, journal, turn).map(applied);
         }
         &Command::Reseat(goal) => {
             let deadline = turn.now() + 2 * turn.settings.timing.leader_timeout;

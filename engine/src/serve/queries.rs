@@ -17,8 +17,8 @@ const MAX_WAITING: usize = 1024;
 struct Waiting {
     client: Address,
     id: u64,
-    /// `None` if only the position is wanted.
-    query: Option<ArrayVec<u8, MAX_QUERY>>,
+    freshness: Freshness,
+    query: ArrayVec<u8, MAX_QUERY>,
     probe: u64,
     commit: u64,
 }
@@ -42,10 +42,11 @@ impl Queries {
         else {
             return turn.count(NodeCounter::RefusedRequests);
         };
-        let query = (freshness != Freshness::PositionOnly).then_some(query);
+
         self.0.push_back(Waiting {
             client,
             id,
+            freshness,
             query,
             probe: leader.probe(),
             commit: journal.commit(),
@@ -56,6 +57,7 @@ impl Queries {
     pub fn poll(
         &mut self,
         leader: &Leader,
+        gateway: &super::Gateway,
         applier: &mut Applier,
         journal: &Journal,
         turn: &mut Turn<'_>,
@@ -66,14 +68,16 @@ impl Queries {
             && turn.has_room()
         {
             let Waiting { client, id, commit, .. } = *waiting;
-            match &waiting.query {
-                None => turn.respond(
-                    client,
-                    &Response::Answer { id, position: commit, total: 0, offset: 0 },
-                ),
-                Some(query)
-                    if applier.applied() >= commit && answer(client, id, query, applier, turn) => {}
-                Some(_) => break,
+            match waiting.freshness {
+                Freshness::PositionOnly => send((client, id), commit, &[], turn),
+                _ if applier.applied() < commit => break,
+                Freshness::Sessions => {
+                    let after = crate::SessionId(crate::wire::following(&waiting.query));
+                    let page = crate::catalog::encode(&gateway.list(after, &applier.state, turn));
+                    send((client, id), applier.applied(), &page, turn);
+                }
+                _ if answer(client, id, &waiting.query, applier, turn) => {}
+                _ => break,
             }
             self.0.pop_front();
             if turn.budget.is_spent() {
@@ -103,9 +107,15 @@ pub fn answer(
         *turn.scratch = answer;
         return true;
     }
-    let (position, total) = (applier.applied(), answer.len() as u64);
+    send((client, id), applier.applied(), &answer, turn);
+    *turn.scratch = answer;
+    true
+}
+
+fn send((client, id): (Address, u64), position: u64, answer: &[u8], turn: &mut Turn<'_>) {
+    let total = answer.len() as u64;
     // Of an answer that is too long, the client learns only the length.
-    let mut rest = if answer.len() > MAX_ANSWER { &[][..] } else { &answer };
+    let mut rest = if answer.len() > MAX_ANSWER { &[][..] } else { answer };
     let mut offset = 0;
     loop {
         let header = Response::Answer { id, position, total, offset };
@@ -115,6 +125,4 @@ pub fn answer(
             break;
         }
     }
-    *turn.scratch = answer;
-    true
 }

@@ -279,6 +279,8 @@ pub enum Command {
     Reseat(crate::serve::Reseat),
     /// Give up the history before this position, which nobody holds.
     RaiseStart(u64),
+    /// End a session.
+    CloseSession(SessionId),
 }
 
 /// How current the answer to a query must be.
@@ -290,6 +292,24 @@ pub enum Freshness {
     Stale,
     /// As `Linearizable`, but only the position is wanted and the service is not asked.
     PositionOnly,
+    /// As `Linearizable`, but the answer lists the open sessions after the one in the query.
+    Sessions,
+}
+
+/// An open session.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SessionStatus {
+    /// How the service knows it.
+    pub id: SessionId,
+    /// Its name, if it outlives its client.
+    pub name: Option<String>,
+    /// How many of its messages have been applied.
+    pub messages: u64,
+    /// How many bytes of replies wait for its client.
+    pub waiting_bytes: u64,
+    /// How long its client has been silent, as far as this leader knows.
+    pub silent_ms: u64,
 }
 
 /// One member's account of itself.

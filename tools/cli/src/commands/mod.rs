@@ -22,6 +22,7 @@ mod rebalance;
 mod resign;
 mod resume;
 mod services;
+mod sessions;
 mod set;
 mod shutdown;
 mod snapshot;
@@ -43,6 +44,7 @@ pub enum Command {
     Status(status::Args),
     Events(events::Args),
     Wait(wait::Args),
+    Sessions(sessions::Args),
     Suspend(suspend::Args),
     Resume(resume::Args),
     Snapshot(snapshot::Args),
@@ -83,6 +85,7 @@ impl Command {
             Self::Status(args) => status::run(args),
             Self::Events(args) => events::run(args),
             Self::Wait(args) => wait::run(args),
+            Self::Sessions(args) => sessions::run(args),
             Self::Suspend(args) => suspend::run(args),
             Self::Resume(args) => resume::run(args),
             Self::Snapshot(args) => snapshot::run(args),
