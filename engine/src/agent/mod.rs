@@ -91,6 +91,7 @@ pub struct Agent {
     last_reading: Option<u64>,
     toggles_at: u64,
     beat_at: u64,
+    is_probe_due: bool,
     failure: Option<Error>,
 }
 
@@ -141,6 +142,7 @@ impl Agent {
             last_reading: None,
             toggles_at: 0,
             beat_at: 0,
+            is_probe_due: false,
             failure: None,
         };
         agent.shared.outbox.show_roster(cluster.roster.version());
@@ -271,12 +273,20 @@ impl Agent {
     /// The same, with the cluster that knows each node's address.
     pub fn drain_to(&mut self, mut send: impl FnMut(&Cluster, Address, &[u8], usize)) {
         let Shared { outbox, neighbours, now, .. } = &mut self.shared;
-        let count = outbox.drain(|to, bytes, segment| {
-            if let Address::Node(id) = to {
-                neighbours.told(id, *now);
-            }
+        let mut count = 0;
+        let mut send = |to, bytes: &[u8], segment| {
+            count += bytes.len().div_ceil(segment);
             send(&self.cluster, to, bytes, segment);
+        };
+        outbox.drain(|to, bytes, segment| {
+            if !matches!(to, Address::Node(id) if !neighbours.tell(id, *now)) {
+                send(to, bytes, segment);
+            }
         });
+        if std::mem::take(&mut self.is_probe_due) {
+            neighbours.probe(self.cluster.timing.leader_timeout, *now, outbox);
+            outbox.drain(&mut send);
+        }
         if count > 0 {
             self.count(NodeCounter::DatagramsSent, count as u64);
         }
@@ -359,7 +369,7 @@ impl Agent {
             self.shared
                 .neighbours
                 .beat(self.beat_at.saturating_sub(timing.heartbeat() / 2), &mut self.shared.outbox);
-            self.beat_at = now + timing.heartbeat();
+            (self.beat_at, self.is_probe_due) = (now + timing.heartbeat(), true);
             self.shared.outbox.agree_on(self.shared.neighbours.wire_version());
         }
         if now >= self.shared.neighbours.deadline(timing.leader_timeout) {

@@ -9,6 +9,9 @@ use crate::{Cluster, NodeId};
 pub(super) const BEAT: PeerPacket =
     PeerPacket { incarnation: crate::ids::Incarnation::NOBODY, message: Peer::Beat };
 
+/// The longest time between two probes of a node that is not up.
+const MOST_PROBE_INTERVAL: u64 = 250 * crate::time::MILLISECOND;
+
 struct Neighbour {
     id: NodeId,
     /// The run heard last and the one before, each with when.
@@ -17,6 +20,8 @@ struct Neighbour {
     up: bool,
     unreachable: bool,
     told_at: u64,
+    /// When it is next sent a heartbeat, while it is not up.
+    probe_at: u64,
     /// The newest wire version that it reads, once it has said so.
     newest: Option<u8>,
     acquaintance: Acquaintance,
@@ -47,6 +52,7 @@ impl Neighbours {
                     up: false,
                     unreachable: false,
                     told_at: 0,
+                    probe_at: 0,
                     newest: None,
                     acquaintance: Acquaintance::default(),
                 });
@@ -132,6 +138,9 @@ impl Neighbours {
             neighbour.acquaintance.greet_at = 0;
         }
         neighbour.runs[0] = (sender.run, now);
+        if !neighbour.up {
+            (neighbour.acquaintance.greet_at, neighbour.probe_at) = (0, 0);
+        }
         (neighbour.unreachable, neighbour.newest) = (false, Some(newest));
         !std::mem::replace(&mut neighbour.up, true) || restarted
     }
@@ -144,15 +153,35 @@ impl Neighbours {
         })
     }
 
-    pub(super) fn told(&mut self, id: NodeId, now: u64) {
-        if let Some(neighbour) = self.get_mut(id) {
+    /// Takes note of datagrams for a node, and returns whether they are to be sent.
+    ///
+    /// A node that is not up gets only probes. What the kernel holds for a host that does not answer
+    /// ARP counts against the one send buffer, and would take the room of the nodes that live.
+    #[inline]
+    pub(super) fn tell(&mut self, id: NodeId, now: u64) -> bool {
+        self.get_mut(id).is_none_or(|neighbour| {
             neighbour.told_at = now;
+            neighbour.up
+        })
+    }
+
+    /// Sends a heartbeat to each node that is up, and has been sent nothing since `since`.
+    pub(super) fn beat(&self, since: u64, outbox: &mut Outbox) {
+        for neighbour in
+            self.all.iter().filter(|neighbour| neighbour.up && neighbour.told_at <= since)
+        {
+            outbox.send(Address::Node(neighbour.id), LogKey::NODE, &BEAT);
         }
     }
 
-    /// Sends a heartbeat to each node that has been sent nothing since `since`.
-    pub(super) fn beat(&self, since: u64, outbox: &mut Outbox) {
-        for neighbour in self.all.iter().filter(|neighbour| neighbour.told_at <= since) {
+    /// Sends one to each of the others that is due it, less often the longer it has been silent. A
+    /// node answers at once when it hears another for the first time.
+    pub(super) fn probe(&mut self, leader_timeout: u64, now: u64, outbox: &mut Outbox) {
+        for neighbour in
+            self.all.iter_mut().filter(|neighbour| !neighbour.up && now >= neighbour.probe_at)
+        {
+            let silence = now - neighbour.runs[0].1;
+            neighbour.probe_at = now + (silence / 8).min(MOST_PROBE_INTERVAL).min(leader_timeout);
             outbox.send(Address::Node(neighbour.id), LogKey::NODE, &BEAT);
         }
     }
