@@ -30,7 +30,8 @@ impl Admin {
             // Adding a member again takes no vote away.
             let votes = log.members.iter().any(|member| member.id == node && member.voter);
             Some((Errand::Join(voter || votes), node, node))
-        })
+        })?;
+        self.vote_in_catalog(node, &status)
     }
 
     /// Takes a node's replicas away, and has it delete them. A node that is removed from the cluster
@@ -91,8 +92,10 @@ impl Admin {
             true => Some((Errand::Replace(votes(log)), old, new)),
             false => held.contains(&log.name).then_some((Errand::Leave, old, old)),
         })?;
-        let voter = votes(&status.catalog);
-        logs.map_or_else(|| self.reseat_catalog(Errand::Replace(voter), old, new), |_| Ok(()))
+        match logs {
+            None => self.reseat_catalog(Errand::Replace(votes(&status.catalog)), old, new),
+            Some(_) => self.vote_in_catalog(new, &status),
+        }
     }
 
     /// Gives an observer a vote, once it has caught up.
@@ -145,7 +148,8 @@ impl Admin {
         Ok(())
     }
 
-    /// Lists a node in the roster and seats it in the built-in log, unless it is there.
+    /// Lists a node in the roster and seats it in the built-in log, unless it is there. It gets no
+    /// vote there yet: if it died while it copies, the built-in log might have no majority to remove it.
     fn admit(&mut self, node: NodeId, logs: Option<&[&str]>) -> Result<Status> {
         let status = self.survey(logs)?;
         let seat = status.catalog.members.iter().find(|member| member.id == node);
@@ -153,9 +157,16 @@ impl Admin {
         if seat.is_none() {
             self.amend(Change::Node(entry?), "the roster is full")?;
         }
-        let voter = seat.is_some_and(|seat| seat.voter) || !self.line.cluster.node(node)?.observer;
-        self.join_catalog(node, voter, &status)?;
+        self.join_catalog(node, seat.is_some_and(|seat| seat.voter || seat.regaining), &status)?;
         Ok(status)
+    }
+
+    /// Gives a node that has copied its logs a vote in the built-in one, unless it is an observer.
+    fn vote_in_catalog(&mut self, node: NodeId, status: &Status) -> Result<()> {
+        match self.line.cluster.node(node)?.observer {
+            true => Ok(()),
+            false => self.join_catalog(node, true, status),
+        }
     }
 
     /// The built-in log has as many of the voting nodes for voters as it has room for.

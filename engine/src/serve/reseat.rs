@@ -84,11 +84,16 @@ impl Reseat {
                     _ => return Ok(Next::Answer(UNHEARD)),
                 }
             }
-            if voter && !seat.voter && !is_full {
+            // Beside a dead voter, one more would make the majority depend on the newcomer.
+            let replaces_dead = makes_room
+                && leaver
+                    .and_then(|id| leader.follower(id))
+                    .is_some_and(|leaver| !leaver.is_live(turn));
+            if voter && !seat.voter && !is_full && !replaces_dead {
                 (seat.voter, seat.regaining) = (true, false);
                 return Ok(Next::Append(new));
             }
-            // With no room for another voter, the one that leaves goes first. Its vote passes on in
+            // Then, as with no room for another voter, the one that leaves goes first. Its vote passes on in
             // the same change, so that it is not lost if nobody asks again.
             if voter && !seat.voter {
                 seat.regaining = makes_room.then_some(true).ok_or(Refusal::TooManyVoters)?;
