@@ -53,6 +53,8 @@ counters! {
         RefusedKeys = "refused_keys",
         /// Requests passed on for clients that do not reach the leader.
         Forwarded = "requests_forwarded",
+        /// Rises each heartbeat for as long as the agent runs.
+        Heartbeats = "heartbeats",
     }
 }
 
@@ -113,5 +115,7 @@ Incomplete = "incomplete",
 Quarantined = "quarantined",
         /// Queries in which the service panicked.
         QueryPanics = "query_panics_total",
+        /// 1 while its disk is full or hangs, or its service gets no work done.
+        Stalled = "stalled",
     }
 }

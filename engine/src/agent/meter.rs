@@ -94,6 +94,7 @@ impl Member {
                     .into(),
             ),
             (LogCounter::Quarantined, (!standing.is_sound).into()),
+            (LogCounter::Stalled, (turn.is_disk_troubled || self.is_stalled(turn)).into()),
             (LogCounter::First, self.journal.first()),
             (LogCounter::SnapshotsTaken, self.shelf.tallies.taken),
             (LogCounter::SnapshotsCopied, self.shelf.tallies.copied),

@@ -58,6 +58,7 @@ struct Shared {
     budget: Budget,
     wall_ns: u64,
     room_datagrams: u32,
+    is_disk_troubled: bool,
     outbox: Outbox,
     tasks: VecDeque<(usize, Task)>,
     events: Events,
@@ -114,6 +115,7 @@ impl Agent {
             wall_ns: 0,
             // The other half is left to clients and to other leaders.
             room_datagrams: (receive_capacity * 1500 / cluster.mtu / 2).clamp(4, 1 << 20) as u32,
+            is_disk_troubled: false,
             outbox: Outbox::new(cluster.id(), me, cluster.datagram_length(), datagrams),
             tasks: VecDeque::with_capacity(Task::MAX_PER_LOG * logs.len()),
             events: Events::default(),
@@ -178,6 +180,13 @@ impl Agent {
         // says nothing about them, and a busy machine would otherwise call elections.
         self.shared.now +=
             monotonic.saturating_sub(last).min(self.cluster.timing.leader_timeout / 4);
+    }
+
+    /// Takes what a probe has found of the disk, which an idle log would not notice.
+    pub fn set_disk_troubled(&mut self, is_troubled: bool) {
+        if std::mem::replace(&mut self.shared.is_disk_troubled, is_troubled) != is_troubled {
+            self.each(|_, _| {});
+        }
     }
 
     /// Takes the outcome of a task of the log at `index`.
@@ -369,6 +378,7 @@ impl Agent {
             self.shared
                 .neighbours
                 .beat(self.beat_at.saturating_sub(timing.heartbeat() / 2), &mut self.shared.outbox);
+            self.count(NodeCounter::Heartbeats, 1);
             (self.beat_at, self.is_probe_due) = (now + timing.heartbeat(), true);
             self.shared.outbox.agree_on(self.shared.neighbours.wire_version());
         }
@@ -411,6 +421,7 @@ impl Agent {
             incarnation: member.replica.ballot.record.incarnation,
             settings,
             room_datagrams: shared.room_datagrams,
+            is_disk_troubled: shared.is_disk_troubled,
             outbox: &mut shared.outbox,
             random: &mut shared.random,
             scratch: &mut shared.scratch,

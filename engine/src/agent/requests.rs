@@ -31,7 +31,7 @@ impl Member {
                     client,
                     turn.settings.key,
                     &Response::Status(report),
-                    &Some(self.condition()),
+                    &Some(self.condition(turn)),
                 );
             }
             Request::Events { from } => {
@@ -144,7 +144,7 @@ impl Member {
         }
     }
 
-    fn condition(&self) -> Condition {
+    fn condition(&self, turn: &Turn<'_>) -> Condition {
         let state = &self.applier.state;
         let start = state.start.map(|start| start.position);
         Condition {
@@ -153,6 +153,8 @@ impl Member {
             service: self.applier.service_name,
             log_service: state.service.map(|(name, _)| name),
             quarantined: !self.applier.is_sound(),
+            stalled: turn.is_disk_troubled || self.is_stalled(turn),
+            unheard: self.unheard(turn),
         }
     }
 

@@ -34,6 +34,8 @@ pub struct Turn<'a> {
     pub settings: &'a Arc<LogSettings>,
     /// How many unacknowledged datagrams a leader may have on their way here.
     pub room_datagrams: u32,
+    /// The node's disk is full or hangs, though no log may have tried it.
+    pub is_disk_troubled: bool,
     /// Datagrams to send.
     pub outbox: &'a mut Outbox,
     /// The node's source of chance.

@@ -5,7 +5,7 @@ use crate::Durability;
 use crate::event::{Happening, Trigger};
 use crate::storage::Task;
 use crate::time::SECOND;
-use crate::wire::{Health, Verdict};
+use crate::wire::{Health, SeatSet, Verdict};
 
 /// A service whose output differs this often is not restored again in this run...
 const MAX_STRIKES: u32 = 3;
@@ -44,10 +44,16 @@ impl Member {
             diverged: self.applier.state.trail.diverged_at.is_some(),
             max_message: turn.settings.max_held() as u32,
             stalled: self.watchdog.is_service_stalled(turn),
-            unheard: crate::wire::SeatSet::of(self.journal.membership(), |id| {
-                id != turn.me.node && !turn.neighbours.is_up(id)
-            }),
+            unheard: self.unheard(turn),
         }
+    }
+
+    /// The other members whose nodes are silent.
+    #[inline]
+    pub(super) fn unheard(&self, turn: &Turn<'_>) -> SeatSet {
+        SeatSet::of(self.journal.membership(), |id| {
+            id != turn.me.node && !turn.neighbours.is_up(id)
+        })
     }
 
     /// The least position of a snapshot that the service cannot do without, if none is here.

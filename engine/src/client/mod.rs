@@ -7,6 +7,7 @@ mod members;
 mod reader;
 mod rebalance;
 mod revoke;
+mod spare;
 mod status;
 mod writer;
 

@@ -100,6 +100,10 @@ pub struct MemberStatus {
     pub service: Option<String>,
     /// It serves no client, for its service or that service's state is not the majority's.
     pub quarantined: bool,
+    /// Its disk is full or hangs, or its service gets no work done.
+    pub stalled: bool,
+    /// The members that it does not hear.
+    pub unheard: Vec<NodeId>,
     /// The end of its log.
     pub appended: u64,
     /// How far it knows its log to be committed.
@@ -267,6 +271,18 @@ impl MemberStatus {
             missing_bytes,
             service: own.map(|own| own.service.to_string()),
             quarantined: own.is_some_and(|own| own.quarantined || is_wrong(own)),
+            stalled: own.is_some_and(|own| own.stalled),
+            unheard: own.zip(report).map_or_else(
+                Vec::new,
+                |(own, MemberReport { membership, .. })| {
+                    membership
+                        .seats
+                        .iter()
+                        .map(|seat| seat.id)
+                        .filter(|id| own.unheard.has(*id, membership))
+                        .collect()
+                },
+            ),
             appended: position(|report| report.appended),
             commit: position(|report| report.commit),
             applied: position(|report| report.applied),

@@ -96,6 +96,11 @@ impl Cluster {
         self.find(id).and_then(|node| node.address.get())
     }
 
+    /// The silence after which the others take a node for dead.
+    pub fn leader_timeout(&self) -> std::time::Duration {
+        std::time::Duration::from_nanos(self.timing.leader_timeout)
+    }
+
     /// Where a node keeps its data, on its own host.
     pub fn data_directory(&self, id: NodeId) -> Option<PathBuf> {
         self.find(id).map(|node| node.directory.clone())

@@ -12,6 +12,7 @@ use viesti_transport::datagram::Endpoint;
 use viesti_transport::idle::{self, Idle, Idler};
 
 use super::claims::{self, Claims};
+use super::disk_probe::DiskProbe;
 use super::keeper::{Keeper, Tools};
 use super::reserve::{self, Reserve};
 use super::term_store::TermStore;
@@ -67,6 +68,9 @@ pub struct Driver {
     terms: TermStore,
     term_watcher: TermWatcher,
     reserve: Reserve,
+    disk_probe: DiskProbe,
+    /// When the threads that seldom have news are next looked at.
+    review_at: u64,
     /// Spends the budget of the duty cycle under way.
     _pacer: Ticker,
     claims: Option<Claims>,
@@ -155,6 +159,8 @@ impl Driver {
             )?,
             terms,
             reserve: Reserve::spawn(&cluster, id, core)?,
+            disk_probe: DiskProbe::spawn(&path, core)?,
+            review_at: 0,
             claims,
             directory: path,
             closer: Closer { asked: Arc::default(), agent: files.hub.waker() },
@@ -193,8 +199,8 @@ impl Driver {
         if self.term_watcher.take_news() {
             self.agent.review_terms();
         }
-        if let Some(claims) = &self.claims {
-            claims.poll(&mut self.agent);
+        if now >= self.review_at {
+            self.review(now);
         }
         self.keeper.poll(&mut self.agent, &self.control);
         self.agent.replicate();
@@ -263,6 +269,16 @@ impl Driver {
             }
         }
         Ok(())
+    }
+
+    #[cold]
+    fn review(&mut self, now: u64) {
+        let timing = self.agent.cluster().timing;
+        self.review_at = now + timing.heartbeat() / 2;
+        if let Some(claims) = &self.claims {
+            claims.poll(&mut self.agent);
+        }
+        self.agent.set_disk_troubled(self.disk_probe.is_troubled(now, 5 * timing.leader_timeout));
     }
 
     fn receive(&mut self, now: u64) -> usize {

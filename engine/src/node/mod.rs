@@ -1,6 +1,7 @@
 //! Starting, stopping and preparing a node.
 
 mod claims;
+mod disk_probe;
 mod driver;
 mod force;
 mod keeper;

@@ -125,12 +125,12 @@ fn is_full(error: &io::Error) -> bool {
 }
 
 /// The free bytes of the directory's file system, and all of them.
-fn space(directory: &Path) -> io::Result<(u64, u64)> {
+pub(super) fn space(directory: &Path) -> io::Result<(u64, u64)> {
     let found = rustix::fs::statvfs(directory)?;
     let bytes = |blocks: u64| blocks.saturating_mul(found.f_frsize);
     Ok((bytes(found.f_bavail), bytes(found.f_blocks)))
 }
 
-fn path(directory: &Path) -> PathBuf {
+pub(super) fn path(directory: &Path) -> PathBuf {
     directory.join(RESERVE_FILE)
 }

@@ -358,4 +358,8 @@ pub struct Condition {
     pub log_service: Option<crate::service::ServiceName>,
     /// It serves no client, for its service or that service's state is not the majority's.
     pub quarantined: bool,
+    /// Its disk is full or hangs, or its service gets no work done.
+    pub stalled: bool,
+    /// The members that it does not hear.
+    pub unheard: super::SeatSet,
 }

@@ -47,11 +47,17 @@ fn describe(log: &LogStatus) -> String {
     }
     for member in &log.members {
         let id = member.id;
-        if member.quarantined {
-            lines.push(format!(
-                "  ALARM: node {id} is quarantined: {}",
-                why_quarantined(log, member)
-            ));
+        lines.extend(
+            log.why_quarantined(member)
+                .map(|why| format!("  ALARM: node {id} is quarantined: {why}")),
+        );
+        if member.stalled {
+            lines.push(format!("  ALARM: node {id} is stalled: its disk is full or hangs, or its service gets no work done"));
+        }
+        for other in
+            log.members.iter().filter(|other| other.up && member.unheard.contains(&other.id))
+        {
+            lines.push(format!("  ALARM: node {id} does not hear node {}", other.id));
         }
         if member.incomplete {
             lines.push(format!(
@@ -79,21 +85,12 @@ fn describe(log: &LogStatus) -> String {
     lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
 }
 
-pub(super) fn why_quarantined(log: &LogStatus, member: &MemberStatus) -> String {
-    match (&member.service, &log.service) {
-        (Some(own), Some(wanted)) if own != wanted => {
-            format!("its service is {own}, and the log's is {wanted}")
-        }
-        _ => "its service's state differs from the majority's, or no majority has confirmed it"
-            .into(),
-    }
-}
-
 fn row(member: &MemberStatus) -> [String; 9] {
     let role = match member.role.filter(|_| member.up) {
         None => "down".into(),
         Some(role) if member.recovering => format!("{role} (recovering)"),
         Some(role) if member.quarantined => format!("{role} (quarantined)"),
+        Some(role) if member.stalled => format!("{role} (stalled)"),
         Some(role) if member.incomplete => format!("{role} (incomplete)"),
         Some(role) => role.to_string(),
     };

@@ -5,9 +5,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use viesti_engine::{LogStatus, Role, Status};
+use viesti_engine::{LogStatus, Status};
 
-use super::status::why_quarantined;
 use crate::options::ToCluster;
 use crate::output::{say, waiting};
 
@@ -16,7 +15,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(20);
 /// Wait until the cluster can spare a node
 ///
 /// That is when every log has a leader, the built-in one too, and every member is up, has its
-/// vote and all history, has not diverged, and has applied what was committed when the wait began.
+/// vote and all history, has not diverged, hears the others, has a disk that works, and has applied
+/// what was committed when the wait began.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  viesti wait -c demo/cluster.toml --timeout 1m")]
 pub struct Args {
@@ -31,10 +31,10 @@ pub fn run(Args { to }: Args) -> Result<()> {
     waiting("waiting", || {
         loop {
             let status = admin.status()?;
-            for log in every_log(&status).filter(|log| log.leader.is_some()) {
+            for log in status.every_log().filter(|log| log.leader.is_some()) {
                 goals.entry(log.name.clone()).or_insert(log.commit);
             }
-            let Some(hindrance) = hindrance(&status, &goals) else { return Ok(()) };
+            let Some(hindrance) = status.hindrance(&goals) else { return Ok(()) };
             let missing = bytes_missing(&status, &goals);
             if missing < least_missing {
                 (least_missing, progress_at) = (missing, Instant::now());
@@ -52,43 +52,6 @@ pub fn run(Args { to }: Args) -> Result<()> {
 
 type Goals = BTreeMap<String, u64>;
 
-fn every_log(status: &Status) -> impl Iterator<Item = &LogStatus> {
-    status.logs.iter().chain([status.built_in_log()])
-}
-
-fn hindrance(status: &Status, goals: &Goals) -> Option<String> {
-    let of_log = |log: &LogStatus| {
-        let Some(goal) = goals.get(&log.name).filter(|_| log.leader.is_some()) else {
-            return Some(format!("{} has no leader", log.name));
-        };
-        log.members.iter().find_map(|member| {
-            let state = match member.role {
-                None => "does not answer",
-                Some(Role::Looking) => "has not found the leader",
-                Some(Role::Observing) if member.voter || member.regaining => "has no vote yet",
-                _ if member.recovering => "is recovering",
-                _ if member.damaged_at.is_some() => "has a damaged archive",
-                _ if member.quarantined => {
-                    return Some(format!(
-                        "node {} is quarantined in {}: {}",
-                        member.id,
-                        log.name,
-                        why_quarantined(log, member)
-                    ));
-                }
-                _ if member.incomplete => "is incomplete, and still fetching history",
-                _ if member.diverged_at.is_some() => "has diverged",
-                _ if member.applied < *goal => "is behind",
-                _ => return None,
-            };
-            Some(format!("node {} {state} in {}", member.id, log.name))
-        })
-    };
-    let down = status.nodes.iter().find(|node| !node.up);
-    down.map(|node| format!("node {} is down", node.id))
-        .or_else(|| every_log(status).find_map(of_log))
-}
-
 fn bytes_missing(status: &Status, goals: &Goals) -> u64 {
     let of_log = |log: &LogStatus| {
         let goal = goals.get(&log.name).copied().unwrap_or(u64::MAX);
@@ -97,5 +60,5 @@ fn bytes_missing(status: &Status, goals: &Goals) -> u64 {
             .map(|member| goal.saturating_sub(member.applied).saturating_add(member.missing_bytes))
             .fold(0, u64::saturating_add)
     };
-    every_log(status).map(of_log).fold(0, u64::saturating_add)
+    status.every_log().map(of_log).fold(0, u64::saturating_add)
 }

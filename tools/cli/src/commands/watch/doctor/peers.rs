@@ -9,9 +9,11 @@ use crate::options::{QUICK_TIMEOUT, ToCluster};
 const CHECK: &str = "peers";
 
 pub fn examine(cluster: &Cluster, to: &ToCluster, locals: &[Local]) -> Vec<Finding> {
-    let nodes = match ask(cluster, to, locals) {
-        Ok(status) => status.nodes,
-        Err(error) if matches!(error.downcast_ref(), Some(Error::Timeout { .. })) => Vec::new(),
+    let (hindrance, nodes) = match ask(cluster, to, locals) {
+        Ok(status) => (status.hindrance(&Default::default()), status.nodes),
+        Err(error) if matches!(error.downcast_ref(), Some(Error::Timeout { .. })) => {
+            (None, Vec::new())
+        }
         Err(error) => return vec![Finding::from_error(CHECK, Level::Warn, &error)],
     };
     let answers = |id: &NodeId| nodes.iter().any(|node| node.id == *id && node.up);
@@ -24,6 +26,10 @@ pub fn examine(cluster: &Cluster, to: &ToCluster, locals: &[Local]) -> Vec<Findi
     let mut findings = Vec::new();
     if !up.is_empty() {
         findings.push(Finding::ok(CHECK, format!("{} answered", list(up))));
+    }
+    if let Some(hindrance) = hindrance.filter(|_| nodes.iter().all(|node| node.up)) {
+        let text = format!("no node can be spared: {hindrance}");
+        findings.push(Finding::warn(CHECK, text, "`viesti status` and `viesti events` tell more"));
     }
     if !gone.is_empty() {
         let text = format!("the file lists {}, and the running cluster does not", list(gone));

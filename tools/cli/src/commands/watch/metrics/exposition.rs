@@ -27,7 +27,7 @@ struct Families(BTreeMap<String, Family>);
 pub fn encode(cluster: &str, id: NodeId, reading: Option<Reading>) -> Result<String> {
     let counters = reading.filter(|reading| reading.alive).map(|reading| reading.counters);
     let up = Family {
-        help: "1 while the node's process exists.".into(),
+        help: "1 while the node runs, and is not frozen.".into(),
         values: [(None, f64::from(counters.is_some()))].into(),
     };
     let mut families = BTreeMap::from([("up".to_owned(), up)]);

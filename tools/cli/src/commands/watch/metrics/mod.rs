@@ -5,6 +5,7 @@ mod http;
 
 use std::io::{self, Write};
 use std::net::{SocketAddr, TcpListener};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use viesti_engine::NodeId;
@@ -37,7 +38,8 @@ pub struct Args {
 pub fn run(Args { file, id, listen, once }: Args) -> Result<()> {
     let cluster = file.load()?;
     let path = control::path(&cluster, id)?;
-    let page = || exposition::encode(cluster.name(), id, control::read(&path)?);
+    let patience = (cluster.leader_timeout() / 4).max(Duration::from_millis(500));
+    let page = || exposition::encode(cluster.name(), id, control::read_running(&path, patience)?);
     // Also when serving, so that a wrong user or version shows at once.
     let first = page()?;
     if once {
