@@ -15,6 +15,13 @@ macro_rules! planted {
     };
 }
 
+/// Logs a line at a level of `tracing`. On a node's threads it never waits.
+macro_rules! log {
+    ($level:ident, $($text:tt)*) => {
+        $crate::logging::text(tracing::Level::$level, format!($($text)*))
+    };
+}
+
 mod agent;
 mod audit;
 mod backup;
@@ -27,6 +34,7 @@ mod event;
 mod heal;
 mod ids;
 mod journal;
+mod logging;
 mod node;
 #[cfg(feature = "planted-bugs")]
 pub mod planted;

@@ -55,6 +55,8 @@ counters! {
         Forwarded = "requests_forwarded",
         /// Rises each heartbeat for as long as the agent runs.
         Heartbeats = "heartbeats",
+        /// Lines that were not logged, because their reader had fallen behind.
+        LostLogLines = "log_lines_lost",
     }
 }
 

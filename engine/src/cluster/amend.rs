@@ -103,7 +103,8 @@ impl Cluster {
                 self.places.insert(key, self.logs.len());
                 self.logs.push(log.into());
             }
-            None => tracing::error!(
+            None => log!(
+                ERROR,
                 "a log was added with settings that this release does not take: {table:?}"
             ),
         }

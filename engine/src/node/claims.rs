@@ -76,7 +76,7 @@ impl Claims {
                     claims.pop();
                 }
                 Ok(false) => {}
-                Err(error) => tracing::debug!("the forced replica of {log} stays claimed: {error}"),
+                Err(error) => log!(DEBUG, "the forced replica of {log} stays claimed: {error}"),
             }
         };
         Ok(Some(Self {

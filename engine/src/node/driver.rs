@@ -13,6 +13,7 @@ use viesti_transport::idle::{self, Idle, Idler};
 
 use super::claims::{self, Claims};
 use super::disk_probe::DiskProbe;
+use super::event_log::EventLog;
 use super::keeper::{Keeper, Tools};
 use super::reserve::{self, Reserve};
 use super::term_store::TermStore;
@@ -67,6 +68,8 @@ pub struct Driver {
     workers: Workers,
     terms: TermStore,
     term_watcher: TermWatcher,
+    event_log: EventLog,
+    lost_lines: u64,
     reserve: Reserve,
     disk_probe: DiskProbe,
     /// When the threads that seldom have news are next looked at.
@@ -99,6 +102,7 @@ impl Driver {
         worker_cores: &[usize],
         trusted_network: bool,
     ) -> Result<Self> {
+        crate::logging::start().map_err(Error::system("start a thread"))?;
         let run = Run(unique()?);
         let path = file.node(id)?.directory.clone();
         reserve::make_room_to_start(&path);
@@ -136,7 +140,7 @@ impl Driver {
             })
             .collect::<Result<(Vec<_>, Vec<_>)>>()?;
         let (me, slots) = (Sender { node: id, run }, files.control.slots());
-        let workers = Workers::spawn(id, stores, slots, files.hub.waker(), worker_cores)?;
+        let workers = Workers::spawn(stores, slots, files.hub.waker(), worker_cores)?;
         let (core, shelves) = (worker_cores.last().copied(), workers.shelves());
         let claims = Claims::spawn((&file, &cluster), id, &directory, core)?;
         let tools =
@@ -159,6 +163,8 @@ impl Driver {
             )?,
             terms,
             reserve: Reserve::spawn(&cluster, id, core)?,
+            event_log: EventLog::spawn(id, core)?,
+            lost_lines: crate::logging::lost(),
             disk_probe: DiskProbe::spawn(&path, core)?,
             review_at: 0,
             claims,
@@ -278,6 +284,9 @@ impl Driver {
         if let Some(claims) = &self.claims {
             claims.poll(&mut self.agent);
         }
+        let lost = crate::logging::lost();
+        self.agent
+            .count(NodeCounter::LostLogLines, lost - std::mem::replace(&mut self.lost_lines, lost));
         self.agent.set_disk_troubled(self.disk_probe.is_troubled(now, 5 * timing.leader_timeout));
     }
 
@@ -330,7 +339,7 @@ impl Driver {
             if matches!(event.happening, Happening::DiskFull | Happening::SnapshotFailed(_)) {
                 self.reserve.review(&self.agent);
             }
-            self.workers.log(event.clone());
+            self.event_log.push(event.clone());
             self.next_event = number + 1;
         }
     }

@@ -52,7 +52,7 @@ impl Keeper {
                 let outcome = tools.carry_out(chore).unwrap_or_else(|error| {
                     let failure = error.to_string();
                     if std::mem::replace(&mut last_failure, failure.clone()) != failure {
-                        tracing::error!("{failure}");
+                        log!(ERROR, "{failure}");
                     }
                     Chored::Failed
                 });

@@ -3,6 +3,7 @@
 mod claims;
 mod disk_probe;
 mod driver;
+mod event_log;
 mod force;
 mod keeper;
 mod needs;
@@ -84,7 +85,7 @@ impl Drop for Node {
     fn drop(&mut self) {
         self.closer.close();
         if let Some(Ok(Err(error))) = self.agent.take().map(JoinHandle::join) {
-            tracing::error!("{error}");
+            log!(ERROR, "{error}");
         }
     }
 }

@@ -44,7 +44,7 @@ impl Reserve {
                 is_whole &= !give_up(&directory, wanted, u64::MAX);
             } else if !is_whole {
                 is_whole = make(&directory, wanted).unwrap_or_else(|error| {
-                    tracing::warn!("cannot keep a reserve in {}: {error}", directory.display());
+                    log!(WARN, "cannot keep a reserve in {}: {error}", directory.display());
                     true
                 });
             }
@@ -96,9 +96,7 @@ fn give_up(directory: &Path, low: u64, most: u64) -> bool {
         // Some file systems hand out freed blocks only after their journal has committed.
         file.sync_all()?;
         let (bytes, directory) = (length.min(most), directory.display());
-        tracing::warn!(
-            "the disk of {directory} is full, so {bytes} bytes of its reserve are freed"
-        );
+        log!(WARN, "the disk of {directory} is full, so {bytes} bytes of its reserve are freed");
         Ok(true)
     };
     shrink().unwrap_or(false)

@@ -78,7 +78,7 @@ impl TermStore {
             for path in kept {
                 inspect(&path)?.map_or(Ok(()), |file| file.trim()).map_err(Error::transport)?;
             }
-            work().inspect_err(|_| tracing::warn!("{}", self.describe_others()))
+            work().inspect_err(|_| log!(WARN, "{}", self.describe_others()))
         })
     }
 
@@ -194,7 +194,8 @@ impl TermStore {
             fs::rename(&path, kept.join(number.to_string()))
         };
         keep().map_err(Error::system(format!("move {} to {}", path.display(), kept.display())))?;
-        tracing::warn!(
+        log!(
+            WARN,
             "the term buffers of {log} are not this directory's, and are kept in {}",
             kept.display()
         );
@@ -216,7 +217,7 @@ impl TermStore {
         while files.len() > MAX_KEPT {
             let place = files.iter().position(|file| file.end() == 0).unwrap_or(1);
             let file = files.remove(place);
-            tracing::warn!("{log} has too many kept term buffers, so {:?} goes", file.path());
+            log!(WARN, "{log} has too many kept term buffers, so {:?} goes", file.path());
             remove_file(file.path())?;
         }
         if let Some(newest) = files.iter().rposition(|file| file.end() > 0) {

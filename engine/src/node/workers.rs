@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use crossbeam_queue::ArrayQueue;
 use crossbeam_utils::CachePadded;
@@ -11,13 +10,11 @@ use viesti_archive::{RealFs, Snapshots};
 use viesti_transport::affinity;
 use viesti_transport::channel::Waker;
 
-use crate::event::Recorded;
 use crate::storage::{Done, SnapshotJob, Store, Task};
-use crate::{Error, NodeId, Result};
+use crate::{Error, Result};
 
-const MAX_UNLOGGED_EVENTS: usize = 1024;
-/// Events wait this long to be logged, so that logging never competes with a handoff for a core.
-const LOG_EVERY: Duration = Duration::from_millis(100);
+/// That of a main thread, since a service's callbacks run on these.
+const STACK_BYTES: usize = 8 << 20;
 
 /// What a thread is to do for the log in one slot.
 enum Job<W, F> {
@@ -78,7 +75,7 @@ struct Queues {
     tasks: ArrayQueue<(usize, Job<Task, Store<RealFs>>)>,
     snapshots: ArrayQueue<(usize, Job<SnapshotJob, Snapshots<RealFs>>)>,
     done: ArrayQueue<(usize, Done)>,
-    events: ArrayQueue<Recorded>,
+
     ending: CachePadded<AtomicBool>,
     agent: Waker,
 }
@@ -97,7 +94,7 @@ impl Queues {
     }
 }
 
-/// The archive thread, and the background thread that writes snapshots and logs events.
+/// The archive thread, and the background thread that writes snapshots.
 pub(super) struct Workers {
     queues: Arc<Queues>,
     archive: Option<JoinHandle<Result<()>>>,
@@ -107,7 +104,6 @@ pub(super) struct Workers {
 impl Workers {
     /// The threads take the `cores` in turn, if there are any.
     pub fn spawn(
-        node: NodeId,
         stores: Vec<Store<RealFs>>,
         slots: usize,
         agent: Waker,
@@ -118,7 +114,7 @@ impl Workers {
             tasks: ArrayQueue::new(capacity),
             snapshots: ArrayQueue::new(4 * slots),
             done: ArrayQueue::new(capacity),
-            events: ArrayQueue::new(MAX_UNLOGGED_EVENTS),
+
             ending: CachePadded::default(),
             agent,
         });
@@ -130,7 +126,7 @@ impl Workers {
             archive(&shared, stores.into_iter().map(Some).collect())
         })?);
         workers.background = Some(spawn("viesti-snapshot", cores.last().copied(), move || {
-            background(&queues, node, snapshots)
+            background(&queues, snapshots)
         })?);
         Ok(workers)
     }
@@ -170,11 +166,6 @@ impl Workers {
         !self.queues.done.is_empty()
     }
 
-    /// Has an event logged, unless the log's reader has fallen behind.
-    pub fn log(&self, event: Recorded) {
-        let _ = self.queues.events.push(event);
-    }
-
     /// Lets the threads finish what is queued, and waits for them.
     pub fn join(&mut self) -> Result<()> {
         // Pairs with the acquire load in `Queues::is_ending`.
@@ -204,6 +195,7 @@ pub(super) fn spawn(
 ) -> Result<JoinHandle<Result<()>>> {
     let (pinned, outcome) = mpsc::channel();
     let start = move || {
+        crate::logging::never_wait();
         let outcome = core.map_or(Ok(()), affinity::pin);
         let go_on = outcome.is_ok();
         let _ = pinned.send(outcome);
@@ -211,6 +203,7 @@ pub(super) fn spawn(
     };
     let thread = thread::Builder::new()
         .name(name.into())
+        .stack_size(STACK_BYTES)
         .spawn(start)
         .map_err(Error::system("start a thread"))?;
     outcome.recv().unwrap_or(Ok(())).map_err(Error::transport)?;
@@ -240,11 +233,7 @@ fn archive(queues: &Queues, mut stores: Vec<Option<Store<RealFs>>>) -> Result<()
     }
 }
 
-fn background(
-    queues: &Queues,
-    node: NodeId,
-    mut snapshots: Vec<Option<Snapshots<RealFs>>>,
-) -> Result<()> {
+fn background(queues: &Queues, mut snapshots: Vec<Option<Snapshots<RealFs>>>) -> Result<()> {
     loop {
         let ending = queues.is_ending();
         while let Some((index, job)) = queues.snapshots.pop() {
@@ -252,18 +241,9 @@ fn background(
                 queues.report(index, job.run(files));
             }
         }
-        while let Some(recorded) = queues.events.pop() {
-            let event = recorded.describe(node);
-            let (log, took_us) = (event.log.as_str(), event.duration_us);
-            if recorded.happening.is_alarming() {
-                tracing::warn!(log, took_us, "node {node} {}", event.text);
-            } else {
-                tracing::info!(log, took_us, "node {node} {}", event.text);
-            }
-        }
         if ending {
             return Ok(());
         }
-        thread::park_timeout(LOG_EVERY);
+        thread::park();
     }
 }

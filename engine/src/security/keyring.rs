@@ -184,7 +184,7 @@ impl Keeper {
             thread::park_timeout(LOOK_EVERY);
             let stopping = self.shared.stopping.load(Ordering::Acquire);
             while let Some(warning) = self.shared.warnings.pop() {
-                tracing::warn!("{warning}");
+                log!(WARN, "{warning}");
             }
             for id in self.shared.revoked.pop().into_iter().flatten() {
                 unsaved |= self.recorded.insert(id);
@@ -193,7 +193,7 @@ impl Keeper {
                 let failure = files::write_revoked(path, &self.recorded).err();
                 unsaved = failure.is_some();
                 if let Some(error) = failure.filter(|_| !complained) {
-                    tracing::warn!("cannot write {}, and will try on: {error}", path.display());
+                    log!(WARN, "cannot write {}, and will try on: {error}", path.display());
                 }
                 complained = unsaved;
             }
@@ -214,12 +214,12 @@ impl Keeper {
         let lock = || self.shared.credentials.lock().unwrap_or_else(PoisonError::into_inner);
         let old = lock().clone();
         let mut trust = self.sources.read_trust().unwrap_or_else(|error| {
-            tracing::warn!("the authorities stay as they were: {error}");
+            log!(WARN, "the authorities stay as they were: {error}");
             old.trust.clone()
         });
         trust.revoked.extend(&self.recorded);
         let key = read_key(&self.sources, &trust).unwrap_or_else(|error| {
-            tracing::warn!("the key stays as it was: {error}");
+            log!(WARN, "the key stays as it was: {error}");
             old.key.clone()
         });
         let new_key = (key.certificate() != old.key.certificate()).then(|| *key.certificate());
@@ -231,10 +231,10 @@ impl Keeper {
             self.shared.changes.fetch_add(1, Ordering::Relaxed);
         }
         if let Some(authorities) = authorities {
-            tracing::info!(authorities, "the authorities have changed");
+            log!(INFO, "the authorities have changed, and are {authorities} now");
         }
         if let Some(certificate) = new_key {
-            tracing::info!("now using {}", KeyInfo::of(&certificate));
+            log!(INFO, "now using {}", KeyInfo::of(&certificate));
         }
     }
 }

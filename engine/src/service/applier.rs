@@ -312,7 +312,8 @@ impl Applier {
     /// through `&self`, so the panic has changed nothing.
     pub fn try_query(&mut self, query: &[u8], answer: &mut Vec<u8>) -> Result<(), String> {
         let Some(service) = &self.service else { return Ok(()) };
-        guarded(|| service.on_query(query, answer)).inspect_err(|_| self.query_panics += 1)
+        crate::logging::in_query(|| guarded(|| service.on_query(query, answer)))
+            .inspect_err(|_| self.query_panics += 1)
     }
 
     /// Has the built-in log's service answer its own node, unless it is lent out.

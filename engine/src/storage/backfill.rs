@@ -30,7 +30,7 @@ impl<F: Fs> Store<F> {
         match self.try_backfill(step) {
             Err(DiskError::NoSpace { .. }) => Ok(Backfilled::Closed),
             Err(error @ (DiskError::Mismatch { .. } | DiskError::Damaged { .. })) => {
-                tracing::error!("{error}");
+                log!(ERROR, "{error}");
                 self.segments.discard_history().map(|()| Backfilled::Closed)
             }
             // These files count for nothing yet, so their loss is no reason to stop.

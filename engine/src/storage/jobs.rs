@@ -67,7 +67,7 @@ impl SnapshotJob {
                 let outcome = take(snapshots, at, &preamble, &*service, &cancelled);
                 // Relaxed: the flag guards no other data.
                 if let (Err(error), false) = (&outcome, cancelled.load(Ordering::Relaxed)) {
-                    tracing::error!("the snapshot at position {} failed: {error}", at.position)
+                    log!(ERROR, "the snapshot at position {} failed: {error}", at.position)
                 }
                 Done::Snapshot { written: outcome.ok(), service }
             }
@@ -90,7 +90,7 @@ impl SnapshotJob {
             ),
             Self::Sweep { kept, first } => {
                 let swept = snapshots.sweep(&kept, first);
-                Done::Swept(swept.inspect_err(|error| tracing::error!("{error}")).is_ok())
+                Done::Swept(swept.inspect_err(|error| log!(ERROR, "{error}")).is_ok())
             }
         }
     }
@@ -145,7 +145,7 @@ fn restore<F: Fs>(
 }
 
 fn unread<F: Fs>(snapshots: &Snapshots<F>, position: u64, error: DiskError) -> Unread {
-    tracing::error!("{error}");
+    log!(ERROR, "{error}");
     if !matches!(error, DiskError::Damaged { .. }) {
         return Unread::Failed(error.to_string());
     }
@@ -168,7 +168,7 @@ fn receive<F: Fs>(
     let open = || snapshots.read_incoming(position);
     let versions = snapshot::Versions::read(&mut open()?)?;
     if let Some(reason) = versions.refusal(service_version) {
-        tracing::error!("the snapshot at position {position} is refused: {reason}");
+        log!(ERROR, "the snapshot at position {position} is refused: {reason}");
         snapshots.discard_incoming(position)?;
         return Ok(Copied::Refused);
     }
@@ -189,7 +189,7 @@ fn receive<F: Fs>(
 
 fn copied(position: u64, outcome: io::Result<Copied>) -> Done {
     Done::Copied(outcome.unwrap_or_else(|error| {
-        tracing::error!("copying the snapshot at position {position} failed: {error}");
+        log!(ERROR, "copying the snapshot at position {position} failed: {error}");
         Copied::Failed
     }))
 }

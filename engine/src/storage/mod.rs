@@ -309,7 +309,7 @@ impl<F: Fs> Store<F> {
         if let Err(error) = &read
             && self.unread.replace(position) != Some(position)
         {
-            tracing::error!("{error}");
+            log!(ERROR, "{error}");
         }
         let (start, bytes) = read.ok()?;
         Some(Chunk { start: start.position, chain: start.chain, bytes })
@@ -320,7 +320,7 @@ impl<F: Fs> Store<F> {
             Ok(end) | Err(DiskError::NotHeld { first: end }) => Ok(end),
             Err(DiskError::Damaged { position, .. }) => Err(position),
             Err(error) => {
-                tracing::error!("the scrub ends early: {error}");
+                log!(ERROR, "the scrub ends early: {error}");
                 Ok(position)
             }
         }

@@ -212,7 +212,7 @@ fn restore<F: Fs>(
         // It is checked first because a service that has read half a snapshot cannot go back.
         match snapshots.check(position) {
             Err(error @ DiskError::Damaged { .. }) => {
-                tracing::error!("passing over a snapshot: {error}")
+                log!(ERROR, "passing over a snapshot: {error}")
             }
             checked => {
                 let reader =

@@ -30,7 +30,7 @@ pub enum Replace {
 impl<F: Fs> Store<F> {
     pub(super) fn purge(&mut self, purge: Purge) -> Result<Done, DiskError> {
         let aged = purge.before_ns.map(|time_ns| self.segments.older_than(time_ns, purge.limit));
-        let aged = aged.transpose().inspect_err(|error| tracing::error!("{error}"));
+        let aged = aged.transpose().inspect_err(|error| log!(ERROR, "{error}"));
         let before = purge.before.max(aged.unwrap_or_default().unwrap_or(0));
         let before = before.min(purge.limit);
         let mut expire = || {

@@ -6,6 +6,9 @@ mod output;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
 
 use clap::Parser;
 use tracing::level_filters::LevelFilter;
@@ -31,6 +34,7 @@ struct Viesti {
 
 fn main() -> ExitCode {
     let Viesti { command, log_level } = Viesti::parse();
+    let is_node = matches!(command, Command::Node(_));
     let usual = match &command {
         Command::Node(_) => LevelFilter::INFO,
         Command::Watch(command) => command.usual_log_level(),
@@ -50,7 +54,15 @@ fn main() -> ExitCode {
     {
         return ExitCode::SUCCESS;
     }
-    let _ = writeln!(io::stderr(), "error: {}", output::describe(&error));
+    let (text, (written, outcome)) = (output::describe(&error), mpsc::channel());
+    // A node that has failed must exit and be started again, also if nobody reads its pipe.
+    let patience = if is_node { Duration::from_secs(1) } else { Duration::MAX };
+    let write = |text: &str| _ = writeln!(io::stderr(), "error: {text}");
+    let copy = text.clone();
+    match thread::Builder::new().spawn(move || written.send(write(&copy))) {
+        Ok(_) => _ = outcome.recv_timeout(patience),
+        Err(_) => write(&text),
+    }
     ExitCode::from(if error.is::<options::Usage>() { 2 } else { 1 })
 }
 

@@ -65,10 +65,12 @@ pub fn run(args: Args) -> Result<()> {
     let node = builder.start()?;
     let closer = node.closer();
     thread::Builder::new().name("viesti-signals".into()).spawn(move || {
-        for signal in signals.forever() {
-            tracing::info!(signal, "closing");
+        // A full pipe may keep this thread from logging, so that comes last.
+        if let Some(signal) = signals.forever().next() {
             closer.close();
+            tracing::info!(signal, "closing");
         }
+        signals.forever().for_each(drop);
     })?;
     if args.close_with_stdin {
         let closer = node.closer();
