@@ -10,6 +10,7 @@ pub mod control;
 pub mod datagram;
 pub mod frame;
 pub mod idle;
+pub mod lifeline;
 mod lock;
 pub mod seal;
 mod shm;

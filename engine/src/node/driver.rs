@@ -8,13 +8,14 @@ use std::time::Duration;
 use viesti_archive::RealFs;
 use viesti_transport::channel::{Hub, Waker};
 use viesti_transport::control::ControlFile;
-use viesti_transport::datagram::Endpoint;
+use viesti_transport::datagram::{Arrival, Endpoint};
 use viesti_transport::idle::{self, Idle, Idler};
 
 use super::claims::{self, Claims};
 use super::disk_probe::DiskProbe;
 use super::event_log::EventLog;
 use super::keeper::{Keeper, Tools};
+use super::peer_watcher::PeerWatcher;
 use super::reserve::{self, Reserve};
 use super::term_store::TermStore;
 use super::term_watcher::TermWatcher;
@@ -64,6 +65,7 @@ pub struct Driver {
     agent: Agent,
     endpoint: Endpoint,
     gate: Gate,
+    peer_watcher: PeerWatcher,
     hub: Hub,
     workers: Workers,
     terms: TermStore,
@@ -163,6 +165,7 @@ impl Driver {
             )?,
             terms,
             reserve: Reserve::spawn(&cluster, id, core)?,
+            peer_watcher: PeerWatcher::spawn(id, address, files.hub.waker(), core)?,
             event_log: EventLog::spawn(id, core)?,
             lost_lines: crate::logging::lost(),
             disk_probe: DiskProbe::spawn(&path, core)?,
@@ -265,7 +268,7 @@ impl Driver {
                     idler.idle();
                 }
             } else if idler.idle() && self.hub.prepare_to_sleep() {
-                if !self.workers.has_done() {
+                if !self.workers.has_done() && !self.peer_watcher.has_news() {
                     let patience = self.agent.patience().min(self.gate.patience(self.clock.now()));
                     let patience = Duration::from_nanos(patience);
                     idle::wait(&[self.endpoint.wait_fd(), self.hub.wait_fd()], patience);
@@ -284,6 +287,7 @@ impl Driver {
         if let Some(claims) = &self.claims {
             claims.poll(&mut self.agent);
         }
+        self.peer_watcher.review(self.agent.cluster());
         let lost = crate::logging::lost();
         self.agent
             .count(NodeCounter::LostLogLines, lost - std::mem::replace(&mut self.lost_lines, lost));
@@ -292,6 +296,9 @@ impl Driver {
 
     fn receive(&mut self, now: u64) -> usize {
         let Self { agent, gate, .. } = self;
+        while let Some(address) = self.peer_watcher.next_dead() {
+            gate.receive(Arrival::Unreachable(address), agent, now);
+        }
         let from_rings = self.hub.receive(|slot, bytes| agent.receive(Address::Ring(slot), bytes));
         if now < self.socket_poll_at {
             return from_rings;

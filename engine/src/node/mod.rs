@@ -8,6 +8,7 @@ mod force;
 mod keeper;
 mod needs;
 mod offline;
+mod peer_watcher;
 mod reserve;
 mod shared_memory;
 mod term_store;
