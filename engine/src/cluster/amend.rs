@@ -85,7 +85,16 @@ impl Cluster {
         };
         let directory = old.map_or_else(Default::default, |old| old.directory.clone());
         let Ok(address) = location else { return };
-        let node = NodeSettings { id, address, written, directory, priority, zone, observer };
+        let node = NodeSettings {
+            id,
+            address,
+            listen: old.and_then(|old| old.listen),
+            written,
+            directory,
+            priority,
+            zone,
+            observer,
+        };
         match place {
             Ok(place) => self.nodes[place] = node,
             Err(place) if self.nodes.len() < MAX_KNOWN_NODES => self.nodes.insert(place, node),

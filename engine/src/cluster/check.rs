@@ -102,10 +102,22 @@ fn node(table: &NodeTable, ipv4: bool, base: &Path) -> Result<NodeSettings> {
             "write the host and port that the others reach it at, such as \"127.0.0.1:7400\"",
         )
     })?;
+    let listen = table.listen.as_deref().map(|text| {
+        let listen = text.trim().parse::<std::net::SocketAddr>().ok().filter(|it| {
+            it.port() != 0 && (it.is_ipv4() == ipv4 || it.is_ipv6() && it.ip().is_unspecified())
+        });
+        listen.ok_or_else(|| {
+            Error::settings(
+                format!("node {id} has the `listen` address {text:?}"),
+                "write an IP address of the nodes' kind and a port, such as \"0.0.0.0:7400\"",
+            )
+        })
+    });
     let directory = table.directory.clone().unwrap_or_else(|| format!("node-{id}").into());
     Ok(NodeSettings {
         id: NodeId(id),
         address,
+        listen: listen.transpose()?,
         directory: base.join(directory),
         written: table.address.clone(),
         priority: table.priority.unwrap_or(1),

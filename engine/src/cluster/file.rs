@@ -123,6 +123,7 @@ impl ClusterTable {
 pub(super) struct NodeTable {
     pub id: u16,
     pub address: String,
+    pub listen: Option<String>,
     pub directory: Option<PathBuf>,
     pub priority: Option<u8>,
     #[serde(default)]

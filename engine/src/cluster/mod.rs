@@ -9,7 +9,7 @@ pub mod settings;
 mod text;
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -91,7 +91,7 @@ impl Cluster {
         self.logs.iter().map(|log| log.name.as_str()).collect()
     }
 
-    /// Where a node listens. `None` if there is no such node, or its host's name has not resolved.
+    /// Where a node is reached. `None` if there is no such node, or its host's name has not resolved.
     pub fn address(&self, id: NodeId) -> Option<SocketAddr> {
         self.find(id).and_then(|node| node.address.get())
     }
@@ -129,6 +129,28 @@ impl Cluster {
 
     pub(crate) fn control_path(&self, id: NodeId) -> PathBuf {
         self.shared_memory_directory(id).join("control")
+    }
+
+    /// What a node binds, on its own host.
+    ///
+    /// That is every address of the host if the node's name does not resolve yet, as in a new pod, or
+    /// leads to loopback there while the other nodes are elsewhere, as a host's own name does on Debian.
+    pub(crate) fn listen_address(&self, id: NodeId) -> Result<SocketAddr> {
+        let node = self.node(id)?;
+        let is_here =
+            |node: &NodeSettings| node.address.get().is_some_and(|it| it.ip().is_loopback());
+        let is_misleading = |it: &SocketAddr| {
+            matches!(node.address, location::Location::Named(_))
+                && it.ip().is_loopback()
+                && !self.nodes.iter().all(is_here)
+        };
+        let port = node.written.rsplit(':').next().and_then(|port| port.parse().ok()).unwrap_or(0);
+        let any: IpAddr =
+            if self.ipv4 { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        Ok(node
+            .listen
+            .or(node.address.get().filter(|it| !is_misleading(it)))
+            .unwrap_or((any, port).into()))
     }
 
     /// Whether every node is, and stays, on this host.

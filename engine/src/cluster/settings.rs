@@ -57,6 +57,8 @@ pub struct NodeSettings {
     pub id: NodeId,
     /// Where it listens, for members and clients alike.
     pub address: super::location::Location,
+    /// What it binds in place of that, behind NAT or in a container.
+    pub listen: Option<std::net::SocketAddr>,
     /// Where it keeps its data.
     pub directory: PathBuf,
     /// Its address as it was written.

@@ -110,12 +110,7 @@ impl Driver {
         reserve::make_room_to_start(&path);
         let directory = storage::open_directory(&RealFs, &file, id, run)?;
         let mut cluster = claims::amended(&file, id, &directory)?;
-        let address = cluster.address(id).ok_or_else(|| {
-            Error::settings(
-                format!("the name in the address of node {id} does not resolve"),
-                "correct it, or write an IP address",
-            )
-        })?;
+        let address = cluster.listen_address(id)?;
         let gate = Gate::open(&mut cluster, id, address, trusted_network)?;
         let endpoint = Endpoint::bind(address, cluster.backend).map_err(Error::transport)?;
         // All are checked first, so that a refusal leaves every log untouched.

@@ -18,7 +18,7 @@ const FIXED_BYTES: usize = 64 * 1024;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Needs {
-    /// Where it listens, unless its host's name does not resolve.
+    /// Where it listens. It is never `None`.
     pub address: Option<SocketAddr>,
     /// The most that its files in shared memory take.
     pub shared_memory_bytes: u64,
@@ -45,11 +45,13 @@ impl Node {
         let control = super::shared_memory::slots(cluster) * CONTROL_BYTES_PER_LOG;
         let rings = cluster.shared_memory_clients * 2 * RING_LENGTH;
         Ok(Needs {
-            address: cluster.address(id),
+            address: Some(cluster.listen_address(id)?),
             shared_memory_bytes: (logs + control + rings + FIXED_BYTES) as u64,
             // A log holds two files open while it writes, and one for a snapshot.
-            descriptors: (3 * cluster.held_by(id).count() + cluster.shared_memory_clients + 32)
-                as u64,
+            descriptors: (3 * cluster.held_by(id).count()
+                + cluster.shared_memory_clients
+                + cluster.nodes.len()
+                + 72) as u64,
             backend: cluster.backend,
             mtu: cluster.mtu,
             commits_wait_for_disk: cluster
