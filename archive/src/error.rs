@@ -95,9 +95,7 @@ file.display())]
     },
     /// A system call failed. After a failed write or sync the store must be opened anew.
     #[error(
-        "cannot {action} {}: {error}\n  help: check the path, its permissions and the disk",
-        file.display()
-    )]
+        "cannot {action} {}: {error}\n  help: {}", file.display(), advice(error) )]
     Io {
         /// What was being done, as a verb.
         action: &'static str,
@@ -106,6 +104,13 @@ file.display())]
         /// The kernel's answer.
         error: io::Error,
     },
+}
+
+fn advice(error: &io::Error) -> &'static str {
+    match error.raw_os_error() {
+        Some(libc::EMFILE | libc::ENFILE) => "raise the limit on open files (ulimit -n)",
+        _ => "check the path, its permissions and the disk",
+    }
 }
 
 impl Error {

@@ -201,9 +201,17 @@ impl Mapping {
         offset: usize,
         length: usize,
     ) -> Result<(), ShmError> {
-        self.0
-            .advise_range(Advice::PopulateWrite, offset, length)
-            .map_err(|error| ShmError::io("fault in", path, error))
+        match self.0.advise_range(Advice::PopulateWrite, offset, length) {
+            // Linux before 5.14 does not know the advice. The file has its blocks, so a store cannot fail.
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
+                for page in (offset..offset + length).step_by(rustix::param::page_size()) {
+                    // Relaxed: it changes nothing.
+                    self.atomic_u64(page & !7).fetch_add(0, std::sync::atomic::Ordering::Relaxed);
+                }
+                Ok(())
+            }
+            outcome => outcome.map_err(|error| ShmError::io("fault in", path, error)),
+        }
     }
 
     /// The size in bytes.

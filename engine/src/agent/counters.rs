@@ -55,6 +55,8 @@ counters! {
         Forwarded = "requests_forwarded",
         /// Rises each heartbeat for as long as the agent runs.
         Heartbeats = "heartbeats",
+        /// Batches sent a datagram at a time, for the device cannot segment or the path is narrower than `mtu`.
+        Unsegmented = "sends_unsegmented",
         /// Lines that were not logged, because their reader had fallen behind.
         LostLogLines = "log_lines_lost",
     }

@@ -1,6 +1,7 @@
 //! Reads the text of a cluster file into tables, however it was typed, pasted or saved.
 
 use std::borrow::Cow;
+use std::io::Read;
 use std::path::Path;
 
 use serde::Deserialize;
@@ -26,8 +27,20 @@ const UNQUOTED: [&str; 9] = [
     "trusted_network",
 ];
 
+/// Room for 4,096 logs with every setting and many comments.
+const MAX_BYTES: u64 = 16 << 20;
+
+fn read(path: &Path) -> std::io::Result<String> {
+    let mut text = String::new();
+    std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_string(&mut text)?;
+    if text.len() as u64 > MAX_BYTES {
+        return Err(std::io::Error::other("it is longer than 16 MiB"));
+    }
+    Ok(text)
+}
+
 pub(super) fn load(path: &Path) -> Result<ClusterTable> {
-    let text = std::fs::read_to_string(path).map_err(|error| {
+    let text = read(path).map_err(|error| {
         let problem = format!("cannot read the cluster file {}: {error}", path.display());
         Error::settings(problem, "name a UTF-8 TOML file, or make one with `viesti init DIR`")
     })?;
@@ -42,7 +55,7 @@ pub(super) fn load(path: &Path) -> Result<ClusterTable> {
 /// Says where in the file the cause of an error in its settings lies.
 pub(super) fn in_file(path: &Path, error: Error) -> Error {
     let Error::Settings { problem, help } = error else { return error };
-    let text = tidy_lines(&std::fs::read_to_string(path).unwrap_or_default());
+    let text = tidy_lines(&read(path).unwrap_or_default());
     let line = tables(&text).ok().and_then(|table| hints::line(&problem, table.get_ref(), &text));
     let line = line.map(|line| format!(", line {line}")).unwrap_or_default();
     Error::settings(format!("{}{line}: {problem}", path.display()), help)

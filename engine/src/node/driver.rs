@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use viesti_archive::RealFs;
 use viesti_transport::channel::{Hub, Waker};
 use viesti_transport::control::ControlFile;
@@ -72,6 +73,7 @@ pub struct Driver {
     term_watcher: TermWatcher,
     event_log: EventLog,
     lost_lines: u64,
+    unsegmented: u64,
     reserve: Reserve,
     disk_probe: DiskProbe,
     /// When the threads that seldom have news are next looked at.
@@ -107,6 +109,7 @@ impl Driver {
         crate::logging::start().map_err(Error::system("start a thread"))?;
         let run = Run(unique()?);
         let path = file.node(id)?.directory.clone();
+        check_descriptor_limit(&file, id)?;
         reserve::make_room_to_start(&path);
         let directory = storage::open_directory(&RealFs, &file, id, run)?;
         let mut cluster = claims::amended(&file, id, &directory)?;
@@ -177,6 +180,7 @@ impl Driver {
             id,
             next_event: 0,
             send_failures: 0,
+            unsegmented: 0,
             arrivals: 0,
             socket_heard_at: 0,
             socket_poll_at: 0,
@@ -282,6 +286,11 @@ impl Driver {
         if let Some(claims) = &self.claims {
             claims.poll(&mut self.agent);
         }
+        let unsegmented = self.endpoint.unsegmented();
+        self.agent.count(
+            NodeCounter::Unsegmented,
+            unsegmented - std::mem::replace(&mut self.unsegmented, unsegmented),
+        );
         self.peer_watcher.review(self.agent.cluster());
         let lost = crate::logging::lost();
         self.agent
@@ -402,10 +411,26 @@ impl Drop for Driver {
 /// Each log holds its term file open, and two more while it writes. The usual soft limit of 1,024
 /// exists only for the sake of `select`.
 pub(super) fn raise_descriptor_limit(logs: usize) {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let limit = getrlimit(Resource::Nofile);
     if limit.current.is_some_and(|current| current < 3 * logs as u64 + 512) {
         // If this fails, opening the files says so.
         let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    }
+}
+
+/// Refuses a limit under which the node could not even open its logs.
+fn check_descriptor_limit(cluster: &Cluster, id: NodeId) -> Result<()> {
+    let logs = cluster.held_by(id).count();
+    raise_descriptor_limit(logs);
+    let least = (logs + cluster.nodes.len() + cluster.shared_memory_clients + 64) as u64;
+    match getrlimit(Resource::Nofile).current.filter(|limit| *limit < least) {
+        None => Ok(()),
+        Some(limit) => Err(Error::settings(
+            format!("the limit on open files is {limit}, which is too low for node {id}"),
+            format!(
+                "raise it to {} or more, with `ulimit -n` or systemd's LimitNOFILE",
+                2 * logs as u64 + least
+            ),
+        )),
     }
 }

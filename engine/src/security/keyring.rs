@@ -114,7 +114,10 @@ impl Keyring {
         });
         let keeper = Keeper { shared: Arc::clone(&shared), sources, recorded };
         let thread = thread::Builder::new().name("viesti-keys".into());
-        let thread = thread.spawn(move || keeper.run(stamp));
+        let thread = thread.spawn(move || {
+            crate::logging::never_wait();
+            keeper.run(stamp)
+        });
         Ok(Self { shared, thread: Some(thread.map_err(Error::system("start a thread"))?) })
     }
 

@@ -277,6 +277,12 @@ impl Endpoint {
         self.socket.send_failures
     }
 
+    /// How many batches were sent a datagram at a time, because the device cannot segment them or the
+    /// path is narrower than they are.
+    pub fn unsegmented(&self) -> u64 {
+        self.socket.unsegmented
+    }
+
     /// How many datagrams took AF_XDP and not the socket.
     pub fn bypassed(&self) -> Bypassed {
         match &self.driver {

@@ -25,6 +25,7 @@ pub(super) struct Socket {
     pub(super) local_address: SocketAddr,
     pub(super) receive_capacity: usize,
     pub(super) send_failures: u64,
+    pub(super) unsegmented: u64,
     /// Some call failed, so the error queue is worth a system call.
     pub(super) errors_pending: bool,
 }
@@ -66,6 +67,7 @@ impl Socket {
             local_address: inner.local_addr()?.as_socket().unwrap_or(address),
             receive_capacity: (reliable_bytes / PACKET_CHARGE_BYTES).max(1),
             send_failures: 0,
+            unsegmented: 0,
             errors_pending: false,
             inner,
         })
@@ -80,6 +82,7 @@ impl Socket {
         let offload_refused =
             matches!(error.raw_os_error(), Some(libc::EIO | libc::EINVAL | libc::EMSGSIZE));
         if offload_refused && batch.len() > segment {
+            self.unsegmented += 1;
             for datagram in batch.chunks(segment) {
                 self.send(to, datagram, segment);
             }
