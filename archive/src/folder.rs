@@ -1,6 +1,6 @@
 //! Directories and files that put their own names in their errors.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use crate::Error;
@@ -11,6 +11,7 @@ pub(crate) fn numbered(position: u64, extension: &str) -> String {
     format!("{position:020}.{extension}")
 }
 
+const PAGE: u64 = 4096;
 /// How much of a large file is freed at once.
 const ERASE_STEP_BYTES: u64 = 8 << 20;
 
@@ -213,14 +214,48 @@ impl<F: Fs> Handle<F> {
         self.file.length().map_err(|error| Error::from_io("inspect", &self.path, error))
     }
 
+    /// A page that the device cannot read comes as zeros, so that its checksums fail as for rot.
     pub(crate) fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize, Error> {
-        self.file.read_at(offset, buffer).map_err(|error| Error::from_io("read", &self.path, error))
+        let outcome = match self.file.read_at(offset, buffer) {
+            Err(error) if is_bad_sector(&error) => self.read_pages(offset, buffer),
+            outcome => outcome,
+        };
+        outcome.map_err(|error| Error::from_io("read", &self.path, error))
+    }
+
+    #[cold]
+    fn read_pages(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        let end = self.file.length()?.clamp(offset, offset + buffer.len() as u64);
+        let mut at = offset;
+        while at < end {
+            let next = end.min((at + 1).next_multiple_of(PAGE));
+            let piece = &mut buffer[(at - offset) as usize..(next - offset) as usize];
+            match self.file.read_at(at, piece) {
+                Err(error) if is_bad_sector(&error) => piece.fill(0),
+                outcome => _ = outcome?,
+            }
+            at = next;
+        }
+        Ok((end - offset) as usize)
     }
 
     pub(crate) fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<(), Error> {
-        self.file
-            .write_at(offset, bytes)
-            .map_err(|error| Error::from_io("write", &self.path, error))
+        let outcome = match self.file.write_at(offset, bytes) {
+            Err(error) if is_bad_sector(&error) => self.write_pages(offset, bytes),
+            outcome => outcome,
+        };
+        outcome.map_err(|error| Error::from_io("write", &self.path, error))
+    }
+
+    /// The kernel reads a page before it writes a part of it, whereas a whole one replaces a bad sector.
+    #[cold]
+    fn write_pages(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let (from, to) = (offset / PAGE * PAGE, offset + bytes.len() as u64);
+        let mut pages =
+            vec![0; (to.next_multiple_of(PAGE).min(self.file.length()?.max(to)) - from) as usize];
+        self.read_pages(from, &mut pages)?;
+        pages[(offset - from) as usize..][..bytes.len()].copy_from_slice(bytes);
+        self.file.write_at(from, &pages)
     }
 
     /// Cuts the file to `length` if it is longer.
@@ -248,4 +283,9 @@ impl<F: Fs> Handle<F> {
         }
         Ok(())
     }
+}
+
+/// EBADMSG and EUCLEAN are what file systems with checksums of their own give.
+fn is_bad_sector(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EIO | libc::EBADMSG | libc::EUCLEAN))
 }

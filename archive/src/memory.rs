@@ -29,6 +29,9 @@ struct Disk {
     /// Files and locks from before a power loss are dead.
     boot: u64,
     full: bool,
+    copies_on_write: bool,
+    /// The pages that cannot be read, by inode and number.
+    bad_pages: BTreeSet<(u64, usize)>,
     fail_next_sync: bool,
     operations: u64,
     fail_at: Option<u64>,
@@ -46,6 +49,8 @@ impl MemoryFs {
             locks: BTreeSet::new(),
             boot: 0,
             full: false,
+            copies_on_write: false,
+            bad_pages: BTreeSet::new(),
             fail_next_sync: false,
             operations: 0,
             fail_at: None,
@@ -103,6 +108,19 @@ impl MemoryFs {
     /// While full, nothing can be made and no file can grow. Overwriting works.
     pub fn set_full(&self, full: bool) {
         self.disk().full = full;
+    }
+
+    /// Has overwriting take room too, as on Btrfs and ZFS.
+    pub fn set_copy_on_write(&self, copies: bool) {
+        self.disk().copies_on_write = copies;
+    }
+
+    /// Has the page that holds a byte give EIO, until it is written whole.
+    pub fn break_sector(&self, path: &Path, offset: u64) {
+        let mut disk = self.disk();
+        if let Ok(number) = disk.file(path) {
+            disk.bad_pages.insert((number, offset as usize / PAGE));
+        }
     }
 
     /// Fails the next sync. The writes it covered stay readable, but never become durable.
@@ -295,6 +313,8 @@ impl Drop for MemoryLock {
     }
 }
 
+const PAGE: usize = 4096;
+
 /// A file of a [`MemoryFs`].
 pub struct MemoryFile {
     fs: MemoryFs,
@@ -310,6 +330,12 @@ impl MemoryFile {
             return Err(io::Error::other("the file was opened before a power loss"));
         }
         Ok(disk)
+    }
+
+    fn bad_pages(&self, disk: &Disk, offset: u64, length: usize) -> impl Iterator<Item = usize> {
+        let pages = (self.inode, offset as usize / PAGE)
+            ..(self.inode, (offset as usize + length).div_ceil(PAGE));
+        disk.bad_pages.range(pages).map(|(_, page)| *page)
     }
 
     fn disk_to_change(&self) -> io::Result<MutexGuard<'_, Disk>> {
@@ -329,6 +355,9 @@ impl File for MemoryFile {
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         let mut disk = self.disk()?;
+        if self.bad_pages(&disk, offset, buffer.len()).next().is_some() {
+            return Err(io::Error::from_raw_os_error(libc::EIO));
+        }
         let bytes = disk.inodes.entry(self.inode).or_default().bytes();
         let bytes = bytes.get(offset as usize..).unwrap_or_default();
         let length = bytes.len().min(buffer.len());
@@ -338,6 +367,19 @@ impl File for MemoryFile {
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let mut disk = self.disk_to_change()?;
+        if disk.full && disk.copies_on_write {
+            return Err(ErrorKind::StorageFull.into());
+        }
+        let bad: Vec<_> = self.bad_pages(&disk, offset, bytes.len()).collect();
+        let (from, length) =
+            (offset as usize, disk.inodes.entry(self.inode).or_default().bytes().len());
+        if bad
+            .iter()
+            .any(|page| from > page * PAGE || from + bytes.len() < length.min((page + 1) * PAGE))
+        {
+            return Err(io::Error::from_raw_os_error(libc::EIO));
+        }
+        bad.into_iter().for_each(|page| _ = disk.bad_pages.remove(&(self.inode, page)));
         let full = disk.full;
         let inode = disk.inodes.entry(self.inode).or_default();
         let room =
@@ -347,7 +389,10 @@ impl File for MemoryFile {
     }
 
     fn set_length(&self, length: u64) -> io::Result<()> {
-        self.disk_to_change()?.inodes.entry(self.inode).or_default().resize(length as usize);
+        let mut disk = self.disk_to_change()?;
+        disk.bad_pages
+            .retain(|(inode, page)| *inode != self.inode || ((page * PAGE) as u64) < length);
+        disk.inodes.entry(self.inode).or_default().resize(length as usize);
         Ok(())
     }
 

@@ -41,6 +41,8 @@ pub(super) struct Greetings {
     saved: Start,
     /// No peer is due a greeting before this.
     pub due_at: u64,
+    /// Nor is a save, after one that found no room.
+    save_at: u64,
 }
 
 impl Greetings {
@@ -48,7 +50,7 @@ impl Greetings {
     pub fn new(mut starts: Starts) -> Self {
         let saved = starts.own();
         starts.stamped = saved.number;
-        Self { starts, changed: true, saving: None, saved, due_at: 0 }
+        Self { starts, changed: true, saving: None, saved, due_at: 0, save_at: 0 }
     }
 }
 
@@ -63,6 +65,14 @@ impl Agent {
                 acquaintance.greet_at = 0;
             }
         }
+    }
+
+    /// The record of starts is saved again a little later.
+    pub(super) fn on_no_room_for_starts(&mut self) {
+        let greetings = &mut self.greetings;
+        (greetings.saving, greetings.changed) = (None, true);
+        greetings.save_at = self.shared.now + self.cluster.timing.leader_timeout / 2;
+        greetings.due_at = greetings.due_at.min(greetings.save_at);
     }
 
     pub(super) fn on_greeting(&mut self, from: Sender, greeting: Greeting) {
@@ -138,12 +148,12 @@ impl Agent {
         let (now, timing) = (self.shared.now, self.cluster.timing);
         // The built-in log's slot is never given up.
         let slot = self.catalog_index().or(self.held().next().map(|(index, ..)| index));
-        let Greetings { starts, changed, saving, saved, due_at } = &mut self.greetings;
-        if let Some(index) = slot.filter(|_| *changed && saving.is_none()) {
+        let Greetings { starts, changed, saving, saved, due_at, save_at } = &mut self.greetings;
+        if let Some(index) = slot.filter(|_| *changed && saving.is_none() && now >= *save_at) {
             (*changed, *saving) = (false, Some(starts.own()));
             self.shared.tasks.push_back((index, Task::SaveStarts(Box::new(starts.clone()))));
         }
-        *due_at = u64::MAX;
+        *due_at = if now < *save_at { *save_at } else { u64::MAX };
         for (peer, acquaintance) in self.shared.neighbours.acquaintances() {
             if now >= acquaintance.greet_at {
                 let greeting = Greeting {

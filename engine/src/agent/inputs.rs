@@ -122,7 +122,8 @@ impl Member {
                 self.journal.note_vote_saves(count);
                 self.replica.ballot.saved();
             }
-            Done::StartsSaved => {}
+            Done::StartsSaved | Done::NoRoomForStarts => {}
+            Done::NoRoomToSave => self.replica.ballot.found_no_room(turn),
             Done::FilesChecked { hole, next } => self.files_checked(hole, next, turn),
             Done::Backfilled(step) => self.shelf.backfilled(step, &mut self.journal, turn),
             Done::Checked(outcome) => self.healer.checked(outcome, &self.journal, turn),

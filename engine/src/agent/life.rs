@@ -144,7 +144,8 @@ impl Member {
         }
         self.replica.ballot.poll(turn);
         let archived = self.journal.is_drained() || self.journal.disk_full();
-        if archived && self.replica.ballot.is_saved() && !self.applier.is_lent() {
+        let ballot = &self.replica.ballot;
+        if archived && (ballot.is_saved() || ballot.lacks_room()) && !self.applier.is_lent() {
             turn.submit(crate::storage::Task::Checkpoint(self.journal.commit()));
             self.life = Life::Stopped;
         }

@@ -191,8 +191,10 @@ impl Agent {
 
     /// Takes the outcome of a task of the log at `index`.
     pub fn completed(&mut self, index: usize, done: Done) {
-        if let Done::StartsSaved = done {
-            self.on_starts_saved();
+        match done {
+            Done::StartsSaved => self.on_starts_saved(),
+            Done::NoRoomForStarts => self.on_no_room_for_starts(),
+            _ => {}
         }
         self.input(index, |member, turn| member.completed(done, turn));
     }

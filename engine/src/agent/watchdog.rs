@@ -76,7 +76,9 @@ impl Member {
     /// Whether its disk or its service has work that does not get done.
     #[inline]
     pub(super) fn is_stalled(&self, turn: &Turn<'_>) -> bool {
-        self.journal.is_disk_failing(turn) || self.watchdog.is_service_stalled(turn)
+        self.journal.is_disk_failing(turn)
+            || self.replica.ballot.lacks_room()
+            || self.watchdog.is_service_stalled(turn)
     }
 
     /// Takes note of progress, and gives way if there has long been none.

@@ -87,6 +87,8 @@ pub struct Ballot {
     pub record: Record,
     synced: Record,
     saving: Option<Record>,
+    /// When a save that found no room is tried again. The disk may hold either record meanwhile.
+    retry_at: Option<u64>,
     /// The position of the stored replica set that `voters_at` was last worked out for.
     noted_set: Option<u64>,
     /// The candidate's run, if this run has voted in the present election.
@@ -96,7 +98,14 @@ pub struct Ballot {
 impl Ballot {
     /// A ballot whose `record` is on disk.
     pub fn new(record: Record) -> Self {
-        Self { record, synced: record, saving: None, noted_set: None, voted_run: None }
+        Self {
+            record,
+            synced: record,
+            saving: None,
+            retry_at: None,
+            noted_set: None,
+            voted_run: None,
+        }
     }
 
     /// Moves on to `election`, if it is newer.
@@ -135,7 +144,7 @@ impl Ballot {
     pub fn is_synced(&self) -> bool {
         let holds =
             |other: &Record| Record { at_rest: self.record.at_rest, ..*other } == self.record;
-        holds(&self.synced) && self.saving.as_ref().is_none_or(holds)
+        self.retry_at.is_none() && holds(&self.synced) && self.saving.as_ref().is_none_or(holds)
     }
 
     /// Whether the disk holds the whole record.
@@ -145,10 +154,22 @@ impl Ballot {
 
     /// Saves the record if it has changed.
     pub fn poll(&mut self, turn: &mut Turn<'_>) {
-        if self.saving.is_none() && self.synced != self.record {
+        if self.retry_at.take_if(|at| turn.alarm.due(*at)).is_some()
+            || (self.saving.is_none() && self.synced != self.record)
+        {
             self.saving = Some(self.record);
             turn.submit(Task::Save(self.record));
         }
+    }
+
+    /// The archive has found no room for a save.
+    pub fn found_no_room(&mut self, turn: &Turn<'_>) {
+        self.retry_at = Some(turn.now() + turn.settings.timing.leader_timeout / 2);
+    }
+
+    /// Whether a save waits for room.
+    pub fn lacks_room(&self) -> bool {
+        self.retry_at.is_some()
     }
 
     /// The archive has ended a save.

@@ -108,6 +108,10 @@ pub enum Done {
     Saved(u64),
     /// So is the record of starts.
     StartsSaved,
+    /// The disk has no room to rewrite the vote record, as a full one that copies on write has not.
+    NoRoomToSave,
+    /// The same for the record of starts.
+    NoRoomForStarts,
     /// The records are where they were.
     FilesChecked {
         /// Where frames are missing.
@@ -207,17 +211,16 @@ impl<F: Fs> Store<F> {
                 .check_files()
                 .and_then(|()| self.segments.find_hole(from, SEGMENTS_PER_CHECK))
                 .map(|(hole, next)| Some(Done::FilesChecked { hole, next })),
-            Task::SaveStarts(starts) => self
-                .identity
-                .check()
-                .and_then(|()| starts.save(&self.starts))
-                .map(|()| Some(Done::StartsSaved)),
+            Task::SaveStarts(starts) => {
+                tolerate_full_disk(self.identity.check().and_then(|()| starts.save(&self.starts)))
+                    .map(|saved| Some(saved.map_or(Done::NoRoomForStarts, |()| Done::StartsSaved)))
+            }
             Task::Backfill(step) => self.backfill(step).map(|step| Some(Done::Backfilled(step))),
             Task::Locate(position, _) => self.locate(position).map(Some),
             Task::Cut(at) => self.cut(at).map(|end| Some(Done::Cut(end))),
-            Task::Save(record) => {
-                self.save(&record).map(|()| Some(Done::Saved(self.record.saves())))
-            }
+            Task::Save(record) => tolerate_full_disk(self.save(&record)).map(|saved| {
+                Some(saved.map_or(Done::NoRoomToSave, |()| Done::Saved(self.record.saves())))
+            }),
             Task::Read(position) => Ok(Some(Done::Read(position, self.read(position)))),
             Task::Snapshot(job) => Ok(Some(job.run(&self.snapshots))),
             Task::Purge(purge) => self.purge(purge).map(Some),
@@ -285,7 +288,10 @@ impl<F: Fs> Store<F> {
             return Ok(Done::NoRoomToCut);
         }
         self.record.cut_at = Some(position);
-        self.record.expect_cut(position, position)?;
+        if tolerate_full_disk(self.record.expect_cut(position, position))?.is_none() {
+            self.record.cut_at = None;
+            return Ok(Done::NoRoomToCut);
+        }
         Ok(Done::Located(Ok(at)))
     }
 
