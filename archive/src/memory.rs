@@ -110,6 +110,11 @@ impl MemoryFs {
         self.disk().full = full;
     }
 
+    /// Whether it is.
+    pub fn is_full(&self) -> bool {
+        self.disk().full
+    }
+
     /// Has overwriting take room too, as on Btrfs and ZFS.
     pub fn set_copy_on_write(&self, copies: bool) {
         self.disk().copies_on_write = copies;
@@ -126,6 +131,11 @@ impl MemoryFs {
     /// Fails the next sync. The writes it covered stay readable, but never become durable.
     pub fn fail_next_sync(&self) {
         self.disk().fail_next_sync = true;
+    }
+
+    /// Whether the next sync is to fail.
+    pub fn will_fail_sync(&self) -> bool {
+        self.disk().fail_next_sync
     }
 
     /// Lets `operations` more changes and syncs succeed and fails all later ones, as if the

@@ -268,6 +268,8 @@ pub enum Stall {
     Service,
     #[error("its frames do not reach a majority")]
     Replication,
+    #[error("it may not serve, and does not reach a voter that may")]
+    Handoff,
 }
 
 impl Happening {

@@ -127,6 +127,11 @@ pub mod internals {
         crate::Status::of(cluster, survey)
     }
 
+    /// Why `viesti wait` would not pass, as far as one log goes.
+    pub fn hindrance(log: &crate::LogStatus) -> Option<String> {
+        log.hindrance(log.commit)
+    }
+
     /// A context on `state`, to repeat a callback outside a node.
     pub fn context(state: &mut State) -> Context<'_> {
         Context { state }

@@ -123,6 +123,10 @@ impl Member {
                 self.replica.ballot.saved();
             }
             Done::StartsSaved | Done::NoRoomForStarts => {}
+            Done::NoRoomToFinish(task) => {
+                self.upkeep.unfinished =
+                    Some((task, turn.now() + turn.settings.timing.leader_timeout / 2))
+            }
             Done::NoRoomToSave => self.replica.ballot.found_no_room(turn),
             Done::FilesChecked { hole, next } => self.files_checked(hole, next, turn),
             Done::Backfilled(step) => self.shelf.backfilled(step, &mut self.journal, turn),

@@ -4,13 +4,11 @@ use super::{Member, Turn};
 use crate::Target;
 use crate::event::Cause;
 use crate::serve::Origin;
-use crate::time::{MILLISECOND, SECOND};
+use crate::time::MILLISECOND;
 use crate::wire::{Command, Peer};
 
 /// A stopping leader stays this long, so that an operator who missed the outcome can ask again.
 const LEAST_LINGER: u64 = 50 * MILLISECOND;
-/// It waits no longer than this for members to learn that they should stop.
-const MOST_LINGER: u64 = 2 * SECOND;
 
 /// The stages, in order. The middle ones hold the time at which they began.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
@@ -110,11 +108,11 @@ impl Member {
     }
 
     fn has_lingered(&mut self, since: u64, turn: &mut Turn<'_>) -> bool {
-        let applied = self.applier.applied();
+        let (applied, grace) = (self.applier.applied(), turn.settings.timing.grace());
         let settled = !self.applier.is_snapshotting() && self.control.is_idle();
         let Some(leader) = self.replica.leader_mut() else { return settled };
         leader.linger();
-        if turn.alarm.due(since + MOST_LINGER / 2) && turn.alarm.due(self.halts_at) {
+        if turn.alarm.due(since + grace / 2) && turn.alarm.due(self.halts_at) {
             self.halts_at = turn.now() + turn.settings.timing.heartbeat();
             let named = self.office.as_ref().map_or(&[][..], |office| &office.stopping_runs);
             for follower in
@@ -130,7 +128,7 @@ impl Member {
         let all_know = leader.followers().iter().all(|follower| {
             follower.report.applied >= applied || follower.unreachable || follower.process.is_none()
         });
-        settled && turn.alarm.due(since + if all_know { LEAST_LINGER } else { MOST_LINGER })
+        settled && turn.alarm.due(since + if all_know { LEAST_LINGER } else { grace })
     }
 
     fn drain(&mut self, turn: &mut Turn<'_>) {
@@ -143,7 +141,9 @@ impl Member {
             }
         }
         self.replica.ballot.poll(turn);
-        let archived = self.journal.is_drained() || self.journal.disk_full();
+        let archived = self.journal.is_drained()
+            || self.journal.disk_full()
+            || self.upkeep.unfinished.is_some();
         let ballot = &self.replica.ballot;
         if archived && (ballot.is_saved() || ballot.lacks_room()) && !self.applier.is_lent() {
             turn.submit(crate::storage::Task::Checkpoint(self.journal.commit()));

@@ -377,9 +377,11 @@ impl Agent {
     fn watch_neighbours(&mut self) {
         let (now, timing) = (self.shared.now, self.cluster.timing);
         if now >= self.beat_at {
-            self.shared
-                .neighbours
-                .beat(self.beat_at.saturating_sub(timing.heartbeat() / 2), &mut self.shared.outbox);
+            self.shared.neighbours.beat(
+                self.beat_at.saturating_sub(timing.heartbeat() / 2),
+                (now, timing.leader_timeout),
+                &mut self.shared.outbox,
+            );
             self.count(NodeCounter::Heartbeats, 1);
             (self.beat_at, self.is_probe_due) = (now + timing.heartbeat(), true);
             self.shared.outbox.agree_on(self.shared.neighbours.wire_version());

@@ -12,6 +12,12 @@ pub(super) const BEAT: PeerPacket =
 /// The longest time between two probes of a node that is not up.
 const MOST_PROBE_INTERVAL: u64 = 250 * crate::time::MILLISECOND;
 
+/// As much as the largest `mtu` takes.
+const PADDING: [u8; 9000] = [0; 9000];
+
+/// A path that brings only short datagrams for this many leader timeouts is narrower than `mtu`.
+const NARROW_AFTER_TIMEOUTS: u64 = 5;
+
 struct Neighbour {
     id: NodeId,
     /// The run heard last and the one before, each with when.
@@ -22,6 +28,10 @@ struct Neighbour {
     told_at: u64,
     /// When it is next sent a heartbeat, while it is not up.
     probe_at: u64,
+    /// When it is next sent a heartbeat of the greatest length, and when one last came from it.
+    full_due_at: u64,
+    full_heard_at: Option<u64>,
+    up_since: u64,
     /// The newest wire version that it reads, once it has said so.
     newest: Option<u8>,
     acquaintance: Acquaintance,
@@ -53,6 +63,9 @@ impl Neighbours {
                     unreachable: false,
                     told_at: 0,
                     probe_at: 0,
+                    full_due_at: 0,
+                    full_heard_at: None,
+                    up_since: 0,
                     newest: None,
                     acquaintance: Acquaintance::default(),
                 });
@@ -135,11 +148,13 @@ impl Neighbours {
         let restarted = neighbour.runs[0].0 != sender.run;
         if restarted {
             neighbour.runs[1] = neighbour.runs[0];
-            neighbour.acquaintance.greet_at = 0;
+            (neighbour.acquaintance.greet_at, neighbour.full_due_at) = (0, 0);
         }
         neighbour.runs[0] = (sender.run, now);
         if !neighbour.up {
-            (neighbour.acquaintance.greet_at, neighbour.probe_at) = (0, 0);
+            (neighbour.acquaintance.greet_at, neighbour.probe_at, neighbour.full_due_at) =
+                (0, 0, 0);
+            neighbour.up_since = now;
         }
         (neighbour.unreachable, neighbour.newest) = (false, Some(newest));
         !std::mem::replace(&mut neighbour.up, true) || restarted
@@ -165,13 +180,47 @@ impl Neighbours {
         })
     }
 
-    /// Sends a heartbeat to each node that is up, and has been sent nothing since `since`.
-    pub(super) fn beat(&self, since: u64, outbox: &mut Outbox) {
-        for neighbour in
-            self.all.iter().filter(|neighbour| neighbour.up && neighbour.told_at <= since)
-        {
-            outbox.send(Address::Node(neighbour.id), LogKey::NODE, &BEAT);
+    /// Sends a heartbeat to each node that is up, and has been sent nothing since `since`. Twice a
+    /// leader timeout it fills its datagram, which shows whether the path would carry the log.
+    pub(super) fn beat(
+        &mut self,
+        since: u64,
+        (now, leader_timeout): (u64, u64),
+        outbox: &mut Outbox,
+    ) {
+        for neighbour in self.all.iter_mut().filter(|neighbour| neighbour.up) {
+            let to = Address::Node(neighbour.id);
+            if now >= neighbour.full_due_at
+                && outbox.send_piece(to, LogKey::NODE, &BEAT, &PADDING) > 0
+            {
+                neighbour.full_due_at = now + leader_timeout / 2;
+            } else if neighbour.told_at <= since {
+                outbox.send(to, LogKey::NODE, &BEAT);
+            }
         }
+    }
+
+    /// A heartbeat has come that filled its datagram.
+    pub(super) fn heard_full(&mut self, id: NodeId, now: u64) {
+        self.get_mut(id).into_iter().for_each(|neighbour| neighbour.full_heard_at = Some(now));
+    }
+
+    /// Whether the node is up, and its longest datagrams have arrived of late. One that has only just
+    /// come up may be given the `benefit` of the doubt.
+    #[inline]
+    pub(super) fn is_heard_in_full(
+        &self,
+        id: NodeId,
+        benefit: bool,
+        (now, leader_timeout): (u64, u64),
+    ) -> bool {
+        let since = now.saturating_sub(NARROW_AFTER_TIMEOUTS * leader_timeout);
+        self.get(id).is_some_and(|it| {
+            it.up
+                && (it.full_heard_at >= Some(since)
+                    || (benefit && it.up_since >= since)
+                    || it.newest == Some(1))
+        })
     }
 
     /// Sends one to each of the others that is due it, less often the longer it has been silent. A

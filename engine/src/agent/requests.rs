@@ -154,7 +154,7 @@ impl Member {
             log_service: state.service.map(|(name, _)| name),
             quarantined: !self.applier.is_sound(),
             stalled: turn.is_disk_troubled || self.is_stalled(turn),
-            unheard: self.unheard(turn),
+            unheard: self.unheard(false, turn),
         }
     }
 

@@ -177,8 +177,11 @@ impl Agent {
         let (request, _) = for_leader(bytes)?;
         let member = index.and_then(|index| self.members[index].as_ref());
         let leader = member.and_then(|(_, member)| member.replica.following()).map(|(id, _)| id);
-        let neighbours = &self.shared.neighbours;
-        let to = to.or(leader).filter(|id| neighbours.is_up(*id) && !neighbours.is_old(*id));
+        let (neighbours, time) =
+            (&self.shared.neighbours, (self.shared.now, self.cluster.timing.leader_timeout));
+        let to = to
+            .or(leader)
+            .filter(|id| neighbours.is_heard_in_full(*id, true, time) && !neighbours.is_old(*id));
         if self.allows(caller.proof, &request, (log, index), forbidden)
             && let Some(to) = to
         {
@@ -227,8 +230,10 @@ impl Agent {
 
     /// Takes a peer's packet that concerns no log, or one that is not held here.
     fn hear_as_node(&mut self, sender: Sender, packet: &Packet<'_>) -> Option<()> {
-        match packet.decode::<PeerPacket>()?.0.message {
-            Peer::Beat => {}
+        let (PeerPacket { message, .. }, padding) = packet.decode()?;
+        match message {
+            Peer::Beat if padding.is_empty() => {}
+            Peer::Beat => self.shared.neighbours.heard_full(sender.node, self.shared.now),
             Peer::Greeting(greeting) => self.on_greeting(sender, greeting),
             Peer::Inquiry => {
                 let log = self.cluster.any_log_by_key(packet.log);

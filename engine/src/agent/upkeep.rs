@@ -23,6 +23,8 @@ pub(super) struct Upkeep {
     check_files: Option<(u64, u64)>,
     /// Every segment has been looked for once.
     has_checked_all: bool,
+    /// A task that found no room, and when it is given again.
+    pub unfinished: Option<(Box<Task>, u64)>,
 }
 
 impl Upkeep {
@@ -44,15 +46,16 @@ impl Member {
             diverged: self.applier.state.trail.diverged_at.is_some(),
             max_message: turn.settings.max_held() as u32,
             stalled: self.watchdog.is_service_stalled(turn),
-            unheard: self.unheard(turn),
+            unheard: self.unheard(true, turn),
         }
     }
 
-    /// The other members whose nodes are silent.
+    /// The other members that are silent, or whose longest datagrams do not arrive.
     #[inline]
-    pub(super) fn unheard(&self, turn: &Turn<'_>) -> SeatSet {
+    pub(super) fn unheard(&self, benefit: bool, turn: &Turn<'_>) -> SeatSet {
+        let time = (turn.now(), turn.settings.timing.leader_timeout);
         SeatSet::of(self.journal.membership(), |id| {
-            id != turn.me.node && !turn.neighbours.is_up(id)
+            id != turn.me.node && !turn.neighbours.is_heard_in_full(id, benefit, time)
         })
     }
 
@@ -153,9 +156,18 @@ impl Member {
         {
             self.replica.look(Trigger::LeaderLeft(turn.me.node), turn);
         }
+        if let Some((task, _)) = self.upkeep.unfinished.take_if(|(_, at)| turn.alarm.due(*at)) {
+            turn.submit(*task);
+        }
         if let Some((_, from)) = self.upkeep.check_files.take_if(|(at, _)| turn.now() >= *at) {
             turn.submit(Task::CheckFiles(from));
         }
+    }
+
+    /// Whether the disk has refused a write that the member cannot do without.
+    #[inline]
+    pub(super) fn lacks_room(&self) -> bool {
+        self.replica.ballot.lacks_room() || self.upkeep.unfinished.is_some()
     }
 
     /// The archive has looked for some segments. After a start it goes through all without a pause.

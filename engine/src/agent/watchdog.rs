@@ -44,6 +44,9 @@ pub(super) struct Watchdog {
     /// The same, counted only while a successor's service is further.
     outdone: Standstill,
     commit: Standstill,
+    /// The member leads, and takes no writes.
+    caretaking: Standstill,
+    review_at: u64,
     abstains_until: u64,
 }
 
@@ -55,7 +58,7 @@ impl Watchdog {
 
     /// Whether nothing waits for progress, so that no timer need watch it.
     pub fn is_idle(&self) -> bool {
-        self.service.0.is_none() && self.commit.0.is_none()
+        self.service.0.is_none() && self.commit.0.is_none() && self.caretaking.0.is_none()
     }
 }
 
@@ -77,13 +80,14 @@ impl Member {
     #[inline]
     pub(super) fn is_stalled(&self, turn: &Turn<'_>) -> bool {
         self.journal.is_disk_failing(turn)
-            || self.replica.ballot.lacks_room()
+            || self.lacks_room()
             || self.watchdog.is_service_stalled(turn)
     }
 
     /// Takes note of progress, and gives way if there has long been none.
     #[inline]
     pub(super) fn watch_progress(&mut self, turn: &mut Turn<'_>) {
+        let is_serving = self.is_serving(turn);
         let Self { applier, journal, watchdog, .. } = self;
         let has_work = applier.is_lent()
             || applier.is_snapshotting()
@@ -94,15 +98,15 @@ impl Member {
         let leads = self.replica.leader().is_some_and(|leader| leader.ending().is_none());
         let awaits_commit = leads && journal.commit() < journal.end();
         watchdog.commit.note(awaits_commit.then(|| journal.commit()), turn.now());
-        let is_slow = watchdog.service.has_lasted(1, turn) || watchdog.commit.has_lasted(1, turn);
-        if leads && self.life == Life::Running && (is_slow || journal.is_disk_failing(turn)) {
-            self.give_way(turn);
-        } else {
+        watchdog.caretaking.note((leads && !is_serving).then_some(0), turn.now());
+        if !leads || self.life != Life::Running {
             watchdog.outdone.note(None, turn.now());
+        } else if turn.now() >= watchdog.review_at {
+            watchdog.review_at = turn.now() + turn.settings.timing.heartbeat() / 2;
+            self.give_way(turn);
         }
     }
 
-    #[cold]
     fn give_way(&mut self, turn: &mut Turn<'_>) {
         let Some(leader) = self.replica.leader() else { return };
         let (membership, applied) = (self.journal.membership(), self.applier.applied());
@@ -151,25 +155,47 @@ impl Member {
     /// The stall that has lasted too long, if the other voters could elect one of their own.
     fn why_step_down(&self, leader: &Leader, turn: &Turn<'_>) -> Option<Stall> {
         let (watchdog, membership) = (&self.watchdog, self.journal.membership());
+        let voters = || leader.followers().iter().filter(|follower| follower.votes(membership));
+        let is_deaf = |follower: &Progress, id| {
+            follower.health.is_some_and(|health| health.unheard.has(id, membership))
+        };
+        let unheard = self.unheard(true, turn);
+        let linked =
+            voters().filter(|it| !unheard.has(it.id, membership) && !is_deaf(it, turn.me.node));
         let patience = STEP_DOWN_AFTER * turn.settings.timing.leader_timeout;
         let has_majority_stood = turn.now() >= leader.advanced_at(&self.journal, turn) + patience;
-        let stall = if has_majority_stood && watchdog.commit.has_lasted(STEP_DOWN_AFTER, turn) {
+        let is_cut_off =
+            linked.count() + 1 < membership.majority() && turn.now() >= leader.since + patience;
+        let stall = if is_cut_off
+            || (has_majority_stood && watchdog.commit.has_lasted(STEP_DOWN_AFTER, turn))
+        {
             Stall::Replication
         } else if watchdog.service.has_lasted(STEP_DOWN_AFTER, turn) && watchdog.outdone.0.is_none()
         {
             Stall::Service
+        } else if watchdog.caretaking.has_lasted(STEP_DOWN_AFTER, turn) {
+            Stall::Handoff
         } else {
             return None;
         };
         let is_well = |follower: &&Progress| {
             let report = &follower.report;
-            follower.votes(membership)
-                && follower.is_live(turn)
+            follower.is_live(turn)
                 && !(report.disk_full || report.recovering || report.activity == Activity::Busy)
                 && !follower.health.is_some_and(|health| health.stalled)
         };
-        let well = || leader.followers().iter().filter(is_well);
-        let has_server = well().any(|follower| unable(follower, leader, membership).is_none());
-        (has_server && well().count() >= membership.majority()).then_some(stall)
+        let well = || voters().filter(is_well);
+        // Of a voter that only the others hear, nothing is known that speaks against it.
+        let beyond = || {
+            voters().filter(|it| {
+                !it.is_live(turn)
+                    && well().any(|other| other.health.is_some() && !is_deaf(other, it.id))
+            })
+        };
+        // A caretaker stays for a successor that it can catch up itself.
+        let has_server = beyond().any(|it| membership.serves(it.id))
+            || (stall != Stall::Handoff
+                && well().any(|it| unable(it, leader, membership).is_none()));
+        (has_server && well().count() + beyond().count() >= membership.majority()).then_some(stall)
     }
 }

@@ -34,7 +34,7 @@ impl LogStatus {
         })
     }
 
-    fn hindrance(&self, goal: u64) -> Option<String> {
+    pub(crate) fn hindrance(&self, goal: u64) -> Option<String> {
         let name = &self.name;
         if self.commit == 0 && self.members.iter().all(|member| !member.up) {
             return Some(format!(
@@ -73,10 +73,9 @@ impl LogStatus {
             _ if member.diverged_at.is_some() => "has diverged",
             _ if member.applied < goal => "is behind",
             _ => {
-                return member
-                    .unheard
-                    .first()
-                    .map(|other| format!("node {id} does not hear node {other}"));
+                return member.unheard.first().map(|other| {
+                    format!("node {id} does not hear node {other}, or only its short datagrams")
+                });
             }
         };
         Some(format!("node {id} {state} in {name}"))

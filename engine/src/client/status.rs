@@ -102,7 +102,7 @@ pub struct MemberStatus {
     pub quarantined: bool,
     /// Its disk is full or hangs, or its service gets no work done.
     pub stalled: bool,
-    /// The members that it does not hear.
+    /// The members that it does not hear, or whose longest datagrams do not reach it.
     pub unheard: Vec<NodeId>,
     /// The end of its log.
     pub appended: u64,

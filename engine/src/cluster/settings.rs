@@ -109,6 +109,11 @@ impl Timing {
         let lead = interval / QUIET_GROUPS * (u64::from(log.0) % QUIET_GROUPS);
         ((now + lead) / interval + 1) * interval - lead
     }
+    /// How long a command that is done on the leader waits for the members that lag.
+    pub fn grace(&self) -> u64 {
+        (10 * self.leader_timeout).min(2 * SECOND)
+    }
+
     /// How often an idle member speaks. It also bounds how long a closed port goes unnoticed.
     pub fn heartbeat(&self) -> u64 {
         self.leader_timeout / 20

@@ -195,8 +195,11 @@ mod tests {
     /// Which of the roles pass `check`, by their initials.
     fn passing(check: impl Fn(Proof<'_>) -> bool) -> String {
         let authority = Authority::generate().unwrap();
-        let passes =
-            |role| check(Proof::Key(authority.issue(0, role, "gate").unwrap().certificate()));
+        let passes = |role| {
+            check(Proof::Key(Holder::Proved(
+                authority.issue(0, role, "gate").unwrap().certificate(),
+            )))
+        };
         "nowr"
             .chars()
             .zip(ROLES)

@@ -10,12 +10,9 @@ use crate::event::{Cause, Happening};
 use crate::ids::LogKey;
 use crate::journal::{Entry, Journal};
 use crate::service::{Applier, LINK_PREFIX};
-use crate::time::SECOND;
+
 use crate::wire::Command;
 use crate::{Epoch, NodeId, Refusal, Target};
-
-/// How long a snapshot's outcome waits for the other members, after the leader's own is done.
-const SNAPSHOT_GRACE: u64 = 2 * SECOND;
 
 pub(super) type Outcome = Result<u64, Refusal>;
 
@@ -102,9 +99,10 @@ impl Job {
                 Some(match applier.snapshot_position() {
                     _ if !snapshot => Step::Done(Ok(end)),
                     // A second shutdown is never applied, and the snapshot of the first stands for it.
-                    Some(position) if position >= end.min(applier.applied()) => {
-                        Step::Gather { position, deadline: turn.now() + SNAPSHOT_GRACE }
-                    }
+                    Some(position) if position >= end.min(applier.applied()) => Step::Gather {
+                        position,
+                        deadline: turn.now() + turn.settings.timing.grace(),
+                    },
                     _ => Step::Done(Err(Refusal::SnapshotFailed)),
                 })
             }

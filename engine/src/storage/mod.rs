@@ -112,6 +112,8 @@ pub enum Done {
     NoRoomToSave,
     /// The same for the record of starts.
     NoRoomForStarts,
+    /// The same for a cut or an install that is past calling off. It must be given again.
+    NoRoomToFinish(Box<Task>),
     /// The records are where they were.
     FilesChecked {
         /// Where frames are missing.
@@ -183,6 +185,8 @@ pub struct Store<F: Fs> {
     read_length: usize,
     /// Where a read last failed. Peers and readers keep asking for the same frames.
     unread: Option<u64>,
+    /// The snapshot that is in place for an install which has yet to empty the log.
+    installing: Option<Mark>,
 }
 
 impl<F: Fs> Store<F> {
@@ -217,14 +221,16 @@ impl<F: Fs> Store<F> {
             }
             Task::Backfill(step) => self.backfill(step).map(|step| Some(Done::Backfilled(step))),
             Task::Locate(position, _) => self.locate(position).map(Some),
-            Task::Cut(at) => self.cut(at).map(|end| Some(Done::Cut(end))),
+            Task::Cut(at) => finish(self.cut(at).map(Done::Cut), Task::Cut(at)),
             Task::Save(record) => tolerate_full_disk(self.save(&record)).map(|saved| {
                 Some(saved.map_or(Done::NoRoomToSave, |()| Done::Saved(self.record.saves())))
             }),
             Task::Read(position) => Ok(Some(Done::Read(position, self.read(position)))),
             Task::Snapshot(job) => Ok(Some(job.run(&self.snapshots))),
             Task::Purge(purge) => self.purge(purge).map(Some),
-            Task::Adopt { at, replace } => self.adopt(at, replace).map(Some),
+            Task::Adopt { at, replace } => {
+                finish(self.adopt(at, replace), Task::Adopt { at, replace })
+            }
             Task::Anchor(at) => {
                 self.segments.anchor(at);
                 Ok(None)
@@ -356,6 +362,10 @@ fn append_all<F: Fs>(segments: &mut Segments<F>, mut frames: &[u8]) -> Result<()
         frames = &frames[segments.append(frames)?..];
     }
     Ok(())
+}
+
+fn finish(outcome: Result<Done, DiskError>, again: Task) -> Result<Option<Done>, DiskError> {
+    Ok(tolerate_full_disk(outcome)?.or_else(|| Some(Done::NoRoomToFinish(Box::new(again)))))
 }
 
 fn tolerate_full_disk<T>(outcome: Result<T, DiskError>) -> Result<Option<T>, DiskError> {

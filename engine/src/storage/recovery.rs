@@ -126,6 +126,7 @@ pub fn recover_beside<F: Fs>(
         snapshots,
         read_length: MAX_READ.min(settings.term_length / 4),
         unread: None,
+        installing: None,
     };
 
     // The end of the frames that a full disk leaves in the term buffers.

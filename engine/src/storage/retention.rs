@@ -47,6 +47,21 @@ impl<F: Fs> Store<F> {
 
     /// Makes a complete copy a snapshot. With `replace`, the log then begins anew at its mark.
     pub(super) fn adopt(&mut self, at: Mark, replace: Option<Replace>) -> Result<Done, DiskError> {
+        if self.installing != Some(at) && !self.put_in_place(at, replace)? {
+            return Ok(Done::Copied(Copied::Failed));
+        }
+        self.installing = Some(at);
+        match replace {
+            Some(Replace::Delete) => self.segments.reset(at)?,
+            Some(Replace::SetAside) => self.segments.supersede(at)?,
+            None => {}
+        }
+        self.installing = None;
+        Ok(Done::Copied(Copied::Adopted))
+    }
+
+    /// False if that is not possible now, and nothing has changed.
+    fn put_in_place(&mut self, at: Mark, replace: Option<Replace>) -> Result<bool, DiskError> {
         let fits = replace.is_some()
             || match self.segments.mark_at(at.position) {
                 Ok(own) => own == at,
@@ -55,25 +70,21 @@ impl<F: Fs> Store<F> {
         let has_room = replace != Some(Replace::SetAside)
             || super::tolerate_full_disk(self.segments.prepare_cut(0))?.is_some();
         if !fits || !has_room {
-            return Ok(Done::Copied(Copied::Failed));
+            return Ok(false);
         }
-        if replace.is_some() {
-            self.record.expect_cut(at.position, self.segments.end().position)?;
+        if replace.is_some()
+            && super::tolerate_full_disk(
+                self.record.expect_cut(at.position, self.segments.end().position),
+            )?
+            .is_none()
+        {
+            return Ok(false);
         }
         if replace.is_some() && planted!("empty-log-before-install") {
             self.segments.reset(at)?;
         }
         // The rename is the install: a start empties a log that does not reach its snapshot.
-        match self.snapshots.finish_incoming(at.position) {
-            Err(DiskError::NoSpace { .. }) => return Ok(Done::Copied(Copied::Failed)),
-            renamed => renamed?,
-        }
-        match replace {
-            Some(Replace::Delete) => self.segments.reset(at)?,
-            Some(Replace::SetAside) => self.segments.supersede(at)?,
-            None => {}
-        }
-        Ok(Done::Copied(Copied::Adopted))
+        Ok(super::tolerate_full_disk(self.snapshots.finish_incoming(at.position))?.is_some())
     }
 
     /// Sets aside every snapshot, of a log that lost committed frames before the first that it holds.

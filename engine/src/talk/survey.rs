@@ -37,6 +37,12 @@ impl StatusSurvey {
         }
     }
 
+    /// Asks about this log alone.
+    #[cfg(feature = "internals")]
+    pub fn keep_to(&mut self, log: LogKey) {
+        self.missing.values_mut().for_each(|(logs, ..)| logs.retain(|other| *other == log));
+    }
+
     /// Whether every node has answered or is known to be down.
     pub fn is_complete(&self) -> bool {
         self.missing.values().all(|(logs, ..)| logs.is_empty())

@@ -360,6 +360,6 @@ pub struct Condition {
     pub quarantined: bool,
     /// Its disk is full or hangs, or its service gets no work done.
     pub stalled: bool,
-    /// The members that it does not hear.
+    /// The members that it does not hear, or whose longest datagrams do not reach it.
     pub unheard: super::SeatSet,
 }

@@ -154,7 +154,7 @@ pub struct Health {
     pub diverged: bool,
     /// Its service has work, and has long done none.
     pub stalled: bool,
-    /// The members that it does not hear.
+    /// The members that it does not hear, or whose longest datagrams do not reach it.
     pub unheard: SeatSet,
     /// The longest message that its term buffers hold.
     pub max_message: u32,

@@ -214,6 +214,20 @@ impl Sim {
         survey.reports.iter().map(|((_, id), report)| (id.0, report.clone())).collect()
     }
 
+    /// Why `viesti wait` would not pass now, as far as this log goes.
+    pub fn hindrance(&mut self) -> Option<String> {
+        let mut survey = StatusSurvey::new(&self.cluster);
+        survey.keep_to(self.log.key);
+        let patience = Duration::from_nanos(3 * self.log.timing.leader_timeout);
+        let party = self.begin(format_args!("surveys the nodes"), Conversation::Status(survey));
+        if !self.run_within(patience, |sim| !sim.talking.contains(&index(party))) {
+            self.abandon(party);
+        }
+        let Conversation::Status(survey) = self.conversation(party) else { unreachable!() };
+        let status = viesti_engine::internals::status(&self.cluster, survey);
+        viesti_engine::internals::hindrance(&status.logs[0])
+    }
+
     /// The events that the nodes hand to an operator within a second.
     pub fn event_log(&mut self) -> Vec<Event> {
         let survey = Conversation::Events(EventSurvey::new(&self.cluster));

@@ -126,7 +126,13 @@ impl Sim {
                 call.outcome.map(|outcome| format!("learns {outcome:?}"))
             }
             Conversation::Query(call, floor) => call.answer().map(|answer| {
-                checks.answered(from, *floor, answer.position, &answer.bytes, coverage);
+                match answer.total {
+                    viesti_engine::internals::QUERY_PANICKED => {
+                        assert_eq!(answer.bytes, b"told to panic", "{from} is told of a panic");
+                        coverage.hit(Reached::QueryPanicked)
+                    }
+                    _ => checks.answered(from, *floor, answer.position, &answer.bytes, coverage),
+                }
                 format!("is answered by node {} as of {}", answer.from, answer.position)
             }),
             Conversation::Status(survey) => survey.is_complete().then(|| "has the status".into()),

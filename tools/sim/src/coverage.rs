@@ -26,6 +26,8 @@ reached! {
         SnapshotCompared = "snapshot compared",
         Fault = "fault dealt",
         HistoryRead = "history read from a member",
+        Outlasted = "all done beside a broken minority",
+        Spared = "node stopped on the word of `wait`",
     }
     "network" {
         Lost = "datagram lost",
@@ -36,6 +38,7 @@ reached! {
         Partition = "partition",
         OneWay = "one-way partition",
         ClosedPort = "closed port reported",
+        Hidden = "node out of the clients' reach",
     }
     "disk" {
         CrashInTask = "crash inside a write",
@@ -46,6 +49,9 @@ reached! {
         FailedSync = "failed sync",
         LostSegment = "missing segment",
         Wipe = "wipe",
+        BadSector = "sector that gives EIO",
+        FullOnRewrite = "no space, even to overwrite",
+        SnapshotsHeld = "snapshot thread hung",
         RotAndPowerLoss = "rot in old bytes, then power loss",
     }
     "files" {
@@ -70,8 +76,12 @@ reached! {
         FormattedSeparately = "founders formatted separately",
         FilesDiffer = "cluster files that differ",
         Latecomer = "a founder that starts late",
+        SettingsDiffer = "term lengths that differ",
     }
     "service" {
+        Slow = "slow callbacks",
+        BrokeOff = "duty cycle ended inside a frame",
+        QueryPanicked = "query that panics",
         NoService = "started with no service",
         OtherService = "started with another service",
         StateCorrupted = "state corrupted in memory",
@@ -106,6 +116,8 @@ reached! {
         Refused = "request refused",
         Caretaker = "caretaker handed off",
         Reclaim = "reclaim",
+        GaveWay = "stalled leader gave way",
+        Forwarded = "request passed on",
         FullDiskHandoff = "handoff for a full disk",
         TailCut = "tail cut",
         ArchiveRead = "read from the archive",
@@ -222,6 +234,7 @@ impl Coverage {
             Happening::TailCut { .. } | Happening::Overruled { .. } => Reached::TailCut,
             Happening::Recovering(_) => Reached::Recovering,
             Happening::Recovered(_) => Reached::Recovered,
+            Happening::GaveWay(_) => Reached::GaveWay,
             Happening::Forgot => Reached::Forgot,
             Happening::Backfilled(_) => Reached::Backfilled,
             Happening::Quarantined(_) => Reached::Quarantined,

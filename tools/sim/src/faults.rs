@@ -111,6 +111,9 @@ impl Sim {
     /// While held, no job of the running process's snapshot thread ends, as if the state were huge.
     pub fn hold_snapshots(&mut self, node: u16, held: bool) {
         let what = if held { "hold the snapshots of" } else { "release the snapshots of" };
+        if held {
+            self.coverage.hit(Reached::SnapshotsHeld);
+        }
         if let Some(process) = &mut self.mend(what, node).process {
             process.lanes.hold_snapshots(held);
         }
@@ -122,6 +125,30 @@ impl Sim {
             true => self.deal(Reached::Full, "fill the disk of", node).fs.set_full(true),
             false => self.mend("free the disk of", node).fs.set_full(false),
         }
+    }
+
+    /// Has a full disk refuse overwriting too, as one that copies on write does.
+    pub fn copy_on_write(&mut self, node: u16) {
+        self.deal(Reached::FullOnRewrite, "copy on write on", node).fs.set_copy_on_write(true);
+    }
+
+    /// Has each callback of the node's ledger take this long, and use up its duty cycle's time.
+    pub fn slow_down(&mut self, node: u16, callback: Duration) {
+        if !callback.is_zero() {
+            self.coverage.hit(Reached::Slow);
+        }
+        self.mend(&format!("take {callback:?} for a callback on"), node).callback_ns =
+            nanoseconds(callback);
+    }
+
+    /// Has the page that holds a byte of a file give EIO.
+    pub fn break_sector(&mut self, node: u16, path: &std::path::Path, offset: u64) {
+        self.deal(
+            Reached::BadSector,
+            &format!("break the sector at byte {offset} of {} on", path.display()),
+            node,
+        );
+        self.disk(node).break_sector(path, offset);
     }
 
     /// Makes each disk task take up to twice `latency`. It starts at 200 microseconds.
@@ -216,6 +243,12 @@ impl Sim {
         self.network.cuts.extend([(Some(party), None), (None, Some(party))]);
     }
 
+    /// Cuts a node off from all clients. The other nodes still reach it.
+    pub fn hide(&mut self, node: u16) {
+        self.deal(Reached::Hidden, "keep all clients from", node);
+        self.network.hidden.insert(node);
+    }
+
     /// Drops the packets to and from a party that are longer than `mtu`.
     pub fn limit_mtu(&mut self, party: impl Into<Party>, mtu: usize) {
         let party = party.into();
@@ -229,6 +262,7 @@ impl Sim {
         self.disturbed_at = self.now;
         self.network.cuts.clear();
         self.network.narrow.clear();
+        self.network.hidden.clear();
     }
 
     /// Sets how every link treats datagrams.

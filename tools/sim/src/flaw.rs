@@ -1,7 +1,9 @@
 //! A corruption of the ledger's state. It goes wherever the state goes, so the checkers can trace it.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use viesti_engine::internals::Budget;
 
 /// What a flaw that shows does to each tally that the ledger gives out.
 pub(crate) const SKEW: u64 = 0x5a5a_5a5a;
@@ -49,7 +51,24 @@ impl Flaw {
 
 /// The flaw of one ledger, which the simulator can see and set. Relaxed: a run has one thread.
 #[derive(Clone, Default)]
-pub(crate) struct Probe(Arc<AtomicU64>);
+pub(crate) struct Probe(Arc<AtomicU64>, pub Arc<Pace>);
+
+/// What the callbacks of a slow ledger do to the duty cycle.
+#[derive(Default)]
+pub(crate) struct Pace {
+    /// The budget that each of them spends, while it is slow.
+    pub budget: Mutex<Option<Budget>>,
+    pub callbacks: AtomicU64,
+}
+
+impl Pace {
+    pub fn work(&self) {
+        if let Ok(Some(budget)) = self.budget.lock().as_deref() {
+            budget.spend();
+            self.callbacks.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+}
 
 impl Probe {
     pub fn flaw(&self) -> Option<Flaw> {

@@ -48,6 +48,8 @@ pub(crate) struct Host {
     pub stalled: bool,
     /// A disk task takes up to twice this long.
     pub disk_latency: u64,
+    /// A callback of its ledger takes this long.
+    pub callback_ns: u64,
     pub clock_offset_ns: i64,
     /// What stopped the last process, or kept it from starting.
     pub failure: Option<Error>,
@@ -57,6 +59,8 @@ pub(crate) struct Host {
 pub(crate) struct Process {
     pub agent: Agent,
     pub wake_at: u64,
+    /// Its last duty cycle lasts until then.
+    busy_until: u64,
     pub deployed: Deployed,
     pub oddity: Option<Oddity>,
     store: Store<MemoryFs>,
@@ -97,6 +101,7 @@ impl Host {
             frozen: false,
             stalled: false,
             disk_latency: 200 * MICROSECOND,
+            callback_ns: 0,
             clock_offset_ns: 0,
             failure: None,
             events: Vec::new(),
@@ -134,7 +139,7 @@ impl Process {
     }
 
     fn rouse(&mut self, now: u64, random: &mut Rng) {
-        self.wake_at = self.wake_at.min(now + random.u64(..MOST_REACTION));
+        self.wake_at = self.wake_at.min(now + random.u64(..MOST_REACTION)).max(self.busy_until);
     }
 }
 
@@ -179,6 +184,7 @@ impl Sim {
                 SOCKET_DATAGRAMS,
             ),
             wake_at: self.now,
+            busy_until: 0,
             deployed: host.deployed,
             oddity: None,
             store,
@@ -219,6 +225,11 @@ impl Sim {
 
         let agent = &mut process.agent;
         agent.set_time(self.now, (START_NS + self.now).saturating_add_signed(host.clock_offset_ns));
+        agent.set_disk_troubled(host.stalled || host.fs.is_full());
+        *host.probe.1.budget.lock().expect("a run has one thread") =
+            (host.callback_ns > 0).then(|| agent.budget());
+        let forwarded = || host.control.node_counters().get(NodeCounter::Forwarded as usize);
+        let forwarded_before = forwarded();
         for parcel in process.inbox.drain(..) {
             if let Party::Node(from) = parcel.from {
                 self.sightings.hears(node, from, &parcel.bytes, self.cluster_id, self.now);
@@ -255,7 +266,13 @@ impl Sim {
             self.coverage.happened(event.happening);
             self.in_transition = Some(node);
         }
-        let (patience, stopped) = (agent.patience(), agent.is_stopped());
+        if forwarded() > forwarded_before {
+            self.coverage.hit(Reached::Forwarded);
+        }
+        let busy =
+            host.probe.1.callbacks.swap(0, std::sync::atomic::Ordering::Relaxed) * host.callback_ns;
+        process.busy_until = self.now + busy;
+        let (patience, stopped) = (agent.patience().max(busy), agent.is_stopped());
         process.wake_at = if stopped { u64::MAX } else { self.now + patience.max(MICROSECOND) };
         process.idle_cycles = if had_input || patience > 0 { 0 } else { process.idle_cycles + 1 };
         assert!(process.idle_cycles < MOST_IDLE_CYCLES, "node {node} spins with nothing to do");
@@ -265,6 +282,9 @@ impl Sim {
             self.sightings.stores(node, heard_by);
         }
         let member = process.member();
+        if member.applier.state.is_within_frame() {
+            self.coverage.hit(Reached::BrokeOff);
+        }
         self.checks.service_is(node, member, process.deployed, host.probe.flaw());
         self.checks.check_cut(node, member, &host.fs, &mut self.coverage);
         self.checks.observe(node, member, &mut self.coverage);

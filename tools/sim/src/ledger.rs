@@ -10,6 +10,8 @@ use crate::flaw::{Flaw, Probe, SKEW};
 
 /// One message in this many sets its session's timer.
 const TIMER_EVERY: u64 = 16;
+/// The query in which the ledger panics.
+pub(crate) const POISON: &[u8] = b"panic";
 const TIMER_DELAY_NS: u64 = 2_000_000;
 
 /// A hash of some messages in their order, which the checkers also work out from the log.
@@ -41,7 +43,7 @@ impl Statement {
 }
 
 /// Hashes every message into a tally. It replies once to each message, now and then again from a
-/// timer, and answers any query with the tally.
+/// timer, and answers any query but `panic` with the tally.
 #[derive(Default)]
 pub struct Ledger {
     tally: Tally,
@@ -66,6 +68,7 @@ impl Ledger {
     fn send(&mut self, cx: &mut Context<'_>, session: SessionId, message: u64) {
         assert!(cx.timestamp_ns() >= self.timestamp_ns, "the log's time went back");
         self.timestamp_ns = cx.timestamp_ns();
+        self.probe.1.work();
         let tally = self.told_tally();
         let sequence = self.statements.get_mut(&session.0).expect("the session is open");
         *sequence += 1;
@@ -101,7 +104,10 @@ impl Service for Ledger {
         cx.cancel(session.0);
     }
 
-    fn on_query(&self, _: &[u8], answer: &mut Vec<u8>) {
+    fn on_query(&self, query: &[u8], answer: &mut Vec<u8>) {
+        if query == POISON {
+            std::panic::resume_unwind(Box::new("told to panic"));
+        }
         answer.extend(self.told_tally().to_le_bytes());
     }
 

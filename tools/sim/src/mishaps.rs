@@ -177,6 +177,30 @@ impl Sim {
         self.deal(Reached::FilesDiffer, &what, node).file = file;
     }
 
+    /// Whether the log is under way, and the node stopped with nothing in its term buffers.
+    pub(crate) fn may_change_terms(&self, node: u16) -> bool {
+        let terms = self.hosts[usize::from(node)].terms.as_ref();
+        terms.is_some_and(|terms| terms.owner().is_none_or(|run| run == 0))
+            && self
+                .leader()
+                .is_some_and(|leader| self.member(leader).applier.state.max_message.is_some())
+    }
+
+    /// Gives a stopped node longer terms than the others have, and with them a greater `max_message`.
+    pub fn lengthen_terms(&mut self, node: u16, term_length: usize) {
+        let lines = self.file_text.lines().filter(|line| !line.starts_with("term_length"));
+        let lines = lines.filter(|line| !line.starts_with("reply_limit"));
+        let text = format!("term_length = {term_length}\n{}", lines.collect::<Vec<_>>().join("\n"));
+        let file = Cluster::parse(&text, "/".as_ref()).unwrap_or_else(|error| panic!("{error}"));
+        let host = self.deal(
+            Reached::SettingsDiffer,
+            &format!("make terms {term_length} bytes long on"),
+            node,
+        );
+        (host.terms, host.file) =
+            (Some(crate::host::term_buffers(&internals::logs(&file)[0])), file);
+    }
+
     pub(crate) fn log_of(&self, node: u16) -> Arc<internals::LogSettings> {
         Arc::clone(&internals::logs(&self.hosts[usize::from(node)].file)[0])
     }

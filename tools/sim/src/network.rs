@@ -174,6 +174,8 @@ pub(crate) struct Network {
     pub cuts: BTreeSet<(Option<Party>, Option<Party>)>,
     /// Parties that no packet longer than this reaches or leaves.
     pub narrow: Vec<(Party, usize)>,
+    /// Nodes that no client reaches or hears.
+    pub hidden: BTreeSet<u16>,
     pub filter: Option<Filter>,
     pub held: Vec<Parcel>,
     pub hides_closed_ports: bool,
@@ -223,6 +225,12 @@ impl Network {
     pub fn send(&mut self, mut parcel: Parcel, now: u64, random: &mut Rng, seen: &mut Coverage) {
         let (from, to) = (Some(parcel.from), Some(parcel.to));
         if [(from, to), (from, None), (None, to)].iter().any(|link| self.cuts.contains(link)) {
+            return;
+        }
+        if let (Party::Node(node), Party::Client(_)) | (Party::Client(_), Party::Node(node)) =
+            (parcel.from, parcel.to)
+            && self.hidden.contains(&node)
+        {
             return;
         }
         let too_large = |(party, mtu): &(Party, usize)| {

@@ -3,7 +3,7 @@
 use viesti_engine::internals::{Member, Response};
 
 use crate::check::demand;
-use crate::{Deployed, Packet, Party, Sent, Sim};
+use crate::{Deployed, Packet, Sent, Sim};
 
 /// A member whose output differs.
 #[derive(Copy, Clone)]
@@ -41,10 +41,19 @@ impl Sim {
         let Some(oddity) = oddity else { return };
 
         let (mut replies, mut answers) = (false, false);
-        for parcel in self.leaving.iter().filter(|parcel| matches!(parcel.to, Party::Client(_))) {
+        for parcel in &self.leaving {
             for packet in
                 Sent::decode(parcel.from, parcel.to, &parcel.bytes, self.cluster_id).packets
             {
+                // What a node only passes on is another's word.
+                let packet = match packet {
+                    Packet::Response(Response::Return(_), bytes) => {
+                        let (response, bytes) =
+                            postcard::take_from_bytes(bytes).expect("a response follows");
+                        Packet::Response(response, bytes)
+                    }
+                    packet => packet,
+                };
                 replies |= matches!(packet, Packet::Response(Response::Replies(_), [_, ..]));
                 answers |= matches!(packet, Packet::Response(Response::Answer { .. }, _));
             }

@@ -107,6 +107,12 @@ impl Scheduler {
         let mut is_needed = own.needs.is_some_and(|needs| census.agreed_position() < needs)
             && census.takers.len() >= 2
             && !census.is_disputed();
+        // Without the members that lack the log, no frame could commit that orders a better snapshot.
+        let membership = journal.membership();
+        let with_log = live(leader, turn).filter(|it| {
+            it.votes(membership) && it.report.received >= first && !it.report.disk_full
+        });
+        let is_blocked = with_log.count() + 1 < membership.majority();
         for follower in leader.followers() {
             if !follower.is_live(turn) || follower.process.is_none() {
                 continue;
@@ -117,13 +123,16 @@ impl Scheduler {
                 .and_then(|health| health.needs_snapshot)
                 .unwrap_or(0)
                 .max(if lacks_log { least } else { 0 });
+            let is_awaited =
+                is_blocked && follower.reported && lacks_log && follower.votes(membership);
+            let needs = if is_awaited { least } else { needs };
             // With no second opinion to be had, a member that cannot go on takes the leader's word.
             let is_whole =
                 census.is_whole(follower.id, leader, journal.membership()) && !outputs_differ;
 
             let is_stuck = lacks_log || !follower.is_quarantined();
-            let may_borrow =
-                (census.is_disputed() || census.takers.len() < 2) && (is_whole || is_stuck);
+            let may_borrow = is_awaited
+                || ((census.is_disputed() || census.takers.len() < 2) && (is_whole || is_stuck));
             let borrowed = own_newest
                 .filter(|digest| may_borrow && applier.is_sound() && digest.position >= needs);
             let source = match census.agreed_position() >= needs {
@@ -136,7 +145,9 @@ impl Scheduler {
             if let Some((offer, terms)) =
                 source.map(offer).filter(|(offer, _)| follower.report.snapshot < offer.position)
             {
-                let is_provisional = terms.digest.borrowed && !is_whole;
+                let is_provisional = terms.digest.borrowed
+                    && (!is_whole
+                        || (is_awaited && census.takers.len() >= 2 && !census.is_disputed()));
                 turn.tell_with(
                     follower.id,
                     Peer::Offer(offer),

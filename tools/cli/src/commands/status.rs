@@ -57,7 +57,10 @@ fn describe(log: &LogStatus) -> String {
         for other in
             log.members.iter().filter(|other| other.up && member.unheard.contains(&other.id))
         {
-            lines.push(format!("  ALARM: node {id} does not hear node {}", other.id));
+            lines.push(format!(
+                "  ALARM: node {id} does not hear node {}, or only its short datagrams",
+                other.id
+            ));
         }
         if member.incomplete {
             lines.push(format!(

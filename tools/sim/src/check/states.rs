@@ -46,6 +46,9 @@ impl Checks {
 
     pub(super) fn check_state(&mut self, node: u16, member: &Member) {
         let state = &member.applier.state;
+        if state.is_within_frame() {
+            return;
+        }
         let (position, seen) = (state.applied.position, self.seen(node));
         // The snapshot that heals it may be of an earlier time.
         let was_quarantined = seen.quarantined;

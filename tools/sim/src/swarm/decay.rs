@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use viesti_archive::Fs;
+
 use super::plan::pick;
 use super::storm::Storm;
 use crate::{Durability, Happening, Reached, millis};
@@ -39,7 +41,12 @@ impl Storm<'_> {
         if Some(&path) == newest.as_ref() {
             self.charts[usize::from(node)].needs_power_in = Some(self.sim.sightings.starts(node));
         }
-        self.sim.rot(node, &path.to_string_lossy()).is_some()
+        if self.plan.random.u8(..4) > 0 {
+            return self.sim.rot(node, &path.to_string_lossy()).is_some();
+        }
+        let length = self.sim.disk(node).length(&path).unwrap_or(0);
+        self.sim.break_sector(node, &path, self.plan.random.u64(..length.max(1)));
+        true
     }
 
     fn segments(&self, node: u16) -> Vec<PathBuf> {

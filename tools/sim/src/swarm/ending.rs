@@ -20,11 +20,7 @@ impl Storm<'_> {
         self.sim.set_weather(Weather::default());
         self.plan.menu.retain(|mischief| *mischief != Mischief::CrashInRecovery);
         for node in self.sim.nodes() {
-            self.free_disk(node);
-            let host = &mut self.sim.hosts[usize::from(node)];
-            (host.frozen, host.stalled) = (false, false);
-            host.fs.stop_failing();
-            self.correct(node);
+            self.mend(node);
         }
         self.drive_until("every node whose files are gone has stopped", |storm| {
             let must_stop =
@@ -61,6 +57,16 @@ impl Storm<'_> {
         });
         self.finish_reader();
         self.read_history();
+    }
+
+    /// Ends the faults of a node's own, as far as an operator can.
+    pub fn mend(&mut self, node: u16) {
+        self.free_disk(node);
+        let host = &mut self.sim.hosts[usize::from(node)];
+        (host.frozen, host.stalled, host.callback_ns) = (false, false, 0);
+        host.process.iter_mut().for_each(|process| process.lanes.hold_snapshots(false));
+        host.fs.stop_failing();
+        self.correct(node);
     }
 
     /// Keeps the load up, so that every corrupt state shows, until none is left.
@@ -162,7 +168,7 @@ fn replay_of(sim: &Sim, reader: Party) -> &Replay {
 }
 
 /// Whether a session is over, or else has all its messages committed and none of them lost.
-fn is_at_rest(sim: &Sim, client: Party) -> bool {
+pub(super) fn is_at_rest(sim: &Sim, client: Party) -> bool {
     let Conversation::Session(_, told, stream) = sim.conversation(client) else { return false };
     told.closed.is_some() || (told.in_flight == 0 && sim.checks.is_fulfilled(stream))
 }

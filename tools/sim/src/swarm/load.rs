@@ -44,6 +44,7 @@ impl Storm<'_> {
                 let node = random.u16(sim.nodes());
                 load.queries.push(sim.begin_query(b"tally", Some(node)));
             }
+            15 => load.queries.push(sim.begin_query(crate::ledger::POISON, None)),
             _ => {}
         }
         self.burst(client);

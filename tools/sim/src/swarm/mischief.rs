@@ -29,6 +29,14 @@ pub(super) enum Mischief {
     Maroon,
     OneWay,
     NarrowPath,
+    /// No client reaches the node.
+    Hide,
+    /// The snapshot thread hangs.
+    HoldSnapshots,
+    /// The callbacks are slow.
+    Slow,
+    /// If `wait` would pass, the node is stopped, and the log must serve on.
+    Spare,
     Stall,
     Full,
     FailedSync,
@@ -122,7 +130,23 @@ impl Storm<'_> {
                 sim.stall_disk(node, true);
                 self.later(Step::ReleaseDisk(node));
             }
+            Mischief::Hide => {
+                sim.hide(node);
+                self.later(Step::Heal);
+            }
+            Mischief::HoldSnapshots => {
+                sim.hold_snapshots(node, true);
+                self.later(Step::ReleaseSnapshots(node));
+            }
+            Mischief::Slow => {
+                sim.slow_down(node, Duration::from_nanos(self.timeout / 100));
+                self.later(Step::SpeedUp(node));
+            }
+            Mischief::Spare => return self.spare(other),
             Mischief::Full => {
+                if random.u8(..4) == 0 {
+                    sim.copy_on_write(node);
+                }
                 sim.fill_disk(node, true);
                 self.charts[usize::from(node)].full = true;
                 self.later(Step::FreeDisk(node));
@@ -163,7 +187,7 @@ impl Storm<'_> {
         true
     }
 
-    fn ask(&mut self, command: Command) {
+    pub fn ask(&mut self, command: Command) {
         let call = self.sim.begin_command(command, Duration::from_nanos(2 * self.timeout));
         self.load.calls.push(call);
     }

@@ -66,7 +66,9 @@ impl Storm<'_> {
         self.excuse_failure(node);
         let has_odd_file = std::mem::take(&mut self.charts[usize::from(node)].has_odd_file);
         if has_odd_file || self.sim.hosts[usize::from(node)].deployed != Deployed::Right {
-            self.sim.set_replicas(node, None);
+            if has_odd_file {
+                self.sim.set_replicas(node, None);
+            }
             self.sim.deploy(node, Deployed::Right);
             self.kill(node);
         }

@@ -1,10 +1,11 @@
 //! Random runs. Each seed picks a cluster, its settings and some kinds of fault, deals those
-//! under load, then heals everything and demands progress.
+//! under load, demands progress beside a minority that stays broken, and again once all is healed.
 
 mod budget;
 mod decay;
 mod ending;
 mod load;
+mod minority;
 mod mischief;
 mod mishap;
 mod plan;

@@ -34,6 +34,8 @@ pub(super) struct Plan {
     pub has_latecomer: bool,
     /// One node's cluster file differs at the founding.
     pub has_odd_file: bool,
+    /// Nodes are given longer terms as they start again.
+    pub has_long_terms: bool,
     /// The run may yet pause, once, until what was synced is old.
     pub lulls: bool,
     /// The nodes whose clocks may be far off, too few to be a majority.
@@ -116,10 +118,12 @@ impl Plan {
         if has_latecomer {
             mishaps.extend([Mishap::FormatAgain; 2]);
         }
+        let has_odd_file = ruin == Ruin::Mishaps && random.u8(..8) == 0;
         let plan = Self {
             formats_separately,
             has_latecomer,
-            has_odd_file: ruin == Ruin::Mishaps && random.u8(..8) == 0,
+            has_odd_file,
+            has_long_terms: !has_odd_file && ruin != Ruin::Catastrophe && random.u8(..4) == 0,
             lulls: random.u8(..6) == 0,
             random: generator,
             menu,

@@ -24,6 +24,8 @@ pub(super) enum Step {
     Start(u16),
     Thaw(u16),
     ReleaseDisk(u16),
+    ReleaseSnapshots(u16),
+    SpeedUp(u16),
     FreeDisk(u16),
     JumpClock(u16, i64),
     /// Copies a node's files, and plans the next copy.
@@ -68,6 +70,8 @@ pub(super) struct Storm<'a> {
     pub charts: Vec<Chart>,
     pub load: Load,
     pub forced: bool,
+    /// `wait` has been asked.
+    pub has_waited: bool,
     pub changes: Changes,
     pub backups: Vec<Vec<Backup>>,
     ends_at: u64,
@@ -82,6 +86,7 @@ impl<'a> Storm<'a> {
             charts: vec![Chart::default(); sim.hosts.len()],
             load: Load::default(),
             forced: false,
+            has_waited: false,
             changes: Changes::default(),
             backups: vec![Vec::new(); sim.hosts.len()],
             ends_at: plan.timeouts * sim.log.timing.leader_timeout,
@@ -136,18 +141,24 @@ impl<'a> Storm<'a> {
                 self.take(step);
             }
         }
+        self.outlast();
         self.end();
     }
 
     /// Holds the agenda back until `done` holds. False if `limit` passes first.
     pub fn interlude(&mut self, limit: Duration, done: impl FnMut(&Sim) -> bool) -> bool {
-        let began_at = self.sim.now;
-        let in_time = self.sim.run_within(limit, done);
+        self.aside(|storm| storm.sim.run_within(limit, done))
+    }
+
+    /// Holds the agenda back for as long as `work` takes.
+    pub fn aside<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let (began_at, agenda) = (self.sim.now, std::mem::take(&mut self.agenda));
+        let outcome = work(self);
         let took = self.sim.now - began_at;
-        let agenda = std::mem::take(&mut self.agenda).into_iter();
-        self.agenda = agenda.map(|((at, number), step)| ((at + took, number), step)).collect();
+        self.agenda
+            .extend(agenda.into_iter().map(|((at, number), step)| ((at + took, number), step)));
         self.ends_at += took;
-        in_time
+        outcome
     }
 
     /// Plans a step for some time within `most`.
@@ -223,6 +234,8 @@ impl<'a> Storm<'a> {
                 self.query(Some(node));
             }
             Step::ReleaseDisk(node) => self.sim.stall_disk(node, false),
+            Step::ReleaseSnapshots(node) => self.sim.hold_snapshots(node, false),
+            Step::SpeedUp(node) => self.sim.slow_down(node, Duration::ZERO),
             Step::FreeDisk(node) => self.free_disk(node),
             Step::JumpClock(node, milliseconds) => self.sim.jump_clock(node, milliseconds),
             Step::BackUp => {
@@ -252,6 +265,9 @@ impl<'a> Storm<'a> {
             return;
         }
         self.excuse_failure(node);
+        if self.plan.has_long_terms && self.sim.may_change_terms(node) && self.plan.random.bool() {
+            self.sim.lengthen_terms(node, 4 * self.sim.log.term_length);
+        }
         if self.plan.menu.contains(&Mischief::CrashInRecovery) && self.plan.random.bool() {
             self.sim.crash_in_recovery(node, self.plan.random.u64(..40));
             if self.plan.random.bool() && self.may_lose_power(node) {

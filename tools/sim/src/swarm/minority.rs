@@ -1,0 +1,202 @@
+//! Demands progress while some nodes stay broken: of a healthy majority, and on the word of `wait`.
+
+use std::time::Duration;
+
+use viesti_engine::internals::Seat;
+
+use super::ending::is_at_rest;
+use super::mischief::Mischief;
+use super::pick;
+use super::storm::Storm;
+use crate::{Command, NodeId, Party, Reached, Refusal, Sim, Weather};
+
+/// A healthy majority has this many leader timeouts for each demand.
+const PATIENCE_TIMEOUTS: u64 = 60;
+/// One that is not healthy for this many in a row is excused.
+const EXCUSED_AFTER_TIMEOUTS: u64 = 3;
+/// `wait` is asked once the faults have stood for this many, since it cannot know of one at once.
+const NOTICE_TIMEOUTS: u64 = 7;
+
+/// What may befall a node of the minority for good, beside what it has.
+const LASTING: [Mischief; 11] = {
+    use Mischief::*;
+    [Stall, Stall, HoldSnapshots, Full, NarrowPath, OneWay, OneWay, Hide, Freeze, Kill, Isolate]
+};
+
+/// The nodes of which progress is demanded.
+#[derive(Copy, Clone)]
+enum Duty<'a> {
+    /// These, for as long as enough of them are healthy.
+    Majority(&'a [u16]),
+    /// All but this one, whatever state they are in.
+    AllBut(u16),
+}
+
+impl Storm<'_> {
+    /// Mends a majority and the links within it, leaves the other nodes broken or breaks them, and
+    /// demands writes, queries, a snapshot and a command.
+    pub fn outlast(&mut self) {
+        let voters = self.sim.checks.committed_seats().iter().filter(|seat| seat.voter);
+        let mut voters: Vec<_> = voters.map(|seat| seat.id.0).collect();
+        if voters.is_empty() {
+            return;
+        }
+        self.plan.random.shuffle(&mut voters);
+        let (harmed, leader) =
+            (self.harmed(), self.sim.leader().filter(|_| self.plan.random.u8(..4) > 0));
+        voters.sort_by_key(|node| (harmed >> node & 1, Some(*node) == leader));
+        let majority = &voters[..voters.len() / 2 + 1];
+        self.sim.note(format_args!("the faults of nodes {majority:?} end"));
+        self.sim.set_weather(Weather::default());
+        self.plan.menu.retain(|mischief| *mischief != Mischief::CrashInRecovery);
+        for node in self.sim.nodes().filter(|node| !majority.contains(node)) {
+            for _ in 0..self.plan.random.u8(..3) {
+                let mischief = pick(&mut self.plan.random, &LASTING);
+                self.strike(mischief, node);
+            }
+        }
+        majority.iter().for_each(|node| self.mend(*node));
+        let is_within = |party: &Option<Party>| match party {
+            Some(Party::Node(node)) => majority.contains(node),
+            _ => true,
+        };
+        let network = &mut self.sim.network;
+        network.cuts.retain(|(from, to)| !(is_within(from) && is_within(to)));
+        network.narrow.retain(|(party, _)| !is_within(&Some(*party)));
+        network.hidden.retain(|node| !majority.contains(node));
+
+        let duty = Duty::Majority(majority);
+        let commands = [Command::Snapshot, Command::SetZone(NodeId(majority[0]), "west".into())];
+        if self.demand_write(duty)
+            && self.demand_query(duty)
+            && commands.into_iter().all(|command| self.demand_command(duty, command))
+            && self.demand_write(duty)
+        {
+            self.sim.coverage.hit(Reached::Outlasted);
+        }
+    }
+
+    /// If `wait` would pass, kills `node` and demands a write, with every fault left in place.
+    pub fn spare(&mut self, node: u16) -> bool {
+        !std::mem::replace(&mut self.has_waited, true)
+            && self.aside(|storm| {
+                storm.sim.run_for(Duration::from_nanos(NOTICE_TIMEOUTS * storm.timeout));
+                // What has been asked for or is yet to strike would be a second failure.
+                let calls = &storm.load.calls;
+                let is_calm = calls.iter().all(|call| storm.sim.outcome(*call).is_some())
+                    && storm
+                        .sim
+                        .nodes()
+                        .all(|node| !storm.sim.hosts[usize::from(node)].fs.will_fail_sync());
+                let voters =
+                    storm.sim.checks.committed_seats().iter().filter(|seat| seat.voter).count();
+                let passes = is_calm && voters >= 3 && storm.sim.hindrance().is_none();
+                if passes {
+                    storm.kill(node);
+                    storm.demand_write(Duty::AllBut(node));
+                    storm.sim.coverage.hit(Reached::Spared);
+                }
+                passes
+            })
+    }
+
+    fn demand_write(&mut self, duty: Duty<'_>) -> bool {
+        // A session may expire, or end with a salvage that is over only now.
+        let mut client: Option<(Party, bool)> = None;
+        let served = self.demand_of(duty, "a message commits", |storm| {
+            let sim = &mut *storm.sim;
+            client.take_if(|(client, _)| sim.session(*client).closed.is_some());
+            let (party, has_offered) = client.get_or_insert_with(|| (sim.begin_client(""), false));
+            if *has_offered {
+                return is_at_rest(sim, *party);
+            }
+            *has_offered = sim.session(*party).id.is_some();
+            if *has_offered {
+                storm.burst(*party);
+            }
+            false
+        });
+        client.into_iter().for_each(|(client, _)| self.sim.close_session(client));
+        served
+    }
+
+    fn demand_query(&mut self, duty: Duty<'_>) -> bool {
+        let query = self.sim.begin_query(b"tally", None);
+        self.load.queries.push(query);
+        self.demand_of(duty, "a query is answered", |storm| storm.sim.answer(query).is_some())
+    }
+
+    fn demand_command(&mut self, duty: Duty<'_>, command: Command) -> bool {
+        let mut call = None;
+        self.demand_of(duty, &format!("{command:?} is done"), |storm| {
+            // A leader whose disk is full gives way, and the next one is asked.
+            call.take_if(|call| storm.sim.outcome(*call) == Some(Err(Refusal::SnapshotFailed)));
+            let call = *call.get_or_insert_with(|| {
+                storm.ask(command.clone());
+                storm.load.calls[storm.load.calls.len() - 1]
+            });
+            // A change that was asked for earlier may have taken the seat.
+            matches!(storm.sim.outcome(call), Some(Ok(_) | Err(Refusal::NotMember)))
+        })
+    }
+
+    /// Runs until `done` holds. False if the majority turns out not to be healthy.
+    fn demand_of(
+        &mut self,
+        duty: Duty<'_>,
+        what: &str,
+        mut done: impl FnMut(&mut Self) -> bool,
+    ) -> bool {
+        let (mut healthy_at, mut unhealthy_at, mut resuming) = (self.sim.now, self.sim.now, None);
+        while !done(self) {
+            let (nodes, is_healthy) = match duty {
+                Duty::Majority(nodes) => (nodes.to_vec(), self.is_healthy(nodes)),
+                Duty::AllBut(node) => (self.sim.others(node), true),
+            };
+            *(if is_healthy { &mut healthy_at } else { &mut unhealthy_at }) = self.sim.now;
+            if self.sim.now > healthy_at + EXCUSED_AFTER_TIMEOUTS * self.timeout {
+                return false;
+            }
+            assert!(
+                self.sim.now < unhealthy_at + PATIENCE_TIMEOUTS * self.timeout,
+                "no progress: nodes {nodes:?} waited in vain, beside the others, until {what}"
+            );
+            nodes.into_iter().for_each(|node| self.start(node));
+            if resuming.is_none_or(|call| self.sim.outcome(call).is_some()) {
+                let asked = self.load.calls.len();
+                self.resume();
+                resuming = self.load.calls.get(asked).copied();
+            }
+            self.sim.run_for(Duration::from_nanos(self.timeout / 8));
+        }
+        true
+    }
+
+    /// Whether those of `nodes` that are intact are a majority, with one that may lead, of the
+    /// committed replica set and of any that one of them holds.
+    fn is_healthy(&self, nodes: &[u16]) -> bool {
+        let sim: &Sim = self.sim;
+        let is_intact = |seat: &&Seat| {
+            let node = seat.id.0;
+            nodes.contains(&node)
+                && self.harmed() >> node & 1 == 0
+                && sim.running(node).is_some_and(|member| {
+                    let record = &member.replica.ballot.record;
+                    record.incarnation == seat.incarnation && !record.recovering
+                })
+        };
+        let bears = |seats: &[Seat]| {
+            let voters = || seats.iter().filter(|seat| seat.voter);
+            2 * voters().filter(is_intact).count() > voters().count()
+                && voters().filter(is_intact).any(|seat| seat.priority > 0)
+        };
+        let mut members = nodes.iter().filter_map(|node| sim.running(*node));
+        // Nodes that were formatted separately found a log only when all are present.
+        let is_founded = |node: &u16| {
+            sim.running(*node).is_none_or(|it| it.journal.outline().membership().is_some())
+        };
+        (!self.plan.formats_separately || nodes.iter().any(is_founded))
+            && bears(sim.checks.committed_seats())
+            && members.all(|member| bears(&member.journal.membership().seats))
+    }
+}
