@@ -2,7 +2,7 @@
 
 use super::{Member, Turn};
 use crate::Target;
-use crate::event::Cause;
+use crate::event::{Cause, Trigger};
 use crate::serve::Origin;
 use crate::time::MILLISECOND;
 use crate::wire::{Command, Peer};
@@ -124,6 +124,16 @@ impl Member {
                     turn.tell(follower.id, Peer::Halt(process.run));
                 }
             }
+        }
+        // Members that have been started again must not wait for this one's snapshot, which may hang.
+        let named = self.office.as_ref().map_or(&[][..], |office| &office.stopping_runs);
+        let mut runs = leader.followers().iter().filter_map(|follower| follower.process);
+        if !settled
+            && runs.any(|process| !named.contains(&process.run))
+            && turn.alarm.due(since + grace)
+        {
+            self.replica.look(Trigger::LostMajority, turn);
+            return false;
         }
         let all_know = leader.followers().iter().all(|follower| {
             follower.report.applied >= applied || follower.unreachable || follower.process.is_none()

@@ -6,6 +6,7 @@ use super::{Life, Member, Turn};
 use crate::consensus::handoff::unable;
 use crate::consensus::{Fitness, Leader, Progress};
 use crate::event::{Cause, Happening, Stall, Trigger};
+use crate::journal::Membership;
 use crate::wire::Activity;
 
 /// A service that has work and does none for this many leader timeouts has stalled.
@@ -67,7 +68,7 @@ impl Member {
     #[inline]
     pub(super) fn fitness(&self, turn: &Turn<'_>) -> Fitness {
         let is_right = self.applier.is_sound() && self.applier.state.trail.diverged_at.is_none();
-        if turn.now() < self.watchdog.abstains_until {
+        if turn.now() < self.watchdog.abstains_until || matches!(self.life, Life::Lingering(_)) {
             Fitness::Abstaining
         } else if is_right && !self.is_stalled(turn) {
             Fitness::Fit
@@ -184,18 +185,27 @@ impl Member {
                 && !(report.disk_full || report.recovering || report.activity == Activity::Busy)
                 && !follower.health.is_some_and(|health| health.stalled)
         };
-        let well = || voters().filter(is_well);
-        // Of a voter that only the others hear, nothing is known that speaks against it.
-        let beyond = || {
-            voters().filter(|it| {
-                !it.is_live(turn)
-                    && well().any(|other| other.health.is_some() && !is_deaf(other, it.id))
-            })
+        let could_elect = |set: &Membership| {
+            let voters = || leader.followers().iter().filter(|follower| follower.votes(set));
+            let well = || voters().filter(is_well);
+            // Of a voter that only the others hear, nothing is known that speaks against it.
+            let is_beyond = |id| {
+                id != turn.me.node
+                    && leader.followers().iter().find(|it| it.id == id).is_none_or(|it| {
+                        it.votes(set)
+                            && !it.is_live(turn)
+                            && well().any(|other| other.health.is_some() && !is_deaf(other, id))
+                    })
+            };
+            let beyond = || set.voters().filter(|seat| is_beyond(seat.id));
+            // A caretaker stays for a successor that it can catch up itself.
+            let has_server = beyond().any(|it| set.serves(it.id))
+                || (stall != Stall::Handoff && well().any(|it| unable(it, leader, set).is_none()));
+            has_server && well().count() + beyond().count() >= set.majority()
         };
-        // A caretaker stays for a successor that it can catch up itself.
-        let has_server = beyond().any(|it| membership.serves(it.id))
-            || (stall != Stall::Handoff
-                && well().any(|it| unable(it, leader, membership).is_none()));
-        (has_server && well().count() + beyond().count() >= membership.majority()).then_some(stall)
+        // The others go by the committed replica set, if a change has not reached them.
+        let committed = self.journal.outline().sets_before(self.journal.commit()).last();
+        (could_elect(membership) || committed.is_some_and(|(_, set)| could_elect(set)))
+            .then_some(stall)
     }
 }

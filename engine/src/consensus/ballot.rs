@@ -152,6 +152,11 @@ impl Ballot {
         self.saving.is_none() && self.synced == self.record
     }
 
+    /// Whether the next start needs the term buffers, as far as the disk says.
+    pub fn rests_on_terms(&self) -> bool {
+        self.record.exposed.or(self.synced.exposed).is_some()
+    }
+
     /// Saves the record if it has changed.
     pub fn poll(&mut self, turn: &mut Turn<'_>) {
         if self.retry_at.take_if(|at| turn.alarm.due(*at)).is_some()

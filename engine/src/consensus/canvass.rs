@@ -24,6 +24,10 @@ const OBSERVER_TIMEOUTS: u64 = 5;
 /// Where nobody may remember the newest election, the next is at least this far ahead of the last known.
 const ELECTION_GAP: u32 = 1 << 12;
 
+/// A member that has lost this many elections in a row lets the others stand for as many timeouts.
+/// Its supporters may be unable to store their votes, while another member's can.
+const YIELD_AFTER: u64 = 3;
+
 /// The canvass wants this member to stand.
 pub(super) struct Nomination {
     /// Higher than any that a member has stored.
@@ -53,6 +57,8 @@ pub(super) struct Canvass {
     salvage_since: Option<u64>,
     has_leapt: bool,
     hold_until: u64,
+    elections_lost: u64,
+    yields_until: u64,
 }
 
 impl Canvass {
@@ -71,12 +77,22 @@ impl Canvass {
             tell_at: now,
             supported_since: None,
             hold_until: 0,
+            elections_lost: 0,
+            yields_until: 0,
         }
     }
 
     /// Keeps this member from standing until `deadline`.
     pub fn hold_until(&mut self, deadline: u64) {
         self.hold_until = deadline;
+    }
+
+    /// The member has stood, and got no majority.
+    pub fn note_defeat(&mut self, turn: &Turn<'_>) {
+        self.elections_lost += 1;
+        if self.elections_lost.is_multiple_of(YIELD_AFTER) {
+            self.yields_until = turn.now() + YIELD_AFTER * turn.settings.timing.election_timeout;
+        }
     }
 
     pub fn enter_round(&mut self, round: u64, now: u64) {
@@ -220,6 +236,7 @@ impl Canvass {
         own.can_stand = (electorate.includes(me, &own) || is_last_copy)
             && may_stand
             && fitness != Fitness::Abstaining
+            && turn.now() >= self.yields_until
             && !record.outdates(own.log.position, journal)
             && self.with((me, own)).filter(would_vote).count() >= electorate.needed;
         own.proposal = self

@@ -374,6 +374,7 @@ impl Replica {
                 *standing = None;
                 turn.record(Happening::VoteFailed(election), Some(turn.now() - canvass.since));
                 canvass.enter_round(self.round.saturating_add(1), turn.now());
+                canvass.note_defeat(turn);
                 // Rivals that split the vote must not stand together again.
                 if journal.membership().preferred(turn) != Some(turn.me.node) {
                     let delay = turn.random.u64(..turn.settings.timing.election_timeout / 2);

@@ -367,14 +367,13 @@ impl Driver {
         let (mut unarchived, mut is_lost) = (Vec::new(), false);
         for (_, log, member) in self.agent.held() {
             let journal = &member.journal;
-            if member.replica.ballot.record.exposed.is_none() {
+            if !member.replica.ballot.rests_on_terms() {
                 self.terms.discard(&log.name);
             } else {
-                unarchived.push(format!(
-                    "{} bytes of {}",
-                    journal.end() - journal.archived(),
-                    log.name
-                ));
+                unarchived.push(match journal.end() - journal.archived() {
+                    0 => format!("the vote record of {}", log.name),
+                    bytes => format!("{bytes} bytes of {}", log.name),
+                });
                 is_lost |= journal.terms_loss().is_some();
             }
         }

@@ -45,6 +45,8 @@ pub(super) struct Connection {
     pub token: u64,
     pub address: Address,
     pub heard_at: u64,
+    /// Its client reads the responses of wire version 2.
+    pub can_verify: bool,
     /// It is on the gateway's list of connections with work.
     pub active: bool,
     inbound: Inbound,
@@ -70,6 +72,7 @@ impl Connection {
             token: session.token,
             address,
             heard_at: 0,
+            can_verify: false,
             active: false,
             inbound: Inbound::at(session.applied_offset),
             staged: ByteQueue::at(session.applied_offset, FIRST_STAGING_CAPACITY),
@@ -190,12 +193,13 @@ impl Connection {
         while let Some(span) = self.outbound.next(session.replies.end()) {
             header.offset = span.from;
             let bytes = session.replies.slice(span.from, span.to);
-            let length = turn.outbox.send_piece(
-                self.address,
-                turn.settings.key,
-                &Response::Replies(header),
-                bytes,
-            );
+            // Should this election's frames be lost, a client that has had only older replies misses nothing.
+            let response =
+                match self.can_verify && (1..epoch.election).contains(&session.touched_in) {
+                    true => Response::Inherited(header, session.touched_in),
+                    false => Response::Replies(header),
+                };
+            let length = turn.outbox.send_piece(self.address, turn.settings.key, &response, bytes);
             if length == 0 {
                 turn.alarm.wake_now();
                 break;

@@ -156,6 +156,7 @@ impl Gateway {
         let connection =
             self.connections.entry(id).or_insert_with(|| Connection::new(id, session, client));
         (connection.address, connection.heard_at) = (client, turn.now());
+        connection.can_verify = can_verify;
         if !std::mem::replace(&mut connection.active, true) {
             self.active.push(id);
         }

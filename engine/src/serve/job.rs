@@ -11,7 +11,7 @@ use crate::ids::LogKey;
 use crate::journal::{Entry, Journal};
 use crate::service::{Applier, LINK_PREFIX};
 
-use crate::wire::Command;
+use crate::wire::{Activity, Command};
 use crate::{Epoch, NodeId, Refusal, Target};
 
 pub(super) type Outcome = Result<u64, Refusal>;
@@ -27,6 +27,11 @@ pub(super) enum Step {
     Apply {
         end: u64,
         snapshot: bool,
+    },
+    /// The leader's own snapshot has failed. Another member's will do, for the rest can copy that.
+    Delegate {
+        end: u64,
+        deadline: u64,
     },
     /// The other members have until the deadline to take the snapshot too.
     Gather {
@@ -103,8 +108,23 @@ impl Job {
                         position,
                         deadline: turn.now() + turn.settings.timing.grace(),
                     },
-                    _ => Step::Done(Err(Refusal::SnapshotFailed)),
+                    _ if applier.is_stopped() => Step::Done(Err(Refusal::SnapshotFailed)),
+                    _ => {
+                        Step::Delegate { end, deadline: turn.now() + turn.settings.timing.grace() }
+                    }
                 })
+            }
+            &mut Step::Delegate { end, deadline } => {
+                let sound = || {
+                    leader.followers().iter().filter(|it| it.is_live(turn) && !it.is_quarantined())
+                };
+                if let Some(position) = sound().map(|it| it.report.snapshot).find(|at| *at >= end) {
+                    return Some(Step::Gather { position, deadline });
+                }
+                let may_come = sound()
+                    .any(|it| it.report.applied < end || it.report.activity == Activity::Busy);
+                (!may_come || turn.alarm.due(deadline))
+                    .then_some(Step::Done(Err(Refusal::SnapshotFailed)))
             }
             &mut Step::Gather { position, deadline } => {
                 let mut live = leader.followers().iter().filter(|follower| follower.is_live(turn));

@@ -71,6 +71,9 @@ pub struct Session {
     /// Its client must show that it has seen nothing lost. A snapshot keeps it apart.
     #[serde(skip)]
     pub doubt: Option<Doubt>,
+    /// The election whose frames last changed it, or 0 if that was before a snapshot. Not replicated.
+    #[serde(skip)]
+    pub touched_in: u32,
     /// It is listed as having news for the leader to send. Not replicated.
     #[serde(skip)]
     pub touched: bool,
@@ -126,6 +129,9 @@ pub struct Sessions {
     /// The sessions that have had their `touched` set since the leader last looked.
     #[serde(skip)]
     pub touched: Vec<SessionId>,
+    /// The election of the frames being applied, or 0 if it began before a snapshot.
+    #[serde(skip)]
+    pub(super) election: u32,
 }
 
 impl Sessions {
@@ -217,6 +223,7 @@ impl Sessions {
             replies: ByteQueue::at(0, FIRST_REPLY_CAPACITY),
             overflowed: false,
             doubt: None,
+            touched_in: 0,
             touched: false,
         };
         self.open.insert(SessionId(self.last_id), session);
@@ -234,6 +241,7 @@ impl Sessions {
     #[inline]
     fn touch(&mut self, id: SessionId) -> Option<&mut Session> {
         let session = self.open.get_mut(&id)?;
+        session.touched_in = self.election;
         if !std::mem::replace(&mut session.touched, true) {
             self.touched.push(id);
         }

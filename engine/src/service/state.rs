@@ -258,7 +258,7 @@ impl State {
     ) -> Option<Effect> {
         match entry {
             Entry::EpochStart(start) => {
-                self.limits = start.limits;
+                (self.limits, self.sessions.election) = (start.limits, start.epoch.election);
                 if start.reason.may_lose_tail() {
                     self.lose_tail(start.reason, start.epoch.election, service);
                 }

@@ -35,8 +35,7 @@ pub fn format<F: Fs>(fs: &F, cluster: &Cluster, id: NodeId, random: u64) -> Resu
     NodeDirectory::format(fs, path, identity).map_err(Error::storage)?;
     let directory = NodeDirectory::open(fs.clone(), path, identity).map_err(Error::storage)?;
     cluster.held_by(id).try_for_each(|log| {
-        let mut file =
-            VoteFile::open(fs, &directory.log_path(&log.name), &log.name, Run::default())?;
+        let mut file = VoteFile::open(fs, &directory, &log.name, Run::default())?;
         file.found(&Record {
             founder: true,
             formatted_among: cluster.nodes.len() as u8,
@@ -99,7 +98,7 @@ pub fn recover_beside<F: Fs>(
     let path = directory.log_path(&settings.name);
     check_service(fs, directory, &settings.name, &*service)?;
     let starts = Starts::load(directory)?;
-    let record_file = VoteFile::open(fs, &path, &settings.name, run)?;
+    let record_file = VoteFile::open(fs, directory, &settings.name, run)?;
     // Without its record a member has forgotten its votes, so it must not pass for the old one.
     let mut record = record_file.record().unwrap_or(Record::new(newcomer));
     let snapshots = Snapshots::open(fs.clone(), &path).map_err(Error::storage)?;

@@ -1,9 +1,7 @@
 //! A member's vote record on disk, with what ties it to the member's other files.
 
-use std::path::Path;
-
 use serde::{Deserialize, Serialize};
-use viesti_archive::{Error as DiskError, Fs, RecordFile, Segments, Stamp};
+use viesti_archive::{Error as DiskError, Fs, NodeDirectory, RecordFile, Segments, Stamp};
 use viesti_transport::term::TermBuffers;
 
 use super::Starts;
@@ -27,6 +25,8 @@ pub(super) struct Ties {
     terms_end: Option<u64>,
     /// The term buffers are cut before the archive, and that may not have followed yet.
     is_cutting: bool,
+    /// The incarnation of the node's directory.
+    directory: u64,
 }
 
 pub(super) struct VoteFile<F: Fs> {
@@ -34,19 +34,25 @@ pub(super) struct VoteFile<F: Fs> {
     /// What was saved last.
     saved: Option<(Record, Ties)>,
     run: Run,
+    directory: u64,
     /// Where the cut under way will leave the archive.
     pub cut_at: Option<u64>,
     terms_end: Option<u64>,
 }
 
 impl<F: Fs> VoteFile<F> {
-    /// Opens or makes the file, for `run`.
-    pub fn open(fs: &F, log_path: &Path, log: &str, run: Run) -> Result<Self> {
-        let (file, bytes) = RecordFile::open(fs.clone(), log_path).map_err(Error::storage)?;
+    /// Opens or makes the file, for `run`. A record that was saved in another directory counts as
+    /// none: the peers judge a member's age by the directory that they last saw it in.
+    pub fn open(fs: &F, directory: &NodeDirectory<F>, log: &str, run: Run) -> Result<Self> {
+        let (file, bytes) =
+            RecordFile::open(fs.clone(), &directory.log_path(log)).map_err(Error::storage)?;
+        let (saved, directory) =
+            (bytes.map(|bytes| decode(&bytes, log)).transpose()?, directory.identity().incarnation);
         Ok(Self {
             file,
-            saved: bytes.map(|bytes| decode(&bytes, log)).transpose()?,
+            saved: saved.filter(|(_, ties)| [0, directory].contains(&ties.directory)),
             run,
+            directory,
             cut_at: None,
             terms_end: None,
         })
@@ -85,7 +91,10 @@ impl<F: Fs> VoteFile<F> {
 
     /// Saves the record of a member that has no frames yet.
     pub fn found(&mut self, record: &Record) -> Result<(), DiskError> {
-        self.write(record, Ties { vote_file: self.file.file().id(), ..Ties::default() })
+        self.write(
+            record,
+            Ties { vote_file: self.file.file().id(), directory: self.directory, ..Ties::default() },
+        )
     }
 
     pub fn save(&mut self, record: &Record, segments: &mut Segments<F>) -> Result<(), DiskError> {
@@ -100,6 +109,7 @@ impl<F: Fs> VoteFile<F> {
                 run: self.run,
                 terms_end: self.terms_end,
                 is_cutting: self.cut_at.is_some(),
+                directory: self.directory,
             },
         )?;
         segments.set_stamp(Stamp { start: record.start, vote_saves: self.file.saves() })

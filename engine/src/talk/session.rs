@@ -74,7 +74,7 @@ pub struct ClientSession {
     replies: ByteQueue,
     inbound: Inbound,
     last_reply: u64,
-    /// The election whose leader sent the newest replies.
+    /// The latest election whose frames may have made the replies that have come.
     replied_in: u32,
     acknowledged: u64,
     acknowledge_at: Option<u64>,
@@ -290,7 +290,10 @@ impl ClientSession {
         self.acknowledge_at = Some(0);
     }
 
-    fn on_replies(&mut self, header: Replies, bytes: &[u8], now: u64) {
+    fn on_replies(&mut self, (header, made_in): (Replies, u32), bytes: &[u8], now: u64) {
+        if self.opened.is_none() || header.token != self.token || header.epoch < self.epoch {
+            return;
+        }
         if header.epoch == self.epoch && header.received <= self.messages.end() {
             self.outbound.acknowledge(header.received, now);
         }
@@ -301,7 +304,7 @@ impl ClientSession {
         let limit = self.replies.start().saturating_add(self.reply_room() as u64);
         if let Some((offset, bytes)) = self.inbound.accept(header.offset, bytes, limit) {
             self.replies.write(offset, bytes);
-            self.replied_in = header.epoch.election;
+            self.replied_in = self.replied_in.max(made_in);
             self.acknowledge_at.get_or_insert(now + ACKNOWLEDGE_AFTER);
         }
     }
@@ -375,10 +378,11 @@ impl Talk for ClientSession {
                     self.verify(0);
                 }
             }
-            Response::Replies(header)
-                if is_open && header.token == self.token && header.epoch >= self.epoch =>
-            {
-                self.on_replies(header, heard.bytes, now)
+            Response::Replies(header) => {
+                self.on_replies((header, header.epoch.election), heard.bytes, now)
+            }
+            Response::Inherited(header, made_in) => {
+                self.on_replies((header, made_in), heard.bytes, now)
             }
             Response::Nak { token, epoch, gap } if token == self.token && epoch == self.epoch => {
                 self.outbound.nak(gap)

@@ -149,6 +149,8 @@ pub enum Response {
     /// The member has nothing beyond `commit`, and sends the next bytes unasked. The reader need not
     /// ask again for `pause` nanoseconds.
     Stay { commit: u64, pause: u64 },
+    /// As `Replies`, of a session whose newest reply came from a frame of this earlier election.
+    Inherited(Replies, u32),
 }
 
 impl Fields for Response {

@@ -340,7 +340,7 @@ impl Sim {
         process.done.drain(..).for_each(|done| process.agent.completed(0, done));
         self.checks.follow_log(node, process.member());
         let failure = process.agent.take_failure().or(process.store.close().err());
-        let rests_on_terms = process.member().replica.ballot.record.exposed.is_some();
+        let rests_on_terms = process.member().replica.ballot.rests_on_terms();
         host.bury();
         match failure {
             Some(error) => return self.fail(node, error),

@@ -54,7 +54,10 @@ impl Sim {
                     }
                     packet => packet,
                 };
-                replies |= matches!(packet, Packet::Response(Response::Replies(_), [_, ..]));
+                replies |= matches!(
+                    packet,
+                    Packet::Response(Response::Replies(_) | Response::Inherited(..), [_, ..])
+                );
                 answers |= matches!(packet, Packet::Response(Response::Answer { .. }, _));
             }
         }

@@ -141,7 +141,11 @@ impl Process {
             }
             let datagram = Datagram::open(&parcel.bytes, cluster).into_iter();
             for packet in datagram.filter(|datagram| datagram.class == Class::Response).flatten() {
-                if let Some((Response::Outcome { outcome: Some(_), .. }, _)) = packet.decode() {
+                let response = packet.decode().and_then(|(response, bytes)| match response {
+                    Response::Return(_) | Response::From(_) => postcard::from_bytes(bytes).ok(),
+                    response => Some(response),
+                });
+                if let Some(Response::Outcome { outcome: Some(_), .. }) = response {
                     self.errands.pending.remove(&packet.log);
                 }
             }

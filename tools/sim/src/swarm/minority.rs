@@ -129,7 +129,7 @@ impl Storm<'_> {
     fn demand_command(&mut self, duty: Duty<'_>, command: Command) -> bool {
         let mut call = None;
         self.demand_of(duty, &format!("{command:?} is done"), |storm| {
-            // A leader whose disk is full gives way, and the next one is asked.
+            // A leader whose disk is full may hear nobody that could take it, and gives way.
             call.take_if(|call| storm.sim.outcome(*call) == Some(Err(Refusal::SnapshotFailed)));
             let call = *call.get_or_insert_with(|| {
                 storm.ask(command.clone());
@@ -185,10 +185,16 @@ impl Storm<'_> {
                     record.incarnation == seat.incarnation && !record.recovering
                 })
         };
+        // A member that had to take one peer's word for a snapshot needs a second to confirm it.
+        let is_trusted = |node: &u16| {
+            sim.running(*node).is_some_and(|it| it.replica.ballot.record.quarantined_at.is_none())
+        };
+        let can_confirm = nodes.iter().filter(|node| is_trusted(node)).count() >= 2;
+        let may_lead = |seat: &Seat| seat.priority > 0 && (can_confirm || is_trusted(&seat.id.0));
         let bears = |seats: &[Seat]| {
             let voters = || seats.iter().filter(|seat| seat.voter);
             2 * voters().filter(is_intact).count() > voters().count()
-                && voters().filter(is_intact).any(|seat| seat.priority > 0)
+                && voters().filter(is_intact).any(may_lead)
         };
         let mut members = nodes.iter().filter_map(|node| sim.running(*node));
         // Nodes that were formatted separately found a log only when all are present.
