@@ -25,7 +25,7 @@ tests:
         exp_alerts:
           - exp_labels: {cluster: "venue", node: "1", severity: "warning"}
             exp_annotations:
-              summary: "Node 1 of venue is not running."
+              summary: "Node 1 of venue is not running, or is frozen."
 
   - interval: 15s
     input_series:
@@ -183,6 +183,18 @@ tests:
           - exp_labels: {cluster: "venue", log: "orders", severity: "warning"}
             exp_annotations:
               summary: "orders of venue is suspended, and takes no messages until `viesti resume`."
+
+  - interval: 15s
+    input_series:
+      - {series: 'viesti_log_stalled{cluster="venue",node="0",log="orders"}', values: 0+0x40}
+      - {series: 'viesti_log_stalled{cluster="venue",node="1",log="orders"}', values: 1+0x40}
+    alert_rule_test:
+      - alertname: ViestiStalled
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {cluster: "venue", node: "1", log: "orders", severity: "critical"}
+            exp_annotations:
+              summary: "orders on node 1 of venue has a full or hung disk, or a service that gets no work done. Stop no other node."
 
   - interval: 15s
     input_series:

@@ -14,7 +14,7 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: "Node {{ $labels.node }} of {{ $labels.cluster }} is not running."
+          summary: "Node {{ $labels.node }} of {{ $labels.cluster }} is not running, or is frozen."
 
       # Nodes send each other heartbeats, so only a cluster of one may be silent.
       - alert: ViestiNodeSilent
@@ -79,6 +79,13 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.log }} on node {{ $labels.node }} of {{ $labels.cluster }} cannot write its archive, for the disk is full."
+
+      - alert: ViestiStalled
+        expr: viesti_log_stalled == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.log }} on node {{ $labels.node }} of {{ $labels.cluster }} has a full or hung disk, or a service that gets no work done. Stop no other node."
 
       - alert: ViestiDiverged
         expr: viesti_log_diverged_position > 0
