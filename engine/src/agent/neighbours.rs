@@ -26,6 +26,8 @@ struct Neighbour {
     up: bool,
     unreachable: bool,
     told_at: u64,
+    /// Until then it is sent all, though it has fallen silent.
+    farewell_until: u64,
     /// When it is next sent a heartbeat, while it is not up.
     probe_at: u64,
     /// When it is next sent a heartbeat of the greatest length, and when one last came from it.
@@ -62,6 +64,7 @@ impl Neighbours {
                     up: false,
                     unreachable: false,
                     told_at: 0,
+                    farewell_until: 0,
                     probe_at: 0,
                     full_due_at: 0,
                     full_heard_at: None,
@@ -171,12 +174,13 @@ impl Neighbours {
     /// Takes note of datagrams for a node, and returns whether they are to be sent.
     ///
     /// A node that is not up gets only probes. What the kernel holds for a host that does not answer
-    /// ARP counts against the one send buffer, and would take the room of the nodes that live.
+    /// ARP counts against the one send buffer, and would take the room of the nodes that live. One that
+    /// has only just fallen silent may still hear, and must learn that its leader has stepped down.
     #[inline]
     pub(super) fn tell(&mut self, id: NodeId, now: u64) -> bool {
         self.get_mut(id).is_none_or(|neighbour| {
             neighbour.told_at = now;
-            neighbour.up
+            neighbour.up || now < neighbour.farewell_until
         })
     }
 
@@ -244,7 +248,9 @@ impl Neighbours {
     /// Takes the nodes that have been silent for `timeout` to be down.
     pub(super) fn expire(&mut self, timeout: u64, now: u64) {
         for neighbour in &mut self.all {
-            neighbour.up &= now < neighbour.runs[0].1 + timeout;
+            if neighbour.up && now >= neighbour.runs[0].1 + timeout {
+                (neighbour.up, neighbour.farewell_until) = (false, now + timeout / 2);
+            }
         }
     }
 }

@@ -71,12 +71,13 @@ impl LogStatus {
             _ if member.damaged_at.is_some() => "has a damaged archive",
             _ if member.incomplete => "is incomplete, and still fetching history",
             _ if member.diverged_at.is_some() => "has diverged",
-            _ if member.applied < goal => "is behind",
-            _ => {
-                return member.unheard.first().map(|other| {
-                    format!("node {id} does not hear node {other}, or only its short datagrams")
-                });
+            _ if let Some(other) = member.unheard.first() => {
+                return Some(format!(
+                    "node {id} does not hear node {other}, or only its short datagrams"
+                ));
             }
+            _ if member.applied < goal => "is behind",
+            _ => return None,
         };
         Some(format!("node {id} {state} in {name}"))
     }

@@ -421,7 +421,7 @@ pub(super) fn raise_descriptor_limit(logs: usize) {
 fn check_descriptor_limit(cluster: &Cluster, id: NodeId) -> Result<()> {
     let logs = cluster.held_by(id).count();
     raise_descriptor_limit(logs);
-    let least = (logs + cluster.nodes.len() + cluster.shared_memory_clients + 64) as u64;
+    let least = super::needs::least_descriptors(cluster, id);
     match getrlimit(Resource::Nofile).current.filter(|limit| *limit < least) {
         None => Ok(()),
         Some(limit) => Err(Error::settings(

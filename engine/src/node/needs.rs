@@ -24,6 +24,8 @@ pub struct Needs {
     pub shared_memory_bytes: u64,
     /// How many files it may have open at once.
     pub descriptors: u64,
+    /// The limit on open files below which it refuses to start.
+    pub least_descriptors: u64,
     /// The kernel interface for its datagrams.
     pub backend: Backend,
     /// The longest IP packet that it sends.
@@ -32,6 +34,11 @@ pub struct Needs {
     pub commits_wait_for_disk: bool,
     /// The silence after which the others take it for dead.
     pub leader_timeout: Duration,
+}
+
+/// Enough to open the logs, though not to write them all at once.
+pub(super) fn least_descriptors(cluster: &Cluster, id: NodeId) -> u64 {
+    (cluster.held_by(id).count() + cluster.nodes.len() + cluster.shared_memory_clients + 64) as u64
 }
 
 impl Node {
@@ -52,6 +59,7 @@ impl Node {
                 + cluster.shared_memory_clients
                 + cluster.nodes.len()
                 + 72) as u64,
+            least_descriptors: least_descriptors(file, id),
             backend: cluster.backend,
             mtu: cluster.mtu,
             commits_wait_for_disk: cluster

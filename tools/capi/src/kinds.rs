@@ -58,6 +58,8 @@ pub enum viesti_reason {
     ViestiReasonTooManySessions = 7,
     /// A link names a log that the cluster does not have.
     ViestiReasonUnknownLog = 8,
+    /// An operator closed it.
+    ViestiReasonByOperator = 9,
 }
 
 impl From<CloseReason> for viesti_reason {
@@ -71,6 +73,7 @@ impl From<CloseReason> for viesti_reason {
             CloseReason::MessageTooLong => Self::ViestiReasonMessageTooLong,
             CloseReason::TooManySessions => Self::ViestiReasonTooManySessions,
             CloseReason::UnknownLog => Self::ViestiReasonUnknownLog,
+            CloseReason::ByOperator => Self::ViestiReasonByOperator,
             _ => Self::ViestiReasonOther,
         }
     }

@@ -54,7 +54,7 @@ fn a_cut_that_falls_in_damage_waits_for_the_repair() {
     sim.heal();
     sim.settle();
     assert!(sim.failure(2).is_none(), "{:?}", sim.failure(2));
-    assert!(sim.events(2).iter().any(|event| matches!(event, Happening::Repaired(_))));
+    sim.run_until(|sim| sim.events(2).iter().any(|event| matches!(event, Happening::Repaired(_))));
     assert!(sim.events(2).iter().any(|event| matches!(event, Happening::TailCut { .. })));
 }
 

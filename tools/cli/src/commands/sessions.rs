@@ -10,16 +10,15 @@ use crate::output::{self, say};
 
 /// List a log's open sessions, or end one
 #[derive(clap::Args)]
-#[command(
-    args_conflicts_with_subcommands = true,
-    subcommand_negates_reqs = true,
-    after_help = "Examples:
+#[command(after_help = "Examples:
   viesti sessions -c demo/cluster.toml
-  viesti sessions close 7 -c demo/cluster.toml"
-)]
+  viesti sessions close 7 -c demo/cluster.toml")]
 pub struct Args {
-    #[command(subcommand)]
+    /// What to do with one session
+    #[arg(requires = "id")]
     action: Option<Action>,
+    /// The session's id, as the list shows it
+    id: Option<u64>,
     #[command(flatten)]
     to: ToLog,
     /// Print one JSON document
@@ -27,20 +26,14 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(clap::Subcommand)]
+#[derive(Clone, clap::ValueEnum)]
 enum Action {
-    /// End a session, with the replies that wait for its client
-    #[command(after_help = "Example:\n  viesti sessions close 7 -c demo/cluster.toml")]
-    Close {
-        /// The session's id, as `viesti sessions` lists it
-        id: u64,
-        #[command(flatten)]
-        to: ToLog,
-    },
+    /// End it, with the replies that wait for its client
+    Close,
 }
 
-pub fn run(Args { action, to, json }: Args) -> Result<()> {
-    if let Some(Action::Close { id, to }) = action {
+pub fn run(Args { action, id, to, json }: Args) -> Result<()> {
+    if let Some((Action::Close, id)) = action.zip(id) {
         let was_open = to.cluster.admin()?.close_session(to.log(), SessionId(id))?;
         return say(format_args!(
             "session {id} {}",

@@ -13,6 +13,15 @@ use crate::process::{PATIENCE, refused, wait_for};
 
 /// Runs nodes 0 and 1, and listens in node 2's place for a heartbeat of node 0 as leader.
 fn overhear(bed: &mut Bed) -> Vec<u8> {
+    // A node that is silent gets only probes, so one of node 2's is kept to answer with.
+    let (mut probe, socket) = (vec![0; 1500], UdpSocket::bind(bed.address(0)).unwrap());
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    bed.start(2);
+    let length = socket.recv(&mut probe).unwrap();
+    probe.truncate(length);
+    bed.kill(2);
+    drop(socket);
+
     bed.start(0);
     bed.start(1);
     bed.settle();
@@ -23,6 +32,7 @@ fn overhear(bed: &mut Bed) -> Vec<u8> {
     let mut datagram = vec![0; 1500];
     // Others concern only the node itself or the built-in log, and would never become stale.
     wait_for("a heartbeat of the log", || {
+        socket.send(&probe).unwrap();
         let length = socket.recv(&mut datagram).unwrap();
         let packets = Datagram::open(&datagram[..length], cluster_id(&bed.cluster)).unwrap();
         let of_log = packets.filter(|packet| packet.log == LogKey::of("log-0"));

@@ -120,3 +120,21 @@ fn full_nodes_start_with_lower_retention_and_purge_their_way_out() {
         });
     }
 }
+
+#[test]
+#[ignore = "needs root, for its mounts"]
+fn wait_fails_while_an_idle_follower_has_a_full_disk() {
+    let (mut bed, _mounts) = on_small_disks(DISK, THREE_VOTERS);
+    bed.start_all();
+    bed.run("resign --to 0 --timeout 60s");
+    bed.wait();
+    fill(&bed, 1);
+    wait_until("wait to name the node", || {
+        let errors = bed.attempt("wait --timeout 200ms", "").stderr;
+        String::from_utf8_lossy(&errors).contains("node 1 has a full or hung disk")
+    });
+    assert_eq!(bed.member(1)["stalled"], true);
+    assert!(bed.run("status").contains("ALARM: node 1 is stalled"));
+    fs::remove_file(bed.directory(1).join("filler")).unwrap();
+    bed.wait();
+}

@@ -176,7 +176,7 @@ fn last_question(answers: [Response; 3]) -> (u16, Replay) {
         if first <= replay.position() {
             break;
         }
-        replay.hear(Heard { from: asked, log: log.key, response, bytes: &[] }, now);
+        replay.hear(Heard { from: asked, via: None, log: log.key, response, bytes: &[] }, now);
     }
     (asked.0, replay)
 }

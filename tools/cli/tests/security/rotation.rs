@@ -56,7 +56,7 @@ fn every_key_and_the_authority_are_replaced_under_load_and_nothing_is_lost() {
         sealed.authority = sealed.vault.path().join("second.key");
         let (new, text) = (make_authority(&sealed.authority), sealed.text());
         sealed.edit(|_| text.replace(&old, &format!("{old}', '{new}")));
-        sealed.ids().for_each(|id| logged(sealed, id, "authorities=2"));
+        sealed.ids().for_each(|id| logged(sealed, id, "are 2 now"));
         for id in sealed.ids() {
             let key = sealed.issue_to_node(id);
             logged(sealed, id, &format!("now using key {key}"));
@@ -65,7 +65,7 @@ fn every_key_and_the_authority_are_replaced_under_load_and_nothing_is_lost() {
         sealed.issue("writer", "gateway");
         sealed.issue("operator", "operator");
         sealed.edit(|_| text.replace(&old, &new));
-        sealed.ids().for_each(|id| logged(sealed, id, "authorities=1"));
+        sealed.ids().for_each(|id| logged(sealed, id, "are 1 now"));
 
         fs::write(
             sealed.file.with_file_name("old.toml"),

@@ -126,9 +126,10 @@ fn too_few_descriptors_stop_a_node_and_those_asked_for_are_enough() {
         shell.arg(command.get_program()).args(command.get_args()).output().unwrap()
     };
     let node = "node --close-with-stdin --id 0";
-    assert_found(&limited(13, "doctor --json"), "fail", "descriptors", "limit is 13");
-    refused(&limited(13, node), "open files");
-    assert_found(&limited(100, "doctor --json"), "warn", "descriptors", "limit is 100");
+    let least = Node::needs(&bed.cluster, NodeId(0)).unwrap().least_descriptors;
+    assert_found(&limited(least - 1, "doctor --json"), "fail", "descriptors", "the hard limit is");
+    refused(&limited(least - 1, node), "open files");
+    assert_found(&limited(least, "doctor --json"), "warn", "descriptors", "the hard limit is");
     let needed = Node::needs(&bed.cluster, NodeId(0)).unwrap().descriptors;
     assert_found(&limited(needed, "doctor --json"), "ok", "descriptors", "");
     crate::process::succeeded(limited(needed, node));

@@ -1,7 +1,7 @@
 //! Who wins an election, and when there is none.
 
 use viesti_sim::{Cause, Durability, Happening, NodeId, Party, Reason, Role, Sim, Verdict};
-use viesti_sim::{millis, secs};
+use viesti_sim::{Peer, Sent, millis, secs};
 
 use crate::support::{Script, is_vote, is_vote_request, ranked};
 
@@ -46,16 +46,17 @@ fn a_lagging_nodes_vote_request_does_not_restart_a_won_election() {
 #[test]
 fn a_restarted_leader_refuses_a_held_back_vote_request_for_its_own_election() {
     let mut sim = ranked(3).durability(Durability::Disk).started();
-    sim.partition(&[0], &[1, 2]);
-    sim.filter(|sent| match (sent.from, sent.to) {
+    let is_note = |sent: &Sent<'_>| sent.has(|peer, _| matches!(peer, Peer::Canvass(_)));
+    sim.filter(move |sent| match (sent.from, sent.to) {
         (Party::Node(1), Party::Node(0)) if is_vote_request(sent) => Verdict::Hold,
         (Party::Node(1), _) if is_vote_request(sent) => Verdict::Drop,
+        (Party::Node(0), _) | (_, Party::Node(0)) if is_note(sent) => Verdict::Drop,
         _ => Verdict::Pass,
     });
     sim.run_until(|sim| sim.held() > 0);
     let rival = sim.member(1).replica.ballot.record;
     sim.kill(1);
-    sim.heal();
+    sim.clear_filter();
     sim.run_until(|sim| sim.role(0) == Role::Leading);
     assert_eq!(sim.epoch(0).election, rival.election);
 

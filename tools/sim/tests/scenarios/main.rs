@@ -29,6 +29,7 @@ mod salvage;
 mod service;
 mod sessions;
 mod snapshots;
+mod stalls;
 mod status;
 mod toggles;
 mod witness;

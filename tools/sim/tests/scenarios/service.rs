@@ -107,11 +107,14 @@ fn a_failed_snapshot_is_discarded_and_reported_and_traffic_goes_on() {
 }
 
 #[test]
-fn a_snapshot_on_a_full_disk_fails_and_traffic_goes_on() {
+fn a_snapshot_fails_only_if_every_disk_is_full_and_traffic_goes_on() {
     let mut sim = ranked(3).elected();
     let client = sim.client();
     sim.quiesce();
     sim.fill_disk(0, true);
+    assert!(sim.command(Command::Snapshot).is_ok());
+    assert_eq!(events!(sim, 0, Happening::SnapshotFailed(_)), 1);
+    sim.nodes().for_each(|node| sim.fill_disk(node, true));
     assert_eq!(sim.command(Command::Snapshot), Err(Refusal::SnapshotFailed));
     sim.commit(client, b"order");
 }

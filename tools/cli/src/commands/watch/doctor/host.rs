@@ -7,9 +7,6 @@ use rustix::process::{Resource, geteuid, getrlimit};
 
 use super::{Finding, Local};
 
-/// No node starts with fewer. The rest of its need arises only while its logs write.
-const LEAST_DESCRIPTORS: u64 = 14;
-
 /// Where `/proc`, `/sys` and `/etc` are read, and for whom.
 pub struct Host {
     pub root: PathBuf,
@@ -55,7 +52,7 @@ pub fn descriptors(locals: &[Local]) -> Finding {
     let fix = format!("raise it to {needed} or more: LimitNOFILE= in its unit, or `ulimit -Hn`");
     if limit >= needed {
         Finding::ok(check, text)
-    } else if limit >= LEAST_DESCRIPTORS {
+    } else if locals.iter().all(|node| limit >= node.needs.least_descriptors) {
         Finding::warn(check, text + "; it stops if too many of its logs are busy at once", fix)
     } else {
         Finding::fail(check, text, fix)

@@ -1,0 +1,123 @@
+//! A service that is slow, hangs, recurses or panics in a query stops no log.
+
+#[allow(dead_code, reason = "shared with the library tests")]
+mod common;
+
+use std::io;
+use std::sync::{Arc, RwLock};
+use std::time::{Duration, Instant};
+
+use common::{Echo, Local, echo, numbered};
+use viesti_engine::{Admin, Client, Context, Message, Node, NodeId, Service, Target};
+
+const SETTINGS: &str =
+    "durability = 'replicated'\nterm_length = '1MiB'\nelection_timeout = '300ms'";
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// An echo that does as its messages and queries say. Its snapshots wait while `disk` is written to.
+struct Wayward {
+    echo: Echo,
+    disk: Arc<RwLock<()>>,
+}
+
+fn recurse(depth: usize) -> u8 {
+    let frame = std::hint::black_box([1; 64 << 10]);
+    if depth == 0 { 0 } else { recurse(depth - 1) ^ std::hint::black_box(&frame)[depth] }
+}
+
+impl Service for Wayward {
+    fn on_message(&mut self, cx: &mut Context<'_>, message: Message<'_>) {
+        match message.bytes() {
+            b"slow" => std::thread::sleep(Duration::from_millis(10)),
+            b"deep" => _ = recurse(48),
+            _ => {}
+        }
+        self.echo.on_message(cx, message);
+    }
+
+    fn on_query(&self, query: &[u8], answer: &mut Vec<u8>) {
+        assert_ne!(query, b"panic", "a bad query");
+        self.echo.on_query(query, answer);
+    }
+
+    fn snapshot(&self, out: &mut dyn io::Write) -> io::Result<()> {
+        drop(self.disk.read());
+        self.echo.snapshot(out)
+    }
+
+    fn restore(&mut self, input: &mut dyn io::Read) -> io::Result<()> {
+        self.echo.restore(input)
+    }
+}
+
+/// Three nodes of which node 0 leads, and what holds that one's snapshots up.
+fn start(leader_timeout: &str) -> (Vec<Node>, Arc<RwLock<()>>, Admin, Local) {
+    let local = Local::new(3, &format!("{SETTINGS}\nleader_timeout = '{leader_timeout}'"));
+    let hung = Arc::new(RwLock::new(()));
+    let start = |id: NodeId| {
+        let disk = if id.0 == 0 { Arc::clone(&hung) } else { Arc::default() };
+        Node::start(local.cluster.clone(), id, Wayward { echo: Echo::default(), disk }).unwrap()
+    };
+    let nodes = local.cluster.node_ids().into_iter().map(start).collect();
+    let mut admin = Admin::connect(&local.cluster).unwrap();
+    admin.set_timeout(PATIENCE);
+    admin.resign(None, Target::Node(NodeId(0))).unwrap();
+    (nodes, hung, admin, local)
+}
+
+#[test]
+fn a_query_that_panics_fails_alone() {
+    let (nodes, _, mut admin, _local) = start("1s");
+    admin.set_timeout(Duration::from_secs(20));
+    for failed in [admin.query(None, b"panic"), admin.query_stale(None, NodeId(1), b"panic")] {
+        let error = failed.unwrap_err().to_string();
+        assert!(
+            error.contains("panicked in the query") && error.contains("a bad query"),
+            "{error}"
+        );
+    }
+    assert_eq!(admin.query(None, b"count").unwrap(), 0_u64.to_le_bytes());
+    assert!(nodes.iter().all(Node::is_running));
+}
+
+#[test]
+fn one_batch_of_slow_messages_calls_no_election() {
+    let (_nodes, _, mut admin, local) = start("1s");
+    let epochs = |admin: &mut Admin| {
+        let status = admin.status().unwrap();
+        [status.logs[0].epoch, status.built_in_log().epoch]
+    };
+    let deadline = Instant::now() + PATIENCE;
+    while epochs(&mut admin)[1] == 0 {
+        assert!(Instant::now() < deadline, "the built-in log has no leader");
+    }
+    // The first query of the built-in log waits until it has settled.
+    admin.last_rebalance().unwrap();
+    let before = epochs(&mut admin);
+    echo(&mut Client::connect(&local.cluster).unwrap(), &vec![b"slow".to_vec(); 400]);
+    assert_eq!(admin.query(None, b"count").unwrap(), 400_u64.to_le_bytes());
+    assert_eq!(epochs(&mut admin), before);
+}
+
+#[test]
+fn a_leader_whose_snapshot_hangs_gives_way() {
+    let (_nodes, hung, mut admin, local) = start("500ms");
+    let mut client = Client::connect(&local.cluster).unwrap();
+    let _disk = hung.write().unwrap();
+    // Its outcome is waited for as long as the leader works on it.
+    let snapshot = std::thread::spawn(move || admin.snapshot(None));
+    let deadline = Instant::now() + PATIENCE;
+    while client.leader().is_none_or(|leader| leader == NodeId(0)) {
+        assert!(Instant::now() < deadline, "node 0 leads on");
+        client.poll(|_| {}).unwrap();
+        client.wait(Duration::from_millis(10));
+    }
+    echo(&mut client, &numbered(0..10));
+    assert!(snapshot.join().unwrap().unwrap() > 0);
+}
+
+#[test]
+fn a_callback_has_the_stack_of_a_main_thread() {
+    let (_nodes, _, _, local) = start("1s");
+    echo(&mut Client::connect(&local.cluster).unwrap(), &[b"deep".to_vec()]);
+}

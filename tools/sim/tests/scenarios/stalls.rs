@@ -1,0 +1,115 @@
+//! A leader gives way when it gets no work done, and only to a member that could do better.
+
+use viesti_engine::internals::Stall;
+use viesti_sim::{Command, Durability, Happening, Refusal, Sim, millis, secs};
+
+use crate::support::{ranked, resign_to};
+
+fn gave_way(sim: &Sim, node: u16, stall: Stall) -> bool {
+    sim.events(node).contains(&Happening::GaveWay(stall))
+}
+
+#[test]
+fn a_leader_whose_disk_hangs_in_a_snapshot_hands_off_and_the_command_is_done() {
+    let mut sim = ranked(3).elected();
+    let client = sim.client();
+    sim.commit(client, b"one");
+    sim.stall_disk(0, true);
+    let began = sim.now();
+    assert!(sim.command(Command::Snapshot).is_ok());
+    sim.commit(client, b"two");
+    assert!(sim.now() - began < secs(2));
+    assert_eq!(sim.leader(), Some(1));
+}
+
+#[test]
+fn a_leader_whose_disk_hangs_in_its_replay_hands_off() {
+    let mut sim = ranked(3).elected();
+    let client = sim.client();
+    (0..200).for_each(|_| _ = sim.commit(client, &[7; 500]));
+    sim.settle();
+    sim.nodes().for_each(|node| sim.kill(node));
+    sim.nodes().for_each(|node| sim.restart(node));
+    sim.run_until(|sim| sim.member(0).replica.leader().is_some());
+    sim.stall_disk(0, true);
+    let began = sim.now();
+    sim.commit(client, b"after");
+    assert!(sim.now() - began < secs(2));
+    assert_eq!(sim.leader(), Some(1));
+}
+
+#[test]
+fn a_leader_stays_through_a_snapshot_that_takes_all_members_long() {
+    let mut sim = ranked(3).elected();
+    sim.nodes().for_each(|node| sim.hold_snapshots(node, true));
+    let call = sim.begin_command(Command::Snapshot, secs(60));
+    sim.run_for(secs(10));
+    sim.nodes().for_each(|node| sim.hold_snapshots(node, false));
+    sim.run_until(|sim| sim.outcome(call).is_some());
+    assert_eq!(sim.count_events(|event| matches!(event, Happening::GaveWay(_))), 0);
+}
+
+#[test]
+fn a_leader_on_a_narrow_path_steps_down() {
+    let mut sim = ranked(3).elected();
+    let client = sim.client();
+    sim.limit_mtu(0, 600);
+    sim.commit(client, &[7; 2000]);
+    assert!(gave_way(&sim, 0, Stall::Replication));
+    assert!(sim.hindrance().is_some_and(|why| why.contains("short datagrams")));
+}
+
+#[test]
+fn a_member_that_reaches_only_the_leader_is_never_handed_the_lead() {
+    let mut sim = ranked(5).set("placement", "reclaim").set("reclaim_pause", "0s").elected();
+    sim.partition(&[0], &[2, 3, 4]);
+    sim.run_until(|sim| sim.leader().is_some_and(|leader| leader != 0));
+    sim.command(resign_to(1)).unwrap();
+    let epoch = sim.epoch(1);
+    sim.run_for(secs(40));
+    assert_eq!(sim.command(resign_to(0)), Err(Refusal::TargetCutOff));
+    assert_eq!((sim.leader(), sim.epoch(1)), (Some(1), epoch));
+    assert!(sim.hindrance().is_some());
+}
+
+#[test]
+fn a_client_goes_back_to_the_leader_once_it_reaches_it_again() {
+    let mut sim = ranked(3).elected();
+    let forwarded =
+        |sim: &Sim| sim.nodes().map(|node| sim.counter(node, "requests_forwarded")).sum::<u64>();
+    let client = sim.client();
+    sim.hide(0);
+    sim.commit(client, &[7; 4000]);
+    assert_eq!(sim.query(b"tally").len(), 8);
+    sim.heal();
+    sim.run_for(secs(1));
+    let before = forwarded(&sim);
+    sim.commit(client, b"direct");
+    assert!(before > 0 && forwarded(&sim) == before);
+    assert_eq!(sim.leader(), Some(0));
+}
+
+#[test]
+fn a_sector_that_gives_eio_is_healed_as_rot_is() {
+    let mut sim = ranked(3).set("scrub_interval", "100ms").elected();
+    let client = sim.client();
+    (0..100).for_each(|_| _ = sim.commit(client, &[7; 500]));
+    sim.run_for(secs(1));
+    let first = sim.log_directory(1).join("00000000000000000000.segment");
+    sim.break_sector(1, &first, 3 * 4096);
+    assert!(!sim.stores_history(1));
+    sim.run_until(|sim| sim.events(1).iter().any(|event| matches!(event, Happening::Repaired(_))));
+    assert!(sim.stores_history(1));
+}
+
+#[test]
+fn a_member_on_a_full_disk_that_copies_on_write_votes_once_it_has_room() {
+    let mut sim = ranked(3).durability(Durability::Disk).elected();
+    sim.copy_on_write(2);
+    sim.fill_disk(2, true);
+    sim.kill(0);
+    sim.run_for(secs(2));
+    assert!(sim.is_running(2) && sim.leader().is_none());
+    sim.fill_disk(2, false);
+    assert!(sim.run_within(millis(2000), |sim| sim.leader().is_some()));
+}
