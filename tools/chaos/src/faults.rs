@@ -116,7 +116,7 @@ impl<'a, 'network> Nemesis<'a, 'network> {
     }
 
     /// Waits until there is a leader and every member has applied what it had committed.
-    pub fn settle(&mut self) -> Result<NodeId> {
+    fn settle(&mut self) -> Result<NodeId> {
         let began = Instant::now();
         let leaders = self.nodes.settle(&mut self.admin)?;
         self.slowest_settling = self.slowest_settling.max(began.elapsed());

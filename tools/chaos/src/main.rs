@@ -1,10 +1,16 @@
-//! Runs real `viesti node` processes under faults: a storm that Porcupine judges, or a long soak.
+//! Runs real `viesti node` processes under faults: a storm that Porcupine judges, a long soak, and
+//! two measurements that need hosts of their own.
 
+mod disks;
+mod failover;
 mod faults;
 mod history;
 mod judge;
+mod lasting;
 mod network;
 mod nodes;
+mod pulse;
+mod readers;
 mod soak;
 mod storm;
 mod workload;
@@ -39,6 +45,8 @@ struct Options {
 enum Mode {
     Storm(storm::Options),
     Soak(soak::Options),
+    Failover(failover::Options),
+    Readers(readers::Options),
 }
 
 /// What a run of either mode has.
@@ -76,6 +84,8 @@ fn start(options: Options) -> Result<()> {
     let outcome = match &options.mode {
         Mode::Storm(options) => storm::run(options, &run),
         Mode::Soak(options) => soak::run(options, &run),
+        Mode::Failover(options) => failover::run(options, &run),
+        Mode::Readers(options) => readers::run(options, &run),
     };
     if outcome.is_err() || options.keep {
         work.disable_cleanup(true);

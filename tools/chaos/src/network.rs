@@ -134,6 +134,16 @@ impl Network {
         to.iter().try_for_each(|id| drop_at(&self.hosts[usize::from(id.0)], &matching))
     }
 
+    /// Drops all that the bridge's namespace sends to a host.
+    pub fn hide(&self, id: NodeId) -> Result<()> {
+        drop_at(&self.hosts[usize::from(id.0)], "ip saddr 10.74.0.1")
+    }
+
+    /// Drops the long packets that reach a host, and tells nobody.
+    pub fn narrow(&self, id: NodeId) -> Result<()> {
+        drop_at(&self.hosts[usize::from(id.0)], "iifname wire ip length > 600")
+    }
+
     /// Drops a share of what reaches each host from outside it.
     pub fn lose(&self, percent: u8) -> Result<()> {
         let matching = format!("iifname wire numgen random mod 100 < {percent}");

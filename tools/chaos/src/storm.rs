@@ -6,12 +6,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
-use viesti_engine::NodeId;
+use viesti_engine::{Admin, NodeId};
 
+use crate::disks::Disks;
 use crate::faults::Nemesis;
 use crate::history::{self, Operation};
+use crate::lasting::Stage;
 use crate::network::{self, Network};
 use crate::nodes::{Nodes, Plan};
+use crate::pulse::Pulse;
 use crate::workload::Workload;
 use crate::{Run, judge};
 
@@ -42,6 +45,9 @@ pub struct Options {
     /// Give the nodes and clients keys, and so seal every datagram
     #[arg(long)]
     keys: bool,
+    /// In place of short faults that overlap, leave one node at a time broken for this long, and time the writes
+    #[arg(long, value_name = "SECONDS")]
+    lasting: Option<u64>,
 }
 
 /// Runs it.
@@ -52,6 +58,7 @@ pub fn run(options: &Options, run: &Run) -> Result<()> {
     let checker = crate::copy(&options.checker, work.join("checker"))?;
     let network = Network::create(options.nodes)?;
     network.hub().enter()?;
+    let disks = options.lasting.map(|_| Disks::create(options.nodes, work)).transpose()?;
     let plan = Plan {
         network: Some(&network),
         addresses: (0..*nodes).map(NodeId).map(network::address).collect(),
@@ -65,7 +72,7 @@ pub fn run(options: &Options, run: &Run) -> Result<()> {
     let mut nodes = Nodes::found(plan, run.viesti.clone(), work)?;
     let workload = Workload::new(nodes.cluster().clone());
     let mut random = Rng::with_seed(run.seed);
-    let mut nemesis = Nemesis::new(&network, &mut nodes, random.fork(), work)?;
+    let (cluster, pulse) = (nodes.cluster().clone(), Pulse::default());
 
     let mut history: Vec<Operation> = Vec::new();
     let survived = thread::scope(|scope| {
@@ -78,14 +85,30 @@ pub fn run(options: &Options, run: &Run) -> Result<()> {
             })
             .collect();
         let end = Instant::now() + Duration::from_secs(options.seconds);
-        let mut outcome = Ok(());
-        // A client that ends by itself has met an error, which joining it brings out.
-        while outcome.is_ok()
-            && Instant::now() < end
-            && !clients.iter().any(|client| client.is_finished())
-        {
-            outcome = nemesis.round().and_then(|()| run.check_interrupt());
-        }
+        let outcome = match disks.as_ref().zip(options.lasting) {
+            Some((disks, seconds)) => {
+                let timer =
+                    scope.spawn(|| network.hub().enter().and_then(|()| pulse.drive(&cluster)));
+                let mut stage =
+                    Stage { network: &network, nodes: &mut nodes, disks, pulse: &pulse, run };
+                let outcome = stage.endure(Duration::from_secs(seconds), end, random.fork());
+                pulse.stop();
+                outcome.and(timer.join().expect("a client panicked"))
+            }
+            None => {
+                Nemesis::new(&network, &mut nodes, random.fork(), work).and_then(|mut nemesis| {
+                    let mut outcome = Ok(());
+                    // A client that ends by itself has met an error, which joining it brings out.
+                    while outcome.is_ok()
+                        && Instant::now() < end
+                        && !clients.iter().any(|client| client.is_finished())
+                    {
+                        outcome = nemesis.round().and_then(|()| run.check_interrupt());
+                    }
+                    outcome.and(nemesis.summarize())
+                })
+            }
+        };
         workload.stop();
         for client in clients {
             history.extend(client.join().expect("a client panicked")?);
@@ -94,20 +117,19 @@ pub fn run(options: &Options, run: &Run) -> Result<()> {
     });
     history::summarize(&history);
     let survived = survived.and_then(|()| {
-        nemesis.settle()?;
+        nodes.settle(&mut Admin::connect(&cluster)?)?;
         let audit = workload.audit(&history).context("the healed cluster made no progress")?;
         println!("healed: {} final reads, of every key on every node", audit.len());
         history.extend(audit);
         Ok(())
     });
-    let counted = nemesis.summarize();
 
     // Even a run that broke off has a history worth judging.
     let judged = judge::accept(&checker, &history, work);
     if let (Err(error), Err(_)) = (&judged, &survived) {
         eprintln!("{error}");
     }
-    survived.and(judged).and(counted)?;
+    survived.and(judged)?;
     judge::reject_spoiled(&checker, history, &mut random, work)?;
     nodes.close_and_verify()
 }
