@@ -26,7 +26,7 @@ struct Neighbour {
     up: bool,
     unreachable: bool,
     told_at: u64,
-    /// Until then it is sent all, though it has fallen silent.
+    /// Until then it counts as having just fallen silent.
     farewell_until: u64,
     /// When it is next sent a heartbeat, while it is not up.
     probe_at: u64,
@@ -174,14 +174,15 @@ impl Neighbours {
     /// Takes note of datagrams for a node, and returns whether they are to be sent.
     ///
     /// A node that is not up gets only probes. What the kernel holds for a host that does not answer
-    /// ARP counts against the one send buffer, and would take the room of the nodes that live. One that
-    /// has only just fallen silent may still hear, and must learn that its leader has stepped down.
+    /// ARP counts against the one send buffer, and would take the room of the nodes that live. But if
+    /// most have just fallen silent, this node may be deaf, and they must learn that it has stepped down.
     #[inline]
     pub(super) fn tell(&mut self, id: NodeId, now: u64) -> bool {
-        self.get_mut(id).is_none_or(|neighbour| {
-            neighbour.told_at = now;
-            neighbour.up || now < neighbour.farewell_until
-        })
+        let Some(neighbour) = self.get_mut(id) else { return true };
+        neighbour.told_at = now;
+        neighbour.up
+            || (now < neighbour.farewell_until
+                && 2 * self.all.iter().filter(|other| other.up).count() < self.all.len())
     }
 
     /// Sends a heartbeat to each node that is up, and has been sent nothing since `since`. Twice a
