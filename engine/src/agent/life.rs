@@ -132,6 +132,8 @@ impl Member {
             && runs.any(|process| !named.contains(&process.run))
             && turn.alarm.due(since + grace)
         {
+            let theirs = leader.followers().iter().map(|follower| follower.report.snapshot);
+            self.control.settle_snapshot(theirs.max().unwrap_or(0));
             self.replica.look(Trigger::LostMajority, turn);
             return false;
         }

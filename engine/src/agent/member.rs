@@ -366,6 +366,7 @@ impl Member {
                 office.gateway.on_effect(effect, &self.applier.state, turn);
             }
             if let Effect::SnapshotAgreed(digest) = effect {
+                self.shelf.note_agreed(digest);
                 self.on_verdict(Verdict::Snapshot(digest), turn);
             }
             if let Effect::Stop { .. } = effect {

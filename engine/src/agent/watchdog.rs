@@ -47,6 +47,10 @@ pub(super) struct Watchdog {
     commit: Standstill,
     /// The member leads, and takes no writes.
     caretaking: Standstill,
+    /// Its disk is full or hangs.
+    disk: Standstill,
+    /// Its vote record waits for the disk.
+    ballot: Standstill,
     review_at: u64,
     abstains_until: u64,
 }
@@ -59,7 +63,7 @@ impl Watchdog {
 
     /// Whether nothing waits for progress, so that no timer need watch it.
     pub fn is_idle(&self) -> bool {
-        self.service.0.is_none() && self.commit.0.is_none() && self.caretaking.0.is_none()
+        [&self.service, &self.commit, &self.caretaking, &self.disk].iter().all(|it| it.0.is_none())
     }
 }
 
@@ -68,7 +72,10 @@ impl Member {
     #[inline]
     pub(super) fn fitness(&self, turn: &Turn<'_>) -> Fitness {
         let is_right = self.applier.is_sound() && self.applier.state.trail.diverged_at.is_none();
-        if turn.now() < self.watchdog.abstains_until || matches!(self.life, Life::Lingering(_)) {
+        if turn.now() < self.watchdog.abstains_until
+            || self.watchdog.ballot.has_lasted(STALLED_AFTER, turn)
+            || matches!(self.life, Life::Lingering(_))
+        {
             Fitness::Abstaining
         } else if is_right && !self.is_stalled(turn) {
             Fitness::Fit
@@ -100,6 +107,8 @@ impl Member {
         let awaits_commit = leads && journal.commit() < journal.end();
         watchdog.commit.note(awaits_commit.then(|| journal.commit()), turn.now());
         watchdog.caretaking.note((leads && !is_serving).then_some(0), turn.now());
+        watchdog.disk.note((leads && journal.is_disk_failing(turn)).then_some(0), turn.now());
+        watchdog.ballot.note((!leads && !self.replica.ballot.is_synced()).then_some(0), turn.now());
         if !leads || self.life != Life::Running {
             watchdog.outdone.note(None, turn.now());
         } else if turn.now() >= watchdog.review_at {
@@ -176,6 +185,8 @@ impl Member {
             Stall::Service
         } else if watchdog.caretaking.has_lasted(STEP_DOWN_AFTER, turn) {
             Stall::Handoff
+        } else if watchdog.disk.has_lasted(STALLED_AFTER, turn) {
+            Stall::Disk
         } else {
             return None;
         };
@@ -200,12 +211,16 @@ impl Member {
             let beyond = || set.voters().filter(|seat| is_beyond(seat.id));
             // A caretaker stays for a successor that it can catch up itself.
             let has_server = beyond().any(|it| set.serves(it.id))
-                || (stall != Stall::Handoff && well().any(|it| unable(it, leader, set).is_none()));
+                || (stall != Stall::Handoff && well().any(|it| unable(it, leader, set).is_none()))
+// Only a sound leader can heal the others, be it one that may not serve.
+|| (self.applier.is_odd && well().any(|it| it.health.is_some() && !it.is_quarantined()));
             has_server && well().count() + beyond().count() >= set.majority()
         };
         // The others go by the committed replica set, if a change has not reached them.
-        let committed = self.journal.outline().sets_before(self.journal.commit()).last();
-        (could_elect(membership) || committed.is_some_and(|(_, set)| could_elect(set)))
-            .then_some(stall)
+        let committed = match self.journal.outline().sets_before(u64::MAX) {
+            [.., (_, older), (position, _)] if *position >= self.journal.commit() => Some(older),
+            _ => None,
+        };
+        (could_elect(membership) || committed.is_some_and(could_elect)).then_some(stall)
     }
 }

@@ -136,7 +136,10 @@ fn next_service(
             // Between two services only the voters that are away can decide.
             let is_open = names.len() < membership.voters().count()
                 && names.iter().any(|name| !name.is_plain && *name != likeliest);
-            (!is_open && (all_heard || turn.alarm.due(deadline))).then_some((likeliest, false))
+            (!is_open
+                && names.len() >= membership.majority()
+                && (all_heard || turn.alarm.due(deadline)))
+            .then_some((likeliest, false))
         }
     }
 }

@@ -105,7 +105,8 @@ impl Handoff {
             .followers()
             .iter()
             .filter(|follower| Self::names(&self.target, follower.id, membership));
-        // One that has not reported yet is given the benefit of the doubt while it counts as live.
+        // One that has not reported to a new leader yet is given the benefit of the doubt, briefly.
+        let is_new = turn.now() < leader.since + turn.settings.timing.leader_timeout;
         let best = named.max_by_key(|follower| {
             let fit = unfit(follower).is_none();
             let live = follower.is_live(turn);
@@ -113,7 +114,7 @@ impl Handoff {
                 fit,
                 live,
                 !has_diverged(follower),
-                live && (!follower.reported || caught_up(follower)),
+                live && if follower.reported { caught_up(follower) } else { is_new },
                 membership.rank(follower.id, turn),
             )
         });

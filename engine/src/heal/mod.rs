@@ -104,8 +104,9 @@ impl Healer {
             self.found = self.repair.as_ref().map(|repair| (repair.position, repair.since));
             self.hides_cut = false;
         }
-        if let Some(position) = self.postponed.take_if(|_| self.repair.is_none()) {
-            self.suspect(position);
+        if self.repair.is_none() {
+            let positions = self.postponed.take().into_iter().chain(self.damage());
+            positions.for_each(|position| self.suspect(position));
         }
     }
 

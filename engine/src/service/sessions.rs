@@ -71,7 +71,7 @@ pub struct Session {
     /// Its client must show that it has seen nothing lost. A snapshot keeps it apart.
     #[serde(skip)]
     pub doubt: Option<Doubt>,
-    /// The election whose frames last changed it, or 0 if that was before a snapshot. Not replicated.
+    /// No frame of a later election has changed it. Not replicated.
     #[serde(skip)]
     pub touched_in: u32,
     /// It is listed as having news for the leader to send. Not replicated.
@@ -129,12 +129,18 @@ pub struct Sessions {
     /// The sessions that have had their `touched` set since the leader last looked.
     #[serde(skip)]
     pub touched: Vec<SessionId>,
-    /// The election of the frames being applied, or 0 if it began before a snapshot.
+    /// The election of the frames being applied.
     #[serde(skip)]
     pub(super) election: u32,
 }
 
 impl Sessions {
+    /// They have been restored from a snapshot that was taken in `election`.
+    pub(super) fn resume_in(&mut self, election: u32) {
+        self.election = election;
+        self.open.values_mut().for_each(|session| session.touched_in = election);
+    }
+
     /// The session that a client holds.
     pub fn by_token(&self, token: u64) -> Option<(SessionId, &Session)> {
         self.open

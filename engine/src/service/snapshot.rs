@@ -112,6 +112,7 @@ fn read_head_for(own_version: u32, input: &mut dyn Read) -> io::Result<Head> {
     if versions.format == VERSION {
         state.add(postcard::from_bytes(rest).map_err(io::Error::other)?);
     }
+    state.sessions.resume_in(outline.last_election());
     if !state.is_plausible() {
         return Err(io::Error::other("it holds a position that no log reaches"));
     }

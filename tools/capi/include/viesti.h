@@ -103,6 +103,8 @@ enum viesti_reason
   VIESTI_REASON_TOO_MANY_SESSIONS = 7,
   // A link names a log that the cluster does not have.
   VIESTI_REASON_UNKNOWN_LOG = 8,
+  // An operator closed it.
+  VIESTI_REASON_BY_OPERATOR = 9,
 };
 #ifndef __cplusplus
 typedef uint32_t viesti_reason;

@@ -59,7 +59,11 @@ fn main() -> ExitCode {
     let patience = if is_node { Duration::from_secs(1) } else { Duration::MAX };
     let write = |text: &str| _ = writeln!(io::stderr(), "error: {text}");
     let copy = text.clone();
-    match thread::Builder::new().spawn(move || written.send(write(&copy))) {
+    let writer = move || {
+        write(&copy);
+        written.send(())
+    };
+    match thread::Builder::new().spawn(writer) {
         Ok(_) => _ = outcome.recv_timeout(patience),
         Err(_) => write(&text),
     }

@@ -30,6 +30,8 @@ pub(super) struct Census {
     pub takers: ArrayVec<Taker, MAX_MEMBERS>,
     /// The newest snapshot that two members' own services have written alike, and who holds it.
     pub agreed: Option<(Digest, NodeId)>,
+    /// That holder may never send it.
+    pub is_holder_stalled: bool,
 }
 
 impl Census {
@@ -60,7 +62,14 @@ impl Census {
                 || planted!("copy-unconfirmed")
                 || digests().any(|(other, by)| by != *id && digest.confirms(other))
         };
-        let agreed = digests().filter(is_agreed).max_by_key(|(digest, _)| digest.position);
+        let has_stalled = |id| {
+            leader.follower(id).is_some_and(|it| {
+                it.report.disk_full || it.health.is_some_and(|health| health.stalled)
+            })
+        };
+        let agreed = digests()
+            .filter(is_agreed)
+            .max_by_key(|(digest, id)| (digest.position, !has_stalled(*id)));
 
         let taker = |follower: &Progress| {
             let (report, health) = (follower.report, follower.health?);
@@ -96,7 +105,7 @@ impl Census {
             is_fit: activity == Activity::Ready,
             settled: if activity == Activity::Busy { 0 } else { applier.applied() },
         }));
-        Self { takers, agreed }
+        Self { takers, agreed, is_holder_stalled: agreed.is_some_and(|(_, id)| has_stalled(id)) }
     }
 
     fn positions(&self) -> impl Iterator<Item = u64> {

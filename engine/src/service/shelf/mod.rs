@@ -163,6 +163,7 @@ impl Shelf {
             let state = &applier.state;
             let start = state.start.filter(|_| state.start_set_at <= journal.archived());
             let bounds = Bounds {
+                agreed: self.scheduler.agreed.map(|digest| digest.position),
                 needed: schedule::needed_from(replica.leader(), journal, applier.applied(), turn),
                 start: start.map_or(if is_upgraded { 0 } else { u64::MAX }, |start| start.position),
                 now_ns: replica
@@ -251,6 +252,13 @@ impl Shelf {
             return Err(Error::halted(&turn.settings.name, damage, problem, help));
         }
         Ok(())
+    }
+
+    /// The log records that two members have written this snapshot alike.
+    pub fn note_agreed(&mut self, digest: Digest) {
+        if self.scheduler.agreed.is_none_or(|old| old.position < digest.position) {
+            self.scheduler.agreed = Some(digest);
+        }
     }
 
     fn add(&mut self, new: Held, applier: &mut Applier) {

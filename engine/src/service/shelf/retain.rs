@@ -15,6 +15,8 @@ pub(super) struct Bounds {
     pub needed: u64,
     /// The log's start, as far as a power loss could not take that back.
     pub start: u64,
+    /// The newest snapshot that two members have written alike. A voter that is away may need it.
+    pub agreed: Option<u64>,
     /// The log's time.
     pub now_ns: u64,
     /// This member leads, and so raises the start.
@@ -55,7 +57,7 @@ impl Retainer {
         &mut self,
         held: &mut Vec<Held>,
         sender: &Sender,
-        Bounds { needed, start, now_ns, leads }: Bounds,
+        Bounds { needed, start, agreed, now_ns, leads }: Bounds,
         journal: &mut Journal,
         turn: &mut Turn<'_>,
     ) {
@@ -64,7 +66,8 @@ impl Retainer {
         let oldest = held.get(count.saturating_sub(KEPT_SNAPSHOTS)).map_or(0, Held::position);
         held.retain(|held| {
             let position = held.position();
-            position >= journal.first() && (position >= oldest || sender.is_in_use(position))
+            position >= journal.first()
+                && (position >= oldest || Some(position) == agreed || sender.is_in_use(position))
         });
         if std::mem::take(&mut self.untidy) || held.len() < count {
             self.sweeping = true;
@@ -76,6 +79,11 @@ impl Retainer {
         let settings = turn.settings;
         let limit = match held[..] {
             [.., newest] if planted!("purge-past-snapshot") => newest.position().max(needed),
+            [first, _, _, ..]
+                if Some(first.position()) == agreed && !sender.is_in_use(first.position()) =>
+            {
+                held[1].position().min(needed)
+            }
             [oldest, _, ..] => oldest.position().min(needed),
             _ => return,
         };

@@ -37,7 +37,7 @@ pub(super) struct Scheduler {
     /// The newest snapshot that all members have or may copy, and the log's time when it was taken.
     known: u64,
     known_ns: Option<u64>,
-    agreed: Option<Digest>,
+    pub agreed: Option<Digest>,
     /// The positions of the newest that the log records as agreed, and that an event calls disputed.
     logged: u64,
     disputed: u64,
@@ -135,7 +135,9 @@ impl Scheduler {
                 || ((census.is_disputed() || census.takers.len() < 2) && (is_whole || is_stuck));
             let borrowed = own_newest
                 .filter(|digest| may_borrow && applier.is_sound() && digest.position >= needs);
-            let source = match census.agreed_position() >= needs {
+            let source = match census.agreed_position() >= needs
+                && !(is_awaited && census.is_holder_stalled && borrowed.is_some())
+            {
                 true => census.agreed,
                 false => borrowed.map(|digest| (Digest { borrowed: true, ..digest }, me)),
             };

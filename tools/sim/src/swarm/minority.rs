@@ -84,10 +84,10 @@ impl Storm<'_> {
                 // What has been asked for or is yet to strike would be a second failure.
                 let calls = &storm.load.calls;
                 let is_calm = calls.iter().all(|call| storm.sim.outcome(*call).is_some())
-                    && storm
-                        .sim
-                        .nodes()
-                        .all(|node| !storm.sim.hosts[usize::from(node)].fs.will_fail_sync());
+                    && storm.sim.nodes().all(|node| {
+                        !storm.sim.hosts[usize::from(node)].fs.will_fail_sync()
+                            && !storm.is_still(node, storm.charts[usize::from(node)].must_stop_in)
+                    });
                 let voters =
                     storm.sim.checks.committed_seats().iter().filter(|seat| seat.voter).count();
                 let passes = is_calm && voters >= 3 && storm.sim.hindrance().is_none();
@@ -197,11 +197,12 @@ impl Storm<'_> {
                 && voters().filter(is_intact).any(may_lead)
         };
         let mut members = nodes.iter().filter_map(|node| sim.running(*node));
-        // Nodes that were formatted separately found a log only when all are present.
+        // Founding takes a majority of all nodes, or all voters if they were formatted separately.
         let is_founded = |node: &u16| {
             sim.running(*node).is_none_or(|it| it.journal.outline().membership().is_some())
         };
-        (!self.plan.formats_separately || nodes.iter().any(is_founded))
+        let may_found = !self.plan.formats_separately && 2 * nodes.len() > sim.hosts.len();
+        (may_found || nodes.iter().any(is_founded))
             && bears(sim.checks.committed_seats())
             && members.all(|member| bears(&member.journal.membership().seats))
     }

@@ -297,6 +297,12 @@ impl<'a> Storm<'a> {
         let chart = self.charts[usize::from(node)];
         let is_misdeployed =
             chart.has_odd_file || self.sim.hosts[usize::from(node)].deployed != Deployed::Right;
+        // A member that was seated after the others' terms grew stops, until its own are raised too.
+        if self.plan.has_long_terms
+            && error.to_string().contains("quarter of this node's `term_length`")
+        {
+            return self.sim.lengthen_terms(node, 4 * self.sim.log.term_length);
+        }
         let excused = match &error {
             Error::Storage(_) | Error::Halted { .. } if self.is_still(node, chart.meddled_in) => {
                 true

@@ -78,7 +78,20 @@ fn a_leader_that_needs_the_member_for_a_majority_still_sends_the_snapshot() {
     sim.commit(client, b"needs node 2");
     assert_eq!((sim.first(2), events!(sim, 2, Happening::SnapshotCopied(_))), (position, 1));
 
-    // It has only the leader's word for that state, so it serves no client until another agrees.
+    sim.run_for(secs(10));
+    assert_eq!(sim.counter(2, "quarantined"), 0, "the log records that two members agreed on it");
+}
+
+#[test]
+fn a_member_that_has_only_the_leaders_word_for_a_snapshot_serves_no_client_until_another_agrees() {
+    let (mut sim, client, _) = left_behind(purging());
+    sim.hold_snapshots(0, true);
+    let position = [0, 1].map(|_| sim.command(Command::Snapshot).unwrap())[1];
+    sim.kill(0);
+    sim.kill(1);
+    sim.restart(1);
+    sim.restart(2);
+    sim.commit(client, b"needs node 2");
     sim.run_for(secs(10));
     assert!(sim.events(2).contains(&Happening::Unconfirmed(position)));
     assert_eq!(sim.counter(2, "quarantined"), 1);

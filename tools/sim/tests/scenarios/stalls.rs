@@ -1,9 +1,9 @@
 //! A leader gives way when it gets no work done, and only to a member that could do better.
 
 use viesti_engine::internals::Stall;
-use viesti_sim::{Command, Durability, Happening, Refusal, Sim, millis, secs};
+use viesti_sim::{Command, Durability, Happening, PutBack, Refusal, Sim, millis, secs};
 
-use crate::support::{ranked, resign_to};
+use crate::support::{Script, ranked, resign_to};
 
 fn gave_way(sim: &Sim, node: u16, stall: Stall) -> bool {
     sim.events(node).contains(&Happening::GaveWay(stall))
@@ -112,4 +112,53 @@ fn a_member_on_a_full_disk_that_copies_on_write_votes_once_it_has_room() {
     assert!(sim.is_running(2) && sim.leader().is_none());
     sim.fill_disk(2, false);
     assert!(sim.run_within(millis(2000), |sim| sim.leader().is_some()));
+}
+
+#[test]
+fn a_leader_whose_snapshot_hangs_in_a_shutdown_leaves_the_lead_to_those_that_start_again() {
+    let mut sim = ranked(3).elected();
+    sim.hold_snapshots(0, true);
+    sim.begin_command(Command::Shutdown, secs(60));
+    sim.run_until(|sim| !sim.is_running(1) && !sim.is_running(2));
+    [1, 2].into_iter().for_each(|node| sim.restart(node));
+    let client = sim.client();
+    sim.commit(client, b"after");
+    assert_eq!(sim.leader(), Some(1));
+}
+
+#[test]
+fn a_candidate_whose_supporters_cannot_all_vote_lets_another_stand() {
+    let mut sim = ranked(5).elected();
+    sim.nodes().for_each(|node| sim.kill(node));
+    sim.partition(&[0], &[3, 4]);
+    sim.nodes().for_each(|node| sim.restart(node));
+    sim.stall_disk(1, true);
+    sim.run_until(|sim| sim.leader().is_some());
+    assert_eq!(sim.leader(), Some(2));
+}
+
+#[test]
+fn a_stop_on_a_disk_too_full_for_the_vote_record_loses_nothing() {
+    let mut sim = ranked(3).durability(Durability::Replicated).elected();
+    sim.quiesce();
+    sim.copy_on_write(2);
+    sim.fill_disk(2, true);
+    sim.stop(2);
+    sim.fill_disk(2, false);
+    sim.restart(2);
+    assert!(!sim.is_recovering(2));
+}
+
+#[test]
+fn a_vote_record_of_another_directory_makes_a_stranger() {
+    let mut sim = ranked(3).elected();
+    let incarnation = |sim: &Sim| sim.member(2).replica.ballot.record.incarnation;
+    let first = incarnation(&sim);
+    sim.stop(2);
+    let backup = sim.back_up(2);
+    sim.format_again(2);
+    sim.put_back(2, &backup, &sim.log_directory(2), PutBack::InPlace);
+    sim.restart(2);
+    assert_ne!(incarnation(&sim), first);
+    sim.run_until(|sim| sim.is_settled() && sim.has_all_votes());
 }
