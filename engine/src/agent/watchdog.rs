@@ -118,6 +118,7 @@ impl Member {
     }
 
     fn give_way(&mut self, turn: &mut Turn<'_>) {
+        self.replica.leader_mut().into_iter().for_each(|leader| leader.forget_old_links(turn));
         let Some(leader) = self.replica.leader() else { return };
         let (membership, applied) = (self.journal.membership(), self.applier.applied());
         let is_ready = |follower: &&Progress| {
@@ -211,10 +212,11 @@ impl Member {
             let beyond = || set.voters().filter(|seat| is_beyond(seat.id));
             // A caretaker stays for a successor that it can catch up itself.
             let has_server = beyond().any(|it| set.serves(it.id))
-                || (stall != Stall::Handoff && well().any(|it| unable(it, leader, set).is_none()))
-// Only a sound leader can heal the others, be it one that may not serve.
-|| (self.applier.is_odd && well().any(|it| it.health.is_some() && !it.is_quarantined()));
-            has_server && well().count() + beyond().count() >= set.majority()
+                || (stall != Stall::Handoff && well().any(|it| unable(it, leader, set).is_none()));
+            // Only a sound leader can heal the others, be it one that may not serve.
+            let has_healer =
+                self.applier.is_odd && well().any(|it| it.health.is_some() && !it.is_quarantined());
+            (has_server || has_healer) && well().count() + beyond().count() >= set.majority()
         };
         // The others go by the committed replica set, if a change has not reached them.
         let committed = match self.journal.outline().sets_before(u64::MAX) {

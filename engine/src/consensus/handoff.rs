@@ -107,6 +107,9 @@ impl Handoff {
             .filter(|follower| Self::names(&self.target, follower.id, membership));
         // One that has not reported to a new leader yet is given the benefit of the doubt, briefly.
         let is_new = turn.now() < leader.since + turn.settings.timing.leader_timeout;
+        // One that answers and gets no frames is passed over in the end.
+        let patience = turn.settings.timing.leader_timeout.min((self.deadline - self.began) / 2);
+        let due_end = if turn.now() < self.began + patience { 0 } else { first_end };
         let best = named.max_by_key(|follower| {
             let fit = unfit(follower).is_none();
             let live = follower.is_live(turn);
@@ -115,6 +118,7 @@ impl Handoff {
                 live,
                 !has_diverged(follower),
                 live && if follower.reported { caught_up(follower) } else { is_new },
+                follower.report.received >= due_end,
                 membership.rank(follower.id, turn),
             )
         });

@@ -121,6 +121,12 @@ impl Leader {
         membership.voters().filter(|seat| is_linked(seat.id)).count() >= membership.majority()
     }
 
+    /// Whom a member did not hear before it fell silent says nothing of today.
+    pub fn forget_old_links(&mut self, turn: &Turn<'_>) {
+        let silent = self.followers.iter_mut().filter(|follower| !follower.is_live(turn));
+        silent.filter_map(|it| it.health.as_mut()).for_each(|it| it.unheard = Default::default());
+    }
+
     /// When a majority of the voters last came further.
     pub fn advanced_at(&self, journal: &Journal, turn: &Turn<'_>) -> u64 {
         self.of_majority(turn.now(), |follower| follower.advanced_at, journal, turn)

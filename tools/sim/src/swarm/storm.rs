@@ -58,6 +58,8 @@ pub(super) struct Chart {
     /// Its files were changed under the process, which may stop for that, or which must.
     pub meddled_in: Option<u32>,
     pub must_stop_in: Option<u32>,
+    /// Its disk has been full under the process.
+    pub filled_in: Option<u32>,
     pub unpowered_in: Option<u32>,
     /// A power cut before its next start would make its harm one that nobody can notice.
     pub needs_power_in: Option<u32>,
@@ -255,6 +257,7 @@ impl<'a> Storm<'a> {
         self.excuse_failure(node);
         if std::mem::take(&mut self.charts[usize::from(node)].full) {
             self.sim.fill_disk(node, false);
+            self.charts[usize::from(node)].filled_in = Some(self.sim.sightings.starts(node));
         }
     }
 
@@ -311,7 +314,7 @@ impl<'a> Storm<'a> {
             Error::Storage(cause) => {
                 // Its open segment was deleted, and could not be written back.
                 let is_gone = cause.to_string().contains("segment was deleted")
-                    && (chart.full || chart.sync_fails);
+                    && (chart.full || chart.sync_fails || self.is_still(node, chart.filled_in));
                 (chart.sync_fails && cause.to_string().starts_with("cannot sync"))
                     || (is_gone && self.sim.checks.may_halt(node))
             }
