@@ -126,12 +126,18 @@ impl File for RealFile {
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut filled = 0;
+        let (mut filled, mut has_failed) = (0, false);
         while filled < buffer.len() {
             match self.file.read_at(&mut buffer[filled..], offset + filled as u64) {
                 Ok(0) => break,
                 Ok(length) => filled += length,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                // EIO is taken for a bad sector, whose bytes are given up. A device that is away for a
+                // moment gives it too, so it counts only if it comes again after the device has answered.
+                Err(error) if error.raw_os_error() == Some(libc::EIO) && !has_failed => {
+                    has_failed = true;
+                    self.file.sync_data().map_err(io::Error::other)?;
+                }
                 Err(error) => return Err(error),
             }
         }

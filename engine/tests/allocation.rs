@@ -102,6 +102,21 @@ fn traffic(client: &mut Client, applied: &AtomicU64) {
     }
 }
 
+/// Single messages, each of which all `readers` get before the next.
+fn follow(client: &mut Client, readers: &mut [viesti_engine::Reader]) {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    for _ in 0..50 {
+        client.offer(b"news").unwrap();
+        let mut missing = readers.len();
+        while missing > 0 {
+            assert!(Instant::now() < deadline, "the readers stalled");
+            client.poll(|_| {}).unwrap();
+            readers.iter_mut().for_each(|reader| missing -= reader.poll(|_| {}).unwrap());
+            std::thread::yield_now();
+        }
+    }
+}
+
 /// Waits for the end of the built-in log's start, which allocates. An idle log closes its files.
 fn await_built_in_log(local: &Local) {
     viesti_engine::Admin::connect(&local.cluster).unwrap().last_rebalance().unwrap();
@@ -165,5 +180,16 @@ fn the_steady_path_allocates_nothing() {
                 "{backend}, {durability}, shared memory {shared_memory}, sealed {sealed}: {place}"
             );
         }
+    }
+
+    let local = Local::new(1, "durability = 'replicated'\nleader_timeout = '4s'");
+    let _node = Node::start(local.cluster.clone(), NodeId(0), Echo(Arc::default())).unwrap();
+    await_built_in_log(&local);
+    let mut client = Client::connect(&local.cluster).unwrap();
+    let open = |_| viesti_engine::Reader::builder(&local.cluster).open().unwrap();
+    let mut readers: Vec<_> = (0..20).map(open).collect();
+    follow(&mut client, &mut readers);
+    if let Some(place) = first_allocation(|| follow(&mut client, &mut readers)) {
+        panic!("with readers: {place}");
     }
 }

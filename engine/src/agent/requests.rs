@@ -18,7 +18,7 @@ impl Member {
         let commit = self.journal.commit();
         let is_quarantined = !self.applier.is_sound() && !planted!("serve-quarantined");
         match request {
-            Request::Command { id, .. } if self.control.recall(client, id, turn) => {}
+            Request::Command { id, .. } if self.control.recall((client, newest), id, turn) => {}
             _ if !self.is_active() => {
                 if self.applier.is_stopped() {
                     turn.respond(client, &Response::Stopped);
@@ -125,7 +125,13 @@ impl Member {
                     && !office.stopping
                     && votes =>
             {
-                self.control.begin(Origin::Operator(client, id), command, timeout, epoch, turn);
+                self.control.begin(
+                    Origin::Operator((client, newest), id),
+                    command,
+                    timeout,
+                    epoch,
+                    turn,
+                );
             }
             _ => turn.respond(
                 client,

@@ -36,7 +36,7 @@ impl Reporter {
     /// The service has applied frames.
     #[inline]
     pub fn note_output(&mut self, applier: &Applier, turn: &mut Turn<'_>) {
-        if applier.state.output_hash != self.hash {
+        if applier.state.applied_hash() != self.hash {
             turn.alarm.wake_by(*self.output_due_at.get_or_insert(turn.now() + OUTPUT_DELAY));
         }
     }
@@ -63,18 +63,14 @@ impl Reporter {
             (self.output_due_at, self.output_at) = (Some(now), 0);
         }
 
-        let (state, applied) = (&applier.state, applier.applied());
+        let (hash, position) = (applier.state.applied_hash(), applier.applied());
         let is_due = self
             .output_due_at
             .is_some_and(|at| (has_reported && now >= self.output_at) || turn.alarm.due(at));
         if is_due {
-            (self.hash, self.output_due_at, self.output_at) =
-                (state.output_hash, None, now + OUTPUT_INTERVAL);
+            (self.hash, self.output_due_at, self.output_at) = (hash, None, now + OUTPUT_INTERVAL);
             if may_speak && !health.quarantined {
-                turn.tell_new(
-                    leader,
-                    Peer::Output(Output { position: applied, hash: state.output_hash as u32 }),
-                );
+                turn.tell_new(leader, Peer::Output(Output { position, hash: hash as u32 }));
             }
         }
     }

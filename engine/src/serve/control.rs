@@ -21,8 +21,8 @@ const MAX_OUTCOMES: usize = 16;
 pub enum Origin {
     /// The toggle, which holds this value.
     Toggle(u64),
-    /// An operator, with the id of the request.
-    Operator(Address, u64),
+    /// An operator, with the wire version that it reads and the id of the request.
+    Operator((Address, u8), u64),
     /// The leader itself.
     Own(Cause),
 }
@@ -101,13 +101,13 @@ impl Control {
     }
 
     /// Answers an operator whose request is under way or over. False if it is new.
-    pub fn recall(&self, client: Address, id: u64, turn: &mut Turn<'_>) -> bool {
+    pub fn recall(&self, client: (Address, u8), id: u64, turn: &mut Turn<'_>) -> bool {
         let outcome =
             self.outcomes.iter().find(|(other, _)| *other == id).map(|(_, outcome)| *outcome);
         let known = outcome.is_some()
             || matches!(self.job, Some(Job { origin: Origin::Operator(_, other), .. }) if other == id);
         if known {
-            turn.respond(client, &Response::Outcome { id, outcome });
+            answer(client, id, outcome, turn);
         }
         known
     }
@@ -206,7 +206,7 @@ impl Control {
             Origin::Operator(client, id) => {
                 self.outcomes.truncate(MAX_OUTCOMES - 1);
                 self.outcomes.push_front((id, outcome));
-                turn.respond(client, &Response::Outcome { id, outcome: Some(outcome) });
+                answer(client, id, Some(outcome), turn);
             }
             Origin::Own(_) => {}
         }
@@ -221,4 +221,17 @@ impl Control {
             job.step = Step::Done(Err(Refusal::Deposed));
         }
     }
+}
+
+/// Tells an operator an outcome, in words that its wire version has.
+fn answer((client, newest): (Address, u8), id: u64, outcome: Option<Outcome>, turn: &mut Turn<'_>) {
+    let outcome = outcome.map(|outcome| {
+        outcome.map_err(|refusal| match refusal {
+            Refusal::TargetCutOff if newest < 2 => Refusal::TargetDead,
+            Refusal::TargetQuarantined if newest < 2 => Refusal::TargetRecovering,
+            Refusal::LastHistory if newest < 2 => Refusal::NoMajority,
+            refusal => refusal,
+        })
+    });
+    turn.respond(client, &Response::Outcome { id, outcome });
 }

@@ -13,6 +13,7 @@ mod queries;
 mod readers;
 mod reseat;
 mod toggle;
+mod waiting;
 
 pub use auditor::Auditor;
 pub use control::{Control, Origin};

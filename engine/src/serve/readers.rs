@@ -1,7 +1,6 @@
 //! Serves committed bytes to readers. They pull, so a slow one costs nothing.
 
-use std::collections::BTreeMap;
-
+use super::waiting::{Idle, Stage, Waiting};
 use crate::agent::{NodeCounter, Turn};
 use crate::journal::Journal;
 use crate::service::State;
@@ -36,24 +35,11 @@ pub enum Want {
     Bytes(u64),
 }
 
-/// A reader at the log's end.
-#[derive(Copy, Clone)]
-struct Idle {
-    position: u64,
-    until: u64,
-    /// How often it is yet to be sent the same bytes, unless it asks for more.
-    wakings: u8,
-}
-
 /// The readers that wait, each until a deadline. The idle ones cost nothing until the commit moves.
 #[derive(Default)]
 pub struct Readers {
     busy: Vec<(Address, Want, u64)>,
-    idle: BTreeMap<Address, Idle>,
-    /// Those that were idle, and are to be served in turn.
-    woken: BTreeMap<Address, Idle>,
-    /// Those that were served in their sleep, and have not asked since.
-    unanswered: BTreeMap<Address, Idle>,
+    waiting: Waiting,
     woken_for: u64,
     wake_again_at: u64,
     sweep_at: u64,
@@ -73,10 +59,9 @@ impl Readers {
     ) {
         let before = self.busy.len();
         self.busy.retain(|(other, ..)| *other != client);
-        self.unanswered.remove(&client);
-        let was_idle = self.idle.remove(&client).or(self.woken.remove(&client)).is_some();
+        let was_idle = matches!(self.waiting.remove(client), Some(Stage::Idle | Stage::Woken));
         let is_told = has_leader && (was_idle || self.busy.len() < before);
-        let count = self.idle.len() + self.woken.len() + self.unanswered.len();
+        let count = self.waiting.total();
         let mut pause = 0;
         match want {
             Want::Bytes(position) if has_leader && position >= commit && count < MAX_IDLE => {
@@ -84,10 +69,8 @@ impl Readers {
                     pause = (count as u64 * PAUSE_PER_READER).clamp(LEAST_PAUSE, MOST_PAUSE);
                 }
                 let wakings = if pause > 0 { MAX_WAKINGS } else { 1 };
-                self.idle.insert(
-                    client,
-                    Idle { position, until: turn.now() + pause + WAIT_FOR, wakings },
-                );
+                let reader = Idle { position, until: turn.now() + pause + WAIT_FOR, wakings };
+                self.waiting.insert(client, reader, Stage::Idle);
             }
             _ if self.busy.len() < MAX_BUSY => {
                 self.busy.push((client, want, turn.now() + WAIT_FOR))
@@ -123,7 +106,7 @@ impl Readers {
         self.busy.retain(|&(client, want, until)| {
             !serve(client, want, turn, journal) && turn.now() < until
         });
-        if !(self.idle.is_empty() && self.woken.is_empty() && self.unanswered.is_empty()) {
+        if self.waiting.total() > 0 {
             self.wake(&mut serve, journal, turn);
         }
     }
@@ -137,21 +120,22 @@ impl Readers {
         let now = turn.now();
         if now >= self.sweep_at {
             self.sweep_at = now + WAIT_FOR;
-            self.idle.retain(|_, reader| now < reader.until);
+            self.waiting.sweep(now);
         }
         let is_leaderless =
             now > self.led_at + LEADERLESS_TIMEOUTS * turn.settings.timing.leader_timeout;
-        if self.woken.is_empty() {
-            if !self.unanswered.is_empty() && turn.alarm.due(self.wake_again_at) {
-                std::mem::swap(&mut self.woken, &mut self.unanswered);
+        if !self.waiting.has(Stage::Woken) {
+            if self.waiting.has(Stage::Unanswered) && turn.alarm.due(self.wake_again_at) {
+                self.waiting.wake(Stage::Unanswered);
             } else if std::mem::replace(&mut self.woken_for, journal.commit()) != journal.commit()
                 || is_leaderless
             {
-                std::mem::swap(&mut self.woken, &mut self.idle);
+                self.waiting.wake(Stage::Idle);
             }
         }
         for _ in 0..WOKEN_PER_CYCLE {
-            let Some((client, reader)) = turn.has_room().then(|| self.woken.pop_first()).flatten()
+            let Some((client, reader)) =
+                turn.has_room().then(|| self.waiting.take_woken()).flatten()
             else {
                 break;
             };
@@ -159,7 +143,7 @@ impl Readers {
             if reader.position >= journal.commit() {
                 match is_leaderless {
                     true => turn.respond(client, &Response::NotLeader { hint: None }),
-                    false => _ = self.idle.insert(client, reader),
+                    false => self.waiting.insert(client, reader, Stage::Idle),
                 }
                 continue;
             }
@@ -170,16 +154,17 @@ impl Readers {
                 self.busy.push((client, want, now + WAIT_FOR));
             }
             if reader.wakings > 1 {
-                if self.unanswered.is_empty() {
+                if !self.waiting.has(Stage::Unanswered) {
                     self.wake_again_at = now + WAKE_AGAIN_AFTER;
                 }
-                self.unanswered.insert(client, Idle { wakings: reader.wakings - 1, ..reader });
+                let reader = Idle { wakings: reader.wakings - 1, ..reader };
+                self.waiting.insert(client, reader, Stage::Unanswered);
             }
         }
-        if !self.woken.is_empty() || self.woken_for != journal.commit() {
+        if self.waiting.has(Stage::Woken) || self.woken_for != journal.commit() {
             turn.alarm.wake_now();
         }
-        if !self.unanswered.is_empty() {
+        if self.waiting.has(Stage::Unanswered) {
             turn.alarm.wake_by(self.wake_again_at);
         }
     }

@@ -125,6 +125,12 @@ impl State {
         self.start.is_some() && self.service.is_none()
     }
 
+    /// The hash of the service's output up to `applied`, without that of a frame under way.
+    #[inline]
+    pub fn applied_hash(&self) -> u64 {
+        self.partial.as_ref().map_or(self.output_hash, |partial| partial.hash)
+    }
+
     /// Whether only some of the frame at `applied` has been, so that the state is that of no position.
     #[inline]
     pub fn is_within_frame(&self) -> bool {

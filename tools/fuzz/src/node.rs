@@ -31,11 +31,15 @@ impl Node {
         let fresh = || TermBuffers::anonymous(log.term_length, log.max_frame()).unwrap();
         let directory = open_directory(disk, cluster, me.node, me.run)?;
         let starts = internals::Starts::begin(&directory, me.run)?;
-let (terms, service) = (terms.unwrap_or_else(fresh), Box::<Echo>::default());
+        let (terms, service) = (terms.unwrap_or_else(fresh), Box::<Echo>::default());
         let (recovered, store) = recover(disk, &directory, log, terms, service, me.run)?;
         let control =
             ControlFile::anonymous(&[&log.name], NodeCounter::LABELS, LogCounter::LABELS).unwrap();
-        Ok(Self { agent: Agent::new(cluster, (me, starts), vec![recovered], &control, 256), control, store })
+        Ok(Self {
+            agent: Agent::new(cluster, (me, starts), vec![recovered], &control, 256),
+            control,
+            store,
+        })
     }
 
     /// Runs a duty cycle, and then the disk work that it asked for.

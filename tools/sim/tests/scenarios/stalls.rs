@@ -162,3 +162,16 @@ fn a_vote_record_of_another_directory_makes_a_stranger() {
     assert_ne!(incarnation(&sim), first);
     sim.run_until(|sim| sim.is_settled() && sim.has_all_votes());
 }
+
+#[test]
+fn members_that_break_off_inside_a_frame_are_not_taken_for_odd() {
+    let mut sim = ranked(3).elected();
+    let client = sim.client();
+    [1, 2].into_iter().for_each(|node| sim.slow_down(node, millis(5)));
+    for _ in 0..10 {
+        (0..40).for_each(|_| _ = sim.offer(client, b"order"));
+        sim.flush(client);
+        sim.settle();
+    }
+    assert_eq!(sim.count_events(|event| matches!(event, Happening::Quarantined(_))), 0);
+}
