@@ -128,7 +128,10 @@ impl Member {
                     Some((task, turn.now() + turn.settings.timing.leader_timeout / 2))
             }
             Done::NoRoomToSave => self.replica.ballot.found_no_room(turn),
-            Done::FilesChecked { hole, next } => self.files_checked(hole, next, turn),
+            Done::FilesChecked { hole, lost_snapshot, next } => {
+                self.files_checked((hole, lost_snapshot), next, turn)
+            }
+            Done::Scrubbed(position, end) => self.shelf.scrubbed(position, end, turn),
             Done::Backfilled(step) => self.shelf.backfilled(step, &mut self.journal, turn),
             Done::Checked(outcome) => self.healer.checked(outcome, &self.journal, turn),
             Done::Read(position, chunk) => {

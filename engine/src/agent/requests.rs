@@ -26,12 +26,12 @@ impl Member {
                 turn.respond(client, &Response::NotLeader { hint: None });
             }
             Request::Status => {
-                let report = Box::new(self.report(turn));
+                let (report, condition) = (Box::new(self.report(turn)), self.condition(turn));
                 turn.outbox.send_with(
                     client,
                     turn.settings.key,
                     &Response::Status(report),
-                    &Some(self.condition(turn)),
+                    &Some(condition),
                 );
             }
             Request::Events { from } => {
@@ -150,7 +150,7 @@ impl Member {
         }
     }
 
-    fn condition(&self, turn: &Turn<'_>) -> Condition {
+    fn condition(&mut self, turn: &Turn<'_>) -> Condition {
         let state = &self.applier.state;
         let start = state.start.map(|start| start.position);
         Condition {
@@ -161,6 +161,10 @@ impl Member {
             quarantined: !self.applier.is_sound(),
             stalled: turn.is_disk_troubled || self.is_stalled(turn),
             unheard: self.unheard(false, turn),
+            checked_ms_ago: self
+                .upkeep
+                .ask_for_check(turn.now())
+                .div_ceil(crate::time::MILLISECOND),
         }
     }
 

@@ -12,6 +12,8 @@ const MAX_STRIKES: u32 = 3;
 /// ...unless it has gone this long without.
 const FORGIVE_AFTER: u64 = 600 * SECOND;
 const CHECK_FILES_EVERY: u64 = SECOND;
+/// An operator's question brings that forward, but no further than this.
+const CHECK_FILES_WHEN_ASKED: u64 = SECOND / 20;
 
 /// What a member remembers of that in one run.
 #[derive(Default)]
@@ -21,6 +23,9 @@ pub(super) struct Upkeep {
     is_wrong_service: bool,
     /// When the files are checked next, and from which position. `None` while they are.
     check_files: Option<(u64, u64)>,
+    /// When the latest check began, and the latest that is over.
+    check_began_at: u64,
+    checked_at: u64,
     /// Every segment has been looked for once.
     has_checked_all: bool,
     /// A task that found no room, and when it is given again.
@@ -30,6 +35,13 @@ pub(super) struct Upkeep {
 impl Upkeep {
     pub fn new() -> Self {
         Self { check_files: Some((0, 0)), ..Self::default() }
+    }
+
+    /// How long ago the files were found in place. They are looked for again soon.
+    pub fn ask_for_check(&mut self, now: u64) -> u64 {
+        let soon = self.check_began_at + CHECK_FILES_WHEN_ASKED;
+        self.check_files.iter_mut().for_each(|(at, _)| *at = soon.min(*at));
+        now - self.checked_at
     }
 }
 
@@ -160,7 +172,8 @@ impl Member {
             turn.submit(*task);
         }
         if let Some((_, from)) = self.upkeep.check_files.take_if(|(at, _)| turn.now() >= *at) {
-            turn.submit(Task::CheckFiles(from));
+            self.upkeep.check_began_at = turn.now();
+            turn.submit(Task::CheckFiles(from, self.shelf.newest_info()));
         }
     }
 
@@ -171,11 +184,21 @@ impl Member {
     }
 
     /// The archive has looked for some segments. After a start it goes through all without a pause.
-    pub(super) fn files_checked(&mut self, hole: Option<u64>, next: u64, turn: &Turn<'_>) {
+    pub(super) fn files_checked(
+        &mut self,
+        (hole, lost_snapshot): (Option<u64>, Option<u64>),
+        next: u64,
+        turn: &mut Turn<'_>,
+    ) {
+        lost_snapshot.into_iter().for_each(|position| self.shelf.lost(position, turn));
         let upkeep = &mut self.upkeep;
         upkeep.has_checked_all |= next == 0;
-        upkeep.check_files =
-            Some((turn.now() + if upkeep.has_checked_all { CHECK_FILES_EVERY } else { 0 }, next));
+        let is_done = upkeep.has_checked_all && lost_snapshot.is_none();
+        upkeep.check_files = Some((turn.now() + if is_done { CHECK_FILES_EVERY } else { 0 }, next));
+        // What it has found must first have come to light.
+        if is_done && hole.is_none_or(|position| position < self.journal.first()) {
+            upkeep.checked_at = upkeep.check_began_at;
+        }
         if let Some(position) = hole.filter(|position| *position >= self.journal.first()) {
             self.healer.suspect(position);
         }

@@ -70,6 +70,9 @@ impl LogStatus {
             _ if member.recovering => "is recovering",
             _ if member.damaged_at.is_some() => "has a damaged archive",
             _ if member.incomplete => "is incomplete, and still fetching history",
+            _ if member.first > 0 && member.snapshot < Some(member.first) => {
+                "has a purged log, and no snapshot to start from,"
+            }
             _ if member.diverged_at.is_some() => "has diverged",
             _ if let Some(other) = member.unheard.first() => {
                 return Some(format!(

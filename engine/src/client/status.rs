@@ -104,6 +104,8 @@ pub struct MemberStatus {
     pub stalled: bool,
     /// The members that it does not hear, or whose longest datagrams do not reach it.
     pub unheard: Vec<NodeId>,
+    /// How long ago it last found its files in place. Asking for the status has it look again.
+    pub checked_ms_ago: u64,
     /// The end of its log.
     pub appended: u64,
     /// How far it knows its log to be committed.
@@ -272,6 +274,7 @@ impl MemberStatus {
             service: own.map(|own| own.service.to_string()),
             quarantined: own.is_some_and(|own| own.quarantined || is_wrong(own)),
             stalled: own.is_some_and(|own| own.stalled),
+            checked_ms_ago: own.map_or(0, |own| own.checked_ms_ago),
             unheard: own.zip(report).map_or_else(
                 Vec::new,
                 |(own, MemberReport { membership, .. })| {

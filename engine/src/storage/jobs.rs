@@ -27,6 +27,8 @@ pub enum SnapshotJob {
     Restore { position: u64, service: Box<dyn Service> },
     /// Read the piece of a snapshot's file that holds `offset`.
     Load { position: u64, offset: u64 },
+    /// Check that piece.
+    Scrub { position: u64, offset: u64 },
     /// Find how far the copy of a snapshot has come, or with `afresh` begin it again.
     Resume { at: Mark, afresh: bool },
     /// Add to a copy, which must be one that a service of `service_version` can read.
@@ -78,6 +80,11 @@ impl SnapshotJob {
             Self::Load { position, offset } => {
                 let piece = snapshots.read_piece(position, offset);
                 Done::Loaded(position, piece.map_err(|error| unread(snapshots, position, error)))
+            }
+            Self::Scrub { position, offset } => {
+                let piece = snapshots.read_piece(position, offset);
+                let end = piece.map(|(start, bytes)| start + bytes.len() as u64);
+                Done::Scrubbed(position, end.map_err(|error| unread(snapshots, position, error)))
             }
             Self::Resume { at, afresh } => {
                 let emptied = if afresh { snapshots.discard_incoming(at.position) } else { Ok(()) };

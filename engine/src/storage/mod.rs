@@ -31,6 +31,7 @@ use vote_file::VoteFile;
 use crate::consensus::Record;
 use crate::journal::Chunk;
 use crate::service::State;
+use crate::wire::SnapshotInfo;
 use crate::{Error, Service};
 
 /// About how much one read fetches.
@@ -54,8 +55,9 @@ pub enum Task {
     SaveMark(u64),
     /// The same, and close the files.
     Checkpoint(u64),
-    /// Fail if the member's records are no longer on their paths, and look for the segments from here on.
-    CheckFiles(u64),
+    /// Fail if the member's records are no longer on their paths, and look for the segments
+    /// from here on, and for this snapshot.
+    CheckFiles(u64, Option<SnapshotInfo>),
     /// Replace the node's record of starts.
     SaveStarts(Box<Starts>),
     /// Take a step in getting back the frames before the log's first.
@@ -118,6 +120,8 @@ pub enum Done {
     FilesChecked {
         /// Where frames are missing.
         hole: Option<u64>,
+        /// The position of the snapshot, if it is gone or cut short.
+        lost_snapshot: Option<u64>,
         /// Where to go on, or 0 after the last segment.
         next: u64,
     },
@@ -143,6 +147,8 @@ pub enum Done {
     },
     /// A piece of the file of the snapshot at this position, and where the piece starts.
     Loaded(u64, Result<(u64, Vec<u8>), Unread>),
+    /// How far that file is intact, after a step of the scrub.
+    Scrubbed(u64, Result<u64, Unread>),
     /// A step of copying a snapshot is over.
     Copied(Copied),
     /// Whether the old files are gone.
@@ -211,10 +217,16 @@ impl<F: Fs> Store<F> {
             Task::Sync(_) => self.sync(false).map(Some),
             Task::SaveMark(_) => tolerate_full_disk(self.segments.save_synced_mark()).map(|_| None),
             Task::Checkpoint(_) => tolerate_full_disk(self.segments.checkpoint()).map(|_| None),
-            Task::CheckFiles(from) => self
+            Task::CheckFiles(from, snapshot) => self
                 .check_files()
                 .and_then(|()| self.segments.find_hole(from, SEGMENTS_PER_CHECK))
-                .map(|(hole, next)| Some(Done::FilesChecked { hole, next })),
+                .map(|(hole, next)| {
+                    Some(Done::FilesChecked {
+                        hole,
+                        lost_snapshot: snapshot.and_then(|it| self.lost(it)),
+                        next,
+                    })
+                }),
             Task::SaveStarts(starts) => {
                 tolerate_full_disk(self.identity.check().and_then(|()| starts.save(&self.starts)))
                     .map(|saved| Some(saved.map_or(Done::NoRoomForStarts, |()| Done::StartsSaved)))
@@ -253,6 +265,13 @@ impl<F: Fs> Store<F> {
         self.identity.check()?;
         self.record.check()?;
         self.segments.extent_file().check()
+    }
+
+    fn lost(&self, SnapshotInfo { mark, length }: SnapshotInfo) -> Option<u64> {
+        match self.snapshots.read(mark.position).and_then(|file| file.file_length()) {
+            Ok(found) => (found != length).then_some(mark.position),
+            Err(error) => matches!(error, DiskError::Damaged { .. }).then_some(mark.position),
+        }
     }
 
     fn flush(&mut self, lease: &Lease) -> Result<Done, DiskError> {

@@ -364,4 +364,6 @@ pub struct Condition {
     pub stalled: bool,
     /// The members that it does not hear, or whose longest datagrams do not reach it.
     pub unheard: super::SeatSet,
+    /// How long ago it last found its files in place.
+    pub checked_ms_ago: u64,
 }

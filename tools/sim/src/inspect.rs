@@ -128,6 +128,21 @@ impl Sim {
         counters.is_some_and(|counters| counters.get(LogCounter::Damaged as usize) > 0)
     }
 
+    /// Whether the node's log begins at 0, or its disk has an intact snapshot to start from.
+    pub(crate) fn stores_start(&self, node: u16) -> bool {
+        let Some(first) = self.running(node).map(|member| member.journal.first()) else {
+            return false;
+        };
+        let fs = self.hosts[usize::from(node)].fs.clone();
+        let snapshots =
+            viesti_archive::Snapshots::inspect(fs, &self.log_directory(node)).ok().flatten();
+        first == 0
+            || snapshots.is_some_and(|snapshots| {
+                let mut positions = snapshots.list().into_iter().flatten();
+                positions.any(|position| position >= first && snapshots.check(position).is_ok())
+            })
+    }
+
     /// Everything that the node has recorded, in all its runs.
     pub fn events(&self, node: u16) -> &[Happening] {
         &self.hosts[usize::from(node)].events

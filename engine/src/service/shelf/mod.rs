@@ -6,12 +6,14 @@ mod census;
 mod receive;
 mod retain;
 mod schedule;
+mod scrub;
 mod send;
 
 use backfill::Backfiller;
 use receive::Receiver;
 use retain::{Bounds, Retainer};
 use schedule::{Own, Scheduler};
+use scrub::Scrubber;
 use send::Sender;
 use viesti_transport::frame::Mark;
 
@@ -78,6 +80,7 @@ pub struct Shelf {
     sender: Sender,
     receiver: Receiver,
     retainer: Retainer,
+    scrubber: Scrubber,
     backfiller: Backfiller,
 }
 
@@ -97,6 +100,11 @@ impl Shelf {
     /// The position of the newest snapshot.
     pub fn newest(&self) -> Option<u64> {
         self.held.last().map(Held::position)
+    }
+
+    /// Where the newest snapshot is, and how long its file.
+    pub fn newest_info(&self) -> Option<SnapshotInfo> {
+        self.held.last().map(|held| held.info)
     }
 
     /// What tells the newest snapshot from another at its position.
@@ -151,6 +159,7 @@ impl Shelf {
             applier.restore(position, turn);
         }
         self.sender.poll(&self.held, turn);
+        self.scrubber.poll(&self.held, turn);
 
         // A sweep would delete the segments that a backfill has just brought.
         let is_upgraded = replica.ballot.record.upgraded;
@@ -380,6 +389,14 @@ impl Shelf {
             self.lost(position, turn);
         }
         self.sender.loaded(piece.ok(), turn);
+    }
+
+    /// The snapshot at `position` is intact up to an offset, or could not be read.
+    pub fn scrubbed(&mut self, position: u64, end: Result<u64, Unread>, turn: &mut Turn<'_>) {
+        if let Err(Unread::Damaged) = end {
+            self.lost(position, turn);
+        }
+        self.scrubber.checked(end.ok(), turn);
     }
 
     /// The archive now starts at `first`, and this member's retention would release all before `expired`.

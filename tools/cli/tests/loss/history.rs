@@ -133,3 +133,39 @@ fn what_a_forced_recovery_cuts_lies_in_damaged() {
     bed.append("after\n");
     expect_set_aside(&bed, 0, "beyond the standby");
 }
+
+#[test]
+fn snapshots_that_go_under_each_running_node_in_turn_come_back_before_wait_passes() {
+    let settings = "retain_bytes = '0B'\nsegment_length = '4KiB'\nscrub_interval = '100ms'";
+    let mut bed = Bed::running(&format!("{DISK}\n{settings}"), THREE_VOTERS);
+    for round in 0..3 {
+        bed.append(&numbered(1000 * round..1000 * (round + 1)));
+        bed.run("snapshot --timeout 60s");
+    }
+    wait_until("all to purge", || bed.status().members.iter().all(|member| member.first > 0));
+    let snapshots = |bed: &Bed, id| {
+        let files = fs::read_dir(bed.directory(id).join("logs/log-0")).unwrap();
+        let paths = files.map(|file| file.unwrap().path());
+        paths.filter(|path| path.extension().is_some_and(|it| it == "snapshot")).collect::<Vec<_>>()
+    };
+    for id in bed.ids() {
+        snapshots(&bed, id).into_iter().for_each(|path| fs::remove_file(path).unwrap());
+        bed.wait();
+        assert!(!snapshots(&bed, id).is_empty(), "node {id} has none");
+    }
+
+    // Rot shows only to the scrub.
+    let rotten = snapshots(&bed, 0).into_iter().max().unwrap();
+    let mut bytes = fs::read(&rotten).unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 1;
+    fs::File::options().write(true).open(&rotten).unwrap().write_all_at(&bytes, 0).unwrap();
+    wait_until("the snapshot to be replaced", || fs::read(&rotten).ok().as_ref() != Some(&bytes));
+    bed.wait();
+
+    let commit = bed.settle().commit;
+    bed.ids().for_each(|id| bed.kill(id));
+    bed.start_all();
+    bed.wait();
+    assert!(bed.settle().commit > commit);
+}

@@ -135,6 +135,8 @@ impl Storm<'_> {
             // A reader is served from memory where that can be.
             let what = format!("the log's history is on the disk of node {node}");
             self.demand(&what, |sim| sim.stores_history(node));
+            let what = format!("the log's history has a snapshot to start from on node {node}");
+            self.demand(&what, |sim| sim.stores_start(node));
         }
     }
 
