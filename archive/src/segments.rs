@@ -141,6 +141,7 @@ impl<F: Fs> Segments<F> {
             tail.sync(this.end.position, unsynced_bytes)?;
             this.extent_name.check()?;
             tail.keep_on_path(&this.folder)?;
+            this.extent.newest_ids[1] = tail.id();
             this.extent.synced = this.end;
             this.note_extent()
         })
@@ -280,8 +281,9 @@ impl<F: Fs> Segments<F> {
                 Tail::new(&self.folder, file)?
             }
         };
-        if self.extent.newest != Some(start) {
-            self.save(Extent { newest: Some(start), ..self.extent })?;
+        let (newest, newest_ids) = (Some(start), [self.extent_name.id(), tail.id()]);
+        if (self.extent.newest, self.extent.newest_ids) != (newest, newest_ids) {
+            self.save(Extent { newest, newest_ids, ..self.extent })?;
         }
         self.index.reserve();
         let (mut end, mut length) = (self.end, 0);
@@ -314,7 +316,11 @@ impl<F: Fs> Segments<F> {
         let unsynced = self.end != self.extent.synced;
         if let Some(tail) = &mut self.tail {
             self.extent_name.check()?;
+            let old = tail.id();
             tail.keep_on_path(&self.folder)?;
+            if tail.id() != old {
+                (self.extent.newest_ids[1], self.extent_unsaved) = (tail.id(), true);
+            }
         }
         let reopened = match (&self.tail, self.starts.last()) {
             (None, Some(&start)) if trim => SegmentFile::open(&self.folder, start, Access::Write)?,

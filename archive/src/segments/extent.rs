@@ -40,6 +40,9 @@ pub(crate) struct Extent {
     /// The start of the segment that was begun last, if it must still be there. Its loss is damage,
     /// though the synced mark may not have reached it.
     pub(crate) newest: Option<u64>,
+    /// The ids of this record's file and of that segment's, or zeros. A copy that is put in the place
+    /// of the segment alone may lack frames beyond the synced mark.
+    pub(crate) newest_ids: [u64; 2],
 }
 
 impl Extent {
@@ -51,6 +54,7 @@ impl Extent {
             committed: 0,
             stamp: Stamp::default(),
             newest: None,
+            newest_ids: [0; 2],
         }
     }
 
@@ -62,9 +66,9 @@ impl Extent {
         });
     }
 
-    pub(crate) fn encode(&self) -> [u8; 73] {
+    pub(crate) fn encode(&self) -> [u8; 89] {
         let damage = self.damage.unwrap_or(Damage { position: 0, lost_until: 0 });
-        let mut bytes = [0; 73];
+        let mut bytes = [0; 89];
         envelope::concatenate(
             &mut bytes,
             &[
@@ -77,6 +81,8 @@ impl Extent {
                 &self.stamp.start.to_le_bytes(),
                 &self.stamp.vote_saves.to_le_bytes(),
                 &self.newest.map_or(0, |start| start + 1).to_le_bytes(),
+                &self.newest_ids[0].to_le_bytes(),
+                &self.newest_ids[1].to_le_bytes(),
             ],
         );
         bytes
@@ -97,6 +103,7 @@ impl Extent {
             committed,
             stamp,
             newest: newest.checked_sub(1),
+            newest_ids: [(); 2].map(|()| fields.u64().unwrap_or(0)),
         })
     }
 }

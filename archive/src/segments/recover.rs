@@ -44,6 +44,12 @@ impl<F: Fs> Segments<F> {
         let mut this = Self::load(Folder::at(fs, log_path).create()?, segment_length.max(1), from)?;
         let claimed = this.extent.synced.position;
         let relation = this.relation(from)?;
+        if this.is_newest_replaced()? {
+            let (mut extent, position) =
+                (Extent { newest_ids: [0; 2], ..this.extent }, claimed.max(from.position));
+            extent.add_damage(position, position);
+            this.save(extent)?;
+        }
         // Below the synced mark a missing segment shows by itself, unless a snapshot covers that mark.
         let is_covered = from.position >= claimed || matches!(relation, Relation::Superseded);
         if let Some(newest) = this.extent.newest.filter(|at| *at >= claimed || is_covered) {
@@ -90,6 +96,16 @@ impl<F: Fs> Segments<F> {
         this.discard_from(extent.synced)?;
         this.anchor(from);
         Ok((this, extent.damage))
+    }
+
+    /// Whether another file has taken the newest segment's place, in a directory that was not moved.
+    fn is_newest_replaced(&self) -> Result<bool, Error> {
+        let [own, segment] = self.extent.newest_ids;
+        let Some(start) = self.extent.newest.filter(|_| own == self.extent_name.id()) else {
+            return Ok(false);
+        };
+        Ok(SegmentFile::open(&self.folder, start, Access::Read)?.is_some()
+            && self.folder.watch(&file::name(start))?.id() != segment)
     }
 
     /// Reads the extent record and lists the files. The end is, so far, only the record's claim.

@@ -27,7 +27,9 @@ impl<F: Fs> Segments<F> {
                 frames = &frames[(end.position - at.position) as usize..];
                 at = end;
             }
-            Ok(())
+            // The synced mark is exact now, and the newest segment may have been made anew.
+            this.extent.newest_ids = [0; 2];
+            this.note_extent()
         })
     }
 

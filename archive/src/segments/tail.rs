@@ -24,6 +24,11 @@ impl<F: Fs> Tail<F> {
         Ok(Self { file_length: file.handle.length()?, file, name, small_bytes: 0 })
     }
 
+    /// Tells the file from any copy of it.
+    pub(super) fn id(&self) -> u64 {
+        self.name.id()
+    }
+
     /// Puts a durable copy of the open file back on its path, if it has been deleted or replaced.
     pub(super) fn keep_on_path(&mut self, folder: &Folder<F>) -> Result<(), Error> {
         let vanished = match self.name.check() {

@@ -174,7 +174,9 @@ impl Member {
         let linked =
             voters().filter(|it| !unheard.has(it.id, membership) && !is_deaf(it, turn.me.node));
         let patience = STEP_DOWN_AFTER * turn.settings.timing.leader_timeout;
-        let has_majority_stood = turn.now() >= leader.advanced_at(&self.journal, turn) + patience;
+        let storing = voters().filter(|it| it.is_live(turn) && !it.report.disk_full);
+        let has_majority_stood = turn.now() >= leader.advanced_at(&self.journal, turn) + patience
+            || storing.count() + 1 < membership.majority();
         let is_cut_off =
             linked.count() + 1 < membership.majority() && turn.now() >= leader.since + patience;
         let stall = if is_cut_off
@@ -194,7 +196,8 @@ impl Member {
         let is_well = |follower: &&Progress| {
             let report = &follower.report;
             follower.is_live(turn)
-                && !(report.disk_full || report.recovering || report.activity == Activity::Busy)
+                && !(report.disk_full || report.recovering)
+                && (report.activity != Activity::Busy || stall == Stall::Replication)
                 && !follower.health.is_some_and(|health| health.stalled)
         };
         let could_elect = |set: &Membership| {

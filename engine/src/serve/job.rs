@@ -132,6 +132,8 @@ impl Job {
                     follower.report.snapshot >= position
                         || follower.report.applied > position
                         || follower.is_quarantined()
+                        || (follower.report.applied < position
+                            && follower.health.is_some_and(|health| health.stalled))
                 });
                 (all || turn.alarm.due(deadline)).then_some(Step::Done(Ok(position)))
             }

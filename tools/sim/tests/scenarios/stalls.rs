@@ -175,3 +175,17 @@ fn members_that_break_off_inside_a_frame_are_not_taken_for_odd() {
     }
     assert_eq!(sim.count_events(|event| matches!(event, Happening::Quarantined(_))), 0);
 }
+
+#[test]
+fn an_older_copy_of_the_newest_segment_is_noticed_though_a_power_cut_follows_at_once() {
+    let mut sim = ranked(3).durability(Durability::Disk).elected();
+    let client = sim.client();
+    sim.commit(client, b"one");
+    sim.quiesce();
+    let (backup, segment) = (sim.back_up(0), sim.files(0, "segment").remove(0));
+    sim.commit(client, b"two");
+    sim.power_loss(0);
+    sim.put_back(0, &backup, &segment, PutBack::AsNew);
+    sim.restart(0);
+    assert!(sim.is_recovering(0));
+}
