@@ -40,8 +40,9 @@ fn the_new_cluster_has_its_own_voters_and_the_old_ones_shutdown_has_no_force() {
     assert!(files(&vault.path) == before);
     let log = |id| {
         let mut log = files(&directory(&bed, id).join("logs/log-0"));
-        // It names the node's own files, so that a copy of them is noticed.
+        // They name the node's own files, so that a copy of those is noticed.
         log.remove(Path::new("vote")).unwrap();
+        log.remove(Path::new("extent")).unwrap();
         log
     };
     assert!((1..4).all(|id| log(id) == log(0)));
