@@ -140,10 +140,14 @@ impl<F: Fs> Segments<F> {
             };
             tail.sync(this.end.position, unsynced_bytes)?;
             this.extent_name.check()?;
+            let old = tail.id();
             tail.keep_on_path(&this.folder)?;
-            this.extent.newest_ids[1] = tail.id();
-            this.extent.synced = this.end;
-            this.note_extent()
+            (this.extent.synced, this.extent.newest_ids[1]) = (this.end, tail.id());
+            // A start must not take the copy that was just put back for a foreign one.
+            match (tail.id() != old).then(|| this.save(this.extent)) {
+                None | Some(Err(Error::NoSpace { .. })) => this.note_extent(),
+                Some(outcome) => outcome,
+            }
         })
     }
 
