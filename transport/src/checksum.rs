@@ -1,6 +1,8 @@
 //! The one checksum that Viesti uses, on the wire and on disk.
 #![allow(unsafe_code)]
 
+use crc_fast::{CrcAlgorithm, Digest};
+
 /// Continues the CRC-32C `seed` over `bytes`. A seed of 0 gives the standard checksum.
 #[inline]
 pub fn crc32c(seed: u32, bytes: &[u8]) -> u32 {
@@ -9,13 +11,18 @@ pub fn crc32c(seed: u32, bytes: &[u8]) -> u32 {
         // SAFETY: the processor has SSE 4.2, which is all that the function needs.
         return unsafe { short(seed, bytes) };
     }
-    crc32c::crc32c_append(seed, bytes)
+    long(seed, bytes)
 }
 
-/// From this length on, the crate runs three streams side by side. Below it, most of the crate's
-/// time goes on preparing for that.
+/// From this length on, the crate's carry-less multiplication is faster than the CRC instruction.
 #[cfg(target_arch = "x86_64")]
-const SHORT: usize = 768;
+const SHORT: usize = 512;
+
+fn long(seed: u32, bytes: &[u8]) -> u32 {
+    let mut digest = Digest::new_with_init_state(CrcAlgorithm::Crc32Iscsi, (!seed).into());
+    digest.update(bytes);
+    digest.finalize() as u32
+}
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "sse4.2")]
@@ -29,7 +36,7 @@ fn short(seed: u32, bytes: &[u8]) -> u32 {
 
 #[cfg(test)]
 mod tests {
-    use super::crc32c;
+    use super::{crc32c, long};
 
     #[test]
     fn gives_the_standard_check_value_whole_or_in_parts() {
@@ -38,13 +45,17 @@ mod tests {
     }
 
     #[test]
-    fn agrees_with_the_crate_at_every_length_and_alignment() {
+    fn agrees_with_the_definition_at_every_length_and_alignment() {
         let mut random = fastrand::Rng::with_seed(1);
         let bytes: Vec<u8> = (0..1024).map(|_| random.u8(..)).collect();
         for start in 0..8 {
             for end in start..bytes.len() {
                 let (seed, bytes) = (random.u32(..), &bytes[start..end]);
-                assert_eq!(crc32c(seed, bytes), crc32c::crc32c_append(seed, bytes));
+                let shift = |sum: u32, _| (sum >> 1) ^ ((sum & 1) * 0x82f6_3b78);
+                let sum = bytes
+                    .iter()
+                    .fold(!seed, |sum, byte| (0..8).fold(sum ^ u32::from(*byte), shift));
+                assert_eq!([crc32c(seed, bytes), long(seed, bytes)], [!sum; 2]);
             }
         }
     }
