@@ -122,14 +122,16 @@ pub mod internals {
         cluster.held_by(id).cloned().collect()
     }
 
-    /// What `Admin::status` makes of a survey.
-    pub fn status(cluster: &Cluster, survey: &StatusSurvey) -> crate::Status {
-        crate::Status::of(cluster, survey)
-    }
-
-    /// Why `viesti wait` would not pass, as far as one log goes.
-    pub fn hindrance(log: &crate::LogStatus) -> Option<String> {
-        log.hindrance(log.commit)
+    /// What `Admin::status` makes of a survey. If the nodes do not run the built-in log, the first
+    /// stands in for it.
+    pub fn status(cluster: &Cluster, survey: &StatusSurvey, has_catalog: bool) -> crate::Status {
+        let mut status = crate::Status::of(cluster, survey);
+        if !has_catalog {
+            status.catalog = status.logs[0].clone();
+            let is_up = |id| status.catalog.members.iter().any(|it| it.id == id && it.up);
+            status.nodes.iter_mut().for_each(|node| node.up = is_up(node.id));
+        }
+        status
     }
 
     /// A context on `state`, to repeat a callback outside a node.

@@ -104,17 +104,22 @@ impl Agent {
         }
         acquaintance.knows = knows;
 
-        greeting.knows.into_iter().for_each(|start| self.recall(from.node, start));
+        greeting
+            .knows
+            .into_iter()
+            .for_each(|start| self.recall((from.node, greeting.start), start));
         self.greetings.changed |= self.greetings.starts.note_told(from.node);
     }
 
     /// Has the members that may have forgotten `start` count for nothing.
-    fn recall(&mut self, peer: NodeId, start: Start) {
+    fn recall(&mut self, (peer, its_own): (NodeId, Start), start: Start) {
         let recall = self.greetings.starts.recall(peer, start);
+        // This directory was made together with the peer's, so any other that it knows is a later one.
+        let is_older = its_own.directory == self.greetings.starts.own().directory;
         // A member of a new directory is a stranger, unless it was restored from a backup again.
         let forgot = |incarnation: Incarnation| match recall {
             Recall::Known => false,
-            Recall::OtherDirectory => incarnation.is_repeatable(),
+            Recall::OtherDirectory => is_older || incarnation.is_repeatable(),
             Recall::Forgotten => !planted!("overlook-copy"),
         };
         if !self.members().any(|member| forgot(member.replica.ballot.record.incarnation)) {

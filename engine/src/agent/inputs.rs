@@ -64,7 +64,7 @@ impl Member {
             Peer::Inquiry => {
                 let (outline, position) = (self.journal.outline(), self.journal.committed());
                 let election = position.checked_sub(1).map_or(0, |last| outline.election_at(last));
-                let replicas = turn.settings.founders.hash_of_seats();
+                let replicas = turn.cluster.hash_of_replicas(turn.settings);
                 turn.tell(
                     from.id,
                     Peer::Testimony(Testimony {

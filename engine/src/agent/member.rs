@@ -148,6 +148,12 @@ impl Member {
             self.review_vote(turn);
             self.follow.poll(turn);
             self.review_office(turn);
+            if let Some(steward) = self.office.as_mut().and_then(|office| office.steward.as_mut())
+                && steward.must_assign(turn)
+                && self.replica.confirms_file(&self.journal, turn)
+            {
+                steward.assign(turn.cluster);
+            }
             if let (Some(office), Some(leader)) = (&mut self.office, self.replica.leader()) {
                 self.lobby.announce(office.epoch, self.journal.commit(), turn);
                 if !office.is_tainted {

@@ -275,13 +275,8 @@ impl Agent {
         self.awaits_quorum
     }
 
-    /// Hands over the datagrams to send, as [`Outbox::drain`] does.
-    #[cfg(feature = "internals")]
-    pub fn drain(&mut self, mut send: impl FnMut(Address, &[u8], usize)) {
-        self.drain_to(|_, to, bytes, segment| send(to, bytes, segment));
-    }
-
-    /// The same, with the cluster that knows each node's address.
+    /// Hands over the datagrams to send, as [`Outbox::drain`] does, with the cluster that knows each
+    /// node's address.
     pub fn drain_to(&mut self, mut send: impl FnMut(&Cluster, Address, &[u8], usize)) {
         let Shared { outbox, neighbours, now, .. } = &mut self.shared;
         let mut count = 0;

@@ -237,7 +237,7 @@ impl Agent {
             Peer::Greeting(greeting) => self.on_greeting(sender, greeting),
             Peer::Inquiry => {
                 let log = self.cluster.any_log_by_key(packet.log);
-                let replicas = log.map_or(0, |log| log.founders.hash_of_seats());
+                let replicas = log.map_or(0, |log| self.cluster.hash_of_replicas(log));
                 let message = Peer::Testimony(Testimony {
                     replicas,
                     durability: log.map(|log| log.durability),

@@ -127,7 +127,7 @@ impl Member {
                 && follower.is_caught_up(self.journal.commit(), turn)
                 && follower.report.received == self.journal.end()
                 && follower.report.applied >= applied
-                && !follower.health.is_some_and(|health| health.stalled)
+                && !follower.has_stalled_service()
         };
         let ready = leader.followers().iter().filter(is_ready);
         let best = ready.max_by_key(|follower| membership.rank(follower.id, turn));
@@ -165,67 +165,78 @@ impl Member {
 
     /// The stall that has lasted too long, if the other voters could elect one of their own.
     fn why_step_down(&self, leader: &Leader, turn: &Turn<'_>) -> Option<Stall> {
+        let stall = self.lasting_stall(leader, turn)?;
+        // The others go by the committed replica set, if a change has not reached them.
+        let committed = match self.journal.outline().sets_before(u64::MAX) {
+            [.., (_, older), (position, _)] if *position >= self.journal.commit() => Some(older),
+            _ => None,
+        };
+        let mut sets = [self.journal.membership()].into_iter().chain(committed);
+        sets.any(|set| self.could_others_elect(set, stall, leader, turn)).then_some(stall)
+    }
+
+    fn lasting_stall(&self, leader: &Leader, turn: &Turn<'_>) -> Option<Stall> {
         let (watchdog, membership) = (&self.watchdog, self.journal.membership());
         let voters = || leader.followers().iter().filter(|follower| follower.votes(membership));
-        let is_deaf = |follower: &Progress, id| {
-            follower.health.is_some_and(|health| health.unheard.has(id, membership))
-        };
         let unheard = self.unheard(true, turn);
-        let linked =
-            voters().filter(|it| !unheard.has(it.id, membership) && !is_deaf(it, turn.me.node));
+        let linked = voters().filter(|it| {
+            !unheard.has(it.id, membership) && !it.is_deaf_to(turn.me.node, membership)
+        });
         let patience = STEP_DOWN_AFTER * turn.settings.timing.leader_timeout;
         let storing = voters().filter(|it| it.is_live(turn) && !it.report.disk_full);
         let has_majority_stood = turn.now() >= leader.advanced_at(&self.journal, turn) + patience
             || storing.count() + 1 < membership.majority();
         let is_cut_off =
             linked.count() + 1 < membership.majority() && turn.now() >= leader.since + patience;
-        let stall = if is_cut_off
-            || (has_majority_stood && watchdog.commit.has_lasted(STEP_DOWN_AFTER, turn))
-        {
-            Stall::Replication
+        if is_cut_off || (has_majority_stood && watchdog.commit.has_lasted(STEP_DOWN_AFTER, turn)) {
+            Some(Stall::Replication)
         } else if watchdog.service.has_lasted(STEP_DOWN_AFTER, turn) && watchdog.outdone.0.is_none()
         {
-            Stall::Service
+            Some(Stall::Service)
         } else if watchdog.caretaking.has_lasted(STEP_DOWN_AFTER, turn) {
-            Stall::Handoff
-        } else if watchdog.disk.has_lasted(STALLED_AFTER, turn) {
-            Stall::Disk
+            Some(Stall::Handoff)
         } else {
-            return None;
-        };
+            watchdog.disk.has_lasted(STALLED_AFTER, turn).then_some(Stall::Disk)
+        }
+    }
+
+    /// Whether the other voters of `set` could elect a leader that has no such stall.
+    fn could_others_elect(
+        &self,
+        set: &Membership,
+        stall: Stall,
+        leader: &Leader,
+        turn: &Turn<'_>,
+    ) -> bool {
         let is_well = |follower: &&Progress| {
             let report = &follower.report;
             follower.is_live(turn)
                 && !(report.disk_full || report.recovering)
                 && (report.activity != Activity::Busy || stall == Stall::Replication)
-                && !follower.health.is_some_and(|health| health.stalled)
+                && !follower.has_stalled_service()
         };
-        let could_elect = |set: &Membership| {
-            let voters = || leader.followers().iter().filter(|follower| follower.votes(set));
-            let well = || voters().filter(is_well);
-            // Of a voter that only the others hear, nothing is known that speaks against it.
-            let is_beyond = |id| {
-                id != turn.me.node
-                    && leader.followers().iter().find(|it| it.id == id).is_none_or(|it| {
-                        it.votes(set)
-                            && !it.is_live(turn)
-                            && well().any(|other| other.health.is_some() && !is_deaf(other, id))
-                    })
-            };
-            let beyond = || set.voters().filter(|seat| is_beyond(seat.id));
-            // A caretaker stays for a successor that it can catch up itself.
-            let has_server = beyond().any(|it| set.serves(it.id))
-                || (stall != Stall::Handoff && well().any(|it| unable(it, leader, set).is_none()));
-            // Only a sound leader can heal the others, be it one that may not serve.
-            let has_healer =
-                self.applier.is_odd && well().any(|it| it.health.is_some() && !it.is_quarantined());
-            (has_server || has_healer) && well().count() + beyond().count() >= set.majority()
+
+        let voters = || leader.followers().iter().filter(|follower| follower.votes(set));
+        let well = || voters().filter(is_well);
+        // Of a voter that only the others hear, nothing is known that speaks against it.
+        let is_beyond = |id| {
+            id != turn.me.node
+                && leader.followers().iter().find(|it| it.id == id).is_none_or(|it| {
+                    it.votes(set)
+                        && !it.is_live(turn)
+                        && well().any(|other| {
+                            other.health.is_some()
+                                && !other.is_deaf_to(id, self.journal.membership())
+                        })
+                })
         };
-        // The others go by the committed replica set, if a change has not reached them.
-        let committed = match self.journal.outline().sets_before(u64::MAX) {
-            [.., (_, older), (position, _)] if *position >= self.journal.commit() => Some(older),
-            _ => None,
-        };
-        (could_elect(membership) || committed.is_some_and(could_elect)).then_some(stall)
+        let beyond = || set.voters().filter(|seat| is_beyond(seat.id));
+        // A caretaker stays for a successor that it can catch up itself.
+        let has_server = beyond().any(|it| set.serves(it.id))
+            || (stall != Stall::Handoff && well().any(|it| unable(it, leader, set).is_none()));
+        // Only a sound leader can heal the others, be it one that may not serve.
+        let has_healer =
+            self.applier.is_odd && well().any(|it| it.health.is_some() && !it.is_quarantined());
+        (has_server || has_healer) && well().count() + beyond().count() >= set.majority()
     }
 }

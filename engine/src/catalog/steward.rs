@@ -60,9 +60,6 @@ impl Steward {
 
     /// Does what is due.
     pub fn poll(&mut self, turn: &mut Turn<'_>) {
-        if !std::mem::replace(&mut self.assigned, true) && !turn.view.founded {
-            self.assign(turn.cluster);
-        }
         let campaign = turn.view.campaign.take();
         let cancelled = campaign.as_ref().is_some_and(|campaign| campaign.cancelled);
         let orders = &mut self.orders;
@@ -80,7 +77,15 @@ impl Steward {
         self.send_orders(turn);
     }
 
-    fn assign(&mut self, cluster: &Cluster) {
+    /// Whether it has yet to order that the founding logs be recorded.
+    pub fn must_assign(&self, turn: &Turn<'_>) -> bool {
+        !self.assigned && !turn.view.founded
+    }
+
+    /// Orders that. A node that the record leaves out will delete its replica, so the `cluster` must
+    /// be the majority's.
+    pub fn assign(&mut self, cluster: &Cluster) {
+        self.assigned = true;
         let logs: Vec<_> =
             cluster.logs.iter().map(|log| (log.key.0, log.holders.clone())).collect();
         let pages = logs.len().div_ceil(LOGS_PER_ORDER);

@@ -1,6 +1,7 @@
 //! Whether a cluster could do without any one of its nodes.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::{LogStatus, MemberStatus, Status};
 use crate::Role;
@@ -20,6 +21,16 @@ impl Status {
         }
         self.every_log().find_map(|log| log.hindrance(goals.get(&log.name).copied().unwrap_or(0)))
     }
+
+    /// Names a member that has not looked for its files within the last `waited`, and so may have
+    /// lost them unawares. Asking for the status has each member look.
+    pub fn unchecked(&self, waited: Duration) -> Option<String> {
+        self.every_log().find_map(|log| {
+            let late =
+                log.members.iter().find(|it| u128::from(it.checked_ms_ago) > waited.as_millis())?;
+            Some(format!("node {} has not found all its files of {} in place", late.id, log.name))
+        })
+    }
 }
 
 impl LogStatus {
@@ -34,7 +45,7 @@ impl LogStatus {
         })
     }
 
-    pub(crate) fn hindrance(&self, goal: u64) -> Option<String> {
+    fn hindrance(&self, goal: u64) -> Option<String> {
         let name = &self.name;
         if self.commit == 0 && self.members.iter().all(|member| !member.up) {
             return Some(format!(

@@ -119,6 +119,14 @@ impl Cluster {
         }
     }
 
+    /// A hash of a log's `replicas`. The built-in log records those of all logs, so its hash covers them.
+    pub(crate) fn hash_of_replicas(&self, log: &LogSettings) -> u32 {
+        let covered = if log.is_catalog() { &self.logs[..] } else { &[] };
+        let hashes =
+            covered.iter().map(|log| log.founders.hash_of_seats().wrapping_mul(log.key.0 | 1));
+        hashes.fold(log.founders.hash_of_seats(), u32::wrapping_add)
+    }
+
     /// A node as the file describes it, for the roster.
     pub(crate) fn entry(&self, id: NodeId) -> crate::Result<NodeEntry> {
         let NodeSettings { written, priority, zone, observer, .. } = self.node(id)?.clone();

@@ -52,7 +52,7 @@ pub(super) fn cluster(table: &ClusterTable, base: &Path) -> Result<Cluster> {
 
     let only = [LogTable { name: "log-0".into(), ..LogTable::default() }];
     let entries = if table.log.is_empty() { &only[..] } else { &table.log };
-    let catalog = catalog(&nodes, timing)?;
+    let catalog = catalog(table, &nodes, timing)?;
     let (node_name, catalog_name) = (String::new(), catalog.name.clone());
     let mut keys = BTreeMap::from([(LogKey::NODE, &node_name), (catalog.key, &catalog_name)]);
     let mut logs: Vec<std::sync::Arc<LogSettings>> = Vec::new();
@@ -206,7 +206,7 @@ pub(super) fn log(table: LogTable, founders: Membership, timing: Timing) -> Resu
 }
 
 /// The built-in log. The first seven voters vote in it, and it ignores priorities.
-fn catalog(nodes: &[NodeSettings], timing: Timing) -> Result<LogSettings> {
+fn catalog(file: &ClusterTable, nodes: &[NodeSettings], timing: Timing) -> Result<LogSettings> {
     let mut nodes: Vec<NodeSettings> =
         nodes.iter().map(|node| NodeSettings { priority: 1, ..node.clone() }).collect();
     nodes
@@ -222,6 +222,8 @@ fn catalog(nodes: &[NodeSettings], timing: Timing) -> Result<LogSettings> {
         name: crate::catalog::CATALOG.into(),
         durability,
         term_length,
+        scrub_rate: file.scrub_rate,
+        scrub_interval: file.scrub_interval,
         // Nobody sets these for it, and it must not grow for ever.
         segment_length: Some(ByteSize(MIB)),
         snapshot_bytes: Some(ByteSize(MIB)),

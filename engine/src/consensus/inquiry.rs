@@ -36,7 +36,7 @@ impl Inquiry {
             .map(|place| self.answers.remove(place));
         let _ = self.answers.try_push((from, new));
         if is_founder
-            && new.replicas != turn.settings.founders.hash_of_seats()
+            && new.replicas != turn.cluster.hash_of_replicas(turn.settings)
             && old.is_none_or(|(_, old)| old.replicas != new.replicas)
         {
             turn.record(Happening::FilesDiffer(from), None);
@@ -61,7 +61,7 @@ impl Inquiry {
         })
     }
 
-    /// Whether the member may stand as a founder: a majority  of the nodes has answered with the same
+    /// Whether the member may stand as a founder: a majority of the nodes has answered with the same
     /// replicas, and no node that is up has committed frames that the member lacks.
     /// A file that has since been cut down to fewer nodes makes no majority smaller.
     pub fn allows_founding(
@@ -72,7 +72,7 @@ impl Inquiry {
     ) -> bool {
         self.ask(turn);
         let (cluster, me, neighbours) = (turn.cluster, turn.me.node, turn.neighbours);
-        let replicas = turn.settings.founders.hash_of_seats();
+        let replicas = cluster.hash_of_replicas(turn.settings);
         let (mut agreeing, mut all_heard, mut is_behind) = (1, true, false);
         for id in cluster.nodes.iter().map(|node| node.id).filter(|id| *id != me) {
             match self.answer(id) {
@@ -94,6 +94,19 @@ impl Inquiry {
         }
         let since = *self.allowed_since.get_or_insert(turn.now());
         all_heard || turn.alarm.due(since + turn.settings.timing.election_timeout)
+    }
+
+    /// Whether a majority of the voters has the same `replicas` in its cluster files as this member.
+    pub fn confirms_file(&mut self, journal: &Journal, turn: &mut Turn<'_>) -> bool {
+        self.ask(turn);
+        let (voters, replicas) =
+            (journal.membership(), turn.cluster.hash_of_replicas(turn.settings));
+        let agrees = |id: NodeId| {
+            id == turn.me.node
+                || turn.neighbours.is_old(id)
+                || self.answer(id).is_some_and(|answer| answer.replicas == replicas)
+        };
+        voters.voters().filter(|seat| agrees(seat.id)).count() >= voters.majority()
     }
 
     fn answer(&self, id: NodeId) -> Option<Testimony> {

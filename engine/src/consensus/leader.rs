@@ -112,11 +112,9 @@ impl Leader {
 
     /// Whether `target` and a majority of the voters hear each other, as far as they have said.
     pub fn reaches_majority(&self, target: &Progress, membership: &Membership) -> bool {
-        let is_deaf = |member: &Progress, to| {
-            member.health.is_some_and(|health| health.unheard.has(to, membership))
-        };
         let is_linked = |id| {
-            !is_deaf(target, id) && self.follower(id).is_none_or(|other| !is_deaf(other, target.id))
+            !target.is_deaf_to(id, membership)
+                && self.follower(id).is_none_or(|other| !other.is_deaf_to(target.id, membership))
         };
         membership.voters().filter(|seat| is_linked(seat.id)).count() >= membership.majority()
     }

@@ -127,6 +127,10 @@ impl Replica {
 
     /// Gives the journal the replica set that is in force while the log holds none.
     pub fn set_founders(&self, founders: &Membership, journal: &mut Journal) {
+        // A member that stands has given the seats the incarnations of those who are to vote.
+        if matches!(self.state, State::Looking(_, Some(_)) | State::Leading(_)) {
+            return;
+        }
         let record = &self.ballot.record;
         journal.founders_mut().clone_from(founders);
         for seat in journal.founders_mut().seats.iter_mut().filter(|_| record.founder) {
@@ -227,6 +231,11 @@ impl Replica {
         if let State::Following(follower) = &mut self.state {
             follower.probe_leader();
         }
+    }
+
+    /// Asks the other nodes, and returns whether a majority of the voters has this one's `replicas`.
+    pub fn confirms_file(&mut self, journal: &Journal, turn: &mut Turn<'_>) -> bool {
+        self.inquiry.confirms_file(journal, turn)
     }
 
     /// Reports at once, if following.

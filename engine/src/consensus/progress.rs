@@ -128,6 +128,16 @@ impl Progress {
         self.health.is_some_and(|health| health.quarantined)
     }
 
+    /// Whether it has said that its service gets no work done.
+    pub fn has_stalled_service(&self) -> bool {
+        self.health.is_some_and(|health| health.stalled)
+    }
+
+    /// Whether it has said that it does not hear `id`.
+    pub fn is_deaf_to(&self, id: NodeId, membership: &Membership) -> bool {
+        self.health.is_some_and(|health| health.unheard.has(id, membership))
+    }
+
     /// Whether its word counts towards majorities.
     pub fn votes(&self, membership: &Membership) -> bool {
         let seat = membership.seat(self.id);

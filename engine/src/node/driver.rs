@@ -113,6 +113,8 @@ impl Driver {
         reserve::make_room_to_start(&path);
         let directory = storage::open_directory(&RealFs, &file, id, run)?;
         let mut cluster = claims::amended(&file, id, &directory)?;
+        // The roster may give the node more logs than the file does.
+        check_descriptor_limit(&cluster, id)?;
         let address = cluster.listen_address(id)?;
         let gate = Gate::open(&mut cluster, id, address, trusted_network)?;
         let endpoint = Endpoint::bind(address, cluster.backend).map_err(Error::transport)?;
@@ -127,7 +129,6 @@ impl Driver {
         for log in storage::discard_released(&RealFs, &directory, &cluster, id)? {
             terms.remove(&log);
         }
-        raise_descriptor_limit(cluster.held_by(id).count());
         let files = shared_memory::open(&cluster, id, &directory, &terms)?;
         let (watches, to_watch) = mpsc::channel();
         files.terms.iter().for_each(|terms| _ = watches.send(terms.watch()));

@@ -9,7 +9,7 @@ use super::{Node, claims, offline, reserve};
 use crate::catalog::{Catalog, Question, encode};
 use crate::client::line::Line;
 use crate::cluster::settings::LogSettings;
-use crate::roster::{Amendment, NodeEntry, read_page};
+use crate::roster::read_page;
 use crate::service::snapshot::Skimmer;
 use crate::storage::{self, ForcedRecovery};
 use crate::time::Clock;
@@ -52,7 +52,7 @@ impl Node {
         let mut catalog_ns = 0;
         if logs.iter().any(|log| log.is_catalog()) {
             learn_unsaved(&mut known, id, &directory)?;
-            catalog_ns = reassert(&mut known, id, &logs)? + 1;
+            catalog_ns = storage::reassert(&mut known, id, &logs, Clock::wall_ns())? + 1;
             let path = &cluster.node(id)?.directory;
             storage::save_roster(&RealFs, path, cluster, known.roster.into())?;
         } else {
@@ -128,22 +128,4 @@ fn learn_unsaved(known: &mut Cluster, id: NodeId, directory: &NodeDirectory<Real
             return store.close();
         }
     }
-}
-
-/// Stamps the node and its replicas anew, and returns the last stamp.
-///
-/// The lost majority may have removed them, in amendments that a returning node still has. Those
-/// are now the older word, so nobody fetches them and the survivor deletes nothing. The new
-/// campaign voids the changes of members that were under way.
-fn reassert(known: &mut Cluster, id: NodeId, forced: &[Arc<LogSettings>]) -> Result<u64> {
-    let stamp = Clock::wall_ns().max(known.roster.version().saturating_add(1));
-    let entry = NodeEntry { observer: false, ..known.entry(id)? };
-    let mut amendments = vec![Amendment::Campaign(stamp), Amendment::Node(entry)];
-    for log in forced.iter().filter_map(|log| known.log_by_key(log.key)) {
-        let mut holders = log.holders.clone();
-        holders.extend((!holders.contains(&id)).then_some(id));
-        amendments.push(Amendment::Holders(log.key.0, holders));
-    }
-    known.amend((stamp..u64::MAX).zip(amendments));
-    Ok(known.roster.version().min(u64::MAX - 1))
 }

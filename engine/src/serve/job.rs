@@ -132,8 +132,7 @@ impl Job {
                     follower.report.snapshot >= position
                         || follower.report.applied > position
                         || follower.is_quarantined()
-                        || (follower.report.applied < position
-                            && follower.health.is_some_and(|health| health.stalled))
+                        || (follower.report.applied < position && follower.has_stalled_service())
                 });
                 (all || turn.alarm.due(deadline)).then_some(Step::Done(Ok(position)))
             }

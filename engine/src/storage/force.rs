@@ -1,17 +1,20 @@
 //! Gives a log new voters with no election: its one survivor, or those that it is restored to.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 use viesti_archive::{Error as DiskError, Fs};
 use viesti_transport::frame::{self, Frame};
 
 use super::{MAX_READ, Recovered, Store};
-use crate::cluster::settings::MAX_MEMBERS;
+use crate::cluster::settings::{LogSettings, MAX_MEMBERS};
 use crate::consensus::Record;
 use crate::event::Reason;
 use crate::ids::Incarnation;
 use crate::journal::{ENTRY, Entry, EpochStart, Limits, Seat};
+use crate::roster::{Amendment, NodeEntry};
 use crate::service::Applier;
-use crate::{Epoch, Error, MemberStatus, NodeId, Result};
+use crate::{Cluster, Epoch, Error, MemberStatus, NodeId, Result};
 
 /// The lost majority may have held elections that this member never heard of. Should any of them
 /// return, it must find itself overtaken.
@@ -52,16 +55,33 @@ impl ForcedRecovery {
     }
 }
 
-/// Makes the recovered member `id` the only voter, as `force-recover` does.
-#[cfg(feature = "internals")]
-pub fn force<F: Fs>(recovered: Recovered, store: &mut Store<F>, id: NodeId) -> Result<()> {
-    store.force(recovered, id, 0)
+/// Stamps node `id` and its replicas anew, and returns the last stamp.
+///
+/// The lost majority may have removed them, in amendments that a returning node still has. Those
+/// are now the older word, so nobody fetches them and the survivor deletes nothing. The new
+/// campaign voids the changes of members that were under way.
+pub fn reassert(
+    known: &mut Cluster,
+    id: NodeId,
+    forced: &[Arc<LogSettings>],
+    wall_ns: u64,
+) -> Result<u64> {
+    let stamp = wall_ns.max(known.roster.version().saturating_add(1));
+    let entry = NodeEntry { observer: false, ..known.entry(id)? };
+    let mut amendments = vec![Amendment::Campaign(stamp), Amendment::Node(entry)];
+    for log in forced.iter().filter_map(|log| known.log_by_key(log.key)) {
+        let mut holders = log.holders.clone();
+        holders.extend((!holders.contains(&id)).then_some(id));
+        amendments.push(Amendment::Holders(log.key.0, holders));
+    }
+    known.amend((stamp..u64::MAX).zip(amendments));
+    Ok(known.roster.version().min(u64::MAX - 1))
 }
 
 impl<F: Fs> Store<F> {
     /// Rewrites the log's future on disk, where its time is then `time_ns` at least. The member
     /// must be recovered anew before it runs.
-    pub(crate) fn force(&mut self, recovered: Recovered, id: NodeId, time_ns: u64) -> Result<()> {
+    pub fn force(&mut self, recovered: Recovered, id: NodeId, time_ns: u64) -> Result<()> {
         let Recovered { settings, mut record, journal, .. } = recovered;
         let mut membership = journal.membership().clone();
         // No majority is left to heal it.

@@ -17,9 +17,7 @@ use viesti_transport::term::Lease;
 
 pub use backfill::{Backfill, Backfilled};
 pub use discard::{discard, discard_released};
-pub use force::ForcedRecovery;
-#[cfg(feature = "internals")]
-pub use force::force;
+pub use force::{ForcedRecovery, reassert};
 pub use formats::{check_service, exposed_run};
 pub use jobs::{Copied, SnapshotJob, Unread};
 pub use recovery::{Recovered, format, open_directory, recover, recover_beside};

@@ -73,7 +73,10 @@ impl Locator {
             {
                 self.via = heard.via;
             }
-            (self.unanswered_since, self.searching_since) = (None, None);
+            // A node's conversations hear each other's responses, and one may have found another way.
+            if self.via == heard.via {
+                (self.unanswered_since, self.searching_since) = (None, None);
+            }
         }
         self.leader.is_some() && before != (self.leader, self.epoch)
     }
@@ -146,5 +149,25 @@ impl Locator {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_that_comes_by_another_way_does_not_end_the_doubt() {
+        let text = "name = 't'\ndurability = 'disk'\nnode = [{id = 0, address = '127.0.0.1:1'}]";
+        let log = Arc::clone(&Cluster::parse(text, "/".as_ref()).unwrap().logs[0]);
+        let response = Response::Leader { epoch: Epoch::default(), commit: 0 };
+        let direct = Heard { from: NodeId(0), via: None, log: log.key, response, bytes: &[] };
+        let mut locator = Locator::new(log);
+        locator.hear(&direct);
+        locator.expect_answer(&mut Alarm::at(0));
+        locator.hear(&Heard { via: Some(NodeId(1)), ..direct.clone() });
+        assert!(locator.is_searching(DOUBT_AFTER));
+        locator.hear(&direct);
+        assert!(!locator.is_searching(DOUBT_AFTER));
     }
 }

@@ -1,22 +1,15 @@
 //! Describes a cluster before it starts.
 
-use std::collections::BTreeMap;
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 
-use viesti_engine::{Cluster, Durability, Service};
+use viesti_engine::{Durability, Service};
 
+use crate::layout::{Layout, NodeTable};
 use crate::{Detail, Sim};
 
 pub(crate) type Services = Box<dyn FnMut(u16) -> Box<dyn Service>>;
 
-#[derive(Clone, Default)]
-struct NodeTable {
-    observer: bool,
-    priority: Option<u8>,
-    zone: String,
-}
-
-/// A cluster of one log that has not started yet. Its nodes are numbered from 0, voters first.
+/// A cluster that has not started yet. Its nodes are numbered from 0, voters first.
 ///
 /// Terms and segments are 16 KiB, and everything else has the cluster file's default.
 pub struct Builder {
@@ -25,8 +18,9 @@ pub struct Builder {
     pub(crate) services: Option<Services>,
     pub(crate) deterministic: bool,
     pub(crate) detail: Detail,
-    nodes: Vec<NodeTable>,
-    settings: BTreeMap<String, String>,
+    pub(crate) layout: Layout,
+    pub(crate) spare_nodes: u16,
+    pub(crate) spare_logs: Vec<String>,
 }
 
 impl Sim {
@@ -37,10 +31,12 @@ impl Sim {
             services: None,
             deterministic: true,
             detail: Detail::Quiet,
-            nodes: vec![NodeTable::default(); count.into()],
-            settings: BTreeMap::new(),
+            layout: Layout { nodes: vec![NodeTable::default(); count.into()], ..Layout::default() },
+            spare_nodes: 0,
+            spare_logs: Vec::new(),
         };
         builder
+            .set("name", "sim")
             .durability(Durability::Replicated)
             .set("term_length", "16KiB")
             .set("segment_length", "16KiB")
@@ -57,13 +53,44 @@ impl Builder {
     /// Adds observers.
     pub fn observers(mut self, count: u16) -> Self {
         let observer = NodeTable { observer: true, ..NodeTable::default() };
-        self.nodes.extend(std::iter::repeat_n(observer, count.into()));
+        self.layout.nodes.extend(std::iter::repeat_n(observer, count.into()));
+        self
+    }
+
+    /// Takes a node's vote away.
+    pub fn observer(mut self, node: u16) -> Self {
+        self.layout.nodes[usize::from(node)].observer = true;
+        self
+    }
+
+    /// Adds a log in place of the default one. The nodes then run the built-in log too, and node N
+    /// is in `zone-N` unless it was given another.
+    pub fn log(mut self, name: &str, replicas: &[u16]) -> Self {
+        self.layout.set_replicas(name, replicas);
+        for (id, node) in self.layout.nodes.iter_mut().enumerate() {
+            node.zone.get_or_insert_with(|| format!("zone-{id}"));
+        }
+        self
+    }
+
+    /// Adds `log-0`, `log-1` and so on. Each has three replicas, and prefers the next node.
+    pub fn logs(self, count: u16) -> Self {
+        let nodes = self.layout.nodes.len() as u16;
+        (0..count).fold(self, |builder, index| {
+            builder.log(&format!("log-{index}"), &[0, 1, 2].map(|place| (index + place) % nodes))
+        })
+    }
+
+    /// Adds nodes and logs that the founding file lacks, and that an operator may add later.
+    pub fn spare(mut self, nodes: u16, logs: &[&str]) -> Self {
+        self.spare_nodes = nodes;
+        self.spare_logs = logs.iter().map(|name| (*name).into()).collect();
         self
     }
 
     /// Gives the first nodes these priorities.
     pub fn priorities(mut self, priorities: &[u8]) -> Self {
-        for (node, priority) in self.nodes.iter_mut().zip(priorities) {
+        for (node, priority) in self.layout.nodes.iter_mut().zip(priorities) {
             node.priority = Some(*priority);
         }
         self
@@ -71,8 +98,8 @@ impl Builder {
 
     /// Puts the first nodes in these zones.
     pub fn zones(mut self, zones: &[&str]) -> Self {
-        for (node, zone) in self.nodes.iter_mut().zip(zones) {
-            node.zone = (*zone).into();
+        for (node, zone) in self.layout.nodes.iter_mut().zip(zones) {
+            node.zone = Some((*zone).into());
         }
         self
     }
@@ -82,11 +109,12 @@ impl Builder {
         self.set("durability", if durability == Durability::Disk { "disk" } else { "replicated" })
     }
 
-    /// Sets a top-level key of the cluster file, as in `set("leader_timeout", "50ms")`.
+    /// Sets a key of the cluster file, as in `set("leader_timeout", "50ms")`: that of the log which
+    /// was added last, or before the first log, one of the top level.
     pub fn set(mut self, key: &str, value: impl Display) -> Self {
         let value = value.to_string();
         let value = if value.parse::<u64>().is_ok() { value } else { format!("{value:?}") };
-        self.settings.insert(key.into(), value);
+        self.layout.logs.last_mut().unwrap_or(&mut self.layout.top).insert(key.into(), value);
         self
     }
 
@@ -110,14 +138,13 @@ impl Builder {
 
     /// Formats every node and starts none.
     pub fn formatted(self) -> Sim {
-        let cluster = Cluster::parse(&self.cluster_file(), "/".as_ref());
-        Sim::new(cluster.unwrap_or_else(|error| panic!("{error}")), self)
+        Sim::new(self)
     }
 
     /// Starts every node, and lets no time pass.
     pub fn started(self) -> Sim {
         let mut sim = self.formatted();
-        sim.nodes().for_each(|node| sim.restart(node));
+        sim.listed_nodes().into_iter().for_each(|node| sim.restart(node));
         sim
     }
 
@@ -127,31 +154,5 @@ impl Builder {
         let mut sim = self.started();
         sim.settle();
         sim
-    }
-
-    pub(crate) fn summary(&self) -> String {
-        let nodes = self.nodes.iter().map(|node| match node.observer {
-            true => "observer".to_owned(),
-            false => format!("voter of priority {}", node.priority.unwrap_or(1)),
-        });
-        let settings = self.settings.iter().map(|(key, value)| format!("{key} = {value}"));
-        nodes.chain(settings).collect::<Vec<_>>().join(", ")
-    }
-
-    pub(crate) fn cluster_file(&self) -> String {
-        let mut text = String::from("name = \"sim\"\n");
-        for (key, value) in &self.settings {
-            let _ = writeln!(text, "{key} = {value}");
-        }
-        for (id, NodeTable { observer, priority, zone }) in self.nodes.iter().enumerate() {
-            let _ = writeln!(
-                text,
-                "[[node]]\nid = {id}\naddress = \"127.0.0.1:{}\"\nobserver = {observer}\n\
-                 priority = {}\nzone = {zone:?}",
-                7400 + id,
-                priority.unwrap_or(1),
-            );
-        }
-        text
     }
 }

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use viesti_engine::internals::{
-    ClientSession, Command, CommandCall, EventSurvey, Freshness, Locator, MemberReport, QueryCall,
-    Replay, StatusSurvey,
+    self, ClientSession, Command, CommandCall, EventSurvey, Freshness, Locator, LogSettings,
+    MemberReport, QueryCall, Replay, RosterFetch, StatusSurvey,
 };
-use viesti_engine::{Event, NodeId, OfferError, Refusal};
+use viesti_engine::{Cluster, Event, NodeId, OfferError, Refusal, Status};
 use viesti_transport::control::Toggle;
 
-use crate::check::{Bookmark, Stream};
-use crate::conversation::{Caller, Conversation};
-use crate::{Delivered, Party, Reached, Session, Sim, nanoseconds, secs};
+use crate::check::Bookmark;
+use crate::conversation::{Caller, Client, Conversation};
+use crate::{Delivered, LogView, Party, Reached, Session, Sim, millis, nanoseconds, secs};
 
 fn index(party: Party) -> u16 {
     let Party::Client(id) = party else { panic!("{party} is no client") };
@@ -23,30 +23,67 @@ fn index(party: Party) -> u16 {
 impl Sim {
     fn begin(&mut self, what: std::fmt::Arguments<'_>, conversation: Conversation) -> Party {
         let id = self.callers.len() as u16;
-        self.note(format_args!("client {id} {what}"));
-        self.callers.push(Caller { conversation, wake_at: self.now });
+        let log = self.has_catalog.then(|| format!(" of {}", self.focused().name()));
+        self.note(format_args!("client {id}{} {what}", log.unwrap_or_default()));
+        let cluster = match conversation {
+            Conversation::Status(_) | Conversation::Events(_) => self.cluster.clone(),
+            _ => self.clients_file().clone(),
+        };
+        let (log, fetch) = (self.focus, RosterFetch::new(&cluster));
+        self.callers.push(Caller { conversation, log, cluster, fetch, wake_at: self.now });
         self.talking.push(id);
         Party::Client(id)
+    }
+
+    /// Clients begin with the founding file, or if that lacks their log, with what the roster says now.
+    fn clients_file(&self) -> &Cluster {
+        let log = self.focused();
+        if log.is_founding() || log.settings().is_catalog() { &self.file } else { &self.cluster }
+    }
+
+    fn clients_settings(&self) -> Arc<LogSettings> {
+        let own = &self.logs[self.focus].settings;
+        let filed = internals::logs(self.clients_file()).iter().find(|log| log.key == own.key);
+        Arc::clone(filed.unwrap_or(own))
+    }
+
+    /// Whether a session has closed, or a call has ended.
+    pub fn is_over(&self, party: Party) -> bool {
+        !self.talking.contains(&index(party))
+    }
+
+    /// The log that a client is of.
+    pub(crate) fn log_of_caller(&self, party: Party) -> LogView<'_> {
+        self.view(self.callers[usize::from(index(party))].log)
     }
 
     pub(crate) fn conversation(&self, party: Party) -> &Conversation {
         &self.callers[usize::from(index(party))].conversation
     }
 
-    fn session_mut(&mut self, client: Party) -> (&mut ClientSession, &mut Session, &mut Stream) {
+    fn session_mut(&mut self, client: Party) -> &mut Client {
         let caller = &mut self.callers[usize::from(index(client))];
         caller.wake_at = self.now;
         match &mut caller.conversation {
-            Conversation::Session(session, told, stream) => (session, told, stream),
+            Conversation::Session(client) => client,
             _ => panic!("{client} holds no session"),
         }
     }
 
     /// Begins to open a session, or to resume the one of that `name` unless it is empty.
     pub fn begin_client(&mut self, name: &str) -> Party {
-        let session = ClientSession::new(Arc::clone(&self.log), self.random.u64(..), name);
-        let conversation =
-            Conversation::Session(Box::new(session), Session::default(), Stream::default());
+        let session = ClientSession::new(self.clients_settings(), self.random.u64(..), name);
+        if self.focused().is_quiet() {
+            self.coverage.hit(Reached::Woken);
+        }
+        let (told, stream, backlog) = Default::default();
+        let conversation = Conversation::Session(Box::new(Client {
+            session,
+            told,
+            stream,
+            backlog,
+            leaving: false,
+        }));
         self.begin(format_args!("opens a session {name}"), conversation)
     }
 
@@ -66,19 +103,32 @@ impl Sim {
 
     /// What a session's client has been told so far.
     pub fn session(&self, client: Party) -> &Session {
-        let Conversation::Session(_, told, _) = self.conversation(client) else {
+        let Conversation::Session(found) = self.conversation(client) else {
             panic!("{client} holds no session")
         };
-        told
+        &found.told
     }
 
     /// Offers a message, and lets no time pass.
     pub fn offer(&mut self, client: Party, message: &[u8]) -> Result<u64, OfferError> {
-        let (session, told, stream) = self.session_mut(client);
+        let Client { session, told, stream, .. } = self.session_mut(client);
         let number = session.offer(message)?;
         told.in_flight = session.in_flight();
         stream.offered(message);
         Ok(number)
+    }
+
+    /// Has a client offer a message as soon as its session has room, and lets no time pass. Among
+    /// named logs, `a b|padding` goes on to log `a`, and from there to `b`.
+    pub fn queue(&mut self, client: Party, message: impl Into<Vec<u8>>) {
+        let client = self.session_mut(client);
+        client.backlog.push_back(message.into());
+        client.told.in_flight += 1;
+    }
+
+    /// Has a client close its session once all that it offered is committed and answered.
+    pub fn leave(&mut self, client: Party) {
+        self.session_mut(client).leaving = true;
     }
 
     /// Runs until all that the client has offered is committed.
@@ -103,7 +153,7 @@ impl Sim {
     /// Begins to close a session.
     pub fn close_session(&mut self, client: Party) {
         self.note(format_args!("{client} closes its session"));
-        self.session_mut(client).0.close();
+        self.session_mut(client).session.close();
     }
 
     /// Makes a client, a call or a reader vanish without a word.
@@ -117,7 +167,7 @@ impl Sim {
     pub fn begin_command(&mut self, command: Command, timeout: Duration) -> Party {
         self.coverage.hit(Reached::Command);
         let (id, deadline) = (self.random.u64(..), self.now + nanoseconds(timeout));
-        let call = CommandCall::new(Arc::clone(&self.log), id, command.clone(), deadline);
+        let call = CommandCall::new(self.clients_settings(), id, command.clone(), deadline);
         self.begin(format_args!("asks for {command:?}"), Conversation::Command(call))
     }
 
@@ -139,7 +189,11 @@ impl Sim {
 
     /// A node's control toggle, to read it and its outcome.
     pub fn toggle(&self, node: u16) -> Toggle {
-        self.hosts[usize::from(node)].control.toggle(0).expect("every node holds the log")
+        let host = &self.hosts[usize::from(node)];
+        host.indices
+            .get(&self.focus)
+            .and_then(|it| host.control.toggle(*it))
+            .expect("the node holds the log")
     }
 
     /// Writes a value to a node's toggle, and lets no time pass.
@@ -172,11 +226,11 @@ impl Sim {
         stale_at: Option<u16>,
     ) -> Party {
         let freshness = stale_at.map_or(Freshness::Linearizable, |_| Freshness::Stale);
-        let mut locator = Locator::new(Arc::clone(&self.log));
+        let mut locator = Locator::new(self.clients_settings());
         locator.leader = leader.map(NodeId);
         let call =
             QueryCall::new(locator, self.random.u64(..), stale_at.map(NodeId), freshness, query);
-        let floor = stale_at.is_none().then(|| self.checks.floor());
+        let floor = stale_at.is_none().then(|| self.checks().floor());
         self.begin(format_args!("queries, {freshness:?}"), Conversation::Query(call, floor))
     }
 
@@ -203,44 +257,59 @@ impl Sim {
     #[track_caller]
     fn ask(&mut self, query: &[u8], stale_at: Option<u16>) -> Vec<u8> {
         let query = self.begin_query(query, stale_at);
-        self.run_until(|sim| !sim.talking.contains(&index(query)));
+        self.run_until(|sim| sim.is_over(query));
         self.answer(query).expect("it is over").into()
     }
 
     /// What each node that answers within a second says of itself.
     pub fn status(&mut self) -> BTreeMap<u16, MemberReport> {
         let survey = Conversation::Status(StatusSurvey::new(&self.cluster));
-        let Conversation::Status(survey) = self.survey(survey) else { unreachable!() };
+        let party = self.survey(survey, secs(1));
+        let Conversation::Status(survey) = self.conversation(party) else { unreachable!() };
         survey.reports.iter().map(|((_, id), report)| (id.0, report.clone())).collect()
     }
 
-    /// Why `viesti wait` would not pass now, as far as this log goes.
-    pub fn hindrance(&mut self) -> Option<String> {
+    /// The status of the cluster, after a survey of up to so many leader timeouts.
+    pub fn cluster_status(&mut self, timeouts: u64) -> Status {
         let mut survey = StatusSurvey::new(&self.cluster);
-        survey.keep_to(self.log.key);
-        let patience = Duration::from_nanos(3 * self.log.timing.leader_timeout);
-        let party = self.begin(format_args!("surveys the nodes"), Conversation::Status(survey));
-        if !self.run_within(patience, |sim| !sim.talking.contains(&index(party))) {
-            self.abandon(party);
+        if !self.has_catalog {
+            survey.keep_to(self.settings().key);
         }
+        let patience = Duration::from_nanos(timeouts * self.settings().timing.leader_timeout);
+        let party = self.survey(Conversation::Status(survey), patience);
         let Conversation::Status(survey) = self.conversation(party) else { unreachable!() };
-        let status = viesti_engine::internals::status(&self.cluster, survey);
-        viesti_engine::internals::hindrance(&status.logs[0])
+        internals::status(&self.cluster, survey, self.has_catalog)
+    }
+
+    /// Why `viesti wait` would not pass now. Like that, it gives the members time to look for their files.
+    pub fn hindrance(&mut self) -> Option<String> {
+        let (began, mut goals) = (self.now(), None);
+        loop {
+            let (waited, status) = (self.now() - began, self.cluster_status(3));
+            let goals = goals.get_or_insert_with(|| {
+                status.every_log().map(|log| (log.name.clone(), log.commit)).collect()
+            });
+            match (status.hindrance(goals), status.unchecked(waited)) {
+                (None, Some(_)) if waited < millis(200) => self.run_for(millis(20)),
+                (hindrance, unchecked) => return hindrance.or(unchecked),
+            }
+        }
     }
 
     /// The events that the nodes hand to an operator within a second.
     pub fn event_log(&mut self) -> Vec<Event> {
         let survey = Conversation::Events(EventSurvey::new(&self.cluster));
-        let Conversation::Events(survey) = self.survey(survey) else { unreachable!() };
+        let party = self.survey(survey, secs(1));
+        let Conversation::Events(survey) = self.conversation(party) else { unreachable!() };
         survey.events.clone()
     }
 
-    fn survey(&mut self, survey: Conversation) -> &Conversation {
+    fn survey(&mut self, survey: Conversation, patience: Duration) -> Party {
         let party = self.begin(format_args!("surveys the nodes"), survey);
-        if !self.run_within(secs(1), |sim| !sim.talking.contains(&index(party))) {
+        if !self.run_within(patience, |sim| sim.is_over(party)) {
             self.abandon(party);
         }
-        self.conversation(party)
+        party
     }
 
     /// Begins to read the log from a position: from `node`, and if it `may_move` from others.
@@ -250,7 +319,7 @@ impl Sim {
 
     /// As [`reader`](Self::reader), and with no position from the log's start.
     pub fn begin_reader(&mut self, node: u16, may_move: bool, from: Option<u64>) -> Party {
-        let replay = Replay::new(Arc::clone(&self.log), NodeId(node), may_move, from, self.now);
+        let replay = Replay::new(self.clients_settings(), NodeId(node), may_move, from, self.now);
         let bookmark = from.map_or(Bookmark::Start, Bookmark::From);
         let conversation = Conversation::Reader(replay, Vec::new(), bookmark);
         self.begin(format_args!("reads from {from:?} at node {node}"), conversation)

@@ -1,10 +1,12 @@
 //! The clients' state machines, with what each has been told.
 
+use std::collections::VecDeque;
+
 use viesti_engine::internals::{
-    Alarm, ClientSession, CommandCall, EventSurvey, MICROSECOND, QueryCall, Replay, StatusSurvey,
-    Talk,
+    self, Alarm, ClientSession, CommandCall, EventSurvey, Heard, MICROSECOND, Outbox, QueryCall,
+    Replay, RosterFetch, StatusSurvey, Talk,
 };
-use viesti_engine::{ClientEvent, CloseReason, NodeId, SessionId};
+use viesti_engine::{ClientEvent, CloseReason, Cluster, NodeId, SessionId};
 
 use crate::check::{Bookmark, Floor, Stream};
 use crate::network::Parcel;
@@ -34,8 +36,18 @@ pub struct Delivered {
     pub bytes: Vec<u8>,
 }
 
+pub(crate) struct Client {
+    pub session: ClientSession,
+    pub told: Session,
+    pub stream: Stream,
+    /// The messages that the session has had no room for.
+    pub backlog: VecDeque<Vec<u8>>,
+    /// It closes once all that it offered is committed and answered.
+    pub leaving: bool,
+}
+
 pub(crate) enum Conversation {
-    Session(Box<ClientSession>, Session, Stream),
+    Session(Box<Client>),
     Command(CommandCall),
     Status(StatusSurvey),
     Events(EventSurvey),
@@ -46,13 +58,18 @@ pub(crate) enum Conversation {
 
 pub(crate) struct Caller {
     pub conversation: Conversation,
+    /// The place of its log in `Sim::logs`.
+    pub log: usize,
+    /// The cluster as it knows it.
+    pub cluster: Cluster,
+    pub fetch: RosterFetch,
     pub wake_at: u64,
 }
 
-impl Caller {
+impl Conversation {
     fn talk(&mut self) -> &mut dyn Talk {
-        match &mut self.conversation {
-            Conversation::Session(session, ..) => &mut **session,
+        match self {
+            Conversation::Session(client) => &mut client.session,
             Conversation::Command(call) => call,
             Conversation::Status(survey) => survey,
             Conversation::Events(survey) => survey,
@@ -60,12 +77,34 @@ impl Caller {
             Conversation::Reader(replay, ..) => replay,
         }
     }
+}
 
+impl Talk for Conversation {
+    fn hear(&mut self, heard: Heard<'_>, now: u64) {
+        self.talk().hear(heard, now);
+    }
+
+    fn unreachable(&mut self, id: NodeId) {
+        self.talk().unreachable(id);
+    }
+
+    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+        self.talk().speak(alarm, outbox);
+    }
+
+    fn relearn(&mut self, cluster: &Cluster) {
+        self.talk().relearn(cluster);
+    }
+}
+
+impl Caller {
     pub fn receive(&mut self, parcel: &Parcel, cluster: u64, now: u64) {
+        let mut talk = self.fetch.beside(&mut self.conversation);
         match parcel.from {
-            Party::Node(id) if parcel.bytes.is_empty() => self.talk().unreachable(NodeId(id)),
-            _ => self.talk().receive(&parcel.bytes, cluster, now),
+            Party::Node(id) if parcel.bytes.is_empty() => talk.unreachable(NodeId(id)),
+            _ => talk.receive(&parcel.bytes, cluster, now),
         }
+        talk.apply(&mut self.cluster);
         self.wake_at = self.wake_at.min(now + 10 * MICROSECOND);
     }
 }
@@ -75,11 +114,13 @@ impl Sim {
     pub(crate) fn converse(&mut self, id: u16) {
         let from = Party::Client(id);
         let caller = &mut self.callers[usize::from(id)];
-        let (checks, coverage) = (&mut self.checks, &mut self.coverage);
+        let log = &self.logs[caller.log];
+        let (checks, coverage) = (&log.checks, &mut self.coverage);
         match &mut caller.conversation {
-            Conversation::Session(client, told, stream) => {
-                let opened = client.opened();
-                client.deliver(self.now, |event| {
+            Conversation::Session(client) => {
+                let Client { session, told, stream, backlog, leaving } = &mut **client;
+                let opened = session.opened();
+                session.deliver(self.now, |event| {
                     checks.told(from, stream, opened, event, coverage);
                     match event {
                         ClientEvent::Opened { session } => told.id = Some(session),
@@ -90,7 +131,17 @@ impl Sim {
                         _ => {}
                     }
                 });
-                (told.in_flight, told.closed) = (client.in_flight(), client.closed());
+                while let Some(message) = backlog.pop_front_if(|next| session.offer(next).is_ok()) {
+                    stream.offered(&message);
+                }
+                told.in_flight = session.in_flight() + backlog.len() as u64;
+                if *leaving
+                    && told.in_flight == 0
+                    && (log.settings.is_catalog() || checks.is_fulfilled(stream))
+                {
+                    session.close();
+                }
+                told.closed = session.closed();
             }
             Conversation::Reader(replay, delivered, bookmark) => {
                 replay.deliver(|message| {
@@ -106,20 +157,19 @@ impl Sim {
         }
 
         let mut alarm = Alarm::at(self.now);
-        caller.talk().speak(&mut alarm, &mut self.outbox);
+        caller.fetch.beside(&mut caller.conversation).speak(&mut alarm, &mut self.outbox);
         caller.wake_at = alarm.wake_at.max(self.now + MICROSECOND);
         self.outbox.drain(|to, bytes, segment| {
-            let to = Party::at(to);
-            self.leaving.extend(bytes.chunks(segment).map(|bytes| Parcel {
-                from,
-                to,
-                bytes: bytes.into(),
-            }));
+            self.leaving.extend(Parcel::split((from, &caller.cluster), to, bytes, segment))
         });
 
         let ending = match &caller.conversation {
-            Conversation::Session(_, told, stream) => told.closed.map(|reason| {
-                checks.closed(from, stream, reason, coverage);
+            Conversation::Session(client) => client.told.closed.map(|reason| {
+                // The messages of a log that is removed are lost with it, and its clients are told so.
+                let is_gone = internals::roster_of(&self.cluster).is_log_gone(log.settings.key);
+                if !is_gone || reason != CloseReason::UnknownLog {
+                    checks.closed(from, &client.stream, reason, coverage);
+                }
                 format!("is closed: {reason:?}")
             }),
             Conversation::Command(call) => {
@@ -127,7 +177,7 @@ impl Sim {
             }
             Conversation::Query(call, floor) => call.answer().map(|answer| {
                 match answer.total {
-                    viesti_engine::internals::QUERY_PANICKED => {
+                    internals::QUERY_PANICKED => {
                         assert_eq!(answer.bytes, b"told to panic", "{from} is told of a panic");
                         coverage.hit(Reached::QueryPanicked)
                     }

@@ -67,6 +67,7 @@ reached! {
         SegmentHit = "of those, a segment",
         SnapshotHit = "of those, a snapshot",
         LogHit = "of those, the log's directory",
+        RosterHit = "of those, the roster",
         DirectoryHit = "of those, the whole directory",
         TermsDeleted = "term buffers deleted",
         TermsPutBack = "term buffers put back",
@@ -163,7 +164,7 @@ reached! {
         ReseatRefused = "change refused",
         ReseatBesideHarm = "change asked for beside harm",
     }
-    "shards" {
+    "logs" {
         LinkMessage = "link message checked",
         LinkBroken = "link broken",
         Woken = "quiet log woken",
@@ -181,6 +182,7 @@ reached! {
         ReplicaDeleted = "replica deleted",
         DeletedAtStart = "deletion done at a start",
         CrashInChore = "crash inside a chore",
+        LinksOutlasted = "links served beside a broken minority",
     }
 }
 
@@ -248,6 +250,7 @@ impl Coverage {
             Happening::SnapshotInstalled(_) => Reached::SnapshotInstalled,
             Happening::SnapshotDamaged(_) => Reached::SnapshotDamaged,
             Happening::Purged(_) => Reached::Purged,
+            Happening::Removed => Reached::NodeRemoved,
             _ => return,
         });
     }

@@ -7,11 +7,15 @@ use viesti_archive::Fs;
 use viesti_archive::memory::MemoryFs;
 
 use crate::host::Host;
+use crate::network::Parcel;
 use crate::{Party, Reached, Sent, Sim, Verdict, Weather, nanoseconds};
 
 impl Sim {
     pub(crate) fn deal(&mut self, fault: Reached, what: &str, node: u16) -> &mut Host {
         self.coverage.hit(fault);
+        if self.has_catalog && self.logs().any(|log| log.is_quiet() && log.leader() == Some(node)) {
+            self.coverage.hit(Reached::QuietLeaderStruck);
+        }
         self.mend(what, node)
     }
 
@@ -32,7 +36,7 @@ impl Sim {
         let now = self.now;
         if let Some(process) = &mut self.deal(Reached::Close, "close", node).process {
             process.agent.close();
-            process.wake_at = now;
+            (process.wake_at, process.is_closing) = (now, true);
         }
     }
 
@@ -43,9 +47,9 @@ impl Sim {
         self.crash(node);
         let host = &mut self.hosts[usize::from(node)];
         host.fs.power_loss();
-        host.lose_terms();
+        host.terms.clear();
         host.powered = false;
-        self.checks.lost_power(node);
+        self.all_checks().for_each(|checks| checks.lost_power(node));
     }
 
     /// Kills the process and replaces its disk with an empty one.
@@ -53,10 +57,10 @@ impl Sim {
         self.crash(node);
         let seed = self.random.u64(..);
         let host = self.deal(Reached::Wipe, "wipe", node);
-        host.fs = MemoryFs::new(seed);
-        host.lose_terms();
+        (host.fs, host.is_tampered) = (MemoryFs::new(seed), false);
+        host.terms.clear();
         self.sightings.forgets(node);
-        self.checks.wiped(node);
+        self.all_checks().for_each(|checks| checks.wiped(node));
     }
 
     /// Starts the node, after killing it if it runs. If it cannot start, [`Sim::failure`] says why.
@@ -97,7 +101,7 @@ impl Sim {
         let offset_ns = &mut self.deal(Reached::ClockJump, &what, node).clock_offset_ns;
         *offset_ns += milliseconds * 1_000_000;
         let offset_ns = *offset_ns;
-        self.checks.clock_set(node, offset_ns);
+        self.all_checks().for_each(|checks| checks.clock_set(node, offset_ns));
     }
 
     /// While the disk is stalled, no task of it ends.
@@ -117,6 +121,12 @@ impl Sim {
         if let Some(process) = &mut self.mend(what, node).process {
             process.lanes.hold_snapshots(held);
         }
+    }
+
+    /// Keeps a node's chores from ending, as a long one before them would, or lets them.
+    pub fn hold_chores(&mut self, node: u16, held: bool) {
+        let what = if held { "hold the chores of" } else { "release the chores of" };
+        self.mend(what, node).keeper_held = held;
     }
 
     /// While the disk is full, no file can be made or grow.
@@ -185,8 +195,10 @@ impl Sim {
 
     /// The node's disk, to do anything with. The checkers then allow that the node has lost data.
     pub fn disk(&mut self, node: u16) -> MemoryFs {
-        self.checks.tampered(node);
-        self.hosts[usize::from(node)].fs.clone()
+        self.all_checks().for_each(|checks| checks.tampered(node));
+        let host = &mut self.hosts[usize::from(node)];
+        host.is_tampered = true;
+        host.fs.clone()
     }
 
     /// The paths of the node's files whose names end in `suffix`.
@@ -194,11 +206,6 @@ impl Sim {
         let mut files = self.hosts[usize::from(node)].fs.files();
         files.retain(|path| path.to_string_lossy().ends_with(suffix));
         files
-    }
-
-    /// Where on its disk the node keeps the log's files.
-    pub fn log_directory(&self, node: u16) -> PathBuf {
-        self.directory(node).join("logs").join(&self.log.name)
     }
 
     /// Cuts every link between the two sides. Clients still reach both.
@@ -274,6 +281,13 @@ impl Sim {
     /// Whether a live host tells a sender that a port is closed, as it does at first.
     pub fn report_closed_ports(&mut self, report: bool) {
         self.network.hides_closed_ports = !report;
+    }
+
+    /// Tells `node` that the port of `other` is closed, as news that was long delayed would.
+    pub fn report_closed_port(&mut self, node: u16, other: u16) {
+        self.note(format_args!("tell node {node} that the port of node {other} is closed"));
+        let notice = Parcel { from: other.into(), to: node.into(), bytes: Vec::new() };
+        self.network.arrive_at(self.now, notice);
     }
 
     /// Shows each datagram to `filter` as it leaves, in place of any earlier filter.

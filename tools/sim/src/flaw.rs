@@ -51,7 +51,10 @@ impl Flaw {
 
 /// The flaw of one ledger, which the simulator can see and set. Relaxed: a run has one thread.
 #[derive(Clone, Default)]
-pub(crate) struct Probe(Arc<AtomicU64>, pub Arc<Pace>);
+pub(crate) struct Probe {
+    flaw: Arc<AtomicU64>,
+    pub pace: Arc<Pace>,
+}
 
 /// What the callbacks of a slow ledger do to the duty cycle.
 #[derive(Default)]
@@ -71,12 +74,16 @@ impl Pace {
 }
 
 impl Probe {
+    pub fn new(pace: Arc<Pace>) -> Self {
+        Self { flaw: Arc::default(), pace }
+    }
+
     pub fn flaw(&self) -> Option<Flaw> {
-        Flaw::unpack(self.0.load(Ordering::Relaxed))
+        Flaw::unpack(self.flaw.load(Ordering::Relaxed))
     }
 
     pub fn set(&self, flaw: Option<Flaw>) {
-        self.0.store(Flaw::pack(flaw), Ordering::Relaxed);
+        self.flaw.store(Flaw::pack(flaw), Ordering::Relaxed);
     }
 
     /// Sets a flaw, unless there is one already.

@@ -2,53 +2,73 @@
 
 use std::sync::Arc;
 
-use viesti_engine::internals::{self, Done, LogSettings, Run, Task};
-use viesti_engine::{Durability, NodeId};
-
+use viesti_archive::NodeDirectory;
+use viesti_archive::memory::MemoryFs;
+use viesti_engine::internals::{self, Done, LogSettings, Run, Store, Task};
+use viesti_engine::{Durability, NodeId, Result};
 use viesti_transport::frame::Mark;
 
+use crate::host::{START_NS, term_buffers};
 use crate::{Reached, Sim};
 
 impl Sim {
-    /// Kills the node and makes it the only voter, as `force-recover` does. It stays stopped.
+    /// Kills the node and makes it the only voter of all its logs, as `force-recover` does. It stays
+    /// stopped.
     #[track_caller]
     pub fn force_recover(&mut self, node: u16) {
         self.crash(node);
         self.note(format_args!("force the recovery of node {node}"));
         self.coverage.hit(Reached::Forced);
+        self.force_all(node).unwrap_or_else(|error| panic!("{error}"));
+    }
+
+    fn force_all(&mut self, node: u16) -> Result<()> {
         let (id, run) = (NodeId(node), Run(self.random.u64(1..)));
-        let log = Arc::new(LogSettings { durability: Durability::Disk, ..(*self.log).clone() });
-        let host = &mut self.hosts[usize::from(node)];
-        let terms = host.terms.take().expect("no process holds the term buffers");
-        let forced =
-            internals::open_directory(&host.fs, &self.cluster, id, run).and_then(|directory| {
-                let (recovered, mut store) = internals::recover(
-                    &host.fs,
-                    &directory,
-                    &log,
-                    terms,
-                    Box::new(internals::snapshot::Skimmer),
-                    run,
-                )?;
-                let read = |store: &mut internals::Store<_>, position| match store
-                    .execute(Task::Read(position))
-                {
-                    Some(Done::Read(_, Some(chunk))) => chunk,
-                    _ => panic!("node {node} cannot read its log at {position}"),
-                };
-                let end = read(&mut store, u64::MAX);
-                let from = Mark { position: end.start, chain: end.chain };
-                internals::force(recovered, &mut store, id)?;
-                let mut appended = Vec::new();
-                while let chunk = read(&mut store, from.position + appended.len() as u64)
-                    && !chunk.bytes.is_empty()
-                {
-                    appended.extend(chunk.bytes);
-                }
-                store.close().map(|()| (from, appended))
-            });
-        host.terms = Some(crate::host::term_buffers(&log));
-        let (from, appended) = forced.unwrap_or_else(|error| panic!("{error}"));
-        self.checks.forced(node, from, &appended);
+        let host = &self.hosts[usize::from(node)];
+        let directory = internals::open_directory(&host.fs, &host.file, id, run)?;
+        let mut known = internals::amended(&host.fs, &host.file, id)?;
+        let (logs, mut catalog_ns) = (self.held_by(&known, node), 0);
+        if self.has_catalog {
+            let wall_ns = (START_NS + self.now).saturating_add_signed(host.clock_offset_ns);
+            catalog_ns = internals::reassert(&mut known, id, &logs, wall_ns)? + 1;
+            let amendments = internals::roster_of(&known).clone().into();
+            internals::save_roster(&host.fs, &self.directory(node), &host.file, amendments)?;
+            self.forget_catalog(known);
+        }
+        logs.iter().try_for_each(|log| {
+            let time_ns = if log.is_catalog() { catalog_ns } else { 0 };
+            self.force((node, run), &directory, log, time_ns)
+        })
+    }
+
+    fn force(
+        &mut self,
+        (node, run): (u16, Run),
+        directory: &NodeDirectory<MemoryFs>,
+        settings: &LogSettings,
+        time_ns: u64,
+    ) -> Result<()> {
+        let (log, host) = (self.by_key[&settings.key], &mut self.hosts[usize::from(node)]);
+        let settings = Arc::new(LogSettings { durability: Durability::Disk, ..settings.clone() });
+        let terms = host.terms.remove(&log).unwrap_or_else(|| term_buffers(&settings));
+        let skimmer = Box::new(internals::snapshot::Skimmer);
+        let (recovered, mut store) =
+            internals::recover(&host.fs, directory, &settings, terms, skimmer, run)?;
+        let read = |store: &mut Store<_>, position| match store.execute(Task::Read(position)) {
+            Some(Done::Read(_, Some(chunk))) => chunk,
+            _ => panic!("node {node} cannot read its log at {position}"),
+        };
+        let end = read(&mut store, u64::MAX);
+        let from = Mark { position: end.start, chain: end.chain };
+        store.force(recovered, NodeId(node), time_ns)?;
+        let mut appended = Vec::new();
+        while let chunk = read(&mut store, from.position + appended.len() as u64)
+            && !chunk.bytes.is_empty()
+        {
+            appended.extend(chunk.bytes);
+        }
+        store.close()?;
+        self.logs[log].checks.forced(node, from, &appended);
+        Ok(())
     }
 }

@@ -1,29 +1,62 @@
-//! What a test can see of the nodes.
+//! What a test can see of the cluster, and of the log in [focus](Sim::focus).
 
-use viesti_engine::internals::{Happening, Journal, LogCounter, LogSettings, MAX_VOTERS, Member};
+use std::path::PathBuf;
+
+use viesti_engine::internals::{Happening, LogKey, LogSettings, Member};
 use viesti_engine::{Epoch, Error, NodeId, Role};
 
-use crate::{Coverage, Sim};
+use crate::check::Checks;
+use crate::{Coverage, LogView, Sim};
+
+/// Beyond this many logs, the standings leave out the settled ones.
+const MOST_LISTED: usize = 16;
 
 impl Sim {
+    /// The log of that name.
+    #[track_caller]
+    pub fn log(&self, name: &str) -> LogView<'_> {
+        self.view(*self.by_key.get(&LogKey::of(name)).expect("the cluster has that log"))
+    }
+
+    pub(crate) fn view(&self, index: usize) -> LogView<'_> {
+        LogView { sim: self, index }
+    }
+
+    /// The log in focus.
+    pub fn focused(&self) -> LogView<'_> {
+        self.view(self.focus)
+    }
+
+    /// Each log that is founded and not removed, the built-in one last.
+    pub fn all_logs(&self) -> impl DoubleEndedIterator<Item = LogView<'_>> {
+        (0..self.logs.len()).map(|index| self.view(index)).filter(|log| log.exists())
+    }
+
+    /// The same, but for the built-in one.
+    pub fn logs(&self) -> impl Iterator<Item = LogView<'_>> {
+        self.all_logs().filter(|log| !log.settings().is_catalog())
+    }
+
     /// The log's settings.
     pub fn settings(&self) -> &LogSettings {
-        &self.log
+        self.focused().settings()
+    }
+
+    pub(crate) fn checks(&self) -> &Checks {
+        self.focused().checks()
     }
 
     /// Whether the node has a process, frozen or not.
     pub fn is_running(&self, node: u16) -> bool {
-        self.running(node).is_some()
-    }
-
-    pub(crate) fn running(&self, node: u16) -> Option<&Member> {
-        Some(self.hosts[usize::from(node)].process.as_ref()?.member())
+        self.hosts[usize::from(node)].process.is_some()
     }
 
     /// A running node's journal, consensus and applier.
     #[track_caller]
     pub fn member(&self, node: u16) -> &Member {
-        let Some(member) = self.running(node) else { panic!("node {node} is not running") };
+        let Some(member) = self.focused().member(node) else {
+            panic!("node {node} is not running")
+        };
         member
     }
 
@@ -52,17 +85,9 @@ impl Sim {
         self.member(node).replica.ballot.record.recovering
     }
 
-    /// The leader of the newest epoch, if it has applied its epoch start and is no caretaker.
-    /// One that is cut off counts until it steps down or another leads.
+    /// The log's [leader](LogView::leader).
     pub fn leader(&self) -> Option<u16> {
-        let (epoch, node) = self.checks.newest_leader()?;
-        let member = self.running(node)?;
-        let leader = member.replica.leader()?;
-        let serves = leader.epoch == epoch
-            && leader.ending().is_none()
-            && leader.start_end()? <= member.applier.applied()
-            && member.journal.membership().serves(NodeId(node));
-        serves.then_some(node)
+        self.focused().leader()
     }
 
     /// The nodes other than `node`.
@@ -70,87 +95,29 @@ impl Sim {
         self.nodes().filter(|other| *other != node).collect()
     }
 
-    /// Whether every running node follows one leader, has applied its whole log and is intact.
+    /// Whether every log [is settled](LogView::is_settled).
     pub fn is_settled(&self) -> bool {
-        let Some(leader) = self.leader().map(|node| self.member(node)) else { return false };
-        let leads = |member: &Member| member.replica.leader().is_some();
-        self.nodes().filter_map(|node| self.running(node)).all(|member| {
-            member.applier.applied() == leader.journal.end()
-                && member.replica.epoch() == leader.replica.epoch()
-                && (leads(member) || member.replica.following().is_some())
-                && !member.replica.ballot.record.recovering
-        })
+        self.all_logs().rev().all(LogView::is_settled)
     }
 
-    /// Whether the leader gives each founding voter, as it runs now, its vote.
+    /// Whether every log [has all its votes](LogView::has_all_votes).
     pub fn has_all_votes(&self) -> bool {
-        self.leader().is_some_and(|leader| self.seats_all(self.member(leader)))
+        self.all_logs().all(LogView::has_all_votes)
     }
 
-    /// Whether the node has caught up with a leader, and every node has on disk a committed replica
-    /// set that gives it the seat that it is due, if any.
-    pub(crate) fn is_reinstated(&self, node: u16) -> bool {
-        let Some((own, leader)) = self.running(node).zip(self.leader()) else { return false };
-        let (ballot, leader) = (&own.replica.ballot, self.member(leader));
-        let seats_it = |journal: &Journal| {
-            let seat = journal.membership().seat(NodeId(node));
-            seat.is_none_or(|it| it.incarnation == ballot.record.incarnation && !it.regaining)
-                && journal.membership_settled()
-                && journal.outline().membership().is_some_and(|(at, _)| *at < journal.archived())
-        };
-        (ballot.is_synced() && !ballot.record.recovering)
-            && own.replica.epoch() == leader.replica.epoch()
-            && own.applier.applied() >= leader.journal.commit()
-            && self.nodes().all(|other| self.running(other).is_some_and(|it| seats_it(&it.journal)))
+    /// Where on its disk the node keeps everything.
+    pub fn directory(&self, node: u16) -> PathBuf {
+        self.whole.data_directory(NodeId(node)).expect("there is such a node")
     }
 
-    /// Whether the node runs, and its files hold all that it has archived and no retention released.
-    pub fn stores_history(&self, node: u16) -> bool {
-        let (fs, directory) = (&self.hosts[usize::from(node)].fs, self.log_directory(node));
-        self.running(node)
-            .is_some_and(|it| self.checks.is_stored(fs, &directory, it.journal.archived()))
-    }
-
-    fn seats_all(&self, judge: &Member) -> bool {
-        let set = judge.journal.membership();
-        // A forced observer takes a vote too, so the last of seven founders finds no room.
-        let is_full = set.voters().count() == MAX_VOTERS;
-        self.log.founders.voters().all(|seat| {
-            self.running(seat.id.0).is_some_and(|member| {
-                set.votes(seat.id, member.replica.ballot.record.incarnation)
-                    || (is_full && set.seat(seat.id).is_some_and(|seat| seat.regaining))
-            })
-        })
-    }
-
-    pub(crate) fn knows_of_damage(&self, node: u16) -> bool {
-        let counters = self.hosts[usize::from(node)].control.log_counters(0);
-        counters.is_some_and(|counters| counters.get(LogCounter::Damaged as usize) > 0)
-    }
-
-    /// Whether the node's log begins at 0, or its disk has an intact snapshot to start from.
-    pub(crate) fn stores_start(&self, node: u16) -> bool {
-        let Some(first) = self.running(node).map(|member| member.journal.first()) else {
-            return false;
-        };
-        let fs = self.hosts[usize::from(node)].fs.clone();
-        let snapshots =
-            viesti_archive::Snapshots::inspect(fs, &self.log_directory(node)).ok().flatten();
-        first == 0
-            || snapshots.is_some_and(|snapshots| {
-                let mut positions = snapshots.list().into_iter().flatten();
-                positions.any(|position| position >= first && snapshots.check(position).is_ok())
-            })
-    }
-
-    /// Everything that the node has recorded, in all its runs.
+    /// Everything that the node has recorded of the log, in all its runs.
     pub fn events(&self, node: u16) -> &[Happening] {
-        &self.hosts[usize::from(node)].events
+        self.focused().events(node)
     }
 
     /// How many events of all nodes are `wanted`.
     pub fn count_events(&self, wanted: impl Fn(&Happening) -> bool) -> usize {
-        self.hosts.iter().flat_map(|host| &host.events).filter(|event| wanted(event)).count()
+        self.nodes().flat_map(|node| self.events(node)).filter(|event| wanted(event)).count()
     }
 
     /// What stopped the node's last process, or kept it from starting.
@@ -158,7 +125,8 @@ impl Sim {
         self.hosts[usize::from(node)].failure.as_ref()
     }
 
-    /// A counter of the node's control file, by its label. Counts add up over the node's runs.
+    /// A counter of the node's control file, by its label. With one log, counts add up over the
+    /// node's runs.
     #[track_caller]
     pub fn counter(&self, node: u16, label: &str) -> u64 {
         let mut counters = self.hosts[usize::from(node)].control.counters().into_iter();
@@ -167,7 +135,7 @@ impl Sim {
 
     /// Every message that has been committed, in the log's order.
     pub fn committed(&self) -> Vec<Vec<u8>> {
-        self.checks.committed_messages()
+        self.checks().committed_messages()
     }
 
     /// How often each fault and rare path has been reached.
@@ -175,35 +143,13 @@ impl Sim {
         &self.coverage
     }
 
-    /// A line for each node that says where it stands.
+    /// A line for each running member that says where it stands.
     pub fn standings(&self) -> String {
-        let line = |node| match self.running(node) {
-            None => format!("node {node}: down\n"),
-            Some(member @ Member { journal, replica, .. }) => format!(
-                "node {node}: {} in {}, {:?}; log from {} to {:?}, snapshot {:?}, {:?}, committed {}, applied {}, archived {}; {:?}, {}\n",
-                self.role(node),
-                replica.epoch(),
-                member.life,
-                journal.first(),
-                journal.log_end(),
-                member.applier.snapshot,
-                member.applier.standing().activity,
-                journal.commit(),
-                member.applier.applied(),
-                journal.archived(),
-                replica.ballot.record,
-                seats(journal),
-            ),
+        let logs = (0..self.logs.len()).map(|index| self.view(index));
+        let listed = logs.filter(|log| self.logs.len() <= MOST_LISTED || !log.is_settled());
+        let lines = |log: LogView<'_>| {
+            self.nodes().filter_map(|node| log.standing(node)).collect::<String>()
         };
-        self.nodes().map(line).collect()
+        listed.take(MOST_LISTED).map(lines).collect()
     }
-}
-
-/// The voters and observers of a member's replica set.
-pub(crate) fn seats(journal: &Journal) -> String {
-    let ids = |voter: bool| {
-        let seats = journal.membership().seats.iter().filter(|seat| seat.voter == voter);
-        seats.map(|seat| seat.id.0).collect::<Vec<_>>()
-    };
-    format!("voters {:?}, observers {:?}", ids(true), ids(false))
 }

@@ -68,7 +68,7 @@ impl Ledger {
     fn send(&mut self, cx: &mut Context<'_>, session: SessionId, message: u64) {
         assert!(cx.timestamp_ns() >= self.timestamp_ns, "the log's time went back");
         self.timestamp_ns = cx.timestamp_ns();
-        self.probe.1.work();
+        self.probe.pace.work();
         let tally = self.told_tally();
         let sequence = self.statements.get_mut(&session.0).expect("the session is open");
         *sequence += 1;

@@ -13,27 +13,46 @@
 //! assert_eq!(sim.roles(&[3, 4]), [Role::Looking, Role::Looking]);
 //! sim.commit(client, b"order");
 //! ```
+//!
+//! A cluster with named logs also runs the built-in one, and its services pass messages on over links.
+//!
+//! ```
+//! use viesti_sim::Sim;
+//!
+//! let mut sim = Sim::voters(3).log("orders", &[0, 1, 2]).log("book", &[1, 2, 0]).elected();
+//! let client = sim.focus("orders").begin_client("");
+//! sim.queue(client, "book");
+//! sim.kill(1);
+//! sim.run_until(|sim| sim.log("orders").books().answered("book") == 1);
+//! ```
 
 mod builder;
 mod callers;
 mod check;
+mod chores;
 mod conversation;
 mod coverage;
+mod cycle;
 mod faults;
 mod flaw;
 mod force;
 mod host;
 mod inspect;
 mod lanes;
+mod layout;
 mod ledger;
 mod mishaps;
+mod moves;
 mod network;
 mod oddity;
-pub mod shards;
+mod operator;
+mod process;
+mod relay;
 mod sightings;
 mod sim;
 pub mod swarm;
 mod trace;
+mod view;
 
 use std::time::Duration;
 
@@ -43,12 +62,18 @@ pub use coverage::{Coverage, Reached};
 pub use ledger::Ledger;
 pub use mishaps::{Backup, Deployed};
 pub use network::{Packet, Party, Sent, Verdict, Weather};
+pub use operator::Plan;
+pub use relay::Books;
 pub use sim::Sim;
 pub use trace::Detail;
 pub use viesti_archive::memory::PutBack;
-pub use viesti_engine::internals::{Cause, Command, Happening, Peer, Reason, Response, Trigger};
-pub use viesti_engine::{CloseReason, Durability, NodeId, Refusal, Role, Target};
+pub use viesti_engine::internals::{
+    Aim, CATALOG, Campaign, Cause, Command, Errand, Fate, Happening, Order, Peer, Reason, Response,
+    Step, Trigger,
+};
+pub use viesti_engine::{CloseReason, Durability, NodeId, Refusal, Role, Tag, Target};
 pub use viesti_transport::control::toggle;
+pub use view::LogView;
 
 /// So many seconds.
 pub const fn secs(count: u64) -> Duration {

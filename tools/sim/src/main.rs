@@ -4,16 +4,16 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
+use viesti_sim::Detail;
 use viesti_sim::swarm::{self, Options};
-use viesti_sim::{Detail, shards};
 
 /// Runs Viesti clusters under random faults, one for each seed, and checks every promise.
 #[derive(Parser)]
 #[command(name = "viesti-sim", version)]
 struct Arguments {
-    /// Run clusters of many logs, with links, tags and rebalances.
+    /// Skip the seeds whose clusters have one log, which are 15 in 16.
     #[arg(long)]
-    shards: bool,
+    many_logs: bool,
     /// How many seeds to run.
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..))]
     seeds: u64,
@@ -56,19 +56,18 @@ fn main() -> ExitCode {
         viesti_engine::planted::plant(&bug);
         format!("cargo run --release -p viesti-sim --features planted-bugs -- --plant {bug}")
     });
-    let command = if arguments.shards { command + " --shards" } else { command };
-    let run_seed = if arguments.shards { shards::run_seed } else { swarm::run_seed };
-    let run = if arguments.shards { shards::run } else { swarm::run };
     // Each failure is reported below, with its seed.
     std::panic::set_hook(Box::new(|_| {}));
 
     if let Some(seed) = arguments.replay {
-        let outcome = run_seed(seed, arguments.detail).inspect_err(|failure| print!("{failure}"));
+        let outcome =
+            swarm::run_seed(seed, arguments.detail).inspect_err(|failure| print!("{failure}"));
         return ExitCode::from(u8::from(outcome.is_err()));
     }
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let began = Instant::now();
-    let report = run(&Options {
+    let report = swarm::run(&Options {
+        many_logs: arguments.many_logs,
         seeds: arguments.from..arguments.from.saturating_add(arguments.seeds),
         threads: arguments.threads.map_or(cores, usize::from),
         max_failures: arguments.max_failures,

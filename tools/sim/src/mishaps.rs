@@ -1,17 +1,17 @@
 //! What an operator's slip, or bad memory, can do to a node's files and its service.
 
+use std::collections::BTreeMap;
 use std::io::{Read, Write};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 
-use viesti_archive::Snapshots;
 use viesti_archive::memory::{Image, PutBack};
+use viesti_engine::NodeId;
 use viesti_engine::internals::{self, Incarnation};
-use viesti_engine::{Cluster, NodeId};
 use viesti_transport::term::TermBuffers;
 
 use crate::flaw::Flaw;
-use crate::{Reached, Sim};
+use crate::host::term_buffers;
+use crate::{LogView, Reached, Sim};
 
 /// Which service a node is started with.
 #[derive(Copy, Clone, Debug, Default, Eq, PartialEq)]
@@ -29,9 +29,16 @@ pub enum Deployed {
 #[derive(Clone)]
 pub struct Backup {
     pub(crate) disk: Image,
-    pub(crate) terms: TermsCopy,
+    /// By their logs' places in `Sim::logs`.
+    terms: BTreeMap<usize, TermsCopy>,
     /// How many times the node had started.
     pub(crate) starts: u32,
+}
+
+impl Backup {
+    pub(crate) fn terms(&self, log: usize) -> TermsCopy {
+        self.terms.get(&log).cloned().unwrap_or_default()
+    }
 }
 
 /// The content of term buffers. The default is that of a file that is missing.
@@ -67,18 +74,16 @@ impl TermsCopy {
 }
 
 impl Sim {
-    /// Where on its disk the node keeps everything.
-    pub fn directory(&self, node: u16) -> PathBuf {
-        self.cluster.data_directory(NodeId(node)).expect("there is such a node")
-    }
-
     /// Copies the node's disk and term buffers at one instant, whether it runs or not.
     pub fn back_up(&self, node: u16) -> Backup {
         let host = &self.hosts[usize::from(node)];
-        let terms = self.running(node).map(|member| member.journal.terms()).or(host.terms.as_ref());
+        let copy = |log| {
+            let terms = host.member(log).map(|member| member.journal.terms());
+            Some((log, TermsCopy::of(terms.or(host.terms.get(&log))?)))
+        };
         Backup {
             disk: host.fs.image(),
-            terms: terms.map(TermsCopy::of).unwrap_or_default(),
+            terms: (0..self.logs.len()).filter_map(copy).collect(),
             starts: self.sightings.starts(node),
         }
     }
@@ -105,7 +110,7 @@ impl Sim {
         let what = format!("put back {} from run {}, {how:?}, on", path.display(), backup.starts);
         self.deal(fault, &what, node);
         self.sightings.forgets(node);
-        self.checks.rolled_back(node, how != PutBack::AsNew);
+        self.all_checks().for_each(|checks| checks.rolled_back(node, how != PutBack::AsNew));
         self.disk(node).put_back(&backup.disk, path, how);
     }
 
@@ -113,18 +118,22 @@ impl Sim {
         if self.is_running(node) { running } else { stopped }
     }
 
-    /// Deletes the node's term buffers, or replaces them with a copy. A process that runs keeps
+    /// Deletes the node's term buffers of the log, or replaces them with a copy. A process that runs keeps
     /// those that it has mapped.
     pub fn replace_terms(&mut self, node: u16, backup: Option<&Backup>) {
-        self.checks.tampered(node);
+        let (log, key) = (self.focus, self.settings().key);
+        self.logs[log].checks.tampered(node);
         let host = match backup {
             Some(_) => self.deal(Reached::TermsPutBack, "put back the term buffers of", node),
             None => self.deal(Reached::TermsDeleted, "delete the term buffers of", node),
         };
-        let copy = backup.map(|backup| backup.terms.clone()).unwrap_or_default();
-        match &mut host.terms {
-            Some(terms) => copy.write_to(terms),
-            None => host.next_terms = Some(copy),
+        let copy = backup.map(|backup| backup.terms(log)).unwrap_or_default();
+        if host.member(log).is_some() {
+            host.next_terms.insert(log, copy);
+        } else if let Some(settings) =
+            internals::held_by(&host.file, NodeId(node)).iter().find(|it| it.key == key)
+        {
+            copy.write_to(host.terms.entry(log).or_insert_with(|| term_buffers(settings)));
         }
     }
 
@@ -139,70 +148,62 @@ impl Sim {
     pub fn format_separately(&mut self) {
         self.note("format each node by itself");
         self.coverage.hit(Reached::FormattedSeparately);
-        for node in self.nodes() {
+        for node in self.listed_nodes() {
             self.hosts[usize::from(node)].fs.delete(&self.directory(node));
             self.format_alone(node);
         }
     }
 
     fn format_alone(&mut self, node: u16) {
-        let (host, own) =
-            (&self.hosts[usize::from(node)], Incarnation::newcomer(self.random.u64(..)));
-        crate::host::format(&host.fs, &host.file, NodeId(node), own);
+        let own = Incarnation::newcomer(self.random.u64(..));
+        self.hosts[usize::from(node)].format(NodeId(node), own);
     }
 
     /// Moves the directory of every node, all cleanly stopped, to another file system.
     pub fn move_directories(&mut self) {
         self.note("move every node's directory");
         self.coverage.hit(Reached::DirectoriesMoved);
-        for node in self.nodes() {
+        for node in self.active_nodes() {
             assert!(!self.is_running(node), "node {node} runs");
             let fs = &self.hosts[usize::from(node)].fs;
             fs.put_back(&fs.image(), &self.directory(node), PutBack::AsNew);
-            self.checks.moved(node);
+            self.all_checks().for_each(|checks| checks.moved(node));
         }
     }
 
     /// From its next start, the node's cluster file gives the log these replicas, or else is the
     /// same as the others'.
     pub fn set_replicas(&mut self, node: u16, replicas: Option<&[u16]>) {
+        let mut layout = self.layout.clone();
         let Some(replicas) = replicas else {
-            self.mend("correct the cluster file of", node).file = self.cluster.clone();
-            return;
+            return self.mend("correct the cluster file of", node).set_layout(layout);
         };
-        let name = &self.log.name;
-        let text = format!("{}[[log]]\nname = {name:?}\nreplicas = {replicas:?}\n", self.file_text);
-        let file = Cluster::parse(&text, "/".as_ref()).unwrap_or_else(|error| panic!("{error}"));
-        let what = format!("write `replicas = {replicas:?}` in the cluster file of");
-        self.deal(Reached::FilesDiffer, &what, node).file = file;
+        let log = self.focused().name();
+        layout.set_replicas(log, replicas);
+        let what = format!("give {log} `replicas = {replicas:?}` in the cluster file of");
+        self.deal(Reached::FilesDiffer, &what, node).set_layout(layout);
     }
 
-    /// Whether the log is under way, and the node stopped with nothing in its term buffers.
+    /// Whether the logs are under way, and the node stopped with nothing in its term buffers.
     pub(crate) fn may_change_terms(&self, node: u16) -> bool {
-        let terms = self.hosts[usize::from(node)].terms.as_ref();
-        terms.is_some_and(|terms| terms.owner().is_none_or(|run| run == 0))
-            && self
-                .leader()
-                .is_some_and(|leader| self.member(leader).applier.state.max_message.is_some())
+        let mut terms = self.hosts[usize::from(node)].terms.values();
+        let has_limit = |log: LogView<'_>| {
+            log.leading().is_some_and(|it| it.applier.state.max_message.is_some())
+        };
+        !self.is_running(node)
+            && terms.all(|terms| terms.owner().is_none_or(|run| run == 0))
+            && self.logs().all(has_limit)
     }
 
     /// Gives a stopped node longer terms than the others have, and with them a greater `max_message`.
     pub fn lengthen_terms(&mut self, node: u16, term_length: usize) {
-        let lines = self.file_text.lines().filter(|line| !line.starts_with("term_length"));
-        let lines = lines.filter(|line| !line.starts_with("reply_limit"));
-        let text = format!("term_length = {term_length}\n{}", lines.collect::<Vec<_>>().join("\n"));
-        let file = Cluster::parse(&text, "/".as_ref()).unwrap_or_else(|error| panic!("{error}"));
-        let host = self.deal(
-            Reached::SettingsDiffer,
-            &format!("make terms {term_length} bytes long on"),
-            node,
-        );
-        (host.terms, host.file) =
-            (Some(crate::host::term_buffers(&internals::logs(&file)[0])), file);
-    }
-
-    pub(crate) fn log_of(&self, node: u16) -> Arc<internals::LogSettings> {
-        Arc::clone(&internals::logs(&self.hosts[usize::from(node)].file)[0])
+        let what = format!("make terms {term_length} bytes long on");
+        let host = self.deal(Reached::SettingsDiffer, &what, node);
+        let mut layout = host.layout.clone();
+        layout.top.insert("term_length".into(), term_length.to_string());
+        layout.top.remove("reply_limit");
+        host.set_layout(layout);
+        host.terms.clear();
     }
 
     /// Chooses the service that the node runs from its next start.
@@ -219,14 +220,17 @@ impl Sim {
     /// `delay` more.
     pub fn corrupt_state(&mut self, node: u16, delay: u16) {
         let what = format!("corrupt the state, to show after {delay} messages, of");
-        self.deal(Reached::StateCorrupted, &what, node).probe.inject(Flaw::new(node, delay));
+        let log = self.focus;
+        if let Some(slot) = self.deal(Reached::StateCorrupted, &what, node).slot(log) {
+            slot.gauges.probe.inject(Flaw::new(node, delay));
+        }
     }
 
     /// As [`corrupt_state`](Self::corrupt_state), in a stopped node's newest snapshot, whose checksums
     /// stay right. False if it has none that is sound, or no room.
     pub fn corrupt_snapshot(&mut self, node: u16, delay: u16) -> bool {
         let rewrite = || {
-            let snapshots = self.snapshots(node)?;
+            let snapshots = self.focused().snapshots(node)?;
             let mut reader = snapshots.read(snapshots.list().ok()?.pop()?).ok()?;
             let mut bytes = Vec::new();
             reader.read_to_end(&mut bytes).ok().filter(|_| Flaw::split(&bytes).1.is_none())?;
@@ -242,14 +246,11 @@ impl Sim {
         }
         done
     }
+}
 
-    fn snapshots(&self, node: u16) -> Option<Snapshots<viesti_archive::memory::MemoryFs>> {
-        let fs = self.hosts[usize::from(node)].fs.clone();
-        Snapshots::inspect(fs, &self.log_directory(node)).ok()?
-    }
-
+impl LogView<'_> {
     /// For each of the node's snapshots, oldest first, whether it holds a corrupt state.
-    pub(crate) fn flawed_snapshots(&self, node: u16) -> Vec<bool> {
+    pub(crate) fn flawed_snapshots(self, node: u16) -> Vec<bool> {
         let Some(snapshots) = self.snapshots(node) else { return Vec::new() };
         let is_flawed = |position| {
             let mut bytes = Vec::new();

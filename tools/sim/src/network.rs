@@ -7,7 +7,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use fastrand::Rng;
-use viesti_engine::NodeId;
+use viesti_engine::Cluster;
 use viesti_engine::internals::{Address, Class, Datagram, Peer, PeerPacket, Request, Response};
 
 use crate::trace::Trace;
@@ -41,16 +41,21 @@ impl fmt::Display for Party {
 }
 
 impl Party {
+    /// The socket that it sends from. Clients have the ports from 0 up, and nodes those from the top.
     pub(crate) fn address(self) -> Address {
-        match self {
-            Self::Node(id) => Address::Node(NodeId(id)),
-            Self::Client(id) => Address::Udp(SocketAddr::from((Ipv4Addr::LOCALHOST, id))),
-        }
+        let port = match self {
+            Self::Node(id) => u16::MAX - id,
+            Self::Client(id) => id,
+        };
+        Address::Udp(SocketAddr::from((Ipv4Addr::LOCALHOST, port)))
     }
 
-    pub(crate) fn at(address: Address) -> Self {
+    fn at(address: Address) -> Self {
         match address {
             Address::Node(id) => Self::Node(id.0),
+            Address::Udp(address) if address.port() > u16::MAX / 2 => {
+                Self::Node(u16::MAX - address.port())
+            }
             Address::Udp(address) => Self::Client(address.port()),
             Address::Ring(slot) => Self::Client(slot),
             Address::Sealed(_) => unreachable!("the simulator seals nothing"),
@@ -108,11 +113,28 @@ impl<'a> Sent<'a> {
 impl fmt::Display for Sent<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "        {} to {}:", self.from, self.to)?;
-        self.packets.iter().try_for_each(|packet| match packet {
-            Packet::Peer(head, bytes) => write!(formatter, " {head:?}+{}", bytes.len()),
-            Packet::Request(head, bytes) => write!(formatter, " {head:?}+{}", bytes.len()),
-            Packet::Response(head, bytes) => write!(formatter, " {head:?}+{}", bytes.len()),
-        })
+        self.packets.iter().try_for_each(|packet| write!(formatter, " {packet}"))
+    }
+}
+
+impl fmt::Display for Packet<'_> {
+    /// A packet that is being passed on is shown behind the one that carries it.
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Request(head @ (Request::Forward { .. } | Request::Forwarded { .. }), bytes)
+                if let Ok((inner, rest)) = postcard::take_from_bytes(bytes) =>
+            {
+                write!(formatter, "{head:?}>{}", Packet::Request(inner, rest))
+            }
+            Self::Response(head @ (Response::Return(_) | Response::From(_)), bytes)
+                if let Ok((inner, rest)) = postcard::take_from_bytes(bytes) =>
+            {
+                write!(formatter, "{head:?}>{}", Packet::Response(inner, rest))
+            }
+            Self::Peer(head, bytes) => write!(formatter, "{head:?}+{}", bytes.len()),
+            Self::Request(head, bytes) => write!(formatter, "{head:?}+{}", bytes.len()),
+            Self::Response(head, bytes) => write!(formatter, "{head:?}+{}", bytes.len()),
+        }
     }
 }
 
@@ -163,6 +185,20 @@ pub(crate) struct Parcel {
     pub from: Party,
     pub to: Party,
     pub bytes: Vec<u8>,
+}
+
+impl Parcel {
+    /// The datagrams in what an outbox hands over. None leave for a node that `cluster` does not list.
+    pub fn split<'a>(
+        (from, cluster): (Party, &Cluster),
+        to: Address,
+        bytes: &'a [u8],
+        segment: usize,
+    ) -> impl Iterator<Item = Self> + use<'a> {
+        let is_unknown = matches!(to, Address::Node(id) if cluster.address(id).is_none());
+        let (to, bytes) = (Party::at(to), if is_unknown { &[] } else { bytes });
+        bytes.chunks(segment).map(move |bytes| Self { from, to, bytes: bytes.into() })
+    }
 }
 
 pub(crate) type Filter = Box<dyn FnMut(&Sent<'_>) -> Verdict>;

@@ -1,9 +1,10 @@
 //! Watches a member whose service differs from the others', until they must have judged it.
 
-use viesti_engine::internals::{Member, Response};
+use viesti_engine::internals::{Class, Datagram, Member, Response};
 
 use crate::check::demand;
-use crate::{Deployed, Packet, Sent, Sim};
+use crate::process::Slot;
+use crate::{Deployed, LogView, Sim};
 
 /// A member whose output differs.
 #[derive(Copy, Clone)]
@@ -14,52 +15,50 @@ pub(crate) struct Oddity {
     judged_since: Option<u64>,
 }
 
-impl Sim {
-    /// Whether the state of the node's service differs from the others', shown or not.
-    pub(crate) fn is_odd(&self, node: u16) -> bool {
-        let host = &self.hosts[usize::from(node)];
-        host.process.as_ref().is_some_and(|process| {
-            process.deployed != Deployed::Right || host.probe.flaw().is_some()
-        })
+impl Slot {
+    /// Whether the state of its service differs from the others', shown or not.
+    pub(crate) fn is_odd(&self) -> bool {
+        self.gauges.deployed != Deployed::Right || self.gauges.probe.flaw().is_some()
     }
+}
 
-    /// Looks at what a node is about to send to clients.
-    pub(crate) fn watch_oddity(&mut self, node: u16) {
+impl Sim {
+    /// Looks at what a node is about to send to the clients of a log.
+    pub(crate) fn watch_oddity(&mut self, node: u16, log: usize) {
         let host = &self.hosts[usize::from(node)];
-        let Some(process) = host.process.as_deref() else { return };
-        let is_wrong = process.deployed != Deployed::Right;
-        let shows = is_wrong || host.probe.flaw().is_some_and(|flaw| flaw.shows());
+        let Some((slot, member)) = host.slot(log).zip(host.member(log)) else { return };
+        let is_wrong = slot.gauges.deployed != Deployed::Right;
+        let shows = is_wrong || slot.gauges.probe.flaw().is_some_and(|flaw| flaw.shows());
         let oddity = shows.then(|| {
-            let position = process.member().applier.applied();
-            let old = process.oddity.unwrap_or(Oddity { position, judged_since: None });
-            let can_judge = self.can_judge(process.member(), old.position);
+            let position = member.applier.applied();
+            let old = slot.oddity.unwrap_or(Oddity { position, judged_since: None });
+            let can_judge = self.view(log).can_judge(member, old.position);
             Oddity { judged_since: can_judge.then(|| old.judged_since.unwrap_or(self.now)), ..old }
         });
-        if let Some(process) = &mut self.hosts[usize::from(node)].process {
-            process.oddity = oddity;
+        let host = &mut self.hosts[usize::from(node)];
+        if let Some(slot) =
+            host.process.as_mut().and_then(|it| it.slots.get_mut(&host.indices[&log]))
+        {
+            slot.oddity = oddity;
         }
         let Some(oddity) = oddity else { return };
 
         let (mut replies, mut answers) = (false, false);
-        for parcel in &self.leaving {
-            for packet in
-                Sent::decode(parcel.from, parcel.to, &parcel.bytes, self.cluster_id).packets
-            {
-                // What a node only passes on is another's word.
-                let packet = match packet {
-                    Packet::Response(Response::Return(_), bytes) => {
-                        let (response, bytes) =
-                            postcard::take_from_bytes(bytes).expect("a response follows");
-                        Packet::Response(response, bytes)
-                    }
-                    packet => packet,
-                };
-                replies |= matches!(
-                    packet,
-                    Packet::Response(Response::Replies(_) | Response::Inherited(..), [_, ..])
-                );
-                answers |= matches!(packet, Packet::Response(Response::Answer { .. }, _));
-            }
+        let key = self.logs[log].settings.key;
+        let datagrams =
+            self.leaving.iter().flat_map(|it| Datagram::open(&it.bytes, self.cluster_id));
+        let packets = datagrams.filter(|datagram| datagram.class == Class::Response).flatten();
+        for response in packets.filter(|packet| packet.log == key).filter_map(|it| it.decode()) {
+            // What a node only passes on is another's word.
+            let response = match response {
+                (Response::Return(_), bytes) => {
+                    postcard::take_from_bytes(bytes).expect("a response follows")
+                }
+                response => response,
+            };
+            replies |=
+                matches!(response, (Response::Replies(_) | Response::Inherited(..), [_, ..]));
+            answers |= matches!(response, (Response::Answer { .. }, _));
         }
         if !replies && !answers {
             return;
@@ -77,21 +76,28 @@ impl Sim {
             "node {node} still serves {} ns after a majority could have judged it",
             self.now - since
         );
-        self.checks.escaped();
+        self.logs[log].checks.escaped();
     }
 
     /// How long a judgement may take: a leader timeout, or several if datagrams often go astray.
     fn escape_ns(&self) -> u64 {
         let weather = self.network.weather;
         let is_bad = weather.loss + weather.delay + weather.corruption > 0.05;
-        self.log.timing.leader_timeout * if is_bad { 4 } else { 1 }
+        self.settings().timing.leader_timeout * if is_bad { 4 } else { 1 }
+    }
+}
+
+impl LogView<'_> {
+    /// Whether the state of the node's service differs from the others', shown or not.
+    pub(crate) fn is_odd(self, node: u16) -> bool {
+        self.sim.hosts[usize::from(node)].slot(self.index).is_some_and(Slot::is_odd)
     }
 
-    fn can_judge(&self, odd: &Member, position: u64) -> bool {
+    fn can_judge(self, odd: &Member, position: u64) -> bool {
         // One that has begun from a later snapshot cannot know its hash where another stands.
         let agrees = |node: u16, at: u64| {
-            let host = &self.hosts[usize::from(node)];
-            self.running(node).is_some_and(|member| {
+            let host = &self.sim.hosts[usize::from(node)];
+            self.member(node).is_some_and(|member| {
                 (!self.is_odd(node) && member.applier.is_sound() && !host.frozen && !host.stalled)
                     && member.applier.output_at(at).is_some()
                     && member.replica.epoch() == odd.replica.epoch()
@@ -99,11 +105,12 @@ impl Sim {
             })
         };
         let set = odd.journal.membership();
-        self.network.cuts.is_empty()
-            && self.network.narrow.is_empty()
+        self.sim.network.cuts.is_empty()
+            && self.sim.network.narrow.is_empty()
             && self
+                .sim
                 .nodes()
-                .filter_map(|node| Some(self.running(node)?.applier.applied()))
+                .filter_map(|node| Some(self.member(node)?.applier.applied()))
                 .filter(|at| (position..=odd.applier.applied()).contains(at))
                 .any(|at| {
                     set.voters().filter(|seat| agrees(seat.id.0, at)).count() >= set.majority()

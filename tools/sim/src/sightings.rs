@@ -54,10 +54,10 @@ impl Sightings {
             .for_each(|it| (it.heard.1, it.stored) = (u64::MAX, 0));
     }
 
-    /// Whether every other node knows of a run of `node` that came after its first `starts`.
-    pub fn all_saw_past(&self, node: u16, starts: u32) -> bool {
-        let mut others = (0..).zip(&self.seen).filter(|(other, _)| *other != node);
-        others.all(|(_, seen)| seen[usize::from(node)].stored > starts)
+    /// Whether every other of `nodes` knows of a run of `node` that came after its first `starts`.
+    pub fn all_saw_past(&self, node: u16, starts: u32, nodes: &[u16]) -> bool {
+        let mut others = nodes.iter().filter(|other| **other != node);
+        others.all(|other| self.seen[usize::from(*other)][usize::from(node)].stored > starts)
     }
 }
 

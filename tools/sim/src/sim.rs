@@ -1,5 +1,6 @@
 //! The simulated world, and the loop that takes it from one event to the next.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,12 +8,14 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use viesti_engine::Cluster;
-use viesti_engine::internals::{self, LogSettings, Outbox, Sender};
+use viesti_engine::internals::{self, Happening, LogKey, LogSettings, Outbox, RosterFetch, Sender};
 
 use crate::builder::{Builder, Services};
 use crate::check::Checks;
 use crate::conversation::Caller;
 use crate::host::Host;
+use crate::layout::{Layout, NodeTable};
+use crate::moves::Moves;
 use crate::network::{Network, Parcel};
 use crate::sightings::Sightings;
 use crate::trace::Trace;
@@ -21,14 +24,37 @@ use crate::{Coverage, Detail, Party, nanoseconds, secs};
 /// How long [`Sim::run_until`] waits, in simulated time.
 const PATIENCE: Duration = secs(60);
 
+/// One log, and what has been seen of it.
+pub(crate) struct Log {
+    pub settings: Arc<LogSettings>,
+    pub checks: Checks,
+    /// What each node has recorded of it.
+    pub events: Vec<Vec<Happening>>,
+    /// When one of its members last sent another anything.
+    pub spoke_at: u64,
+    /// When each node was last seen leading it with its epoch start committed.
+    pub led_at: Vec<Option<u64>>,
+}
+
 /// A cluster, its clients and everything between them. Time passes only when it is told to.
 pub struct Sim {
     pub(crate) now: u64,
     pub(crate) random: Rng,
+    /// The founding file, as written and as read.
+    pub(crate) layout: Layout,
+    pub(crate) file: Cluster,
+    /// That file as the roster amends it.
     pub(crate) cluster: Cluster,
+    pub(crate) fetch: RosterFetch,
+    /// A file with the spare nodes and logs too, and its nodes.
+    pub(crate) whole: Cluster,
+    pub(crate) all_nodes: Vec<NodeTable>,
     pub(crate) cluster_id: u64,
-    pub(crate) log: Arc<LogSettings>,
-    pub(crate) file_text: String,
+    /// Spare ones too. The built-in log is the last, if the nodes run it.
+    pub(crate) logs: Vec<Log>,
+    pub(crate) has_catalog: bool,
+    pub(crate) by_key: BTreeMap<LogKey, usize>,
+    pub(crate) focus: usize,
     pub(crate) services: Option<Services>,
     pub(crate) hosts: Vec<Host>,
     pub(crate) callers: Vec<Caller>,
@@ -39,14 +65,16 @@ pub struct Sim {
     /// What the party whose turn it is has sent.
     pub(crate) leaving: Vec<Parcel>,
     pub(crate) network: Network,
-    pub(crate) checks: Checks,
+    pub(crate) moves: Moves,
     pub(crate) coverage: Coverage,
     pub(crate) trace: Trace,
     pub(crate) sightings: Sightings,
     /// When a node or the network last had a fault begin or end.
     pub(crate) disturbed_at: u64,
-    /// The node that has just recorded an event or sent a vote.
-    pub(crate) in_transition: Option<u16>,
+    /// The node that has just recorded an event or sent a vote, and in which log.
+    pub(crate) in_transition: Option<(u16, usize)>,
+    /// The node that has just begun a chore.
+    pub(crate) in_chore: Option<u16>,
 }
 
 #[derive(Copy, Clone)]
@@ -54,46 +82,86 @@ enum Due {
     Arrival,
     Cycle(u16),
     Disk(u16),
+    Chore(u16),
     Caller(u16),
 }
 
 impl Sim {
-    pub(crate) fn new(cluster: Cluster, builder: Builder) -> Self {
-        let mut random = Rng::with_seed(builder.seed);
-        let log = Arc::clone(&internals::logs(&cluster)[0]);
-        let cluster_id = internals::cluster_id(&cluster);
-        let hosts = cluster.node_ids().into_iter();
+    pub(crate) fn new(builder: Builder) -> Self {
+        let (mut random, layout) = (Rng::with_seed(builder.seed), builder.layout);
+        let (file, has_catalog) = (layout.parse(), !layout.logs.is_empty());
+        let mut all = layout.clone();
+        for id in (layout.nodes.len()..).take(builder.spare_nodes.into()) {
+            all.nodes.push(NodeTable { zone: Some(format!("zone-{id}")), ..NodeTable::default() });
+        }
+        builder.spare_logs.iter().for_each(|name| _ = all.add_log(name));
+        let whole = if has_catalog { all.parse() } else { file.clone() };
+        let (ids, cluster_id) = (whole.node_ids(), internals::cluster_id(&file));
+        let catalog = internals::held_by(&file, ids[0]).pop().filter(|_| has_catalog);
+        let log = |settings: Arc<LogSettings>| {
+            let runs_ledger = builder.services.is_none() && !settings.is_catalog();
+            Log {
+                checks: Checks::new(&settings, runs_ledger, builder.deterministic),
+                settings,
+                events: vec![Vec::new(); ids.len()],
+                spoke_at: 0,
+                led_at: vec![None; ids.len()],
+            }
+        };
+        let founding = internals::logs(&file);
+        let spare = &internals::logs(&whole)[founding.len()..];
+        let logs: Vec<_> = founding.iter().chain(spare).cloned().chain(catalog).map(log).collect();
         Self {
             now: 0,
-            sightings: Sightings::new(hosts.len()),
+            sightings: Sightings::new(ids.len()),
             disturbed_at: 0,
-            file_text: builder.cluster_file(),
-            checks: Checks::new(&log, builder.services.is_none(), builder.deterministic),
-            hosts: hosts.map(|id| Host::format(&cluster, &log, id, random.u64(..))).collect(),
+            hosts: ids.iter().map(|id| Host::new((&layout, &file), *id, random.u64(..))).collect(),
             random,
             services: builder.services,
             callers: Vec::new(),
             talking: Vec::new(),
-            outbox: Outbox::new(
-                cluster_id,
-                Sender::CLIENT,
-                internals::datagram_length(&cluster),
-                32,
-            ),
+            outbox: Outbox::new(cluster_id, Sender::CLIENT, internals::datagram_length(&file), 32),
             leaving: Vec::new(),
             network: Network::default(),
             coverage: Coverage::default(),
             trace: Trace::new(builder.detail),
             in_transition: None,
-            cluster,
+            in_chore: None,
+            moves: Moves::default(),
+            by_key: logs.iter().map(|log| log.settings.key).zip(0..).collect(),
+            logs,
+            has_catalog,
+            focus: 0,
+            fetch: RosterFetch::new(&file),
+            cluster: file.clone(),
+            layout,
+            file,
+            whole,
+            all_nodes: all.nodes,
             cluster_id,
-            log,
         }
     }
 
-    /// The ids of all nodes.
+    /// Has all that concerns one log mean this one from now on. At first it is the first.
+    #[track_caller]
+    pub fn focus(&mut self, log: &str) -> &mut Self {
+        self.focus = self.log(log).index;
+        self
+    }
+
+    /// The checkers of each log.
+    pub(crate) fn all_checks(&mut self) -> impl Iterator<Item = &mut Checks> {
+        self.logs.iter_mut().map(|log| &mut log.checks)
+    }
+
+    /// The ids of all nodes, spare ones too.
     pub fn nodes(&self) -> Range<u16> {
         0..self.hosts.len() as u16
+    }
+
+    /// The nodes that have been started or formatted, and have not stopped for being removed.
+    pub(crate) fn active_nodes(&self) -> Vec<u16> {
+        self.nodes().filter(|node| !self.hosts[usize::from(*node)].retired).collect()
     }
 
     /// How much time has passed.
@@ -130,7 +198,7 @@ impl Sim {
         self.leader().expect("it was just seen")
     }
 
-    /// Runs until every running node follows one leader and has applied its whole log.
+    /// Runs until [all logs are settled](Self::is_settled), and returns the leader.
     #[track_caller]
     pub fn settle(&mut self) -> u16 {
         self.run_until(Self::is_settled);
@@ -155,6 +223,10 @@ impl Sim {
                 consider(process.wake_at, Due::Cycle(node));
                 if !host.stalled {
                     consider(process.lanes.due_at(), Due::Disk(node));
+                    if let Some((due_at, _)) = process.chore.as_ref().filter(|_| !host.keeper_held)
+                    {
+                        consider(*due_at, Due::Chore(node));
+                    }
                 }
             }
         }
@@ -167,6 +239,7 @@ impl Sim {
             Due::Arrival => self.arrive(),
             Due::Cycle(node) => self.cycle(node),
             Due::Disk(node) => self.work_disk(node),
+            Due::Chore(node) => self.finish_chore(node),
             Due::Caller(id) => self.converse(id),
         }
         true

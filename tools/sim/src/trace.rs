@@ -1,8 +1,9 @@
 //! The readable account of a run.
 
 use std::fmt::{self, Display};
+use std::sync::Arc;
 
-use viesti_engine::internals::Happening;
+use viesti_engine::internals::{Happening, LogSettings};
 
 use crate::Party;
 
@@ -20,7 +21,8 @@ pub enum Detail {
 }
 
 enum What {
-    Event(u16, Happening),
+    /// With the log, if there are several.
+    Event(u16, Option<Arc<LogSettings>>, Happening),
     Note(String),
 }
 
@@ -30,10 +32,11 @@ impl Display for Line {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{:>10.3} ms  ", self.0 as f64 / 1e6)?;
         match &self.1 {
-            What::Event(node, happening) => {
+            What::Event(node, log, happening) => {
+                let log = log.as_ref().map(|log| format!(", {}:", log.name)).unwrap_or_default();
                 let text = happening.to_string();
                 let text = text.lines().next().unwrap_or_default();
-                write!(formatter, "    {} {text}", Party::Node(*node))
+                write!(formatter, "    {}{log} {text}", Party::Node(*node))
             }
             What::Note(text) => formatter.write_str(text),
         }
@@ -50,8 +53,13 @@ impl Trace {
         Self { detail, lines: Vec::new() }
     }
 
-    pub fn event(&mut self, now: u64, node: u16, happening: Happening) {
-        self.push(Line(now, What::Event(node, happening)));
+    pub fn event(
+        &mut self,
+        now: u64,
+        (node, log): (u16, Option<&Arc<LogSettings>>),
+        happening: Happening,
+    ) {
+        self.push(Line(now, What::Event(node, log.cloned(), happening)));
     }
 
     pub fn note(&mut self, now: u64, text: impl Display) {

@@ -160,7 +160,7 @@ fn a_snapshot_of_a_lost_tail_does_not_outlive_the_cut() {
         sim.stall_disk(1, false);
         sim.run_until(|sim| !sim.is_running(1));
 
-        let aside = sim.log_directory(1).join("damaged");
+        let aside = sim.focused().directory(1).join("damaged");
         assert!(sim.files(1, ".snapshot").iter().all(|path| path.starts_with(&aside)));
         sim.restart(1);
         sim.settle();

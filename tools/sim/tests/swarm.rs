@@ -5,7 +5,8 @@ use viesti_sim::swarm::{self, Options};
 
 #[test]
 fn a_thousand_seeds_keep_every_promise_and_reach_every_path() {
-    let report = swarm::run(&Options { seeds: 0..1000, threads: 2, max_failures: 1 });
+    let report =
+        swarm::run(&Options { seeds: 0..1000, many_logs: false, threads: 2, max_failures: 1 });
     if let Some(failure) = report.failures.first() {
         let command = "cargo run --release -p viesti-sim -- --replay";
         panic!("{}{failure}  replay: {command} {}", failure.trace, failure.seed);

@@ -11,7 +11,7 @@ use crate::consensus::{Leader, Progress};
 use crate::ids::Run;
 use crate::journal::{Journal, Membership};
 use crate::service::Applier;
-use crate::wire::{Activity, Digest, Health};
+use crate::wire::{Activity, Digest};
 
 /// A member whose service is sound, and which can take a snapshot now or before long.
 #[derive(Copy, Clone)]
@@ -64,9 +64,9 @@ impl Census {
         };
         let has_stalled = |id| {
             leader.follower(id).is_some_and(|it| {
-                let is_hindered =
-                    |health: Health| health.stalled || health.unheard.has(me.node, membership);
-                it.report.disk_full || it.health.is_some_and(is_hindered)
+                it.report.disk_full
+                    || it.has_stalled_service()
+                    || it.is_deaf_to(me.node, membership)
             })
         };
         let agreed = digests()

@@ -15,9 +15,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(20);
 /// Wait until each log with three voters or more can spare a node
 ///
 /// That is when every log has a leader, the built-in one too, and every member is up, has its
-/// vote and all history, has not diverged, hears the others, has a disk that works and its files in place,
-/// and has applied
-/// what was committed when the wait began.
+/// vote and all history, has not diverged, hears the others, has a disk that works and its files in
+/// place, and has applied what was committed when the wait began.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  viesti wait -c demo/cluster.toml --timeout 1m")]
 pub struct Args {
@@ -35,7 +34,7 @@ pub fn run(Args { to }: Args) -> Result<()> {
             for log in status.every_log().filter(|log| log.leader.is_some()) {
                 goals.entry(log.name.clone()).or_insert(log.commit);
             }
-            let Some(hindrance) = status.hindrance(&goals).or_else(|| unchecked(&status, waited))
+            let Some(hindrance) = status.hindrance(&goals).or_else(|| status.unchecked(waited))
             else {
                 return Ok(());
             };
@@ -52,15 +51,6 @@ pub fn run(Args { to }: Args) -> Result<()> {
         }
     })?;
     say("every member is up and caught up")
-}
-
-/// A member that has not looked for its files since the wait began may have lost them before.
-fn unchecked(status: &Status, waited: Duration) -> Option<String> {
-    status.every_log().find_map(|log| {
-        let late =
-            log.members.iter().find(|it| u128::from(it.checked_ms_ago) > waited.as_millis())?;
-        Some(format!("node {} has not found all its files of {} in place", late.id, log.name))
-    })
 }
 
 type Goals = BTreeMap<String, u64>;

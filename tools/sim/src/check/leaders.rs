@@ -1,10 +1,9 @@
 //! One leader an epoch, and one vote an election, through any crash.
 
-use viesti_engine::internals::{Member, Peer};
+use viesti_engine::internals::Member;
 use viesti_engine::{Epoch, NodeId};
 
 use super::{Checks, demand};
-use crate::{Party, Sent};
 
 /// The newest vote that a node has sent: the election and the candidate.
 pub(super) type Promise = Option<(u32, u16)>;
@@ -30,19 +29,13 @@ impl Checks {
         self.check_votes(node, leader, member);
     }
 
-    /// A node that follows nobody sends a datagram. Returns whether that holds a vote.
-    pub fn overhear(&mut self, node: u16, sent: &Sent<'_>) -> bool {
-        let Party::Node(candidate) = sent.to else { return false };
-        sent.has(|packet, _| {
-            if let Peer::Vote(vote) = packet {
-                let new = (vote.election, candidate);
-                self.note_vote(node, vote.election, candidate);
-                let old = self.seen(node).promise.replace(new);
-                let kept = old.is_none_or(|old| old == new || old.0 < new.0);
-                demand!(kept, "one vote an election", "node {node} votes {old:?}, then {new:?}");
-            }
-            matches!(packet, Peer::Vote(_))
-        })
+    /// A node sends a vote.
+    pub fn voted(&mut self, node: u16, election: u32, candidate: u16) {
+        self.note_vote(node, election, candidate);
+        let new = (election, candidate);
+        let old = self.seen(node).promise.replace(new);
+        let kept = old.is_none_or(|old| old == new || old.0 < new.0);
+        demand!(kept, "one vote an election", "node {node} votes {old:?}, then {new:?}");
     }
 
     pub(super) fn check_promise_kept(&mut self, node: u16, member: &Member) {

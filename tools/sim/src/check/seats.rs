@@ -91,7 +91,8 @@ impl Checks {
         }
     }
 
-    /// A node deletes its replica, because that has no seat or the whole log `is_removed`.
+    /// A node deletes its replica, because that has no seat or the whole log `is_removed`. One whose
+    /// files have gone back in time may obey an old roster, which harms it no more than a wipe.
     pub fn deleting(&mut self, node: u16, is_removed: bool) {
         let (seen, set) = (&self.nodes[usize::from(node)], self.frames[self.log.tip].set);
         let own = |seat: &&Seat| seat.id.0 == node && Some(seat.incarnation) == seen.incarnation;
@@ -99,7 +100,7 @@ impl Checks {
         let matters = |seat: &&Seat| seat.voter || self.frames.contains(seen.end, set);
         let seat = self.committed_seats().iter().find(own).filter(matters);
         demand!(
-            is_removed || seat.is_none(),
+            is_removed || seat.is_none() || seen.harm.rolled_back,
             "no seated replica is deleted",
             "node {node} deletes the replica of {seat:?}"
         );
@@ -111,7 +112,11 @@ impl Checks {
     /// What a deletion has left must never pass for the replica that it was.
     pub(super) fn check_incarnation(&mut self, node: u16, member: &Member) {
         let (seen, new) = (self.seen(node), Some(member.replica.ballot.record.incarnation));
-        demand!(seen.deleted != new, "a deleted replica stays deleted", "node {node} has {new:?}");
+        demand!(
+            seen.deleted != new || seen.harm.rolled_back,
+            "a deleted replica stays deleted",
+            "node {node} has {new:?}"
+        );
         // A node that has lost its record is another incarnation, with no vote.
         if std::mem::replace(&mut seen.incarnation, new) != new {
             seen.promise = None;

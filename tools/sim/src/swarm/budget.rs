@@ -1,17 +1,35 @@
 //! How much harm a run may do while every promise must still hold.
 
+use viesti_engine::internals::Reseat;
+
 use super::plan::Ruin;
 use super::storm::Storm;
-use crate::{Deployed, Durability};
+use crate::{Deployed, Durability, LogView, Reached};
 
-/// The nodes that the operator's changes of members concern, as bit sets. A command that was given
-/// up may still take effect, so none is ever taken out.
+/// The nodes that may be among one log's voters, as bit sets. A command that was given up may still
+/// take effect, so none is ever taken out.
 #[derive(Copy, Clone, Default)]
-pub(super) struct Changes {
+pub(super) struct Electorate {
+    pub founders: u16,
     /// Those that may gain a vote.
     pub promoted: u16,
     /// Those that may lose their vote or their seat.
     pub demoted: u16,
+}
+
+impl Electorate {
+    /// Whether the `harmed` are a minority of every set of voters that the changes can lead to.
+    /// Decay may take half, since a member that decays keeps its seat and joins a salvage.
+    pub fn bears(self, harmed: u16, ruin: Ruin) -> bool {
+        let sound = (self.founders & !harmed & !self.demoted).count_ones();
+        let harmed = ((self.founders | self.promoted) & harmed).count_ones();
+        match ruin {
+            Ruin::Blackouts => true,
+            Ruin::Decay(_) => sound >= harmed.max(1),
+            Ruin::Mishaps => sound > harmed,
+            Ruin::Catastrophe => false,
+        }
+    }
 }
 
 impl Storm<'_> {
@@ -24,18 +42,29 @@ impl Storm<'_> {
         nodes.map(|(node, chart)| u16::from(chart.harmed_in.is_some()) << node).sum()
     }
 
-    /// Whether the `harmed` are a minority of every set of voters that the `changes` can lead to.
-    /// Decay may take half, since a member that decays keeps its seat and joins a salvage.
-    pub fn bears(&self, harmed: u16, changes: Changes) -> bool {
-        let founders: u16 = self.sim.log.founders.voters().map(|seat| 1 << seat.id.0).sum();
-        let sound = (founders & !harmed & !changes.demoted).count_ones();
-        let harmed = ((founders | changes.promoted) & harmed).count_ones();
-        match self.plan.ruin {
-            Ruin::Blackouts => true,
-            Ruin::Decay(_) => sound >= harmed.max(1),
-            Ruin::Mishaps => sound > harmed,
-            Ruin::Catastrophe => false,
+    /// Whether every log that has been listed bears the `harmed`.
+    pub fn bears(&self, harmed: u16) -> bool {
+        let mut listed = self.electorates.iter().filter(|it| it.founders != 0);
+        listed.all(|it| it.bears(harmed, self.plan.ruin))
+    }
+
+    /// Takes note of a change to a log's members, unless it could leave the harmed nodes a majority.
+    pub fn admit(&mut self, log: usize, goal: Reseat) -> bool {
+        let mut new = self.electorates[log];
+        match goal.join {
+            Some((id, true)) => new.promoted |= 1 << id.0,
+            Some((id, false)) => new.demoted |= 1 << id.0,
+            None => {}
         }
+        new.demoted |= goal.leave.map_or(0, |id| 1 << id.0);
+        if !new.bears(self.harmed(), self.plan.ruin) {
+            return false;
+        }
+        if self.harmed() != 0 {
+            self.sim.coverage.hit(Reached::ReseatBesideHarm);
+        }
+        self.electorates[log] = new;
+        true
     }
 
     /// Counts the node as harmed until it has started again and is whole.
@@ -53,9 +82,9 @@ impl Storm<'_> {
         if self.is_still(node, self.charts[usize::from(node)].needs_power_in) {
             return false;
         }
-        self.sim.log.durability == Durability::Disk
+        self.sim.logs.iter().all(|log| log.settings.durability == Durability::Disk)
             || self.plan.ruin == Ruin::Blackouts
-            || (harmed >> node & 1 == 1 && self.bears(harmed, self.changes))
+            || (harmed >> node & 1 == 1 && self.bears(harmed))
     }
 
     /// Stops counting as harmed the nodes that are whole again.
@@ -66,17 +95,25 @@ impl Storm<'_> {
                 && !self.is_still(node, chart.harmed_in)
                 && !chart.has_odd_file
                 && self.sim.hosts[usize::from(node)].deployed == Deployed::Right
-                && !self.sim.is_odd(node)
-                && self.sim.running(node).is_some_and(|member| member.applier.is_sound())
-                && self.sim.is_reinstated(node)
-                && self.sim.stores_history(node)
-                && !self.sim.flawed_snapshots(node).contains(&true)
+                && self.sim.is_running(node)
+                && self.sim.all_logs().all(|log| is_whole(log, node))
             {
                 self.sim.note(format_args!("    node {node} is whole again"));
-                self.sim.coverage.hit(crate::Reached::Whole);
+                self.sim.coverage.hit(Reached::Whole);
                 let chart = &mut self.charts[usize::from(node)];
                 (chart.harmed_in, chart.overwritten) = (None, false);
             }
         }
     }
+}
+
+fn is_whole(log: LogView<'_>, node: u16) -> bool {
+    if !log.seats().is_empty() && log.replicas().all(|other| other != node) {
+        return log.member(node).map_or(!log.has_files(node), |it| it.journal.end() == 0);
+    }
+    !log.is_odd(node)
+        && log.member(node).is_some_and(|member| member.applier.is_sound())
+        && log.is_reinstated(node)
+        && log.stores_history(node)
+        && !log.flawed_snapshots(node).contains(&true)
 }

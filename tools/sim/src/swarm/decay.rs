@@ -33,7 +33,7 @@ impl Storm<'_> {
     fn rot_segment(&mut self, node: u16) -> bool {
         let mut segments = self.segments(node);
         let newest =
-            segments.last().cloned().filter(|_| self.sim.log.durability == Durability::Disk);
+            segments.last().cloned().filter(|_| self.sim.settings().durability == Durability::Disk);
         if self.is_still(node, self.charts[usize::from(node)].unpowered_in) {
             segments.retain(|path| Some(path) != newest.as_ref());
         }
@@ -51,7 +51,7 @@ impl Storm<'_> {
 
     fn segments(&self, node: u16) -> Vec<PathBuf> {
         let (mut files, directory) =
-            (self.sim.files(node, "segment"), self.sim.log_directory(node));
+            (self.sim.files(node, "segment"), self.sim.focused().directory(node));
         files.retain(|path| path.parent() == Some(&directory));
         files
     }

@@ -8,7 +8,7 @@ use super::mischief::Mischief;
 use super::storm::Storm;
 use crate::check::demand;
 use crate::conversation::Conversation;
-use crate::{Happening, Party, Reached, Sim, Weather, secs};
+use crate::{Happening, LogView, Party, Reached, Sim, Weather, secs};
 
 /// How long a healed cluster has for each demand.
 const GRACE: Duration = secs(3);
@@ -23,40 +23,68 @@ impl Storm<'_> {
             self.mend(node);
         }
         self.drive_until("every node whose files are gone has stopped", |storm| {
-            let must_stop =
-                |node| storm.is_still(node, storm.charts[usize::from(node)].must_stop_in);
-            !storm.sim.nodes().any(must_stop)
+            !storm.sim.nodes().any(|node| storm.must_stop(node))
         });
         self.heal_states();
+        if self.sim.has_catalog {
+            self.finish_orders();
+        }
+        self.finish_calls();
+        let mut clients = self.load.sessions.clone();
+        for log in self.sim.logs().map(|log| log.index).collect::<Vec<_>>() {
+            self.sim.focus = log;
+            self.demand_service(&mut clients);
+        }
+        self.demand("every node catches up, is repaired and has its vote", |sim| {
+            let is_mended = |log: LogView<'_>| {
+                log.replicas().all(|node| log.member(node).is_some() && !log.knows_of_damage(node))
+            };
+            sim.is_settled() && sim.all_logs().all(is_mended) && sim.has_all_votes()
+        });
+        self.finish_reader();
+        self.read_history();
+        if self.sim.has_catalog {
+            self.audit();
+        }
+        demand!(
+            self.sim.coverage.count(Reached::SessionExpired) == 0
+                || self.sim.logs[0].settings.session_timeout <= self.sim.now,
+            "sessions end only for a reason",
+            "one has expired before its timeout"
+        );
+    }
 
-        let (calls, queries) = (self.load.calls.clone(), self.load.queries.clone());
+    fn finish_calls(&mut self) {
+        let (calls, mut queries) = (self.load.calls.clone(), self.load.queries.clone());
+        for (query, node) in self.load.stale.clone() {
+            if self.sim.log_of_caller(query).replicas().all(|other| other != node) {
+                queries.retain(|other| *other != query);
+            }
+        }
         self.demand("every command has an outcome", |sim| {
             calls.iter().all(|call| sim.outcome(*call).is_some())
         });
         self.demand("every query is answered", |sim| {
             queries.iter().all(|query| sim.answer(*query).is_some())
         });
+    }
+
+    /// Has a new client write to the log, and all `clients` finish.
+    fn demand_service(&mut self, clients: &mut Vec<Party>) {
         // A session that opens now can still be ended by a salvage or expire, so it may take a few.
-        let mut clients = self.load.sessions.clone();
         let served = (0..4).any(|_| {
             let client = self.sim.begin_client("");
             clients.push(client);
             self.demand("a session opens", |sim| {
                 sim.session(client).id.is_some() || sim.session(client).closed.is_some()
             });
-            self.burst(client);
+            self.burst(client, if self.sim.focused().is_founding() { "log-0" } else { "" });
             self.demand("every message commits", |sim| {
                 clients.iter().all(|client| is_at_rest(sim, *client))
             });
             self.sim.session(client).closed.is_none()
         });
         assert!(served, "no progress: new sessions keep ending");
-        self.demand("every node catches up, is repaired and has its vote", |sim| {
-            let is_mended = |node| sim.is_running(node) && !sim.knows_of_damage(node);
-            sim.is_settled() && sim.nodes().all(is_mended) && sim.has_all_votes()
-        });
-        self.finish_reader();
-        self.read_history();
     }
 
     /// Ends the faults of a node's own, as far as an operator can.
@@ -75,24 +103,41 @@ impl Storm<'_> {
             // A member that has differed three times waits for the operator to restart it.
             for node in storm.sim.nodes() {
                 let chart = &mut storm.charts[usize::from(node)];
-                if chart.corruptions >= 3 && storm.sim.events(node).contains(&Happening::Incurable)
-                {
+                let is_incurable =
+                    |log: LogView<'_>| log.events(node).contains(&Happening::Incurable);
+                if chart.corruptions >= 3 && storm.sim.logs().any(is_incurable) {
                     chart.corruptions = 0;
                     storm.kill(node);
                 }
             }
             let sim = &*storm.sim;
-            let is_sound = |node: u16| {
+            let is_sound = |log: LogView<'_>, node: u16| {
                 storm.charts[usize::from(node)].harmed_in.is_none()
-                    || (sim.is_running(node)
-                        && !sim.is_odd(node)
-                        && sim.flawed_snapshots(node).last() != Some(&true))
+                    || (log.member(node).is_some()
+                        && !log.is_odd(node)
+                        && log.flawed_snapshots(node).last() != Some(&true))
             };
-            let is_healed = sim.nodes().all(is_sound);
+            let members = || sim.logs().flat_map(|log| log.replicas().map(move |node| (log, node)));
+            let is_healed = members().all(|(log, node)| is_sound(log, node));
             // One that is known to be odd must heal on an idle log too.
-            let is_known = |node| sim.running(node).is_some_and(|it| !it.applier.is_sound());
-            let is_hidden = sim.nodes().any(|node| !is_sound(node) && !is_known(node));
-            if is_hidden && storm.plan.random.u8(..4) == 0 {
+            let is_known =
+                |log: LogView<'_>, node| log.member(node).is_some_and(|it| !it.applier.is_sound());
+            let hidden =
+                members().find(|(log, node)| !is_sound(*log, *node) && !is_known(*log, *node));
+            let hidden = hidden.map(|(log, _)| log.index);
+            if let Some(log) = hidden
+                && storm.plan.random.u8(..4) == 0
+            {
+                if storm.sim.has_catalog
+                    && storm
+                        .load
+                        .sessions
+                        .iter()
+                        .all(|it| storm.sim.log_of_caller(*it).index != log)
+                {
+                    storm.sim.focus = log;
+                    storm.load.sessions.push(storm.sim.begin_client(""));
+                }
                 storm.work();
             }
             is_healed
@@ -101,10 +146,11 @@ impl Storm<'_> {
 
     fn finish_reader(&mut self) {
         let Some(reader) = self.load.reader else { return };
-        let last = self.sim.checks.last_message();
+        self.sim.focus = self.sim.log_of_caller(reader).index;
+        let last = self.sim.checks().last_message();
         self.demand("the reader catches up", |sim| {
             let replay = replay_of(sim, reader);
-            let (position, released) = (replay.position(), sim.checks.released());
+            let (position, released) = (replay.position(), sim.checks().released());
             demand!(
                 replay.not_held.is_none() || position < released,
                 "history goes only by retention",
@@ -116,31 +162,46 @@ impl Storm<'_> {
 
     /// Reads from each member alone all that no retention has released.
     fn read_history(&mut self) {
-        let Some(last) = self.sim.checks.last_message() else { return };
-        for node in self.sim.nodes() {
-            let mut reader = None;
-            self.drive_until(&format!("the log's history can be read from node {node}"), |storm| {
-                let sim = &mut *storm.sim;
+        let members = |log: LogView<'_>| {
+            let last = log.checks().last_message();
+            let nodes = log.replicas().filter_map(|node| Some((log.index, node, last?, None)));
+            nodes.collect::<Vec<_>>()
+        };
+        let all: Vec<_> = self.sim.all_logs().flat_map(members).collect();
+        let mut unread = all.clone();
+        self.drive_until("the logs' history can be read from each member", |storm| {
+            let sim = &mut *storm.sim;
+            unread.retain_mut(|(log, node, last, reader)| {
                 // A member that is still fetching history refuses, and so does one that has just purged.
                 if let Some(refused) = reader.take_if(|it| sim.first_held(*it).is_some()) {
                     sim.abandon(refused);
                 }
-                let reader =
-                    *reader.get_or_insert_with(|| sim.reader(node, false, sim.checks.released()));
-                let is_read = |sim: &Sim| replay_of(sim, reader).position() > last;
-                sim.run_within(Duration::from_nanos(storm.timeout), is_read)
+                sim.focus = *log;
+                let reader = *reader
+                    .get_or_insert_with(|| sim.reader(*node, false, sim.checks().released()));
+                let is_read = replay_of(sim, reader).position() > *last;
+                if is_read {
+                    sim.abandon(reader);
+                    sim.coverage.hit(Reached::HistoryRead);
+                }
+                !is_read
             });
-            reader.into_iter().for_each(|reader| self.sim.abandon(reader));
-            self.sim.coverage.hit(Reached::HistoryRead);
-            // A reader is served from memory where that can be.
-            let what = format!("the log's history is on the disk of node {node}");
-            self.demand(&what, |sim| sim.stores_history(node));
-            let what = format!("the log's history has a snapshot to start from on node {node}");
-            self.demand(&what, |sim| sim.stores_start(node));
+            unread.is_empty()
+        });
+        // A reader is served from memory where that can be.
+        for (log, node, ..) in all {
+            let place = format!("on node {node}, in {}", self.sim.view(log).name());
+            self.demand(&format!("the log's history is on the disk {place}"), |sim| {
+                sim.view(log).stores_history(node)
+            });
+            self.demand(
+                &format!("the log's history has a snapshot to start from {place}"),
+                |sim| sim.view(log).stores_start(node),
+            );
         }
     }
 
-    fn demand(&mut self, what: &str, done: impl Fn(&Sim) -> bool) {
+    pub fn demand(&mut self, what: &str, done: impl Fn(&Sim) -> bool) {
         self.drive_until(what, |storm| done(storm.sim));
     }
 
@@ -171,6 +232,14 @@ fn replay_of(sim: &Sim, reader: Party) -> &Replay {
 
 /// Whether a session is over, or else has all its messages committed and none of them lost.
 pub(super) fn is_at_rest(sim: &Sim, client: Party) -> bool {
-    let Conversation::Session(_, told, stream) = sim.conversation(client) else { return false };
-    told.closed.is_some() || (told.in_flight == 0 && sim.checks.is_fulfilled(stream))
+    let Conversation::Session(found) = sim.conversation(client) else { return false };
+    let (told, log) = (&found.told, sim.log_of_caller(client));
+    told.closed.is_some()
+        || !log.exists()
+        || (told.in_flight == 0 && log.checks().is_fulfilled(&found.stream))
+}
+
+/// Whether no campaign runs.
+pub(super) fn is_idle(sim: &Sim) -> bool {
+    sim.campaign().is_none_or(|campaign| !campaign.is_running())
 }

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use viesti_engine::internals::Seat;
 
-use super::ending::is_at_rest;
+use super::ending::{is_at_rest, is_idle};
 use super::mischief::Mischief;
 use super::pick;
 use super::storm::Storm;
-use crate::{Command, NodeId, Party, Reached, Refusal, Sim, Weather};
+use crate::{Command, LogView, NodeId, Order, Party, Reached, Refusal, Weather};
 
 /// A healthy majority has this many leader timeouts for each demand.
 const PATIENCE_TIMEOUTS: u64 = 60;
@@ -34,18 +34,32 @@ enum Duty<'a> {
 
 impl Storm<'_> {
     /// Mends a majority and the links within it, leaves the other nodes broken or breaks them, and
-    /// demands writes, queries, a snapshot and a command.
+    /// demands writes, queries, a snapshot and a command, and of many logs an order and the links' replies.
     pub fn outlast(&mut self) {
-        let voters = self.sim.checks.committed_seats().iter().filter(|seat| seat.voter);
-        let mut voters: Vec<_> = voters.map(|seat| seat.id.0).collect();
-        if voters.is_empty() {
+        self.focus_any(|log| log.is_founding());
+        let subject = self.sim.focus;
+        let electorates: Vec<_> = self.sim.all_logs().map(LogView::voters).collect();
+        if electorates.iter().any(Vec::is_empty) {
             return;
+        }
+        let mut voters = Vec::new();
+        for node in electorates.concat() {
+            voters.extend((!voters.contains(&node)).then_some(node));
         }
         self.plan.random.shuffle(&mut voters);
         let (harmed, leader) =
             (self.harmed(), self.sim.leader().filter(|_| self.plan.random.u8(..4) > 0));
         voters.sort_by_key(|node| (harmed >> node & 1, Some(*node) == leader));
-        let majority = &voters[..voters.len() / 2 + 1];
+        // The fewest that are a majority of every log, the built-in one too.
+        for node in voters.clone().into_iter().rev() {
+            let kept = |all: &Vec<u16>| {
+                all.iter().filter(|it| **it != node && voters.contains(it)).count()
+            };
+            if electorates.iter().all(|all| 2 * kept(all) > all.len()) {
+                voters.retain(|other| *other != node);
+            }
+        }
+        let majority = &voters[..];
         self.sim.note(format_args!("the faults of nodes {majority:?} end"));
         self.sim.set_weather(Weather::default());
         self.plan.menu.retain(|mischief| *mischief != Mischief::CrashInRecovery);
@@ -65,18 +79,27 @@ impl Storm<'_> {
         network.narrow.retain(|(party, _)| !is_within(&Some(*party)));
         network.hidden.retain(|node| !majority.contains(node));
 
+        self.sim.focus = subject;
         let duty = Duty::Majority(majority);
         let commands = [Command::Snapshot, Command::SetZone(NodeId(majority[0]), "west".into())];
         if self.demand_write(duty)
             && self.demand_query(duty)
             && commands.into_iter().all(|command| self.demand_command(duty, command))
-            && self.demand_write(duty)
+            && self.demand_writes(duty)
         {
             self.sim.coverage.hit(Reached::Outlasted);
+            if self.sim.has_catalog
+                && self.demand_order(duty)
+                && self.demand_of(duty, "every link has its replies", |storm| {
+                    storm.sim.logs().all(|log| log.books().is_answered())
+                })
+            {
+                self.sim.coverage.hit(Reached::LinksOutlasted);
+            }
         }
     }
 
-    /// If `wait` would pass, kills `node` and demands a write, with every fault left in place.
+    /// If `wait` would pass, kills `node` and demands a write of each log, with every fault left in place.
     pub fn spare(&mut self, node: u16) -> bool {
         !std::mem::replace(&mut self.has_waited, true)
             && self.aside(|storm| {
@@ -84,26 +107,46 @@ impl Storm<'_> {
                 // What has been asked for or is yet to strike would be a second failure.
                 let calls = &storm.load.calls;
                 let is_calm = calls.iter().all(|call| storm.sim.outcome(*call).is_some())
-                    && storm.sim.nodes().all(|node| {
-                        !storm.sim.hosts[usize::from(node)].fs.will_fail_sync()
-                            && !storm.is_still(node, storm.charts[usize::from(node)].must_stop_in)
-                    });
-                let voters =
-                    storm.sim.checks.committed_seats().iter().filter(|seat| seat.voter).count();
-                let passes = is_calm && voters >= 3 && storm.sim.hindrance().is_none();
+                    && is_idle(storm.sim)
+                    && !storm.sim.has_orders()
+                    && storm.sim.hosts.iter().all(|host| !host.fs.will_fail_sync());
+                let can_spare = |log: LogView<'_>| log.voters().len() >= 3;
+                let passes =
+                    is_calm && storm.sim.logs().any(can_spare) && storm.sim.hindrance().is_none();
                 if passes {
                     storm.kill(node);
-                    storm.demand_write(Duty::AllBut(node));
+                    storm.demand_writes(Duty::AllBut(node));
                     storm.sim.coverage.hit(Reached::Spared);
                 }
                 passes
             })
     }
 
+    fn demand_writes(&mut self, duty: Duty<'_>) -> bool {
+        let is_bound =
+            |log: &LogView<'_>| matches!(duty, Duty::Majority(_)) || log.voters().len() >= 3;
+        let logs: Vec<_> = self.sim.logs().filter(is_bound).map(|log| log.index).collect();
+        logs.into_iter().all(|log| {
+            self.sim.focus = log;
+            self.demand_write(duty)
+        })
+    }
+
+    fn demand_order(&mut self, duty: Duty<'_>) -> bool {
+        let order = self.sim.order(&Order::Tag(NodeId(0), None));
+        self.demand_of(duty, "an order is given", |storm| storm.sim.is_over(order))
+    }
+
     fn demand_write(&mut self, duty: Duty<'_>) -> bool {
+        // A link to a log that has no majority would hold the client back.
+        let has_links = self.sim.focused().is_founding() && matches!(duty, Duty::Majority(_));
+        let what = format!("a message commits in {}", self.sim.focused().name());
         // A session may expire, or end with a salvage that is over only now.
         let mut client: Option<(Party, bool)> = None;
-        let served = self.demand_of(duty, "a message commits", |storm| {
+        let served = self.demand_of(duty, &what, |storm| {
+            if !storm.sim.focused().exists() {
+                return true;
+            }
             let sim = &mut *storm.sim;
             client.take_if(|(client, _)| sim.session(*client).closed.is_some());
             let (party, has_offered) = client.get_or_insert_with(|| (sim.begin_client(""), false));
@@ -112,7 +155,7 @@ impl Storm<'_> {
             }
             *has_offered = sim.session(*party).id.is_some();
             if *has_offered {
-                storm.burst(*party);
+                storm.burst(*party, if has_links { "log-0" } else { "" });
             }
             false
         });
@@ -150,7 +193,9 @@ impl Storm<'_> {
         let (mut healthy_at, mut unhealthy_at, mut resuming) = (self.sim.now, self.sim.now, None);
         while !done(self) {
             let (nodes, is_healthy) = match duty {
-                Duty::Majority(nodes) => (nodes.to_vec(), self.is_healthy(nodes)),
+                Duty::Majority(nodes) => {
+                    (nodes.to_vec(), self.sim.all_logs().all(|log| self.is_healthy(log, nodes)))
+                }
                 Duty::AllBut(node) => (self.sim.others(node), true),
             };
             *(if is_healthy { &mut healthy_at } else { &mut unhealthy_at }) = self.sim.now;
@@ -174,20 +219,19 @@ impl Storm<'_> {
 
     /// Whether those of `nodes` that are intact are a majority, with one that may lead, of the
     /// committed replica set and of any that one of them holds.
-    fn is_healthy(&self, nodes: &[u16]) -> bool {
-        let sim: &Sim = self.sim;
+    fn is_healthy(&self, log: LogView<'_>, nodes: &[u16]) -> bool {
         let is_intact = |seat: &&Seat| {
             let node = seat.id.0;
             nodes.contains(&node)
                 && self.harmed() >> node & 1 == 0
-                && sim.running(node).is_some_and(|member| {
+                && log.member(node).is_some_and(|member| {
                     let record = &member.replica.ballot.record;
                     record.incarnation == seat.incarnation && !record.recovering
                 })
         };
         // A member that had to take one peer's word for a snapshot needs a second to confirm it.
         let is_trusted = |node: &u16| {
-            sim.running(*node).is_some_and(|it| it.replica.ballot.record.quarantined_at.is_none())
+            log.member(*node).is_some_and(|it| it.replica.ballot.record.quarantined_at.is_none())
         };
         let can_confirm = nodes.iter().filter(|node| is_trusted(node)).count() >= 2;
         let may_lead = |seat: &Seat| seat.priority > 0 && (can_confirm || is_trusted(&seat.id.0));
@@ -196,14 +240,15 @@ impl Storm<'_> {
             2 * voters().filter(is_intact).count() > voters().count()
                 && voters().filter(is_intact).any(may_lead)
         };
-        let mut members = nodes.iter().filter_map(|node| sim.running(*node));
+        let mut members = nodes.iter().filter_map(|node| log.member(*node));
         // Founding takes a majority of all nodes, or all voters if they were formatted separately.
         let is_founded = |node: &u16| {
-            sim.running(*node).is_none_or(|it| it.journal.outline().membership().is_some())
+            log.member(*node).is_some_and(|it| it.journal.outline().membership().is_some())
         };
-        let may_found = !self.plan.formats_separately && 2 * nodes.len() > sim.hosts.len();
+        let may_found =
+            !self.plan.formats_separately && 2 * nodes.len() > self.sim.listed_nodes().len();
         (may_found || nodes.iter().any(is_founded))
-            && bears(sim.checks.committed_seats())
+            && bears(log.seats())
             && members.all(|member| bears(&member.journal.membership().seats))
     }
 }

@@ -6,7 +6,7 @@ use strum::VariantArray;
 
 use super::plan::{Ruin, pick};
 use super::storm::{Step, Storm};
-use crate::{Command, NodeId, Reached, Target, toggle};
+use crate::{CATALOG, Command, LogView, NodeId, Order, Reached, Tag, Target, toggle};
 
 const YEAR_MS: i64 = 365 * 24 * 3600 * 1000;
 
@@ -48,14 +48,37 @@ pub(super) enum Mischief {
     Command,
     /// The node stays down while the others write enough to purge what it lacks.
     Straggle,
-    /// A member joins, leaves, is replaced, or gains or loses its vote.
+    /// A member joins, leaves, is replaced, or gains or loses its vote. With many logs, nodes and
+    /// logs come and go too.
     Reseat,
+    /// A node is tagged offline, or its tag is taken off.
+    Tag,
+    Rebalance,
+    /// The clients leave until the logs are quiet, and then a leader is struck.
+    Lull,
+    /// All logs take a snapshot, and all nodes are killed.
+    RestartAll,
+}
+
+impl Mischief {
+    pub fn needs_many_logs(self) -> bool {
+        matches!(self, Self::Tag | Self::Rebalance | Self::Lull | Self::RestartAll)
+    }
 }
 
 impl Storm<'_> {
     /// Deals a fault and plans its end. False if that fault cannot be dealt now.
     pub fn strike(&mut self, mischief: Mischief, node: u16) -> bool {
-        let other = self.plan.random.u16(self.sim.nodes());
+        let other = self.any_node();
+        let takes_log = matches!(mischief, Mischief::Resign | Mischief::Snapshot | Mischief::Ruin);
+        if matches!(mischief, Mischief::Toggle | Mischief::Command)
+            || (takes_log && self.sim.focused().name() != CATALOG)
+        {
+            self.focus_founding();
+        }
+        if self.sim.hosts[usize::from(node)].retired {
+            return false;
+        }
         let (sim, random) = (&mut *self.sim, &mut self.plan.random);
         let running = sim.is_running(node);
         match mischief {
@@ -156,13 +179,22 @@ impl Storm<'_> {
                 self.charts[usize::from(node)].sync_fails = true;
             }
             Mischief::Ruin => return self.ruin(node),
+            Mischief::Reseat if sim.has_catalog => return self.reshape(Self::change_something),
             Mischief::Reseat => return self.reseat(node),
+            Mischief::Rebalance => return self.reshape(|storm| storm.rebalance(node)),
+            Mischief::Tag => {
+                let tag =
+                    pick(random, &[None, Some(Tag::TemporaryOffline), Some(Tag::PermanentOffline)]);
+                self.sim.order(&Order::Tag(NodeId(other), tag));
+            }
+            Mischief::Lull => self.lull(),
+            Mischief::RestartAll => self.restart_all(),
             Mischief::Resign => {
                 let target = if random.bool() { Target::Best } else { Target::Node(NodeId(other)) };
                 self.ask(Command::Resign(target));
             }
             Mischief::Snapshot => self.ask(Command::Snapshot),
-            Mischief::Toggle if running => {
+            Mischief::Toggle if sim.focused().member(node).is_some() => {
                 let target = (u64::from(other) + 1) << 32;
                 let value = random.u64(..10);
                 let value =
@@ -192,11 +224,39 @@ impl Storm<'_> {
         self.load.calls.push(call);
     }
 
-    /// Ends a suspension, if the leader is in one.
+    /// Ends the suspension of each log whose leader is in one.
     pub fn resume(&mut self) {
-        if self.sim.leader().is_some_and(|node| self.sim.member(node).applier.state.suspended) {
+        let is_suspended =
+            |log: &LogView<'_>| log.leading().is_some_and(|it| it.applier.state.suspended);
+        let logs: Vec<_> = self.sim.logs().filter(is_suspended).map(|log| log.index).collect();
+        let focus = self.sim.focus;
+        for log in logs {
+            self.sim.focus = log;
             self.ask(Command::Resume);
         }
+        self.sim.focus = focus;
+    }
+
+    fn lull(&mut self) {
+        self.load.sessions.iter().for_each(|client| self.sim.leave(*client));
+        let quiet = Duration::from_nanos(self.timeout * self.plan.random.u64(2..6));
+        self.interlude(quiet, |_| false);
+        let next =
+            pick(&mut self.plan.random, &[Mischief::Kill, Mischief::Freeze, Mischief::OneWay]);
+        self.sim.leader().into_iter().for_each(|leader| _ = self.strike(next, leader));
+    }
+
+    fn restart_all(&mut self) {
+        let asked = self.load.calls.len();
+        for log in self.founding_logs().chain([self.sim.log(CATALOG).index]) {
+            self.sim.focus = log;
+            self.ask(Command::Snapshot);
+        }
+        let calls = self.load.calls[asked..].to_vec();
+        self.interlude(Duration::from_nanos(self.timeout), |sim| {
+            calls.iter().all(|it| sim.is_over(*it))
+        });
+        self.sim.nodes().for_each(|node| self.kill(node));
     }
 
     pub fn kill(&mut self, node: u16) {
@@ -237,8 +297,12 @@ impl Storm<'_> {
                 true
             }
             Ruin::Decay(victims) => {
-                let victims: Vec<_> =
-                    self.sim.nodes().filter(|node| victims >> node & 1 == 1).collect();
+                let victims: Vec<_> = self
+                    .sim
+                    .active_nodes()
+                    .into_iter()
+                    .filter(|node| victims >> node & 1 == 1)
+                    .collect();
                 self.plan.random.choice(victims).is_some_and(|victim| self.decay(victim))
             }
             Ruin::Mishaps => self.mishap(node),
@@ -247,7 +311,8 @@ impl Storm<'_> {
     }
 
     fn catastrophe(&mut self, survivor: u16) -> bool {
-        let (founders, chart) = (&self.sim.log.founders, self.charts[usize::from(survivor)]);
+        let (founders, chart) =
+            (&self.sim.logs[0].settings.founders, self.charts[usize::from(survivor)]);
         let mut voters: Vec<_> =
             founders.voters().map(|seat| seat.id.0).filter(|id| *id != survivor).collect();
         if self.forced || chart.full || chart.sync_fails || self.sim.now < 2 * self.timeout {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use strum::VariantArray;
 use viesti_archive::memory::PutBack;
+use viesti_engine::internals::Life;
 
 use super::plan::pick;
 use super::storm::{Step, Storm};
@@ -42,15 +43,19 @@ enum Part {
     Snapshot,
     Log,
     Directory,
+    /// Only a node that runs the built-in log has one.
+    Roster,
 }
 
 impl Storm<'_> {
     /// Gives one node a cluster file with other `replicas`, before any has started.
     pub fn found_from_odd_file(&mut self) {
-        let node = self.plan.random.u16(self.sim.nodes());
-        let serves = self.sim.log.founders.serves(crate::NodeId(node));
-        if serves && self.bears(1 << node, self.changes) {
-            let mut replicas = self.sim.others(node);
+        self.focus_any(|log| log.is_founding());
+        let node = self.any_node();
+        let serves = self.sim.settings().founders.serves(crate::NodeId(node));
+        if serves && self.bears(1 << node) {
+            let mut replicas = self.sim.active_nodes();
+            replicas.retain(|other| *other != node);
             self.plan.random.shuffle(&mut replicas);
             replicas.truncate(pick(&mut self.plan.random, &[0, 0, 1]));
             replicas.push(node);
@@ -89,17 +94,20 @@ impl Storm<'_> {
     pub fn mishap(&mut self, node: u16) -> bool {
         self.discharge();
         let (harmed, mishap) = (self.harmed(), pick(&mut self.plan.random, &self.plan.mishaps));
-        let mut nodes =
-            [node].into_iter().chain(self.sim.nodes().filter(|node| harmed >> node & 1 == 1));
+        let mut nodes = [node]
+            .into_iter()
+            .chain(self.sim.active_nodes().into_iter().filter(|node| harmed >> node & 1 == 1));
         // With a second mishap, files that were overwritten could add up to a whole rollback.
         let Some(node) = nodes.find(|node| {
-            self.bears(harmed | 1 << node, self.changes)
-                && !self.charts[usize::from(*node)].overwritten
+            self.bears(harmed | 1 << node) && !self.charts[usize::from(*node)].overwritten
         }) else {
             return false;
         };
         self.excuse_failure(node);
         let delay = if self.plan.random.bool() { 0 } else { self.plan.random.u16(1..100) };
+        if matches!(mishap, Mishap::CorruptState | Mishap::CorruptSnapshot) {
+            self.focus_founding();
+        }
         let dealt = match mishap {
             Mishap::Wipe | Mishap::FormatAgain => {
                 match mishap {
@@ -122,7 +130,7 @@ impl Storm<'_> {
                 self.within(6 * self.timeout, Step::Correct(node));
                 true
             }
-            Mishap::CorruptState if self.sim.is_running(node) => {
+            Mishap::CorruptState if self.sim.focused().member(node).is_some() => {
                 self.sim.corrupt_state(node, delay);
                 self.charts[usize::from(node)].corruptions += 1;
                 // It must heal with no new start.
@@ -153,8 +161,8 @@ impl Storm<'_> {
 
     /// Deletes some part of the node's directory, or puts it back.
     fn meddle(&mut self, node: u16, how: Option<PutBack>) -> bool {
-        let (part, in_place) =
-            (pick(&mut self.plan.random, Part::VARIANTS), how == Some(PutBack::InPlace));
+        let parts = &Part::VARIANTS[..Part::VARIANTS.len() - usize::from(!self.sim.has_catalog)];
+        let (part, in_place) = (pick(&mut self.plan.random, parts), how == Some(PutBack::InPlace));
         if in_place && self.harmed() >> node & 1 == 1 {
             return false;
         }
@@ -163,7 +171,7 @@ impl Storm<'_> {
         let Some(backup) = self.any_backup(node, |storm, backup| {
             is_plain
                 || storm.sim.is_running(node)
-                || storm.sim.sightings.all_saw_past(node, backup.starts)
+                || storm.sim.sightings.all_saw_past(node, backup.starts, &storm.sim.active_nodes())
         }) else {
             return false;
         };
@@ -183,6 +191,8 @@ impl Storm<'_> {
         self.sim.coverage.hit(row);
         let (starts, is_running) =
             (Some(self.sim.sightings.starts(node)), self.sim.is_running(node));
+        let member = self.sim.focused().member(node).filter(|it| it.life != Life::Stopped);
+        let bereft = member.map(|it| (self.sim.focus, it.replica.ballot.record.incarnation));
         let chart = &mut self.charts[usize::from(node)];
         if in_place {
             (chart.overwritten, chart.needs_power_in) = (true, starts);
@@ -193,9 +203,10 @@ impl Storm<'_> {
             let is_relied_on = path.iter().all(|part| part != "history");
             if !in_place
                 && is_relied_on
+                && bereft.is_some()
                 && matches!(part, Part::Vote | Part::Extent | Part::Log | Part::Directory)
             {
-                chart.must_stop_in = starts;
+                (chart.must_stop_in, chart.bereft) = (starts, bereft);
             }
             self.perhaps_restart(node);
         }
@@ -210,16 +221,18 @@ impl Storm<'_> {
     ) -> Option<(PathBuf, Reached)> {
         let (suffix, row) = match part {
             Part::Identity => ("identity", Reached::IdentityHit),
+            Part::Roster => ("roster", Reached::RosterHit),
             Part::Vote => ("vote", Reached::VoteHit),
             Part::Extent => ("extent", Reached::ExtentHit),
             Part::Segment => ("segment", Reached::SegmentHit),
             Part::Snapshot => ("snapshot", Reached::SnapshotHit),
-            Part::Log => return Some((self.sim.log_directory(node), Reached::LogHit)),
+            Part::Log => return Some((self.sim.focused().directory(node), Reached::LogHit)),
             Part::Directory => return Some((self.sim.directory(node), Reached::DirectoryHit)),
         };
-        // These runs do not open the built-in log.
+        let (of_node, of_log) =
+            (matches!(part, Part::Identity | Part::Roster), self.sim.focused().directory(node));
         files.retain(|path| {
-            path.to_string_lossy().ends_with(suffix) && path.iter().all(|part| part != ".cluster")
+            path.to_string_lossy().ends_with(suffix) && (of_node || path.starts_with(&of_log))
         });
         Some((self.plan.random.choice(files)?, row))
     }
@@ -231,8 +244,9 @@ impl Storm<'_> {
     }
 
     fn roll_back(&mut self, node: u16) -> bool {
-        let is_known =
-            |storm: &Self, backup: &Backup| storm.sim.sightings.all_saw_past(node, backup.starts);
+        let is_known = |storm: &Self, backup: &Backup| {
+            storm.sim.sightings.all_saw_past(node, backup.starts, &storm.sim.active_nodes())
+        };
         let Some(backup) = self.any_backup(node, is_known) else { return false };
         self.sim.power_loss(node);
         self.sim.put_back(node, &backup, &self.sim.directory(node), PutBack::Exactly);
@@ -242,13 +256,13 @@ impl Storm<'_> {
 
     fn replace_terms(&mut self, node: u16) -> bool {
         // A copy of this run that the archive has not passed is what a kill at that time would have left.
-        let backup = self.any_backup(node, |storm, backup| {
-            backup.starts < storm.sim.sightings.starts(node)
-                || storm
-                    .sim
-                    .running(node)
-                    .is_some_and(|it| it.journal.archived() > backup.terms.end())
-        });
+        let backup =
+            self.any_backup(node, |storm, backup| {
+                backup.starts < storm.sim.sightings.starts(node)
+                    || storm.sim.focused().member(node).is_some_and(|it| {
+                        it.journal.archived() > backup.terms(storm.sim.focus).end()
+                    })
+            });
         let backup = backup.filter(|_| self.plan.random.bool());
         self.sim.replace_terms(node, backup.as_ref());
         self.perhaps_restart(node);
@@ -262,16 +276,17 @@ impl Storm<'_> {
             self.sim.is_running(node)
                 && !(host.frozen || host.stalled || chart.full || chart.sync_fails)
         };
-        if self.harmed() != 0 || !self.sim.nodes().all(is_well) {
+        let nodes = self.sim.active_nodes();
+        if self.harmed() != 0 || !nodes.iter().copied().all(is_well) {
             return false;
         }
-        self.sim.nodes().for_each(|node| self.sim.close(node));
+        nodes.iter().for_each(|node| self.sim.close(*node));
         let limit = Duration::from_nanos(10 * self.timeout);
         let is_clean = self.interlude(limit, |sim| sim.nodes().all(|node| !sim.is_running(node)))
             && self.sim.nodes().all(|node| self.sim.failure(node).is_none());
         if is_clean {
             self.sim.move_directories();
-            for node in self.sim.nodes() {
+            for node in self.sim.active_nodes() {
                 self.harm(node);
                 self.kill(node);
             }

@@ -1,6 +1,7 @@
 //! Random runs. Each seed picks a cluster, its settings and some kinds of fault, deals those
 //! under load, demands progress beside a minority that stays broken, and again once all is healed.
 
+mod audit;
 mod budget;
 mod decay;
 mod ending;
@@ -11,6 +12,7 @@ mod mishap;
 mod plan;
 mod report;
 mod reseat;
+mod reshape;
 mod storm;
 
 use std::ops::Range;
@@ -19,15 +21,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use report::{Failure, Report};
 
-use crate::{Coverage, Detail, Reached};
-use plan::Plan;
-pub(crate) use plan::pick;
+use crate::{Coverage, Detail};
+use plan::{Plan, has_many_logs, pick};
 use storm::Storm;
 
 /// Which seeds to run, and how.
 pub struct Options {
     /// The seeds.
     pub seeds: Range<u64>,
+    /// Of those, only the ones whose clusters have many logs.
+    pub many_logs: bool,
     /// How many threads share them.
     pub threads: usize,
     /// No seed is begun once this many have failed.
@@ -37,7 +40,7 @@ pub struct Options {
 /// Runs one seed.
 pub fn run_seed(seed: u64, detail: Detail) -> Result<Coverage, Failure> {
     let (plan, builder) = Plan::draw(seed);
-    let file = builder.summary();
+    let file = builder.layout.summary();
     let mut sim = builder.trace(detail).formatted();
     sim.note(format_args!("seed {seed}: {file}"));
     match catch_unwind(AssertUnwindSafe(|| Storm::new(&mut sim, plan).run())) {
@@ -48,16 +51,6 @@ pub fn run_seed(seed: u64, detail: Detail) -> Result<Coverage, Failure> {
 
 /// Runs many seeds.
 pub fn run(options: &Options) -> Report {
-    let rows = Reached::ALL.iter().filter(|(_, group, _)| *group != "shards");
-    share(options, run_seed, rows.map(|(what, ..)| *what).collect())
-}
-
-/// Shares the seeds among threads. Together they should reach all that is `wanted`.
-pub(crate) fn share(
-    options: &Options,
-    run_seed: fn(u64, Detail) -> Result<Coverage, Failure>,
-    wanted: Vec<Reached>,
-) -> Report {
     // Relaxed: both only count, and the reports come back through the joins.
     let (next, failed) = (AtomicU64::new(options.seeds.start), AtomicU64::new(0));
     let work = || {
@@ -66,6 +59,9 @@ pub(crate) fn share(
             && let seed = next.fetch_add(1, Ordering::Relaxed)
             && options.seeds.contains(&seed)
         {
+            if options.many_logs && !has_many_logs(seed) {
+                continue;
+            }
             match run_seed(seed, Detail::Quiet) {
                 Ok(coverage) => {
                     report.passed += 1;
@@ -83,6 +79,6 @@ pub(crate) fn share(
         let threads: Vec<_> = (0..options.threads).map(|_| scope.spawn(work)).collect();
         let reports =
             threads.into_iter().map(|thread| thread.join().expect("seeds catch their panics"));
-        reports.fold(Report { wanted, ..Report::default() }, Report::merge)
+        reports.fold(Report::default(), Report::merge)
     })
 }

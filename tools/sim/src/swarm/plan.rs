@@ -7,6 +7,9 @@ use super::mischief::Mischief;
 use super::mishap::Mishap;
 use crate::{Builder, Durability, Sim, Weather, micros};
 
+/// The logs that an operator may add and remove.
+pub(super) const SPARE_LOGS: [&str; 2] = ["spare-0", "spare-1"];
+
 /// How one run loses data for good. Mixing these could destroy every copy of a frame, or leave
 /// no majority that may vote, and then no progress could be demanded.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
@@ -45,11 +48,18 @@ pub(super) struct Plan {
     pub ambush: f32,
     /// The chance that a new leader is exiled.
     pub regicide: f32,
+    /// Nodes are now and then struck just as they begin a chore.
+    pub ambushes_chores: bool,
     /// How many leader timeouts the faults go on for.
     pub timeouts: u64,
 }
 
-pub(crate) fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
+/// A run of many logs costs ten of one.
+pub(super) fn has_many_logs(seed: u64) -> bool {
+    seed % 16 == 15
+}
+
+pub(super) fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())]
 }
 
@@ -58,15 +68,22 @@ impl Plan {
         // The simulation draws from the seed itself.
         let mut generator = Rng::with_seed(seed).fork();
         let random = &mut generator;
-        let voters: u16 = pick(random, &[1, 2, 3, 3, 3, 3, 3, 3, 3, 3, 3, 4, 5, 5, 6, 7]);
-        let observers: u16 = pick(random, &[0, 0, 0, 0, 0, 1, 1, 2]);
-        let builder = settings(Sim::voters(voters).observers(observers).seed(seed), voters, random);
+        let is_many = has_many_logs(seed);
+        let (voters, observers): (&[u16], &[u16]) = match is_many {
+            true => (&[3, 3, 3, 4, 5], &[0, 0, 0, 1]),
+            false => (&[1, 2, 3, 3, 3, 3, 3, 3, 3, 3, 3, 4, 5, 5, 6, 7], &[0, 0, 0, 0, 0, 1, 1, 2]),
+        };
+        let (voters, observers) = (pick(random, voters), pick(random, observers));
+        let builder = Sim::voters(voters).observers(observers).seed(seed);
+        let builder = settings(places(builder, voters, is_many, random), random);
+        // Each of many logs has three voters at least.
+        let fewest = if is_many { 3 } else { voters };
 
         let mut order: Vec<u16> = (0..voters).collect();
         random.shuffle(&mut order);
-        let odd_clocks = order.iter().rev().copied().take(usize::from((voters - 1) / 2)).collect();
+        let odd_clocks = order.iter().rev().copied().take(usize::from((fewest - 1) / 2)).collect();
         let victims =
-            order.into_iter().take(usize::from(voters / 2)).chain(voters..voters + observers);
+            order.into_iter().take(usize::from(fewest / 2)).chain(voters..voters + observers);
         let decay = Ruin::Decay(victims.map(|node| 1 << node).sum());
         let ruin = match random.u8(..16) {
             7..10 => decay,
@@ -74,8 +91,9 @@ impl Plan {
             0..15 => Ruin::Blackouts,
             _ => Ruin::Catastrophe,
         };
-        let mut menu: Vec<_> =
-            Mischief::VARIANTS.iter().copied().filter(|_| random.u8(..5) < 2).collect();
+        let kinds =
+            Mischief::VARIANTS.iter().copied().filter(|it| is_many || !it.needs_many_logs());
+        let mut menu: Vec<_> = kinds.filter(|_| random.u8(..5) < 2).collect();
         menu.extend([
             Mischief::Ruin,
             pick(random, &[Mischief::Kill, Mischief::Isolate, Mischief::Resign]),
@@ -90,7 +108,10 @@ impl Plan {
             }
         }
         // One change alone shows little.
-        if menu.contains(&Mischief::Reseat) && ruin == Ruin::Blackouts {
+        if is_many {
+            menu.push(Mischief::Rebalance);
+            menu.extend(std::iter::repeat_n(Mischief::Reseat, pick(random, &[0, 2, 6])));
+        } else if menu.contains(&Mischief::Reseat) && ruin == Ruin::Blackouts {
             menu.extend([Mischief::Reseat; 4]);
         }
 
@@ -119,7 +140,10 @@ impl Plan {
             mishaps.extend([Mishap::FormatAgain; 2]);
         }
         let has_odd_file = ruin == Ruin::Mishaps && random.u8(..8) == 0;
+        let builder =
+            if is_many { logs(builder, (voters, observers), ruin, random) } else { builder };
         let plan = Self {
+            ambushes_chores: is_many && random.bool(),
             formats_separately,
             has_latecomer,
             has_odd_file,
@@ -139,13 +163,46 @@ impl Plan {
     }
 }
 
-fn settings(mut builder: Builder, voters: u16, random: &mut Rng) -> Builder {
-    if random.bool() {
-        let mut priorities: Vec<u8> = (0..voters).map(|_| random.u8(..3)).collect();
-        priorities[random.usize(..usize::from(voters))] += 1;
-        let zones: Vec<_> = (0..voters).map(|_| pick(random, &["east", "west"])).collect();
-        builder = builder.priorities(&priorities).zones(&zones);
+/// Half of the runs have priorities and zones.
+fn places(builder: Builder, voters: u16, is_many: bool, random: &mut Rng) -> Builder {
+    if !random.bool() {
+        return builder;
     }
+    let mut priorities: Vec<u8> = (0..voters).map(|_| random.u8(..3)).collect();
+    priorities[random.usize(..usize::from(voters))] += 1;
+    // Any three replicas must have one that may lead.
+    if is_many {
+        priorities.iter_mut().filter(|it| **it == 0).skip(2).for_each(|it| *it = 1);
+    }
+    let zones: Vec<_> = (0..voters).map(|_| pick(random, &["east", "west"])).collect();
+    builder.priorities(&priorities).zones(&zones)
+}
+
+/// Adds logs, each with its own replicas, and some with their own durability or placement.
+fn logs(
+    builder: Builder,
+    (voters, observers): (u16, u16),
+    ruin: Ruin,
+    random: &mut Rng,
+) -> Builder {
+    (0..pick(random, &[2, 2, 3, 3, 4, 6])).fold(builder.spare(2, &SPARE_LOGS), |builder, index| {
+        let mut replicas: Vec<_> = (0..voters).collect();
+        random.shuffle(&mut replicas);
+        // The survivor of a catastrophe must hold every log.
+        let is_everywhere = ruin == Ruin::Catastrophe;
+        replicas.truncate(if is_everywhere { 5 } else { pick(random, &[3, 3, 5]) });
+        replicas.extend((voters..voters + observers).filter(|_| is_everywhere || random.bool()));
+        let builder = builder.log(&format!("log-{index}"), &replicas);
+        match random.u8(..8) {
+            0 if index > 0 => builder.set("placement", "follow").set("follow", "log-0"),
+            1 => builder.set("placement", "reclaim"),
+            2 => builder.durability(Durability::Disk),
+            _ => builder,
+        }
+    })
+}
+
+fn settings(builder: Builder, random: &mut Rng) -> Builder {
     let choices: [(&str, &[&str]); 15] = [
         ("leader_timeout", &["10ms", "10ms", "16ms"]),
         ("term_length", &["4KiB", "4KiB", "4KiB", "16KiB"]),

@@ -23,7 +23,7 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub(crate) fn of(
+    pub(super) fn of(
         seed: u64,
         panic: &(dyn Any + Send),
         standings: String,
@@ -50,7 +50,6 @@ pub struct Report {
     pub coverage: Coverage,
     /// The others, in order.
     pub failures: Vec<Failure>,
-    pub(super) wanted: Vec<Reached>,
 }
 
 impl Report {
@@ -62,13 +61,9 @@ impl Report {
         self
     }
 
-    fn rows(&self) -> impl Iterator<Item = &(Reached, &str, &str)> {
-        Reached::ALL.iter().filter(|(what, ..)| self.wanted.contains(what))
-    }
-
     /// What was never reached, and the averages that are too low.
     pub fn shortfalls(&self) -> Vec<String> {
-        let missed = self.rows().filter(|(what, ..)| self.coverage.count(*what) == 0);
+        let missed = Reached::ALL.iter().filter(|(what, ..)| self.coverage.count(*what) == 0);
         let low = LEAST_AVERAGES
             .iter()
             .filter(|(what, least, _)| self.coverage.count(*what) < least * self.passed);
@@ -84,7 +79,7 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(formatter, "{:<10}{:<40}{:>12}{:>10}", "kind", "reached", "times", "a seed")?;
-        self.rows().try_for_each(|(what, group, label)| {
+        Reached::ALL.iter().try_for_each(|(what, group, label)| {
             let count = self.coverage.count(*what);
             let average = count as f64 / self.passed.max(1) as f64;
             writeln!(formatter, "{group:<10}{label:<40}{count:>12}{average:>10.3}")

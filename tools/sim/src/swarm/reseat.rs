@@ -1,4 +1,4 @@
-//! The operator of a random run, who changes the replica set while the faults go on.
+//! The operator of a random run of one log, who changes the replica set while the faults go on.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::{Command, NodeId, Party, Reached};
 impl Storm<'_> {
     /// Begins a change that concerns `node`. False if it could leave the harmed nodes a majority.
     pub fn reseat(&mut self, node: u16) -> bool {
-        let (seats, random) = (self.sim.checks.committed_seats(), &mut self.plan.random);
+        let (seats, random) = (self.sim.checks().committed_seats(), &mut self.plan.random);
         if seats.is_empty() {
             return false;
         }
@@ -20,7 +20,7 @@ impl Storm<'_> {
         // The founders must have room for their votes in the end.
         let may_vote = |id: &NodeId| {
             self.sim.hosts.len() <= MAX_VOTERS
-                || self.sim.log.founders.voters().any(|it| it.id == *id)
+                || self.sim.settings().founders.voters().any(|it| it.id == *id)
         };
         let lacking = random.choice(lacking.filter(may_vote).collect::<Vec<_>>());
         let id = NodeId(node);
@@ -30,21 +30,10 @@ impl Storm<'_> {
             (chance, _) if chance % 2 == 0 && seat(id).is_some() => (None, Some(id)),
             _ => (Some((id, false)), None),
         };
-        let mut changes = self.changes;
-        match join {
-            Some((id, true)) => changes.promoted |= 1 << id.0,
-            Some((id, false)) => changes.demoted |= 1 << id.0,
-            None => {}
-        }
-        changes.demoted |= leave.map_or(0, |id| 1 << id.0);
-        if !self.bears(self.harmed(), changes) {
+        let goal = Reseat { join, leave, campaign: 0 };
+        if !self.admit(self.sim.focus, goal) {
             return false;
         }
-        if self.harmed() != 0 {
-            self.sim.coverage.hit(Reached::ReseatBesideHarm);
-        }
-        self.changes = changes;
-        let goal = Reseat { join, leave, campaign: 0 };
         let call = self.ask_reseat(goal);
         self.within(self.timeout / 8, Step::Pursue(goal, call));
         true
@@ -71,12 +60,16 @@ impl Storm<'_> {
 
     /// Asks for one step towards a set in which every node has a seat and every founding voter its vote.
     pub fn restore_seats(&mut self) -> Option<Party> {
-        let membership = self.sim.member(self.sim.leader()?).journal.membership();
+        let leader = self.sim.leader().filter(|_| !self.sim.has_catalog)?;
+        let membership = self.sim.member(leader).journal.membership();
         // After a wipe or a forced recovery, seats must come back unasked.
-        let demoted = |founder: &&Seat| self.changes.demoted >> founder.id.0 & 1 == 1;
-        let founder = self.sim.log.founders.seats.iter().filter(demoted).find(|founder| {
-            membership.seat(founder.id).is_none_or(|it| founder.voter && !it.voter && !it.regaining)
-        })?;
+        let demoted = |founder: &&Seat| self.electorates[0].demoted >> founder.id.0 & 1 == 1;
+        let founder =
+            self.sim.settings().founders.seats.iter().filter(demoted).find(|founder| {
+                membership
+                    .seat(founder.id)
+                    .is_none_or(|it| founder.voter && !it.voter && !it.regaining)
+            })?;
         let join = Some((founder.id, founder.voter));
         Some(self.ask_reseat(Reseat { join, leave: None, campaign: 0 }))
     }

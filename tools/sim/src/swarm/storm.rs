@@ -1,16 +1,20 @@
 //! One random run: an agenda of load, faults and repairs, carried out as time passes.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use viesti_engine::Error;
-use viesti_engine::internals::Reseat;
+use viesti_engine::internals::{Incarnation, Life, LogSettings, Member, Reseat};
 
-use super::budget::Changes;
+use super::budget::Electorate;
 use super::load::Load;
 use super::mischief::Mischief;
 use super::plan::{Plan, Ruin, pick};
-use crate::{Backup, Deployed, Durability, Happening, Party, Reached, Sim, micros};
+use super::reshape::Reshaping;
+use crate::{
+    Backup, Deployed, Durability, Happening, LogView, NodeId, Party, Reached, Sim, micros,
+};
 
 /// Something to do at a set time.
 #[derive(Copy, Clone)]
@@ -58,8 +62,8 @@ pub(super) struct Chart {
     /// Its files were changed under the process, which may stop for that, or which must.
     pub meddled_in: Option<u32>,
     pub must_stop_in: Option<u32>,
-    /// Its disk has been full under the process.
-    pub filled_in: Option<u32>,
+    /// The member that must notice, by its log. The node need not stop once that is deleted.
+    pub bereft: Option<(usize, Incarnation)>,
     pub unpowered_in: Option<u32>,
     /// A power cut before its next start would make its harm one that nobody can notice.
     pub needs_power_in: Option<u32>,
@@ -74,24 +78,28 @@ pub(super) struct Storm<'a> {
     pub forced: bool,
     /// `wait` has been asked.
     pub has_waited: bool,
-    pub changes: Changes,
+    /// By their logs' places in `Sim::logs`.
+    pub electorates: Vec<Electorate>,
+    pub reshaping: Reshaping,
     pub backups: Vec<Vec<Backup>>,
     ends_at: u64,
-    agenda: BTreeMap<(u64, u64), Step>,
+    /// Each step with the log that was in focus when it was planned.
+    agenda: BTreeMap<(u64, u64), (Step, usize)>,
     planned: u64,
 }
 
 impl<'a> Storm<'a> {
     pub fn new(sim: &'a mut Sim, plan: Plan) -> Self {
         Self {
-            timeout: sim.log.timing.leader_timeout,
+            timeout: sim.settings().timing.leader_timeout,
             charts: vec![Chart::default(); sim.hosts.len()],
             load: Load::default(),
             forced: false,
             has_waited: false,
-            changes: Changes::default(),
+            electorates: (0..sim.logs.len()).map(|log| electorate(sim.view(log))).collect(),
+            reshaping: Reshaping::default(),
             backups: vec![Vec::new(); sim.hosts.len()],
-            ends_at: plan.timeouts * sim.log.timing.leader_timeout,
+            ends_at: plan.timeouts * sim.settings().timing.leader_timeout,
             agenda: BTreeMap::new(),
             planned: 0,
             sim,
@@ -100,16 +108,18 @@ impl<'a> Storm<'a> {
     }
 
     pub fn run(mut self) {
-        self.sim.checks.lossless = match self.plan.ruin {
-            Ruin::Blackouts => self.sim.log.durability == Durability::Disk,
-            Ruin::Decay(_) | Ruin::Mishaps => true,
-            Ruin::Catastrophe => false,
-        };
+        for log in &mut self.sim.logs {
+            log.checks.lossless = match self.plan.ruin {
+                Ruin::Blackouts => log.settings.durability == Durability::Disk,
+                Ruin::Decay(_) | Ruin::Mishaps => true,
+                Ruin::Catastrophe => false,
+            };
+        }
         if self.plan.formats_separately {
             self.sim.format_separately();
         }
         if self.plan.ruin == Ruin::Mishaps {
-            self.sim.nodes().for_each(|node| self.back_up(node));
+            self.sim.active_nodes().into_iter().for_each(|node| self.back_up(node));
             self.within(self.timeout, Step::BackUp);
         }
         if self.plan.has_odd_file {
@@ -117,11 +127,13 @@ impl<'a> Storm<'a> {
         }
         self.sim.set_weather(self.plan.weather);
         self.sim.report_closed_ports(self.plan.random.u8(..4) > 0);
-        let latecomer = self.plan.has_latecomer.then(|| self.plan.random.u16(self.sim.nodes()));
+        let latecomer = self.plan.has_latecomer.then(|| self.any_node());
         for node in self.sim.nodes() {
-            let latency = pick(&mut self.plan.random, &[20, 200, 200, 1000]);
+            // One thread does the tasks of all logs, and each of them must get on within its timeouts.
+            let latency = pick(&mut self.plan.random, &[20, 200, 200, 1000])
+                .min(1000 / self.founding_logs().len() as u64);
             self.sim.set_disk_latency(node, micros(latency));
-            if Some(node) != latecomer {
+            if Some(node) != latecomer && !self.sim.hosts[usize::from(node)].retired {
                 self.sim.restart(node);
             }
         }
@@ -134,17 +146,61 @@ impl<'a> Storm<'a> {
         for step in [Step::Work, Step::Trouble, Step::Supervise] {
             self.within(self.timeout / 2, step);
         }
-        while let Some((&(due_at, _), _)) = self.agenda.first_key_value()
-            && due_at < self.ends_at
-        {
-            if self.sim.step(due_at) {
-                self.lie_in_wait();
-            } else if let Some((_, step)) = self.agenda.pop_first() {
-                self.take(step);
-            }
+        while self.agenda.first_key_value().is_some_and(|((due_at, _), _)| *due_at < self.ends_at) {
+            self.advance(u64::MAX);
         }
         self.outlast();
         self.end();
+    }
+
+    /// Handles the next event or step, unless that lies beyond `deadline`.
+    fn advance(&mut self, deadline: u64) -> bool {
+        let due_at = self.agenda.first_key_value().map_or(u64::MAX, |((due_at, _), _)| *due_at);
+        if self.sim.step(due_at.min(deadline)) {
+            self.lie_in_wait();
+        } else if due_at > deadline {
+            return false;
+        } else if let Some((_, (step, log))) = self.agenda.pop_first() {
+            self.sim.focus = log;
+            self.take(step);
+        }
+        true
+    }
+
+    /// Goes on with the agenda for up to `most`, until `done` holds. Half of that time is added to the run.
+    pub fn wait(&mut self, most: u64, done: impl Fn(&Sim) -> bool) -> bool {
+        let (began_at, focus) = (self.sim.now, self.sim.focus);
+        while !done(self.sim) && self.advance(began_at + most) {}
+        self.ends_at += most.min(self.sim.now - began_at) / 2;
+        self.sim.focus = focus;
+        done(self.sim)
+    }
+
+    /// Their places in `Sim::logs`.
+    pub fn founding_logs(&self) -> Range<usize> {
+        0..self.sim.file.log_names().len()
+    }
+
+    pub fn any_node(&mut self) -> u16 {
+        let nodes = self.sim.active_nodes();
+        nodes[usize::from(self.plan.random.u16(0..nodes.len() as u16))]
+    }
+
+    /// Brings one of the logs that are `wanted` into focus.
+    pub fn focus_any(&mut self, wanted: impl Fn(LogView<'_>) -> bool) {
+        if self.sim.has_catalog {
+            let logs: Vec<_> =
+                self.sim.all_logs().filter(|it| wanted(*it)).map(|it| it.index).collect();
+            self.sim.focus = pick(&mut self.plan.random, &logs);
+        }
+    }
+
+    /// Brings a founding log into focus, unless one is. A call to a log that is then removed would wait
+    /// for ever, and the built-in one takes few kinds.
+    pub fn focus_founding(&mut self) {
+        if !self.sim.focused().is_founding() {
+            self.focus_any(|log| log.is_founding());
+        }
     }
 
     /// Holds the agenda back until `done` holds. False if `limit` passes first.
@@ -171,7 +227,7 @@ impl<'a> Storm<'a> {
 
     pub fn after(&mut self, delay: u64, step: Step) {
         self.planned += 1;
-        self.agenda.insert((self.sim.now + delay, self.planned), step);
+        self.agenda.insert((self.sim.now + delay, self.planned), (step, self.sim.focus));
     }
 
     /// Plans the end of a fault: in a moment, about when others notice it, or well after.
@@ -182,21 +238,32 @@ impl<'a> Storm<'a> {
 
     /// The windows that matter last microseconds, and faults at random times would miss them.
     fn lie_in_wait(&mut self) {
-        let Some(node) = self.sim.in_transition.take() else { return };
+        if let Some(node) = self.sim.in_chore.take()
+            && self.plan.ambushes_chores
+            && self.plan.random.u8(..12) == 0
+        {
+            let mischief = pick(&mut self.plan.random, &[Mischief::Kill, Mischief::PowerLoss]);
+            self.after(0, Step::Strike(mischief, node));
+        }
+        let Some((node, log)) = self.sim.in_transition.take() else { return };
+        self.sim.focus = log;
+        // The more logs, the more transitions.
+        let share = 1.0 / self.sim.logs.len() as f32;
         let random = &mut self.plan.random;
         let crowned = matches!(self.sim.events(node).last(), Some(Happening::Leading(..)));
         let installs = self
             .sim
-            .running(node)
+            .focused()
+            .member(node)
             .is_some_and(|member| member.journal.is_cutting() && member.shelf.is_fetching());
         if installs && random.u8(..3) == 0 {
             let mischief = pick(random, &[Mischief::Kill, Mischief::PowerLoss, Mischief::Full]);
             self.after(0, Step::Strike(mischief, node));
-        } else if crowned && random.f32() < self.plan.regicide {
+        } else if crowned && random.f32() < self.plan.regicide * share {
             // Some leaders get to commit a little first, which leaves rival tails of many lengths.
             let most = pick(random, &[0, 0, self.timeout]);
             self.within(most, Step::Strike(Mischief::Exile, node));
-        } else if random.f32() < self.plan.ambush {
+        } else if random.f32() < self.plan.ambush * share {
             let mischief = pick(random, &self.plan.menu);
             let most = pick(random, &[0, 100_000, 1_000_000]);
             self.within(most, Step::Strike(mischief, node));
@@ -210,10 +277,10 @@ impl<'a> Storm<'a> {
                 self.within(self.timeout * 2 / 5, Step::Work);
             }
             Step::Trouble => {
-                let random = &mut self.plan.random;
-                let node = self.sim.leader().filter(|_| random.bool());
-                let node = node.unwrap_or_else(|| random.u16(self.sim.nodes()));
-                let mischief = pick(random, &self.plan.menu);
+                self.focus_any(|_| true);
+                let node = self.sim.leader().filter(|_| self.plan.random.bool());
+                let node = node.unwrap_or_else(|| self.any_node());
+                let mischief = pick(&mut self.plan.random, &self.plan.menu);
                 self.take(Step::Strike(mischief, node));
                 self.within(self.timeout * 3 / 2, Step::Trouble);
             }
@@ -242,7 +309,7 @@ impl<'a> Storm<'a> {
             Step::JumpClock(node, milliseconds) => self.sim.jump_clock(node, milliseconds),
             Step::BackUp => {
                 self.discharge();
-                let node = self.plan.random.u16(self.sim.nodes());
+                let node = self.any_node();
                 self.back_up(node);
                 self.within(self.timeout / 2, Step::BackUp);
             }
@@ -257,19 +324,30 @@ impl<'a> Storm<'a> {
         self.excuse_failure(node);
         if std::mem::take(&mut self.charts[usize::from(node)].full) {
             self.sim.fill_disk(node, false);
-            self.charts[usize::from(node)].filled_in = Some(self.sim.sightings.starts(node));
         }
     }
 
-    /// Starts a node, unless it runs.
+    /// Starts a node, unless it runs or has left the cluster. One that runs beside a log which a
+    /// command has stopped is closed, so that it can be started again.
     pub fn start(&mut self, node: u16) {
         self.charts[usize::from(node)].awaited = false;
-        if self.sim.is_running(node) {
+        let host = &self.sim.hosts[usize::from(node)];
+        if let Some(process) = &host.process {
+            let is_stopped = |(_, log, member): (_, &LogSettings, &Member)| {
+                member.life == Life::Stopped && !self.sim.roster().releases(log.key, NodeId(node))
+            };
+            if self.sim.has_catalog && !process.is_closing && process.agent.held().any(is_stopped) {
+                self.sim.close(node);
+            }
             return;
         }
+        let is_retired = host.retired;
         self.excuse_failure(node);
+        if is_retired {
+            return;
+        }
         if self.plan.has_long_terms && self.sim.may_change_terms(node) && self.plan.random.bool() {
-            self.sim.lengthen_terms(node, 4 * self.sim.log.term_length);
+            self.lengthen_terms(node);
         }
         if self.plan.menu.contains(&Mischief::CrashInRecovery) && self.plan.random.bool() {
             self.sim.crash_in_recovery(node, self.plan.random.u64(..40));
@@ -293,6 +371,20 @@ impl<'a> Storm<'a> {
         }
     }
 
+    fn lengthen_terms(&mut self, node: u16) {
+        self.sim.lengthen_terms(node, 4 * self.sim.logs[0].settings.term_length);
+    }
+
+    /// Whether the node runs on, though it must stop for files that are gone.
+    pub fn must_stop(&self, node: u16) -> bool {
+        let chart = self.charts[usize::from(node)];
+        self.is_still(node, chart.must_stop_in)
+            && chart.bereft.is_some_and(|(log, incarnation)| {
+                let member = self.sim.view(log).member(node);
+                member.is_some_and(|it| it.replica.ballot.record.incarnation == incarnation)
+            })
+    }
+
     /// A node may stop for a failed sync, for damage or a loss that it cannot run on with, or for
     /// a mishap.
     pub fn excuse_failure(&mut self, node: u16) {
@@ -300,11 +392,15 @@ impl<'a> Storm<'a> {
         let chart = self.charts[usize::from(node)];
         let is_misdeployed =
             chart.has_odd_file || self.sim.hosts[usize::from(node)].deployed != Deployed::Right;
-        // A member that was seated after the others' terms grew stops, until its own are raised too.
+        let may_halt = self.sim.logs.iter().any(|log| log.checks.may_halt(node));
+        // No term holds a frame longer than itself. So a member that had no seat while the others'
+        // terms grew stops, until its own are raised too.
+        let lacked_seat = |it: &Electorate| (it.demoted | it.promoted) >> node & 1 == 1;
         if self.plan.has_long_terms
+            && self.electorates.iter().any(lacked_seat)
             && error.to_string().contains("quarter of this node's `term_length`")
         {
-            return self.sim.lengthen_terms(node, 4 * self.sim.log.term_length);
+            return self.lengthen_terms(node);
         }
         let excused = match &error {
             Error::Storage(_) | Error::Halted { .. } if self.is_still(node, chart.meddled_in) => {
@@ -314,13 +410,21 @@ impl<'a> Storm<'a> {
             Error::Storage(cause) => {
                 // Its open segment was deleted, and could not be written back.
                 let is_gone = cause.to_string().contains("segment was deleted")
-                    && (chart.full || chart.sync_fails || self.is_still(node, chart.filled_in));
+                    && (self.sim.hosts[usize::from(node)].failed_on_full_disk || chart.sync_fails);
                 (chart.sync_fails && cause.to_string().starts_with("cannot sync"))
-                    || (is_gone && self.sim.checks.may_halt(node))
+                    || (is_gone && may_halt)
             }
-            Error::Halted { .. } => self.sim.checks.may_halt(node),
+            Error::Halted { .. } => may_halt,
+            Error::Settings { .. } => {
+                chart.sync_fails && error.to_string().contains("could not be deleted")
+            }
             _ => false,
         };
         assert!(excused, "node {node} stopped for no fault that it was dealt: {error}");
     }
+}
+
+fn electorate(log: LogView<'_>) -> Electorate {
+    let founders = log.settings().founders.voters().filter(|_| log.exists());
+    Electorate { founders: founders.map(|seat| 1 << seat.id.0).sum(), ..Electorate::default() }
 }

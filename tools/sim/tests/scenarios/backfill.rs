@@ -26,7 +26,7 @@ fn lose_the_log(sim: &mut Sim, node: u16) {
 }
 
 fn gathered(sim: &Sim, node: u16) -> usize {
-    let history = sim.log_directory(node).join("history");
+    let history = sim.focused().directory(node).join("history");
     sim.files(node, "").iter().filter(|path| path.starts_with(&history)).count()
 }
 

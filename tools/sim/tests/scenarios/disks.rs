@@ -12,7 +12,7 @@ const PAGE: u64 = 4096;
 
 /// A node's segment files, oldest first.
 fn segments(sim: &mut Sim, node: u16) -> Vec<PathBuf> {
-    let directory = sim.log_directory(node);
+    let directory = sim.focused().directory(node);
     let mut files = sim.disk(node).files();
     files.retain(|path| {
         path.extension().is_some_and(|extension| extension == "segment")

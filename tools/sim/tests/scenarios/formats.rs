@@ -56,7 +56,8 @@ fn raise_envelope(disk: &MemoryFs, path: &Path) {
 
 /// Adds one to a byte of the content of the node's snapshot.
 fn raise_in_snapshot(sim: &mut Sim, node: u16, offset: usize) {
-    let snapshots = Snapshots::inspect(sim.disk(node), &sim.log_directory(node)).unwrap().unwrap();
+    let snapshots =
+        Snapshots::inspect(sim.disk(node), &sim.focused().directory(node)).unwrap().unwrap();
     let (mut reader, mut content) =
         (snapshots.read(*snapshots.list().unwrap().last().unwrap()).unwrap(), Vec::new());
     reader.read_to_end(&mut content).unwrap();
@@ -84,7 +85,7 @@ fn every_kind_of_file_of_a_newer_format_is_refused_untouched() {
 #[test]
 fn a_newer_vote_record_is_refused_untouched() {
     let mut sim = stored(|_| Hoard::default());
-    let (mut file, record) = RecordFile::open(sim.disk(0), &sim.log_directory(0)).unwrap();
+    let (mut file, record) = RecordFile::open(sim.disk(0), &sim.focused().directory(0)).unwrap();
     let mut record = record.unwrap();
     record[0] += 1;
     file.save(&record).unwrap();

@@ -267,7 +267,7 @@ fn a_missing_segment_that_reaches_past_a_snapshot_costs_only_what_retention_has_
     assert!(sim.events(2).contains(&Happening::SnapshotInstalled(newest)));
     assert_eq!(events!(sim, 2, Happening::Abandoned { .. }), 1);
     assert_eq!((sim.first(2), sim.hoard(2)), (sim.first(0), "80 Some(0)".into()));
-    assert!(sim.stores_history(2) && sim.counter(2, "damaged") == 0);
+    assert!(sim.focused().stores_history(2) && sim.counter(2, "damaged") == 0);
 }
 
 #[test]

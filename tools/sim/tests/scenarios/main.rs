@@ -7,6 +7,7 @@
 mod support;
 
 mod backfill;
+mod campaigns;
 mod commit;
 mod disks;
 mod elections;
@@ -16,6 +17,8 @@ mod formats;
 mod handoff;
 mod hoard;
 mod installs;
+mod links;
+mod logs;
 mod members;
 mod network;
 mod placement;

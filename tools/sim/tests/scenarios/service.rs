@@ -9,7 +9,7 @@ use crate::support::{Script, ranked};
 use crate::witness::{Witness, common_history, seen_by_all};
 
 fn snapshot_bytes(sim: &mut Sim, node: u16, position: u64) -> Vec<u8> {
-    let snapshots = Snapshots::open(sim.disk(node), &sim.log_directory(node)).unwrap();
+    let snapshots = Snapshots::open(sim.disk(node), &sim.focused().directory(node)).unwrap();
     let mut bytes = Vec::new();
     snapshots.read(position).unwrap().read_to_end(&mut bytes).unwrap();
     bytes

@@ -56,7 +56,8 @@ fn a_leader_on_a_narrow_path_steps_down() {
     sim.limit_mtu(0, 600);
     sim.commit(client, &[7; 2000]);
     assert!(gave_way(&sim, 0, Stall::Replication));
-    assert!(sim.hindrance().is_some_and(|why| why.contains("short datagrams")));
+    let why = sim.hindrance().unwrap();
+    assert!(why.contains("short datagrams"), "{why}");
 }
 
 #[test]
@@ -95,11 +96,11 @@ fn a_sector_that_gives_eio_is_healed_as_rot_is() {
     let client = sim.client();
     (0..100).for_each(|_| _ = sim.commit(client, &[7; 500]));
     sim.run_for(secs(1));
-    let first = sim.log_directory(1).join("00000000000000000000.segment");
+    let first = sim.focused().directory(1).join("00000000000000000000.segment");
     sim.break_sector(1, &first, 3 * 4096);
-    assert!(!sim.stores_history(1));
+    assert!(!sim.focused().stores_history(1));
     sim.run_until(|sim| sim.events(1).iter().any(|event| matches!(event, Happening::Repaired(_))));
-    assert!(sim.stores_history(1));
+    assert!(sim.focused().stores_history(1));
 }
 
 #[test]
@@ -157,10 +158,31 @@ fn a_vote_record_of_another_directory_makes_a_stranger() {
     sim.stop(2);
     let backup = sim.back_up(2);
     sim.format_again(2);
-    sim.put_back(2, &backup, &sim.log_directory(2), PutBack::InPlace);
+    sim.put_back(2, &backup, &sim.focused().directory(2), PutBack::InPlace);
     sim.restart(2);
     assert_ne!(incarnation(&sim), first);
     sim.run_until(|sim| sim.is_settled() && sim.has_all_votes());
+}
+
+#[test]
+fn a_first_directory_that_is_put_back_is_noticed_by_a_peer_that_has_met_only_the_second() {
+    let mut sim = ranked(3).formatted();
+    let backup = sim.back_up(0);
+    [0, 1].into_iter().for_each(|node| sim.restart(node));
+    let client = sim.client();
+    sim.commit(client, b"order");
+    sim.wipe(0);
+    sim.kill(1);
+    [0, 2].into_iter().for_each(|node| sim.restart(node));
+    sim.run_for(millis(500));
+    sim.power_loss(0);
+    sim.put_back(0, &backup, &sim.directory(0), PutBack::Exactly);
+    sim.restart(0);
+    sim.run_for(millis(3000));
+    assert_eq!((events!(sim, 0, Happening::Forgot), sim.leader()), (1, None));
+    sim.restart(1);
+    sim.settle();
+    assert_eq!(sim.copies(b"order"), 1);
 }
 
 #[test]

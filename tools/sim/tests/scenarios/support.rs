@@ -33,6 +33,8 @@ pub trait Script {
     fn copies(&self, message: &[u8]) -> usize;
     /// Commits so many messages of 1 KiB, each in a frame of its own, and returns their positions.
     fn write_kibibytes(&mut self, client: Party, count: usize) -> Vec<u64>;
+    /// Opens a session with a log, and runs until `count` such messages are committed and it has closed.
+    fn write(&mut self, log: &str, count: usize, message: &str);
     /// Runs until the leader has nothing left to append, and every archive is synced.
     fn quiesce(&mut self);
     /// Runs until a node other than `old` serves, and returns it.
@@ -72,6 +74,15 @@ impl Script for Sim {
     #[track_caller]
     fn write_kibibytes(&mut self, client: Party, count: usize) -> Vec<u64> {
         (0..count).map(|index| self.commit(client, format!("{index:<1024}").as_bytes())).collect()
+    }
+
+    #[track_caller]
+    fn write(&mut self, log: &str, count: usize, message: &str) {
+        let client = self.focus(log).begin_client("");
+        (0..count).for_each(|_| self.queue(client, message));
+        self.leave(client);
+        self.run_until(|sim| sim.is_over(client));
+        assert_eq!(self.session(client).in_flight, 0, "the session of {client} ended early");
     }
 
     #[track_caller]

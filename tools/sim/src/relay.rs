@@ -1,4 +1,4 @@
-//! The service of every log: a ledger that also sends over links, and checks what they bring.
+//! The service where there are several logs: a ledger that also sends over links, and checks what they bring.
 //!
 //! A message is a route and some padding, as in `book orders|xxx`. It is passed on to the first log
 //! of its route, with the rest of the route, behind the link's name and its number on that link.
@@ -15,9 +15,9 @@ use crate::check::demand;
 use crate::ledger::Statement;
 
 /// State that a service owns and the simulator looks at.
-pub(super) type Shared<T> = Arc<Mutex<T>>;
+pub(crate) type Shared<T> = Arc<Mutex<T>>;
 
-pub(super) fn look<T>(shared: &Shared<T>) -> MutexGuard<'_, T> {
+pub(crate) fn look<T>(shared: &Shared<T>) -> MutexGuard<'_, T> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -61,19 +61,27 @@ impl Books {
     }
 }
 
-pub(super) struct Relay {
+pub(crate) struct Relay {
     log: String,
     ledger: Ledger,
     books: Shared<Books>,
 }
 
 impl Relay {
-    pub fn new(log: &str, books: Shared<Books>) -> Self {
-        Self { log: log.into(), ledger: Ledger::default(), books }
+    pub fn new(log: &str, ledger: Ledger, books: Shared<Books>) -> Self {
+        Self { log: log.into(), ledger, books }
     }
 }
 
 impl Service for Relay {
+    fn name(&self) -> &str {
+        self.ledger.name()
+    }
+
+    fn on_query(&self, query: &[u8], answer: &mut Vec<u8>) {
+        self.ledger.on_query(query, answer);
+    }
+
     fn on_message(&mut self, cx: &mut Context<'_>, message: Message<'_>) {
         self.ledger.on_message(cx, message);
         let mut books = look(&self.books);

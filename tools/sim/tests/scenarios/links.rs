@@ -1,28 +1,29 @@
 //! Messages from one log's service to another's.
 
-use viesti_sim::shards::{Layout, Shards};
 use viesti_sim::{
-    CloseReason, Command, NodeId, Packet, Party, Reached, Response, Sent, Target, Verdict, millis,
-    secs,
+    Builder, CloseReason, Command, NodeId, Packet, Party, Reached, Response, Sent, Sim, Target,
+    Verdict, millis, secs,
 };
 
-fn linked() -> Layout {
-    Shards::nodes(3).log("orders", &[0, 1, 2]).log("book", &[1, 2, 0])
+use crate::support::Script;
+
+fn linked() -> Builder {
+    Sim::voters(3).log("orders", &[0, 1, 2]).log("book", &[1, 2, 0])
 }
 
 /// Two linked logs, of which one syncs so seldom that a blackout takes all its messages.
-fn linked_and_frail(frail: &str) -> Shards {
-    let layout = Shards::nodes(3).set("sync_interval", "1h").set("term_length", "256KiB");
-    let add = |layout: Layout, log: &str| {
+fn linked_and_frail(frail: &str) -> Sim {
+    let builder = Sim::voters(3).set("sync_interval", "1h").set("term_length", "256KiB");
+    let add = |builder: Builder, log: &str| {
         let durability = if log == frail { "replicated" } else { "disk" };
-        layout.log(log, &[0, 1, 2]).set("durability", durability)
+        builder.log(log, &[0, 1, 2]).set("durability", durability)
     };
-    ["orders", "book"].into_iter().fold(layout, add).elected()
+    ["orders", "book"].into_iter().fold(builder, add).elected()
 }
 
-fn blackout(sim: &mut Shards) {
-    sim.node_ids().for_each(|node| sim.power_loss(node));
-    sim.node_ids().for_each(|node| sim.restart(node));
+fn blackout(sim: &mut Sim) {
+    sim.nodes().for_each(|node| sim.power_loss(node));
+    sim.nodes().for_each(|node| sim.restart(node));
     sim.settle();
     assert_eq!(sim.coverage().count(Reached::TailLost), 1);
 }
@@ -36,27 +37,33 @@ fn is_link_response(sent: &Sent<'_>) -> bool {
 }
 
 /// Sends `count` more orders on to the book, and waits for the replies to all so far.
-pub fn trade(sim: &mut Shards, count: usize) {
-    sim.commit("orders", count, "book");
-    sim.run_until(|sim| sim.books("orders").is_answered());
+pub fn trade(sim: &mut Sim, count: usize) {
+    sim.write("orders", count, "book");
+    sim.run_until(|sim| sim.log("orders").books().is_answered());
 }
 
 /// Leaves ten orders answered, and ten pending with their messages or their replies dropped.
-fn with_pending_orders(dropped: fn(&Sent<'_>) -> bool) -> Shards {
+fn with_pending_orders(dropped: fn(&Sent<'_>) -> bool) -> Sim {
     let mut sim = linked().elected();
     trade(&mut sim, 10);
-    sim.drop_if(dropped);
-    sim.commit("orders", 10, "book");
+    sim.tap(Verdict::Drop, dropped);
+    sim.write("orders", 10, "book");
     sim.run_for(millis(20));
-    assert_eq!((sim.books("orders").sent("book"), sim.books("orders").answered("book")), (20, 10));
+    assert_eq!(
+        (sim.log("orders").books().sent("book"), sim.log("orders").books().answered("book")),
+        (20, 10)
+    );
     sim
 }
 
-fn assert_each_order_appears_once(sim: &mut Shards) {
-    sim.heal();
+fn assert_each_order_appears_once(sim: &mut Sim) {
+    sim.clear_filter();
     trade(sim, 5);
-    assert_eq!((sim.books("orders").answered("book"), sim.books("book").received), (25, 25));
-    assert_eq!(sim.books("orders").broken, []);
+    assert_eq!(
+        (sim.log("orders").books().answered("book"), sim.log("book").books().received),
+        (25, 25)
+    );
+    assert_eq!(sim.log("orders").books().broken, []);
 }
 
 #[test]
@@ -66,8 +73,8 @@ fn pending_link_messages_appear_once_when_either_leader_is_killed() {
     {
         for log in ["orders", "book"] {
             let mut sim = with_pending_orders(dropped);
-            assert_eq!(sim.books("book").received, arrived);
-            sim.kill(sim.leader(log).unwrap());
+            assert_eq!(sim.log("book").books().received, arrived);
+            sim.kill(sim.log(log).leader().unwrap());
             assert_each_order_appears_once(&mut sim);
         }
     }
@@ -78,9 +85,9 @@ fn pending_link_messages_appear_once_when_all_restart_from_snapshots() {
     for dropped in [is_link_request, is_link_response] {
         let mut sim = with_pending_orders(dropped);
         for log in ["orders", "book"] {
-            sim.command(log, Command::Snapshot).unwrap();
+            sim.focus(log).command(Command::Snapshot).unwrap();
         }
-        sim.node_ids().for_each(|node| sim.restart(node));
+        sim.nodes().for_each(|node| sim.restart(node));
         assert_eq!(sim.coverage().count(Reached::Restored), 6);
         assert_each_order_appears_once(&mut sim);
     }
@@ -88,24 +95,25 @@ fn pending_link_messages_appear_once_when_all_restart_from_snapshots() {
 
 #[test]
 fn two_logs_that_flood_each_other_do_not_block() {
-    let layout = Shards::nodes(3).set("reply_limit", "16KiB").logs(2);
-    let mut sim = layout.elected();
+    let builder = Sim::voters(3).set("reply_limit", "16KiB").logs(2);
+    let mut sim = builder.elected();
     for (log, other) in [("log-0", "log-1"), ("log-1", "log-0")] {
-        let client = sim.client(log);
-        (0..500).for_each(|_| sim.offer(client, format!("{other}|{:200}", "")));
+        let client = sim.focus(log).begin_client("");
+        (0..500).for_each(|_| sim.queue(client, format!("{other}|{:200}", "")));
     }
     sim.run_until(|sim| {
-        (sim.books("log-0").answered("log-1"), sim.books("log-1").answered("log-0")) == (500, 500)
+        (sim.log("log-0").books().answered("log-1"), sim.log("log-1").books().answered("log-0"))
+            == (500, 500)
     });
 }
 
 #[test]
 fn a_link_to_an_unknown_log_breaks_and_leaves_the_others_alone() {
     let mut sim = linked().elected();
-    sim.commit("orders", 1, "nowhere");
+    sim.write("orders", 1, "nowhere");
     trade(&mut sim, 3);
-    assert_eq!(sim.books("orders").broken, [("nowhere".into(), CloseReason::UnknownLog)]);
-    assert_eq!(sim.books("orders").answered("book"), 3);
+    assert_eq!(sim.log("orders").books().broken, [("nowhere".into(), CloseReason::UnknownLog)]);
+    assert_eq!(sim.log("orders").books().answered("book"), 3);
 }
 
 #[test]
@@ -113,12 +121,15 @@ fn a_link_goes_on_across_a_salvage_that_loses_nothing_of_it() {
     for frail in ["orders", "book"] {
         let mut sim = linked_and_frail(frail);
         trade(&mut sim, 5);
-        sim.command(frail, Command::Snapshot).unwrap();
-        sim.commit(frail, 5, "");
+        sim.focus(frail).command(Command::Snapshot).unwrap();
+        sim.write(frail, 5, "");
         blackout(&mut sim);
         trade(&mut sim, 3);
         sim.run_for(secs(1));
-        assert_eq!((sim.books("orders").answered("book"), sim.books("orders").broken), (8, vec![]));
+        assert_eq!(
+            (sim.log("orders").books().answered("book"), sim.log("orders").books().broken),
+            (8, vec![])
+        );
     }
 }
 
@@ -127,13 +138,17 @@ fn a_link_breaks_across_a_salvage_in_which_either_side_loses_one_message_of_it()
     for frail in ["orders", "book"] {
         let mut sim = linked_and_frail(frail);
         trade(&mut sim, 5);
-        sim.command(frail, Command::Snapshot).unwrap();
+        sim.focus(frail).command(Command::Snapshot).unwrap();
         trade(&mut sim, 1);
         blackout(&mut sim);
         sim.run_for(secs(1));
-        assert_eq!(sim.books("orders").broken, [("book".into(), CloseReason::LostTail)], "{frail}");
+        assert_eq!(
+            sim.log("orders").books().broken,
+            [("book".into(), CloseReason::LostTail)],
+            "{frail}"
+        );
         trade(&mut sim, 3);
-        assert_eq!(sim.books("orders").answered("book"), 3);
+        assert_eq!(sim.log("orders").books().answered("book"), 3);
     }
 }
 
@@ -142,25 +157,28 @@ fn a_link_breaks_when_the_receiver_loses_its_tail() {
     let mut sim = linked_and_frail("book");
     trade(&mut sim, 5);
     blackout(&mut sim);
-    assert_eq!(sim.books("book").received, 0);
+    assert_eq!(sim.log("book").books().received, 0);
     sim.run_for(secs(1));
-    assert_eq!(sim.books("orders").broken, [("book".into(), CloseReason::LostTail)]);
+    assert_eq!(sim.log("orders").books().broken, [("book".into(), CloseReason::LostTail)]);
     trade(&mut sim, 3);
-    assert_eq!((sim.books("orders").answered("book"), sim.books("book").received), (3, 3));
+    assert_eq!(
+        (sim.log("orders").books().answered("book"), sim.log("book").books().received),
+        (3, 3)
+    );
 }
 
 #[test]
 fn a_link_breaks_when_the_sender_loses_its_tail_and_the_next_one_closes_its_session() {
     let mut sim = linked_and_frail("orders");
     trade(&mut sim, 5);
-    sim.command("orders", Command::Snapshot).unwrap();
+    sim.focus("orders").command(Command::Snapshot).unwrap();
     trade(&mut sim, 5);
     blackout(&mut sim);
-    assert_eq!(sim.books("orders").broken, [("book".into(), CloseReason::LostTail)]);
+    assert_eq!(sim.log("orders").books().broken, [("book".into(), CloseReason::LostTail)]);
     trade(&mut sim, 3);
     sim.run_for(secs(1));
     assert_eq!(
-        (sim.books("book").received, sim.books("book").closed),
+        (sim.log("book").books().received, sim.log("book").books().closed),
         (13, vec![CloseReason::Replaced])
     );
 }
@@ -168,15 +186,18 @@ fn a_link_breaks_when_the_sender_loses_its_tail_and_the_next_one_closes_its_sess
 #[test]
 fn a_link_that_began_in_a_lost_tail_gives_way_to_one_that_begins_at_an_earlier_position() {
     let mut sim = linked_and_frail("orders");
-    sim.commit("orders", 20, &format!("|{:200}", ""));
+    sim.write("orders", 20, &format!("|{:200}", ""));
     trade(&mut sim, 5);
     blackout(&mut sim);
     trade(&mut sim, 3);
     sim.run_for(secs(1));
     trade(&mut sim, 3);
-    assert_eq!((sim.books("orders").answered("book"), sim.books("orders").broken), (6, vec![]));
     assert_eq!(
-        (sim.books("book").received, sim.books("book").closed),
+        (sim.log("orders").books().answered("book"), sim.log("orders").books().broken),
+        (6, vec![])
+    );
+    assert_eq!(
+        (sim.log("book").books().received, sim.log("book").books().closed),
         (11, vec![CloseReason::Replaced])
     );
 }
@@ -184,35 +205,35 @@ fn a_link_that_began_in_a_lost_tail_gives_way_to_one_that_begins_at_an_earlier_p
 #[test]
 #[should_panic(expected = "each link message once and in order")]
 fn the_checkers_notice_a_repeated_link_message() {
-    linked().elected().commit("book", 2, "forged#1:");
+    linked().elected().write("book", 2, "forged#1:");
 }
 
 #[test]
 fn a_late_acknowledgement_for_an_earlier_leader_on_the_same_node_is_ignored() {
     let mut sim = linked().elected();
-    let first = sim.leader("orders").unwrap();
+    let first = sim.log("orders").leader().unwrap();
     sim.filter(|sent| {
         let replies = |packet| matches!(packet, &Packet::Response(Response::Replies(_), _));
         let held = is_link_response(sent) && sent.packets.iter().any(replies);
         if held { Verdict::Hold } else { Verdict::Pass }
     });
-    sim.commit("orders", 1, "book");
-    sim.run_until(|sim| sim.books("book").received == 1);
+    sim.write("orders", 1, "book");
+    sim.run_until(|sim| sim.log("book").books().received == 1);
     sim.run_for(millis(1));
 
     // The node resumes the session with a new stream of messages, of which nothing arrives.
-    sim.drop_if(|sent| {
+    sim.tap(Verdict::Drop, |sent| {
         sent.packets.iter().any(|packet| match packet {
             Packet::Request(_, bytes) => is_link_request(sent) && !bytes.is_empty(),
             _ => false,
         })
     });
     for node in [(first + 1) % 3, first] {
-        sim.command("orders", Command::Resign(Target::Node(NodeId(node)))).unwrap();
+        sim.focus("orders").command(Command::Resign(Target::Node(NodeId(node)))).unwrap();
     }
-    sim.commit("orders", 19, "book");
+    sim.write("orders", 19, "book");
     sim.run_for(millis(20));
-    assert_eq!(sim.books("book").received, 1);
+    assert_eq!(sim.log("book").books().received, 1);
     sim.release();
     sim.run_for(millis(1));
     assert_each_order_appears_once(&mut sim);

@@ -4,17 +4,19 @@ use std::collections::BTreeMap;
 use std::io;
 
 use serde::de::DeserializeOwned;
-use viesti_engine::internals::{Catalog, Fate, LogKey, Question, View, encode, roster_of};
-use viesti_engine::{Context, Epoch, Message, Service};
+use viesti_engine::internals::{
+    Catalog, Class, Datagram, Fate, LogKey, Question, Response, RosterFetch, View, encode,
+    roster_of,
+};
+use viesti_engine::{Cluster, Context, Epoch, Message, Service};
 
-use super::relay::{Shared, look};
-use super::{CATALOG, Shards};
-use crate::Reached;
 use crate::check::demand;
+use crate::relay::{Shared, look};
+use crate::{CATALOG, Reached, Sim};
 
 /// The shipped service of the built-in log, where the simulator can ask it things too.
 #[derive(Clone, Default)]
-pub(super) struct Watched(Shared<Catalog>);
+pub(crate) struct Watched(Shared<Catalog>);
 
 impl Watched {
     pub fn ask<T: DeserializeOwned>(&self, question: Question) -> T {
@@ -48,29 +50,55 @@ impl Service for Watched {
 
 /// The built-in log as far as any node has applied it.
 #[derive(Default)]
-pub(super) struct Moves {
+pub(crate) struct Moves {
     pub view: View,
     applied: u64,
-    /// When the latest rebalance was first seen.
-    began_at: u64,
+    /// When each rebalance was first seen, by its id.
+    began_at: BTreeMap<u64, u64>,
     pub most_at_once: usize,
 }
 
 /// The handoffs that one process has asked for in one epoch of the built-in log.
 #[derive(Default)]
-pub(super) struct Errands {
+pub(crate) struct Errands {
     epoch: Epoch,
     applied: u64,
     /// The highest bound of the rebalances that it has seen in that epoch.
     bound: usize,
     /// Those that have had no outcome, each with the time at which its leader gives up.
-    pub pending: BTreeMap<LogKey, u64>,
+    pending: BTreeMap<LogKey, u64>,
 }
 
-impl Shards {
+impl Errands {
+    /// Takes note of the outcomes in a datagram.
+    pub fn hear(&mut self, bytes: &[u8], cluster: u64) {
+        if self.pending.is_empty() {
+            return;
+        }
+        let datagram = Datagram::open(bytes, cluster).into_iter();
+        for packet in datagram.filter(|datagram| datagram.class == Class::Response).flatten() {
+            let response = packet.decode().and_then(|(response, bytes)| match response {
+                Response::Return(_) | Response::From(_) => postcard::from_bytes(bytes).ok(),
+                response => Some(response),
+            });
+            if let Some(Response::Outcome { outcome: Some(_), .. }) = response {
+                self.pending.remove(&packet.log);
+            }
+        }
+    }
+}
+
+impl Sim {
+    /// The built-in log is forced, and goes on from what its survivor knows.
+    pub(crate) fn forget_catalog(&mut self, known: Cluster) {
+        (self.moves.view, self.moves.applied) = Default::default();
+        self.fetch = RosterFetch::new(&known);
+        self.cluster = known;
+    }
+
     /// Looks at a node's copy of the built-in log, after a duty cycle.
-    pub(super) fn check_catalog(&mut self, node: u16) {
-        let Some(member) = self.member(CATALOG, node).filter(|it| !it.applier.is_lent()) else {
+    pub(crate) fn check_catalog(&mut self, node: u16) {
+        let Some(member) = self.log(CATALOG).member(node).filter(|it| !it.applier.is_lent()) else {
             return;
         };
         let (epoch, applied) = (member.replica.epoch(), member.applier.applied());
@@ -86,7 +114,7 @@ impl Shards {
         if std::mem::replace(&mut errands.applied, applied) == applied {
             return;
         }
-        let view: View = process.catalog.ask(Question::View);
+        let view: View = process.hooks.catalog.ask(Question::View);
         let bound = view.campaign.as_ref().map_or(0, |campaign| campaign.max_moves);
         errands.bound = errands.bound.max(bound.into());
         if applied > self.moves.applied {
@@ -95,7 +123,7 @@ impl Shards {
                 && have < view.roster
             {
                 let mut page = Vec::new();
-                process.catalog.on_query(&encode(&Question::Roster(have)), &mut page);
+                process.hooks.catalog.on_query(&encode(&Question::Roster(have)), &mut page);
                 self.fetch.on_page(have, &page);
                 assert!(self.fetch.apply(&mut self.cluster), "the roster has no page after {have}");
             }
@@ -107,16 +135,14 @@ impl Shards {
         let old = std::mem::replace(&mut self.moves.view, view).campaign;
         let Some(campaign) = &self.moves.view.campaign else { return };
         let old = old.filter(|old| old.id == campaign.id);
-        if old.is_none() {
-            self.moves.began_at = self.now;
-        }
+        let began_at = *self.moves.began_at.entry(campaign.id).or_insert(self.now);
         for (index, step) in campaign.steps.iter().enumerate() {
             let before = old.as_ref().and_then(|old| old.steps[index].fate);
             match (before, step.fate) {
                 (Some(_), _) => demand!(before == step.fate, "a fate is final", "{step:?}"),
                 (None, None) => {}
                 (None, Some(Fate::Moved)) if let Some(goal) = step.reseat() => {
-                    let log = &self.logs[self.index_of_key(LogKey(step.log))];
+                    let log = &self.logs[self.by_key[&LogKey(step.log)]];
                     let seats = log.checks.committed_seats();
                     let seat = |id| seats.iter().find(|seat| seat.id == id);
                     let joined = goal.join.is_none_or(|(id, voter)| {
@@ -131,9 +157,9 @@ impl Shards {
                     self.coverage.hit(Reached::ChangeMade);
                 }
                 (None, Some(Fate::Moved)) => {
-                    let log = &self.logs[self.index_of_key(LogKey(step.log))];
+                    let log = &self.logs[self.by_key[&LogKey(step.log)]];
                     demand!(
-                        log.led_at[usize::from(step.to.0)] >= Some(self.moves.began_at),
+                        log.led_at[usize::from(step.to.0)] >= Some(began_at),
                         "a move counts only once its target has led",
                         "{} has not been led by node {}",
                         log.settings.name,
@@ -147,7 +173,7 @@ impl Shards {
     }
 
     /// A node asks the leader of `log` to hand off within `timeout`.
-    pub(super) fn check_bound(&mut self, node: u16, log: LogKey, timeout: u64) {
+    pub(crate) fn check_bound(&mut self, node: u16, log: LogKey, timeout: u64) {
         let Some(process) = &mut self.hosts[usize::from(node)].process else { return };
         let Errands { pending, bound, .. } = &mut process.errands;
         pending.retain(|_, until| *until > self.now);

@@ -1,0 +1,118 @@
+//! What the real keeper's thread does: it stores the roster, and opens and deletes replicas.
+
+use viesti_archive::NodeDirectory;
+use viesti_archive::memory::MemoryFs;
+use viesti_engine::internals::{self, Chore, Chored, LogKey};
+use viesti_engine::{Cluster, NodeId, Result};
+
+use crate::{Reached, Sim};
+
+impl Sim {
+    /// Gives the agent the outcome of its chore, and takes the next.
+    pub(crate) fn poll_keeper(&mut self, node: u16) {
+        let host = &mut self.hosts[usize::from(node)];
+        if let Some(log) = host.take_chored() {
+            let member = host.member(log).expect("the agent takes what was opened");
+            self.logs[log].checks.started(node, member);
+            self.coverage.hit(Reached::ReplicaOpened);
+        }
+        let Some(process) = host.process.as_deref_mut().filter(|it| it.chore.is_none()) else {
+            return;
+        };
+        let Some(chore) = process.agent.next_chore() else { return };
+        let discarded = match &chore {
+            Chore::Discard(index, ..) => Some(process.slots[index].log),
+            _ => None,
+        };
+        // The keeper may be busy for as long as a large snapshot takes to restore.
+        let most = self.logs[0].settings.timing.leader_timeout >> self.random.u32(..8);
+        process.chore = Some((self.now + self.random.u64(..most), chore));
+        self.in_chore = Some(node);
+        if let Some(log) = discarded {
+            host.indices.remove(&log);
+            self.deleting(node, log);
+        }
+    }
+
+    /// Does the chore under way, if there is one.
+    pub(crate) fn do_chore(&mut self, node: u16) -> Result<()> {
+        let host = &mut self.hosts[usize::from(node)];
+        let Some(mut process) = host.process.take() else { return Ok(()) };
+        let outcome = process.chore.take().map(|(_, chore)| match chore {
+            Chore::Save(amendments) => {
+                let path = host.file.data_directory(NodeId(node)).expect("its file lists it");
+                internals::save_roster(&host.fs, &path, &host.file, amendments)?;
+                Ok((Chored::Done, None))
+            }
+            Chore::Open(index, settings, newcomer) => {
+                let log = self.by_key[&settings.key];
+                let (service, gauges) = process.hooks.service(node, &settings, &mut self.services);
+                let lives = (process.run, newcomer);
+                let open = host.recover(&process.directory, lives, (log, settings), service)?;
+                let (recovered, slot) = open(host, gauges);
+                Ok((Chored::Opened(index, Box::new(recovered)), Some(slot)))
+            }
+            Chore::Discard(index, settings, member) => {
+                for (_, task) in process.lanes.take(|owner| owner == index) {
+                    process.execute(index, task);
+                }
+                process.slots.remove(&index);
+                process.done.retain(|(owner, _)| *owner != index);
+                drop(member);
+                host.next_terms.remove(&self.by_key[&settings.key]);
+                internals::discard(&host.fs, &process.directory, &settings.name)?;
+                Ok((Chored::Done, None))
+            }
+        });
+        let mut result = Ok(());
+        if let Some(outcome) = outcome {
+            let outcome = outcome.map_err(|error| result = Err(error));
+            process.chored = Some(outcome.unwrap_or((Chored::Failed, None)));
+            process.rouse(self.now, &mut self.random);
+        }
+        host.process = Some(process);
+        result
+    }
+
+    /// Does the chore that is due, which may fail only for a fault of the disk.
+    pub(crate) fn finish_chore(&mut self, node: u16) {
+        let fs = &self.hosts[usize::from(node)].fs;
+        let may_fail = fs.is_full() || fs.will_fail_sync();
+        if let Err(error) = self.do_chore(node) {
+            let host = &self.hosts[usize::from(node)];
+            assert!(
+                may_fail || host.is_tampered || host.deployed != crate::Deployed::Right,
+                "a chore of node {node} fails: {error}"
+            );
+            self.note(format_args!("    a chore of node {node} fails: {error}"));
+        }
+    }
+
+    /// What a starting node does before it opens its logs. Returns the cluster as it last knew it.
+    pub(crate) fn tidy(
+        &mut self,
+        node: u16,
+        directory: &NodeDirectory<MemoryFs>,
+    ) -> Result<Cluster> {
+        let (fs, id) = (self.hosts[usize::from(node)].fs.clone(), NodeId(node));
+        let cluster = internals::amended(&fs, &self.hosts[usize::from(node)].file, id)?;
+        for name in internals::discard_released(&fs, directory, &cluster, id)? {
+            let log = self.by_key[&LogKey::of(&name)];
+            self.hosts[usize::from(node)].terms.remove(&log);
+            self.deleting(node, log);
+            self.coverage.hit(Reached::DeletedAtStart);
+        }
+        Ok(cluster)
+    }
+
+    fn deleting(&mut self, node: u16, log: usize) {
+        let is_gone = self.roster().is_log_gone(self.logs[log].settings.key);
+        let log = &mut self.logs[log];
+        self.trace.note(self.now, format_args!("    node {node} deletes {}", log.settings.name));
+        log.checks.deleting(node, is_gone);
+        if self.hosts[usize::from(node)].is_tampered {
+            log.checks.tampered(node);
+        }
+        self.coverage.hit(Reached::ReplicaDeleted);
+    }
+}

@@ -1,0 +1,197 @@
+//! What the real driver and its disk threads do, in simulated time and under the checkers.
+
+use std::sync::atomic::Ordering;
+
+use viesti_engine::internals::{
+    Class, Copied, Datagram, Done, Happening, LogKey, MICROSECOND, NodeCounter, Peer, PeerPacket,
+    Request, Task,
+};
+use viesti_engine::{Cluster, NodeId};
+
+use crate::host::START_NS;
+use crate::network::Parcel;
+use crate::{Party, Reached, Sim};
+
+/// A node that asks for this many cycles in a row with no pause and no input is spinning.
+const MOST_IDLE_CYCLES: u32 = 2000;
+
+impl Sim {
+    /// Runs one duty cycle.
+    pub(crate) fn cycle(&mut self, node: u16) {
+        let host = &self.hosts[usize::from(node)];
+        let Some(process) = host.process.as_deref() else { return };
+        let had_input = !process.inbox.is_empty() || !process.done.is_empty();
+        // With one log, only a member that has no leader sends anything that the checkers read.
+        let is_overheard = self.has_catalog
+            || process.agent.members().any(|member| {
+                member.replica.following().is_none() && member.replica.leader().is_none()
+            });
+        let forwarded = |sim: &Self| {
+            let counters = sim.hosts[usize::from(node)].control.node_counters();
+            counters.get(NodeCounter::Forwarded as usize)
+        };
+        let forwarded_before = forwarded(self);
+        self.take_inputs(node);
+        self.poll_keeper(node);
+        let stopped = self.run_agent(node, had_input);
+        if forwarded(self) > forwarded_before {
+            self.coverage.hit(Reached::Forwarded);
+        }
+        self.observe(node);
+        if is_overheard {
+            let leaving = std::mem::take(&mut self.leaving);
+            leaving.iter().for_each(|parcel| self.overhear(node, parcel));
+            self.leaving = leaving;
+        }
+        self.transmit();
+        if stopped {
+            self.exit(node);
+        }
+    }
+
+    fn take_inputs(&mut self, node: u16) {
+        let host = &mut self.hosts[usize::from(node)];
+        let Some(process) = host.process.as_deref_mut() else { return };
+        let agent = &mut process.agent;
+        agent.set_time(self.now, (START_NS + self.now).saturating_add_signed(host.clock_offset_ns));
+        agent.set_disk_troubled(host.stalled || host.fs.is_full());
+        *process.hooks.pace.budget.lock().expect("a run has one thread") =
+            (host.callback_ns > 0).then(|| agent.budget());
+        for parcel in process.inbox.drain(..) {
+            if let Party::Node(from) = parcel.from {
+                self.sightings.hears(node, from, &parcel.bytes, self.cluster_id, self.now);
+                process.errands.hear(&parcel.bytes, self.cluster_id);
+            }
+            match parcel.from {
+                Party::Node(id) if parcel.bytes.is_empty() => agent.unreachable(NodeId(id)),
+                from => agent.receive(from.address(), &parcel.bytes),
+            }
+        }
+        process.done.drain(..).for_each(|(index, done)| agent.completed(index, done));
+    }
+
+    /// Returns whether the agent has stopped.
+    fn run_agent(&mut self, node: u16, had_input: bool) -> bool {
+        let host = &mut self.hosts[usize::from(node)];
+        let Some(process) = host.process.as_deref_mut() else { return false };
+        let agent = &mut process.agent;
+        let mut send = |cluster: &Cluster, to, bytes: &[u8], segment| {
+            self.leaving.extend(Parcel::split((node.into(), cluster), to, bytes, segment))
+        };
+        agent.replicate();
+        agent.drain_to(&mut send);
+        agent.serve();
+        agent.drain_to(&mut send);
+
+        for (index, task) in agent.tasks().drain(..) {
+            if let Task::Adopt { replace: Some(_), .. } = task {
+                self.in_transition = Some((node, process.slots[&index].log));
+            }
+            let done_at = || self.now + self.random.u64(..=2 * host.disk_latency);
+            process.lanes.push(index, task, done_at);
+        }
+        while let Some((number, event)) = agent.events().first_from(process.next_event) {
+            process.next_event = number + 1;
+            let (log, happening) = (self.by_key[&event.log.key], event.happening);
+            self.logs[log].events[usize::from(node)].push(happening);
+            self.trace.event(self.now, (node, self.has_catalog.then_some(&event.log)), happening);
+            self.coverage.happened(happening);
+            self.in_transition = Some((node, log));
+            host.retired |= happening == Happening::Removed;
+        }
+        let busy = process.hooks.pace.callbacks.swap(0, Ordering::Relaxed) * host.callback_ns;
+        process.busy_until = self.now + busy;
+        let (patience, stopped) = (agent.patience().max(busy), agent.is_stopped());
+        process.wake_at = if stopped { u64::MAX } else { self.now + patience.max(MICROSECOND) };
+        process.idle_cycles = if had_input || patience > 0 { 0 } else { process.idle_cycles + 1 };
+        assert!(process.idle_cycles < MOST_IDLE_CYCLES, "node {node} spins with nothing to do");
+        stopped
+    }
+
+    /// Shows the checkers each of a node's members.
+    fn observe(&mut self, node: u16) {
+        let host = &self.hosts[usize::from(node)];
+        let Some(process) = host.process.as_deref() else { return };
+        if process.lanes.is_empty() {
+            let leader_timeout = self.logs[0].settings.timing.leader_timeout;
+            self.sightings.stores(node, self.now.saturating_sub(leader_timeout / 2));
+        }
+        let mut odd = Vec::new();
+        for (index, _, member) in process.agent.held() {
+            let slot = &process.slots[&index];
+            let (log, flaw) = (&mut self.logs[slot.log], slot.gauges.probe.flaw());
+            if member.applier.state.is_within_frame() {
+                self.coverage.hit(Reached::BrokeOff);
+            }
+            log.checks.service_is(node, member, slot.gauges.deployed, flaw);
+            log.checks.check_cut(node, member, &host.fs, &mut self.coverage);
+            log.checks.observe(node, member, &mut self.coverage);
+            log.checks.check_time(node, member, START_NS + self.now);
+            if member.replica.leader().is_some_and(|it| it.is_established(&member.journal)) {
+                log.led_at[usize::from(node)] = Some(self.now);
+            }
+            odd.extend((slot.is_odd() || slot.oddity.is_some()).then_some(slot.log));
+        }
+        odd.into_iter().for_each(|log| self.watch_oddity(node, log));
+        if self.has_catalog {
+            self.check_catalog(node);
+        }
+    }
+
+    /// Shows the checkers the votes and the requests for handoffs that a node sends.
+    fn overhear(&mut self, node: u16, parcel: &Parcel) {
+        let datagram = Datagram::open(&parcel.bytes, self.cluster_id);
+        let datagram = datagram.expect("the engine sends whole datagrams");
+        let class = datagram.class;
+        for packet in datagram.filter(|packet| packet.log != LogKey::NODE) {
+            if class == Class::Request
+                && let Some((Request::Command { timeout, .. }, _)) = packet.decode()
+            {
+                self.check_bound(node, packet.log, timeout);
+            } else if class == Class::Peer
+                && let Some((PeerPacket { message, .. }, _)) = packet.decode()
+            {
+                let log = self.by_key[&packet.log];
+                self.logs[log].spoke_at = self.now;
+                if let (Peer::Vote(vote), Party::Node(candidate)) = (message, parcel.to) {
+                    self.logs[log].checks.voted(node, vote.election, candidate);
+                    self.in_transition = Some((node, log));
+                }
+            }
+        }
+    }
+
+    /// Ends the disk task that is due.
+    pub(crate) fn work_disk(&mut self, node: u16) {
+        let host = &mut self.hosts[usize::from(node)];
+        let Some(process) = host.process.as_deref_mut() else { return };
+        let next_at = self.now + self.random.u64(..=2 * host.disk_latency);
+        let Some((index, task)) = process.lanes.pop(next_at) else { return };
+        let adopted =
+            if let Task::Adopt { at, replace } = task { Some((at, replace)) } else { None };
+        let Some(done) = process.execute(index, task) else { return };
+        let mut written = None;
+        match done {
+            Done::Copied(Copied::Adopted) => {
+                let (at, replace) = adopted.expect("only that task adopts");
+                if replace.is_some() {
+                    self.coverage.hit(Reached::LogReplaced);
+                }
+                written = Some(at);
+            }
+            Done::Snapshot { written: Some(_), .. } => {
+                written = process.agent.member(index).map(|member| member.applier.state.applied);
+            }
+            Done::Read(..) => self.coverage.hit(Reached::ArchiveRead),
+            Done::Failed(_) => host.failed_on_full_disk |= host.fs.is_full(),
+            _ => {}
+        }
+        if let Some(at) = written {
+            let slot = &process.slots[&index];
+            let checks = &mut self.logs[slot.log].checks;
+            checks.snapshot(node, at, slot.store.snapshots(), &mut self.coverage);
+        }
+        process.done.push((index, done));
+        process.rouse(self.now, &mut self.random);
+    }
+}

@@ -1,0 +1,161 @@
+//! What a test can do through the built-in log: tags, rebalances, and changes of members, nodes and logs.
+
+use viesti_engine::NodeId;
+use viesti_engine::internals::{self, Change, LogKey, Membership, Roster, Seat, encode};
+
+use crate::conversation::Conversation;
+use crate::{Aim, CATALOG, Campaign, Errand, Fate, Order, Party, Sim, Step, Tag};
+
+/// What a rebalance would do.
+#[derive(Debug)]
+pub struct Plan {
+    /// The moves.
+    pub steps: Vec<Step>,
+    /// The logs left alone, each with the reason.
+    pub skipped: Vec<(String, String)>,
+}
+
+impl Sim {
+    /// The roster, as far as any node has applied the built-in log.
+    pub fn roster(&self) -> &Roster {
+        internals::roster_of(&self.cluster)
+    }
+
+    /// The nodes that the roster lists.
+    pub fn listed_nodes(&self) -> Vec<u16> {
+        self.cluster.node_ids().into_iter().map(|id| id.0).collect()
+    }
+
+    /// The latest rebalance, as far as any node has applied it.
+    pub fn campaign(&self) -> Option<&Campaign> {
+        self.moves.view.campaign.as_ref()
+    }
+
+    /// A node's tag, as far as any node has applied it.
+    pub fn tag_of(&self, node: u16) -> Option<Tag> {
+        self.moves.view.tags.get(&NodeId(node)).copied()
+    }
+
+    /// The most handoffs that a leader of the built-in log has had under way at once.
+    pub fn most_moves_at_once(&self) -> usize {
+        self.moves.most_at_once
+    }
+
+    /// The log that a move concerns.
+    pub fn log_of(&self, step: &Step) -> crate::LogView<'_> {
+        self.view(self.by_key[&LogKey(step.log)])
+    }
+
+    /// Begins to give the built-in log an order.
+    pub fn order(&mut self, order: &Order) -> Party {
+        let focus = self.focus;
+        let client = self.focus(CATALOG).begin_client("");
+        self.focus = focus;
+        self.note(format_args!("{client} orders {:.500}", format!("{order:?}")));
+        self.queue(client, encode(order));
+        self.leave(client);
+        client
+    }
+
+    /// Whether any order is still on its way.
+    pub(crate) fn has_orders(&self) -> bool {
+        let mut callers = self.talking.iter().map(|id| &self.callers[usize::from(*id)]);
+        callers.any(|it| {
+            self.logs[it.log].settings.is_catalog()
+                && matches!(it.conversation, Conversation::Session(_))
+        })
+    }
+
+    /// Runs until every running node knows a node's new tag.
+    #[track_caller]
+    pub fn tag(&mut self, node: u16, tag: Option<Tag>) {
+        let client = self.order(&Order::Tag(NodeId(node), tag));
+        self.run_until(|sim| sim.is_over(client));
+        self.settle();
+    }
+
+    /// Plans a rebalance as an operator would.
+    pub fn plan(&mut self, aim: Aim) -> Plan {
+        let status = self.cluster_status(1);
+        let plan = internals::plan(aim, &[], &status, &self.moves.view.tags);
+        for (log, reason) in &plan.skipped {
+            self.note(format_args!("    the plan for {aim:?} skips {log}: {reason}"));
+        }
+        Plan { steps: plan.steps, skipped: plan.skipped }
+    }
+
+    /// Begins to order a rebalance, and returns its id.
+    pub fn begin_rebalance(&mut self, steps: Vec<Step>, max_moves: u16) -> u64 {
+        let id = self.random.u64(..);
+        self.order(&Order::Begin(Campaign { id, max_moves, cancelled: false, steps }));
+        id
+    }
+
+    /// Runs until that rebalance is over.
+    #[track_caller]
+    pub fn await_rebalance(&mut self, id: u64) -> Campaign {
+        self.run_until(|sim| sim.campaign().is_some_and(|it| it.id == id && !it.is_running()));
+        self.campaign().cloned().expect("it was just seen")
+    }
+
+    /// Wipes a node and gives it a later cluster file, which has the spare nodes. It stays stopped.
+    pub fn prepare_node(&mut self, node: u16) {
+        self.wipe(node);
+        let host = &mut self.hosts[usize::from(node)];
+        let mut layout = host.layout.clone();
+        layout.nodes.clone_from(&self.all_nodes);
+        // By such a file, every node holds every log.
+        if node % 2 == 1 {
+            layout.logs.iter_mut().for_each(|log| _ = log.remove("replicas"));
+        }
+        host.set_layout(layout);
+        host.retired = false;
+    }
+
+    /// Begins to list a node in the roster.
+    pub fn list_node(&mut self, node: u16) -> Party {
+        let entry = internals::entry_of(&self.whole, NodeId(node));
+        self.order(&Order::Amend(Change::Node(entry.expect("the layout has that node"))))
+    }
+
+    /// Begins to list one of the spare logs, which has these nodes open it.
+    pub fn list_log(&mut self, log: &str, holders: &[u16]) -> Party {
+        let log = self.log(log).settings();
+        let holders = holders.iter().copied().map(NodeId).collect();
+        self.order(&Order::Amend(Change::AddLog(log.key.0, log.table.to_string(), holders)))
+    }
+
+    /// Begins to found a listed log, if all its holders have it open.
+    pub fn found_log(&mut self, log: &str) -> Option<Party> {
+        let seat = |node: u16| {
+            let incarnation = self.log(log).member(node)?.replica.ballot.record.incarnation;
+            let zone = self.all_nodes[usize::from(node)].zone.clone().unwrap_or_default();
+            let id = NodeId(node);
+            Some(Seat { id, incarnation, voter: true, regaining: false, priority: 1, zone })
+        };
+        let seats = self.log(log).holders().into_iter().map(seat).collect::<Option<_>>()?;
+        let founders = Membership { seats, ordered: true };
+        Some(self.order(&Order::Amend(Change::Found(LogKey::of(log).0, founders))))
+    }
+
+    /// Begins to remove a log.
+    pub fn remove_log(&mut self, log: &str) -> Party {
+        self.order(&Order::Amend(Change::RemoveLog(LogKey::of(log).0)))
+    }
+
+    /// Begins a campaign of one change to a log's members, and returns its id.
+    pub fn begin_change(&mut self, log: &str, errand: Errand, from: u16, to: u16) -> u64 {
+        self.begin_rebalance(vec![step(log, errand, from, to)], 1)
+    }
+
+    /// Runs such a campaign to its end.
+    #[track_caller]
+    pub fn change(&mut self, log: &str, errand: Errand, from: u16, to: u16) -> Fate {
+        let id = self.begin_change(log, errand, from, to);
+        self.await_rebalance(id).steps[0].fate.expect("it is over")
+    }
+}
+
+pub(crate) fn step(log: &str, errand: Errand, from: u16, to: u16) -> Step {
+    Step { log: LogKey::of(log).0, errand, from: NodeId(from), to: NodeId(to), fate: None }
+}

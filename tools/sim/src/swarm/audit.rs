@@ -1,0 +1,156 @@
+//! What a healed cluster of many logs must show: its roster obeyed, its links' books in balance,
+//! and its leaders in place.
+
+use viesti_engine::Placement;
+use viesti_engine::internals::{self, LogKey, Seat, Stamped};
+
+use super::ending::is_idle;
+use super::load::NOWHERE;
+use super::plan::SPARE_LOGS;
+use super::storm::Storm;
+use crate::check::demand;
+use crate::{Aim, CATALOG, CloseReason, LogView, NodeId, Order, Reached, Sim};
+
+impl Storm<'_> {
+    /// Takes the tags off, and lets the orders and the campaign end.
+    pub fn finish_orders(&mut self) {
+        self.demand("every order is given", |sim| !sim.has_orders());
+        // A datagram that is still on its way could yet change a replica set.
+        self.sim.run_for(self.plan.weather.longest_delay);
+        self.demand("the built-in log is applied", |sim| sim.log(CATALOG).is_settled());
+        for node in self.sim.nodes() {
+            if self.sim.tag_of(node).is_some() {
+                self.sim.order(&Order::Tag(NodeId(node), None));
+            }
+        }
+        self.demand("every campaign ends", |sim| {
+            is_idle(sim) && sim.nodes().all(|node| sim.tag_of(node).is_none())
+        });
+        self.demand("every node has stored the roster, and holds its logs or has left", |sim| {
+            sim.nodes().all(|node| obeys_roster(sim, node))
+        });
+    }
+
+    pub fn audit(&mut self) {
+        self.demand("every link has its replies", |sim| {
+            sim.is_settled() && sim.logs().all(|log| log.books().is_answered())
+        });
+        self.audit_seats();
+        self.audit_books();
+        self.demand("every log that reclaims or follows is in place", |sim| {
+            sim.is_settled() && misplaced(sim).all(|placement| placement == Placement::Manual)
+        });
+        // A plan leaves out a member that has yet to report that its disk works again.
+        self.demand("every member reports a working disk", |sim| {
+            let mut leaders = sim.logs().flat_map(|log| log.leading()?.replica.leader());
+            leaders.all(|leader| leader.followers().iter().all(|it| !it.report.disk_full))
+        });
+        let plan = self.sim.plan(Aim::Preferred);
+        if !plan.steps.is_empty() {
+            self.sim.begin_rebalance(plan.steps, 2);
+        }
+        self.demand("a rebalance puts every leader in place", |sim| {
+            misplaced(sim).next().is_none()
+        });
+    }
+
+    fn audit_seats(&mut self) {
+        let sim = &mut *self.sim;
+        for log in sim.all_logs() {
+            let holders = if log.name() == CATALOG { sim.listed_nodes() } else { log.holders() };
+            for seat in log.seats() {
+                let record = log.member(seat.id.0).map(|member| member.replica.ballot.record);
+                demand!(
+                    holders.contains(&seat.id.0)
+                        && record.is_some_and(|it| it.incarnation == seat.incarnation),
+                    "every seat has its replica",
+                    "{} has {seat:?}, with {record:?} and the holders {holders:?}",
+                    log.name()
+                );
+            }
+        }
+        for log in SPARE_LOGS {
+            if sim.roster().is_log_gone(LogKey::of(log)) {
+                sim.coverage.hit(Reached::LogRemoved);
+            } else if sim.log(log).exists() {
+                sim.coverage.hit(Reached::LogAdded);
+            }
+        }
+    }
+
+    /// Compares the books of a cluster at rest.
+    fn audit_books(&mut self) {
+        let sim = &*self.sim;
+        let lost_tail = self.forced || sim.coverage.count(Reached::TailLost) > 0;
+        let books: Vec<_> = sim.logs().map(LogView::books).collect();
+        let (mut messages, mut breaks) = (0, 0);
+        for (log, own) in sim.logs().zip(&books) {
+            let (name, mut copies) = (log.name(), log.replicas().filter_map(|it| log.books_at(it)));
+            demand!(copies.all(|copy| copy == *own), "equal states", "the books of {name} differ");
+            // The services have still checked each message and reply, and every link that stands is answered.
+            if lost_tail {
+                continue;
+            }
+            let is_excused = |(other, reason): &(String, CloseReason)| {
+                *reason == CloseReason::UnknownLog
+                    && (other == NOWHERE || sim.roster().is_log_gone(LogKey::of(other)))
+            };
+            demand!(
+                own.closed.is_empty() && own.broken.iter().all(is_excused),
+                "links break only for a reason",
+                "{name} has {own:?}"
+            );
+            let sent: u64 = books.iter().map(|books| books.sent(name)).sum();
+            demand!(
+                sent == own.received,
+                "each link message once and in order",
+                "{name} was sent {sent} and received {}",
+                own.received
+            );
+            (messages, breaks) = (messages + sent, breaks + own.broken.len());
+        }
+        (0..messages).for_each(|_| self.sim.coverage.hit(Reached::LinkMessage));
+        (0..breaks).for_each(|_| self.sim.coverage.hit(Reached::LinkBroken));
+    }
+}
+
+/// Whether a listed node has the roster on its disk, the logs that it is given, and no frame of
+/// another. One that was removed must have stopped, unless it never had a seat.
+fn obeys_roster(sim: &Sim, node: u16) -> bool {
+    let (host, id) = (&sim.hosts[usize::from(node)], NodeId(node));
+    let frames = |log: LogView<'_>| log.member(node).map(|member| member.journal.end());
+    if !sim.listed_nodes().contains(&node) {
+        return frames(sim.log(CATALOG)).unwrap_or(0) == 0;
+    }
+    let amendments = |cluster| Vec::<Stamped>::from(internals::roster_of(cluster).clone());
+    let stored = internals::amended(&host.fs, &host.file, id).expect("its roster can be read");
+    let mut logs = (0..sim.logs.len() - 1).map(|index| sim.view(index));
+    amendments(&stored) == amendments(&sim.cluster)
+        && logs.all(|log| match frames(log) {
+            Some(end) => end == 0 || !sim.roster().releases(log.settings().key, id),
+            None => !log.holders().contains(&node) && !log.has_files(node),
+        })
+}
+
+/// The placement of each log that is not led by its best voter: one in the zone of the leader that
+/// it follows, then of the highest priority, then the earliest. Under `manual` it is the first
+/// replica, where a rebalance puts the leader. A log whose best replica may not lead is not judged.
+fn misplaced(sim: &Sim) -> impl Iterator<Item = Placement> {
+    sim.logs().filter_map(move |log| {
+        let followed = log.settings().follow.and_then(|key| sim.view(sim.by_key[&key]).leader());
+        let zone = followed.and_then(|node| {
+            let seat = log.seats().iter().find(|seat| seat.id.0 == node);
+            seat.map(|seat| &seat.zone).or(sim.all_nodes[usize::from(node)].zone.as_ref())
+        });
+        let servers = log.seats().iter().rev().filter(|seat| seat.priority > 0);
+        let rank = |seat: &&Seat| (seat.voter && Some(&seat.zone) == zone, seat.priority);
+        let placement = log.settings().placement;
+        let best = if placement == Placement::Manual {
+            log.seats().first()
+        } else {
+            servers.max_by_key(rank)
+        };
+        let best = best.filter(|seat| seat.voter && seat.priority > 0)?;
+        (log.leader() != Some(best.id.0)).then_some(placement)
+    })
+}

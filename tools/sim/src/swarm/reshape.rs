@@ -1,0 +1,214 @@
+//! The operator of a random run of many logs, who moves leaders and changes members, nodes and logs
+//! while the faults go on.
+
+use viesti_engine::internals::LogKey;
+
+use super::budget::Electorate;
+use super::ending::is_idle;
+use super::mischief::Mischief;
+use super::plan::{Ruin, SPARE_LOGS, pick};
+use super::storm::Storm;
+use crate::operator::step;
+use crate::{Aim, CATALOG, Errand, NodeId, Order, Party, Reached, Step, Tag};
+
+/// With fewer, the last node of the founding file could go, and its clients would know nobody.
+const LEAST_NODES: usize = 3;
+
+#[derive(Default)]
+pub(super) struct Reshaping {
+    is_busy: bool,
+    /// The orders to list a node.
+    listings: Vec<Party>,
+    /// The nodes whose removal has been ordered, as a bit set.
+    ordered_out: u16,
+}
+
+impl Storm<'_> {
+    /// Has the operator do some `work`, unless it is at other work.
+    pub fn reshape(&mut self, work: impl FnOnce(&mut Self)) -> bool {
+        if std::mem::replace(&mut self.reshaping.is_busy, true) {
+            return false;
+        }
+        work(self);
+        self.reshaping.is_busy = false;
+        true
+    }
+
+    pub fn rebalance(&mut self, node: u16) {
+        let aim =
+            pick(&mut self.plan.random, &[Aim::Preferred, Aim::Even, Aim::Drain(NodeId(node))]);
+        let plan = self.aside(|storm| storm.sim.plan(aim));
+        self.campaign(plan.steps);
+    }
+
+    /// Makes one change, or begins it. Whatever fails is left half done.
+    pub fn change_something(&mut self) {
+        if self.plan.ruin == Ruin::Catastrophe {
+            return;
+        }
+        self.wait(3 * self.timeout, is_idle);
+        match self.plan.random.u8(..12) {
+            0 | 1 => self.add_node(),
+            2 | 3 => self.remove_node(),
+            4 => self.add_log(),
+            5 => self.remove_log(),
+            6 => {
+                let plan = self.aside(|storm| storm.sim.plan(Aim::Spread));
+                plan.steps.iter().for_each(|_| self.sim.coverage.hit(Reached::SpreadPlanned));
+                self.campaign(plan.steps);
+            }
+            // Changes of one log in quick succession are what late commands can confuse.
+            _ => {
+                let log =
+                    if self.plan.random.u8(..8) == 0 { CATALOG.into() } else { self.any_log() };
+                let node = self.any_listed();
+                for _ in 0..self.plan.random.u8(1..4) {
+                    self.wait(3 * self.timeout, is_idle);
+                    let mut steps = vec![self.change_of(&log, node)];
+                    let other = self.any_log();
+                    steps.extend(
+                        (other != log && self.plan.random.bool())
+                            .then(|| self.change_of(&other, node)),
+                    );
+                    self.campaign(steps);
+                }
+            }
+        }
+    }
+
+    fn await_order(&mut self, order: Party) -> bool {
+        self.wait(2 * self.timeout, |sim| sim.is_over(order))
+    }
+
+    fn any_log(&mut self) -> String {
+        self.focus_any(|log| !log.settings().is_catalog());
+        self.sim.focused().name().into()
+    }
+
+    fn any_listed(&mut self) -> u16 {
+        pick(&mut self.plan.random, &self.sim.listed_nodes())
+    }
+
+    fn change_of(&mut self, log: &str, node: u16) -> Step {
+        let seats = self.sim.log(log).seats();
+        let other = self.plan.random.choice(seats).map(|seat| (seat.id.0, seat.voter));
+        let (own, chance) = (seats.iter().find(|seat| seat.id.0 == node), self.plan.random.u8(..4));
+        match (own, other) {
+            (Some(_), _) if chance > 0 && log != CATALOG => step(log, Errand::Leave, node, node),
+            (Some(seat), _) => step(log, Errand::Join(!seat.voter), node, node),
+            (None, Some((old, voter))) if chance > 1 && log != CATALOG => {
+                step(log, Errand::Replace(voter), old, node)
+            }
+            (None, _) => step(log, Errand::Join(self.plan.random.u8(..4) > 0), node, node),
+        }
+    }
+
+    /// Begins a campaign, and may strike one of those that it needs.
+    fn campaign(&mut self, mut steps: Vec<Step>) {
+        steps.retain(|step| {
+            step.reseat().is_none_or(|goal| self.admit(self.sim.log_of(step).index, goal))
+        });
+        let Some(last) = steps.last().copied() else { return };
+        let id = self.sim.begin_rebalance(steps, self.plan.random.u16(1..=3));
+        self.wait(self.timeout, |sim| sim.campaign().is_some_and(|it| it.id == id));
+        if self.plan.random.u8(..3) > 0 {
+            return;
+        }
+        let pause = self.plan.random.u64(..self.timeout / 2) >> self.plan.random.u8(..4);
+        self.wait(pause, |_| false);
+        let leaders = [self.sim.log(CATALOG), self.sim.log_of(&last)].map(|log| log.leader());
+        let victims = [leaders[0], leaders[1], Some(last.from.0), Some(last.to.0)];
+        let Some(victim) = pick(&mut self.plan.random, &victims) else { return };
+        use Mischief::{Close, Freeze, Isolate, Kill, PowerLoss};
+        let mischief =
+            pick(&mut self.plan.random, &[Kill, Kill, Freeze, Freeze, Isolate, PowerLoss, Close]);
+        match self.plan.random.u8(..8) {
+            0 => _ = self.sim.order(&Order::Cancel),
+            _ => _ = self.strike(mischief, victim),
+        }
+    }
+
+    fn add_node(&mut self) {
+        let listed = self.sim.listed_nodes();
+        // An order to list it may be on its way, and its disk must not be emptied after that.
+        let orders_ended = self.reshaping.listings.iter().all(|order| self.sim.is_over(*order));
+        let unlisted: Vec<_> = self.sim.nodes().filter(|node| !listed.contains(node)).collect();
+        // A new node has met no run of the others, so it could not tell that one has been rolled back.
+        let may_add = orders_ended && (self.plan.ruin != Ruin::Mishaps || self.harmed() == 0);
+        let Some(node) = self.plan.random.choice(unlisted).filter(|_| may_add) else { return };
+        self.excuse_failure(node);
+        self.sim.prepare_node(node);
+        self.backups[usize::from(node)].clear();
+        self.start(node);
+        let order = self.sim.list_node(node);
+        self.reshaping.listings.push(order);
+        if self.await_order(order) && self.sim.listed_nodes().contains(&node) {
+            self.sim.coverage.hit(Reached::NodeAdded);
+            self.campaign(vec![step(CATALOG, Errand::Join(true), node, node)]);
+            self.wait(3 * self.timeout, is_idle);
+            let logs: Vec<String> = self.sim.logs().map(|log| log.name().into()).collect();
+            let steps = logs.iter().map(|log| self.change_of(log, node)).collect();
+            self.campaign(steps);
+        }
+    }
+
+    fn remove_node(&mut self) {
+        let (node, heir) = (self.any_listed(), self.any_listed());
+        if self.plan.random.u8(..4) == 0 {
+            let order = self.sim.order(&Order::Tag(NodeId(node), Some(Tag::PermanentOffline)));
+            self.await_order(order);
+            let plan = self.aside(|storm| storm.sim.plan(Aim::Spread));
+            self.campaign(plan.steps);
+            self.wait(6 * self.timeout, is_idle);
+        }
+        let logs = self.sim.logs().filter(|log| log.holders().contains(&node));
+        let leave = |log: crate::LogView<'_>| match log.holders().contains(&heir) {
+            true => step(log.name(), Errand::Leave, node, node),
+            false => step(log.name(), Errand::Replace(true), node, heir),
+        };
+        self.campaign(logs.map(leave).collect());
+        self.wait(6 * self.timeout, is_idle);
+        // Removals that are still on their way count too.
+        let stays = |other: &u16| *other != node && self.reshaping.ordered_out >> other & 1 == 0;
+        if self.sim.listed_nodes().into_iter().filter(stays).count() >= LEAST_NODES {
+            self.reshaping.ordered_out |= 1 << node;
+            self.campaign(vec![step(CATALOG, Errand::Leave, node, node)]);
+        }
+    }
+
+    fn add_log(&mut self) {
+        let log = pick(&mut self.plan.random, &SPARE_LOGS);
+        let (mut holders, harmed) = (self.sim.listed_nodes(), self.harmed());
+        self.plan.random.shuffle(&mut holders);
+        holders.truncate(pick(&mut self.plan.random, &[1, 3, 3]));
+        // An earlier order may yet take effect, so each names the same holders.
+        let electorate = &mut self.electorates[self.sim.log(log).index];
+        if electorate.founders == 0 {
+            let new =
+                Electorate { founders: holders.iter().map(|node| 1 << node).sum(), ..*electorate };
+            if !new.bears(harmed, self.plan.ruin) {
+                return;
+            }
+            *electorate = new;
+        }
+        let holders: Vec<_> =
+            self.sim.nodes().filter(|node| electorate.founders >> node & 1 == 1).collect();
+        let order = self.sim.list_log(log, &holders);
+        self.await_order(order);
+        self.wait(2 * self.timeout, |sim| {
+            holders.iter().all(|node| sim.log(log).member(*node).is_some())
+        });
+        if self.sim.roster().is_unfounded(LogKey::of(log))
+            && let Some(order) = self.sim.found_log(log)
+        {
+            self.await_order(order);
+        }
+    }
+
+    fn remove_log(&mut self) {
+        match SPARE_LOGS.into_iter().find(|log| self.sim.log(log).exists()) {
+            Some(log) => _ = self.sim.remove_log(log),
+            None => self.add_log(),
+        }
+    }
+}
