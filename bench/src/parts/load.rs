@@ -39,6 +39,16 @@ pub fn serve(link: impl Link, commands: &Receiver<String>) -> Result<()> {
     }
 }
 
+/// Compares in line. A call to `memcmp` for each short echo costs as much as the client does, and
+/// takes that time from the nodes where they share its cores.
+#[inline]
+fn is_equal(one: &[u8], other: &[u8]) -> bool {
+    let ((words, tail), (other_words, other_tail)) = (one.as_chunks::<8>(), other.as_chunks::<8>());
+    one.len() == other.len()
+        && words.iter().zip(other_words).all(|(word, other)| word == other)
+        && tail.iter().zip(other_tail).all(|(byte, other)| byte == other)
+}
+
 fn say(answer: &Answer) -> Result<()> {
     println!("{}", serde_json::to_string(answer)?);
     Ok(())
@@ -102,7 +112,9 @@ impl<L: Link> Load<L> {
     fn poll(&mut self) -> Result<()> {
         let (mut intact, body) = (true, &self.message[8..]);
         self.link.poll(|reply| {
-            intact &= reply.split_first_chunk() == Some((&self.answered.to_le_bytes(), body));
+            intact &= reply.split_first_chunk().is_some_and(|(number, rest)| {
+                *number == self.answered.to_le_bytes() && is_equal(rest, body)
+            });
             self.answered += 1;
         })?;
         ensure!(intact, "a wrong echo came before number {}", self.answered);
@@ -274,8 +286,10 @@ mod tests {
     #[test]
     fn a_wrong_last_byte_fails_the_run() {
         let mut load = Load::new(Loopback { spoils_last_byte: true, ..Loopback::default() });
-        let error = load.run(Step::new(Pace::Ping, 32, 0.1)).err().unwrap();
-        assert!(error.to_string().contains("wrong echo"));
+        for size in [32, 35] {
+            let error = load.run(Step::new(Pace::Ping, size, 0.1)).err().unwrap();
+            assert!(error.to_string().contains("wrong echo"));
+        }
     }
 
     #[test]
