@@ -18,6 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 struct Wayward {
     echo: Echo,
     disk: Arc<RwLock<()>>,
+    id: NodeId,
 }
 
 fn recurse(depth: usize) -> u8 {
@@ -29,6 +30,7 @@ impl Service for Wayward {
     fn on_message(&mut self, cx: &mut Context<'_>, message: Message<'_>) {
         match message.bytes() {
             b"slow" => std::thread::sleep(Duration::from_millis(10)),
+            b"slow on 0" if self.id.0 == 0 => std::thread::sleep(Duration::from_millis(10)),
             b"deep" => _ = recurse(48),
             _ => {}
         }
@@ -56,7 +58,7 @@ fn start(leader_timeout: &str) -> (Vec<Node>, Arc<RwLock<()>>, Admin, Local) {
     let hung = Arc::new(RwLock::new(()));
     let start = |id: NodeId| {
         let disk = if id.0 == 0 { Arc::clone(&hung) } else { Arc::default() };
-        Node::start(local.cluster.clone(), id, Wayward { echo: Echo::default(), disk }).unwrap()
+        Node::start(local.cluster.clone(), id, Wayward { echo: Echo::default(), disk, id }).unwrap()
     };
     let nodes = local.cluster.node_ids().into_iter().map(start).collect();
     let mut admin = Admin::connect(&local.cluster).unwrap();
@@ -94,8 +96,11 @@ fn one_batch_of_slow_messages_calls_no_election() {
     // The first query of the built-in log waits until it has settled.
     admin.last_rebalance().unwrap();
     let before = epochs(&mut admin);
-    echo(&mut Client::connect(&local.cluster).unwrap(), &vec![b"slow".to_vec(); 400]);
-    assert_eq!(admin.query(None, b"count").unwrap(), 400_u64.to_le_bytes());
+    // Members that all stand still together do not miss each other.
+    for message in ["slow", "slow on 0"] {
+        echo(&mut Client::connect(&local.cluster).unwrap(), &vec![message.into(); 400]);
+    }
+    assert_eq!(admin.query(None, b"count").unwrap(), 800_u64.to_le_bytes());
     assert_eq!(epochs(&mut admin), before);
 }
 

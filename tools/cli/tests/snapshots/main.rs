@@ -64,9 +64,11 @@ fn a_stopped_or_emptied_node_gets_a_snapshot_and_the_tail() {
         bed.settle();
         assert!(bed.counters(0)["snapshots_installed_total"] > 0);
         let last = numbered(lines..lines + 1);
+        // The log's start may yet move on, under a reader that begins there.
+        let before = bed.status().commit;
         bed.append(&last);
         bed.settle();
-        assert!(bed.run("read --timeout 60s --node 0").ends_with(&last));
+        assert_eq!(bed.run(&format!("read --timeout 60s --node 0 --from {before}")), last);
 
         bed.kill(0);
         let report = viesti_engine::verify(directory(&bed, 0), |_, _| {}).unwrap();
