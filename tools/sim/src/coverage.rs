@@ -27,6 +27,8 @@ reached! {
         Fault = "fault dealt",
         HistoryRead = "history read from a member",
         Outlasted = "all done beside a broken minority",
+        Excused = "no healthy majority to demand it of",
+        BrokenRemoved = "broken voter removed by that majority",
         Spared = "node stopped on the word of `wait`",
     }
     "network" {

@@ -2,16 +2,18 @@
 
 use std::time::Duration;
 
-use viesti_engine::internals::Seat;
+use viesti_engine::internals::{RESEATED, Reseat, Seat};
 
 use super::ending::{is_at_rest, is_idle};
 use super::mischief::Mischief;
 use super::pick;
 use super::storm::Storm;
-use crate::{Command, LogView, NodeId, Order, Party, Reached, Refusal, Weather};
+use crate::{Command, LogView, NodeId, Order, Party, Reached, Refusal, Sim, Target, Weather};
 
 /// A healthy majority has this many leader timeouts for each demand.
 const PATIENCE_TIMEOUTS: u64 = 60;
+/// A handoff is given this many, which must also last for finding a way to a hidden leader.
+const COMMAND_TIMEOUTS: u64 = 6;
 /// One that is not healthy for this many in a row is excused.
 const EXCUSED_AFTER_TIMEOUTS: u64 = 3;
 /// `wait` is asked once the faults have stood for this many, since it cannot know of one at once.
@@ -32,15 +34,26 @@ enum Duty<'a> {
     AllBut(u16),
 }
 
+impl Duty<'_> {
+    /// A leader outside the majority serves on while it reaches enough of it, and rightly refuses
+    /// what needs the rest.
+    fn excuses(self, refusal: Refusal, sim: &Sim) -> bool {
+        let Self::Majority(nodes) = self else { return false };
+        matches!(refusal, Refusal::TargetDead | Refusal::TargetCutOff | Refusal::NoMajority)
+            && sim.leader().is_some_and(|leader| !nodes.contains(&leader))
+    }
+}
+
 impl Storm<'_> {
     /// Mends a majority and the links within it, leaves the other nodes broken or breaks them, and
-    /// demands writes, queries, a snapshot and a command, and of many logs an order and the links' replies.
+    /// demands writes, queries, a snapshot and commands, and of many logs an order and the links' replies.
     pub fn outlast(&mut self) {
         self.focus_any(|log| log.is_founding());
         let subject = self.sim.focus;
         let electorates: Vec<_> = self.sim.all_logs().map(LogView::voters).collect();
+        // A log that has had no leader yet needs more than a majority, to be founded.
         if electorates.iter().any(Vec::is_empty) {
-            return;
+            return self.sim.coverage.hit(Reached::Excused);
         }
         let mut voters = Vec::new();
         for node in electorates.concat() {
@@ -80,29 +93,95 @@ impl Storm<'_> {
         network.hidden.retain(|node| !majority.contains(node));
 
         self.sim.focus = subject;
-        let duty = Duty::Majority(majority);
-        let commands = [Command::Snapshot, Command::SetZone(NodeId(majority[0]), "west".into())];
-        if self.demand_write(duty)
+        let outcome = if self.demand_all(majority) { Reached::Outlasted } else { Reached::Excused };
+        self.sim.coverage.hit(outcome);
+        if self.plan.random.u8(..4) == 0 {
+            self.may_wait = 1;
+            let node = pick(&mut self.plan.random, majority);
+            self.spare(node);
+        }
+    }
+
+    /// False as soon as the majority turns out not to be healthy.
+    fn demand_all(&mut self, majority: &[u16]) -> bool {
+        let (duty, subject) = (Duty::Majority(majority), self.sim.focus);
+        let (mut healthy, mut broken) = (self.sim.focused().voters(), self.sim.focused().voters());
+        healthy.retain(|node| majority.contains(node));
+        broken.retain(|node| !majority.contains(node));
+        let target = pick(&mut self.plan.random, &healthy);
+        let commands = [Command::Snapshot, Command::SetZone(NodeId(target), "west".into())];
+        let is_served = self.demand_write(duty)
             && self.demand_query(duty)
             && commands.into_iter().all(|command| self.demand_command(duty, command))
-            && self.demand_writes(duty)
-        {
-            self.sim.coverage.hit(Reached::Outlasted);
-            if self.sim.has_catalog
-                && self.demand_order(duty)
-                && self.demand_of(duty, "every link has its replies", |storm| {
-                    storm.sim.logs().all(|log| log.books().is_answered())
-                })
-            {
-                self.sim.coverage.hit(Reached::LinksOutlasted);
-            }
+            && self.demand_handoff(duty, target)
+            && self.demand_writes(duty);
+        self.sim.focus = subject;
+        if !is_served || !self.sim.has_catalog {
+            return is_served && broken.first().is_none_or(|node| self.demand_removal(duty, *node));
         }
+        let is_linked = self.demand_order(duty)
+            && self.demand_of(duty, "every link has its replies", |storm| {
+                storm.sim.logs().all(|log| log.books().is_answered())
+            });
+        if is_linked {
+            self.sim.coverage.hit(Reached::LinksOutlasted);
+        }
+        is_linked
+    }
+
+    /// Asks until `target` leads, for as long as it is allowed to.
+    fn demand_handoff(&mut self, duty: Duty<'_>, target: u16) -> bool {
+        let mut call = None;
+        self.demand_of(duty, &format!("node {target} is handed the lead"), |storm| {
+            let (sim, id) = (&mut *storm.sim, NodeId(target));
+            let may_lead = |it: &Seat| it.id == id && it.voter && it.priority > 0;
+            if !sim.focused().seats().iter().any(may_lead)
+                || sim.tag_of(target).is_some()
+                || sim.focused().is_odd(target)
+            {
+                return true;
+            }
+            call.take_if(|call| {
+                sim.outcome(*call).is_some_and(|it| it.is_err_and(|why| !duty.excuses(why, sim)))
+            });
+            let timeout = Duration::from_nanos(COMMAND_TIMEOUTS * storm.timeout);
+            let call = *call.get_or_insert_with(|| {
+                sim.begin_command(Command::Resign(Target::Node(id)), timeout)
+            });
+            sim.outcome(call).is_some()
+        })
+    }
+
+    /// Asks until a broken voter has left, unless the run could not bear that or the log needs it.
+    fn demand_removal(&mut self, duty: Duty<'_>, node: u16) -> bool {
+        let goal = Reseat { join: None, leave: Some(NodeId(node)), campaign: 0 };
+        if self.plan.random.u8(..4) > 0 || !self.admit(self.sim.focus, goal) {
+            return true;
+        }
+        let mut call = None;
+        self.demand_of(duty, &format!("node {node} is removed"), |storm| {
+            let timeout = Duration::from_nanos(COMMAND_TIMEOUTS * storm.timeout);
+            let asked = *call
+                .get_or_insert_with(|| storm.sim.begin_command(Command::Reseat(goal), timeout));
+            storm.load.calls.extend((!storm.load.calls.contains(&asked)).then_some(asked));
+            match storm.sim.outcome(asked) {
+                Some(Ok(RESEATED)) => storm.sim.coverage.hit(Reached::BrokenRemoved),
+                Some(Err(Refusal::LastHistory | Refusal::LastServer)) => {}
+                Some(Err(why)) if duty.excuses(why, storm.sim) => {}
+                outcome => {
+                    call.take_if(|_| outcome.is_some());
+                    return false;
+                }
+            }
+            true
+        })
     }
 
     /// If `wait` would pass, kills `node` and demands a write of each log, with every fault left in place.
     pub fn spare(&mut self, node: u16) -> bool {
-        !std::mem::replace(&mut self.has_waited, true)
+        self.may_wait > 0
             && self.aside(|storm| {
+                storm.may_wait -= 1;
                 storm.sim.run_for(Duration::from_nanos(NOTICE_TIMEOUTS * storm.timeout));
                 // What has been asked for or is yet to strike would be a second failure.
                 let calls = &storm.load.calls;
@@ -114,6 +193,7 @@ impl Storm<'_> {
                 let passes =
                     is_calm && storm.sim.logs().any(can_spare) && storm.sim.hindrance().is_none();
                 if passes {
+                    storm.may_wait = 0;
                     storm.kill(node);
                     storm.demand_writes(Duty::AllBut(node));
                     storm.sim.coverage.hit(Reached::Spared);

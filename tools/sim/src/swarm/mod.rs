@@ -68,6 +68,7 @@ pub fn run(options: &Options) -> Report {
                     report.coverage.merge(&coverage);
                 }
                 Err(failure) => {
+                    eprintln!("note: seed {seed} fails: {:.200}", failure.problem);
                     failed.fetch_add(1, Ordering::Relaxed);
                     report.failures.push(failure);
                 }

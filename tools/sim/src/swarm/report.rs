@@ -72,6 +72,10 @@ impl Report {
             .chain(
                 low.map(|(_, least, name)| format!("the seeds average fewer than {least} {name}")),
             )
+            .chain(
+                (4 * self.coverage.count(Reached::Excused) > self.passed)
+                    .then(|| "over a quarter of the seeds end with no healthy majority".into()),
+            )
             .collect()
     }
 }

@@ -76,8 +76,8 @@ pub(super) struct Storm<'a> {
     pub charts: Vec<Chart>,
     pub load: Load,
     pub forced: bool,
-    /// `wait` has been asked.
-    pub has_waited: bool,
+    /// How often `wait` may yet be asked. Each time costs as much as the faults of a short run.
+    pub may_wait: u8,
     /// By their logs' places in `Sim::logs`.
     pub electorates: Vec<Electorate>,
     pub reshaping: Reshaping,
@@ -95,7 +95,7 @@ impl<'a> Storm<'a> {
             charts: vec![Chart::default(); sim.hosts.len()],
             load: Load::default(),
             forced: false,
-            has_waited: false,
+            may_wait: 2,
             electorates: (0..sim.logs.len()).map(|log| electorate(sim.view(log))).collect(),
             reshaping: Reshaping::default(),
             backups: vec![Vec::new(); sim.hosts.len()],
