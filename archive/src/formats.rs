@@ -32,7 +32,7 @@ pub fn check_formats<F: Fs>(fs: &F, path: &Path) -> Result<Vec<StoredLog<F>>, Er
     }
     Copies::read(&node, directory::KIND)?;
     Copies::read(&node, crate::starts::KIND)?;
-    pass_over_damage(roster::read(&node))?;
+    pass_over_damage(roster::read(&node, roster::ROSTER_FILE))?;
     let names = if parent.exists()? { parent.names()? } else { Vec::new() };
     names.iter().filter_map(|name| check_log(parent.child(name)).transpose()).collect()
 }

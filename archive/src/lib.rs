@@ -29,7 +29,7 @@ pub use formats::{StoredLog, check_formats};
 pub use fs::{Access, File, Fs};
 pub use real::{RealFile, RealFs};
 pub use record::{MAX_RECORD_LENGTH, RecordFile};
-pub use roster::{ROSTER_FILE, load_roster, save_roster};
+pub use roster::{FOUNDING_FILE, ROSTER_FILE, load_roster, save_roster};
 pub use segments::Segments;
 pub use segments::extent::{Damage, Stamp};
 pub use snapshots::{BadSnapshot, SnapshotCursor, SnapshotReader, SnapshotWriter, Snapshots};

@@ -1,4 +1,4 @@
-//! A node's copy of the roster: opaque bytes in one envelope, replaced by a rename.
+//! What a node stores of its cluster: files of opaque bytes in one envelope, replaced by a rename.
 
 use std::path::Path;
 
@@ -7,31 +7,33 @@ use crate::envelope::{self, Magic};
 use crate::folder::Folder;
 use crate::fs::{Access, Fs};
 
-/// The name of the file, in the node's directory.
+/// The file of the roster, in the node's directory.
 pub const ROSTER_FILE: &str = "roster";
-const DRAFT: &str = "roster.new";
+/// That of the nodes and logs from before the roster, beside it.
+pub const FOUNDING_FILE: &str = "founding";
 const MAGIC: Magic = b"VSTIROST";
 /// Twice what the largest roster needs.
 const MAX_LENGTH: u64 = 128 << 20;
 
-/// Durably replaces the roster in the node's directory at `path`, all or nothing.
-pub fn save_roster<F: Fs>(fs: &F, path: &Path, content: &[u8]) -> Result<(), Error> {
+/// Durably replaces the file `name` in the node's directory at `path`, all or nothing.
+pub fn save_roster<F: Fs>(fs: &F, path: &Path, name: &str, content: &[u8]) -> Result<(), Error> {
     let (node, mut bytes) =
         (Folder::at(fs.clone(), path), vec![0; envelope::OVERHEAD + content.len()]);
-    let draft = node.open(DRAFT, Access::Create)?;
+    let draft_name = format!("{name}.new");
+    let draft = node.open(&draft_name, Access::Create)?;
     draft.write_at(0, envelope::seal(&mut bytes, MAGIC, &[content]))?;
     draft.sync()?;
-    node.rename(DRAFT, &node.join(ROSTER_FILE))?;
+    node.rename(&draft_name, &node.join(name))?;
     node.sync()
 }
 
-/// The bytes last saved in the node's directory at `path`, if any were.
-pub fn load_roster<F: Fs>(fs: &F, path: &Path) -> Result<Option<Vec<u8>>, Error> {
-    read(&Folder::at(fs.clone(), path))
+/// The bytes last saved as `name` in the node's directory at `path`, if any were.
+pub fn load_roster<F: Fs>(fs: &F, path: &Path, name: &str) -> Result<Option<Vec<u8>>, Error> {
+    read(&Folder::at(fs.clone(), path), name)
 }
 
-pub(crate) fn read<F: Fs>(node: &Folder<F>) -> Result<Option<Vec<u8>>, Error> {
-    let Some(file) = node.open_if_present(ROSTER_FILE, Access::Read)? else { return Ok(None) };
+pub(crate) fn read<F: Fs>(node: &Folder<F>, name: &str) -> Result<Option<Vec<u8>>, Error> {
+    let Some(file) = node.open_if_present(name, Access::Read)? else { return Ok(None) };
     let mut bytes = vec![0; file.length()?.min(MAX_LENGTH) as usize];
     let length = file.read_at(0, &mut bytes)?;
     match envelope::open(&bytes[..length], MAGIC, file.path())? {

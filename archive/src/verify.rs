@@ -83,7 +83,7 @@ pub fn verify_on<F: Fs>(
     let identity = identity.and_then(|bytes| Identity::decode(&bytes));
     let votes = identity.is_some_and(|identity| identity.node != Identity::BACKUP);
 
-    match roster::read(&node) {
+    match roster::read(&node, roster::ROSTER_FILE) {
         Err(Error::Damaged { file, position, what }) => check.find(file, position, what),
         outcome => drop(outcome?),
     }

@@ -78,7 +78,7 @@ pub enum Cause {
     Reclaim,
     #[error("the leader had priority 0")]
     Caretaker,
-    #[error("the leader's disk was full or stalled")]
+    #[error("the leader's disk was full, or it or the service had stalled")]
     DiskFull,
     #[error("a rebalance moved it")]
     Rebalance,
@@ -243,7 +243,7 @@ pub enum Happening {
     #[error("finds that the clock of node {0} is {1} s off the majority's: correct it")]
     OddClock(NodeId, i64),
     #[error(
-        "has other `replicas` or observers for this log in its cluster file than node {0} has: give every node the same file"
+        "has other `replicas` or observers in its cluster file than node {0} has: give every node the same file"
     )]
     FilesDiffer(NodeId),
     #[error(

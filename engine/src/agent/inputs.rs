@@ -57,6 +57,15 @@ impl Member {
                 serve_fetch(from.id, election, position, &mut self.journal, turn)
             }
             Peer::Halt(run) if run == turn.me.run => self.halt(turn),
+            // A member learns that it runs the wrong service only once it has applied the log's.
+            Peer::Health(mut health) => {
+                health.quarantined |= self
+                    .applier
+                    .state
+                    .service
+                    .is_some_and(|(name, _)| !name.matches(health.service));
+                self.replica.receive(from, Peer::Health(health), bytes, &mut self.journal, turn)
+            }
             Peer::Lacks(position) => self.healer.on_lacks(position),
             Peer::Offer(offer) => {
                 self.shelf.on_offer(from.id, offer, following(bytes), &self.replica)

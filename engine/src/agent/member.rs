@@ -8,9 +8,9 @@ use super::meter::Meter;
 use super::upkeep::Upkeep;
 use super::watchdog::Watchdog;
 use crate::audit::{Judge, Registrar, Reporter};
-use crate::catalog::{Question, encode};
-use crate::consensus::{Footing, Replica};
-use crate::event::Happening;
+use crate::catalog::{Question, Steward, encode};
+use crate::consensus::{Footing, Leader, Replica};
+use crate::event::{Cause, Happening};
 use crate::heal::Healer;
 use crate::journal::Journal;
 use crate::serve::{
@@ -20,7 +20,7 @@ use crate::serve::{
 use crate::service::{Applier, Effect, Parts, Shelf};
 use crate::storage::Recovered;
 use crate::wire::{Command, Verdict};
-use crate::{Error, Result, Role};
+use crate::{Error, Result, Role, Target};
 
 /// How many frames with effects one duty cycle applies.
 const MAX_EFFECTS: usize = 64;
@@ -276,7 +276,7 @@ impl Member {
             turn.alarm.wake_now();
         }
         let state = &self.applier.state;
-        let ready = |leader: &&mut crate::consensus::Leader| {
+        let ready = |leader: &&mut Leader| {
             leader.start_end().is_some_and(|end| end <= state.applied.position)
         };
         if self.office.is_none()
@@ -307,10 +307,12 @@ impl Member {
         self.control.watch_toggle(&self.replica, office, &self.applier, &self.journal, turn);
         if self.control.is_idle()
             && self.life == Life::Running
-            && let (Some(Office { stopping: false, is_tainted, .. }), Some(leader)) =
+            && let (Some(Office { stopping: false, is_tainted, steward, .. }), Some(leader)) =
                 (office, self.replica.leader())
             && let Some((target, cause)) =
-                self.placer.poll(leader, *is_tainted, &self.journal, turn)
+                self.placer.poll(leader, *is_tainted, &self.journal, turn).or_else(|| {
+                    has_odd_file(steward, leader, turn).then_some((Target::Best, Cause::Caretaker))
+                })
         {
             self.control.begin(
                 Origin::Own(cause),
@@ -433,4 +435,11 @@ impl Member {
             turn.now() + timing.heartbeat()
         }
     }
+}
+
+/// Whether the built-in log's leader has long waited for a majority to confirm its cluster file. The
+/// roster takes no change until one has.
+fn has_odd_file(steward: &Option<Box<Steward>>, leader: &Leader, turn: &Turn<'_>) -> bool {
+    steward.as_ref().is_some_and(|steward| steward.must_assign(turn))
+        && turn.now() > leader.since + 3 * turn.settings.timing.leader_timeout
 }

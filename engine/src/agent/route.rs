@@ -23,8 +23,8 @@ struct Caller<'a> {
 }
 
 /// The request in `bytes`, if it is of a kind that may be passed on.
-fn for_leader(bytes: &[u8]) -> Option<(Request<'_>, &[u8])> {
-    postcard::take_from_bytes(bytes).ok().filter(|(request, _)| Request::is_for_leader(request))
+fn forwardable(bytes: &[u8]) -> Option<(Request<'_>, &[u8])> {
+    postcard::take_from_bytes(bytes).ok().filter(|(request, _)| Request::may_be_forwarded(request))
 }
 
 impl Agent {
@@ -139,7 +139,7 @@ impl Agent {
                     proof: Proof::reported(key),
                 };
                 // The fault would be the client's, and not that of the node that passed it on.
-                self.route_request(caller, (log, index), for_leader(bytes)?, &mut None)?;
+                self.route_request(caller, (log, index), forwardable(bytes)?, &mut None)?;
             }
             (request, Some(index)) => self.input(index, |member, turn| {
                 member.on_request((caller.address, caller.newest), request, bytes, turn);
@@ -174,7 +174,7 @@ impl Agent {
         bytes: &[u8],
         forbidden: &mut Option<Deed>,
     ) -> Option<()> {
-        let (request, _) = for_leader(bytes)?;
+        let (request, _) = forwardable(bytes)?;
         let member = index.and_then(|index| self.members[index].as_ref());
         let leader = member.and_then(|(_, member)| member.replica.following()).map(|(id, _)| id);
         let (neighbours, time) =

@@ -94,6 +94,12 @@ impl Admin {
         })?;
         match logs {
             None => self.reseat_catalog(Errand::Replace(votes(&status.catalog)), old, new),
+            // Beside a dead voter, one more would make the majority depend on the new node.
+            Some(_)
+                if status.catalog.members.iter().any(|it| it.voter && (!it.up || it.stalled)) =>
+            {
+                Ok(())
+            }
             Some(_) => self.vote_in_catalog(new, &status),
         }
     }

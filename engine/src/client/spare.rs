@@ -19,6 +19,12 @@ impl Status {
         if let Some(node) = self.nodes.iter().find(|node| !node.up) {
             return Some(format!("node {} is down", node.id));
         }
+        if let Some(node) = self.nodes.iter().find(|node| node.is_relayed) {
+            return Some(format!(
+                "node {} is reached from here only by way of another node",
+                node.id
+            ));
+        }
         self.every_log().find_map(|log| log.hindrance(goals.get(&log.name).copied().unwrap_or(0)))
     }
 

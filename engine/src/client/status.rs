@@ -33,6 +33,9 @@ pub struct NodeStatus {
     pub address: String,
     /// Whether it answered.
     pub up: bool,
+    /// It answered only by way of another node.
+    #[serde(skip)]
+    pub(crate) is_relayed: bool,
     /// Where it stands, or empty.
     pub zone: String,
     /// Whether the replicas that it is given have no vote.
@@ -187,6 +190,7 @@ impl Status {
                 id: node.id,
                 address: node.written.clone(),
                 up: member.up,
+                is_relayed: survey.relayed.contains(&node.id),
                 zone: node.zone.clone(),
                 observer: node.observer,
                 tag: member.tag,

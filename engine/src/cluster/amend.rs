@@ -28,6 +28,42 @@ impl Cluster {
         }
     }
 
+    /// Its nodes and logs, for [`restore_founding`](Self::restore_founding).
+    pub(crate) fn founding(&self) -> Vec<Amendment> {
+        let nodes = self.nodes.iter().flat_map(|node| self.entry(node.id)).map(Amendment::Node);
+        let logs = self.logs.iter().flat_map(|log| {
+            [
+                Amendment::Log(log.key.0, log.table.to_string()),
+                Amendment::Founders(log.key.0, log.founders.clone()),
+                Amendment::Holders(log.key.0, log.holders.clone()),
+            ]
+        });
+        nodes.chain(logs).collect()
+    }
+
+    /// Puts back the nodes, logs and replicas that an earlier file had and this one lacks. Only the
+    /// roster takes any away.
+    pub(crate) fn restore_founding(&mut self, founding: Vec<Amendment>) {
+        for entry in founding {
+            match entry {
+                Amendment::Node(node) if self.find(node.id).is_none() => self.take_node(node),
+                Amendment::Log(key, table) => self.take_log(LogKey(key), &table),
+                Amendment::Founders(key, founders)
+                    if let Some(log) = self.log_mut(key)
+                        && log.founders.seats.is_empty() =>
+                {
+                    log.founders = founders
+                }
+                Amendment::Holders(key, mut holders) if let Some(log) = self.log_mut(key) => {
+                    holders.retain(|id| !log.holders.contains(id));
+                    log.holders.extend(holders);
+                }
+                _ => {}
+            }
+        }
+        self.amend([]);
+    }
+
     /// Makes this node, `id`, a holder of a log whatever the roster says.
     pub(crate) fn claim(&mut self, key: LogKey, id: NodeId) {
         self.roster.claims.insert(key);

@@ -3,7 +3,7 @@
 use std::fs::OpenOptions;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
@@ -17,16 +17,36 @@ const INTERVAL: u64 = SECOND;
 /// With less free than this, the disk counts as full.
 const LEAST_FREE_BYTES: u64 = 64 << 10;
 
-// Relaxed throughout: neither value guards other data.
+// Relaxed throughout: no value guards other data.
 #[derive(Default)]
 struct Findings {
     probes: AtomicU64,
     has_failed: AtomicBool,
+    is_full: AtomicBool,
+}
+
+/// Lets another thread look at the free space too. A check of a log's files does, since an operator's
+/// question brings that forward and `wait` waits for it.
+#[derive(Clone)]
+pub(super) struct Room {
+    directory: PathBuf,
+    findings: Arc<Findings>,
+}
+
+impl Room {
+    pub fn check(&self) {
+        // A file system that has no limit on inodes counts none.
+        let has_room = rustix::fs::statvfs(&self.directory).is_ok_and(|found| {
+            found.f_bavail.saturating_mul(found.f_frsize) >= LEAST_FREE_BYTES
+                && (found.f_files == 0 || found.f_favail > 0)
+        });
+        self.findings.is_full.store(!has_room, Ordering::Relaxed);
+    }
 }
 
 /// The agent's end of the thread that probes.
 pub(super) struct DiskProbe {
-    findings: Arc<Findings>,
+    room: Room,
     /// How many probes had ended, and since when.
     seen: (u64, u64),
     _thread: Ticker,
@@ -34,26 +54,31 @@ pub(super) struct DiskProbe {
 
 impl DiskProbe {
     pub fn spawn(directory: &Path, core: Option<usize>) -> Result<Self> {
-        let (directory, file) = (directory.to_owned(), reserve::path(directory));
-        let findings = Arc::new(Findings::default());
-        let shared = Arc::clone(&findings);
+        let room = Room { directory: directory.to_owned(), findings: Arc::default() };
+        let (shared, file) = (room.clone(), reserve::path(directory));
         let probe = move || {
-            let has_room =
-                reserve::space(&directory).is_ok_and(|(free, _)| free >= LEAST_FREE_BYTES);
-            shared.has_failed.store(!(has_room && write_through(&file).is_ok()), Ordering::Relaxed);
-            shared.probes.fetch_add(1, Ordering::Relaxed);
+            shared.check();
+            shared.findings.has_failed.store(write_through(&file).is_err(), Ordering::Relaxed);
+            shared.findings.probes.fetch_add(1, Ordering::Relaxed);
         };
         let thread = Ticker::spawn("viesti-probe", core, Duration::from_nanos(INTERVAL), probe)?;
-        Ok(Self { findings, seen: (0, 0), _thread: thread })
+        Ok(Self { room, seen: (0, 0), _thread: thread })
     }
 
-    /// Whether the last probe failed, or the next has taken longer than `patience`.
+    pub fn room(&self) -> Room {
+        self.room.clone()
+    }
+
+    /// Whether the disk is full, the last probe failed, or the next has taken longer than `patience`.
     pub fn is_troubled(&mut self, now: u64, patience: u64) -> bool {
-        let probes = self.findings.probes.load(Ordering::Relaxed);
+        let Findings { probes, has_failed, is_full } = &*self.room.findings;
+        let probes = probes.load(Ordering::Relaxed);
         if probes != self.seen.0 {
             self.seen = (probes, now);
         }
-        self.findings.has_failed.load(Ordering::Relaxed) || now > self.seen.1 + INTERVAL + patience
+        is_full.load(Ordering::Relaxed)
+            || has_failed.load(Ordering::Relaxed)
+            || now > self.seen.1 + INTERVAL + patience
     }
 }
 

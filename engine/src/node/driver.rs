@@ -125,6 +125,7 @@ impl Driver {
             storage::check_service(&RealFs, &directory, &log.name, &*service).map(|()| service)
         });
         let checked = checked.collect::<Result<Vec<_>>>()?;
+        storage::remember_founding(&RealFs, &path, &file);
         let terms = TermStore::new(&file, id)?;
         for log in storage::discard_released(&RealFs, &directory, &cluster, id)? {
             terms.remove(&log);
@@ -141,8 +142,11 @@ impl Driver {
             })
             .collect::<Result<(Vec<_>, Vec<_>)>>()?;
         let (me, slots) = (Sender { node: id, run }, files.control.slots());
-        let workers = Workers::spawn(stores, slots, files.hub.waker(), worker_cores)?;
-        let (core, shelves) = (worker_cores.last().copied(), workers.shelves());
+        let core = worker_cores.last().copied();
+        let disk_probe = DiskProbe::spawn(&path, core)?;
+        let workers =
+            Workers::spawn(stores, slots, (files.hub.waker(), disk_probe.room()), worker_cores)?;
+        let shelves = workers.shelves();
         let claims = Claims::spawn((&file, &cluster), id, &directory, core)?;
         let tools =
             Tools { file, me, directory, services, shelves, slots, terms: terms.clone(), watches };
@@ -167,7 +171,7 @@ impl Driver {
             peer_watcher: PeerWatcher::spawn(id, address, files.hub.waker(), core)?,
             event_log: EventLog::spawn(id, core)?,
             lost_lines: crate::logging::lost(),
-            disk_probe: DiskProbe::spawn(&path, core)?,
+            disk_probe,
             review_at: 0,
             claims,
             directory: path,
@@ -199,6 +203,10 @@ impl Driver {
         self.agent.set_time(now, Clock::wall_ns());
         self.arrivals = self.receive(now);
         while let Some((index, done)) = self.workers.next_done() {
+            // No status may show that the files were checked, and not what room was found then.
+            if matches!(done, storage::Done::FilesChecked { .. }) {
+                self.review_at = 0;
+            }
             self.agent.completed(index, done);
         }
         if !self.closing && self.closer.asked.load(Ordering::Relaxed) {

@@ -59,7 +59,7 @@ impl Node {
                 + cluster.shared_memory_clients
                 + cluster.nodes.len()
                 + 72) as u64,
-            least_descriptors: least_descriptors(file, id),
+            least_descriptors: least_descriptors(file, id).max(least_descriptors(cluster, id)),
             backend: cluster.backend,
             mtu: cluster.mtu,
             commits_wait_for_disk: cluster

@@ -10,6 +10,7 @@ use viesti_archive::{RealFs, Snapshots};
 use viesti_transport::affinity;
 use viesti_transport::channel::Waker;
 
+use super::disk_probe::Room;
 use crate::storage::{Done, SnapshotJob, Store, Task};
 use crate::{Error, Result};
 
@@ -106,7 +107,7 @@ impl Workers {
     pub fn spawn(
         stores: Vec<Store<RealFs>>,
         slots: usize,
-        agent: Waker,
+        (agent, room): (Waker, Room),
         cores: &[usize],
     ) -> Result<Self> {
         let capacity = Task::MAX_PER_LOG * slots;
@@ -123,7 +124,7 @@ impl Workers {
         let mut workers = Self { queues: Arc::clone(&queues), archive: None, background: None };
         let shared = Arc::clone(&queues);
         workers.archive = Some(spawn("viesti-archive", cores.first().copied(), move || {
-            archive(&shared, stores.into_iter().map(Some).collect())
+            archive(&shared, &room, stores.into_iter().map(Some).collect())
         })?);
         workers.background = Some(spawn("viesti-snapshot", cores.last().copied(), move || {
             background(&queues, snapshots)
@@ -215,10 +216,13 @@ pub(super) fn join(thread: JoinHandle<Result<()>>) -> Result<()> {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-fn archive(queues: &Queues, mut stores: Vec<Option<Store<RealFs>>>) -> Result<()> {
+fn archive(queues: &Queues, room: &Room, mut stores: Vec<Option<Store<RealFs>>>) -> Result<()> {
     loop {
         let ending = queues.is_ending();
         while let Some((index, job)) = queues.tasks.pop() {
+            if matches!(job, Job::Work(Task::CheckFiles(..))) {
+                room.check();
+            }
             if let Some(done) =
                 job.file(index, &mut stores).and_then(|(task, store)| store.execute(task))
             {

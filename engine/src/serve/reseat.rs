@@ -84,11 +84,11 @@ impl Reseat {
                     _ => return Ok(Next::Answer(UNHEARD)),
                 }
             }
-            // Beside a dead voter, one more would make the majority depend on the newcomer.
+            // Beside a voter that is dead or cannot store, one more would make the majority depend on the newcomer.
             let replaces_dead = makes_room
                 && leaver
                     .and_then(|id| leader.follower(id))
-                    .is_some_and(|leaver| !leaver.is_live(turn));
+                    .is_some_and(|leaver| !leaver.is_live(turn) || leaver.report.disk_full);
             if voter && !seat.voter && !is_full && !replaces_dead {
                 (seat.voter, seat.regaining) = (true, false);
                 return Ok(Next::Append(new));

@@ -25,13 +25,16 @@ pub fn save<F: Fs>(
 ) -> Result<()> {
     let filed = file.nodes.iter().map(|node| (node.id, node.written.clone())).collect();
     let content = crate::catalog::encode(&Content { amendments, filed });
-    viesti_archive::save_roster(fs, directory, &content).map_err(Error::storage)
+    viesti_archive::save_roster(fs, directory, ROSTER_FILE, &content).map_err(Error::storage)
 }
 
-/// The cluster as node `id` last knew it: `file`, amended by the copy in the node's directory.
+/// The cluster as node `id` last knew it: `file`, with all that the cluster was founded with, and
+/// amended by the copy in the node's directory.
 pub fn amended<F: Fs>(fs: &F, file: &Cluster, id: NodeId) -> Result<Cluster> {
     let mut cluster = Cluster { own_id: Some(id), ..file.clone() };
-    let Some(Content { mut amendments, filed }) = load(fs, &file.node(id)?.directory)? else {
+    let directory = &file.node(id)?.directory;
+    cluster.restore_founding(super::founding_file::load(fs, directory).unwrap_or_default());
+    let Some(Content { mut amendments, filed }) = load(fs, directory)? else {
         return Ok(cluster);
     };
     // An address that has been edited since is the newer word, as when a whole cluster has moved.
@@ -51,12 +54,13 @@ fn load<F: Fs>(fs: &F, directory: &Path) -> Result<Option<Content>> {
     let refusal = |what: &str, help| {
         Error::settings(format!("{} {what}", directory.join(ROSTER_FILE).display()), help)
     };
-    let bytes = viesti_archive::load_roster(fs, directory).map_err(|error| match error {
-        DiskError::Damaged { .. } => {
-            refusal("is damaged", "copy the file of that name from another node's directory")
-        }
-        other => Error::storage(other),
-    })?;
+    let bytes =
+        viesti_archive::load_roster(fs, directory, ROSTER_FILE).map_err(|error| match error {
+            DiskError::Damaged { .. } => {
+                refusal("is damaged", "copy the file of that name from another node's directory")
+            }
+            other => Error::storage(other),
+        })?;
     // The bytes are intact, so what is not understood is a kind of amendment that came later.
     bytes.map(|bytes| postcard::from_bytes(&bytes)).transpose().map_err(|_| {
         let help = "run the release that wrote it, or a later one";

@@ -10,6 +10,8 @@ use crate::{Cluster, Event, NodeId};
 
 /// How many requests one node is sent at a time.
 const BATCH: u64 = 32;
+/// A node that stays silent this long after another has answered is asked by way of that one too.
+const RELAY_AFTER: u64 = 15 * RESEND_AFTER;
 
 /// Gathers the report of every member of every log.
 pub struct StatusSurvey {
@@ -21,6 +23,10 @@ pub struct StatusSurvey {
     pub heard_at: Option<u64>,
     /// For each node that may yet answer: the logs that it has not, and how many it was just asked.
     missing: BTreeMap<NodeId, (BTreeSet<LogKey>, u64, Resend)>,
+    /// The nodes that have answered by way of another, and not directly.
+    pub relayed: BTreeSet<NodeId>,
+    /// Those that have answered directly, each with when it first did.
+    reached: BTreeMap<NodeId, u64>,
 }
 
 impl StatusSurvey {
@@ -34,6 +40,8 @@ impl StatusSurvey {
             conditions: BTreeMap::new(),
             heard_at: None,
             missing: missing.collect(),
+            relayed: BTreeSet::new(),
+            reached: BTreeMap::new(),
         }
     }
 
@@ -58,17 +66,32 @@ impl Talk for StatusSurvey {
         {
             return;
         }
+        *outstanding = outstanding.saturating_sub(1);
+        if *outstanding == 0 {
+            resend.hurry();
+        }
+        if heard.via.is_none() {
+            self.reached.entry(heard.from).or_insert(now);
+            self.relayed.remove(&heard.from);
+        } else if !self.reached.contains_key(&heard.from) {
+            self.relayed.insert(heard.from);
+        }
         if let Response::Status(report) = heard.response {
+            // The cluster file's `replicas` may have been edited.
+            for id in report.membership.seats.iter().map(|seat| seat.id) {
+                if id != heard.from
+                    && !self.reports.contains_key(&(heard.log, id))
+                    && let Some((logs, ..)) = self.missing.get_mut(&id)
+                {
+                    logs.insert(heard.log);
+                }
+            }
             self.reports.insert((heard.log, heard.from), *report);
             self.conditions.extend(
                 following::<Option<_>>(heard.bytes)
                     .map(|condition| ((heard.log, heard.from), condition)),
             );
             self.heard_at = Some(now);
-        }
-        *outstanding = outstanding.saturating_sub(1);
-        if *outstanding == 0 {
-            resend.hurry();
         }
     }
 
@@ -85,8 +108,14 @@ impl Talk for StatusSurvey {
         for (id, (logs, outstanding, resend)) in &mut self.missing {
             if resend.due(RESEND_AFTER, alarm) {
                 *outstanding = BATCH.min(logs.len() as u64);
-                for log in logs.iter().take(BATCH as usize) {
-                    outbox.send(Address::Node(*id), *log, &Request::Status);
+                let relays = self.reached.iter().filter(|(_, at)| {
+                    !self.reached.contains_key(id) && alarm.now >= *at + RELAY_AFTER
+                });
+                let ways = relays.map(|(via, _)| Address::Via(*via, Some(*id))).take(2);
+                for to in [Address::Node(*id)].into_iter().chain(ways) {
+                    logs.iter()
+                        .take(BATCH as usize)
+                        .for_each(|log| outbox.send(to, *log, &Request::Status));
                 }
             }
         }

@@ -74,13 +74,14 @@ pub enum Request<'a> {
 }
 
 impl Request<'_> {
-    /// Whether it is one that only a leader acts on, and that a follower therefore passes on.
-    pub fn is_for_leader(&self) -> bool {
+    /// Whether a node passes it on: it is one that only a leader acts on, or asks for the status.
+    pub fn may_be_forwarded(&self) -> bool {
         matches!(
             self,
             Self::Ingress(_)
                 | Self::Nak { .. }
                 | Self::Hello
+                | Self::Status
                 | Self::Open { .. }
                 | Self::Close(_)
                 | Self::Verify { .. }

@@ -129,10 +129,8 @@ fn wait_fails_while_an_idle_follower_has_a_full_disk() {
     bed.run("resign --to 0 --timeout 60s");
     bed.wait();
     fill(&bed, 1);
-    wait_until("wait to name the node", || {
-        let errors = bed.attempt("wait --timeout 200ms", "").stderr;
-        String::from_utf8_lossy(&errors).contains("node 1 has a full or hung disk")
-    });
+    let errors = String::from_utf8(bed.attempt("wait --timeout 2s", "").stderr).unwrap();
+    assert!(errors.contains("node 1 has a full or hung disk"), "{errors}");
     assert_eq!(bed.member(1)["stalled"], true);
     assert!(bed.run("status").contains("ALARM: node 1 is stalled"));
     fs::remove_file(bed.directory(1).join("filler")).unwrap();

@@ -142,4 +142,28 @@ fn a_file_that_is_edited_after_the_founding_does_not_overrule_the_log() {
     bed.edit(|text| text.replace("'log-0'}", "'log-0', replicas = [0]}"));
     let _node = bed.watch(0);
     assert_eq!(bed.attempt("append --timeout 3s", "alone\n").status.code(), Some(1));
+    (1..3).for_each(|id| bed.start(id));
+    bed.append("second\n");
+    bed.expect_read("--node 0", "first\nsecond\n");
+}
+
+#[test]
+fn a_log_and_a_node_that_are_taken_out_of_the_file_go_on() {
+    let logs = "log = [{name = 'a'}, {name = 'b'}]";
+    let mut bed = Bed::running(&format!("{DISK}\n{logs}"), THREE_VOTERS);
+    bed.wait();
+    let cut = bed.file.with_file_name("cut.toml");
+    let text = fs::read_to_string(&bed.file).unwrap().replace(", {name = 'b'}", "");
+    fs::write(&cut, &text[..text.rfind("[[node]]").unwrap()]).unwrap();
+    (0..2).for_each(|id| bed.stop(id));
+    let _node = Watched::spawn(bed.command_with(&cut, "node --close-with-stdin --id 1"));
+    assert!(bed.attempt("append --log b --timeout 30s", "kept\n").status.success());
+}
+
+#[test]
+fn status_finds_the_members_that_its_file_leaves_out() {
+    let bed = Bed::running(&format!("{DISK}\nlog = [{{name = 'log-0'}}]"), THREE_VOTERS);
+    bed.run("resign --to 2 --timeout 60s");
+    bed.edit(|text| text.replace("'log-0'}", "'log-0', replicas = [0]}"));
+    assert_eq!(bed.json("status")["logs"][0]["leader"], 2);
 }

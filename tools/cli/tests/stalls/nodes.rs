@@ -72,6 +72,18 @@ fn a_replacement_whose_new_node_dies_while_it_copies_can_be_undone_and_done_agai
 }
 
 #[test]
+fn a_dead_node_that_is_replaced_log_by_log_can_be_removed_though_the_new_one_dies() {
+    let logs = "log = [{name = 'a'}, {name = 'b'}]";
+    let mut bed = Bed::running(&format!("{REPLICATED}\n{logs}"), THREE_VOTERS);
+    bed.kill(1);
+    bed.start_new(3, "");
+    bed.run("member replace 1 3 --log a --timeout 60s");
+    bed.kill(3);
+    bed.run("member remove 3 --timeout 20s");
+    bed.run("member remove 1 --timeout 20s");
+}
+
+#[test]
 fn a_node_listens_at_its_listen_address() {
     let mut bed = Bed::new(REPLICATED, ONE_VOTER);
     let (inside, clients) = (bed.address(0), bed.file.with_file_name("clients.toml"));

@@ -1,7 +1,7 @@
 //! A leader gives way when it gets no work done, and only to a member that could do better.
 
 use viesti_engine::internals::Stall;
-use viesti_sim::{Command, Durability, Happening, PutBack, Refusal, Sim, millis, secs};
+use viesti_sim::{Command, Durability, Happening, NodeId, PutBack, Refusal, Sim, millis, secs};
 
 use crate::support::{Script, ranked, resign_to};
 
@@ -183,6 +183,14 @@ fn a_first_directory_that_is_put_back_is_noticed_by_a_peer_that_has_met_only_the
     sim.restart(1);
     sim.settle();
     assert_eq!(sim.copies(b"order"), 1);
+}
+
+#[test]
+fn status_shows_a_leader_that_only_the_other_nodes_reach() {
+    let mut sim = ranked(3).elected();
+    sim.hide(0);
+    assert_eq!(sim.cluster_status(3).logs[0].leader, Some(NodeId(0)));
+    assert!(sim.hindrance().unwrap().contains("only by way of another node"));
 }
 
 #[test]

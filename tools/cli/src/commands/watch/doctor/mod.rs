@@ -47,6 +47,8 @@ struct Local {
     id: NodeId,
     needs: Needs,
     running: bool,
+    /// Its address is an IP address, or a name that resolves.
+    resolves: bool,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -94,7 +96,12 @@ fn locals(cluster: &Cluster, id: Option<NodeId>) -> Result<Vec<Local>> {
     let local = |id| {
         let reading = control::read(&control::path(cluster, id)?);
         let running = matches!(reading, Ok(Some(reading)) if reading.alive);
-        Ok(Local { id, needs: Node::needs(cluster, id)?, running })
+        Ok(Local {
+            id,
+            needs: Node::needs(cluster, id)?,
+            running,
+            resolves: cluster.address(id).is_some(),
+        })
     };
     ids.into_iter().map(local).collect()
 }

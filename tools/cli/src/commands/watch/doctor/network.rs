@@ -18,11 +18,15 @@ pub fn is_local(address: SocketAddr) -> bool {
     UdpSocket::bind((address.ip(), 0)).is_ok()
 }
 
-pub fn address(Local { id, needs, running }: &Local) -> Finding {
+pub fn address(Local { id, needs, running, resolves }: &Local) -> Finding {
     let check = "address";
-    let Some(address) = needs.address else {
+    let Some(address) = needs.address.filter(|_| *resolves) else {
         let text = format!("the name in the address of node {id} does not resolve");
-        return Finding::fail(check, text, "correct it, or write an IP address");
+        return Finding::warn(
+            check,
+            text,
+            "correct it, unless it is to resolve later, as a new pod's does",
+        );
     };
     if *running {
         return Finding::ok(check, format!("node {id} is running, at {address}"));
