@@ -45,7 +45,7 @@ pub(super) struct Watchdog {
     /// The same, counted only while a successor's service is further.
     outdone: Standstill,
     commit: Standstill,
-    /// The member leads, and takes no writes.
+    /// The member leads and takes no writes, and no successor comes closer.
     caretaking: Standstill,
     /// Its disk is full or hangs.
     disk: Standstill,
@@ -106,7 +106,9 @@ impl Member {
         let leads = self.replica.leader().is_some_and(|leader| leader.ending().is_none());
         let awaits_commit = leads && journal.commit() < journal.end();
         watchdog.commit.note(awaits_commit.then(|| journal.commit()), turn.now());
-        watchdog.caretaking.note((leads && !is_serving).then_some(0), turn.now());
+        let caretaker = self.replica.leader().filter(|_| leads && !is_serving);
+        let caught_up = caretaker.map(|leader| successors_reach(leader, journal.membership()));
+        watchdog.caretaking.note(caught_up, turn.now());
         watchdog.disk.note((leads && journal.is_disk_failing(turn)).then_some(0), turn.now());
         watchdog.ballot.note((!leads && !self.replica.ballot.is_synced()).then_some(0), turn.now());
         if !leads || self.life != Life::Running {
@@ -225,7 +227,8 @@ impl Member {
                     it.votes(set)
                         && !it.is_live(turn)
                         && well().any(|other| {
-                            other.health.is_some()
+                            // The narrowest paths bring no word of a member's health either.
+                            (other.health.is_some() || stall == Stall::Replication)
                                 && !other.is_deaf_to(id, self.journal.membership())
                         })
                 })
@@ -239,4 +242,10 @@ impl Member {
             self.applier.is_odd && well().any(|it| it.health.is_some() && !it.is_quarantined());
         (has_server || has_healer) && well().count() + beyond().count() >= set.majority()
     }
+}
+
+/// How far the voter that could take over and holds most has come.
+fn successors_reach(leader: &Leader, membership: &Membership) -> u64 {
+    let able = leader.followers().iter().filter(|it| unable(it, leader, membership).is_none());
+    able.map(|follower| follower.report.received).max().unwrap_or(0)
 }

@@ -127,9 +127,14 @@ impl Handoff {
         let nobody =
             if let Target::Zone(_) = self.target { Refusal::EmptyZone } else { Refusal::NotMember };
         let Some(best) = best else { return Choice::Refused(for_any(nobody)) };
-        if let Some(refusal) =
-            unfit(best).or((may_stay && has_diverged(best)).then_some(Refusal::TargetQuarantined))
-        {
+        let refusal =
+            unfit(best).or((may_stay && has_diverged(best)).then_some(Refusal::TargetQuarantined));
+        // What a member said of itself before it fell silent may no longer be true.
+        let is_current = |refusal: &Refusal| {
+            best.is_live(turn)
+                || !matches!(refusal, Refusal::TargetQuarantined | Refusal::TargetDiskFull)
+        };
+        if let Some(refusal) = refusal.filter(is_current) {
             return Choice::Refused(for_any(refusal));
         }
 

@@ -277,7 +277,8 @@ impl Replica {
             self.campaign(fitness, journal, turn);
         }
         if let State::Leading(leader) = &mut self.state {
-            leader.start(self.ballot.record.founder, journal, turn);
+            let is_all_new = turn.outbox.agreed() == crate::wire::SPOKEN.newest;
+            leader.start(self.ballot.record.founder || is_all_new, journal, turn);
             leader.advance_commit(journal, turn);
             regain::poll(leader, journal, turn);
             self.alignment = leader

@@ -133,7 +133,7 @@ fn add(
 }
 
 /// Whether the members of `new` can do without the history of `leaver`, whose replica will be deleted.
-/// If not, its running voters have yet to fetch that.
+/// If not, its running voters have yet to fetch that. One that cannot fetch is not waited for.
 fn has_history(
     new: &Membership,
     leaver: NodeId,
@@ -148,10 +148,20 @@ fn has_history(
             .then(|| follower.health.map_or(u64::MAX, |health| health.first.position.max(start))),
         None => Some(journal.first().max(start)),
     };
-    let firsts = |only_voters: bool| {
+    let is_new = turn.now() < leader.since + 3 * turn.settings.timing.leader_timeout;
+    let can_fetch = |follower: &Progress| {
+        (is_new || follower.health.is_some())
+            && !follower.report.disk_full
+            && !follower.has_stalled_service()
+            && !follower.is_deaf_to(turn.me.node, journal.membership())
+    };
+    let is_awaited = |seat: &Seat| {
+        (seat.voter || seat.regaining) && leader.follower(seat.id).is_none_or(can_fetch)
+    };
+    let firsts = |only_awaited: bool| {
         new.seats
             .iter()
-            .filter(move |seat| seat.voter || seat.regaining || !only_voters)
+            .filter(move |seat| !only_awaited || is_awaited(seat))
             .filter_map(|seat| first(seat.id))
     };
     match first(leaver).filter(|first| *first < u64::MAX) {
@@ -160,7 +170,7 @@ fn has_history(
         None if firsts(false).any(|first| first == start) || firsts(false).next().is_none() => {
             Ok(true)
         }
-        None if firsts(false).any(|first| first == u64::MAX) => Ok(false),
+        None if is_new && firsts(false).any(|first| first == u64::MAX) => Ok(false),
         None => Err(Refusal::LastHistory),
     }
 }

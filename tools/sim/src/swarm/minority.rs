@@ -39,8 +39,10 @@ impl Duty<'_> {
     /// what needs the rest.
     fn excuses(self, refusal: Refusal, sim: &Sim) -> bool {
         let Self::Majority(nodes) = self else { return false };
-        matches!(refusal, Refusal::TargetDead | Refusal::TargetCutOff | Refusal::NoMajority)
+        use Refusal::{NoMajority, NoSuccessor, TargetBehind, TargetCutOff, TargetDead};
+        matches!(refusal, TargetDead | TargetCutOff | TargetBehind | NoSuccessor | NoMajority)
             && sim.leader().is_some_and(|leader| !nodes.contains(&leader))
+            && !(sim.network.cuts.is_empty() && sim.network.narrow.is_empty())
     }
 }
 
@@ -135,9 +137,14 @@ impl Storm<'_> {
         self.demand_of(duty, &format!("node {target} is handed the lead"), |storm| {
             let (sim, id) = (&mut *storm.sim, NodeId(target));
             let may_lead = |it: &Seat| it.id == id && it.voter && it.priority > 0;
+            // A state that is in doubt waits for a second member to confirm it.
+            let is_doubted = sim.focused().member(target).is_some_and(|it| {
+                !it.applier.is_sound() || it.applier.state.trail.diverged_at.is_some()
+            });
             if !sim.focused().seats().iter().any(may_lead)
                 || sim.tag_of(target).is_some()
                 || sim.focused().is_odd(target)
+                || is_doubted
             {
                 return true;
             }

@@ -169,3 +169,15 @@ fn a_log_is_founded_though_the_roster_changes_while_its_first_candidate_waits_fo
     sim.stall_disk(0, false);
     sim.write("orders", 5, "");
 }
+
+#[test]
+fn a_log_that_is_added_among_new_nodes_is_upgraded_though_a_member_dies_at_once() {
+    let mut sim = Sim::voters(3).spare(0, &["book"]).log("orders", &[0, 1, 2]).elected();
+    sim.run_for(secs(1));
+    sim.list_log("book", &[0, 1, 2]);
+    sim.run_until(|sim| sim.nodes().all(|node| sim.log("book").member(node).is_some()));
+    sim.found_log("book").unwrap();
+    sim.kill(1);
+    sim.write("book", 1, "");
+    assert!(sim.member(0).applier.state.start.is_some());
+}

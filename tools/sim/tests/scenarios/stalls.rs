@@ -1,6 +1,6 @@
 //! A leader gives way when it gets no work done, and only to a member that could do better.
 
-use viesti_engine::internals::Stall;
+use viesti_engine::internals::{RESEATED, Reseat, Stall};
 use viesti_sim::{Command, Durability, Happening, NodeId, PutBack, Refusal, Sim, millis, secs};
 
 use crate::support::{Script, ranked, resign_to};
@@ -191,6 +191,19 @@ fn status_shows_a_leader_that_only_the_other_nodes_reach() {
     sim.hide(0);
     assert_eq!(sim.cluster_status(3).logs[0].leader, Some(NodeId(0)));
     assert!(sim.hindrance().unwrap().contains("only by way of another node"));
+}
+
+#[test]
+fn a_voter_that_runs_and_hears_no_leader_holds_up_no_removal() {
+    let mut sim = ranked(5).started();
+    sim.block(0, 4);
+    sim.await_leader();
+    let goal = Reseat { join: None, leave: Some(NodeId(3)), campaign: 0 };
+    let removed = (0..100).any(|_| {
+        sim.run_for(millis(50));
+        sim.command(Command::Reseat(goal)) == Ok(RESEATED)
+    });
+    assert!(removed);
 }
 
 #[test]
