@@ -249,7 +249,7 @@ fn two_forced_survivors_end_with_one_log() {
                 .unwrap()
         );
     }
-    let _winner = local.start(NodeId(1));
+    let winner = local.start(NodeId(1));
     let position = echo(&mut Client::connect(&local.cluster).unwrap(), &numbered(0..1))[0];
     // The loser may lead alone for a moment, and then must be started once more.
     let mut loser = local.start(NodeId(0));
@@ -259,6 +259,7 @@ fn two_forced_survivors_end_with_one_log() {
         members[0].role == Some(viesti_engine::Role::Observing) && members[0].applied > position
     };
     while !has_joined() {
+        assert!(winner.is_running(), "the loser has overruled the winner");
         if !loser.is_running() {
             assert!(matches!(loser.wait(), Err(Error::Halted { .. })));
             loser = local.start(NodeId(0));

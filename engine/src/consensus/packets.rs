@@ -25,9 +25,9 @@ impl Replica {
         }
         match (message, &mut self.state) {
             (Peer::Data(data), _) => self.on_data(from, data, bytes, journal, turn),
-            (Peer::Canvass(note), _) => self.on_note(from, note, following(bytes), turn),
+            (Peer::Canvass(note), _) => self.on_note(from, (note, following(bytes)), journal, turn),
             (Peer::VoteRequest(request), _) => self.on_vote_request(from, request, journal, turn),
-            (Peer::Overtaken(election), _) => self.on_overtaken(election, turn),
+            (Peer::Overtaken(election), _) => self.on_overtaken(election, journal, turn),
             (Peer::Vote(vote), State::Looking(_, Some(candidacy))) => {
                 candidacy.on_vote(from, vote, journal, turn)
             }
@@ -95,7 +95,13 @@ impl Replica {
         }
     }
 
-    fn on_note(&mut self, from: From, note: Note, past: Past, turn: &mut Turn<'_>) {
+    fn on_note(
+        &mut self,
+        from: From,
+        (note, past): (Note, Past),
+        journal: &Journal,
+        turn: &mut Turn<'_>,
+    ) {
         let in_office = note.election >= self.ballot.record.election;
         match &mut self.state {
             State::Following(follower) if follower.leader == from.id && in_office => {
@@ -104,7 +110,7 @@ impl Replica {
             State::Following(follower) => follower.probe_leader(),
             State::Leading(leader) => {
                 leader.greet(from.id);
-                self.on_overtaken(note.election, turn);
+                self.on_overtaken(note.election, journal, turn);
             }
             State::Looking(..) => {}
         }
@@ -135,10 +141,17 @@ impl Replica {
         self.owed_vote = Some((from.id, Vote { election: request.election, run: from.run }));
     }
 
-    fn on_overtaken(&mut self, election: u32, turn: &mut Turn<'_>) {
+    fn on_overtaken(&mut self, election: u32, journal: &Journal, turn: &mut Turn<'_>) {
         if election > self.ballot.record.election && self.leader().is_some() {
             self.ballot.enter(election);
             self.look(Trigger::Overtaken(election), turn);
+            // A forced survivor needs no other vote, and would win again before it had heard the
+            // leader that overtook it.
+            if let State::Looking(canvass, _) = &mut self.state
+                && journal.membership().majority() == 1
+            {
+                canvass.hold_until(turn.now() + turn.settings.timing.leader_timeout);
+            }
         }
     }
 
