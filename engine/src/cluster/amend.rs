@@ -26,6 +26,15 @@ impl Cluster {
         if holders != self.catalog.holders {
             Arc::make_mut(&mut self.catalog).holders = holders;
         }
+        self.list_nodes();
+    }
+
+    /// Tells each log which nodes the cluster has.
+    pub(super) fn list_nodes(&mut self) {
+        let nodes = self.node_ids();
+        for log in self.logs.iter_mut().filter(|log| log.nodes != nodes) {
+            Arc::make_mut(log).nodes.clone_from(&nodes);
+        }
     }
 
     /// Its nodes and logs, for [`restore_founding`](Self::restore_founding).

@@ -74,7 +74,7 @@ pub(super) fn cluster(table: &ClusterTable, base: &Path) -> Result<Cluster> {
     }
 
     let clients = table.shared_memory_clients.unwrap_or(4) as u64;
-    Ok(Cluster {
+    let mut cluster = Cluster {
         name: table.name.clone(),
         ipv4,
         backend: table.backend.unwrap_or(Backend::Sockets),
@@ -89,7 +89,9 @@ pub(super) fn cluster(table: &ClusterTable, base: &Path) -> Result<Cluster> {
         logs,
         catalog: catalog.into(),
         security: Security::new(&table.security(), super::id_of(&table.name), base)?,
-    })
+    };
+    cluster.list_nodes();
+    Ok(cluster)
 }
 
 fn node(table: &NodeTable, ipv4: bool, base: &Path) -> Result<NodeSettings> {
@@ -175,6 +177,7 @@ pub(super) fn log(table: LogTable, founders: Membership, timing: Timing) -> Resu
     Ok(LogSettings {
         key: LogKey::of(&table.name),
         holders: founders.seats.iter().map(|seat| seat.id).collect(),
+        nodes: Vec::new(),
         founders,
         table: table.written().into(),
         timing,

@@ -130,6 +130,8 @@ pub struct LogSettings {
     pub founders: Membership,
     /// The nodes that keep a replica, as far as the roster tells. Not all need have a seat.
     pub holders: Vec<NodeId>,
+    /// All nodes of the cluster. Any of them can pass a request on.
+    pub nodes: Vec<NodeId>,
     /// Its `[[log]]` in TOML, with what it inherits and without `replicas`.
     pub table: std::sync::Arc<str>,
     pub timing: Timing,

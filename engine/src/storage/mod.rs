@@ -36,6 +36,8 @@ use crate::{Error, Service};
 
 /// About how much one read fetches.
 const MAX_READ: usize = 512 * 1024;
+/// A disk takes as long for less than a page, so a log with short terms would replay slowly.
+const MIN_READ: usize = 4096;
 
 /// About how much one step of the scrub checks. A sync may have to wait behind it.
 const MAX_SCRUB: usize = 128 * 1024;

@@ -9,7 +9,7 @@ use viesti_transport::frame::{Frame, Mark};
 use viesti_transport::term::TermBuffers;
 
 use super::formats::{check_directory, check_service};
-use super::{MAX_READ, Starts, Store, VoteFile};
+use super::{MAX_READ, MIN_READ, Starts, Store, VoteFile};
 use crate::cluster::settings::LogSettings;
 use crate::consensus::Record;
 use crate::ids::{Incarnation, Run};
@@ -123,7 +123,7 @@ pub fn recover_beside<F: Fs>(
         history: None,
         segments,
         snapshots,
-        read_length: MAX_READ.min(settings.term_length / 4),
+        read_length: (settings.term_length / 4).clamp(MIN_READ, MAX_READ),
         unread: None,
         installing: None,
     };

@@ -1,7 +1,7 @@
 //! Finds a log's leader, and finds it again.
 //!
 //! A member that does not lead keeps a hello and answers it the moment it does, so a client learns
-//! of a new leader without polling for it. If no leader answers, the members are asked to pass
+//! of a new leader without polling for it. If no leader answers, the nodes are asked to pass
 //! the hello on, and the one that brings the answer carries the rest of the conversation.
 
 use std::sync::Arc;
@@ -34,6 +34,8 @@ pub struct Locator {
     unanswered_since: Option<u64>,
     hello: Resend,
     direct_hello: Resend,
+    /// How often a node without a replica has been asked to pass a hello on.
+    relays_tried: usize,
 }
 
 impl Locator {
@@ -51,6 +53,7 @@ impl Locator {
             unanswered_since: None,
             hello: Resend::default(),
             direct_hello: Resend::default(),
+            relays_tried: 0,
         }
     }
 
@@ -83,8 +86,9 @@ impl Locator {
 
     /// Takes the log's holders from a newer roster.
     pub fn relearn(&mut self, cluster: &Cluster) {
-        if let Some(log) =
-            cluster.any_log_by_key(self.log.key).filter(|log| log.holders != self.log.holders)
+        if let Some(log) = cluster
+            .any_log_by_key(self.log.key)
+            .filter(|log| (&log.holders, &log.nodes) != (&self.log.holders, &self.log.nodes))
         {
             self.log = Arc::clone(log);
             self.hello.hurry();
@@ -148,6 +152,21 @@ impl Locator {
                     outbox.send(Address::Via(*id, None), self.log.key, &Request::Hello);
                 }
             }
+            if alarm.now >= since + 2 * patience {
+                self.try_next_relay(outbox);
+            }
+        }
+    }
+
+    /// Says hello to every member by way of one node that has no replica, and so knows no leader.
+    fn try_next_relay(&mut self, outbox: &mut Outbox) {
+        let log = &self.log;
+        let mut relays = log.nodes.iter().filter(|id| !log.holders.contains(id)).cycle();
+        let Some(relay) = relays.nth(self.relays_tried) else { return };
+        self.relays_tried =
+            (self.relays_tried + 1) % (log.nodes.len().saturating_sub(log.holders.len())).max(1);
+        for id in &log.holders {
+            outbox.send(Address::Via(*relay, Some(*id)), log.key, &Request::Hello);
         }
     }
 }

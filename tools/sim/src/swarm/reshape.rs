@@ -206,9 +206,13 @@ impl Storm<'_> {
     }
 
     fn remove_log(&mut self) {
-        match SPARE_LOGS.into_iter().find(|log| self.sim.log(log).exists()) {
-            Some(log) => _ = self.sim.remove_log(log),
-            None => self.add_log(),
+        let spare = |sim: &crate::Sim| SPARE_LOGS.into_iter().find(|log| sim.log(log).exists());
+        if spare(self.sim).is_none() {
+            self.add_log();
+            self.wait(2 * self.timeout, |_| false);
+        }
+        if let Some(log) = spare(self.sim) {
+            self.sim.remove_log(log);
         }
     }
 }

@@ -232,3 +232,19 @@ fn an_older_copy_of_the_newest_segment_is_noticed_though_a_power_cut_follows_at_
     sim.restart(0);
     assert!(sim.is_recovering(0));
 }
+
+#[test]
+fn a_client_that_reaches_no_member_writes_through_a_node_without_a_replica() {
+    let mut sim = Sim::voters(5).log("orders", &[0, 1, 2]).log("book", &[3, 4]).elected();
+    [0, 1, 2, 3].into_iter().for_each(|node| sim.hide(node));
+    sim.write("orders", 10, "");
+    assert!(sim.counter(4, "requests_forwarded") > 0);
+}
+
+#[test]
+fn a_link_whose_sender_reaches_no_member_goes_through_a_node_without_a_replica() {
+    let mut sim = Sim::voters(5).log("orders", &[0, 1, 2]).log("book", &[3, 4]).elected();
+    [3, 4].into_iter().for_each(|node| sim.block(0, node));
+    crate::links::trade(&mut sim, 10);
+    assert_eq!(sim.log("orders").leader(), Some(0));
+}
