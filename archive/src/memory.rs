@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fastrand::Rng;
+use viesti_transport::checksum::crc32c;
 
 pub use self::image::{Image, PutBack};
 use self::inode::Inode;
@@ -35,6 +36,7 @@ struct Disk {
     fail_next_sync: bool,
     operations: u64,
     fail_at: Option<u64>,
+    written: u32,
 }
 
 impl MemoryFs {
@@ -54,6 +56,7 @@ impl MemoryFs {
             fail_next_sync: false,
             operations: 0,
             fail_at: None,
+            written: 0,
         })))
     }
 
@@ -156,6 +159,11 @@ impl MemoryFs {
         self.disk().operations
     }
 
+    /// A checksum of every write, resize and sync so far, in their order.
+    pub fn written(&self) -> u32 {
+        self.disk().written
+    }
+
     fn disk(&self) -> MutexGuard<'_, Disk> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -168,6 +176,11 @@ impl std::fmt::Debug for MemoryFs {
 }
 
 impl Disk {
+    fn note_write(&mut self, inode: u64, offset: u64, bytes: &[u8]) {
+        let place = [inode, offset, self.operations].map(u64::to_le_bytes);
+        self.written = crc32c(crc32c(self.written, place.as_flattened()), bytes);
+    }
+
     fn operate(&mut self) -> io::Result<()> {
         if self.fail_at.is_some_and(|at| self.operations >= at) {
             return Err(io::Error::other("simulated failure"));
@@ -390,6 +403,7 @@ impl File for MemoryFile {
             return Err(io::Error::from_raw_os_error(libc::EIO));
         }
         bad.into_iter().for_each(|page| _ = disk.bad_pages.remove(&(self.inode, page)));
+        disk.note_write(self.inode, offset, bytes);
         let full = disk.full;
         let inode = disk.inodes.entry(self.inode).or_default();
         let room =
@@ -402,6 +416,7 @@ impl File for MemoryFile {
         let mut disk = self.disk_to_change()?;
         disk.bad_pages
             .retain(|(inode, page)| *inode != self.inode || ((page * PAGE) as u64) < length);
+        disk.note_write(self.inode, length, &[]);
         disk.inodes.entry(self.inode).or_default().resize(length as usize);
         Ok(())
     }
@@ -409,6 +424,7 @@ impl File for MemoryFile {
     fn sync(&self) -> io::Result<()> {
         let mut disk = self.disk()?;
         disk.operate()?;
+        disk.note_write(self.inode, u64::MAX, &[]);
         let outcome = disk.flush();
         let inode = disk.inodes.entry(self.inode).or_default();
         match outcome {

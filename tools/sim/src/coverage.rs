@@ -1,6 +1,7 @@
 //! Counts the faults that were dealt and the rare paths that they led to.
 
 use viesti_engine::internals::{Cause, Happening, Reason, Trigger};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 macro_rules! reached {
     ($($group:literal { $($name:ident = $label:literal,)* })*) => {
@@ -188,29 +189,44 @@ reached! {
     }
 }
 
-/// How often each thing was reached.
+/// How often each thing was reached, and a hash of all datagrams and disk writes.
 #[derive(Clone, Debug, Eq, PartialEq)]
-pub struct Coverage([u64; Reached::ALL.len()]);
+pub struct Coverage {
+    counts: [u64; Reached::ALL.len()],
+    fingerprint: u64,
+}
 
 impl Default for Coverage {
     fn default() -> Self {
-        Self([0; Reached::ALL.len()])
+        Self { counts: [0; Reached::ALL.len()], fingerprint: 0 }
     }
 }
 
 impl Coverage {
     /// How often `what` was reached.
     pub fn count(&self, what: Reached) -> u64 {
-        self.0[what as usize]
+        self.counts[what as usize]
     }
 
     /// Adds another run's counts.
     pub fn merge(&mut self, other: &Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(sum, count)| *sum += count);
+        self.counts.iter_mut().zip(other.counts).for_each(|(sum, count)| *sum += count);
+        self.fingerprint = self.fingerprint.wrapping_add(other.fingerprint);
+    }
+
+    /// Equal for two builds whose runs send the same datagrams and make the same disk writes, at the same times.
+    pub fn fingerprint(&self) -> u64 {
+        self.fingerprint
+    }
+
+    pub(crate) fn trace(&mut self, now: u64, (from, to): (u64, u64), bytes: &[u8]) {
+        let head = [now, from, to].map(u64::to_le_bytes);
+        self.fingerprint =
+            xxh3_64_with_seed(bytes, xxh3_64_with_seed(head.as_flattened(), self.fingerprint));
     }
 
     pub(crate) fn hit(&mut self, what: Reached) {
-        self.0[what as usize] += 1;
+        self.counts[what as usize] += 1;
     }
 
     pub(crate) fn happened(&mut self, happening: Happening) {

@@ -169,7 +169,9 @@ impl Sim {
         let Some((index, task)) = process.lanes.pop(next_at) else { return };
         let adopted =
             if let Task::Adopt { at, replace } = task { Some((at, replace)) } else { None };
-        let Some(done) = process.execute(index, task) else { return };
+        let done = process.execute(index, task);
+        self.coverage.trace(self.now, (node.into(), host.fs.written().into()), &[]);
+        let Some(done) = done else { return };
         let mut written = None;
         match done {
             Done::Copied(Copied::Adopted) => {

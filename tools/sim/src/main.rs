@@ -80,6 +80,10 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     println!("{report}{} seeds passed in {:.1?}", report.passed, began.elapsed());
+    println!(
+        "fingerprint of their datagrams and disk writes: {:016x}",
+        report.coverage.fingerprint()
+    );
     let shortfalls = report.shortfalls();
     for shortfall in &shortfalls {
         eprintln!("error: {shortfall}\n  help: run more seeds, or deal the faults that lead there");

@@ -41,6 +41,14 @@ impl fmt::Display for Party {
 }
 
 impl Party {
+    /// Different for each party.
+    pub(crate) fn number(self) -> u64 {
+        match self {
+            Self::Node(id) => id.into(),
+            Self::Client(id) => 1 << 32 | u64::from(id),
+        }
+    }
+
     /// The socket that it sends from. Clients have the ports from 0 up, and nodes those from the top.
     pub(crate) fn address(self) -> Address {
         let port = match self {

@@ -249,6 +249,11 @@ impl Sim {
     pub(crate) fn transmit(&mut self) {
         let mut leaving = std::mem::take(&mut self.leaving);
         for parcel in leaving.drain(..) {
+            self.coverage.trace(
+                self.now,
+                (parcel.from.number(), parcel.to.number()),
+                &parcel.bytes,
+            );
             if let Some(parcel) =
                 self.network.screen(parcel, self.cluster_id, self.now, &mut self.trace)
             {

@@ -5,8 +5,10 @@ use viesti_sim::swarm::{self, Options};
 
 #[test]
 fn a_thousand_seeds_keep_every_promise_and_reach_every_path() {
-    let report =
-        swarm::run(&Options { seeds: 0..1000, many_logs: false, threads: 2, max_failures: 1 });
+    let run =
+        |seeds, many_logs| swarm::run(&Options { seeds, many_logs, threads: 2, max_failures: 1 });
+    // One seed in 16 has many logs, which is too few to reach all their paths.
+    let report = run(0..1000, false).merge(run(1000..4000, true));
     if let Some(failure) = report.failures.first() {
         let command = "cargo run --release -p viesti-sim -- --replay";
         panic!("{}{failure}  replay: {command} {}", failure.trace, failure.seed);

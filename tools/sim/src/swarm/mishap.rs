@@ -162,7 +162,12 @@ impl Storm<'_> {
     /// Deletes some part of the node's directory, or puts it back.
     fn meddle(&mut self, node: u16, how: Option<PutBack>) -> bool {
         let parts = &Part::VARIANTS[..Part::VARIANTS.len() - usize::from(!self.sim.has_catalog)];
-        let (part, in_place) = (pick(&mut self.plan.random, parts), how == Some(PutBack::InPlace));
+        // Few runs have these files, so they are favoured where they are.
+        let rare = [(Part::Roster, "roster"), (Part::Snapshot, "snapshot")].into_iter();
+        let rare = rare.filter(|(_, suffix)| !self.sim.files(node, suffix).is_empty());
+        let parts: Vec<_> =
+            rare.flat_map(|(part, _)| [part; 5]).chain(parts.iter().copied()).collect();
+        let (part, in_place) = (pick(&mut self.plan.random, &parts), how == Some(PutBack::InPlace));
         if in_place && self.harmed() >> node & 1 == 1 {
             return false;
         }

@@ -53,7 +53,8 @@ pub struct Report {
 }
 
 impl Report {
-    pub(super) fn merge(mut self, other: Self) -> Self {
+    /// Both together.
+    pub fn merge(mut self, other: Self) -> Self {
         self.passed += other.passed;
         self.coverage.merge(&other.coverage);
         self.failures.extend(other.failures);
