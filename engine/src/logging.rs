@@ -6,6 +6,7 @@ use std::sync::{Once, OnceLock, mpsc};
 use std::time::Duration;
 
 use tracing::Level;
+use viesti_core::types::logging;
 
 use crate::{Event, NodeId};
 
@@ -26,12 +27,13 @@ enum Line {
 }
 
 static QUEUE: OnceLock<mpsc::SyncSender<Line>> = OnceLock::new();
+
 // Relaxed throughout: it only counts.
 static LOST: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     static MUST_NOT_WAIT: Cell<bool> = const { Cell::new(false) };
-    static IS_IN_QUERY: Cell<bool> = const { Cell::new(false) };
+
 }
 
 /// Starts the thread that writes the lines of all nodes in this process, unless it runs.
@@ -41,12 +43,13 @@ pub fn start() -> std::io::Result<()> {
         let thread = std::thread::Builder::new().name("viesti-log".into());
         thread.spawn(move || lines.into_iter().for_each(write))?;
     }
+    logging::install(text);
     // The usual hook writes to standard error, on the thread that panics. A client that asks the
     // same query again and again must not keep the agent at that.
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let usual = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |panic| match IS_IN_QUERY.get() {
+        std::panic::set_hook(Box::new(move |panic| match logging::is_in_query() {
             true => push(Line::Text(Level::WARN, format!("in a query, the service {panic}"))),
             false => usual(panic),
         }));
@@ -59,18 +62,9 @@ pub fn never_wait() {
     MUST_NOT_WAIT.set(true);
 }
 
-/// Runs a service's query, whose panic is logged like any other line.
-pub fn in_query<T>(query: impl FnOnce() -> T) -> T {
-    IS_IN_QUERY.set(true);
-    let outcome = query();
-    IS_IN_QUERY.set(false);
-    outcome
-}
-
-/// Logs a line. `log!` is the short form.
-pub fn text(level: Level, text: String) {
+fn text(level: Level, text: String) {
     let line = Line::Text(level, text);
-    if MUST_NOT_WAIT.get() && QUEUE.get().is_some() { push(line) } else { write(line) }
+    if MUST_NOT_WAIT.get() { push(line) } else { write(line) }
 }
 
 /// Logs an event of `node`.
@@ -103,10 +97,7 @@ fn push(line: Line) {
 
 fn write(line: Line) {
     match line {
-        Line::Text(Level::ERROR, text) => tracing::error!("{text}"),
-        Line::Text(Level::WARN, text) => tracing::warn!("{text}"),
-        Line::Text(Level::INFO, text) => tracing::info!("{text}"),
-        Line::Text(_, text) => tracing::debug!("{text}"),
+        Line::Text(level, text) => logging::write(level, text),
         Line::Event { node, event, is_alarming } => {
             let (log, took_us) = (event.log.as_str(), event.duration_us);
             if is_alarming {

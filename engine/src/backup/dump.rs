@@ -4,13 +4,12 @@ use std::ops::{ControlFlow, RangeInclusive};
 use std::path::Path;
 
 use viesti_archive::{Error as DiskError, Fs, RealFs};
+use viesti_core::format::{Batch, Entry, LINK, LinkHeader};
+use viesti_core::types::{CATALOG, Seat, first_line};
 use viesti_transport::frame::Frame;
 use zerocopy::FromBytes;
 
 use super::unfit;
-use crate::catalog::CATALOG;
-use crate::event::first_line;
-use crate::journal::{Batch, Entry, LINK, LinkHeader, Seat};
 use crate::{Error, Finding, Message, Result, SessionId};
 
 /// One frame, decoded.
@@ -89,7 +88,7 @@ fn decode<'a>(log: &'a str, frame: &Frame<'a>, positions: &RangeInclusive<u64>) 
     let (mut session, mut messages) = (None, Vec::new());
     let (kind, text) = if let Some(batch) = Batch::of(frame) {
         session = Some(batch.session);
-        messages.extend(batch.filter(|message| positions.contains(&message.position)));
+        messages.extend(batch.filter(|message| positions.contains(&message.position())));
         ("batch".into(), format!("replies consumed to {}", batch.consumed))
     } else if let (LINK, Ok((header, piece))) =
         (frame.kind(), LinkHeader::ref_from_prefix(frame.body()))
@@ -128,7 +127,7 @@ fn describe(entry: Entry<'_>) -> (String, String) {
             ("replica-set", format!("voters {:?}, others {:?}", ids(true), ids(false)))
         }
         // The token is what proves a client to hold its session, so it is not shown.
-        Entry::Open { name, .. } if crate::security::is_unnamed(name) => ("open", String::new()),
+        Entry::Open { name, .. } if viesti_core::types::is_unnamed(name) => ("open", String::new()),
         Entry::Open { name, .. } => ("open", format!("named {name:?}")),
         Entry::Close(_, reason) => ("close", first_line(reason)),
         Entry::Stop { snapshot, .. } => {

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use viesti_core::types::{LogSettings, SECOND, nanoseconds};
 use viesti_transport::frame::Mark;
 
 use super::manifest::{Manifest, Stretch};
@@ -11,8 +12,6 @@ use super::source::{Source, Stop};
 use super::stretch::OpenStretch;
 use super::unfit;
 use crate::client::line::Line;
-use crate::cluster::settings::LogSettings;
-use crate::time::{SECOND, nanoseconds};
 use crate::{Error, MemberStatus, NodeId, Result};
 
 /// A member that makes no progress for this long is left for the next, if there is another.
@@ -82,7 +81,7 @@ impl Job<'_> {
                     true => format!("a member to fetch {name} from position {}", end.position),
                     false => format!("a member to give {name} up to position {target}"),
                 };
-                return Err(Error::Timeout { waiting_for, after: self.timeout });
+                return Err(Error::timeout(waiting_for, self.timeout));
             }
         }
         let held = stretch.close()?;

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use viesti_archive::{Error as DiskError, Finding, Fs, RESERVE_FILE, RealFs, Segments, Snapshots};
-use viesti_transport::frame::{self, Frame, Mark};
+use viesti_core::format::Batch;
+use viesti_core::types::LogSettings;
+use viesti_transport::frame;
+use viesti_transport::frame::{Frame, Mark};
 
 use super::manifest::{Log, Manifest, Stretch};
 use super::stretch::append_all;
 use super::unfit;
-use crate::cluster::settings::LogSettings;
-use crate::journal::Batch;
 use crate::{Cluster, Error, Node, NodeId, Result};
 
 /// Where the node's directory is built, inside the real one, which may be a mount point.
@@ -91,7 +92,7 @@ impl Restore {
         mut progress: impl FnMut(&str, u64, u64),
     ) -> Result<Vec<RestoredLog>> {
         let backup = backup.as_ref();
-        let directory = &self.cluster.node(self.id)?.directory;
+        let directory = &self.cluster.config.node(self.id)?.directory;
         let manifest = Manifest::load(backup)?.ok_or_else(|| {
             let problem = format!("{} is no backup, for it has no manifest", backup.display());
             unfit(problem, "name a directory that `viesti backup` wrote")
@@ -101,7 +102,7 @@ impl Restore {
         let _lock = claim(directory)?;
         let draft = directory.join(DRAFT);
         let mut cluster = self.cluster.clone();
-        cluster.nodes.iter_mut().for_each(|node| node.directory.clone_from(&draft));
+        cluster.config.nodes.iter_mut().for_each(|node| node.directory.clone_from(&draft));
         Node::format(&cluster, self.id)?;
         let mut restored = Vec::new();
         for plan in plans.iter().filter(|plan| plan.log.founders.seat(self.id).is_some()) {
@@ -118,7 +119,7 @@ impl Restore {
 
     /// Plans the other nodes' logs too, so that every node refuses the same mistakes.
     fn plan<'a>(&'a self, backup: &Path, manifest: &'a Manifest) -> Result<Vec<Plan<'a>>> {
-        if manifest.cluster == self.cluster.name {
+        if manifest.cluster == self.cluster.config.name {
             return Err(Error::settings(
                 format!("the new cluster has the old one's name, {:?}", manifest.cluster),
                 "give it another `name`, so that no old node or client can reach it",
@@ -126,7 +127,7 @@ impl Restore {
         }
         let is_chosen = |name: &String| self.only.is_empty() || self.only.contains(name);
         for name in self.only.iter().chain(self.until.keys()) {
-            self.cluster.log(Some(name))?;
+            self.cluster.config.log(Some(name))?;
             if !is_chosen(name) {
                 let problem = format!("{name} has a position to stop at, but is not restored");
                 return Err(Error::settings(problem, "name it among the logs to restore (--log)"));
@@ -134,7 +135,7 @@ impl Restore {
         }
         // The old cluster may have had logs that no file of its operator's lists.
         let is_left_out = |(name, log): &(&String, &Log)| {
-            log.end.is_some() && !log.removed && self.cluster.log(Some(name)).is_err()
+            log.end.is_some() && !log.removed && self.cluster.config.log(Some(name)).is_err()
         };
         if self.only.is_empty()
             && let Some((name, _)) = manifest.logs.iter().find(is_left_out)
@@ -166,7 +167,13 @@ impl Restore {
                 })?;
             Ok(Plan { log, path: stretch.path(backup, name), stretch, until })
         };
-        self.cluster.logs.iter().filter(|log| is_chosen(&log.name)).map(|log| plan(log)).collect()
+        self.cluster
+            .config
+            .logs
+            .iter()
+            .filter(|log| is_chosen(&log.name))
+            .map(|log| plan(log))
+            .collect()
     }
 }
 
@@ -315,7 +322,9 @@ mod tests {
     use zerocopy::IntoBytes;
 
     use super::*;
-    use crate::journal::{BATCH, BatchHeader, ENTRY};
+    use viesti_core::format::BATCH;
+    use viesti_core::format::BatchHeader;
+    use viesti_core::format::ENTRY;
 
     const AT: Mark = Mark { position: 1000, chain: 9 };
 
@@ -338,7 +347,8 @@ mod tests {
             let kept = Frame::check(&out, AT).ok();
             assert_eq!(kept.map_or((AT, 77), |kept| (kept.end(), kept.timestamp_ns())), (end, 77));
             let messages = kept.iter().flat_map(Batch::of).flatten();
-            let messages: Vec<_> = messages.map(|it| (it.position, it.number, it.bytes)).collect();
+            let messages: Vec<_> =
+                messages.map(|it| (it.position(), it.number(), it.bytes())).collect();
             assert_eq!(messages, all[..all.partition_point(|(position, ..)| *position <= until)]);
         }
     }

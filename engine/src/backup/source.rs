@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
+use viesti_core::client_proto::{FetchFailure, Heard, Replay, SnapshotFetch, Talk};
+use viesti_core::types::{Alarm, LogSettings};
+use viesti_core::wire::Outbox;
 use viesti_transport::frame::{Frame, Mark};
 
 use super::stretch::OpenStretch;
 use crate::client::line::Line;
-use crate::cluster::settings::LogSettings;
-use crate::talk::{FetchFailure, Heard, Replay, SnapshotFetch, Talk};
-use crate::time::Alarm;
-use crate::wire::Outbox;
 use crate::{Error, NodeId, Result};
 
 /// Why a member gives no more.

@@ -4,12 +4,12 @@ use std::io::BufReader;
 use std::path::Path;
 
 use viesti_archive::{Error as DiskError, RealFs, Segments, Snapshots};
+use viesti_core::format::{Entry, Outline};
+use viesti_core::service::snapshot;
 use viesti_transport::frame::{Frame, Mark};
 
 use super::manifest::{DAMAGE_HELP, Stretch};
 use super::unfit;
-use crate::journal::{Entry, Outline};
-use crate::service::snapshot;
 use crate::{Error, Result};
 
 pub(super) struct OpenStretch {

@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use viesti_archive::{Error as DiskError, Identity, NodeDirectory, RealFs};
+use viesti_core::client_proto::QueryCall;
+use viesti_core::types::{LogKey, LogSettings};
 
 use super::job::Job;
 use super::manifest::{Manifest, Stretch};
 use super::unfit;
 use crate::client::line::Line;
-use crate::cluster::settings::LogSettings;
-use crate::ids::{LogKey, unique};
-use crate::talk::QueryCall;
+use crate::random::unique;
 use crate::{Admin, Backend, Cluster, Error, Idle, LogStatus, NodeId, Result, Role};
 
 /// Once the timeout is used up, a log with no leader gets this long, and so do its members.
@@ -119,7 +119,7 @@ impl Backup {
         let mut line = Line::open(&self.cluster, Backend::Sockets, Idle::Block, &[])?;
         line.refresh()?;
         for name in &self.only {
-            line.cluster.log(Some(name))?;
+            line.cluster.config.log(Some(name))?;
         }
         let mut admin = Admin::connect(&line.cluster)?;
         admin.set_timeout(self.timeout);
@@ -129,7 +129,7 @@ impl Backup {
         // One that is still being added has no members, and no frames.
         logs.retain(|log| !log.members.is_empty() || !self.only.is_empty());
         for status in &logs {
-            self.members(status, &*line.resolve(|it| it.log(Some(&status.name)).cloned())?)?;
+            self.members(status, &*line.resolve(|it| it.config.log(Some(&status.name)).cloned())?)?;
         }
 
         let (_lock, mut manifest) = open(directory, &self.cluster)?;
@@ -138,7 +138,7 @@ impl Backup {
         let (mut outcomes, mut report) = (Vec::new(), BackupReport::default());
         let mut copy = |line: &mut Line, status: &LogStatus, end: Option<u64>| -> Result<()> {
             let name = &status.name;
-            let log = line.resolve(|cluster| cluster.log(Some(name)).cloned())?;
+            let log = line.resolve(|cluster| cluster.config.log(Some(name)).cloned())?;
             let is_up = end.is_some() || status.members.iter().any(|it| it.up && it.commit > 0);
             let mut job = Job {
                 members: self.members(status, &log)?,
@@ -192,7 +192,7 @@ impl Backup {
             report.logs.push(BackedUpLog { name, node, end, added_bytes, snapshot, restorable });
         }
         for (name, log) in &mut manifest.logs {
-            log.removed = line.cluster.roster.is_log_gone(LogKey::of(name));
+            log.removed = line.cluster.config.roster.is_log_gone(LogKey::of(name));
         }
         manifest.save(directory)?;
         Ok(report)
@@ -232,7 +232,8 @@ fn is_surely_led(log: &LogStatus) -> bool {
 
 /// How far the log is committed, unless no leader says so in time.
 fn ask_leader(line: &mut Line, log: &str, patience: Duration) -> Result<Option<u64>> {
-    let mut call = QueryCall::commit_position(Arc::clone(line.cluster.log(Some(log))?), unique()?);
+    let mut call =
+        QueryCall::commit_position(Arc::clone(line.cluster.config.log(Some(log))?), unique()?);
     match line.converse_for(&mut call, patience, "a leader", |call| Some(call.answer()?.position)) {
         Err(Error::Timeout { .. }) => Ok(None),
         answered => answered.map(Some),
@@ -250,7 +251,7 @@ fn leaderless(log: &str) -> Error {
 fn open(directory: &Path, cluster: &Cluster) -> Result<(NodeDirectory<RealFs>, Manifest)> {
     let refusal = |what: &str, help| unfit(format!("{} {what}", directory.display()), help);
     let elsewhere = "name an empty directory, or one with a backup of this cluster";
-    let own = Identity { cluster: cluster.id(), node: Identity::BACKUP, incarnation: 0 };
+    let own = Identity { cluster: cluster.config.id(), node: Identity::BACKUP, incarnation: 0 };
     // This comes first, so that a later release's backup is refused untouched.
     Manifest::load(directory)?;
     let lock = NodeDirectory::open(RealFs, directory, own).map_err(|error| match error {
@@ -259,7 +260,7 @@ fn open(directory: &Path, cluster: &Cluster) -> Result<(NodeDirectory<RealFs>, M
         other => Error::storage(other),
     })?;
     let manifest = match (Manifest::load(directory)?, lock.identity()) {
-        (Some(manifest), _) if manifest.cluster != cluster.name => {
+        (Some(manifest), _) if manifest.cluster != cluster.config.name => {
             let what = format!("is a backup of another cluster, {:?}", manifest.cluster);
             return Err(refusal(&what, elsewhere));
         }
@@ -274,7 +275,7 @@ fn open(directory: &Path, cluster: &Cluster) -> Result<(NodeDirectory<RealFs>, M
             ));
         }
         (None, _) => {
-            let manifest = Manifest::new(&cluster.name);
+            let manifest = Manifest::new(&cluster.config.name);
             manifest.save(directory)?;
             manifest
         }

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use viesti_core::client_proto::{
+    CommandCall, Dismissal, EventSurvey, Locator, QueryCall, Status, StatusSurvey,
+};
+use viesti_core::types::{MILLISECOND, nanoseconds};
+use viesti_core::wire::{Command, Freshness, MAX_ANSWER, MAX_QUERY};
+
+use super::DEFAULT_TIMEOUT;
 use super::line::{Line, timed_out};
-use super::{DEFAULT_TIMEOUT, Status};
-use crate::ids::unique;
-use crate::talk::{CommandCall, Dismissal, EventSurvey, Locator, QueryCall, StatusSurvey};
-use crate::time::{MILLISECOND, nanoseconds};
-use crate::wire::{Command, Freshness, MAX_ANSWER, MAX_QUERY};
+use crate::random::unique;
 use crate::{
     Backend, Cluster, Error, Event, Idle, NodeId, Result, SessionId, SessionStatus, Target,
 };
@@ -62,8 +65,9 @@ impl Admin {
     pub fn status(&mut self) -> Result<Status> {
         let deadline = self.line.now() + nanoseconds(self.timeout);
         loop {
-            let (mut survey, began) = (StatusSurvey::new(&self.line.cluster), self.line.now());
-            let roster = self.line.cluster.roster.version();
+            let (mut survey, began) =
+                (StatusSurvey::new(&self.line.cluster.config), self.line.now());
+            let roster = self.line.cluster.config.roster.version();
             let now = self.line.converse(&mut survey, |survey, now| {
                 let complete = survey.is_complete()
                     && (!survey.reports.is_empty() || now >= began + SURVEY_PAUSE);
@@ -75,10 +79,10 @@ impl Admin {
                 .then_some(now)
             })?;
             self.line.catch_up()?;
-            if self.line.cluster.roster.version() > roster && now < deadline {
+            if self.line.cluster.config.roster.version() > roster && now < deadline {
                 continue;
             } else if !survey.reports.is_empty() {
-                return Ok(Status::of(&self.line.cluster, &survey));
+                return Ok(Status::of(&self.line.cluster.config, &survey));
             } else if now >= deadline {
                 return Err(timed_out("any node to answer", self.timeout));
             }
@@ -89,7 +93,7 @@ impl Admin {
     pub fn events(&mut self) -> Result<Vec<Event>> {
         // This waits for a node to answer, for as long as the timeout allows.
         self.status()?;
-        let (mut survey, began) = (EventSurvey::new(&self.line.cluster), self.line.now());
+        let (mut survey, began) = (EventSurvey::new(&self.line.cluster.config), self.line.now());
         self.line.converse(&mut survey, |survey, now| {
             (survey.is_complete() || now >= survey.heard_at.unwrap_or(began) + SURVEY_PATIENCE)
                 .then_some(())
@@ -123,7 +127,7 @@ impl Admin {
     /// cannot take over, the error says why and the old leader serves on.
     pub fn resign(&mut self, log: Option<&str>, target: Target) -> Result<NodeId> {
         if let Target::Zone(zone) = &target {
-            crate::cluster::check_zone(zone)?;
+            viesti_core::config::check::zone(zone)?;
         }
         self.command(log, Command::Resign(target)).map(|leader| NodeId(leader as u16))
     }
@@ -145,7 +149,7 @@ impl Admin {
 
     /// Changes a member's zone in one log.
     pub fn set_zone(&mut self, log: Option<&str>, id: NodeId, zone: &str) -> Result<()> {
-        crate::cluster::check_zone(zone)?;
+        viesti_core::config::check::zone(zone)?;
         self.command(log, Command::SetZone(id, zone.into())).map(drop)
     }
 
@@ -170,8 +174,9 @@ impl Admin {
         let mut sessions: Vec<SessionStatus> = Vec::new();
         loop {
             let after = sessions.last().map_or(0, |last| last.id.0);
-            let page = self.ask(log, None, Freshness::Sessions, &crate::catalog::encode(&after))?;
-            let page: Vec<SessionStatus> = crate::wire::following(&page);
+            let page =
+                self.ask(log, None, Freshness::Sessions, &viesti_core::wire::encode(&after))?;
+            let page: Vec<SessionStatus> = viesti_core::wire::following(&page);
             if page.last().is_none_or(|last| last.id.0 <= after) {
                 return Ok(sessions);
             }
@@ -193,7 +198,7 @@ impl Admin {
     ) -> Result<Vec<u8>> {
         Error::within("query", query.len(), MAX_QUERY)?;
         let (log, member) = self.line.resolve(|cluster| {
-            let log = cluster.any_log(log)?;
+            let log = cluster.config.any_log(log)?;
             Ok((Arc::clone(log), member.map(|id| log.member(id)).transpose()?))
         })?;
         let locator = self
@@ -208,11 +213,8 @@ impl Admin {
             })?;
         let log = call.locator.log.name.clone();
         self.locator = Some(call.locator);
-        if answer.total == crate::wire::QUERY_PANICKED {
-            return Err(Error::QueryPanicked {
-                log,
-                message: String::from_utf8_lossy(&answer.bytes).into(),
-            });
+        if answer.total == viesti_core::wire::QUERY_PANICKED {
+            return Err(Error::query_panicked(log, String::from_utf8_lossy(&answer.bytes).into()));
         }
         Error::within("service's answer", answer.total as usize, MAX_ANSWER)?;
         Ok(answer.bytes)
@@ -220,12 +222,12 @@ impl Admin {
 
     fn command_all(&mut self, command: &Command) -> Result<()> {
         self.line.refresh()?;
-        let logs = self.line.cluster.logs.clone();
+        let logs = self.line.cluster.config.logs.clone();
         // A log that cannot stop is no reason to leave the others running. Once a few have timed
         // out, the cluster is taken to be down.
         let outcomes = logs.iter().map(|log| self.command(Some(&log.name), command.clone()));
         let failures: Vec<_> = outcomes.filter_map(Result::err).take(MAX_FAILED_STOPS).collect();
-        let (mut idle_nodes, began) = (Dismissal::new(&self.line.cluster), self.line.now());
+        let (mut idle_nodes, began) = (Dismissal::new(&self.line.cluster.config), self.line.now());
         self.line.converse(&mut idle_nodes, |nodes, now| {
             (nodes.is_complete() || now >= began + SURVEY_PATIENCE).then_some(())
         })?;
@@ -233,7 +235,7 @@ impl Admin {
     }
 
     fn command(&mut self, log: Option<&str>, command: Command) -> Result<u64> {
-        let log = self.line.resolve(|cluster| cluster.log(log).cloned())?;
+        let log = self.line.resolve(|cluster| cluster.config.log(log).cloned())?;
         let (began, timeout) = (self.line.now(), nanoseconds(self.timeout));
         // A snapshot takes as long as the service's state is large.
         let open_ended = matches!(command, Command::Snapshot | Command::Shutdown);
@@ -244,6 +246,6 @@ impl Admin {
         })?;
         let outcome = outcome
             .ok_or_else(|| timed_out(&format!("a leader of {} to act", log.name), self.timeout))?;
-        outcome.map_err(|reason| Error::Refused { log: log.name.clone(), reason })
+        outcome.map_err(|reason| Error::refused(log.name.clone(), reason))
     }
 }

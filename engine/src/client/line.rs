@@ -4,15 +4,16 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
+use viesti_core::client_proto::{RosterFetch, Talk};
+use viesti_core::types::{Alarm, MILLISECOND, nanoseconds};
+use viesti_core::wire::{Address, Outbox, Sender};
 use viesti_transport::channel::{AttachError, Channel};
 use viesti_transport::datagram::{Arrival, Backend, Endpoint};
-use viesti_transport::idle::{self, Idle, Idler};
+use viesti_transport::idle;
+use viesti_transport::idle::{Idle, Idler};
 
-use crate::roster::RosterFetch;
+use crate::clock::Clock;
 use crate::security::Pass;
-use crate::talk::Talk;
-use crate::time::{Alarm, Clock, MILLISECOND, nanoseconds};
-use crate::wire::{Address, Outbox, Sender};
 use crate::{Cluster, Error, NodeId, Result};
 
 const OUTBOX_DATAGRAMS: usize = 256;
@@ -44,7 +45,7 @@ impl Line {
         idle: Idle,
         by_memory: &[NodeId],
     ) -> Result<Self> {
-        let host: IpAddr = match (cluster.ipv4, cluster.is_loopback()) {
+        let host: IpAddr = match (cluster.config.ipv4, cluster.config.is_loopback()) {
             (true, true) => Ipv4Addr::LOCALHOST.into(),
             (true, false) => Ipv4Addr::UNSPECIFIED.into(),
             (false, true) => Ipv6Addr::LOCALHOST.into(),
@@ -60,17 +61,17 @@ impl Line {
         }
         Ok(Self {
             cluster: cluster.clone(),
-            cluster_id: cluster.id(),
-            roster: RosterFetch::new(cluster),
+            cluster_id: cluster.config.id(),
+            roster: RosterFetch::new(&cluster.config),
             endpoint: Endpoint::bind(SocketAddr::new(host, 0), backend)
                 .map_err(Error::transport)?,
             pass: Pass::open(cluster, !by_memory.is_empty())?,
             channels,
             reattach_at: 0,
             outbox: Outbox::new(
-                cluster.id(),
+                cluster.config.id(),
                 Sender::CLIENT,
-                cluster.datagram_length(),
+                cluster.config.datagram_length(),
                 OUTBOX_DATAGRAMS,
             ),
             clock: Clock::start(),
@@ -136,12 +137,16 @@ impl Line {
                 }
                 Arrival::Unreachable(address) => {
                     self.pass.unreachable(address);
-                    self.cluster.node_at(address).into_iter().for_each(|id| talk.unreachable(id))
+                    self.cluster
+                        .config
+                        .node_at(address)
+                        .into_iter()
+                        .for_each(|id| talk.unreachable(id))
                 }
             });
         }
         if count > 0 {
-            talk.apply(&mut self.cluster);
+            talk.apply(&mut self.cluster.config);
             self.idler.reset();
         }
         count
@@ -285,5 +290,5 @@ impl Drop for Line {
 }
 
 pub(super) fn timed_out(waiting_for: &str, after: Duration) -> Error {
-    Error::Timeout { waiting_for: waiting_for.into(), after }
+    Error::timeout(waiting_for, after)
 }

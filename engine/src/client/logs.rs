@@ -1,19 +1,19 @@
 //! Adding logs to a running cluster, and removing them.
 
+use viesti_core::metadata::Change;
+use viesti_core::types::{LogKey, Membership, Seat};
+
 use super::Admin;
-use crate::catalog::Change;
-use crate::ids::LogKey;
-use crate::journal::{Membership, Seat};
 use crate::{Error, Result, Status};
 
 impl Admin {
     /// Founds a log that this admin's cluster file describes, and returns once it has a leader. All
     /// its replicas must be on running nodes. They make its service as they do at their start.
     pub fn add_log(&mut self, name: &str) -> Result<()> {
-        let log = self.file.log(Some(name))?.clone();
+        let log = self.file.config.log(Some(name))?.clone();
         let status = self.survey(None)?;
         let key = log.key;
-        if self.line.cluster.roster.is_log_gone(key) {
+        if self.line.cluster.config.roster.is_log_gone(key) {
             let problem = format!("a log called {name} has been removed, and a name serves once");
             return Err(Error::settings(problem, "give the new log another name"));
         }
@@ -23,7 +23,7 @@ impl Admin {
         if status.logs.iter().any(|log| log.name == name && log.commit > 0) {
             return Ok(());
         }
-        if self.line.cluster.roster.holders(key).is_none() {
+        if self.line.cluster.config.roster.holders(key).is_none() {
             let members = status.catalog.members.iter();
             let is_up = |id| members.clone().any(|member| member.id == id && member.up);
             if let Some(id) = log.holders.iter().find(|id| !is_up(**id)) {
@@ -37,7 +37,7 @@ impl Admin {
             let change = Change::AddLog(key.0, log.table.to_string(), log.holders.clone());
             self.amend(change, "the log exists, or the cluster has all the logs that it can")?;
         }
-        if self.line.cluster.roster.is_unfounded(key) {
+        if self.line.cluster.config.roster.is_unfounded(key) {
             let waiting_for =
                 format!("each node to open {name} (its own output says why it does not)");
             let founders = self.until(&waiting_for, |admin| {
@@ -56,14 +56,14 @@ impl Admin {
         self.survey(None)?;
         let cluster = &self.line.cluster;
         let key = LogKey::of(name);
-        if cluster.roster.is_log_gone(key) {
+        if cluster.config.roster.is_log_gone(key) {
             return Ok(());
         }
         // The log may have been taken out of the file already.
-        if cluster.roster.holders(key).is_none() {
-            cluster.log(Some(name))?;
+        if cluster.config.roster.holders(key).is_none() {
+            cluster.config.log(Some(name))?;
         }
-        if let Some(other) = cluster.logs.iter().find(|log| log.follow == Some(key)) {
+        if let Some(other) = cluster.config.logs.iter().find(|log| log.follow == Some(key)) {
             let problem = format!("{} follows {name}", other.name);
             return Err(Error::settings(problem, "give that log another `placement` first"));
         }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use viesti_core::config::{Errand, Fate, MAX_REPLICA_STEPS, Step, View};
+use viesti_core::metadata::{Change, Order, Question};
+use viesti_core::types::{LogKey, MAX_VOTERS, nanoseconds};
+
 use super::Admin;
 use super::line::timed_out;
 use super::rebalance::PROGRESS_INTERVAL;
-use crate::catalog::{Change, Errand, Fate, MAX_REPLICA_STEPS, Order, Question, Step, View};
-use crate::cluster::settings::MAX_VOTERS;
-use crate::ids::LogKey;
-use crate::time::nanoseconds;
 use crate::{Error, LogStatus, NodeId, Refusal, Result, Status};
 
 /// How many logs change their members at once.
@@ -25,7 +25,7 @@ impl Admin {
     /// the cluster alone.
     pub fn add_member(&mut self, node: NodeId, logs: Option<&[&str]>) -> Result<()> {
         let status = self.admit(node, logs)?;
-        let voter = !self.file.node(node)?.observer;
+        let voter = !self.file.config.node(node)?.observer;
         self.reseat(&status, logs, |log| {
             // Adding a member again takes no vote away.
             let votes = log.members.iter().any(|member| member.id == node && member.voter);
@@ -38,7 +38,7 @@ impl Admin {
     /// stops. Refused where no live majority would be left.
     pub fn remove_member(&mut self, node: NodeId, logs: Option<&[&str]>) -> Result<()> {
         let status = self.survey(logs)?;
-        if logs.is_none() && self.line.cluster.roster.is_node_gone(node) {
+        if logs.is_none() && self.line.cluster.config.roster.is_node_gone(node) {
             return Ok(());
         }
         self.check_known(node, &status)?;
@@ -62,8 +62,8 @@ impl Admin {
             return Err(Error::settings(format!("node {old} cannot replace itself"), help));
         }
         let status = self.survey(logs)?;
-        if logs.is_none() && self.line.cluster.roster.is_node_gone(old) {
-            return self.line.cluster.node(new).map(drop);
+        if logs.is_none() && self.line.cluster.config.roster.is_node_gone(old) {
+            return self.line.cluster.config.node(new).map(drop);
         }
         self.check_known(old, &status)?;
         self.admit(new, logs)?;
@@ -117,7 +117,7 @@ impl Admin {
     /// Tells the cluster and its clients that a stopped node will start at the address that the file
     /// now gives it.
     pub fn readdress_member(&mut self, node: NodeId) -> Result<()> {
-        let entry = self.file.entry(node)?;
+        let entry = self.file.config.entry(node)?;
         let status = self.survey(None)?;
         let catalog = status.catalog.members.iter();
         let Some(member) = catalog.clone().find(|member| member.id == node) else {
@@ -126,8 +126,10 @@ impl Admin {
         };
         // The leader hears it at the address in force, which this admin may not know.
         let is_heard =
-            member.obstacle != Some(crate::catalog::Obstacle::Refused(Refusal::TargetDead));
-        if is_heard && (self.line.cluster.entry(node)?.address != entry.address || !member.up) {
+            member.obstacle != Some(viesti_core::types::Obstacle::Refused(Refusal::TargetDead));
+        if is_heard
+            && (self.line.cluster.config.entry(node)?.address != entry.address || !member.up)
+        {
             let problem = format!("node {node} is running at its old address");
             return Err(Error::settings(
                 problem,
@@ -139,16 +141,16 @@ impl Admin {
 
     fn set_vote(&mut self, node: NodeId, voter: bool, logs: Option<&[&str]>) -> Result<()> {
         let status = self.survey(logs)?;
-        let entry = self.line.cluster.entry(node)?;
+        let entry = self.line.cluster.config.entry(node)?;
         for name in logs.unwrap_or_default() {
-            self.line.cluster.log(Some(name))?.member(node)?;
+            self.line.cluster.config.log(Some(name))?.member(node)?;
         }
         self.reseat(&status, logs, |log| {
             log.replicas.contains(&node).then_some((Errand::Join(voter), node, node))
         })?;
         if logs.is_none() {
             self.join_catalog(node, voter, &status)?;
-            let entry = crate::roster::NodeEntry { observer: !voter, ..entry };
+            let entry = viesti_core::config::NodeEntry { observer: !voter, ..entry };
             self.amend(Change::Node(entry), "the roster is full")?;
         }
         Ok(())
@@ -159,7 +161,7 @@ impl Admin {
     fn admit(&mut self, node: NodeId, logs: Option<&[&str]>) -> Result<Status> {
         let status = self.survey(logs)?;
         let seat = status.catalog.members.iter().find(|member| member.id == node);
-        let entry = self.file.entry(node);
+        let entry = self.file.config.entry(node);
         if seat.is_none() {
             self.amend(Change::Node(entry?), "the roster is full")?;
         }
@@ -169,7 +171,7 @@ impl Admin {
 
     /// Gives a node that has copied its logs a vote in the built-in one, unless it is an observer.
     fn vote_in_catalog(&mut self, node: NodeId, status: &Status) -> Result<()> {
-        match self.line.cluster.node(node)?.observer {
+        match self.line.cluster.config.node(node)?.observer {
             true => Ok(()),
             false => self.join_catalog(node, true, status),
         }
@@ -186,14 +188,14 @@ impl Admin {
     fn check_known(&self, node: NodeId, status: &Status) -> Result<()> {
         match status.catalog.replicas.contains(&node) {
             true => Ok(()),
-            false => self.line.cluster.node(node).map(drop),
+            false => self.line.cluster.config.node(node).map(drop),
         }
     }
 
     /// The status, without the logs that the file lists and the cluster does not have yet.
     fn founded_status(&mut self) -> Result<Status> {
         let mut status = self.status()?;
-        let roster = &self.line.cluster.roster;
+        let roster = &self.line.cluster.config.roster;
         status.logs.retain(|log| {
             let key = LogKey::of(&log.name);
             log.commit > 0 || (roster.holders(key).is_some() && !roster.is_unfounded(key))
@@ -202,7 +204,7 @@ impl Admin {
     }
 
     fn logs_held(&self, node: NodeId) -> BTreeSet<String> {
-        self.line.cluster.logs_of(node).map(|log| log.name.clone()).collect()
+        self.line.cluster.config.logs_of(node).map(|log| log.name.clone()).collect()
     }
 
     /// Waits until the built-in log takes changes and the roster lists every log, and checks the
@@ -217,11 +219,12 @@ impl Admin {
                 return admin.order(&Order::Amend(Change::ListLogs)).map(|_| None);
             }
             admin.line.refresh()?;
-            Ok((view.founded && admin.line.cluster.roster.version() >= view.roster).then_some(()))
+            Ok((view.founded && admin.line.cluster.config.roster.version() >= view.roster)
+                .then_some(()))
         })?;
         let status = self.founded_status()?;
         for name in logs.unwrap_or_default() {
-            self.line.cluster.log(Some(name))?;
+            self.line.cluster.config.log(Some(name))?;
             if !status.logs.iter().any(|log| log.name == *name) {
                 let problem = format!("{name} has not been added to the cluster");
                 return Err(Error::settings(problem, format!("run `viesti log add {name}` first")));
@@ -231,14 +234,14 @@ impl Admin {
     }
 
     /// The roster as the built-in log's leader has it, at a time when no change is under way.
-    pub(crate) fn settled_roster(&mut self) -> Result<crate::roster::Roster> {
+    pub(crate) fn settled_roster(&mut self) -> Result<viesti_core::config::Roster> {
         self.until("the roster", |admin| {
             let view: View = admin.inquire(Question::View)?;
             if view.campaign.is_some_and(|campaign| campaign.is_running()) {
                 return Err(Error::RebalanceRunning);
             }
             admin.line.refresh()?;
-            let roster = &admin.line.cluster.roster;
+            let roster = &admin.line.cluster.config.roster;
             Ok((roster.version() >= view.roster).then(|| roster.clone()))
         })
     }
@@ -274,7 +277,7 @@ impl Admin {
     }
 
     fn reseat_catalog(&mut self, errand: Errand, from: NodeId, to: NodeId) -> Result<()> {
-        let log = self.line.cluster.catalog.key.0;
+        let log = self.line.cluster.config.catalog.key.0;
         self.take_steps(vec![Step { log, errand, from, to, fate: None }])
     }
 
@@ -299,9 +302,9 @@ impl Admin {
         let Some(step) = campaign.steps.iter().find(|step| step.fate != Some(Fate::Moved)) else {
             return Ok(());
         };
-        let log = self.line.cluster.name_of(LogKey(step.log));
+        let log = self.line.cluster.config.name_of(LogKey(step.log));
         Err(match step.fate {
-            Some(Fate::Refused(reason)) => Error::Refused { log, reason },
+            Some(Fate::Refused(reason)) => Error::refused(log, reason),
             Some(Fate::Cancelled) => {
                 Error::settings(format!("the change of {log} was cancelled"), "ask for it again")
             }

@@ -7,8 +7,6 @@ mod members;
 mod reader;
 mod rebalance;
 mod revoke;
-mod spare;
-mod status;
 mod writer;
 
 use std::time::Duration;
@@ -16,7 +14,6 @@ use std::time::Duration;
 pub use admin::Admin;
 pub use reader::{Reader, ReaderBuilder};
 pub use rebalance::{Goal, Move, Rebalance, RebalanceReport, Unmoved};
-pub use status::{LogStatus, MemberStatus, NodeStatus, Status, ToggleLocation, Totals};
 pub use writer::{Client, ClientBuilder};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use viesti_core::client_proto::{QueryCall, Replay, Talk};
+use viesti_core::types::{LogSettings, nanoseconds};
+
 use super::DEFAULT_TIMEOUT;
 use super::line::{Line, timed_out};
-use crate::cluster::settings::LogSettings;
-use crate::ids::unique;
-use crate::talk::{QueryCall, Replay, Talk};
-use crate::time::nanoseconds;
+use crate::random::unique;
 use crate::{Backend, Cluster, Cursor, Error, Idle, Message, NodeId, Result};
 
 const WAITING_FOR: &str = "a member that has a leader to read from";
@@ -87,7 +87,7 @@ impl Reader {
         }
         if self.replay.forked {
             if self.replay.is_resuming() || cursor.needed == cursor.read {
-                return Err(Error::LostTail { position });
+                return Err(Error::lost_tail(position));
             }
             // The frames that are gone may have held no message.
             self.audit = None;
@@ -98,8 +98,8 @@ impl Reader {
             self.audited = position;
         }
         match self.replay.not_held {
-            Some(_) if self.replay.is_resuming() => Err(Error::LostTail { position }),
-            Some(first) => Err(Error::NotHeld { position, first }),
+            Some(_) if self.replay.is_resuming() => Err(Error::lost_tail(position)),
+            Some(first) => Err(Error::not_held(position, first)),
             None => Ok(()),
         }
     }
@@ -176,7 +176,7 @@ impl ReaderBuilder {
         let mut line = Line::open(&self.cluster, Backend::Sockets, Idle::Block, &[])?;
         line.pass.keep_alive_rarely();
         let log = line.resolve(|cluster| {
-            let log = cluster.log(self.log.as_deref())?;
+            let log = cluster.config.log(self.log.as_deref())?;
             self.node.map(|id| log.member(id)).transpose().map(|_| Arc::clone(log))
         })?;
         let (member, end) = match self.node {
@@ -187,7 +187,7 @@ impl ReaderBuilder {
         let mut replay =
             Replay::new(Arc::clone(&log), member, self.node.is_none(), self.from, line.now());
         self.cursor.into_iter().for_each(|cursor| replay.resume(cursor));
-        replay.relearn(&line.cluster);
+        replay.relearn(&line.cluster.config);
         let known = self.wait_for(&mut line, &mut replay, |replay| replay.commit_at_open)?;
         // The member may only be behind.
         if end.is_none() && self.from > Some(known) {
@@ -210,7 +210,7 @@ impl ReaderBuilder {
     /// Who leads, and how far the log is committed.
     fn ask_leader(&self, line: &mut Line, log: &Arc<LogSettings>) -> Result<(NodeId, u64)> {
         let mut call = QueryCall::commit_position(Arc::clone(log), unique()?);
-        call.relearn(&line.cluster);
+        call.relearn(&line.cluster.config);
         line.converse_for(&mut call, self.timeout, "a leader", |call| {
             call.answer().map(|answer| (answer.from, answer.position))
         })
@@ -218,8 +218,8 @@ impl ReaderBuilder {
 
     fn check_within(&self, end: u64) -> Result<()> {
         match self.from.filter(|position| *position > end) {
-            Some(position) if self.cursor.is_some() => Err(Error::LostTail { position }),
-            Some(position) => Err(Error::BeyondEnd { position, end }),
+            Some(position) if self.cursor.is_some() => Err(Error::lost_tail(position)),
+            Some(position) => Err(Error::beyond_end(position, end)),
             None => Ok(()),
         }
     }
@@ -235,10 +235,8 @@ impl ReaderBuilder {
             replay.verify();
             let position = replay.position();
             match replay.not_held {
-                Some(first) => Some(Err(Error::NotHeld { position, first })),
-                None if replay.forked => {
-                    Some(Err(Error::LostTail { position: replay.cursor().position() }))
-                }
+                Some(first) => Some(Err(Error::not_held(position, first))),
+                None if replay.forked => Some(Err(Error::lost_tail(replay.cursor().position()))),
                 None => outcome(replay).map(Ok),
             }
         });
@@ -252,5 +250,5 @@ impl ReaderBuilder {
 /// The error for a reader that has waited in vain for a member to fetch what it wants.
 fn lacking(replay: &Replay) -> Option<Error> {
     let position = replay.position();
-    replay.incomplete.map(|(node, first)| Error::Incomplete { position, node, first })
+    replay.incomplete.map(|(node, first)| Error::incomplete(position, node, first))
 }

@@ -4,16 +4,15 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use viesti_core::client_proto::ClientSession;
+use viesti_core::config::{Campaign, Errand, Fate, Step, View};
+use viesti_core::metadata::{Aim, Order, Question, plan};
+use viesti_core::types::{CATALOG, LogKey, Obstacle, SECOND, first_line, nanoseconds};
+use viesti_core::wire::encode;
 
 use super::Admin;
 use super::line::timed_out;
-use crate::catalog::{
-    Aim, CATALOG, Campaign, Errand, Fate, Obstacle, Order, Question, Step, View, encode, plan,
-};
-use crate::event::first_line;
-use crate::ids::{LogKey, unique};
-use crate::talk::ClientSession;
-use crate::time::{SECOND, nanoseconds};
+use crate::random::unique;
 use crate::{ClientEvent, Cluster, Error, NodeId, Refusal, Result, Status, Tag};
 
 const MAX_MOVES: u16 = 256;
@@ -125,7 +124,7 @@ impl RebalanceReport {
             skipped.iter().cloned().map(|(log, reason)| Unmoved { log, reason }).collect();
         let mut report = Self { skipped, ..Self::default() };
         for step in &campaign.steps {
-            let log = cluster.name_of(LogKey(step.log));
+            let log = cluster.config.name_of(LogKey(step.log));
             let (from, to, replica) = (step.from, step.to, step.errand != Errand::Lead);
             match step.fate {
                 None => report.pending.push(Move { log, from, to, replica }),
@@ -149,7 +148,7 @@ impl RebalanceReport {
 impl Admin {
     /// Sets or clears a node's tag.
     pub fn tag(&mut self, node: NodeId, tag: Option<Tag>) -> Result<()> {
-        self.line.resolve(|cluster| cluster.node(node).map(drop))?;
+        self.line.resolve(|cluster| cluster.config.node(node).map(drop))?;
         self.order(&Order::Tag(node, tag))?;
         // Each leader goes by its own node's copy, so a move asked for at once could still be judged
         // by the old tag. A node that is cut off from the built-in log is not waited for long.
@@ -181,13 +180,13 @@ impl Admin {
             ));
         }
         for name in logs {
-            self.line.resolve(|cluster| cluster.log(Some(name)).map(drop))?;
+            self.line.resolve(|cluster| cluster.config.log(Some(name)).map(drop))?;
         }
         if aim == Aim::Spread && !dry_run {
             self.survey(None)?;
         }
         if let Aim::Drain(node) = aim {
-            self.line.resolve(|cluster| cluster.node(node).map(drop))?;
+            self.line.resolve(|cluster| cluster.config.node(node).map(drop))?;
         }
         let View { mut tags, campaign, .. } = self.inquire(Question::View)?;
         if campaign.is_some_and(|campaign| campaign.is_running()) && !dry_run {
@@ -227,7 +226,7 @@ impl Admin {
         // replica's takes as long as its new member needs to catch up, and fails if that stops.
         let bounded = campaign.steps.iter().all(|step| step.errand == Errand::Lead);
         let longest_move =
-            self.line.cluster.logs.iter().map(|log| log.handoff_timeout).max().unwrap_or(0);
+            self.line.cluster.config.logs.iter().map(|log| log.handoff_timeout).max().unwrap_or(0);
         let (mut pending, mut progress_at) = (usize::MAX, self.line.now());
         loop {
             let left = campaign.steps.iter().filter(|step| step.fate.is_none()).count();
@@ -252,8 +251,10 @@ impl Admin {
     /// A node cannot leave the cluster while it holds a log, such as one that the file lacks.
     fn why_not_begun(&self, campaign: &Campaign) -> Error {
         let cluster = &self.line.cluster;
-        let of_catalog = campaign.steps.iter().filter(|step| step.log == cluster.catalog.key.0);
-        let holds = |id: &NodeId| cluster.roster.all_holders().any(|holders| holders.contains(id));
+        let of_catalog =
+            campaign.steps.iter().filter(|step| step.log == cluster.config.catalog.key.0);
+        let holds =
+            |id: &NodeId| cluster.config.roster.all_holders().any(|holders| holders.contains(id));
         match of_catalog.filter_map(|step| step.reseat()?.leave).find(holds) {
             Some(id) => Error::settings(
                 format!("node {id} still holds a log that is half added, or that the file lacks"),
@@ -300,8 +301,10 @@ impl Admin {
 
     /// Commits one order, and returns whether it took effect.
     pub(super) fn order(&mut self, order: &Order) -> Result<bool> {
-        let (mut session, order) =
-            (ClientSession::new(self.line.cluster.catalog.clone(), unique()?, ""), encode(order));
+        let (mut session, order) = (
+            ClientSession::new(self.line.cluster.config.catalog.clone(), unique()?, ""),
+            encode(order),
+        );
         let mut offered = false;
         let done = self.line.converse_for(
             &mut session,

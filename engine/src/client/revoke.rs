@@ -1,8 +1,9 @@
 //! Revoking keys.
 
+use viesti_core::config::{MAX_REVOKED, View};
+use viesti_core::metadata::{Order, Question};
+
 use super::Admin;
-use crate::catalog::{Order, Question, View};
-use crate::security::MAX_REVOKED;
 use crate::{Error, KeyId, Result};
 
 impl Admin {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use viesti_core::client_proto::ClientSession;
+use viesti_core::types::{MAX_NAME, is_unnamed, unnamed_session};
+
 use super::DEFAULT_TIMEOUT;
 use super::line::Line;
-use crate::cluster::settings::MAX_NAME;
-use crate::ids::unique;
-use crate::security::{is_unnamed, unnamed_session};
-use crate::talk::ClientSession;
+use crate::random::unique;
 use crate::{
     ClientEvent, CloseReason, Cluster, Error, Idle, NodeId, OfferError, Result, SessionId,
 };
@@ -260,7 +260,7 @@ impl ClientBuilder {
 
     /// Finds the leader and opens the session. That waits while the log is suspended.
     pub fn connect(self) -> Result<Client> {
-        let log = self.cluster.log(self.log.as_deref()).ok().filter(|_| self.shared_memory);
+        let log = self.cluster.config.log(self.log.as_deref()).ok().filter(|_| self.shared_memory);
         let by_memory = log.map(|log| log.holders.clone()).unwrap_or_default();
         let mut client = self.prepare(&by_memory)?;
         let outcome = |session: &mut ClientSession| {
@@ -277,7 +277,7 @@ impl ClientBuilder {
 
     fn prepare(self, by_memory: &[NodeId]) -> Result<Client> {
         Error::within("session's name", self.name.len(), MAX_NAME)?;
-        if self.name.starts_with(crate::service::LINK_PREFIX) {
+        if self.name.starts_with(viesti_core::types::LINK_PREFIX) {
             return Err(Error::settings(
                 format!("the session name {:?} is kept for links", self.name),
                 "choose another",
@@ -287,8 +287,10 @@ impl ClientBuilder {
             let problem = format!("the session name {:?} has a zero byte after a slash", self.name);
             return Err(Error::settings(problem, "choose another"));
         }
-        let mut line = Line::open(&self.cluster, self.cluster.backend, self.idle, by_memory)?;
-        let log = line.resolve(|cluster| cluster.log(self.log.as_deref()).map(Arc::clone))?;
+        let mut line =
+            Line::open(&self.cluster, self.cluster.config.backend, self.idle, by_memory)?;
+        let log =
+            line.resolve(|cluster| cluster.config.log(self.log.as_deref()).map(Arc::clone))?;
         let name = match self.name.is_empty() && self.cluster.is_sealed() {
             true => unnamed_session(line.pass.key_name(), unique()?),
             false => self.name,

@@ -8,12 +8,12 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use viesti_archive::{Access, File, Fs, NodeDirectory, RealFs};
+use viesti_core::agent::Agent;
+use viesti_core::types::LogKey;
 
 use super::Node;
 use super::ticker::Ticker;
-use crate::agent::Agent;
-use crate::ids::LogKey;
-use crate::{Admin, Cluster, Error, NodeId, Result, storage};
+use crate::{Admin, Cluster, Error, NodeId, Result};
 
 /// An empty file in the log's directory.
 const CLAIM_FILE: &str = "claim";
@@ -37,16 +37,22 @@ pub(super) fn amended(
     id: NodeId,
     directory: &NodeDirectory<RealFs>,
 ) -> Result<Cluster> {
-    let mut cluster = storage::amended(&RealFs, file, id)?;
+    let mut cluster = file.amended(id)?;
     for (log, _) in claimed(&cluster, directory) {
-        cluster.claim(LogKey::of(&log), id);
+        cluster.config.claim(LogKey::of(&log), id);
     }
     Ok(cluster)
 }
 
 fn claimed(cluster: &Cluster, directory: &NodeDirectory<RealFs>) -> Vec<(String, PathBuf)> {
     let path = |log: &str| (log.into(), directory.log_path(log).join(CLAIM_FILE));
-    cluster.logs.iter().map(|log| path(&log.name)).filter(|(_, path)| path.exists()).collect()
+    cluster
+        .config
+        .logs
+        .iter()
+        .map(|log| path(&log.name))
+        .filter(|(_, path)| path.exists())
+        .collect()
 }
 
 /// The thread that has the built-in log list the node for the logs that it claims.
@@ -93,7 +99,7 @@ impl Claims {
 
 /// Takes a claim one step further, and returns whether it has ended.
 fn settle(file: &Cluster, id: NodeId, log: &str, claim: &Path) -> Result<bool> {
-    let (stored, key) = (storage::amended(&RealFs, file, id)?, LogKey::of(log));
+    let (stored, key) = (file.amended(id)?, LogKey::of(log));
     let mut admin = Admin::connect(&with_own_key(&stored, id)?)?;
     admin.set_timeout(TIMEOUT);
     let roster = admin.settled_roster()?;
@@ -101,7 +107,7 @@ fn settle(file: &Cluster, id: NodeId, log: &str, claim: &Path) -> Result<bool> {
         return admin.add_member(id, Some(&[log])).map(|()| false);
     }
     // With an older roster on disk, a start would still delete the replica.
-    if stored.roster.version() < roster.version() {
+    if stored.config.roster.version() < roster.version() {
         return Ok(false);
     }
     let remove = || {

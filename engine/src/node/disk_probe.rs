@@ -8,10 +8,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
+use viesti_core::types::SECOND;
+
 use super::reserve;
 use super::ticker::Ticker;
 use crate::Result;
-use crate::time::SECOND;
 
 const INTERVAL: u64 = SECOND;
 /// With less free than this, the disk counts as full.

@@ -7,30 +7,34 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use viesti_archive::RealFs;
+use viesti_core::agent::Agent;
+use viesti_core::metadata::Catalog;
+use viesti_core::step::NodeCounter;
+use viesti_core::storage::{formats, founding_file};
+use viesti_core::types::{Happening, MICROSECOND, MILLISECOND, Run};
+use viesti_core::wire::{Address, Sender};
+use viesti_core::{recovery, storage};
 use viesti_transport::channel::{Hub, Waker};
 use viesti_transport::control::ControlFile;
 use viesti_transport::datagram::{Arrival, Endpoint};
-use viesti_transport::idle::{self, Idle, Idler};
+use viesti_transport::idle;
+use viesti_transport::idle::{Idle, Idler};
 
-use super::claims::{self, Claims};
+use super::claims::Claims;
 use super::disk_probe::DiskProbe;
 use super::event_log::EventLog;
 use super::keeper::{Keeper, Tools};
 use super::peer_watcher::PeerWatcher;
-use super::reserve::{self, Reserve};
+use super::reserve::Reserve;
 use super::term_store::TermStore;
 use super::term_watcher::TermWatcher;
 use super::ticker::Ticker;
 use super::workers::Workers;
-use super::{Services, shared_memory};
-use crate::agent::{Agent, NodeCounter};
-use crate::catalog::Catalog;
-use crate::event::Happening;
-use crate::ids::{Run, unique};
+use super::{Services, claims, reserve, shared_memory};
+use crate::clock::Clock;
+use crate::random::unique;
 use crate::security::Gate;
-use crate::time::{Clock, MICROSECOND, MILLISECOND};
-use crate::wire::{Address, Sender};
-use crate::{Client, Cluster, Error, NodeId, Result, Service, storage};
+use crate::{Client, Cluster, Error, NodeId, Result, Service};
 
 /// A node with no peers whose socket has been silent this long...
 const SOCKET_QUIET_AFTER: u64 = 10 * MILLISECOND;
@@ -63,6 +67,8 @@ impl Closer {
 /// It must be polled at least every few milliseconds, or the other members take it for dead.
 /// Dropping it without [`close`](Self::close) is like a crash: nothing acknowledged is lost.
 pub struct Driver {
+    /// As it was at the start. The agent follows later changes.
+    cluster: Cluster,
     agent: Agent,
     endpoint: Endpoint,
     gate: Gate,
@@ -108,26 +114,26 @@ impl Driver {
     ) -> Result<Self> {
         crate::logging::start().map_err(Error::system("start a thread"))?;
         let run = Run(unique()?);
-        let path = file.node(id)?.directory.clone();
+        let path = file.config.node(id)?.directory.clone();
         check_descriptor_limit(&file, id)?;
         reserve::make_room_to_start(&path);
-        let directory = storage::open_directory(&RealFs, &file, id, run)?;
+        let directory = recovery::open_directory(&RealFs, &file.config, id, run)?;
         let mut cluster = claims::amended(&file, id, &directory)?;
         // The roster may give the node more logs than the file does.
         check_descriptor_limit(&cluster, id)?;
-        let address = cluster.listen_address(id)?;
+        let address = cluster.config.listen_address(id)?;
         let gate = Gate::open(&mut cluster, id, address, trusted_network)?;
-        let endpoint = Endpoint::bind(address, cluster.backend).map_err(Error::transport)?;
+        let endpoint = Endpoint::bind(address, cluster.config.backend).map_err(Error::transport)?;
         // All are checked first, so that a refusal leaves every log untouched.
-        let checked = cluster.held_by(id).map(|log| {
+        let checked = cluster.config.held_by(id).map(|log| {
             let service: Box<dyn Service> =
                 if log.is_catalog() { Box::new(Catalog::default()) } else { services(&log.name)? };
-            storage::check_service(&RealFs, &directory, &log.name, &*service).map(|()| service)
+            formats::check_service(&RealFs, &directory, &log.name, &*service).map(|()| service)
         });
         let checked = checked.collect::<Result<Vec<_>>>()?;
-        storage::remember_founding(&RealFs, &path, &file);
+        founding_file::remember_founding(&RealFs, &path, &file.config);
         let terms = TermStore::new(&file, id)?;
-        for log in storage::discard_released(&RealFs, &directory, &cluster, id)? {
+        for log in storage::discard_released(&RealFs, &directory, &cluster.config, id)? {
             terms.remove(&log);
         }
         let files = shared_memory::open(&cluster, id, &directory, &terms)?;
@@ -135,10 +141,11 @@ impl Driver {
         files.terms.iter().for_each(|terms| _ = watches.send(terms.watch()));
         let starts = storage::Starts::begin(&directory, run)?;
         let (logs, stores) = cluster
+            .config
             .held_by(id)
             .zip(files.terms.into_iter().zip(checked))
             .map(|(log, (terms, service))| {
-                storage::recover(&RealFs, &directory, log, terms, service, run)
+                recovery::recover(&RealFs, &directory, log, terms, service, run)
             })
             .collect::<Result<(Vec<_>, Vec<_>)>>()?;
         let (me, slots) = (Sender { node: id, run }, files.control.slots());
@@ -150,11 +157,16 @@ impl Driver {
         let claims = Claims::spawn((&file, &cluster), id, &directory, core)?;
         let tools =
             Tools { file, me, directory, services, shelves, slots, terms: terms.clone(), watches };
-        let agent =
-            Agent::new(&cluster, (me, starts), logs, &files.control, endpoint.receive_capacity())
-                .with_seed(unique()?);
+        let agent = Agent::new(
+            &cluster.config,
+            (me, starts),
+            logs,
+            &files.control,
+            endpoint.receive_capacity(),
+        )
+        .with_seed(unique()?);
         let (budget, heartbeat) =
-            (agent.budget(), Duration::from_nanos(cluster.timing.heartbeat()));
+            (agent.budget(), Duration::from_nanos(cluster.config.timing.heartbeat()));
         Ok(Self {
             agent,
             _pacer: Ticker::spawn("viesti-pacer", core, heartbeat, move || budget.spend())?,
@@ -168,6 +180,7 @@ impl Driver {
             )?,
             terms,
             reserve: Reserve::spawn(&cluster, id, core)?,
+            cluster: cluster.clone(),
             peer_watcher: PeerWatcher::spawn(id, address, files.hub.waker(), core)?,
             event_log: EventLog::spawn(id, core)?,
             lost_lines: crate::logging::lost(),
@@ -247,7 +260,7 @@ impl Driver {
     /// A client for this same thread, which reaches this node with no system call and follows
     /// the leader elsewhere. Poll both until [`ClientEvent::Opened`](crate::ClientEvent::Opened).
     pub fn client(&self, log: Option<&str>) -> Result<Client> {
-        Client::beside(self.agent.cluster(), log, self.id)
+        Client::beside(&self.cluster.with_config(self.agent.cluster().clone()), log, self.id)
     }
 
     /// Hands off what the node leads, drains its archive and stops it.
@@ -428,7 +441,7 @@ pub(super) fn raise_descriptor_limit(logs: usize) {
 
 /// Refuses a limit under which the node could not even open its logs.
 fn check_descriptor_limit(cluster: &Cluster, id: NodeId) -> Result<()> {
-    let logs = cluster.held_by(id).count();
+    let logs = cluster.config.held_by(id).count();
     raise_descriptor_limit(logs);
     let least = super::needs::least_descriptors(cluster, id);
     match getrlimit(Resource::Nofile).current.filter(|limit| *limit < least) {

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_queue::ArrayQueue;
+use viesti_core::types::Recorded;
 
 use super::ticker::Ticker;
-use crate::event::Recorded;
 use crate::{NodeId, Result, logging};
 
 const MAX_WAITING: usize = 1024;

@@ -4,15 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use viesti_archive::{NodeDirectory, RealFs};
+use viesti_core::config::read_page;
+use viesti_core::metadata::{Catalog, Question};
+use viesti_core::recovery::{self, ForcedRecovery};
+use viesti_core::service::snapshot::Skimmer;
+use viesti_core::storage::metadata_file;
+use viesti_core::types::LogSettings;
+use viesti_core::wire::encode;
 
 use super::{Node, claims, offline, reserve};
-use crate::catalog::{Catalog, Question, encode};
 use crate::client::line::Line;
-use crate::cluster::settings::LogSettings;
-use crate::roster::read_page;
-use crate::service::snapshot::Skimmer;
-use crate::storage::{self, ForcedRecovery};
-use crate::time::Clock;
+use crate::clock::Clock;
 use crate::{Admin, Backend, Cluster, Error, Idle, LogStatus, NodeId, Result};
 
 /// How long the other nodes have to show that they live.
@@ -52,9 +54,9 @@ impl Node {
         let mut catalog_ns = 0;
         if logs.iter().any(|log| log.is_catalog()) {
             learn_unsaved(&mut known, id, &directory)?;
-            catalog_ns = storage::reassert(&mut known, id, &logs, Clock::wall_ns())? + 1;
-            let path = &cluster.node(id)?.directory;
-            storage::save_roster(&RealFs, path, cluster, known.roster.into())?;
+            catalog_ns = recovery::reassert(&mut known.config, id, &logs, Clock::wall_ns())? + 1;
+            let path = &cluster.config.node(id)?.directory;
+            metadata_file::save(&RealFs, path, &cluster.config, known.config.roster.into())?;
         } else {
             logs.iter().try_for_each(|log| claims::save(&directory, &log.name))?;
         }
@@ -92,8 +94,8 @@ fn choose(
 ) -> Result<Vec<Arc<LogSettings>>> {
     let leader = |log: &LogSettings| others.iter().find(|it| it.name == log.name)?.leader;
     let mut logs = match only {
-        Some(_) => vec![stored.any_log(only)?],
-        None => stored.held_by(id).collect(),
+        Some(_) => vec![stored.config.any_log(only)?],
+        None => stored.config.held_by(id).collect(),
     };
     if only.is_none() && logs.len() > 1 {
         logs.retain(|log| !log.is_catalog() || leader(log).is_none());
@@ -106,7 +108,7 @@ fn choose(
                 format!("start node {id} as usual, or name a log that has no leader (--log)"),
             ));
         }
-        if known.roster.is_node_gone(id) || known.roster.releases(log.key, id) {
+        if known.config.roster.is_node_gone(id) || known.config.roster.releases(log.key, id) {
             return Err(Error::settings(
                 format!("node {id} has been removed from {}, and would delete its copy", log.name),
                 "force a node that still holds it; if none is left, stop all nodes and try again",
@@ -119,12 +121,12 @@ fn choose(
 /// Takes the amendments that the node's copy of the built-in log holds, and its roster lacks.
 fn learn_unsaved(known: &mut Cluster, id: NodeId, directory: &NodeDirectory<RealFs>) -> Result<()> {
     let (recovered, mut store) =
-        offline::open(known, id, directory, &known.catalog, Catalog::default())?;
+        offline::open(known, id, directory, &known.config.catalog, Catalog::default())?;
     let catalog = store.replay(recovered)?;
     loop {
-        let version = known.roster.version();
-        known.amend(read_page(&catalog.query_offline(&encode(&Question::Roster(version)))));
-        if known.roster.version() == version {
+        let version = known.config.roster.version();
+        known.config.amend(read_page(&catalog.query_offline(&encode(&Question::Roster(version)))));
+        if known.config.roster.version() == version {
             return store.close();
         }
     }

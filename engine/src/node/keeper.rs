@@ -1,22 +1,23 @@
 //! The thread that does the agent's chores: it stores the roster, and opens and deletes replicas.
 
-use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
+use std::sync::mpsc::{Receiver, SyncSender, TryRecvError};
+use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
 use viesti_archive::{NodeDirectory, RealFs};
+use viesti_core::agent::{Agent, Chore, Chored};
+use viesti_core::member::Recovered;
+use viesti_core::storage::metadata_file;
+use viesti_core::types::{Incarnation, LogSettings};
+use viesti_core::wire::Sender;
+use viesti_core::{recovery, storage};
 use viesti_transport::channel::Waker;
 use viesti_transport::control::ControlFile;
 use viesti_transport::term::TermWatch;
 
 use super::term_store::TermStore;
-use super::workers::{self, Shelves};
-use super::{Services, shared_memory};
-use crate::agent::{Agent, Chore, Chored};
-use crate::cluster::settings::LogSettings;
-use crate::ids::Incarnation;
-use crate::storage::{self, Recovered};
-use crate::wire::Sender;
+use super::workers::Shelves;
+use super::{Services, shared_memory, workers};
 use crate::{Cluster, Error, Result};
 
 /// How many logs more than the cluster had at a node's start that node can be given.
@@ -108,8 +109,8 @@ impl Tools {
     fn carry_out(&mut self, chore: Chore) -> Result<Chored> {
         match chore {
             Chore::Save(amendments) => {
-                let path = &self.file.node(self.me.node)?.directory;
-                storage::save_roster(&RealFs, path, &self.file, amendments)?;
+                let path = &self.file.config.node(self.me.node)?.directory;
+                metadata_file::save(&RealFs, path, &self.file.config, amendments)?;
             }
             Chore::Open(index, log, newcomer) => {
                 return Ok(Chored::Opened(index, Box::new(self.open(index, log, newcomer)?)));
@@ -144,7 +145,7 @@ impl Tools {
         let service = (self.services)(&log.name)?;
         let lives = (self.me.run, newcomer);
         let adopt =
-            storage::recover_beside(&RealFs, &self.directory, log, &mut terms, service, lives)?;
+            recovery::recover_beside(&RealFs, &self.directory, log, &mut terms, service, lives)?;
         let (recovered, store) = adopt(terms);
         self.shelves.adopt(index, store);
         Ok(recovered)

@@ -35,8 +35,8 @@ pub struct Node {
 impl Node {
     /// Starts a node that holds one log, with an agent that blocks when idle.
     pub fn start(cluster: Cluster, id: NodeId, service: impl Service) -> Result<Self> {
-        cluster.node(id)?;
-        let count = cluster.logs_of(id).count();
+        cluster.config.node(id)?;
+        let count = cluster.config.logs_of(id).count();
         if count > 1 {
             let problem = format!("node {id} holds {count} logs, and one service was given");
             return Err(Error::settings(

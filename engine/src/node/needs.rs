@@ -3,11 +3,9 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use viesti_archive::RealFs;
-
 use super::Node;
 use super::shared_memory::RING_LENGTH;
-use crate::{Backend, Cluster, Durability, NodeId, Result, storage};
+use crate::{Backend, Cluster, Durability, NodeId, Result};
 
 /// Covers a log's part of the control file, with room for more counters.
 const CONTROL_BYTES_PER_LOG: usize = 1024;
@@ -38,34 +36,39 @@ pub struct Needs {
 
 /// Enough to open the logs, though not to write them all at once.
 pub(super) fn least_descriptors(cluster: &Cluster, id: NodeId) -> u64 {
-    (cluster.held_by(id).count() + cluster.nodes.len() + cluster.shared_memory_clients + 64) as u64
+    (cluster.config.held_by(id).count()
+        + cluster.config.nodes.len()
+        + cluster.config.shared_memory_clients
+        + 64) as u64
 }
 
 impl Node {
     /// What node `id` asks of its host. If its directory is on this host, the changes to the
     /// cluster that it has recorded there count too.
     pub fn needs(file: &Cluster, id: NodeId) -> Result<Needs> {
-        let is_here = file.node(id)?.directory.is_dir();
-        let cluster = &if is_here { storage::amended(&RealFs, file, id)? } else { file.clone() };
+        let is_here = file.config.node(id)?.directory.is_dir();
+        let cluster = &if is_here { file.amended(id)? } else { file.clone() };
         let page = rustix::param::page_size();
-        let logs: usize = cluster.held_by(id).map(|log| 2 * page + 3 * log.term_length).sum();
+        let logs: usize =
+            cluster.config.held_by(id).map(|log| 2 * page + 3 * log.term_length).sum();
         let control = super::shared_memory::slots(cluster) * CONTROL_BYTES_PER_LOG;
-        let rings = cluster.shared_memory_clients * 2 * RING_LENGTH;
+        let rings = cluster.config.shared_memory_clients * 2 * RING_LENGTH;
         Ok(Needs {
-            address: Some(cluster.listen_address(id)?),
+            address: Some(cluster.config.listen_address(id)?),
             shared_memory_bytes: (logs + control + rings + FIXED_BYTES) as u64,
             // A log holds two files open while it writes, and one for a snapshot.
-            descriptors: (3 * cluster.held_by(id).count()
-                + cluster.shared_memory_clients
-                + cluster.nodes.len()
+            descriptors: (3 * cluster.config.held_by(id).count()
+                + cluster.config.shared_memory_clients
+                + cluster.config.nodes.len()
                 + 72) as u64,
             least_descriptors: least_descriptors(file, id).max(least_descriptors(cluster, id)),
-            backend: cluster.backend,
-            mtu: cluster.mtu,
+            backend: cluster.config.backend,
+            mtu: cluster.config.mtu,
             commits_wait_for_disk: cluster
+                .config
                 .logs_of(id)
                 .any(|log| log.durability == Durability::Disk),
-            leader_timeout: Duration::from_nanos(cluster.timing.leader_timeout),
+            leader_timeout: Duration::from_nanos(cluster.config.timing.leader_timeout),
         })
     }
 }

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use viesti_archive::{NodeDirectory, RESERVE_FILE, RealFs};
+use viesti_core::member::Recovered;
+use viesti_core::recovery;
+use viesti_core::service::snapshot::Skimmer;
+use viesti_core::storage::Store;
+use viesti_core::types::{LogSettings, Run};
 use viesti_transport::term::TermBuffers;
 
 use super::term_store::{TermStore, entries};
 use super::{Node, claims, reserve, shared_memory};
-use crate::cluster::settings::LogSettings;
-use crate::ids::{Run, unique};
-use crate::service::snapshot::Skimmer;
-use crate::storage::{self, Recovered, Store};
+use crate::random::unique;
 use crate::{Cluster, Durability, Error, NodeId, Result, Service};
 
 impl Node {
@@ -19,14 +21,14 @@ impl Node {
     /// Nodes that are formatted one by one found a log once all its voters run. A node of a cluster
     /// that is founded already joins as one that has lost its disk.
     pub fn format(cluster: &Cluster, id: NodeId) -> Result<()> {
-        storage::format(&RealFs, cluster, id, unique()?)
+        recovery::format(&RealFs, &cluster.config, id, unique()?)
     }
 
     /// Whether the node's directory is already its own. The node may be running.
     pub fn is_formatted(cluster: &Cluster, id: NodeId) -> Result<bool> {
-        let found = viesti_archive::Identity::of(&RealFs, &cluster.node(id)?.directory);
+        let found = viesti_archive::Identity::of(&RealFs, &cluster.config.node(id)?.directory);
         let found = found.map_err(Error::storage)?;
-        Ok(found.is_some_and(|found| (found.cluster, found.node) == (cluster.id(), id.0)))
+        Ok(found.is_some_and(|found| (found.cluster, found.node) == (cluster.config.id(), id.0)))
     }
 
     /// Makes the directories of all nodes, for a cluster that is founded on one host. Any majority
@@ -36,7 +38,7 @@ impl Node {
         cluster
             .node_ids()
             .into_iter()
-            .try_for_each(|id| storage::format(&RealFs, cluster, id, shared))
+            .try_for_each(|id| recovery::format(&RealFs, &cluster.config, id, shared))
     }
 
     /// Archives what a stopped node's term buffers hold, then removes its files in shared memory.
@@ -65,7 +67,7 @@ impl Node {
         terms.remove_disposable()?;
         let cluster = &claims::amended(cluster, id, &directory)?;
         reserve::make_room_to_archive(cluster, id)?;
-        for log in cluster.held_by(id) {
+        for log in cluster.config.held_by(id) {
             if let Some(surviving) = terms.open_surviving(&directory, log)? {
                 settle(&directory, log, surviving, Skimmer)?.1.close()?;
                 terms.discard(&log.name);
@@ -78,9 +80,9 @@ impl Node {
 
     /// Hands a log that was copied into a formatted directory to the cluster's founders.
     pub(crate) fn refound(cluster: &Cluster, id: NodeId, log: &LogSettings) -> Result<u64> {
-        let directory = storage::open_directory(&RealFs, cluster, id, Run(unique()?))?;
+        let directory = recovery::open_directory(&RealFs, &cluster.config, id, Run(unique()?))?;
         let (recovered, mut store) = settle(&directory, log, empty_terms(log)?, Skimmer)?;
-        let fingerprint = store.refound(recovered, cluster.id())?;
+        let fingerprint = store.refound(recovered, cluster.config.id())?;
         store.close().map(|()| fingerprint)
     }
 }
@@ -105,12 +107,12 @@ pub(super) fn open(
 
 /// Locks a directory that holds data. An absent one may only be unmounted, or named wrongly.
 pub(super) fn lock(cluster: &Cluster, id: NodeId, help: &str) -> Result<NodeDirectory<RealFs>> {
-    let path = &cluster.node(id)?.directory;
+    let path = &cluster.config.node(id)?.directory;
     if entries(path).all(|entry| entry.ends_with("lost+found") || entry.ends_with(RESERVE_FILE)) {
         return Err(Error::settings(format!("node {id} has no data in {}", path.display()), help));
     }
     reserve::make_room_to_start(path);
-    storage::open_directory(&RealFs, cluster, id, Run(unique()?))
+    recovery::open_directory(&RealFs, &cluster.config, id, Run(unique()?))
 }
 
 fn empty_terms(log: &LogSettings) -> Result<TermBuffers> {
@@ -125,5 +127,5 @@ fn settle(
     service: impl Service,
 ) -> Result<(Recovered, Store<RealFs>)> {
     let log = Arc::new(LogSettings { durability: Durability::Disk, ..log.clone() });
-    storage::recover(&RealFs, directory, &log, terms, Box::new(service), Run(unique()?))
+    recovery::recover(&RealFs, directory, &log, terms, Box::new(service), Run(unique()?))
 }

@@ -6,12 +6,13 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
 use crossbeam_queue::ArrayQueue;
+use viesti_core::types::{MAX_MEMBERS, NodeSettings};
 use viesti_transport::channel::Waker;
 use viesti_transport::lifeline::Lifelines;
 
 use super::workers;
-use crate::cluster::settings::{MAX_MEMBERS, NodeSettings};
-use crate::{Cluster, Error, NodeId, Result};
+use crate::{Error, NodeId, Result};
+use viesti_core::config::ClusterConfig;
 
 /// The agent's end of that thread.
 pub(super) struct PeerWatcher {
@@ -56,7 +57,7 @@ impl PeerWatcher {
     }
 
     /// Watches the nodes that the cluster has now.
-    pub fn review(&mut self, cluster: &Cluster) {
+    pub fn review(&mut self, cluster: &ClusterConfig) {
         let version = cluster.roster.version();
         if self.roster.replace(version) != Some(version)
             && let Some((rosters, _)) = &self.ends

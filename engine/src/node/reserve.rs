@@ -3,20 +3,21 @@
 //! Clients would fill whatever is freed, so it is given up only for what they cannot use it for: a
 //! start, the snapshots that retention waits for, and the commands on a stopped node.
 
-use std::fs::{self, OpenOptions};
-use std::io;
+use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
+use std::{fs, io};
 
 use rustix::fs::FallocateFlags;
 use viesti_archive::RESERVE_FILE;
+use viesti_core::agent::Agent;
+use viesti_core::member::Member;
+use viesti_core::types::LogSettings;
 
 use super::ticker::Ticker;
-use crate::agent::{Agent, Member};
-use crate::cluster::settings::LogSettings;
 use crate::{Cluster, NodeId, Result};
 
 /// For snapshots and small files, on top of what the term buffers can hold.
@@ -35,7 +36,8 @@ pub(super) struct Reserve {
 
 impl Reserve {
     pub fn spawn(cluster: &Cluster, id: NodeId, core: Option<usize>) -> Result<Self> {
-        let (directory, wanted) = (cluster.node(id)?.directory.clone(), wanted_bytes(cluster, id));
+        let (directory, wanted) =
+            (cluster.config.node(id)?.directory.clone(), wanted_bytes(cluster, id));
         let needed = Arc::new(AtomicBool::new(false));
         let (asked, mut is_whole) = (Arc::clone(&needed), false);
         let look = move || {
@@ -76,12 +78,12 @@ pub(super) fn make_room_to_start(directory: &Path) {
 /// Frees what it takes to archive the term buffers of a stopped node, if the disk lacks it.
 pub(super) fn make_room_to_archive(cluster: &Cluster, id: NodeId) -> Result<()> {
     let bytes = wanted_bytes(cluster, id) - SPARE_BYTES + START_BYTES;
-    give_up(&cluster.node(id)?.directory, bytes, bytes);
+    give_up(&cluster.config.node(id)?.directory, bytes, bytes);
     Ok(())
 }
 
 fn wanted_bytes(cluster: &Cluster, id: NodeId) -> u64 {
-    cluster.held_by(id).map(|log| 3 * log.term_length as u64).sum::<u64>() + SPARE_BYTES
+    cluster.config.held_by(id).map(|log| 3 * log.term_length as u64).sum::<u64>() + SPARE_BYTES
 }
 
 /// Frees up to `most` bytes if fewer than `low` are free, and returns whether it did.

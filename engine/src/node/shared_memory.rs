@@ -6,12 +6,12 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 
 use viesti_archive::{NodeDirectory, RealFs};
+use viesti_core::step::{LogCounter, NodeCounter};
 use viesti_transport::channel::Hub;
 use viesti_transport::control::ControlFile;
 use viesti_transport::term::TermBuffers;
 
 use super::term_store::{EXTENSION, KEPT, TermStore, entries};
-use crate::agent::{LogCounter, NodeCounter};
 use crate::{Cluster, Error, NodeId, Result};
 
 /// The length of each of a client's two rings.
@@ -33,16 +33,19 @@ pub(super) fn open(
 ) -> Result<Files> {
     let shared = &store.shared;
     let fresh = make_directory(shared)?;
-    let mut names: Vec<&str> = cluster.held_by(id).map(|log| log.name.as_str()).collect();
+    let mut names: Vec<&str> = cluster.config.held_by(id).map(|log| log.name.as_str()).collect();
     names.resize(slots(cluster), "");
     let open_all = || {
-        let terms =
-            cluster.held_by(id).map(|log| store.open(directory, log)).collect::<Result<_>>()?;
+        let terms = cluster
+            .config
+            .held_by(id)
+            .map(|log| store.open(directory, log))
+            .collect::<Result<_>>()?;
         let hub = store.with_room(|| {
-            Hub::create(shared, cluster.shared_memory_clients, RING_LENGTH)
+            Hub::create(shared, cluster.config.shared_memory_clients, RING_LENGTH)
                 .map_err(Error::transport)
         })?;
-        let (path, labels) = (cluster.control_path(id), NodeCounter::LABELS);
+        let (path, labels) = (cluster.config.control_path(id), NodeCounter::LABELS);
         let control = store.with_room(|| {
             ControlFile::create(&path, &names, labels, LogCounter::LABELS).map_err(Error::transport)
         })?;
@@ -58,7 +61,7 @@ pub(super) fn open(
 
 /// How many logs a node has room for: all of the cluster's, the built-in one, and some to come.
 pub(super) fn slots(cluster: &Cluster) -> usize {
-    cluster.logs.len() + 1 + super::keeper::SPARE_SLOTS
+    cluster.config.logs.len() + 1 + super::keeper::SPARE_SLOTS
 }
 
 /// Returns whether the directory is new.

@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FallocateFlags;
 use viesti_archive::{Fs, NodeDirectory, RealFs};
+use viesti_core::storage::formats;
+use viesti_core::types::{LogSettings, Run};
 use viesti_transport::term::{TermBuffers, TermFile};
 
-use crate::cluster::settings::LogSettings;
-use crate::ids::Run;
-use crate::{Cluster, Durability, Error, NodeId, Result, storage};
+use crate::{Cluster, Durability, Error, NodeId, Result};
 
 pub(super) const KEPT: &str = "kept";
 pub(super) const EXTENSION: &str = "terms";
@@ -33,7 +33,7 @@ pub(super) struct TermStore {
 impl TermStore {
     /// For the directory that `cluster` gives node `id`, which must have been opened.
     pub fn new(cluster: &Cluster, id: NodeId) -> Result<Self> {
-        let identity = cluster.node(id)?.directory.join("identity");
+        let identity = cluster.config.node(id)?.directory.join("identity");
         let home = RealFs.file_id(&identity);
         let home = home.map_err(Error::system(format!("inspect {}", identity.display())))?;
         Ok(Self { shared: cluster.shared_memory_directory(id), home: home.max(1) })
@@ -151,7 +151,7 @@ impl TermStore {
 
     /// Puts the file that the log's vote record rests on in place, and returns whether there is one.
     fn bring_back(&self, directory: &NodeDirectory<RealFs>, log: &str) -> Result<bool> {
-        let Some(Run(run)) = storage::exposed_run(&RealFs, directory, log)? else {
+        let Some(Run(run)) = formats::exposed_run(&RealFs, directory, log)? else {
             return Ok(false);
         };
         let is_at_home = |file: &TermFile| file.home().is_none_or(|home| home == self.home);

@@ -2,16 +2,17 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread;
+use std::thread::JoinHandle;
 
 use crossbeam_queue::ArrayQueue;
 use crossbeam_utils::CachePadded;
 use viesti_archive::{RealFs, Snapshots};
+use viesti_core::storage::{Done, SnapshotJob, Store, Task};
 use viesti_transport::affinity;
 use viesti_transport::channel::Waker;
 
 use super::disk_probe::Room;
-use crate::storage::{Done, SnapshotJob, Store, Task};
 use crate::{Error, Result};
 
 /// That of a main thread, since a service's callbacks run on these.

@@ -1,9 +1,9 @@
 //! Says why a key was refused, and what to do.
 
+use viesti_core::agent::Deed;
 use viesti_transport::seal::{Certificate, Fault, Rejection, Sealer};
 
 use super::keys::KeyInfo;
-use super::roles::Deed;
 use crate::Error;
 
 /// The cause and the fix.

@@ -1,10 +1,11 @@
 //! The files of keys and authorities, and a node's record of revoked keys. All are TOML.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Write};
+use std::fs::File;
+use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::{fs, io};
 
 use serde::Deserialize;
 use viesti_transport::seal::{Authority, Key};

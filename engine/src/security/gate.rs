@@ -4,16 +4,18 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use viesti_core::agent::{Agent, Proof};
+use viesti_core::step::NodeCounter;
+use viesti_core::types::MILLISECOND;
+use viesti_core::wire::Address;
 use viesti_transport::datagram::{Arrival, Endpoint};
-use viesti_transport::seal::{self, Dropped, Sealer, Trust};
+use viesti_transport::seal;
+use viesti_transport::seal::{Dropped, Sealer, Trust};
 
-use super::Proof;
 use super::explain::Told;
 use super::keyring::{Keyring, Sources};
-use crate::agent::{Agent, NodeCounter};
-use crate::time::MILLISECOND;
-use crate::wire::Address;
 use crate::{Cluster, Error, Node, NodeId, Result};
+use viesti_core::config::ClusterConfig;
 
 /// How often new keys and addresses are taken up.
 pub(super) const REVIEW_INTERVAL: u64 = 50 * MILLISECOND;
@@ -106,7 +108,7 @@ impl Gate {
                     Ok(Some(seal::Opened { bytes, holder, origin })) => {
                         let from = Address::Sealed(origin.caller);
                         if let Some(deed) = agent.receive_with(
-                            Proof::Key(super::roles::Holder::Proved(holder)),
+                            Proof::Key(viesti_core::agent::Holder::Proved(holder)),
                             from,
                             bytes,
                         ) {
@@ -132,7 +134,7 @@ impl Gate {
         &mut self,
         to: Address,
         datagrams: (&[u8], usize),
-        cluster: &Cluster,
+        cluster: &ClusterConfig,
         endpoint: &mut Endpoint,
         now: u64,
     ) {

@@ -6,7 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::thread;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam_queue::ArrayQueue;
@@ -37,7 +38,7 @@ pub(super) struct Sources {
 impl Sources {
     fn read_trust(&self) -> Result<Trust> {
         let Some(path) = &self.cluster_file else { return Ok(self.trust.clone()) };
-        let trust = crate::cluster::read_security(path)?.trust(self.trust.cluster)?;
+        let trust = super::settings::trust(&crate::cluster::read(path)?.1, self.trust.cluster)?;
         if trust.authorities.is_empty() {
             let problem = format!("{} no longer lists `authorities`", path.display());
             return Err(Error::key(problem, "put them back; sealing ends only with a restart"));

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::str::FromStr;
 
 use serde::{Serialize, Serializer};
-use viesti_transport::seal::{self, Certificate, MAX_KEY_NAME, Role};
+use viesti_transport::seal;
+use viesti_transport::seal::{Certificate, MAX_KEY_NAME, Role};
 
 use super::files::{self, from_hex, to_hex};
 use crate::{Cluster, Error, NodeId, Result};
@@ -155,7 +156,7 @@ impl Authority {
         name: &str,
         path: impl AsRef<Path>,
     ) -> Result<KeyInfo> {
-        crate::cluster::check_name("the key's name", name, MAX_KEY_NAME)?;
+        viesti_core::config::check::name("the key's name", name, MAX_KEY_NAME)?;
         if !cluster.security.trust.authorities.contains(&self.0.public_key()) {
             return Err(Error::key(
                 "the cluster file does not list this authority, so no node would accept the key",
@@ -168,7 +169,8 @@ impl Authority {
             KeyRole::Writer => Role::Writer,
             KeyRole::Reader => Role::Reader,
         };
-        let key = self.0.issue(cluster.id(), role, name).map_err(Error::system("make a key"))?;
+        let key =
+            self.0.issue(cluster.config.id(), role, name).map_err(Error::system("make a key"))?;
         files::write_key(path.as_ref(), &key)?;
         Ok(KeyInfo::of(key.certificate()))
     }

@@ -3,16 +3,18 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use viesti_core::types::MILLISECOND;
+use viesti_core::wire::Datagram;
 use viesti_transport::datagram::Endpoint;
-use viesti_transport::seal::{self, Role, Sealer};
+use viesti_transport::seal;
+use viesti_transport::seal::{Role, Sealer};
 
 use super::explain::{self, Told};
 use super::gate::REVIEW_INTERVAL;
 use super::keyring::Keyring;
 use super::keys::KeyId;
-use crate::time::MILLISECOND;
-use crate::wire::Datagram;
 use crate::{Cluster, Error, NodeId, Result};
+use viesti_core::config::ClusterConfig;
 
 /// How often a client that needs no socket to reach its leader reads it during a handshake. One with
 /// a host that is down never ends, and must not cost every poll a system call.
@@ -94,7 +96,7 @@ impl Pass {
     ) -> Option<&'a [u8]> {
         match self {
             Self::Plain { refused } => {
-                *refused |= seal::demands_keys(datagram) && cluster.node_at(from).is_some();
+                *refused |= seal::demands_keys(datagram) && cluster.config.node_at(from).is_some();
                 Some(datagram)
             }
             Self::Keyless => None,
@@ -221,7 +223,7 @@ impl Sealing {
     fn review(&mut self, cluster: &Cluster, now: u64) {
         self.review_at = now + REVIEW_INTERVAL;
         self.take_news();
-        self.sealer.set_nodes(addresses(cluster));
+        self.sealer.set_nodes(addresses(&cluster.config));
         // Otherwise the fault is about to be an error.
         if self.sealer.is_connected() {
             self.told.news(&self.sealer, |fault| self.keyring.warn(fault));
@@ -229,6 +231,8 @@ impl Sealing {
     }
 }
 
-pub(super) fn addresses(cluster: &Cluster) -> impl Iterator<Item = (u16, SocketAddr)> + Clone {
+pub(super) fn addresses(
+    cluster: &ClusterConfig,
+) -> impl Iterator<Item = (u16, SocketAddr)> + Clone {
     cluster.nodes.iter().filter_map(|node| Some((node.id.0, node.address.get()?)))
 }

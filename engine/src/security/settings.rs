@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
+use viesti_core::config::SecurityTable;
 use viesti_transport::seal::Trust;
 
 use super::files::from_hex;
@@ -12,51 +13,38 @@ use crate::{Cluster, Error, NodeId, Result};
 
 const MAX_AUTHORITIES: usize = 8;
 
-/// The settings as they are written.
-pub struct SecurityTable {
-    pub authorities: Option<Vec<String>>,
-    pub revoked_keys: Vec<String>,
-    pub client_key: Option<PathBuf>,
-    pub trusted_network: bool,
-}
-
-impl SecurityTable {
-    pub(super) fn trust(&self, cluster: u64) -> Result<Trust> {
-        let authority = |text: &String| {
-            from_hex(text).and_then(|bytes| bytes.try_into().ok()).ok_or_else(|| {
-                Error::settings(
-                    format!("`authorities` lists {text:?}, which is no public key"),
-                    "use the 64 hexadecimal digits that `viesti keys authority` printed",
-                )
-            })
-        };
-        let revoked = |text: &String| {
-            text.parse::<KeyId>().map(|id| id.0).map_err(|_| {
-                Error::settings(
-                    format!("`revoked_keys` lists {text:?}, which is not the id of a key"),
-                    "use the 16 hexadecimal digits that `viesti keys show FILE` gives",
-                )
-            })
-        };
-        match self.authorities.as_ref().map(Vec::len) {
-            Some(1..=MAX_AUTHORITIES) => {}
-            None if self.client_key.is_none() && self.revoked_keys.is_empty() => {}
-            count => {
-                return Err(Error::settings(
-                    format!(
-                        "the file speaks of keys, and lists {} `authorities`",
-                        count.unwrap_or(0)
-                    ),
-                    format!("list 1 to {MAX_AUTHORITIES}, or remove every setting for keys"),
-                ));
-            }
-        }
-        Ok(Trust {
-            cluster,
-            authorities: self.authorities.iter().flatten().map(authority).collect::<Result<_>>()?,
-            revoked: self.revoked_keys.iter().map(revoked).collect::<Result<_>>()?,
+pub(super) fn trust(table: &SecurityTable, cluster: u64) -> Result<Trust> {
+    let authority = |text: &String| {
+        from_hex(text).and_then(|bytes| bytes.try_into().ok()).ok_or_else(|| {
+            Error::settings(
+                format!("`authorities` lists {text:?}, which is no public key"),
+                "use the 64 hexadecimal digits that `viesti keys authority` printed",
+            )
         })
+    };
+    let revoked = |text: &String| {
+        text.parse::<KeyId>().map(|id| id.0).map_err(|_| {
+            Error::settings(
+                format!("`revoked_keys` lists {text:?}, which is not the id of a key"),
+                "use the 16 hexadecimal digits that `viesti keys show FILE` gives",
+            )
+        })
+    };
+    match table.authorities.as_ref().map(Vec::len) {
+        Some(1..=MAX_AUTHORITIES) => {}
+        None if table.client_key.is_none() && table.revoked_keys.is_empty() => {}
+        count => {
+            return Err(Error::settings(
+                format!("the file speaks of keys, and lists {} `authorities`", count.unwrap_or(0)),
+                format!("list 1 to {MAX_AUTHORITIES}, or remove every setting for keys"),
+            ));
+        }
     }
+    Ok(Trust {
+        cluster,
+        authorities: table.authorities.iter().flatten().map(authority).collect::<Result<_>>()?,
+        revoked: table.revoked_keys.iter().map(revoked).collect::<Result<_>>()?,
+    })
 }
 
 /// The settings as they were when the file was read.
@@ -76,7 +64,7 @@ pub struct Security {
 impl Security {
     pub(crate) fn new(table: &SecurityTable, cluster: u64, base: &Path) -> Result<Self> {
         Ok(Self {
-            trust: table.trust(cluster)?,
+            trust: trust(table, cluster)?,
             file: None,
             trusted_network: table.trusted_network,
             base: base.into(),

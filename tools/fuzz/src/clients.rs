@@ -3,11 +3,12 @@
 use std::hint::black_box;
 use std::sync::Arc;
 
-use viesti_engine::internals::{
-    self, Alarm, ClientSession, Command, CommandCall, EventSurvey, Freshness, Locator, LogSettings,
-    Outbox, QueryCall, Replay, SECOND, Sender, StatusSurvey, Talk,
+use viesti_core::client_proto::{
+    ClientSession, CommandCall, EventSurvey, Locator, QueryCall, Replay, StatusSurvey, Talk,
 };
-use viesti_engine::{Cluster, NodeId, Target};
+use viesti_core::config::ClusterConfig;
+use viesti_core::types::{Alarm, LogSettings, NodeId, SECOND};
+use viesti_core::wire::{Command, Freshness, Outbox, Sender, Target};
 
 use crate::script::Script;
 
@@ -17,7 +18,7 @@ pub struct Clients {
     pub session: ClientSession,
     /// What they have said.
     pub outbox: Outbox,
-    cluster: &'static Cluster,
+    cluster: &'static ClusterConfig,
     log: Arc<LogSettings>,
     reader: Option<Replay>,
     query: Option<QueryCall>,
@@ -29,9 +30,9 @@ pub struct Clients {
 
 impl Clients {
     /// A writer that is about to open a named session with `token`.
-    pub fn new(cluster: &'static Cluster, token: u64) -> Self {
-        let log = Arc::clone(&internals::logs(cluster)[0]);
-        let (id, length) = (internals::cluster_id(cluster), internals::datagram_length(cluster));
+    pub fn new(cluster: &'static ClusterConfig, token: u64) -> Self {
+        let log = Arc::clone(&cluster.logs[0]);
+        let (id, length) = (cluster.id(), cluster.datagram_length());
         Self {
             session: ClientSession::new(Arc::clone(&log), token, "writer"),
             outbox: Outbox::new(id, Sender::CLIENT, length, 16),
@@ -95,7 +96,7 @@ impl Clients {
 
     /// Gives a datagram to every conversation.
     pub fn receive(&mut self, bytes: &[u8], now: u64) {
-        let cluster = internals::cluster_id(self.cluster);
+        let cluster = self.cluster.id();
         self.each(|talk, _| talk.receive(bytes, cluster, now));
     }
 

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use viesti_archive::memory::MemoryFs;
 use viesti_archive::{Access, File, Fs, verify_on};
-use viesti_engine::NodeId;
-use viesti_engine::internals::Command;
+use viesti_core::types::NodeId;
+use viesti_core::wire::Command;
 
 use crate::clients::Clients;
 use crate::script::Script;

@@ -3,10 +3,15 @@
 use std::io::{self, Read, Write};
 
 use viesti_archive::memory::MemoryFs;
-use viesti_engine::internals::{
-    self, Agent, LogCounter, NodeCounter, Run, Sender, Store, open_directory, recover,
-};
-use viesti_engine::{Cluster, Context, Message, NodeId, Result, Service, SessionId};
+use viesti_core::agent::Agent;
+use viesti_core::config::ClusterConfig;
+use viesti_core::format::Message;
+use viesti_core::recovery::{open_directory, recover};
+use viesti_core::service::{Context, Service};
+use viesti_core::step::{LogCounter, NodeCounter};
+use viesti_core::storage::{self, Store};
+use viesti_core::types::{NodeId, Result, Run, SessionId};
+use viesti_core::wire::Sender;
 use viesti_transport::control::ControlFile;
 use viesti_transport::term::TermBuffers;
 
@@ -22,15 +27,15 @@ pub struct Node {
 impl Node {
     /// Recovers a node from `disk`, and from `terms` if any outlived its last run.
     pub fn start(
-        cluster: &Cluster,
+        cluster: &ClusterConfig,
         me: Sender,
         disk: &MemoryFs,
         terms: Option<TermBuffers>,
     ) -> Result<Self> {
-        let log = &internals::logs(cluster)[0];
+        let log = &cluster.logs[0];
         let fresh = || TermBuffers::anonymous(log.term_length, log.max_frame()).unwrap();
         let directory = open_directory(disk, cluster, me.node, me.run)?;
-        let starts = internals::Starts::begin(&directory, me.run)?;
+        let starts = storage::Starts::begin(&directory, me.run)?;
         let (terms, service) = (terms.unwrap_or_else(fresh), Box::<Echo>::default());
         let (recovered, store) = recover(disk, &directory, log, terms, service, me.run)?;
         let control =

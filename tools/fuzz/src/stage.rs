@@ -5,22 +5,24 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use viesti_archive::memory::MemoryFs;
-use viesti_engine::internals::{self, Address, MILLISECOND};
-use viesti_engine::{Cluster, NodeId};
+use viesti_core::config::ClusterConfig;
+use viesti_core::recovery;
+use viesti_core::types::{MILLISECOND, NodeId};
+use viesti_core::wire::Address;
 
 use crate::clients::Clients;
 use crate::node::{Node, process};
 
 /// One voter.
-pub static ALONE: LazyLock<Cluster> = LazyLock::new(|| cluster("replicated", 1));
+pub static ALONE: LazyLock<ClusterConfig> = LazyLock::new(|| cluster("replicated", 1));
 /// Three voters and an observer, under each durability.
-pub static FOUR: LazyLock<[Cluster; 2]> =
+pub static FOUR: LazyLock<[ClusterConfig; 2]> =
     LazyLock::new(|| ["replicated", "disk"].map(|durability| cluster(durability, 4)));
 
 const CLIENT: Address = Address::Ring(0);
 
 /// No socket is opened: the addresses only name the nodes.
-fn cluster(durability: &str, nodes: u16) -> Cluster {
+fn cluster(durability: &str, nodes: u16) -> ClusterConfig {
     let mut text = format!(
         "name = 'fuzz'\ndurability = '{durability}'\nmtu = 1280\nterm_length = '4KiB'\n\
          segment_length = '4KiB'\nleader_timeout = '40ms'\nsession_timeout = '200ms'\n\
@@ -31,7 +33,7 @@ fn cluster(durability: &str, nodes: u16) -> Cluster {
         text +=
             &format!("[[node]]\nid = {id}\naddress = '127.0.0.1:{port}'\nobserver = {observer}\n");
     }
-    Cluster::parse(&text, Path::new("/")).unwrap()
+    ClusterConfig::parse(&text, Path::new("/")).unwrap()
 }
 
 /// A datagram on its way.
@@ -46,7 +48,7 @@ pub struct Flight {
 /// Nodes, clients and a clock.
 pub struct Stage {
     /// The cluster file.
-    pub cluster: &'static Cluster,
+    pub cluster: &'static ClusterConfig,
     /// By node id.
     pub disks: Vec<MemoryFs>,
     /// By node id; `None` for one that is down.
@@ -62,10 +64,10 @@ pub struct Stage {
 
 impl Stage {
     /// A new cluster, with every node looking for a leader.
-    pub fn found(cluster: &'static Cluster) -> Self {
+    pub fn found(cluster: &'static ClusterConfig) -> Self {
         let format = |id: NodeId| {
             let disk = MemoryFs::new(0);
-            internals::format(&disk, cluster, id, 0).unwrap();
+            recovery::format(&disk, cluster, id, 0).unwrap();
             disk
         };
         let stage = Self::resume(cluster, cluster.node_ids().into_iter().map(format).collect());
@@ -74,7 +76,7 @@ impl Stage {
     }
 
     /// Starts each node that can start from its disk.
-    pub fn resume(cluster: &'static Cluster, disks: Vec<MemoryFs>) -> Self {
+    pub fn resume(cluster: &'static ClusterConfig, disks: Vec<MemoryFs>) -> Self {
         let start = |(id, disk)| Node::start(cluster, process(id, 0), disk, None).ok();
         Self {
             cluster,

@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 
-use viesti_engine::{Durability, Service};
+use viesti_core::service::Service;
+use viesti_core::types::Durability;
 
 use crate::layout::{Layout, NodeTable};
 use crate::{Detail, Sim};

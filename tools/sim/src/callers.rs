@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use viesti_engine::internals::{
-    self, ClientSession, Command, CommandCall, EventSurvey, Freshness, Locator, LogSettings,
-    MemberReport, QueryCall, Replay, RosterFetch, StatusSurvey,
+use viesti_core::client_proto::{
+    ClientSession, CommandCall, EventSurvey, Locator, QueryCall, Replay, RosterFetch, Status,
+    StatusSurvey,
 };
-use viesti_engine::{Cluster, Event, NodeId, OfferError, Refusal, Status};
+use viesti_core::config::ClusterConfig;
+use viesti_core::types::{Event, LogSettings, NodeId, OfferError, Refusal};
+use viesti_core::wire::{Command, Freshness, MemberReport};
 use viesti_transport::control::Toggle;
 
 use crate::check::Bookmark;
@@ -36,14 +38,14 @@ impl Sim {
     }
 
     /// Clients begin with the founding file, or if that lacks their log, with what the roster says now.
-    fn clients_file(&self) -> &Cluster {
+    fn clients_file(&self) -> &ClusterConfig {
         let log = self.focused();
         if log.is_founding() || log.settings().is_catalog() { &self.file } else { &self.cluster }
     }
 
     fn clients_settings(&self) -> Arc<LogSettings> {
         let own = &self.logs[self.focus].settings;
-        let filed = internals::logs(self.clients_file()).iter().find(|log| log.key == own.key);
+        let filed = self.clients_file().logs.iter().find(|log| log.key == own.key);
         Arc::clone(filed.unwrap_or(own))
     }
 
@@ -278,7 +280,14 @@ impl Sim {
         let patience = Duration::from_nanos(timeouts * self.settings().timing.leader_timeout);
         let party = self.survey(Conversation::Status(survey), patience);
         let Conversation::Status(survey) = self.conversation(party) else { unreachable!() };
-        internals::status(&self.cluster, survey, self.has_catalog)
+        let mut status = Status::of(&self.cluster, survey);
+        // If the nodes do not run the built-in log, the first stands in for it.
+        if !self.has_catalog {
+            status.catalog = status.logs[0].clone();
+            let is_up = |id| status.catalog.members.iter().any(|it| it.id == id && it.up);
+            status.nodes.iter_mut().for_each(|node| node.up = is_up(node.id));
+        }
+        status
     }
 
     /// Why `viesti wait` would not pass now. Like that, it gives the members time to look for their files.

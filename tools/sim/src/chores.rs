@@ -2,8 +2,10 @@
 
 use viesti_archive::NodeDirectory;
 use viesti_archive::memory::MemoryFs;
-use viesti_engine::internals::{self, Chore, Chored, LogKey};
-use viesti_engine::{Cluster, NodeId, Result};
+use viesti_core::agent::{Chore, Chored};
+use viesti_core::config::ClusterConfig;
+use viesti_core::storage::{self, metadata_file};
+use viesti_core::types::{LogKey, NodeId, Result};
 
 use crate::{Reached, Sim};
 
@@ -40,8 +42,9 @@ impl Sim {
         let Some(mut process) = host.process.take() else { return Ok(()) };
         let outcome = process.chore.take().map(|(_, chore)| match chore {
             Chore::Save(amendments) => {
-                let path = host.file.data_directory(NodeId(node)).expect("its file lists it");
-                internals::save_roster(&host.fs, &path, &host.file, amendments)?;
+                let path =
+                    host.file.find(NodeId(node)).expect("its file lists it").directory.clone();
+                metadata_file::save(&host.fs, &path, &host.file, amendments)?;
                 Ok((Chored::Done, None))
             }
             Chore::Open(index, settings, newcomer) => {
@@ -60,7 +63,7 @@ impl Sim {
                 process.done.retain(|(owner, _)| *owner != index);
                 drop(member);
                 host.next_terms.remove(&self.by_key[&settings.key]);
-                internals::discard(&host.fs, &process.directory, &settings.name)?;
+                storage::discard(&host.fs, &process.directory, &settings.name)?;
                 Ok((Chored::Done, None))
             }
         });
@@ -93,10 +96,10 @@ impl Sim {
         &mut self,
         node: u16,
         directory: &NodeDirectory<MemoryFs>,
-    ) -> Result<Cluster> {
+    ) -> Result<ClusterConfig> {
         let (fs, id) = (self.hosts[usize::from(node)].fs.clone(), NodeId(node));
-        let cluster = internals::amended(&fs, &self.hosts[usize::from(node)].file, id)?;
-        for name in internals::discard_released(&fs, directory, &cluster, id)? {
+        let cluster = metadata_file::amended(&fs, &self.hosts[usize::from(node)].file, id)?;
+        for name in storage::discard_released(&fs, directory, &cluster, id)? {
             let log = self.by_key[&LogKey::of(&name)];
             self.hosts[usize::from(node)].terms.remove(&log);
             self.deleting(node, log);

@@ -2,11 +2,13 @@
 
 use std::collections::VecDeque;
 
-use viesti_engine::internals::{
-    self, Alarm, ClientSession, CommandCall, EventSurvey, Heard, MICROSECOND, Outbox, QueryCall,
-    Replay, RosterFetch, StatusSurvey, Talk,
+use viesti_core::client_proto::{
+    ClientEvent, ClientSession, CommandCall, EventSurvey, Heard, QueryCall, Replay, RosterFetch,
+    StatusSurvey, Talk,
 };
-use viesti_engine::{ClientEvent, CloseReason, Cluster, NodeId, SessionId};
+use viesti_core::config::ClusterConfig;
+use viesti_core::types::{Alarm, CloseReason, MICROSECOND, NodeId, SessionId};
+use viesti_core::wire::{self, Outbox};
 
 use crate::check::{Bookmark, Floor, Stream};
 use crate::network::Parcel;
@@ -61,7 +63,7 @@ pub(crate) struct Caller {
     /// The place of its log in `Sim::logs`.
     pub log: usize,
     /// The cluster as it knows it.
-    pub cluster: Cluster,
+    pub cluster: ClusterConfig,
     pub fetch: RosterFetch,
     pub wake_at: u64,
 }
@@ -92,7 +94,7 @@ impl Talk for Conversation {
         self.talk().speak(alarm, outbox);
     }
 
-    fn relearn(&mut self, cluster: &Cluster) {
+    fn relearn(&mut self, cluster: &ClusterConfig) {
         self.talk().relearn(cluster);
     }
 }
@@ -166,7 +168,7 @@ impl Sim {
         let ending = match &caller.conversation {
             Conversation::Session(client) => client.told.closed.map(|reason| {
                 // The messages of a log that is removed are lost with it, and its clients are told so.
-                let is_gone = internals::roster_of(&self.cluster).is_log_gone(log.settings.key);
+                let is_gone = self.cluster.roster.is_log_gone(log.settings.key);
                 if !is_gone || reason != CloseReason::UnknownLog {
                     checks.closed(from, &client.stream, reason, coverage);
                 }
@@ -177,7 +179,7 @@ impl Sim {
             }
             Conversation::Query(call, floor) => call.answer().map(|answer| {
                 match answer.total {
-                    internals::QUERY_PANICKED => {
+                    wire::QUERY_PANICKED => {
                         assert_eq!(answer.bytes, b"told to panic", "{from} is told of a panic");
                         coverage.hit(Reached::QueryPanicked)
                     }

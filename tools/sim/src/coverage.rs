@@ -1,6 +1,6 @@
 //! Counts the faults that were dealt and the rare paths that they led to.
 
-use viesti_engine::internals::{Cause, Happening, Reason, Trigger};
+use viesti_core::types::{Cause, Happening, Reason, Trigger};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 macro_rules! reached {

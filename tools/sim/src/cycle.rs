@@ -2,11 +2,11 @@
 
 use std::sync::atomic::Ordering;
 
-use viesti_engine::internals::{
-    Class, Copied, Datagram, Done, Happening, LogKey, MICROSECOND, NodeCounter, Peer, PeerPacket,
-    Request, Task,
-};
-use viesti_engine::{Cluster, NodeId};
+use viesti_core::config::ClusterConfig;
+use viesti_core::step::NodeCounter;
+use viesti_core::storage::{Copied, Done, Task};
+use viesti_core::types::{Happening, LogKey, MICROSECOND, NodeId};
+use viesti_core::wire::{Class, Datagram, Peer, PeerPacket, Request};
 
 use crate::host::START_NS;
 use crate::network::Parcel;
@@ -75,7 +75,7 @@ impl Sim {
         let host = &mut self.hosts[usize::from(node)];
         let Some(process) = host.process.as_deref_mut() else { return false };
         let agent = &mut process.agent;
-        let mut send = |cluster: &Cluster, to, bytes: &[u8], segment| {
+        let mut send = |cluster: &ClusterConfig, to, bytes: &[u8], segment| {
             self.leaving.extend(Parcel::split((node.into(), cluster), to, bytes, segment))
         };
         agent.replicate();

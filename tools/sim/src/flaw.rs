@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use viesti_engine::internals::Budget;
+use viesti_core::types::Budget;
 
 /// What a flaw that shows does to each tally that the ledger gives out.
 pub(crate) const SKEW: u64 = 0x5a5a_5a5a;

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use viesti_archive::NodeDirectory;
 use viesti_archive::memory::MemoryFs;
-use viesti_engine::internals::{self, Done, LogSettings, Run, Store, Task};
-use viesti_engine::{Durability, NodeId, Result};
+use viesti_core::storage::{Done, Store, Task, metadata_file};
+use viesti_core::types::{Durability, LogSettings, NodeId, Result, Run};
+use viesti_core::{recovery, service};
 use viesti_transport::frame::Mark;
 
 use crate::host::{START_NS, term_buffers};
@@ -25,14 +26,14 @@ impl Sim {
     fn force_all(&mut self, node: u16) -> Result<()> {
         let (id, run) = (NodeId(node), Run(self.random.u64(1..)));
         let host = &self.hosts[usize::from(node)];
-        let directory = internals::open_directory(&host.fs, &host.file, id, run)?;
-        let mut known = internals::amended(&host.fs, &host.file, id)?;
+        let directory = recovery::open_directory(&host.fs, &host.file, id, run)?;
+        let mut known = metadata_file::amended(&host.fs, &host.file, id)?;
         let (logs, mut catalog_ns) = (self.held_by(&known, node), 0);
         if self.has_catalog {
             let wall_ns = (START_NS + self.now).saturating_add_signed(host.clock_offset_ns);
-            catalog_ns = internals::reassert(&mut known, id, &logs, wall_ns)? + 1;
-            let amendments = internals::roster_of(&known).clone().into();
-            internals::save_roster(&host.fs, &self.directory(node), &host.file, amendments)?;
+            catalog_ns = recovery::reassert(&mut known, id, &logs, wall_ns)? + 1;
+            let amendments = known.roster.clone().into();
+            metadata_file::save(&host.fs, &self.directory(node), &host.file, amendments)?;
             self.forget_catalog(known);
         }
         logs.iter().try_for_each(|log| {
@@ -51,9 +52,9 @@ impl Sim {
         let (log, host) = (self.by_key[&settings.key], &mut self.hosts[usize::from(node)]);
         let settings = Arc::new(LogSettings { durability: Durability::Disk, ..settings.clone() });
         let terms = host.terms.remove(&log).unwrap_or_else(|| term_buffers(&settings));
-        let skimmer = Box::new(internals::snapshot::Skimmer);
+        let skimmer = Box::new(service::snapshot::Skimmer);
         let (recovered, mut store) =
-            internals::recover(&host.fs, directory, &settings, terms, skimmer, run)?;
+            recovery::recover(&host.fs, directory, &settings, terms, skimmer, run)?;
         let read = |store: &mut Store<_>, position| match store.execute(Task::Read(position)) {
             Some(Done::Read(_, Some(chunk))) => chunk,
             _ => panic!("node {node} cannot read its log at {position}"),

@@ -5,11 +5,17 @@ use std::sync::Arc;
 
 use viesti_archive::NodeDirectory;
 use viesti_archive::memory::MemoryFs;
-use viesti_engine::internals::{
-    self, Agent, Chored, Done, Incarnation, LogCounter, LogSettings, MICROSECOND, Member,
-    NodeCounter, Recovered, Run, SECOND, Sender, Starts, Task,
+use viesti_core::agent::{Agent, Chored};
+use viesti_core::config::ClusterConfig;
+use viesti_core::member::{Member, Recovered};
+use viesti_core::recovery;
+use viesti_core::service::Service;
+use viesti_core::step::{LogCounter, NodeCounter};
+use viesti_core::storage::{Done, Starts, Task, formats};
+use viesti_core::types::{
+    Error, Incarnation, LogSettings, MICROSECOND, NodeId, Result, Run, SECOND,
 };
-use viesti_engine::{Cluster, Error, NodeId, Result, Service};
+use viesti_core::wire::Sender;
 use viesti_transport::control::ControlFile;
 use viesti_transport::term::TermBuffers;
 
@@ -31,7 +37,7 @@ pub(crate) struct Host {
     pub fs: MemoryFs,
     /// Its cluster file, as written and as read.
     pub layout: Layout,
-    pub file: Cluster,
+    pub file: ClusterConfig,
     pub deployed: Deployed,
     pub control: ControlFile,
     /// Each log's slot in that file, and in the latest process.
@@ -73,8 +79,8 @@ fn control_file(logs: &[&str]) -> ControlFile {
 
 impl Host {
     /// A host with the founding file, which is formatted if that lists it.
-    pub fn new((layout, file): (&Layout, &Cluster), id: NodeId, seed: u64) -> Self {
-        let log = &internals::logs(file)[0];
+    pub fn new((layout, file): (&Layout, &ClusterConfig), id: NodeId, seed: u64) -> Self {
+        let log = &file.logs[0];
         let host = Self {
             fs: MemoryFs::new(seed),
             layout: layout.clone(),
@@ -105,7 +111,7 @@ impl Host {
 
     /// Nodes that are formatted together share an `incarnation`.
     pub fn format(&self, id: NodeId, incarnation: Incarnation) {
-        internals::format(&self.fs, &self.file, id, incarnation.0)
+        recovery::format(&self.fs, &self.file, id, incarnation.0)
             .expect("an empty disk can be formatted");
     }
 
@@ -130,8 +136,7 @@ impl Host {
         service: Box<dyn Service>,
     ) -> Result<impl FnOnce(&mut Self, Gauges) -> (Recovered, Slot) + use<>> {
         let terms = self.terms.entry(log).or_insert_with(|| term_buffers(&settings));
-        let adopt =
-            internals::recover_beside(&self.fs, directory, settings, terms, service, lives)?;
+        let adopt = recovery::recover_beside(&self.fs, directory, settings, terms, service, lives)?;
         Ok(move |host: &mut Self, gauges| {
             let (recovered, store) = adopt(host.terms.remove(&log).expect("they were just used"));
             (recovered, Slot { log, store, gauges, oddity: None })
@@ -182,7 +187,7 @@ impl Sim {
     fn try_boot(&mut self, node: u16) -> Result<()> {
         let me = Sender { node: NodeId(node), run: Run(self.random.u64(1..)) };
         let host = &self.hosts[usize::from(node)];
-        let directory = internals::open_directory(&host.fs, &host.file, me.node, me.run)?;
+        let directory = recovery::open_directory(&host.fs, &host.file, me.node, me.run)?;
         let cluster = self.tidy(node, &directory)?;
         let held = self.held_by(&cluster, node);
         let host = &mut self.hosts[usize::from(node)];
@@ -190,7 +195,7 @@ impl Sim {
         let services: Vec<_> =
             held.iter().map(|log| hooks.service(node, log, &mut self.services)).collect();
         for (log, (service, _)) in held.iter().zip(&services) {
-            internals::check_service(&host.fs, &directory, &log.name, &**service)?;
+            formats::check_service(&host.fs, &directory, &log.name, &**service)?;
         }
         let starts = Starts::begin(&directory, me.run)?;
         let mut recovered = Vec::new();
@@ -224,8 +229,8 @@ impl Sim {
     }
 
     /// The logs that a node opens, the built-in one last.
-    pub(crate) fn held_by(&self, cluster: &Cluster, node: u16) -> Vec<Arc<LogSettings>> {
-        let mut held = internals::held_by(cluster, NodeId(node));
+    pub(crate) fn held_by(&self, cluster: &ClusterConfig, node: u16) -> Vec<Arc<LogSettings>> {
+        let mut held = cluster.held_by(NodeId(node)).cloned().collect::<Vec<_>>();
         held.retain(|log| self.has_catalog || !log.is_catalog());
         held
     }

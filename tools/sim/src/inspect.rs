@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use viesti_engine::internals::{Happening, LogKey, LogSettings, Member};
-use viesti_engine::{Epoch, Error, NodeId, Role};
+use viesti_core::member::Member;
+use viesti_core::types::{Epoch, Error, Happening, LogKey, LogSettings, NodeId, Role};
 
 use crate::check::Checks;
 use crate::{Coverage, LogView, Sim};
@@ -107,7 +107,7 @@ impl Sim {
 
     /// Where on its disk the node keeps everything.
     pub fn directory(&self, node: u16) -> PathBuf {
-        self.whole.data_directory(NodeId(node)).expect("there is such a node")
+        self.whole.find(NodeId(node)).expect("there is such a node").directory.clone()
     }
 
     /// Everything that the node has recorded of the log, in all its runs.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use viesti_engine::internals::Task;
+use viesti_core::storage::Task;
 
 /// One thread's tasks, each with the slot of its log, and when the first is done.
 #[derive(Default)]

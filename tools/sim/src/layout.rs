@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use viesti_engine::Cluster;
+use viesti_core::config::ClusterConfig;
 
 /// Keys, each with its value as TOML.
 pub(crate) type Table = BTreeMap<String, String>;
@@ -37,7 +37,7 @@ impl Layout {
         table.insert("replicas".into(), format!("{replicas:?}"));
     }
 
-    pub fn parse(&self) -> Cluster {
+    pub fn parse(&self) -> ClusterConfig {
         let logs = self.logs.iter().map(|table| format!("[[log]]\n{}", join(table, "\n")));
         let tables = [join(&self.top, "\n")].into_iter().chain(logs);
         let mut text = tables.collect::<Vec<_>>().join("\n");
@@ -51,7 +51,7 @@ impl Layout {
                 zone.as_deref().unwrap_or_default(),
             );
         }
-        Cluster::parse(&text, "/".as_ref()).unwrap_or_else(|error| panic!("{error}"))
+        ClusterConfig::parse(&text, "/".as_ref()).unwrap_or_else(|error| panic!("{error}"))
     }
 
     /// One line for a trace.

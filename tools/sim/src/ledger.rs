@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use viesti_engine::{CloseReason, Context, Message, Service, SessionId};
+use viesti_core::format::Message;
+use viesti_core::service::{Context, Service};
+use viesti_core::types::{CloseReason, SessionId};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::flaw::{Flaw, Probe, SKEW};

@@ -67,11 +67,12 @@ pub use relay::Books;
 pub use sim::Sim;
 pub use trace::Detail;
 pub use viesti_archive::memory::PutBack;
-pub use viesti_engine::internals::{
-    Aim, CATALOG, Campaign, Cause, Command, Errand, Fate, Happening, Order, Peer, Reason, Response,
-    Step, Trigger,
+pub use viesti_core::config::{Campaign, Errand, Fate, Step};
+pub use viesti_core::metadata::{Aim, Order};
+pub use viesti_core::types::{
+    CATALOG, Cause, CloseReason, Durability, Happening, NodeId, Reason, Refusal, Role, Tag, Trigger,
 };
-pub use viesti_engine::{CloseReason, Durability, NodeId, Refusal, Role, Tag, Target};
+pub use viesti_core::wire::{Command, Peer, Response, Target};
 pub use viesti_transport::control::toggle;
 pub use view::LogView;
 

@@ -35,7 +35,7 @@ struct Arguments {
     /// Switch on a planted bug.
     #[cfg(feature = "planted-bugs")]
     #[arg(long, value_name = "BUG")]
-    #[arg(value_parser = clap::builder::PossibleValuesParser::new(viesti_engine::planted::NAMES))]
+    #[arg(value_parser = clap::builder::PossibleValuesParser::new(viesti_core::types::planted::NAMES))]
     plant: Option<String>,
     /// Name the planted bugs.
     #[cfg(feature = "planted-bugs")]
@@ -47,13 +47,13 @@ fn main() -> ExitCode {
     let arguments = Arguments::parse();
     #[cfg(feature = "planted-bugs")]
     if arguments.list_bugs {
-        println!("{}", viesti_engine::planted::NAMES.join("\n"));
+        println!("{}", viesti_core::types::planted::NAMES.join("\n"));
         return ExitCode::SUCCESS;
     }
     let command = "cargo run --release -p viesti-sim --".to_owned();
     #[cfg(feature = "planted-bugs")]
     let command = arguments.plant.map_or(command, |bug| {
-        viesti_engine::planted::plant(&bug);
+        viesti_core::types::planted::plant(&bug);
         format!("cargo run --release -p viesti-sim --features planted-bugs -- --plant {bug}")
     });
     // Each failure is reported below, with its seed.

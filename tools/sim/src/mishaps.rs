@@ -5,8 +5,7 @@ use std::io::{Read, Write};
 use std::path::Path;
 
 use viesti_archive::memory::{Image, PutBack};
-use viesti_engine::NodeId;
-use viesti_engine::internals::{self, Incarnation};
+use viesti_core::types::{Incarnation, NodeId};
 use viesti_transport::term::TermBuffers;
 
 use crate::flaw::Flaw;
@@ -130,9 +129,7 @@ impl Sim {
         let copy = backup.map(|backup| backup.terms(log)).unwrap_or_default();
         if host.member(log).is_some() {
             host.next_terms.insert(log, copy);
-        } else if let Some(settings) =
-            internals::held_by(&host.file, NodeId(node)).iter().find(|it| it.key == key)
-        {
+        } else if let Some(settings) = host.file.held_by(NodeId(node)).find(|it| it.key == key) {
             copy.write_to(host.terms.entry(log).or_insert_with(|| term_buffers(settings)));
         }
     }

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::io;
 
 use serde::de::DeserializeOwned;
-use viesti_engine::internals::{
-    Catalog, Class, Datagram, Fate, LogKey, Question, Response, RosterFetch, View, encode,
-    roster_of,
-};
-use viesti_engine::{Cluster, Context, Epoch, Message, Service};
+use viesti_core::client_proto::RosterFetch;
+use viesti_core::config::{ClusterConfig, Fate, View};
+use viesti_core::format::Message;
+use viesti_core::metadata::{Catalog, Question};
+use viesti_core::service::{Context, Service};
+use viesti_core::types::{Epoch, LogKey};
+use viesti_core::wire::{Class, Datagram, Response, encode};
 
 use crate::check::demand;
 use crate::relay::{Shared, look};
@@ -90,7 +92,7 @@ impl Errands {
 
 impl Sim {
     /// The built-in log is forced, and goes on from what its survivor knows.
-    pub(crate) fn forget_catalog(&mut self, known: Cluster) {
+    pub(crate) fn forget_catalog(&mut self, known: ClusterConfig) {
         (self.moves.view, self.moves.applied) = Default::default();
         self.fetch = RosterFetch::new(&known);
         self.cluster = known;
@@ -119,7 +121,7 @@ impl Sim {
         errands.bound = errands.bound.max(bound.into());
         if applied > self.moves.applied {
             self.moves.applied = applied;
-            while let have = roster_of(&self.cluster).version()
+            while let have = self.cluster.roster.version()
                 && have < view.roster
             {
                 let mut page = Vec::new();

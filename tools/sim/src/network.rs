@@ -7,8 +7,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use fastrand::Rng;
-use viesti_engine::Cluster;
-use viesti_engine::internals::{Address, Class, Datagram, Peer, PeerPacket, Request, Response};
+use viesti_core::config::ClusterConfig;
+use viesti_core::wire::{Address, Class, Datagram, Peer, PeerPacket, Request, Response};
 
 use crate::trace::Trace;
 use crate::{Coverage, Detail, Reached, micros, nanoseconds};
@@ -198,7 +198,7 @@ pub(crate) struct Parcel {
 impl Parcel {
     /// The datagrams in what an outbox hands over. None leave for a node that `cluster` does not list.
     pub fn split<'a>(
-        (from, cluster): (Party, &Cluster),
+        (from, cluster): (Party, &ClusterConfig),
         to: Address,
         bytes: &'a [u8],
         segment: usize,

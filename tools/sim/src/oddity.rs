@@ -1,6 +1,7 @@
 //! Watches a member whose service differs from the others', until they must have judged it.
 
-use viesti_engine::internals::{Class, Datagram, Member, Response};
+use viesti_core::member::Member;
+use viesti_core::wire::{Class, Datagram, Response};
 
 use crate::check::demand;
 use crate::process::Slot;

@@ -1,7 +1,9 @@
 //! What a test can do through the built-in log: tags, rebalances, and changes of members, nodes and logs.
 
-use viesti_engine::NodeId;
-use viesti_engine::internals::{self, Change, LogKey, Membership, Roster, Seat, encode};
+use viesti_core::config::Roster;
+use viesti_core::metadata::{self, Change};
+use viesti_core::types::{LogKey, Membership, NodeId, Seat};
+use viesti_core::wire::encode;
 
 use crate::conversation::Conversation;
 use crate::{Aim, CATALOG, Campaign, Errand, Fate, Order, Party, Sim, Step, Tag};
@@ -18,7 +20,7 @@ pub struct Plan {
 impl Sim {
     /// The roster, as far as any node has applied the built-in log.
     pub fn roster(&self) -> &Roster {
-        internals::roster_of(&self.cluster)
+        &self.cluster.roster
     }
 
     /// The nodes that the roster lists.
@@ -77,7 +79,7 @@ impl Sim {
     /// Plans a rebalance as an operator would.
     pub fn plan(&mut self, aim: Aim) -> Plan {
         let status = self.cluster_status(1);
-        let plan = internals::plan(aim, &[], &status, &self.moves.view.tags);
+        let plan = metadata::plan(aim, &[], &status, &self.moves.view.tags);
         for (log, reason) in &plan.skipped {
             self.note(format_args!("    the plan for {aim:?} skips {log}: {reason}"));
         }
@@ -114,7 +116,7 @@ impl Sim {
 
     /// Begins to list a node in the roster.
     pub fn list_node(&mut self, node: u16) -> Party {
-        let entry = internals::entry_of(&self.whole, NodeId(node));
+        let entry = self.whole.entry(NodeId(node));
         self.order(&Order::Amend(Change::Node(entry.expect("the layout has that node"))))
     }
 

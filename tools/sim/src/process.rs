@@ -6,10 +6,10 @@ use std::sync::Arc;
 use fastrand::Rng;
 use viesti_archive::NodeDirectory;
 use viesti_archive::memory::MemoryFs;
-use viesti_engine::internals::{
-    Agent, Chore, Chored, Done, LogSettings, MICROSECOND, Run, Store, Task,
-};
-use viesti_engine::{PlainLog, Service};
+use viesti_core::agent::{Agent, Chore, Chored};
+use viesti_core::service::{PlainLog, Service};
+use viesti_core::storage::{Done, Store, Task};
+use viesti_core::types::{LogSettings, MICROSECOND, Run};
 
 use crate::builder::Services;
 use crate::flaw::{Pace, Probe};

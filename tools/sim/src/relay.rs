@@ -8,7 +8,9 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
-use viesti_engine::{CloseReason, Context, Message, Service, SessionId};
+use viesti_core::format::Message;
+use viesti_core::service::{Context, Service};
+use viesti_core::types::{CloseReason, SessionId};
 
 use crate::Ledger;
 use crate::check::demand;

@@ -1,6 +1,7 @@
 //! Which of each node's runs its peers have met, and have had time to store.
 
-use viesti_engine::internals::{Class, Datagram, Greeting, Peer, PeerPacket, Run};
+use viesti_core::types::Run;
+use viesti_core::wire::{Class, Datagram, Greeting, Peer, PeerPacket};
 
 #[derive(Copy, Clone, Default)]
 struct Sighting {

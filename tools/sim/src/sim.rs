@@ -7,8 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use viesti_engine::Cluster;
-use viesti_engine::internals::{self, Happening, LogKey, LogSettings, Outbox, RosterFetch, Sender};
+use viesti_core::client_proto::RosterFetch;
+use viesti_core::config::ClusterConfig;
+use viesti_core::types::{Happening, LogKey, LogSettings};
+use viesti_core::wire::{Outbox, Sender};
 
 use crate::builder::{Builder, Services};
 use crate::check::Checks;
@@ -42,12 +44,12 @@ pub struct Sim {
     pub(crate) random: Rng,
     /// The founding file, as written and as read.
     pub(crate) layout: Layout,
-    pub(crate) file: Cluster,
+    pub(crate) file: ClusterConfig,
     /// That file as the roster amends it.
-    pub(crate) cluster: Cluster,
+    pub(crate) cluster: ClusterConfig,
     pub(crate) fetch: RosterFetch,
     /// A file with the spare nodes and logs too, and its nodes.
-    pub(crate) whole: Cluster,
+    pub(crate) whole: ClusterConfig,
     pub(crate) all_nodes: Vec<NodeTable>,
     pub(crate) cluster_id: u64,
     /// Spare ones too. The built-in log is the last, if the nodes run it.
@@ -96,8 +98,8 @@ impl Sim {
         }
         builder.spare_logs.iter().for_each(|name| _ = all.add_log(name));
         let whole = if has_catalog { all.parse() } else { file.clone() };
-        let (ids, cluster_id) = (whole.node_ids(), internals::cluster_id(&file));
-        let catalog = internals::held_by(&file, ids[0]).pop().filter(|_| has_catalog);
+        let (ids, cluster_id) = (whole.node_ids(), file.id());
+        let catalog = Some(Arc::clone(&file.catalog)).filter(|_| has_catalog);
         let log = |settings: Arc<LogSettings>| {
             let runs_ledger = builder.services.is_none() && !settings.is_catalog();
             Log {
@@ -108,8 +110,8 @@ impl Sim {
                 led_at: vec![None; ids.len()],
             }
         };
-        let founding = internals::logs(&file);
-        let spare = &internals::logs(&whole)[founding.len()..];
+        let founding = &file.logs;
+        let spare = &whole.logs[founding.len()..];
         let logs: Vec<_> = founding.iter().chain(spare).cloned().chain(catalog).map(log).collect();
         Self {
             now: 0,
@@ -120,7 +122,7 @@ impl Sim {
             services: builder.services,
             callers: Vec::new(),
             talking: Vec::new(),
-            outbox: Outbox::new(cluster_id, Sender::CLIENT, internals::datagram_length(&file), 32),
+            outbox: Outbox::new(cluster_id, Sender::CLIENT, file.datagram_length(), 32),
             leaving: Vec::new(),
             network: Network::default(),
             coverage: Coverage::default(),

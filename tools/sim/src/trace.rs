@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
-use viesti_engine::internals::{Happening, LogSettings};
+use viesti_core::types::{Happening, LogSettings};
 
 use crate::Party;
 

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use viesti_archive::Snapshots;
 use viesti_archive::memory::MemoryFs;
-use viesti_engine::internals::{
-    self, Happening, Journal, LogCounter, LogSettings, MAX_VOTERS, Member, Seat,
-};
-use viesti_engine::{Epoch, NodeId};
+use viesti_core::log::Journal;
+use viesti_core::member::Member;
+use viesti_core::step::LogCounter;
+use viesti_core::types::{Epoch, Happening, LogSettings, MAX_VOTERS, NodeId, Seat};
 
 use crate::check::Checks;
 use crate::host::Host;
@@ -42,7 +42,7 @@ impl<'a> LogView<'a> {
 
     /// Whether it is one of the founding file's, which nobody removes.
     pub(crate) fn is_founding(self) -> bool {
-        self.index < internals::logs(&self.sim.file).len()
+        self.index < self.sim.file.logs.len()
     }
 
     /// Whether it is founded, and not removed.
@@ -70,7 +70,7 @@ impl<'a> LogView<'a> {
 
     /// The nodes that the roster has hold the log.
     pub fn holders(self) -> Vec<u16> {
-        let log = internals::logs(&self.sim.cluster).iter().find(|log| log.name == self.name());
+        let log = self.sim.cluster.logs.iter().find(|log| log.name == self.name());
         log.into_iter().flat_map(|log| &log.holders).map(|id| id.0).collect()
     }
 

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use viesti_engine::{CloseReason, Context, Service, SessionId, internals};
+use viesti_core::{format, service};
+use viesti_engine::{CloseReason, Context, Service, SessionId};
 
 use crate::caught;
 use crate::output::{Baseline, Output, Quoted};
@@ -21,11 +22,11 @@ pub enum Call {
 impl Call {
     /// Makes the call, and returns all that the service did in it.
     pub fn make(&self, service: &mut dyn Service, cx: &mut Context<'_>) -> Output {
-        let (before, position) = (Baseline::of(internals::state_of(cx)), cx.position());
+        let (before, position) = (Baseline::of(service::state_of(cx)), cx.position());
         let mut answer = None;
         let outcome = caught(|| match self {
             Self::Message { bytes, session, number } => {
-                service.on_message(cx, internals::message(bytes, *session, *number, position))
+                service.on_message(cx, format::message(bytes, *session, *number, position))
             }
             Self::Timer(timer) => service.on_timer(cx, *timer),
             Self::Open(session) => service.on_session_open(cx, *session),
@@ -37,7 +38,7 @@ impl Call {
         match (outcome, answer) {
             (Err(text), _) => Output::Panicked(text),
             (Ok(()), Some(answer)) => Output::Answered(answer),
-            (Ok(()), None) => before.output(internals::state_of(cx)),
+            (Ok(()), None) => before.output(service::state_of(cx)),
         }
     }
 }

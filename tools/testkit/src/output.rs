@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use viesti_core::service::{State, split_reply};
+use viesti_core::stream::split_record;
 use viesti_engine::SessionId;
-use viesti_engine::internals::{State, split_record, split_reply};
 
 /// How many bytes of a message or a reply a failure shows.
 const MAX_QUOTED: usize = 96;

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use viesti_engine::{CloseReason, Context, Message, Role, Service, SessionId, internals};
+use viesti_core::service;
+use viesti_engine::{CloseReason, Context, Message, Role, Service, SessionId};
 
 use crate::call::Call;
 use crate::output::Output;
@@ -72,7 +73,7 @@ impl Probe {
         self.position = cx.position();
         let mut history = self.recorder.history();
         if history.steps.len() == self.index {
-            let state = postcard::to_stdvec(internals::state_of(cx)).expect("it is snapshotted so");
+            let state = postcard::to_stdvec(service::state_of(cx)).expect("it is snapshotted so");
             history.steps.push(self.step(call.clone(), state));
         }
         let output = call.make(&mut *self.service, cx);

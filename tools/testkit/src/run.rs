@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use viesti_engine::internals::{MAX_ANSWER, MAX_QUERY};
+use viesti_core::wire::{MAX_ANSWER, MAX_QUERY};
 use viesti_engine::{Durability, SessionId};
 use viesti_sim::{Party, Sim};
 

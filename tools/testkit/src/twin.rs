@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use viesti_engine::internals::{self, State};
+use viesti_core::service::{self, State};
 use viesti_engine::{Role, Service};
 
 use crate::call::Call;
@@ -63,7 +63,7 @@ impl Twin {
             false => postcard::from_bytes(&step.state).expect("a probe encoded it"),
         };
         state.position = step.position;
-        Some(step.call.make(&mut *self.service, &mut internals::context(&mut state)))
+        Some(step.call.make(&mut *self.service, &mut service::context(&mut state)))
     }
 
     fn tell_role(&mut self, index: usize) {

@@ -5,8 +5,9 @@ use std::fs;
 use std::net::UdpSocket;
 use std::time::{Duration, Instant};
 
+use viesti_core::types::LogKey;
+use viesti_core::wire::Datagram;
 use viesti_engine::NodeId;
-use viesti_engine::internals::{Datagram, LogKey, cluster_id};
 
 use crate::bed::{Bed, STEADY, THREE_VOTERS, numbered};
 use crate::process::{PATIENCE, refused, wait_for};
@@ -34,7 +35,7 @@ fn overhear(bed: &mut Bed) -> Vec<u8> {
     wait_for("a heartbeat of the log", || {
         socket.send(&probe).unwrap();
         let length = socket.recv(&mut datagram).unwrap();
-        let packets = Datagram::open(&datagram[..length], cluster_id(&bed.cluster)).unwrap();
+        let packets = Datagram::open(&datagram[..length], bed.config().id()).unwrap();
         let of_log = packets.filter(|packet| packet.log == LogKey::of("log-0"));
         (of_log.count() == 1).then(|| datagram[..length].into())
     })

@@ -78,6 +78,12 @@ pub struct Bed {
 }
 
 impl Bed {
+    /// The cluster file as the core reads it.
+    pub fn config(&self) -> viesti_core::config::ClusterConfig {
+        let text = fs::read_to_string(&self.file).unwrap();
+        viesti_core::config::ClusterConfig::parse(&text, self.directory.path()).unwrap()
+    }
+
     /// Formats one node for each of `nodes`, which holds that node's own settings.
     pub fn new(settings: &str, nodes: &[&str]) -> Self {
         let (host, first_port) = own_addresses();

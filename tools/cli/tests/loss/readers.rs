@@ -5,9 +5,10 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use viesti_engine::internals::{
-    Address, Alarm, Heard, LogKey, Outbox, Replay, Response, Run, Sender, Talk, cluster_id, logs,
-};
+use viesti_core::client_proto::{Heard, Replay, Talk};
+use viesti_core::types::{Alarm, LogKey, Run};
+use viesti_core::wire::{Address, Outbox, Response, Sender};
+
 use viesti_engine::{Error, NodeId, Reader};
 
 use crate::backups::{back_up, restored};
@@ -139,7 +140,7 @@ fn a_read_of_a_member_that_is_fetching_waits_and_then_says_so() {
     let member = UdpSocket::bind(bed.address(0)).unwrap();
     member.set_read_timeout(Some(Duration::from_millis(10))).unwrap();
     let mut outbox =
-        Outbox::new(cluster_id(&bed.cluster), Sender { node: NodeId(0), run: Run(1) }, 1400, 4);
+        Outbox::new(bed.config().id(), Sender { node: NodeId(0), run: Run(1) }, 1400, 4);
     let mut read = bed.command("read --node 0 --timeout 1s");
     let (mut read, mut asked) = (Process::spawn(read.stderr(Stdio::piped())), 0);
     let status = wait_for("the read to end", || {
@@ -160,7 +161,7 @@ fn a_read_of_a_member_that_is_fetching_waits_and_then_says_so() {
 /// Lets a reader with no `from` ask members that answer so, and returns whom it asked for what last.
 fn last_question(answers: [Response; 3]) -> (u16, Replay) {
     let bed = Bed::new(DISK, THREE_VOTERS);
-    let log = Arc::clone(&logs(&bed.cluster)[0]);
+    let log = Arc::clone(&bed.config().logs[0]);
     let mut replay = Replay::new(Arc::clone(&log), NodeId(0), true, None, 0);
     let (mut outbox, mut asked) = (Outbox::new(0, Sender::CLIENT, 1400, 4), NodeId(0));
     for now in (0..30).map(|step| step * 10_000_000) {

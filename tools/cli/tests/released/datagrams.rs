@@ -6,10 +6,9 @@ use std::io::Write;
 use std::path::Path;
 use std::process::Stdio;
 
-use viesti_engine::internals::{
-    Class, Datagram, Packet, PeerPacket, Request, Response, cluster_id,
-};
-use viesti_engine::{Cluster, Node};
+use viesti_core::config::ClusterConfig;
+use viesti_core::wire::{Class, Datagram, Packet, PeerPacket, Request, Response};
+use viesti_engine::Node;
 
 use crate::bed::{STEADY, THREE_VOTERS, numbered};
 use crate::process::{succeeded, wait_until};
@@ -23,7 +22,7 @@ const FILE: &str = "datagrams.txt";
 /// The header's fields, and then those of each packet.
 fn decode(bytes: &[u8]) -> (String, Vec<String>) {
     let text = "name = 'released'\ndurability = 'disk'\nnode = [{id = 0, address = '127.0.0.1:1'}]";
-    let cluster = cluster_id(&Cluster::parse(text, "/".as_ref()).unwrap());
+    let cluster = ClusterConfig::parse(text, "/".as_ref()).unwrap().id();
     let datagram = Datagram::open(bytes, cluster).unwrap();
     let Datagram { class, sender, newest, roster, .. } = datagram;
     let packet = |packet: Packet<'_>| {

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use viesti_engine::internals::{
-    Amendment, Condition, Entry, OfferTerms, Order, Past, PeerPacket, Question, Request, Response,
-    View,
-};
+use viesti_core::config::{Amendment, View};
+use viesti_core::format::Entry;
+use viesti_core::metadata::{Order, Question};
+use viesti_core::wire::{Condition, OfferTerms, Past, PeerPacket, Request, Response};
 
 use crate::{hex, samples, sets};
 

@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use viesti_engine::NodeId;
-use viesti_engine::internals::{Address, Class, MICROSECOND, MILLISECOND, Peer, PeerPacket};
+use viesti_core::types::{MICROSECOND, MILLISECOND, NodeId};
+use viesti_core::wire::{Address, Class, Peer, PeerPacket};
 use viesti_fuzz::script::Script;
 use viesti_fuzz::seal;
 use viesti_fuzz::stage::{ALONE, FOUR, Flight, Stage};

@@ -6,7 +6,6 @@ use std::hint::black_box;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use viesti_engine::internals;
 use viesti_fuzz::node::{Node, process};
 use viesti_fuzz::script::Script;
 use viesti_fuzz::stage::{ALONE, Stage};
@@ -81,7 +80,7 @@ fn rings(directory: &Path, script: &mut Script<'_>) {
 }
 
 fn terms(directory: &Path, script: &mut Script<'_>) {
-    let (path, log) = (&directory.join("terms"), &internals::logs(&ALONE)[0]);
+    let (path, log) = (&directory.join("terms"), &ALONE.logs[0]);
     let mut stage = Stage::found(&ALONE);
     let start = |stage: &mut Stage, starts, term_length| {
         let terms = TermBuffers::open(path, term_length, log.max_frame()).ok()?;

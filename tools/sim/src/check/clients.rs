@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 
-use viesti_engine::internals::{Batch, Entry, Opened};
-use viesti_engine::{ClientEvent, CloseReason, Message};
+use viesti_core::client_proto::ClientEvent;
+use viesti_core::format::{Batch, Entry, Message};
+use viesti_core::types::CloseReason;
+use viesti_core::wire::Opened;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::log::Logged;

@@ -1,7 +1,8 @@
 //! Nothing committed is lost, unless more nodes were harmed than the durability allows for.
 
-use viesti_engine::internals::{Leader, Member, Reason};
-use viesti_engine::{Durability, NodeId};
+use viesti_core::consensus::Leader;
+use viesti_core::member::Member;
+use viesti_core::types::{Durability, NodeId, Reason};
 
 use super::{Checks, FrameId, Seen, demand};
 

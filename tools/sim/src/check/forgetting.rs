@@ -1,6 +1,8 @@
 //! A member that has forgotten committed frames counts for nothing until it has them again.
 
-use viesti_engine::internals::{Leader, Member, Reason};
+use viesti_core::consensus::Leader;
+use viesti_core::member::Member;
+use viesti_core::types::Reason;
 
 use super::{Checks, FrameId, demand};
 

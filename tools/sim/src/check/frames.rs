@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
-use viesti_engine::Epoch;
-use viesti_engine::internals::{Entry, Member, Membership};
+use viesti_core::format::Entry;
+use viesti_core::member::Member;
+use viesti_core::types::{Epoch, Membership};
 use viesti_transport::frame::{Frame, Mark};
 
 use super::{Checks, demand};

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use viesti_archive::memory::MemoryFs;
-use viesti_engine::internals::{LogSettings, Member};
+use viesti_core::member::Member;
+use viesti_core::types::LogSettings;
 
 use super::{Checks, demand};
 use crate::{Coverage, Reached};

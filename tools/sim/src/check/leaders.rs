@@ -1,7 +1,7 @@
 //! One leader an epoch, and one vote an election, through any crash.
 
-use viesti_engine::internals::Member;
-use viesti_engine::{Epoch, NodeId};
+use viesti_core::member::Member;
+use viesti_core::types::{Epoch, NodeId};
 
 use super::{Checks, demand};
 

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use viesti_engine::SessionId;
-use viesti_engine::internals::{Batch, Member};
+use viesti_core::format::Batch;
+use viesti_core::member::Member;
+use viesti_core::types::SessionId;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Checks, FrameId, demand};

@@ -16,8 +16,8 @@ mod time;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use viesti_engine::internals::{Incarnation, LogSettings, MAX_MEMBERS, Member};
-use viesti_engine::{Durability, Epoch};
+use viesti_core::member::Member;
+use viesti_core::types::{Durability, Epoch, Incarnation, LogSettings, MAX_MEMBERS};
 
 pub(crate) use clients::{Bookmark, Floor, Stream};
 use durability::Harm;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use viesti_engine::internals::{Member, Membership, Seat};
+use viesti_core::member::Member;
+use viesti_core::types::{Membership, Seat};
 
 use super::{Checks, FrameId, demand};
 use crate::{Coverage, Reached};

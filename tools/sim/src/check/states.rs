@@ -4,7 +4,8 @@ use std::io::Read;
 
 use viesti_archive::Snapshots;
 use viesti_archive::memory::MemoryFs;
-use viesti_engine::internals::{Entry, Member};
+use viesti_core::format::Entry;
+use viesti_core::member::Member;
 use viesti_transport::frame::Mark;
 use xxhash_rust::xxh3::xxh3_64;
 

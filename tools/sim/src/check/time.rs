@@ -1,6 +1,7 @@
 //! No minority of the clocks can move the log's time.
 
-use viesti_engine::internals::{MAX_MEMBERS, Member, Membership, SECOND};
+use viesti_core::member::Member;
+use viesti_core::types::{MAX_MEMBERS, Membership, SECOND};
 
 use super::{Checks, demand};
 

@@ -1,8 +1,9 @@
 //! What a healed cluster of many logs must show: its roster obeyed, its links' books in balance,
 //! and its leaders in place.
 
-use viesti_engine::Placement;
-use viesti_engine::internals::{self, LogKey, Seat, Stamped};
+use viesti_core::config::Stamped;
+use viesti_core::storage::metadata_file;
+use viesti_core::types::{LogKey, Placement, Seat};
 
 use super::ending::is_idle;
 use super::load::NOWHERE;
@@ -122,8 +123,9 @@ fn obeys_roster(sim: &Sim, node: u16) -> bool {
     if !sim.listed_nodes().contains(&node) {
         return frames(sim.log(CATALOG)).unwrap_or(0) == 0;
     }
-    let amendments = |cluster| Vec::<Stamped>::from(internals::roster_of(cluster).clone());
-    let stored = internals::amended(&host.fs, &host.file, id).expect("its roster can be read");
+    let amendments =
+        |cluster: &viesti_core::config::ClusterConfig| Vec::<Stamped>::from(cluster.roster.clone());
+    let stored = metadata_file::amended(&host.fs, &host.file, id).expect("its roster can be read");
     let mut logs = (0..sim.logs.len() - 1).map(|index| sim.view(index));
     amendments(&stored) == amendments(&sim.cluster)
         && logs.all(|log| match frames(log) {

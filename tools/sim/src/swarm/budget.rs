@@ -1,6 +1,6 @@
 //! How much harm a run may do while every promise must still hold.
 
-use viesti_engine::internals::Reseat;
+use viesti_core::types::Reseat;
 
 use super::plan::Ruin;
 use super::storm::Storm;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use viesti_engine::internals::Replay;
+use viesti_core::client_proto::Replay;
 
 use super::mischief::Mischief;
 use super::storm::Storm;

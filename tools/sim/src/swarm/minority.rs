@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use viesti_engine::internals::{RESEATED, Reseat, Seat};
+use viesti_core::types::{RESEATED, Reseat, Seat};
 
 use super::ending::{is_at_rest, is_idle};
 use super::mischief::Mischief;

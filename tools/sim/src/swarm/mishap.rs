@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use strum::VariantArray;
 use viesti_archive::memory::PutBack;
-use viesti_engine::internals::Life;
+use viesti_core::member::Life;
 
 use super::plan::pick;
 use super::storm::{Step, Storm};

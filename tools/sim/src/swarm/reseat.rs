@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use viesti_engine::internals::{MAX_VOTERS, RESEATED, Reseat, Seat};
+use viesti_core::types::{MAX_VOTERS, RESEATED, Reseat, Seat};
 
 use super::storm::{Step, Storm};
 use crate::{Command, NodeId, Party, Reached};

@@ -1,7 +1,7 @@
 //! The operator of a random run of many logs, who moves leaders and changes members, nodes and logs
 //! while the faults go on.
 
-use viesti_engine::internals::LogKey;
+use viesti_core::types::LogKey;
 
 use super::budget::Electorate;
 use super::ending::is_idle;

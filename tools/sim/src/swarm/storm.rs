@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use viesti_engine::Error;
-use viesti_engine::internals::{Incarnation, Life, LogSettings, Member, Reseat};
+use viesti_core::member::{Life, Member};
+use viesti_core::types::{Error, Incarnation, LogSettings, Reseat};
 
 use super::budget::Electorate;
 use super::load::Load;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use viesti_archive::{Access, File, Fs};
-use viesti_engine::PlainLog;
+use viesti_core::service::PlainLog;
 use viesti_sim::{Cause, Durability, Happening, NodeId, Party, Reason, Sim, millis, secs};
 
 use crate::support::{DURABILITIES, Script, ranked};

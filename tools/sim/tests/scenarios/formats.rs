@@ -7,8 +7,8 @@ use std::rc::Rc;
 
 use viesti_archive::memory::MemoryFs;
 use viesti_archive::{Access, File, Fs, RecordFile, Snapshots};
-use viesti_engine::Service;
-use viesti_engine::internals::Catalog;
+use viesti_core::metadata::Catalog;
+use viesti_core::service::Service;
 use viesti_sim::{Command, Happening, Sim, secs};
 use viesti_transport::checksum::crc32c;
 

@@ -1,6 +1,6 @@
 //! Planned changes of leader.
 
-use viesti_engine::internals::Entry;
+use viesti_core::format::Entry;
 use viesti_sim::{Cause, Command, Happening, NodeId, Party, Peer, Reason, Refusal, Role, Sent};
 use viesti_sim::{Sim, Target, Trigger, Verdict, millis, secs};
 use viesti_transport::frame::Frame;

@@ -2,7 +2,8 @@
 
 use std::io;
 
-use viesti_engine::{Context, Message, Service};
+use viesti_core::format::Message;
+use viesti_core::service::{Context, Service};
 use viesti_sim::{Builder, Command, Party, Sim, millis};
 
 use crate::support::{Script, ranked};

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use viesti_archive::{File, Fs};
-use viesti_engine::internals::Response;
+use viesti_core::wire::Response;
 use viesti_sim::{
     Builder, Command, Durability, Happening, Packet, Party, Role, Sim, Verdict, millis, secs,
 };

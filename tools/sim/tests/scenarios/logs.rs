@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use viesti_engine::Epoch;
+use viesti_core::types::Epoch;
 use viesti_sim::{
     Aim, CATALOG, Campaign, Command, Fate, LogView, NodeId, Order, Reached, Refusal, Sim, Tag,
     Target, millis, secs,

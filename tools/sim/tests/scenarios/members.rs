@@ -1,6 +1,6 @@
 //! Changes of one log's replica set.
 
-use viesti_engine::internals::{RESEATED, Reseat};
+use viesti_core::types::{RESEATED, Reseat};
 use viesti_sim::{Command, Happening, NodeId, Refusal, Role, Sim, micros, millis, secs};
 
 use crate::flood::Flood;

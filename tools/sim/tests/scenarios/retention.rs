@@ -112,7 +112,7 @@ fn a_source_keeps_the_snapshot_that_is_being_fetched_though_newer_ones_come() {
     sim.stop(2);
     let position = sim.snapshot_and_purge(client);
     let finds = sim.tap(Verdict::Pass, |sent| {
-        use viesti_engine::internals::Request::FindSnapshot;
+        use viesti_core::wire::Request::FindSnapshot;
         let is_find =
             |packet: &Packet<'_>| matches!(packet, Packet::Request(FindSnapshot { .. }, _));
         sent.from == Party::Node(2) && sent.packets.iter().any(is_find)

@@ -1,6 +1,6 @@
 //! Power cuts and rollbacks: who leads after one, and which sessions it ends.
 
-use viesti_engine::internals::Reseat;
+use viesti_core::types::Reseat;
 use viesti_sim::{
     CloseReason, Command, Durability, Happening, NodeId, PutBack, Reason, Role, Sim, micros,
     millis, secs,

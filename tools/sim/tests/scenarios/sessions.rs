@@ -1,6 +1,6 @@
 //! How sessions go on, and how they end.
 
-use viesti_engine::OfferError;
+use viesti_core::types::OfferError;
 use viesti_sim::{CloseReason, Command, millis, secs};
 
 use crate::support::{Script, ranked};

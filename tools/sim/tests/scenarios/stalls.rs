@@ -1,6 +1,6 @@
 //! A leader gives way when it gets no work done, and only to a member that could do better.
 
-use viesti_engine::internals::{RESEATED, Reseat, Stall};
+use viesti_core::types::{RESEATED, Reseat, Stall};
 use viesti_sim::{Command, Durability, Happening, NodeId, PutBack, Refusal, Sim, millis, secs};
 
 use crate::support::{Script, ranked, resign_to};

@@ -2,7 +2,9 @@
 
 use std::io;
 
-use viesti_engine::{CloseReason, Context, Message, Service, SessionId};
+use viesti_core::format::Message;
+use viesti_core::service::{Context, Service};
+use viesti_core::types::{CloseReason, SessionId};
 use viesti_sim::Sim;
 
 /// Echoes each message. `ring in N` sets its one timer N milliseconds ahead, `cancel` cancels it,

@@ -1,0 +1,189 @@
+//! Nodes tell each other which start of theirs this is, and what their clocks show.
+//!
+//! A node takes no packet from a peer until that has said which of the node's starts it remembers.
+//! So a directory that has gone back in time is found out before its members vote or report.
+
+use super::Agent;
+use crate::storage::{Recall, Starts, Task};
+use crate::types::{Incarnation, LogKey, NodeId, Run};
+use crate::wire::{Address, Greeting, Peer, PeerPacket, Sender, Start};
+
+/// Greetings are repeated for the sake of their clocks, once in this many leader timeouts.
+const REPEAT_TIMEOUTS: u64 = 2;
+
+/// How far one node has come with one peer.
+#[derive(Default)]
+pub(crate) struct Acquaintance {
+    /// What the peer remembers of this node, and the run that said so.
+    knows: Option<(Option<Start>, Run)>,
+    /// Its wall clock, and the monotonic time at which that was heard.
+    pub clock: Option<(u64, u64)>,
+    /// The start that is stored for it is not its present one.
+    is_outdated: bool,
+    greeted_at: u64,
+    pub greet_at: u64,
+}
+
+impl Acquaintance {
+    pub fn has_vouched(&self) -> bool {
+        self.knows.is_some()
+    }
+}
+
+/// The node's record of starts, and its way to the disk.
+pub(super) struct Greetings {
+    starts: Starts,
+    changed: bool,
+    /// The start that is being saved as this run's.
+    saving: Option<Start>,
+    /// The one that the disk has.
+    saved: Start,
+    /// No peer is due a greeting before this.
+    pub due_at: u64,
+    /// Nor is a save, after one that found no room.
+    save_at: u64,
+}
+
+impl Greetings {
+    /// Every log has been opened under the latest of `starts`.
+    pub fn new(mut starts: Starts) -> Self {
+        let saved = starts.own();
+        starts.stamped = saved.number;
+        Self { starts, changed: true, saving: None, saved, due_at: 0, save_at: 0 }
+    }
+}
+
+impl Agent {
+    /// The record of starts is on disk, so the peers that wait for that are told.
+    pub(super) fn on_starts_saved(&mut self) {
+        let greetings = &mut self.greetings;
+        (greetings.saved, greetings.due_at) =
+            (greetings.saving.take().unwrap_or(greetings.saved), 0);
+        for (_, acquaintance) in self.shared.neighbours.acquaintances() {
+            if acquaintance.knows.is_some_and(|(start, _)| start != Some(greetings.saved)) {
+                acquaintance.greet_at = 0;
+            }
+        }
+    }
+
+    /// The record of starts is saved again a little later.
+    pub(super) fn on_no_room_for_starts(&mut self) {
+        let greetings = &mut self.greetings;
+        (greetings.saving, greetings.changed) = (None, true);
+        greetings.save_at = self.shared.now + self.cluster.timing.leader_timeout / 2;
+        greetings.due_at = greetings.due_at.min(greetings.save_at);
+    }
+
+    pub(super) fn on_greeting(&mut self, from: Sender, greeting: Greeting) {
+        let (monotonic, me) = (self.shared.neighbours.monotonic, self.shared.me);
+        let found = self.shared.neighbours.acquaintances().find(|(other, _)| *other == from);
+        let Some((_, acquaintance)) = found else { return };
+        let Greetings { starts, changed, due_at, .. } = &mut self.greetings;
+        acquaintance.clock = Some((greeting.wall_ns, monotonic));
+        *due_at = 0;
+
+        *changed |= starts.note_directory(from.node, greeting.start.directory);
+        // The old start is kept until the peer has dealt with it, for it may be all the evidence.
+        let stored = starts.of_peer(from.node);
+        if stored != Some(greeting.start)
+            && greeting.accepts == Some(stored)
+            && greeting.to == me.run
+        {
+            starts.note_peer(from.node, greeting.start);
+            *changed = true;
+        }
+        acquaintance.is_outdated = starts.of_peer(from.node) != Some(greeting.start);
+        if greeting.ask || acquaintance.is_outdated {
+            let soon = acquaintance.greeted_at + self.cluster.timing.heartbeat() / 2;
+            acquaintance.greet_at = acquaintance.greet_at.min(soon);
+        }
+        let knows = Some((greeting.knows, from.run));
+        if greeting.to != me.run || acquaintance.knows == knows {
+            return;
+        }
+        acquaintance.knows = knows;
+
+        greeting
+            .knows
+            .into_iter()
+            .for_each(|start| self.recall((from.node, greeting.start), start));
+        self.greetings.changed |= self.greetings.starts.note_told(from.node);
+    }
+
+    /// Has the members that may have forgotten `start` count for nothing.
+    fn recall(&mut self, (peer, its_own): (NodeId, Start), start: Start) {
+        let recall = self.greetings.starts.recall(peer, start);
+        // This directory was made together with the peer's, so any other that it knows is a later one.
+        let is_older = its_own.directory == self.greetings.starts.own().directory;
+        // A member of a new directory is a stranger, unless it was restored from a backup again.
+        let forgot = |incarnation: Incarnation| match recall {
+            Recall::Known => false,
+            Recall::OtherDirectory => is_older || incarnation.is_repeatable(),
+            Recall::Forgotten => !planted!("overlook-copy"),
+        };
+        if !self.members().any(|member| forgot(member.replica.ballot.record.incarnation)) {
+            return;
+        }
+        self.greetings.starts.overtake(start);
+        self.greetings.changed = true;
+        self.shared.neighbours.acquaintances().for_each(|(peer, acquaintance)| {
+            if acquaintance.has_vouched() {
+                self.greetings.starts.note_told(peer.node);
+            }
+        });
+        let number = self.greetings.starts.own().number;
+        self.each(|member, turn| {
+            member.replica.ballot.record.start = number;
+            if forgot(turn.incarnation) {
+                member.replica.forget(turn);
+            }
+        });
+    }
+
+    /// Greets the peers that are due it, and saves what has changed.
+    #[inline]
+    pub(super) fn greet(&mut self) {
+        if self.shared.now >= self.greetings.due_at {
+            self.greet_now();
+        }
+    }
+
+    fn greet_now(&mut self) {
+        let (now, timing) = (self.shared.now, self.cluster.timing);
+        // The built-in log's slot is never given up.
+        let slot = self.catalog_index().or(self.held().next().map(|(index, ..)| index));
+        let Greetings { starts, changed, saving, saved, due_at, save_at } = &mut self.greetings;
+        if let Some(index) = slot.filter(|_| *changed && saving.is_none() && now >= *save_at) {
+            (*changed, *saving) = (false, Some(starts.own()));
+            self.shared.tasks.push_back((index, Task::SaveStarts(Box::new(starts.clone()))));
+        }
+        *due_at = if now < *save_at { *save_at } else { u64::MAX };
+        for (peer, acquaintance) in self.shared.neighbours.acquaintances() {
+            if now >= acquaintance.greet_at {
+                let greeting = Greeting {
+                    start: *saved,
+                    wall_ns: self.shared.wall_ns,
+                    to: peer.run,
+                    knows: starts.of_peer(peer.node),
+                    accepts: acquaintance
+                        .knows
+                        .filter(|(_, run)| *run == peer.run && !*changed && saving.is_none())
+                        .map(|(start, _)| start),
+                    ask: !acquaintance.has_vouched() || acquaintance.is_outdated,
+                };
+                let packet = PeerPacket {
+                    incarnation: Incarnation::NOBODY,
+                    message: Peer::Greeting(greeting),
+                };
+                self.shared.outbox.send(Address::Node(peer.node), LogKey::NODE, &packet);
+                let pause = if greeting.ask {
+                    timing.heartbeat()
+                } else {
+                    REPEAT_TIMEOUTS * timing.leader_timeout
+                };
+                (acquaintance.greeted_at, acquaintance.greet_at) = (now, now + pause);
+            }
+            *due_at = acquaintance.greet_at.min(*due_at);
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! Keeps a node's members as its roster wants them: it opens those of logs that the node has been
+//! given, and deletes those that it has lost.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use viesti_transport::control::ControlFile;
+
+use super::Agent;
+use crate::config::Stamped;
+use crate::frontend::ToggleWatch;
+use crate::member::{Life, Member, Recovered};
+use crate::metadata::Question;
+use crate::types::{Alarm, Happening, Incarnation, LogKey, LogSettings, SECOND};
+use crate::wire::encode;
+
+const RETRY_AFTER: u64 = SECOND;
+
+/// Work on a node's files that blocks. There is one at a time, and each ends in a [`Chored`].
+pub enum Chore {
+    /// Store the roster.
+    Save(Vec<Stamped>),
+    /// Recover a member of this log, for the slot of this index. If it has no files, it is this
+    /// incarnation: the run alone would not tell it from a replica that was deleted earlier.
+    Open(usize, Arc<LogSettings>, Incarnation),
+    /// Delete the files of a member that has left this slot, once its tasks are done.
+    Discard(usize, Arc<LogSettings>, Box<Member>),
+}
+
+/// What came of a chore.
+pub enum Chored {
+    /// A roster is stored, or a member deleted.
+    Done,
+    /// The member for this slot.
+    Opened(usize, Box<Recovered>),
+    /// It is tried again later, but for a deletion: then the node must stop.
+    Failed,
+}
+
+enum UnderWay {
+    /// The roster of this version, which dooms these logs.
+    Save(u64, BTreeSet<LogKey>),
+    Open(LogKey),
+    /// The member in this slot is stopping.
+    Halt(usize),
+    Discard,
+}
+
+#[derive(Default)]
+pub(super) struct Holdings {
+    /// The version of the roster on disk.
+    saved: u64,
+    /// The open logs that a restart may delete or leave, by the roster on disk. They hear no peer, or
+    /// a newer roster could seat them, and a crash before that one is stored would then cost a voter.
+    doomed: BTreeSet<LogKey>,
+    /// When to look for the next chore, unless there is none.
+    look_at: Option<u64>,
+    under_way: Option<UnderWay>,
+    /// The logs that could not be opened, which wait until the others have been.
+    unopened: Vec<LogKey>,
+    /// Slots are given out in turn, so that one lies empty for long before it has another log.
+    last_slot: usize,
+    /// How far the built-in log had been applied when it had no newer amendment.
+    read_until: u64,
+}
+
+impl Holdings {
+    pub fn new(saved: u64) -> Self {
+        Self { saved, look_at: (saved > 0).then_some(0), ..Self::default() }
+    }
+
+    #[inline]
+    pub fn is_doomed(&self, log: LogKey) -> bool {
+        self.doomed.contains(&log)
+    }
+
+    pub fn is_halting(&self, index: usize) -> bool {
+        matches!(self.under_way, Some(UnderWay::Halt(other)) if other == index)
+    }
+}
+
+impl Agent {
+    /// Takes the amendments that have arrived or been applied, and asks for those that are missing.
+    pub(super) fn learn(&mut self) {
+        self.read_catalog();
+        if self.fetch.apply(&mut self.cluster) {
+            self.relearn();
+        }
+        let mut alarm = Alarm::at(self.shared.now);
+        self.fetch.speak(&mut alarm, &mut self.shared.outbox);
+    }
+
+    fn read_catalog(&mut self) {
+        let (newest, have) = (self.shared.view.roster, self.cluster.roster.version());
+        if newest <= have.max(self.holdings.read_until) {
+            return;
+        }
+        let Some(index) = self.catalog_index() else { return };
+        let mut page = None;
+        self.input(index, |member, turn| match member.applier.is_lent() {
+            true => Ok(()),
+            false => member.applier.query(
+                &encode(&Question::Roster(have)),
+                page.insert(Vec::new()),
+                turn,
+            ),
+        });
+        if let Some(page) = page {
+            self.fetch.on_page(have, &page);
+            // If this page changes nothing, the next would not either.
+            self.holdings.read_until = if page.is_empty() { newest } else { 0 };
+        }
+    }
+
+    pub(super) fn catalog_index(&self) -> Option<usize> {
+        self.by_key.get(&self.cluster.catalog.key).copied()
+    }
+
+    #[cold]
+    fn relearn(&mut self) {
+        self.shared.neighbours.relearn(&self.cluster, self.shared.me.node);
+        self.greetings.due_at = 0;
+        for (settings, member) in self.members.iter_mut().flatten() {
+            if let Some(new) = self.cluster.any_log_by_key(settings.key) {
+                *settings = Arc::clone(new);
+            }
+            member.relearn(settings, &self.cluster);
+        }
+        self.each(|_, _| {});
+        self.holdings.look_at = Some(0);
+    }
+
+    /// The roster lists this node for a log that it claimed, and may release it from now on.
+    pub fn end_claim(&mut self, log: LogKey) {
+        self.cluster.end_claim(log);
+        self.relearn();
+    }
+
+    /// The next chore, if one is due and none is under way.
+    #[inline]
+    pub fn next_chore(&mut self) -> Option<Chore> {
+        // An amendment that has not arrived yet may give back what an earlier one took.
+        let behind =
+            self.fetch.is_behind() || self.shared.view.roster > self.cluster.roster.version();
+        if self.holdings.look_at.is_none_or(|at| self.shared.now < at) || behind || self.closing {
+            return None;
+        }
+        match self.holdings.under_way {
+            None => self.find_chore(),
+            Some(UnderWay::Halt(index)) => self.take_halted(index),
+            Some(_) => None,
+        }
+    }
+
+    fn find_chore(&mut self) -> Option<Chore> {
+        let (roster, me) = (&self.cluster.roster, self.shared.me.node);
+        let released = self.held().find(|(_, log, member)| {
+            // A new node opens what its file lists, and is given those logs a little later.
+            roster.is_log_gone(log.key)
+                || (roster.releases(log.key, me) && member.journal.end() > 0)
+        });
+        if self.holdings.saved < roster.version() {
+            let doomed = self.doomed();
+            self.holdings.doomed.extend(&doomed);
+            self.holdings.under_way = Some(UnderWay::Save(roster.version(), doomed));
+            return Some(Chore::Save(roster.clone().into()));
+        }
+        if let Some((index, ..)) = released {
+            self.holdings.under_way = Some(UnderWay::Halt(index));
+            self.input(index, |member, turn| {
+                turn.record(Happening::Released, None);
+                member.halt(turn);
+                Ok(())
+            });
+            return None;
+        }
+        let missing = self.cluster.logs_of(me).find(|log| {
+            !self.by_key.contains_key(&log.key) && !self.holdings.unopened.contains(&log.key)
+        });
+        if let Some(log) = missing.cloned() {
+            let slots = self.slots;
+            let mut in_turn = (1..=slots).map(|step| (self.holdings.last_slot + step) % slots);
+            // With no slot left, the index is one that the chore refuses.
+            self.holdings.last_slot = in_turn
+                .find(|index| self.members.get(*index).is_none_or(Option::is_none))
+                .unwrap_or(slots);
+            self.holdings.under_way = Some(UnderWay::Open(log.key));
+            let newcomer = Incarnation::newcomer(self.shared.random.u64(..));
+            return Some(Chore::Open(self.holdings.last_slot, log, newcomer));
+        }
+        let again = !std::mem::take(&mut self.holdings.unopened).is_empty();
+        self.holdings.look_at = again.then_some(self.shared.now + RETRY_AFTER);
+        self.leave_if_removed();
+        None
+    }
+
+    fn doomed(&self) -> BTreeSet<LogKey> {
+        let (roster, me) = (&self.cluster.roster, self.shared.me.node);
+        let is_doomed = |log: &&LogSettings| {
+            if log.is_catalog() { roster.is_node_gone(me) } else { roster.releases(log.key, me) }
+        };
+        self.held().map(|(_, log, _)| log).filter(is_doomed).map(|log| log.key).collect()
+    }
+
+    fn take_halted(&mut self, index: usize) -> Option<Chore> {
+        let (log, member) =
+            self.members[index].take_if(|(_, member)| member.life == Life::Stopped)?;
+        self.by_key.remove(&log.key);
+        self.shared.listeners.retain(|(_, listener)| *listener != index);
+        self.shared.tasks.retain(|(owner, _)| *owner != index);
+        self.holdings.under_way = Some(UnderWay::Discard);
+        Some(Chore::Discard(index, log, Box::new(member)))
+    }
+
+    /// A node on an empty directory stays: it may be about to be added again.
+    fn leave_if_removed(&mut self) {
+        let me = self.shared.me.node;
+        let was_seated =
+            self.held().find(|(_, log, member)| log.is_catalog() && member.journal.end() > 0);
+        let roster = &self.cluster.roster;
+        if let Some((index, ..)) =
+            was_seated.filter(|_| roster.is_node_gone(me) && roster.claims.is_empty())
+        {
+            self.step(index, |_, turn| {
+                turn.record(Happening::Removed, None);
+                Ok(())
+            });
+            self.close();
+        }
+    }
+
+    /// Takes the outcome of the chore under way. `control` is the file that the agent was made with.
+    pub fn chored(&mut self, outcome: Chored, control: &ControlFile) {
+        match (self.holdings.under_way.take(), outcome) {
+            (Some(UnderWay::Save(version, doomed)), Chored::Done) => {
+                (self.holdings.saved, self.holdings.doomed) = (version, doomed)
+            }
+            (Some(UnderWay::Save(..)), _) => {
+                self.holdings.look_at = Some(self.shared.now + RETRY_AFTER)
+            }
+            (_, Chored::Opened(index, log)) => {
+                self.seat(index, *log, control);
+                self.relearn();
+                let closing = self.closing;
+                self.input(index, |member, turn| {
+                    turn.record(Happening::Opened, None);
+                    if closing {
+                        member.close(turn.now());
+                    }
+                    Ok(())
+                });
+            }
+            (Some(UnderWay::Open(key)), _) => self.holdings.unopened.push(key),
+            (Some(UnderWay::Discard), Chored::Failed) => self.fail(crate::types::Error::settings(
+                "a replica that this node no longer holds could not be deleted",
+                "mend the cause, which is logged above, and start the node again",
+            )),
+            _ => {}
+        }
+    }
+
+    pub(super) fn seat(&mut self, index: usize, log: Recovered, control: &ControlFile) {
+        if index >= self.members.len() {
+            self.members.resize_with(index + 1, || None);
+            self.schedule.grow(index + 1);
+        }
+        self.holdings.last_slot = index;
+        if log.settings.is_catalog() && self.cluster.roster.is_node_gone(self.shared.me.node) {
+            self.holdings.doomed.insert(log.settings.key);
+        }
+        let handles = control.toggle(index).zip(control.log_counters(index));
+        if let Some((slot, (toggle, counters))) = self.members.get_mut(index).zip(handles) {
+            self.by_key.insert(log.settings.key, index);
+            *slot = Some((
+                Arc::clone(&log.settings),
+                Member::new(log, ToggleWatch::new(toggle), counters),
+            ));
+        }
+    }
+
+    /// The member in a slot.
+    pub fn member(&self, index: usize) -> Option<&Member> {
+        self.members.get(index)?.as_ref().map(|(_, member)| member)
+    }
+
+    /// The logs that the node holds, each with the index of its slot.
+    pub fn held(&self) -> impl Iterator<Item = (usize, &LogSettings, &Member)> {
+        let slots = self.members.iter().enumerate();
+        slots.filter_map(|(index, slot)| slot.as_ref().map(|(log, member)| (index, &**log, member)))
+    }
+}

@@ -1,0 +1,340 @@
+//! Feeds committed frames to the service, and lends the service out for snapshots.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use viesti_transport::frame::{Frame, Mark};
+
+use crate::consensus::Standing;
+use crate::log::Journal;
+use crate::service::{Effect, Service, State, snapshot};
+use crate::step::Turn;
+use crate::storage::{SnapshotJob, Task};
+use crate::types::{Error, Happening, Result, Role, Run, ServiceName};
+use crate::wire::{Activity, Output};
+
+/// About how many bytes one duty cycle applies, so that replication is not kept waiting.
+const MAX_BYTES: u64 = 64 * 1024;
+
+/// A service with its replicated state.
+pub struct Applier {
+    /// The engine's replicated state.
+    pub state: State,
+    /// The mark of the newest snapshot.
+    pub snapshot: Option<Mark>,
+    /// What the member is doing about snapshots, while it has its service.
+    pub activity: Activity,
+    /// The service's version.
+    pub service_version: u32,
+    /// What it is called.
+    pub service_name: ServiceName,
+    /// A majority has found its state to differ.
+    pub is_odd: bool,
+    /// Queries in which it panicked, that the member has not counted yet.
+    pub query_panics: u64,
+    /// Set to call back the snapshot under way, unless the log itself called for that.
+    cancel: Option<Arc<AtomicBool>>,
+    /// When the service was lent out to be restored.
+    restoring_since: u64,
+    /// `None` while the snapshot thread has it.
+    service: Option<Box<dyn Service>>,
+    /// When a snapshot at the present position became due. Nothing is applied until it is over.
+    snapshot_since: Option<u64>,
+    /// A stop has been applied, and nothing after it will be.
+    stopped: bool,
+    role: Option<Role>,
+}
+
+impl Applier {
+    /// Goes on from `state`, which `service` has been brought to.
+    pub fn new(service: Box<dyn Service>, mut state: State, snapshot: Option<Mark>) -> Self {
+        state.trail = crate::service::Trail::at(state.applied.position, state.output_hash);
+        Self {
+            state,
+            snapshot,
+            activity: Activity::Ready,
+            service_version: service.version(),
+            service_name: crate::service::name_of(&*service),
+            is_odd: false,
+            query_panics: 0,
+            cancel: None,
+            restoring_since: 0,
+            service: Some(service),
+            snapshot_since: None,
+            stopped: false,
+            role: None,
+        }
+    }
+
+    /// The position after the last frame applied.
+    pub fn applied(&self) -> u64 {
+        self.state.applied.position
+    }
+
+    /// How far the service has come.
+    pub fn standing(&self) -> Standing {
+        let busy = self.is_snapshotting() || self.is_lent();
+        let activity = if busy { Activity::Busy } else { self.activity };
+        Standing {
+            applied: self.applied(),
+            snapshot: self.snapshot_position().unwrap_or(0),
+            activity,
+            is_sound: self.is_sound(),
+        }
+    }
+
+    /// The hash of the service's output up to the frame that ends at `position`, if that is remembered.
+    pub fn output_at(&self, position: u64) -> Option<Output> {
+        let hash = self.state.trail.hash_at(position).filter(|_| position <= self.applied())?;
+        Some(Output { position, hash })
+    }
+
+    /// The position of the newest snapshot.
+    pub fn snapshot_position(&self) -> Option<u64> {
+        self.snapshot.map(|mark| mark.position)
+    }
+
+    /// Whether the log has recorded another service than this one.
+    #[inline]
+    pub fn is_wrong_service(&self) -> bool {
+        self.state.service.is_some_and(|(name, _)| !name.matches(self.service_name))
+    }
+
+    /// Whether clients and other members may be given what the service says and holds.
+    #[inline]
+    pub fn is_sound(&self) -> bool {
+        !(self.is_odd || self.is_wrong_service())
+    }
+
+    /// Whether the snapshot under way is one that may be called back.
+    pub fn has_ordered_snapshot(&self) -> bool {
+        self.cancel.is_some()
+    }
+
+    /// Whether a snapshot is due or under way.
+    pub fn is_snapshotting(&self) -> bool {
+        self.snapshot_since.is_some()
+    }
+
+    /// Whether the service is with the snapshot thread.
+    pub fn is_lent(&self) -> bool {
+        self.service.is_none()
+    }
+
+    /// Whether a stop has been applied.
+    pub fn is_stopped(&self) -> bool {
+        self.stopped
+    }
+
+    /// Applies some committed frames, up to and including the first that has an effect.
+    pub fn poll(&mut self, journal: &mut Journal, turn: &mut Turn<'_>) -> Result<Option<Effect>> {
+        if self.is_snapshotting() {
+            self.lend(journal, turn);
+            return Ok(None);
+        }
+        let (from, commit) = (self.applied(), journal.commit());
+        let Some(service) = self.service.as_deref_mut().filter(|_| from < commit && !self.stopped)
+        else {
+            return Ok(None);
+        };
+        let (state, run) = (&mut self.state, turn.me.run);
+        let mut bytes = journal.read(from, commit, turn);
+        // A frame that took several cycles is the last of its own, so that queries get their turn.
+        let (until, budget) =
+            (from + if state.is_within_frame() { 1 } else { MAX_BYTES }, turn.budget);
+        let effect = guarded(|| {
+            while state.applied.position < until {
+                let frame = Frame::trusted(bytes, state.applied.position).ok()?;
+                bytes = &bytes[frame.bytes().len()..];
+                let effect = state.apply(&frame, service, run, budget);
+                if effect.is_some() || budget.is_spent() {
+                    return effect;
+                }
+            }
+            None
+        });
+        let effect = effect.map_err(|message| self.panicked(message, turn))?;
+        let applied = self.applied();
+        if (applied > from || self.state.is_within_frame()) && applied < commit {
+            turn.alarm.wake_now();
+        }
+        match effect {
+            Some(Effect::Unknown) => {
+                let problem = "the log holds a kind of frame that this release does not know";
+                return Err(Error::halted(
+                    &turn.settings.name,
+                    applied,
+                    problem,
+                    "upgrade this node",
+                ));
+            }
+            Some(Effect::LinkBroken(reason)) => {
+                turn.record(Happening::LinkBroken(applied, reason), None)
+            }
+            Some(Effect::Diverged(position)) => {
+                turn.record(Happening::Diverged(position), None);
+                turn.alarm.wake_now();
+            }
+            Some(Effect::Named) => turn.alarm.wake_now(),
+            Some(Effect::OrderedSnapshot) => _ = self.begin_snapshot(turn),
+            Some(Effect::Suspended(true)) => turn.record(Happening::Suspended(applied), None),
+            Some(Effect::Suspended(false)) => turn.record(Happening::Resumed(applied), None),
+            Some(Effect::Stop { .. }) => {
+                self.stopped = true;
+                turn.record(Happening::Stopping(applied), None);
+            }
+            _ => {}
+        }
+        if let Some(Effect::Snapshot | Effect::Stop { snapshot: true }) = effect
+            && self.is_sound()
+        {
+            self.snapshot_since = Some(turn.now());
+            turn.alarm.wake_now();
+        }
+        Ok(effect)
+    }
+
+    /// Applies a frame of a stopped member. False if it is of an unknown kind.
+    pub(crate) fn apply_offline(&mut self, frame: &Frame<'_>) -> bool {
+        self.service.as_deref_mut().is_some_and(|service| {
+            self.state.apply(frame, service, Run::default(), &crate::types::Budget::default())
+                != Some(Effect::Unknown)
+        })
+    }
+
+    /// What the service of a stopped member answers to a query.
+    pub fn query_offline(&self, query: &[u8]) -> Vec<u8> {
+        let mut answer = Vec::new();
+        self.service.iter().for_each(|service| service.on_query(query, &mut answer));
+        answer
+    }
+
+    /// Takes a snapshot where the service stands. False if it is busy.
+    pub fn begin_snapshot(&mut self, turn: &mut Turn<'_>) -> bool {
+        let free = !self.is_snapshotting()
+            && !self.is_lent()
+            && !self.stopped
+            && self.is_sound()
+            && !self.state.is_within_frame();
+        if free {
+            (self.snapshot_since, self.cancel) = (Some(turn.now()), Some(Arc::default()));
+            turn.alarm.wake_now();
+        }
+        free
+    }
+
+    /// Ends a snapshot early that [`begin_snapshot`](Self::begin_snapshot) began.
+    pub fn cancel_snapshot(&mut self) {
+        let Some(cancel) = &self.cancel else { return };
+        // Relaxed: the flag guards no other data.
+        cancel.store(true, Ordering::Relaxed);
+        if !self.is_lent() {
+            (self.snapshot_since, self.cancel) = (None, None);
+        }
+    }
+
+    /// Lends the service out to be given the snapshot at `position`, unless it is busy.
+    pub fn restore(&mut self, position: u64, turn: &mut Turn<'_>) {
+        let free = !self.is_snapshotting() && !self.stopped;
+        if let Some(service) = self.service.take_if(|_| free) {
+            self.restoring_since = turn.now();
+            turn.submit(Task::Snapshot(SnapshotJob::Restore { position, service }));
+        }
+    }
+
+    /// The snapshot thread gives the service back: brought to `state`, or else as it was.
+    pub fn restored(
+        &mut self,
+        service: Box<dyn Service>,
+        state: Option<State>,
+        turn: &mut Turn<'_>,
+    ) {
+        let Some(state) = state else { return self.service = Some(service) };
+        let took = turn.now() - self.restoring_since;
+        if !self.is_odd {
+            turn.record(Happening::SnapshotInstalled(state.applied.position), Some(took));
+        }
+        *self = Self { is_odd: self.is_odd, ..Self::new(service, state, self.snapshot) };
+    }
+
+    fn lend(&mut self, journal: &mut Journal, turn: &mut Turn<'_>) {
+        // A snapshot ahead of the archive would, after a power cut, leave a hole in the log.
+        journal.hurry(self.applied());
+        if self.is_lent()
+            || journal.is_cutting()
+            || (journal.archived() < self.applied() && !journal.disk_full())
+        {
+            return;
+        }
+        let preamble = snapshot::preamble(&self.state, journal.outline())
+            .ok()
+            .filter(|_| !journal.disk_full() && self.applied() >= journal.first());
+        if let Some(preamble) = preamble
+            && let Some(service) = self.service.take()
+        {
+            let (at, cancelled) = (self.state.applied, self.cancel.clone().unwrap_or_default());
+            turn.submit(Task::Snapshot(SnapshotJob::Take { at, preamble, service, cancelled }));
+        } else {
+            self.end_snapshot(false, turn);
+        }
+    }
+
+    /// The snapshot thread gives the service back.
+    pub fn returned(&mut self, service: Box<dyn Service>, succeeded: bool, turn: &mut Turn<'_>) {
+        self.service = Some(service);
+        self.end_snapshot(succeeded, turn);
+    }
+
+    fn end_snapshot(&mut self, succeeded: bool, turn: &mut Turn<'_>) {
+        let took = self.snapshot_since.take().map(|since| turn.now() - since);
+        let position = self.applied();
+        let cancelled = self.cancel.take().is_some_and(|cancel| cancel.load(Ordering::Relaxed));
+        if succeeded {
+            turn.record(Happening::Snapshot(position), took);
+        } else if !cancelled {
+            turn.record(Happening::SnapshotFailed(position), took);
+        }
+        turn.alarm.wake_now();
+    }
+
+    /// Tells the service its member's role, if that is news.
+    pub fn tell_role(&mut self, role: Role, turn: &Turn<'_>) -> Result<()> {
+        let Some(service) = self.service.as_mut().filter(|_| self.role != Some(role)) else {
+            return Ok(());
+        };
+        self.role = Some(role);
+        guarded(|| service.on_role(role)).map_err(|message| self.panicked(message, turn))
+    }
+
+    /// Has the service answer a client's query, or gives the message of its panic. It sees its state
+    /// through `&self`, so the panic has changed nothing.
+    pub fn try_query(&mut self, query: &[u8], answer: &mut Vec<u8>) -> Result<(), String> {
+        let Some(service) = &self.service else { return Ok(()) };
+        crate::types::logging::in_query(|| guarded(|| service.on_query(query, answer)))
+            .inspect_err(|_| self.query_panics += 1)
+    }
+
+    /// Has the built-in log's service answer its own node, unless it is lent out.
+    pub fn query(&self, query: &[u8], answer: &mut Vec<u8>, turn: &Turn<'_>) -> Result<()> {
+        let Some(service) = &self.service else { return Ok(()) };
+        guarded(|| service.on_query(query, answer))
+            .map_err(|message| self.panicked(format!("{message} (in a query)"), turn))
+    }
+
+    fn panicked(&self, message: String, turn: &Turn<'_>) -> Error {
+        Error::ServicePanicked {
+            log: turn.settings.name.clone(),
+            position: self.state.position,
+            message,
+        }
+    }
+}
+
+/// Runs a callback of the service, and turns a panic into its message.
+pub(crate) fn guarded<T>(callback: impl FnOnce() -> T) -> Result<T, String> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(callback)).map_err(|panic| {
+        let text = panic.downcast_ref::<&str>().copied();
+        let text = text.or_else(|| panic.downcast_ref::<String>().map(String::as_str));
+        text.unwrap_or("no message").into()
+    })
+}

@@ -1,0 +1,190 @@
+//! The leader's part: when two members differ, it asks all for their hashes where each of them
+//! stands, and tells them what a majority of voters has. Its own service is judged like any other.
+
+use arrayvec::ArrayVec;
+
+use super::Applier;
+use crate::consensus::{Leader, Progress};
+use crate::step::Turn;
+use crate::types::{MAX_MEMBERS, Membership, NodeId};
+use crate::wire::{Digest, Output, Peer, Verdict};
+
+/// The members' hashes at one position.
+struct Audit {
+    position: u64,
+    answers: ArrayVec<(NodeId, u32), MAX_MEMBERS>,
+}
+
+/// One leader's audits.
+#[derive(Default)]
+pub struct Judge {
+    /// The round under way. A member that is behind can neither judge nor be judged further on.
+    audits: Vec<Audit>,
+    ends_at: u64,
+    has_news: bool,
+    /// Where a member has differed from the leader since the round began.
+    suspicion: Option<u64>,
+    look_at: u64,
+}
+
+impl Judge {
+    /// A member tells its hash.
+    #[inline]
+    pub fn on_output(&mut self, from: NodeId, output: Output, applier: &Applier) {
+        match self.audits.iter_mut().find(|audit| audit.position == output.position) {
+            Some(audit) => {
+                audit.answers.retain(|(other, _)| *other != from);
+                self.has_news |= audit.answers.try_push((from, output.hash)).is_ok();
+            }
+            None if applier.output_at(output.position).is_some_and(|own| own != output) => {
+                self.suspicion = Some(output.position)
+            }
+            // A leader that is still replaying is judged where it stands, before it comes to serve.
+            None if output.position > applier.applied() => self.suspicion = Some(applier.applied()),
+            None => {}
+        }
+    }
+
+    /// Takes the steps that are due. Returns a verdict that concerns the leader itself.
+    #[inline]
+    pub fn poll(
+        &mut self,
+        leader: &Leader,
+        own_snapshot: Option<Digest>,
+        applier: &Applier,
+        membership: &Membership,
+        turn: &mut Turn<'_>,
+    ) -> Option<Verdict> {
+        let is_due = turn.now() >= self.look_at;
+        if !is_due && !self.has_news && (self.suspicion.is_none() || !self.audits.is_empty()) {
+            return None;
+        }
+        let timing = turn.settings.timing;
+        if is_due {
+            self.look_at = turn.now() + timing.heartbeat();
+            if let Some(digest) = compare_snapshots(leader, own_snapshot, membership, turn) {
+                return Some(Verdict::Snapshot(digest));
+            }
+        }
+        if turn.now() >= self.ends_at {
+            self.audits.clear();
+        }
+        let is_new = self.audits.is_empty();
+        if is_new {
+            let has_diverged = applier.state.trail.diverged_at.is_some()
+                || sound(leader, turn)
+                    .any(|follower| follower.health.is_some_and(|health| health.diverged));
+            let suspicion = self.suspicion.take().or(has_diverged.then(|| applier.applied()))?;
+            self.begin(suspicion, leader, applier, turn);
+        }
+        turn.alarm.wake_by(self.look_at);
+        if is_due || is_new {
+            self.ask(leader, turn);
+        }
+        self.has_news = false;
+        self.pronounce(leader, applier, membership, turn)
+    }
+
+    #[cold]
+    fn begin(&mut self, suspicion: u64, leader: &Leader, applier: &Applier, turn: &Turn<'_>) {
+        self.ends_at = turn.now() + turn.settings.timing.leader_timeout / 2;
+        let theirs = sound(leader, turn).map(|follower| follower.report.applied);
+        for position in theirs.chain([applier.applied(), suspicion]) {
+            if self.audits.iter().all(|audit| audit.position != position) {
+                let own = applier.output_at(position).map(|own| (turn.me.node, own.hash));
+                self.audits.push(Audit { position, answers: own.into_iter().collect() });
+            }
+        }
+    }
+
+    fn ask(&self, leader: &Leader, turn: &mut Turn<'_>) {
+        let members: ArrayVec<_, MAX_MEMBERS> =
+            sound(leader, turn).map(|follower| follower.id).take(MAX_MEMBERS).collect();
+        for Audit { position, answers } in &self.audits {
+            for id in members.iter().filter(|id| answers.iter().all(|(other, _)| other != *id)) {
+                turn.tell_new(*id, Peer::Audit(*position));
+            }
+        }
+    }
+
+    /// Tells those that have answered an audit what a majority has, if that could be news to them.
+    fn pronounce(
+        &self,
+        leader: &Leader,
+        applier: &Applier,
+        membership: &Membership,
+        turn: &mut Turn<'_>,
+    ) -> Option<Verdict> {
+        let (me, incarnation) = (turn.me.node, turn.incarnation);
+        let votes = |id| {
+            leader.follower(id).map_or(id == me && membership.votes(me, incarnation), |follower| {
+                follower.votes(membership)
+            })
+        };
+        let mut own = None;
+        for Audit { position, answers } in &self.audits {
+            let count =
+                |hash| answers.iter().filter(|(id, other)| *other == hash && votes(*id)).count();
+            let Some(hash) = answers
+                .iter()
+                .map(|(_, hash)| *hash)
+                .find(|hash| count(*hash) >= membership.majority())
+            else {
+                continue;
+            };
+            let verdict = Verdict::Output(Output { position: *position, hash });
+            for &(id, theirs) in answers {
+                match leader.follower(id).and_then(|follower| follower.health) {
+                    Some(health) if !health.quarantined && (health.diverged || theirs != hash) => {
+                        turn.tell_new(id, Peer::Verdict(verdict))
+                    }
+                    None if id == me && theirs != hash => own = Some(verdict),
+                    None if id == me
+                        && applier.state.trail.diverged_at.is_some_and(|at| at < *position) =>
+                    {
+                        own = own.or(Some(verdict))
+                    }
+                    _ => {}
+                }
+            }
+        }
+        own
+    }
+}
+
+fn sound<'a>(leader: &'a Leader, turn: &'a Turn<'_>) -> impl Iterator<Item = &'a Progress> {
+    let is_sound = |follower: &&Progress| follower.health.is_some_and(|health| !health.quarantined);
+    leader.followers().iter().filter(is_sound).filter(|follower| follower.is_live(turn))
+}
+
+/// Tells the followers whose newest snapshot is not that of a majority of voters, and returns the
+/// majority's if the leader's own is not.
+fn compare_snapshots(
+    leader: &Leader,
+    own: Option<Digest>,
+    membership: &Membership,
+    turn: &mut Turn<'_>,
+) -> Option<Digest> {
+    let me = turn.me.node;
+    let theirs = sound(leader, turn).filter_map(|follower| {
+        Some((follower.id, follower.votes(membership), follower.health?.snapshot?))
+    });
+    let own = own.map(|digest| (me, membership.votes(me, turn.incarnation), digest));
+    let all: ArrayVec<_, MAX_MEMBERS> = theirs.chain(own).take(MAX_MEMBERS).collect();
+    let count = |digest: Digest| {
+        all.iter().filter(|(_, votes, other)| *votes && digest.confirms(*other)).count()
+    };
+    let majority = all
+        .iter()
+        .map(|(.., digest)| *digest)
+        .find(|digest| count(*digest) >= membership.majority())?;
+    let mut is_own_odd = false;
+    for (id, ..) in all.iter().filter(|(.., digest)| digest.contradicts(majority)) {
+        if *id == me {
+            is_own_odd = true;
+        } else {
+            turn.tell_new(*id, Peer::Verdict(Verdict::Snapshot(majority)));
+        }
+    }
+    is_own_odd.then_some(majority)
+}

@@ -1,0 +1,146 @@
+//! Has the log record what its members agree on: that all read the newest format, where their
+//! history starts, which service they run, and how long a message they hold.
+
+use arrayvec::ArrayVec;
+use viesti_transport::frame::Mark;
+
+use super::Applier;
+use crate::consensus::Leader;
+use crate::format::Entry;
+use crate::log::Journal;
+use crate::step::Turn;
+use crate::types::{MAX_MEMBERS, ServiceName};
+
+/// One leader's part in that.
+#[derive(Default)]
+pub struct Registrar {
+    /// The end of the last frame that it has appended.
+    appended: u64,
+    look_at: u64,
+}
+
+impl Registrar {
+    /// Appends what is due. `is_upgraded` if the member has ever applied a frame that upgraded the log.
+    #[inline]
+    pub fn poll(
+        &mut self,
+        is_upgraded: bool,
+        leader: &mut Leader,
+        applier: &Applier,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        let state = &applier.state;
+        // Clients wait while an upgraded log has no service.
+        let is_awaited = state.awaits_service();
+        if (turn.now() < self.look_at && !is_awaited)
+            || applier.applied() < self.appended
+            || journal.batch_room() == 0
+        {
+            return;
+        }
+        self.look_at = turn.now() + turn.settings.timing.heartbeat();
+        if state.start.is_none() {
+            let Some(start) = lowest_first(is_upgraded, leader, journal, turn) else { return };
+            self.appended = leader.append(Entry::Start(start), journal, turn).unwrap_or(0);
+        }
+        if let Some((name, settled)) = next_service(leader, applier, journal, turn) {
+            self.appended = leader
+                .append(Entry::Service { name, settled }, journal, turn)
+                .unwrap_or(self.appended);
+        }
+        if let Some(recorded) = state.max_message {
+            let wanted = least_held(leader, turn.settings.max_message as u32);
+            let all_heard = leader.followers().iter().all(|follower| follower.health.is_some());
+            if least_held(leader, recorded) < recorded || (all_heard && wanted > recorded) {
+                self.appended = leader
+                    .append(Entry::MaxMessage(wanted), journal, turn)
+                    .unwrap_or(self.appended);
+            }
+        }
+    }
+}
+
+/// The longest message that the leader may append. A longer frame would stop a member whose
+/// `term_length` has not been raised yet.
+#[inline]
+pub fn max_message(leader: &Leader, recorded: Option<u32>, turn: &Turn<'_>) -> usize {
+    (least_held(leader, recorded.unwrap_or(u32::MAX)) as usize).min(turn.settings.max_message)
+}
+
+#[inline]
+fn least_held(leader: &Leader, most: u32) -> u32 {
+    leader
+        .followers()
+        .iter()
+        .filter_map(|follower| Some(follower.health?.max_message))
+        .fold(most, u32::min)
+}
+
+/// Where the history of a log starts that every member could read the newest format of.
+fn lowest_first(
+    is_upgraded: bool,
+    leader: &Leader,
+    journal: &Journal,
+    turn: &Turn<'_>,
+) -> Option<Mark> {
+    if is_upgraded && journal.first() == 0 {
+        return Some(journal.first_mark());
+    }
+    // Only a member of this release tells its health. A node of the last could be given a replica.
+    leader
+        .followers()
+        .iter()
+        .try_fold(journal.first_mark(), |lowest, follower| {
+            let is_current = follower.is_live(turn) && follower.report.received >= journal.first();
+            let first = follower.health.filter(|_| is_current)?.first;
+            Some(if first.position < lowest.position { first } else { lowest })
+        })
+        .filter(|_| !turn.neighbours.any_is_old())
+}
+
+/// The service to record, and whether a majority of voters runs it.
+fn next_service(
+    leader: &Leader,
+    applier: &Applier,
+    journal: &Journal,
+    turn: &mut Turn<'_>,
+) -> Option<(ServiceName, bool)> {
+    let membership = journal.membership();
+    let live = || {
+        leader
+            .followers()
+            .iter()
+            .filter(|follower| follower.votes(membership) && follower.is_live(turn))
+    };
+    let own = membership.votes(turn.me.node, turn.incarnation).then_some(applier.service_name);
+    let theirs = live().filter_map(|follower| Some(follower.health?.service));
+    let names: ArrayVec<_, MAX_MEMBERS> = own.into_iter().chain(theirs).take(MAX_MEMBERS).collect();
+    let run_by = |least| {
+        names
+            .iter()
+            .copied()
+            .find(|name| names.iter().filter(|other| *other == name).count() >= least)
+    };
+    match (applier.state.service, run_by(membership.majority())) {
+        // Forgetting the service on every node is a mistake, whereas renaming it is not.
+        (Some((old, true)), _) => run_by(membership.voters().count())
+            .filter(|new| *new != old && !new.is_plain)
+            .map(|new| (new, true)),
+        (_, Some(name)) => Some((name, true)),
+        (Some(_), None) => None,
+        (None, None) => {
+            let all_heard = live().all(|follower| follower.health.is_some());
+            let likeliest =
+                names.iter().copied().find(|name| !name.is_plain).unwrap_or(applier.service_name);
+            let deadline = leader.since + turn.settings.timing.leader_timeout;
+            // Between two services only the voters that are away can decide.
+            let is_open = names.len() < membership.voters().count()
+                && names.iter().any(|name| !name.is_plain && *name != likeliest);
+            (!is_open
+                && names.len() >= membership.majority()
+                && (all_heard || turn.alarm.due(deadline)))
+            .then_some((likeliest, false))
+        }
+    }
+}

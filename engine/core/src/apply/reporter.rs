@@ -1,0 +1,76 @@
+//! A follower's part: tells its leader what it runs and holds, and what its service has emitted.
+
+use super::Applier;
+use crate::step::Turn;
+use crate::types::{Epoch, MICROSECOND, MILLISECOND, NodeId};
+use crate::wire::{Health, Output, Peer};
+
+/// A new hash travels with a report no more often than this...
+const OUTPUT_INTERVAL: u64 = 250 * MICROSECOND;
+/// ...and by itself once it has waited this long for one.
+const OUTPUT_DELAY: u64 = MILLISECOND;
+/// Health that has not changed is repeated with a report after this many heartbeats.
+const HEALTH_HEARTBEATS: u64 = 4;
+
+/// What one member has told its leader.
+#[derive(Default)]
+pub struct Reporter {
+    /// The epoch in which it last reported.
+    epoch: Epoch,
+    health: Option<Health>,
+    health_at: u64,
+    hash: u64,
+    output_at: u64,
+    /// When a hash that has not been told is due.
+    output_due_at: Option<u64>,
+}
+
+impl Reporter {
+    /// The member has no leader that it could tell anything.
+    #[inline]
+    pub fn fall_silent(&mut self) {
+        self.epoch = Epoch::default();
+    }
+
+    /// The service has applied frames.
+    #[inline]
+    pub fn note_output(&mut self, applier: &Applier, turn: &mut Turn<'_>) {
+        if applier.state.applied_hash() != self.hash {
+            turn.alarm.wake_by(*self.output_due_at.get_or_insert(turn.now() + OUTPUT_DELAY));
+        }
+    }
+
+    /// Sends what is due, behind the report if it `has_reported` in this very cycle.
+    pub fn transmit(
+        &mut self,
+        (leader, epoch): (NodeId, Epoch),
+        has_reported: bool,
+        health: Health,
+        applier: &Applier,
+        turn: &mut Turn<'_>,
+    ) {
+        let now = turn.now();
+        if has_reported && std::mem::replace(&mut self.epoch, epoch) != epoch {
+            self.health = None;
+        }
+        let may_speak = self.epoch == epoch;
+        if may_speak && (self.health != Some(health) || (has_reported && now >= self.health_at)) {
+            (self.health, self.health_at) =
+                (Some(health), now + HEALTH_HEARTBEATS * turn.settings.timing.heartbeat());
+            turn.tell_new(leader, Peer::Health(health));
+            // The last hash may have been lost, or have gone to another leader.
+            (self.output_due_at, self.output_at) = (Some(now), 0);
+        }
+
+        let (hash, position) = (applier.state.applied_hash(), applier.applied());
+        let is_due = self
+            .output_due_at
+            .is_some_and(|at| (has_reported && now >= self.output_at) || turn.alarm.due(at));
+        if is_due {
+            (self.hash, self.output_due_at, self.output_at) = (hash, None, now + OUTPUT_INTERVAL);
+            if may_speak && !health.quarantined {
+                turn.tell_new(leader, Peer::Output(Output { position, hash: hash as u32 }));
+            }
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! An operator's command, followed through changes of leader to its true outcome.
+
+use std::sync::Arc;
+
+use super::{Heard, Locator, RESEND_AFTER, Resend, Talk};
+use crate::types::{Alarm, Epoch, LogSettings, NodeId, Refusal};
+use crate::wire::{Command, Outbox, Request, Response, Target};
+
+/// A replaced leader that stays silent this long is not waited for.
+const GIVE_UP_AFTER: u64 = 10 * RESEND_AFTER;
+
+/// One command.
+pub struct CommandCall {
+    /// What came of it, once that is known.
+    pub outcome: Option<Result<u64, Refusal>>,
+    /// When a leader last said that it is working on it.
+    pub under_way_at: Option<u64>,
+    locator: Locator,
+    id: u64,
+    command: Command,
+    deadline: u64,
+    /// The leader that was asked, its epoch, and when it last answered.
+    asked: Option<(NodeId, Epoch, u64)>,
+    /// A leader that may have begun the command and did not say what came of it.
+    lost: Option<NodeId>,
+    resend: Resend,
+}
+
+impl CommandCall {
+    /// `id` is a number that no other command has. A handoff is given up before `deadline`.
+    pub fn new(log: Arc<LogSettings>, id: u64, command: Command, deadline: u64) -> Self {
+        Self {
+            outcome: None,
+            under_way_at: None,
+            locator: Locator::new(log),
+            id,
+            command,
+            deadline,
+            asked: None,
+            lost: None,
+            resend: Resend::default(),
+        }
+    }
+
+    /// The log.
+    pub fn log(&self) -> &Arc<LogSettings> {
+        &self.locator.log
+    }
+
+    /// Asks the same again, as a new command.
+    pub fn repeat(&mut self, deadline: u64) {
+        (self.outcome, self.under_way_at, self.asked, self.lost) = (None, None, None, None);
+        (self.id, self.deadline) = (self.id.wrapping_add(1), deadline);
+    }
+
+    fn move_on(&mut self, maybe_begun: bool) {
+        if let Some((node, epoch, _)) = self.asked.take() {
+            self.id = self.id.wrapping_add(1);
+            self.lost = maybe_begun.then_some(node).or(self.lost);
+            if epoch == self.locator.epoch {
+                self.locator.lose(node);
+            }
+        }
+    }
+}
+
+impl Talk for CommandCall {
+    fn hear(&mut self, heard: Heard<'_>, now: u64) {
+        if heard.log != self.locator.log.key {
+            return;
+        }
+        self.locator.hear(&heard);
+        // A leader that was asked has more to say, such as that its snapshot failed.
+        if let (Response::Stopped, Command::Shutdown | Command::Abort, None) =
+            (&heard.response, &self.command, self.asked)
+        {
+            self.outcome.get_or_insert(Ok(0));
+        }
+        let Some((_, _, answered_at)) =
+            self.asked.as_mut().filter(|(node, ..)| *node == heard.from)
+        else {
+            return;
+        };
+        match heard.response {
+            Response::Outcome { id, outcome } if id == self.id => match outcome {
+                None => (*answered_at, self.under_way_at) = (now, Some(now)),
+                Some(Err(Refusal::NotLeader)) => self.move_on(false),
+                Some(Err(Refusal::Deposed)) => self.move_on(true),
+                Some(outcome) => self.outcome = Some(outcome),
+            },
+            Response::NotLeader { .. } => self.move_on(self.under_way_at.is_some()),
+            _ => {}
+        }
+    }
+
+    fn relearn(&mut self, cluster: &crate::config::ClusterConfig) {
+        self.locator.relearn(cluster);
+    }
+
+    fn unreachable(&mut self, id: NodeId) {
+        self.locator.lose(id);
+        if self.asked.is_some_and(|(node, ..)| node == id) {
+            self.move_on(true);
+        }
+    }
+
+    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+        if self.asked.is_some_and(|(_, epoch, answered_at)| {
+            epoch < self.locator.epoch && alarm.due(answered_at + GIVE_UP_AFTER)
+        }) {
+            self.move_on(true);
+        }
+        if self.asked.is_none()
+            && let Some(leader) = self.locator.leader
+        {
+            // Every other command can be repeated without harm, but this one would move on again.
+            if self.command == Command::Resign(Target::Best)
+                && self.lost.is_some_and(|lost| lost != leader)
+            {
+                self.outcome.get_or_insert(Ok(leader.0.into()));
+            }
+            self.asked = Some((leader, self.locator.epoch, alarm.now));
+            self.resend.hurry();
+        }
+        if self.outcome.is_some() {
+            return alarm.wake_now();
+        }
+        if let Some((node, epoch, _)) = self.asked
+            && self.resend.due(RESEND_AFTER, alarm)
+        {
+            // The leader gives up in time for its reason to arrive.
+            let timeout = self.deadline.saturating_sub(alarm.now) / 8 * 7;
+            let request =
+                Request::Command { id: self.id, epoch, timeout, command: self.command.clone() };
+            outbox.send(self.locator.address(node), self.locator.log.key, &request);
+            self.locator.expect_answer(alarm);
+        }
+        self.locator.speak(alarm, outbox);
+    }
+}

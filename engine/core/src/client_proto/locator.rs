@@ -1,0 +1,191 @@
+//! Finds a log's leader, and finds it again.
+//!
+//! A member that does not lead keeps a hello and answers it the moment it does, so a client learns
+//! of a new leader without polling for it. If no leader answers, the nodes are asked to pass
+//! the hello on, and the one that brings the answer carries the rest of the conversation.
+
+use std::sync::Arc;
+
+use super::{Heard, RESEND_AFTER, Resend};
+use crate::config::ClusterConfig;
+use crate::types::{Alarm, Epoch, LogSettings, MILLISECOND, NodeId};
+use crate::wire::{Address, Outbox, Request, Response};
+
+/// A leader that leaves a request unanswered this long may have been replaced.
+const DOUBT_AFTER: u64 = 3 * MILLISECOND;
+
+/// What a client knows of who leads.
+pub struct Locator {
+    /// The log.
+    pub log: Arc<LogSettings>,
+    /// The leader of `epoch`, unless it is known to have left.
+    pub leader: Option<NodeId>,
+    /// The newest epoch heard of.
+    pub epoch: Epoch,
+    /// The highest commit position that the leader of that epoch has announced.
+    pub commit: u64,
+    hint: Option<NodeId>,
+    /// The member that passes requests on, while the leader is not reached directly.
+    via: Option<NodeId>,
+    searching_since: Option<u64>,
+    /// The members have been asked to pass a hello on, and the leader has not answered since.
+    is_forwarding: bool,
+    unanswered_since: Option<u64>,
+    hello: Resend,
+    direct_hello: Resend,
+    /// How often a node without a replica has been asked to pass a hello on.
+    relays_tried: usize,
+}
+
+impl Locator {
+    /// Knows of no leader yet.
+    pub fn new(log: Arc<LogSettings>) -> Self {
+        Self {
+            log,
+            leader: None,
+            epoch: Epoch::default(),
+            commit: 0,
+            hint: None,
+            via: None,
+            searching_since: None,
+            is_forwarding: false,
+            unanswered_since: None,
+            hello: Resend::default(),
+            direct_hello: Resend::default(),
+            relays_tried: 0,
+        }
+    }
+
+    /// Takes a response of this log. Returns whether it brought a leader that was not known.
+    pub fn hear(&mut self, heard: &Heard<'_>) -> bool {
+        let before = (self.leader, self.epoch);
+        match heard.response {
+            Response::Leader { epoch, commit } if epoch >= self.epoch => {
+                self.commit = if epoch == self.epoch { self.commit.max(commit) } else { commit };
+                (self.leader, self.epoch) = (Some(heard.from), epoch);
+            }
+            Response::NotLeader { hint } if self.leader == Some(heard.from) => {
+                self.lose(heard.from);
+                self.hint = hint;
+            }
+            _ => {}
+        }
+        if self.leader == Some(heard.from) {
+            if std::mem::take(&mut self.is_forwarding) || heard.via.is_none() || before.0.is_none()
+            {
+                self.via = heard.via;
+            }
+            // A node's conversations hear each other's responses, and one may have found another way.
+            if self.via == heard.via {
+                (self.unanswered_since, self.searching_since) = (None, None);
+            }
+        }
+        self.leader.is_some() && before != (self.leader, self.epoch)
+    }
+
+    /// Takes the log's holders from a newer roster.
+    pub fn relearn(&mut self, cluster: &ClusterConfig) {
+        if let Some(log) = cluster
+            .any_log_by_key(self.log.key)
+            .filter(|log| (&log.holders, &log.nodes) != (&self.log.holders, &self.log.nodes))
+        {
+            self.log = Arc::clone(log);
+            self.hello.hurry();
+        }
+    }
+
+    /// Forgets the leader, if that is `id` or is reached by way of it.
+    pub fn lose(&mut self, id: NodeId) {
+        if self.leader.take_if(|leader| *leader == id || self.via == Some(id)).is_some() {
+            self.hello.hurry();
+        }
+    }
+
+    /// Something has been sent that the leader should answer at once.
+    pub fn expect_answer(&mut self, alarm: &mut Alarm) {
+        alarm.wake_by(*self.unanswered_since.get_or_insert(alarm.now) + DOUBT_AFTER);
+    }
+
+    /// Whether the leader is unknown or in doubt.
+    pub fn is_searching(&self, now: u64) -> bool {
+        self.leader.is_none()
+            || self.unanswered_since.is_some_and(|since| now >= since + DOUBT_AFTER)
+    }
+
+    /// Where to send what is meant for `id`, which leads or did.
+    #[inline]
+    pub fn address(&self, id: NodeId) -> Address {
+        self.via
+            .filter(|via| *via != id)
+            .map_or(Address::Node(id), |via| Address::Via(via, Some(id)))
+    }
+
+    /// Sends `request` to the leader, if there is one.
+    pub fn send(&self, request: &Request<'_>, outbox: &mut Outbox) {
+        if let Some(leader) = self.leader {
+            outbox.send(self.address(leader), self.log.key, request);
+        }
+    }
+
+    /// Says hello while the leader is unknown or in doubt, or is reached only by way of another member.
+    pub fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+        let patience = self.log.timing.leader_timeout / 2;
+        if let Some(leader) = self.leader
+            && !self.unanswered_since.is_some_and(|since| alarm.due(since + DOUBT_AFTER))
+        {
+            if self.via.is_some() && self.direct_hello.due(2 * patience, alarm) {
+                outbox.send(Address::Node(leader), self.log.key, &Request::Hello);
+            }
+            return;
+        }
+        let since = *self.searching_since.get_or_insert(alarm.now);
+        let interval = if self.hint.is_some() { DOUBT_AFTER } else { RESEND_AFTER };
+        if self.hello.due(interval, alarm) {
+            let hint = self.hint.take();
+            // A hint may name a node that this client has not learnt of yet.
+            let hint = hint.filter(|hint| self.log.holders.contains(hint));
+            for id in self.log.holders.iter().filter(|id| hint.is_none_or(|hint| hint == **id)) {
+                outbox.send(Address::Node(*id), self.log.key, &Request::Hello);
+                if self.via.is_some() || alarm.now >= since + patience {
+                    self.is_forwarding = true;
+                    outbox.send(Address::Via(*id, None), self.log.key, &Request::Hello);
+                }
+            }
+            if alarm.now >= since + 2 * patience {
+                self.try_next_relay(outbox);
+            }
+        }
+    }
+
+    /// Says hello to every member by way of one node that has no replica, and so knows no leader.
+    fn try_next_relay(&mut self, outbox: &mut Outbox) {
+        let log = &self.log;
+        let mut relays = log.nodes.iter().filter(|id| !log.holders.contains(id)).cycle();
+        let Some(relay) = relays.nth(self.relays_tried) else { return };
+        self.relays_tried =
+            (self.relays_tried + 1) % (log.nodes.len().saturating_sub(log.holders.len())).max(1);
+        for id in &log.holders {
+            outbox.send(Address::Via(*relay, Some(*id)), log.key, &Request::Hello);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_that_comes_by_another_way_does_not_end_the_doubt() {
+        let text = "name = 't'\ndurability = 'disk'\nnode = [{id = 0, address = '127.0.0.1:1'}]";
+        let log = Arc::clone(&ClusterConfig::parse(text, "/".as_ref()).unwrap().logs[0]);
+        let response = Response::Leader { epoch: Epoch::default(), commit: 0 };
+        let direct = Heard { from: NodeId(0), via: None, log: log.key, response, bytes: &[] };
+        let mut locator = Locator::new(log);
+        locator.hear(&direct);
+        locator.expect_answer(&mut Alarm::at(0));
+        locator.hear(&Heard { via: Some(NodeId(1)), ..direct.clone() });
+        assert!(locator.is_searching(DOUBT_AFTER));
+        locator.hear(&direct);
+        assert!(!locator.is_searching(DOUBT_AFTER));
+    }
+}

@@ -1,0 +1,170 @@
+//! Fetches the amendments that a node or a client lacks, from whichever node shows that it has them.
+
+use super::{Heard, RESEND_AFTER, Resend, Talk};
+use crate::config::{ClusterConfig, Stamped, read_page};
+use crate::types::{Alarm, LogKey, NodeId, SECOND};
+use crate::wire::{Address, Class, Datagram, Outbox, Request, Response};
+
+/// A newer roster that nobody has shown for this long is no longer waited for.
+const FORGET_AFTER: u64 = 2 * SECOND;
+/// A client that has asked in vain for this long may be asking nodes that have been replaced.
+const SUSPECT_AFTER: u64 = 10 * RESEND_AFTER;
+
+#[derive(Copy, Clone)]
+struct Source {
+    address: Address,
+    /// The highest version that any node has shown.
+    newest: u64,
+    heard_at: u64,
+}
+
+/// One process's hunt for the newest roster.
+#[derive(Default)]
+pub struct RosterFetch {
+    have: u64,
+    source: Option<Source>,
+    arrived: Vec<Stamped>,
+    /// The nodes to ask although none has shown a newer roster.
+    canvassed: Vec<NodeId>,
+    resend: Resend,
+    nodes: Vec<NodeId>,
+    /// Since when a client's conversation has kept asking, and no node has said anything.
+    unheard_since: Option<u64>,
+}
+
+impl RosterFetch {
+    /// Has the roster of `cluster`.
+    pub fn new(cluster: &ClusterConfig) -> Self {
+        Self { have: cluster.roster.version(), nodes: cluster.node_ids(), ..Self::default() }
+    }
+
+    /// A datagram from a node shows the version of its roster.
+    #[inline]
+    pub fn notice(&mut self, address: Address, version: u64, now: u64) {
+        if version > self.have {
+            let newest = self.source.map_or(version, |source| source.newest.max(version));
+            self.source = Some(Source { address, newest, heard_at: now });
+        }
+    }
+
+    /// Asks these nodes, until each has answered or is found to be down.
+    pub fn canvass(&mut self, nodes: Vec<NodeId>) {
+        self.canvassed = nodes;
+        self.resend.hurry();
+    }
+
+    /// How many nodes of a canvass have not answered yet.
+    pub fn unanswered(&self) -> usize {
+        self.canvassed.len()
+    }
+
+    /// Whether a node has shown a newer roster.
+    #[inline]
+    pub fn is_behind(&self) -> bool {
+        self.source.is_some()
+    }
+
+    /// Takes the first amendments that are newer than `after`.
+    pub fn on_page(&mut self, after: u64, page: &[u8]) {
+        if after == self.have && self.arrived.is_empty() {
+            self.arrived.extend(read_page(page));
+        }
+    }
+
+    /// Amends `cluster` by what has arrived, and returns whether that changed it.
+    #[inline]
+    pub fn apply(&mut self, cluster: &mut ClusterConfig) -> bool {
+        if self.arrived.is_empty() {
+            return false;
+        }
+        cluster.amend(std::mem::take(&mut self.arrived));
+        self.nodes = cluster.node_ids();
+        let had = std::mem::replace(&mut self.have, cluster.roster.version());
+        self.source.take_if(|source| source.newest <= self.have);
+        if self.have > had {
+            self.resend.hurry();
+        }
+        self.have > had
+    }
+
+    /// Asks for the next page, if that is due.
+    #[inline]
+    pub fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+        outbox.show_roster(self.have);
+        self.source.take_if(|source| alarm.now >= source.heard_at + FORGET_AFTER);
+        if (self.is_behind() || self.unanswered() > 0) && self.resend.due(RESEND_AFTER, alarm) {
+            let canvassed = self.canvassed.iter().copied().map(Address::Node);
+            for to in canvassed.chain(self.source.map(|source| source.address)) {
+                outbox.send(to, LogKey::NODE, &Request::Roster { after: self.have });
+            }
+        }
+    }
+
+    /// Asks every node now and then, while the holders that a client knows of are all silent.
+    #[inline]
+    fn widen(&mut self, alarm: &Alarm, outbox: &mut Outbox) {
+        if alarm.wake_at > alarm.now + RESEND_AFTER {
+            self.unheard_since = None;
+        } else if alarm.now >= *self.unheard_since.get_or_insert(alarm.now) + SUSPECT_AFTER {
+            self.unheard_since = None;
+            for id in &self.nodes {
+                outbox.send(
+                    Address::Node(*id),
+                    LogKey::NODE,
+                    &Request::Roster { after: self.have },
+                );
+            }
+        }
+    }
+
+    /// `talk`, with this fetch going on beside it.
+    pub fn beside<'a, T: Talk>(&'a mut self, talk: &'a mut T) -> Learning<'a, T> {
+        Learning { fetch: self, talk }
+    }
+}
+
+/// A client's conversation, and its fetch of the roster.
+pub struct Learning<'a, T> {
+    fetch: &'a mut RosterFetch,
+    talk: &'a mut T,
+}
+
+impl<T: Talk> Learning<'_, T> {
+    /// Amends `cluster` by what has arrived, and tells the conversation.
+    #[inline]
+    pub fn apply(&mut self, cluster: &mut ClusterConfig) {
+        if self.fetch.apply(cluster) {
+            self.talk.relearn(cluster);
+        }
+    }
+}
+
+impl<T: Talk> Talk for Learning<'_, T> {
+    fn hear(&mut self, heard: Heard<'_>, now: u64) {
+        let Response::Roster { after } = heard.response else { return self.talk.hear(heard, now) };
+        self.fetch.canvassed.retain(|id| *id != heard.from);
+        self.fetch.on_page(after, heard.bytes);
+    }
+
+    fn unreachable(&mut self, id: NodeId) {
+        self.fetch.canvassed.retain(|other| *other != id);
+        self.talk.unreachable(id);
+    }
+
+    #[inline]
+    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+        self.fetch.speak(alarm, outbox);
+        self.talk.speak(alarm, outbox);
+        self.fetch.widen(alarm, outbox);
+    }
+
+    fn receive(&mut self, bytes: &[u8], cluster: u64, now: u64) {
+        if let Ok(datagram) = Datagram::open(bytes, cluster)
+            && datagram.class == Class::Response
+        {
+            self.fetch.unheard_since = None;
+            self.fetch.notice(Address::Node(datagram.sender.node), datagram.roster, now);
+            Heard::all(datagram).for_each(|heard| self.hear(heard, now));
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! The client's side of the protocol, as state machines that do no I/O and read no clock.
+
+mod command;
+mod cursor;
+mod fetch;
+mod locator;
+mod metadata_fetch;
+mod node_stop;
+mod query;
+mod readiness;
+mod replay;
+mod session;
+mod status;
+mod survey;
+
+pub use command::CommandCall;
+pub use cursor::Cursor;
+pub use fetch::{FetchFailure, SnapshotFetch};
+pub use locator::Locator;
+pub use metadata_fetch::RosterFetch;
+pub use node_stop::Dismissal;
+pub use query::QueryCall;
+pub use replay::Replay;
+pub use session::{ClientEvent, ClientSession};
+pub use status::{LogStatus, MemberStatus, NodeStatus, Status, ToggleLocation};
+pub use survey::{EventSurvey, StatusSurvey};
+
+use crate::config::ClusterConfig;
+use crate::types::{Alarm, LogKey, MILLISECOND, NodeId};
+use crate::wire::{Class, Datagram, Outbox, Response};
+
+/// How long a request waits for its answer before it is sent again.
+pub(crate) const RESEND_AFTER: u64 = 10 * MILLISECOND;
+
+/// A response, with where it came from.
+#[derive(Clone)]
+pub struct Heard<'a> {
+    /// The node that sent it.
+    pub from: NodeId,
+    /// The node that passed it on, if one did.
+    pub via: Option<NodeId>,
+    /// The log that it concerns.
+    pub log: LogKey,
+    /// Its fields.
+    pub response: Response,
+    /// The raw bytes after them.
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Heard<'a> {
+    /// The responses in a datagram.
+    pub fn all(datagram: Datagram<'a>) -> impl Iterator<Item = Self> {
+        let from = datagram.sender.node;
+        datagram.filter_map(move |packet| Self::of(from, packet.log, packet.decode()?))
+    }
+
+    /// A packet that `sender` has sent.
+    #[inline]
+    pub fn of(
+        sender: NodeId,
+        log: LogKey,
+        (response, bytes): (Response, &'a [u8]),
+    ) -> Option<Self> {
+        let Response::From(from) = response else {
+            return Some(Self { from: sender, via: None, log, response, bytes });
+        };
+        let (response, bytes) = postcard::take_from_bytes(bytes).ok()?;
+        Some(Self { from, via: Some(sender), log, response, bytes })
+    }
+}
+
+/// One conversation with a cluster.
+pub trait Talk {
+    /// Takes a response, which may belong to another conversation.
+    fn hear(&mut self, heard: Heard<'_>, now: u64);
+
+    /// A datagram to `id` met a closed port.
+    fn unreachable(&mut self, id: NodeId);
+
+    /// Sends what is due.
+    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox);
+
+    /// Takes a datagram, if it is from a node of `cluster`.
+    fn receive(&mut self, bytes: &[u8], cluster: u64, now: u64) {
+        if let Ok(datagram) = Datagram::open(bytes, cluster)
+            && datagram.class == Class::Response
+        {
+            Heard::all(datagram).for_each(|heard| self.hear(heard, now));
+        }
+    }
+
+    /// The roster has changed, so other nodes may hold the log now.
+    fn relearn(&mut self, _cluster: &ClusterConfig) {}
+}
+
+/// No conversation.
+impl Talk for () {
+    fn hear(&mut self, _: Heard<'_>, _: u64) {}
+
+    fn unreachable(&mut self, _: NodeId) {}
+
+    fn speak(&mut self, _: &mut Alarm, _: &mut Outbox) {}
+}
+
+/// A conversation, and perhaps a second one beside it.
+impl<A: Talk, B: Talk> Talk for (&mut A, &mut Option<B>) {
+    fn hear(&mut self, heard: Heard<'_>, now: u64) {
+        self.1.iter_mut().for_each(|second| second.hear(heard.clone(), now));
+        self.0.hear(heard, now);
+    }
+
+    fn unreachable(&mut self, id: NodeId) {
+        self.0.unreachable(id);
+        self.1.iter_mut().for_each(|second| second.unreachable(id));
+    }
+
+    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+        self.0.speak(alarm, outbox);
+        self.1.iter_mut().for_each(|second| second.speak(alarm, outbox));
+    }
+
+    fn relearn(&mut self, cluster: &ClusterConfig) {
+        self.0.relearn(cluster);
+        self.1.iter_mut().for_each(|second| second.relearn(cluster));
+    }
+}
+
+/// A request that is repeated until it is answered.
+#[derive(Default)]
+pub(crate) struct Resend(u64);
+
+impl Resend {
+    /// Whether to send now. If so, the next time is `interval` away.
+    pub fn due(&mut self, interval: u64, alarm: &mut Alarm) -> bool {
+        let due = alarm.due(self.0);
+        if due {
+            self.0 = alarm.now + interval;
+            alarm.wake_by(self.0);
+        }
+        due
+    }
+
+    pub fn put_off(&mut self, until: u64) {
+        self.0 = until;
+    }
+
+    pub fn hurry(&mut self) {
+        self.0 = 0;
+    }
+}

@@ -1,0 +1,442 @@
+//! A client's session: its messages go out and its replies come in, each once and in order.
+//!
+//! Both are byte streams whose contents do not depend on who leads, so a change of leader only
+//! changes where they are sent from.
+
+use std::sync::Arc;
+
+use zerocopy::FromBytes;
+
+use super::{Heard, Locator, RESEND_AFTER, Resend, Talk};
+use crate::service::{Receipt, split_reply};
+use crate::stream::{ByteQueue, Inbound, LENGTH_PREFIX, Outbound, split_record};
+use crate::types::{
+    Alarm, CloseReason, Epoch, LINK_PREFIX, LogSettings, MICROSECOND, NodeId, OfferError, SessionId,
+};
+use crate::wire::{Ingress, Opened, Outbox, Replies, Request, Response, Ticket};
+
+/// An acknowledgement waits this long for a message to travel with...
+const ACKNOWLEDGE_AFTER: u64 = 500 * MICROSECOND;
+/// ...unless this many bytes are waiting for it.
+const ACKNOWLEDGE_EVERY: u64 = 16 * 1024;
+
+/// What polling a [`Client`](crate::Client) gives.
+#[derive(Copy, Clone, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum ClientEvent<'a> {
+    /// The session is open, and takes messages.
+    Opened {
+        /// How the service knows this client.
+        session: SessionId,
+    },
+    /// A message is committed. This comes before any reply to it.
+    Committed {
+        /// What `offer` returned for it.
+        number: u64,
+        /// Its position in the log.
+        position: u64,
+    },
+    /// The service replied, to a message or of its own accord.
+    Reply {
+        /// Counts the session's replies from 1. A resumed session may repeat the last few.
+        number: u64,
+        /// What the service sent.
+        bytes: &'a [u8],
+    },
+    /// Another member leads now. Nothing needs to be done about it.
+    NewLeader {
+        /// The new leader.
+        leader: NodeId,
+        /// Its epoch.
+        epoch: Epoch,
+    },
+}
+
+/// The client's side of one session.
+pub struct ClientSession {
+    /// Who leads.
+    pub locator: Locator,
+    token: u64,
+    name: String,
+    opened: Option<Opened>,
+    closing: bool,
+    closed: Option<CloseReason>,
+    /// The epoch that `outbound` is for.
+    epoch: Epoch,
+    open_untold: bool,
+    leader_untold: Option<NodeId>,
+    /// The messages that have no receipt yet.
+    messages: ByteQueue,
+    outbound: Outbound,
+    last_offered: u64,
+    last_committed: u64,
+    /// The replies that have not been handed over yet.
+    replies: ByteQueue,
+    inbound: Inbound,
+    last_reply: u64,
+    /// The latest election whose frames may have made the replies that have come.
+    replied_in: u32,
+    acknowledged: u64,
+    acknowledge_at: Option<u64>,
+    /// The leader has asked what this client has seen.
+    asked_to_verify: bool,
+    /// The answer that is due: an earlier client of the session has had its replies this far.
+    seen_before: Option<u64>,
+    spoke_at: u64,
+    request: Resend,
+}
+
+impl ClientSession {
+    /// A session that opens as soon as it finds the leader. `token` is a number that no other
+    /// client has chosen, and `name` may be empty.
+    pub fn new(log: Arc<LogSettings>, token: u64, name: &str) -> Self {
+        Self {
+            token,
+            name: name.into(),
+            opened: None,
+            closing: false,
+            closed: None,
+            epoch: Epoch::default(),
+            open_untold: false,
+            leader_untold: None,
+            messages: ByteQueue::at(0, 2 * log.max_in_flight()),
+            outbound: Outbound::at(0),
+            last_offered: 0,
+            last_committed: 0,
+            replies: ByteQueue::at(0, 0),
+            inbound: Inbound::at(0),
+            last_reply: 0,
+            replied_in: 0,
+            acknowledged: 0,
+            acknowledge_at: None,
+            asked_to_verify: false,
+            seen_before: None,
+            spoke_at: 0,
+            request: Resend::default(),
+            locator: Locator::new(log),
+        }
+    }
+
+    /// Where the session stood when it was opened, once it has been.
+    pub fn opened(&self) -> Option<Opened> {
+        self.opened
+    }
+
+    /// Why the session is over, once it is.
+    pub fn closed(&self) -> Option<CloseReason> {
+        self.closed
+    }
+
+    /// Whether the session outlives its client.
+    pub fn is_named(&self) -> bool {
+        !crate::types::is_unnamed(&self.name)
+    }
+
+    /// The number of the last message known to be committed.
+    pub fn last_committed(&self) -> u64 {
+        self.last_committed
+    }
+
+    /// How many messages have been offered and are not known to be committed.
+    pub fn in_flight(&self) -> u64 {
+        self.last_offered - self.last_committed
+    }
+
+    /// Whether messages wait for their first sending.
+    pub fn has_unsent(&self) -> bool {
+        self.outbound.sent() < self.messages.end()
+    }
+
+    /// Queues a message, and returns its number.
+    #[inline]
+    pub fn offer(&mut self, message: &[u8]) -> Result<u64, OfferError> {
+        self.admit(message.len())?;
+        self.messages.push(message.len() as u32, message);
+        self.last_offered += 1;
+        Ok(self.last_offered)
+    }
+
+    /// Queues a message of `length` bytes that `write` makes in place, and returns its number.
+    #[inline]
+    pub fn claim(
+        &mut self,
+        length: usize,
+        write: impl FnOnce(&mut [u8]),
+    ) -> Result<u64, OfferError> {
+        self.admit(length)?;
+        self.messages.push_with(length, write);
+        self.last_offered += 1;
+        Ok(self.last_offered)
+    }
+
+    #[inline]
+    fn admit(&self, length: usize) -> Result<(), OfferError> {
+        let log = &self.locator.log;
+        if let Some(reason) = self.closed.or(self.closing.then_some(CloseReason::ByClient)) {
+            return Err(OfferError::Closed(reason));
+        }
+        if length > log.max_message {
+            return Err(OfferError::TooLong { length, limit: log.max_message });
+        }
+        if self.opened.is_none() || self.messages.held().len() >= log.session_window {
+            return Err(OfferError::BackPressure);
+        }
+        Ok(())
+    }
+
+    /// Whether the log may have lost its tail, and waits for a link to [`verify`](Self::verify).
+    pub fn is_asked_to_verify(&self) -> bool {
+        self.asked_to_verify
+    }
+
+    /// Tells the leader how far the replies have been had, by this client or up to `seen_before`.
+    pub fn verify(&mut self, seen_before: u64) {
+        (self.asked_to_verify, self.seen_before) = (false, Some(seen_before));
+    }
+
+    /// Asks the leader to end the session.
+    pub fn close(&mut self) {
+        if !std::mem::replace(&mut self.closing, true) {
+            self.request.hurry();
+        }
+    }
+
+    /// Hands over what has arrived, and returns how many events that was.
+    pub fn deliver(&mut self, now: u64, on: impl FnMut(ClientEvent<'_>)) -> usize {
+        self.deliver_until(u64::MAX, now, on)
+    }
+
+    /// The raw reply stream from `offset`, as far as it has arrived.
+    pub fn arrived(&self, offset: u64) -> &[u8] {
+        self.replies.slice(offset, self.inbound.received())
+    }
+
+    /// As [`deliver`](Self::deliver), but only the reply stream below `offset`. The rest is not
+    /// acknowledged as consumed, so a client that resumes the session gets it again.
+    pub fn deliver_until(
+        &mut self,
+        offset: u64,
+        now: u64,
+        mut on: impl FnMut(ClientEvent<'_>),
+    ) -> usize {
+        let until = offset.clamp(self.replies.start(), self.inbound.received());
+        let mut count = 0;
+        let mut on = |event| {
+            count += 1;
+            on(event);
+        };
+        if let Some(opened) = self.opened.filter(|_| std::mem::take(&mut self.open_untold)) {
+            on(ClientEvent::Opened { session: opened.session });
+        }
+        if let Some(leader) = self.leader_untold.take() {
+            on(ClientEvent::NewLeader { leader, epoch: self.epoch });
+        }
+        let mut rest = self.replies.slice(self.replies.start(), until);
+        let mut unreceipted = self.messages.held();
+        while let Some((is_receipt, bytes, after)) = split_reply(rest) {
+            rest = after;
+            if !is_receipt {
+                self.last_reply = self.last_reply.wrapping_add(1);
+                on(ClientEvent::Reply { number: self.last_reply, bytes });
+                continue;
+            }
+            // Receipts for an earlier client of a named session are passed over.
+            let receipt = Receipt::ref_from_bytes(bytes)
+                .ok()
+                .filter(|receipt| receipt.first.get() == self.last_committed + 1);
+            let Some(receipt) = receipt else { continue };
+            let mut position = receipt.position.get();
+            let end = position.saturating_add(receipt.length.get().into());
+            while position < end
+                && let Some((message, after)) = split_record(unreceipted)
+            {
+                unreceipted = after;
+                self.last_committed += 1;
+                on(ClientEvent::Committed { number: self.last_committed, position });
+                position = position.saturating_add((LENGTH_PREFIX + message.len()) as u64);
+            }
+        }
+        let (rest, unreceipted) = (rest.len() as u64, unreceipted.len() as u64);
+        self.replies.consume(until - rest);
+        self.messages.consume(self.messages.end() - unreceipted);
+        self.outbound.acknowledge(self.messages.start(), now);
+        count
+    }
+
+    /// How far the last leader's replies are kept. What arrived early may be of a tail that the new one
+    /// lacks, and half a reply of a leader that had diverged must not be joined to another's half.
+    fn kept_replies(&self) -> u64 {
+        let mut rest = self.arrived(self.replies.start());
+        while let Some((.., after)) = split_reply(rest) {
+            rest = after;
+        }
+        // A link has put its half in the log already.
+        self.inbound.received()
+            - if self.name.starts_with(LINK_PREFIX) { 0 } else { rest.len() as u64 }
+    }
+
+    fn reply_room(&self) -> usize {
+        4 * self.locator.log.max_in_flight()
+    }
+
+    fn on_opened(&mut self, opened: Opened) {
+        self.opened = Some(opened);
+        self.open_untold = true;
+        (self.last_offered, self.last_committed, self.last_reply) =
+            (opened.last_message, opened.last_message, opened.last_reply);
+        self.replies = ByteQueue::at(opened.reply_offset, 2 * self.reply_room());
+        self.inbound = Inbound::at(opened.reply_offset);
+        self.acknowledged = opened.reply_offset;
+        self.acknowledge_at = Some(0);
+    }
+
+    fn on_replies(&mut self, (header, made_in): (Replies, u32), bytes: &[u8], now: u64) {
+        if self.opened.is_none() || header.token != self.token || header.epoch < self.epoch {
+            return;
+        }
+        if header.epoch == self.epoch && header.received <= self.messages.end() {
+            self.outbound.acknowledge(header.received, now);
+        }
+        if header.ask {
+            self.inbound.asked(header.offset);
+            self.acknowledge_at = Some(now);
+        }
+        let limit = self.replies.start().saturating_add(self.reply_room() as u64);
+        if let Some((offset, bytes)) = self.inbound.accept(header.offset, bytes, limit) {
+            self.replies.write(offset, bytes);
+            self.replied_in = self.replied_in.max(made_in);
+            self.acknowledge_at.get_or_insert(now + ACKNOWLEDGE_AFTER);
+        }
+    }
+
+    fn stream(&mut self, leader: NodeId, ticket: Ticket, alarm: &mut Alarm, outbox: &mut Outbox) {
+        let (to, key) = (self.locator.address(leader), self.locator.log.key);
+        let received = self.inbound.received();
+        let mut header =
+            Ingress { ticket, offset: 0, received, consumed: self.replies.start(), ask: false };
+        let mut told = false;
+        while let Some(span) = self.outbound.next(self.messages.end()) {
+            header.offset = span.from;
+            let length = outbox.send_piece(
+                to,
+                key,
+                &Request::Ingress(header),
+                self.messages.slice(span.from, span.to),
+            );
+            if length == 0 {
+                alarm.wake_now();
+                break;
+            }
+            self.outbound.advance(length, alarm.now);
+            told = true;
+        }
+        header.offset = self.outbound.sent();
+        // While commits are awaited, a leader that has died must be noticed quickly.
+        let keepalive =
+            if self.in_flight() > 0 { RESEND_AFTER / 2 } else { self.locator.log.keepalive() };
+        header.ask =
+            self.outbound.ask_due(alarm) || (!told && alarm.due(self.spoke_at + keepalive));
+        let owed = !told
+            && (self.acknowledge_at.is_some_and(|at| alarm.due(at))
+                || received >= self.acknowledged + ACKNOWLEDGE_EVERY);
+        if header.ask {
+            self.locator.expect_answer(alarm);
+        }
+        if header.ask || owed {
+            outbox.send(to, key, &Request::Ingress(header));
+            told = true;
+        }
+        if told {
+            (self.acknowledged, self.acknowledge_at, self.spoke_at) = (received, None, alarm.now);
+            alarm.wake_by(alarm.now + keepalive);
+        }
+        self.inbound.take_gaps(|gap| outbox.send(to, key, &Request::Nak { ticket, gap }));
+    }
+}
+
+impl Talk for ClientSession {
+    fn hear(&mut self, heard: Heard<'_>, now: u64) {
+        if heard.log != self.locator.log.key || self.closed.is_some() {
+            return;
+        }
+        if self.locator.hear(&heard) {
+            self.request.hurry();
+            self.acknowledge_at = Some(now);
+        }
+        if self.epoch != self.locator.epoch {
+            self.inbound = Inbound::at(self.kept_replies());
+            self.epoch = self.locator.epoch;
+            // The new leader has exactly the committed messages, and drops those that come again.
+            self.outbound = Outbound::at(self.messages.start());
+            self.leader_untold = self.opened.and(self.locator.leader);
+        }
+        let is_open = self.opened.is_some();
+        match heard.response {
+            Response::Verify { token, epoch } if token == self.token && epoch == self.epoch => {
+                self.asked_to_verify = true;
+                if !self.name.starts_with(LINK_PREFIX) {
+                    self.verify(0);
+                }
+            }
+            Response::Replies(header) => {
+                self.on_replies((header, header.epoch.election), heard.bytes, now)
+            }
+            Response::Inherited(header, made_in) => {
+                self.on_replies((header, made_in), heard.bytes, now)
+            }
+            Response::Nak { token, epoch, gap } if token == self.token && epoch == self.epoch => {
+                self.outbound.nak(gap)
+            }
+            Response::Opened(opened)
+                if opened.token == self.token && !is_open && opened.is_plausible() =>
+            {
+                self.on_opened(opened)
+            }
+            Response::Closed { token, reason } if token == self.token => self.closed = Some(reason),
+            _ => {}
+        }
+    }
+
+    fn relearn(&mut self, cluster: &crate::config::ClusterConfig) {
+        self.locator.relearn(cluster);
+        if cluster.roster.is_log_gone(self.locator.log.key) {
+            self.closed.get_or_insert(CloseReason::UnknownLog);
+        }
+    }
+
+    fn unreachable(&mut self, id: NodeId) {
+        self.locator.lose(id);
+    }
+
+    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+        if self.closed.is_some() {
+            return;
+        }
+        if let Some(leader) = self.locator.leader {
+            let ticket = self.opened.map(|opened| Ticket {
+                session: opened.session,
+                token: self.token,
+                epoch: self.epoch,
+            });
+            if let Some((ticket, seen_before)) = ticket.zip(self.seen_before.take()) {
+                let seen = self.inbound.received().max(seen_before);
+                self.locator
+                    .send(&Request::Verify { ticket, seen, election: self.replied_in }, outbox);
+            }
+            match ticket {
+                Some(ticket) if !self.closing => self.stream(leader, ticket, alarm, outbox),
+                _ if self.request.due(RESEND_AFTER, alarm) => {
+                    let open = Request::Open {
+                        token: self.token,
+                        seen: self.locator.commit,
+                        name: &self.name,
+                    };
+                    self.locator.send(&ticket.map_or(open, Request::Close), outbox);
+                    self.locator.expect_answer(alarm);
+                }
+                _ => {}
+            }
+        }
+        self.locator.speak(alarm, outbox);
+    }
+}

@@ -1,0 +1,196 @@
+//! Asks every node the same thing: how its members stand, or what has happened there.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Heard, RESEND_AFTER, Resend, Talk};
+use crate::config::ClusterConfig;
+use crate::types::{Alarm, Event, LogKey, NodeId};
+use crate::wire::{Address, Condition, MemberReport, Outbox, Request, Response, following};
+
+/// How many requests one node is sent at a time.
+const BATCH: u64 = 32;
+/// A node that stays silent this long after another has answered is asked by way of that one too.
+const RELAY_AFTER: u64 = 15 * RESEND_AFTER;
+
+/// Gathers the report of every member of every log.
+pub struct StatusSurvey {
+    /// The reports so far.
+    pub reports: BTreeMap<(LogKey, NodeId), MemberReport>,
+    /// What the members of this release have added to theirs.
+    pub conditions: BTreeMap<(LogKey, NodeId), Condition>,
+    /// When the last of them came.
+    pub heard_at: Option<u64>,
+    /// For each node that may yet answer: the logs that it has not, and how many it was just asked.
+    missing: BTreeMap<NodeId, (BTreeSet<LogKey>, u64, Resend)>,
+    /// The nodes that have answered by way of another, and not directly.
+    pub relayed: BTreeSet<NodeId>,
+    /// Those that have answered directly, each with when it first did.
+    reached: BTreeMap<NodeId, u64>,
+}
+
+impl StatusSurvey {
+    /// A survey of all logs.
+    pub fn new(cluster: &ClusterConfig) -> Self {
+        let missing = cluster.node_ids().into_iter().map(|id| {
+            (id, (cluster.held_by(id).map(|log| log.key).collect(), 0, Resend::default()))
+        });
+        Self {
+            reports: BTreeMap::new(),
+            conditions: BTreeMap::new(),
+            heard_at: None,
+            missing: missing.collect(),
+            relayed: BTreeSet::new(),
+            reached: BTreeMap::new(),
+        }
+    }
+
+    /// Asks about this log alone.
+    pub fn keep_to(&mut self, log: LogKey) {
+        self.missing.values_mut().for_each(|(logs, ..)| logs.retain(|other| *other == log));
+    }
+
+    /// Whether every node has answered or is known to be down.
+    pub fn is_complete(&self) -> bool {
+        self.missing.values().all(|(logs, ..)| logs.is_empty())
+    }
+}
+
+impl Talk for StatusSurvey {
+    fn hear(&mut self, heard: Heard<'_>, now: u64) {
+        let Some((logs, outstanding, resend)) = self.missing.get_mut(&heard.from) else { return };
+        // A member that has stopped answers that it does not lead.
+        if !matches!(heard.response, Response::Status(_) | Response::NotLeader { .. })
+            || !logs.remove(&heard.log)
+        {
+            return;
+        }
+        *outstanding = outstanding.saturating_sub(1);
+        if *outstanding == 0 {
+            resend.hurry();
+        }
+        if heard.via.is_none() {
+            self.reached.entry(heard.from).or_insert(now);
+            self.relayed.remove(&heard.from);
+        } else if !self.reached.contains_key(&heard.from) {
+            self.relayed.insert(heard.from);
+        }
+        if let Response::Status(report) = heard.response {
+            // The cluster file's `replicas` may have been edited.
+            for id in report.membership.seats.iter().map(|seat| seat.id) {
+                if id != heard.from
+                    && !self.reports.contains_key(&(heard.log, id))
+                    && let Some((logs, ..)) = self.missing.get_mut(&id)
+                {
+                    logs.insert(heard.log);
+                }
+            }
+            self.reports.insert((heard.log, heard.from), *report);
+            self.conditions.extend(
+                following::<Option<_>>(heard.bytes)
+                    .map(|condition| ((heard.log, heard.from), condition)),
+            );
+            self.heard_at = Some(now);
+        }
+    }
+
+    /// The wrong nodes may have been asked, so the survey must be begun again.
+    fn relearn(&mut self, _: &ClusterConfig) {
+        self.missing.clear();
+    }
+
+    fn unreachable(&mut self, id: NodeId) {
+        self.missing.remove(&id);
+    }
+
+    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+        for (id, (logs, outstanding, resend)) in &mut self.missing {
+            if resend.due(RESEND_AFTER, alarm) {
+                *outstanding = BATCH.min(logs.len() as u64);
+                let relays = self.reached.iter().filter(|(_, at)| {
+                    !self.reached.contains_key(id) && alarm.now >= *at + RELAY_AFTER
+                });
+                let ways = relays.map(|(via, _)| Address::Via(*via, Some(*id))).take(2);
+                for to in [Address::Node(*id)].into_iter().chain(ways) {
+                    logs.iter()
+                        .take(BATCH as usize)
+                        .for_each(|log| outbox.send(to, *log, &Request::Status));
+                }
+            }
+        }
+    }
+}
+
+struct Page {
+    /// Any log of the node's, to address the request to.
+    log: LogKey,
+    next: u64,
+    asked_until: u64,
+    resend: Resend,
+}
+
+/// Gathers the events that the nodes remember.
+pub struct EventSurvey {
+    /// The events so far, each node's in order.
+    pub events: Vec<Event>,
+    /// When a node last answered, if any has.
+    pub heard_at: Option<u64>,
+    pages: BTreeMap<NodeId, Page>,
+}
+
+impl EventSurvey {
+    /// A survey of all nodes.
+    pub fn new(cluster: &ClusterConfig) -> Self {
+        let page = |id| {
+            Some((
+                id,
+                Page {
+                    log: cluster.held_by(id).next()?.key,
+                    next: 0,
+                    asked_until: 0,
+                    resend: Resend::default(),
+                },
+            ))
+        };
+        Self {
+            events: Vec::new(),
+            heard_at: None,
+            pages: cluster.node_ids().into_iter().filter_map(page).collect(),
+        }
+    }
+
+    /// Whether every node has given its last event or is known to be down.
+    pub fn is_complete(&self) -> bool {
+        self.pages.is_empty()
+    }
+}
+
+impl Talk for EventSurvey {
+    fn hear(&mut self, heard: Heard<'_>, now: u64) {
+        let Response::Event { from, event } = heard.response else { return };
+        let Some(page) = self.pages.get_mut(&heard.from).filter(|page| page.next == from) else {
+            return;
+        };
+        self.heard_at = Some(now);
+        let Some((number, event)) = event else { return self.unreachable(heard.from) };
+        self.events.push(event);
+        page.next = number.max(from).saturating_add(1);
+        if page.next >= page.asked_until {
+            page.resend.hurry();
+        }
+    }
+
+    fn unreachable(&mut self, id: NodeId) {
+        self.pages.remove(&id);
+    }
+
+    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+        for (id, page) in &mut self.pages {
+            if page.resend.due(RESEND_AFTER, alarm) {
+                page.asked_until = page.next.saturating_add(BATCH);
+                for from in page.next..page.asked_until {
+                    outbox.send(Address::Node(*id), page.log, &Request::Events { from });
+                }
+            }
+        }
+    }
+}

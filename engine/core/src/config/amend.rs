@@ -1,0 +1,202 @@
+//! Applies the roster's amendments to what the cluster file says.
+
+use std::sync::Arc;
+
+use super::file::LogTable;
+use super::{Amendment, ClusterConfig, NodeEntry, Stamped, check};
+use crate::types::{
+    Location, LogKey, LogSettings, MAX_LOGS, MAX_MEMBERS, MAX_NAME, Membership, NodeId,
+    NodeSettings,
+};
+
+/// The built-in log seats fewer, but a file may list nodes that it has not seated.
+const MAX_KNOWN_NODES: usize = 4 * MAX_MEMBERS;
+
+impl ClusterConfig {
+    /// Takes the amendments that are newer than its roster.
+    pub fn amend(&mut self, amendments: impl IntoIterator<Item = Stamped>) {
+        for (stamp, amendment) in amendments {
+            if self.roster.merge(stamp, amendment.clone()) {
+                self.take(amendment);
+            }
+        }
+        let holders = self.node_ids();
+        if holders != self.catalog.holders {
+            Arc::make_mut(&mut self.catalog).holders = holders;
+        }
+        self.list_nodes();
+    }
+
+    /// Tells each log which nodes the cluster has.
+    pub(super) fn list_nodes(&mut self) {
+        let nodes = self.node_ids();
+        for log in self.logs.iter_mut().filter(|log| log.nodes != nodes) {
+            Arc::make_mut(log).nodes.clone_from(&nodes);
+        }
+    }
+
+    /// Its nodes and logs, for [`restore_founding`](Self::restore_founding).
+    pub(crate) fn founding(&self) -> Vec<Amendment> {
+        let nodes = self.nodes.iter().flat_map(|node| self.entry(node.id)).map(Amendment::Node);
+        let logs = self.logs.iter().flat_map(|log| {
+            [
+                Amendment::Log(log.key.0, log.table.to_string()),
+                Amendment::Founders(log.key.0, log.founders.clone()),
+                Amendment::Holders(log.key.0, log.holders.clone()),
+            ]
+        });
+        nodes.chain(logs).collect()
+    }
+
+    /// Puts back the nodes, logs and replicas that an earlier file had and this one lacks. Only the
+    /// roster takes any away.
+    pub(crate) fn restore_founding(&mut self, founding: Vec<Amendment>) {
+        for entry in founding {
+            match entry {
+                Amendment::Node(node) if self.find(node.id).is_none() => self.take_node(node),
+                Amendment::Log(key, table) => self.take_log(LogKey(key), &table),
+                Amendment::Founders(key, founders)
+                    if let Some(log) = self.log_mut(key)
+                        && log.founders.seats.is_empty() =>
+                {
+                    log.founders = founders
+                }
+                Amendment::Holders(key, mut holders) if let Some(log) = self.log_mut(key) => {
+                    holders.retain(|id| !log.holders.contains(id));
+                    log.holders.extend(holders);
+                }
+                _ => {}
+            }
+        }
+        self.amend([]);
+    }
+
+    /// Makes this node, `id`, a holder of a log whatever the roster says.
+    pub fn claim(&mut self, key: LogKey, id: NodeId) {
+        self.roster.claims.insert(key);
+        if let Some(log) = self.log_mut(key.0).filter(|log| !log.holders.contains(&id)) {
+            log.holders.push(id);
+        }
+    }
+
+    /// Goes by the roster again.
+    pub(crate) fn end_claim(&mut self, key: LogKey) {
+        self.roster.claims.remove(&key);
+        if let Some(holders) = self.roster.holders(key) {
+            self.take(Amendment::Holders(key.0, holders.into()));
+        }
+    }
+
+    fn take(&mut self, amendment: Amendment) {
+        match amendment {
+            Amendment::Node(entry) => self.take_node(entry),
+            Amendment::NodeGone(id) => {
+                self.nodes.retain(|node| node.id != id || Some(id) == self.own_id)
+            }
+            Amendment::Log(key, table) => self.take_log(LogKey(key), &table),
+            Amendment::LogGone(key) => {
+                self.logs.retain(|log| log.key != LogKey(key));
+                self.places = self.logs.iter().map(|log| log.key).zip(0..).collect();
+            }
+            Amendment::Holders(key, holders) => {
+                self.log_mut(key).into_iter().for_each(|log| log.holders.clone_from(&holders));
+                if let Some(id) = self.own_id.filter(|_| self.roster.claims.contains(&LogKey(key)))
+                {
+                    self.claim(LogKey(key), id);
+                }
+            }
+            Amendment::Founders(key, founders) => {
+                self.log_mut(key).into_iter().for_each(|log| log.founders.clone_from(&founders))
+            }
+            Amendment::Campaign(_) => {}
+        }
+    }
+
+    fn log_mut(&mut self, key: u32) -> Option<&mut LogSettings> {
+        Some(Arc::make_mut(&mut self.logs[*self.places.get(&LogKey(key))?]))
+    }
+
+    fn take_node(&mut self, NodeEntry { id, address, priority, zone, observer }: NodeEntry) {
+        let place = self.nodes.binary_search_by_key(&id, |node| node.id);
+        let old = place.ok().map(|place| &self.nodes[place]);
+        let (written, location) = match old {
+            // A node listens where its own file says.
+            Some(old) if old.written == address || Some(id) == self.own_id => {
+                (old.written.clone(), Ok(old.address.clone()))
+            }
+            _ => (address.clone(), Location::parse(&address, self.ipv4, self.resolver, false)),
+        };
+        let directory = old.map_or_else(Default::default, |old| old.directory.clone());
+        let Ok(address) = location else { return };
+        let node = NodeSettings {
+            id,
+            address,
+            listen: old.and_then(|old| old.listen),
+            written,
+            directory,
+            priority,
+            zone,
+            observer,
+        };
+        match place {
+            Ok(place) => self.nodes[place] = node,
+            Err(place) if self.nodes.len() < MAX_KNOWN_NODES => self.nodes.insert(place, node),
+            Err(_) => {}
+        }
+    }
+
+    /// A log that the file has keeps the file's settings.
+    fn take_log(&mut self, key: LogKey, table: &str) {
+        if self.log_by_key(key).is_some() || self.logs.len() >= MAX_LOGS {
+            return;
+        }
+        match added_log(self, table).filter(|log| log.key == key) {
+            Some(log) => {
+                self.places.insert(key, self.logs.len());
+                self.logs.push(log.into());
+            }
+            None => log!(
+                ERROR,
+                "a log was added with settings that this release does not take: {table:?}"
+            ),
+        }
+    }
+
+    /// A hash of a log's `replicas`. The built-in log records those of all logs, so its hash covers them.
+    pub(crate) fn hash_of_replicas(&self, log: &LogSettings) -> u32 {
+        let covered = if log.is_catalog() { &self.logs[..] } else { &[] };
+        let hashes =
+            covered.iter().map(|log| log.founders.hash_of_seats().wrapping_mul(log.key.0 | 1));
+        hashes.fold(log.founders.hash_of_seats(), u32::wrapping_add)
+    }
+
+    /// A node as the file describes it, for the roster.
+    pub fn entry(&self, id: NodeId) -> crate::types::Result<NodeEntry> {
+        let NodeSettings { written, priority, zone, observer, .. } = self.node(id)?.clone();
+        Ok(NodeEntry { id, address: written, priority, zone, observer })
+    }
+}
+
+fn added_log(cluster: &ClusterConfig, table: &str) -> Option<LogSettings> {
+    let table: LogTable = toml::from_str(table).ok()?;
+    // The name becomes a path, which is made and may later be deleted.
+    check::name("a log's `name`", &table.name, MAX_NAME).ok()?;
+    let nobody = Membership { seats: Vec::new(), ordered: false };
+    check::log(table, nobody, cluster.timing).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_added_log_whose_name_is_a_path_is_not_taken() {
+        let text = "name = 't'\ndurability = 'disk'\nnode = [{id = 0, address = '127.0.0.1:1'}]";
+        let mut cluster = ClusterConfig::parse(text, "/".as_ref()).unwrap();
+        let added = ["..", "../../home", "/etc", "", "fine"].map(|name| {
+            Amendment::Log(LogKey::of(name).0, format!("name = '{name}'\ndurability = 'disk'"))
+        });
+        cluster.amend((1..).zip(added));
+        assert_eq!(cluster.log_names(), ["log-0", "fine"]);
+    }
+}

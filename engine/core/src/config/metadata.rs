@@ -1,0 +1,250 @@
+//! What has changed since the cluster file was written: nodes, logs, and who holds which.
+//!
+//! The built-in log makes the amendments, and stamps each with its time. A roster keeps the newest
+//! one of each subject, so whoever has an older roster needs only those with later stamps. It says
+//! whom to ask and which logs to open. Who votes is only ever decided in the log concerned.
+//!
+//! Variants are numbered by their order, so new ones go last.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
+
+use serde::{Deserialize, Serialize};
+
+use crate::types::{LogKey, Membership, NodeId};
+
+/// A page holds this many bytes at most, and so does an amendment. It fits the smallest datagram.
+pub const PAGE_LENGTH: usize = 1024;
+/// Three for each log, and room for 20,000 logs and nodes that are gone.
+pub const MAX_AMENDMENTS: usize = 32 * 1024;
+
+/// An amendment, after its stamp.
+pub type Stamped = (u64, Amendment);
+
+/// A `[[node]]`, less what only its own host needs.
+#[derive(Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "docs/settings.md describes each one")]
+pub struct NodeEntry {
+    pub id: NodeId,
+    pub address: String,
+    pub priority: u8,
+    pub zone: String,
+    pub observer: bool,
+}
+
+/// One change. Logs are named by their keys.
+#[derive(Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+pub enum Amendment {
+    /// A node was added, or has moved.
+    Node(NodeEntry),
+    /// A node was removed.
+    NodeGone(NodeId),
+    /// A log was added, with this `[[log]]` in TOML.
+    Log(u32, String),
+    /// A log was removed. Its name is not used again, since a node may still have its frames.
+    LogGone(u32),
+    /// These nodes keep a replica. One is listed before it has a seat, and until it has lost it.
+    Holders(u32, Vec<NodeId>),
+    /// The first replica set of a log that was added.
+    Founders(u32, Membership),
+    /// The campaign with this id is the only one that may change replica sets.
+    Campaign(u64),
+}
+
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Ord, PartialOrd)]
+enum Subject {
+    Node(NodeId),
+    Log(u32),
+    Holders(u32),
+    Founders(u32),
+    Campaign,
+}
+
+impl Amendment {
+    fn subject(&self) -> Subject {
+        match *self {
+            Self::Node(NodeEntry { id, .. }) | Self::NodeGone(id) => Subject::Node(id),
+            Self::Log(key, _) | Self::LogGone(key) => Subject::Log(key),
+            Self::Holders(key, _) => Subject::Holders(key),
+            Self::Founders(key, _) => Subject::Founders(key),
+            Self::Campaign(_) => Subject::Campaign,
+        }
+    }
+
+    /// Whether it fits a page, with its stamp.
+    pub fn fits(&self) -> bool {
+        postcard::to_slice(&(u64::MAX, self), &mut [0; PAGE_LENGTH]).is_ok()
+    }
+}
+
+/// The amendments in force.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "Vec<Stamped>", into = "Vec<Stamped>")]
+pub struct Roster {
+    by_stamp: BTreeMap<u64, Amendment>,
+    stamps: BTreeMap<Subject, u64>,
+    /// The logs that this node keeps whoever is listed, since its replica was forced. Not stored here.
+    pub(crate) claims: BTreeSet<LogKey>,
+}
+
+impl Roster {
+    /// The newest stamp, or 0.
+    #[inline]
+    pub fn version(&self) -> u64 {
+        self.by_stamp.last_key_value().map_or(0, |(stamp, _)| *stamp)
+    }
+
+    /// How many amendments are in force.
+    pub fn count(&self) -> usize {
+        self.by_stamp.len()
+    }
+
+    /// Takes an amendment that is newer than all others, and returns whether it did.
+    pub fn merge(&mut self, stamp: u64, amendment: Amendment) -> bool {
+        // A lost tail can leave a node with a few that the built-in log never counted.
+        if stamp <= self.version() || self.count() >= 2 * MAX_AMENDMENTS {
+            return false;
+        }
+        let details = match amendment {
+            Amendment::LogGone(key) => Some([Subject::Holders(key), Subject::Founders(key)]),
+            _ => None,
+        };
+        for subject in details.into_iter().flatten().chain([amendment.subject()]) {
+            self.stamps.remove(&subject).and_then(|old| self.by_stamp.remove(&old));
+        }
+        self.stamps.insert(amendment.subject(), stamp);
+        self.by_stamp.insert(stamp, amendment);
+        true
+    }
+
+    /// Appends to `out` the first amendments that are newer than `after`.
+    pub fn page(&self, after: u64, out: &mut Vec<u8>) {
+        let (mut page, mut length) = ([0; PAGE_LENGTH], 0);
+        for stamped in self.by_stamp.range((Bound::Excluded(after), Bound::Unbounded)) {
+            let Ok(bytes) = postcard::to_slice(&stamped, &mut page[length..]) else { break };
+            length += bytes.len();
+        }
+        out.extend_from_slice(&page[..length]);
+    }
+
+    fn get(&self, subject: Subject) -> Option<&Amendment> {
+        self.by_stamp.get(self.stamps.get(&subject)?)
+    }
+
+    /// The holders of a log, once anything has been amended.
+    pub fn holders(&self, key: LogKey) -> Option<&[NodeId]> {
+        match self.get(Subject::Holders(key.0))? {
+            Amendment::Holders(_, holders) => Some(holders),
+            _ => None,
+        }
+    }
+
+    /// The holders of each log.
+    pub fn all_holders(&self) -> impl Iterator<Item = &[NodeId]> {
+        self.by_stamp.values().filter_map(|amendment| match amendment {
+            Amendment::Holders(_, holders) => Some(holders.as_slice()),
+            _ => None,
+        })
+    }
+
+    /// The id of the latest campaign that changes replica sets, or 0.
+    pub fn campaign(&self) -> u64 {
+        match self.get(Subject::Campaign) {
+            Some(Amendment::Campaign(id)) => *id,
+            _ => 0,
+        }
+    }
+
+    /// Whether a log was added, and has no replica set yet.
+    pub fn is_unfounded(&self, key: LogKey) -> bool {
+        matches!(self.get(Subject::Log(key.0)), Some(Amendment::Log(..)))
+            && self.get(Subject::Founders(key.0)).is_none()
+    }
+
+    /// Whether a log has been removed.
+    pub fn is_log_gone(&self, key: LogKey) -> bool {
+        matches!(self.get(Subject::Log(key.0)), Some(Amendment::LogGone(_)))
+    }
+
+    /// Whether a node has been removed.
+    pub fn is_node_gone(&self, id: NodeId) -> bool {
+        matches!(self.get(Subject::Node(id)), Some(Amendment::NodeGone(_)))
+    }
+
+    /// Whether a node is to delete its replica of a log. Silence about a log never says so.
+    pub fn releases(&self, key: LogKey, id: NodeId) -> bool {
+        let is_unlisted = self.holders(key).is_some_and(|holders| !holders.contains(&id));
+        self.is_log_gone(key) || (is_unlisted && !self.claims.contains(&key))
+    }
+}
+
+impl From<Vec<Stamped>> for Roster {
+    fn from(amendments: Vec<Stamped>) -> Self {
+        let mut roster = Self::default();
+        amendments.into_iter().for_each(|(stamp, amendment)| _ = roster.merge(stamp, amendment));
+        roster
+    }
+}
+
+impl From<Roster> for Vec<Stamped> {
+    fn from(roster: Roster) -> Self {
+        roster.by_stamp.into_iter().collect()
+    }
+}
+
+/// The amendments in a page, as far as they can be read.
+pub fn read_page(mut page: &[u8]) -> impl Iterator<Item = Stamped> {
+    std::iter::from_fn(move || {
+        let (stamped, rest) = postcard::take_from_bytes(page).ok()?;
+        page = rest;
+        Some(stamped)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn holders(key: u32, ids: &[u16]) -> Amendment {
+        Amendment::Holders(key, ids.iter().copied().map(NodeId).collect())
+    }
+
+    fn catch_up(behind: &mut Roster, ahead: &Roster) -> usize {
+        let mut pages = 0;
+        while behind.version() < ahead.version() {
+            let mut page = Vec::new();
+            ahead.page(behind.version(), &mut page);
+            read_page(&page).for_each(|(stamp, amendment)| assert!(behind.merge(stamp, amendment)));
+            pages += 1;
+        }
+        pages
+    }
+
+    #[test]
+    fn a_roster_of_any_age_catches_up_to_the_same_amendments() {
+        let (mut random, mut ahead, mut copies) =
+            (fastrand::Rng::with_seed(1), Roster::default(), Vec::new());
+        for stamp in 1..=2000 {
+            let key = random.u32(..600);
+            if !ahead.is_log_gone(LogKey(key)) {
+                let gone = random.u8(..20) == 0;
+                let amendment =
+                    if gone { Amendment::LogGone(key) } else { holders(key, &[random.u16(..)]) };
+                ahead.merge(stamp, amendment);
+            }
+            copies.extend((stamp % 400 == 1).then(|| ahead.clone()));
+        }
+        for mut copy in copies {
+            assert!(catch_up(&mut copy, &ahead) > 1);
+            assert_eq!(Vec::from(copy), Vec::from(ahead.clone()));
+        }
+    }
+
+    #[test]
+    fn a_replica_is_released_only_by_an_amendment_that_says_so() {
+        let roster = Roster::from(vec![(1, holders(7, &[0, 1])), (2, Amendment::LogGone(8))]);
+        let released = |key, id| roster.releases(LogKey(key), NodeId(id));
+        assert_eq!([released(7, 1), released(7, 2)], [false, true]);
+        assert_eq!([released(8, 1), released(9, 1)], [true, false]);
+    }
+}

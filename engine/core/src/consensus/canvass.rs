@@ -1,0 +1,422 @@
+//! Fast Leader Election, used as a pre-vote: leaderless members agree on who should stand.
+//!
+//! Nothing here is durable or bears on safety. A member proposes only a member that it hears
+//! directly and that could win a vote, so a half-connected one cannot block the rest.
+
+use arrayvec::ArrayVec;
+
+use super::inquiry::Inquiry;
+use super::{Fitness, From};
+use crate::format::Record;
+use crate::log::Journal;
+use crate::step::Turn;
+use crate::types::{LogEnd, MAX_MEMBERS, Membership, NodeId, Reason, Seat, Trigger};
+use crate::wire::{Note, Past, Peer};
+
+/// In a log's very first election, a bare majority waits this many election timeouts for the rest.
+const FOUNDING_TIMEOUTS: u64 = 5;
+/// A salvage waits this many leader timeouts for the observers, which may hold more than any voter.
+const OBSERVER_TIMEOUTS: u64 = 5;
+/// Where nobody may remember the newest election, the next is at least this far ahead of the last known.
+const ELECTION_GAP: u32 = 1 << 12;
+/// A member that has lost this many elections in a row lets the others stand for as many timeouts.
+/// Its supporters may be unable to store their votes, while another member's can.
+const YIELD_AFTER: u64 = 3;
+
+/// The canvass wants this member to stand.
+pub(super) struct Nomination {
+    /// Higher than any that a member has stored.
+    pub election: u32,
+    /// Too few voters are intact or know each other, so all must vote.
+    pub salvage: bool,
+    /// Why the winner leads, unless it is sure to hold all that was committed.
+    pub doubt: Option<Reason>,
+    /// The processes that it has heard.
+    pub canvassed: ArrayVec<From, MAX_MEMBERS>,
+}
+
+pub(super) struct Canvass {
+    pub trigger: Trigger,
+    pub since: u64,
+    pub round: u64,
+    round_started: u64,
+    /// The newest note of each member heard in this round.
+    notes: ArrayVec<(From, Note), MAX_MEMBERS>,
+    /// What each of those has said of its past.
+    pasts: ArrayVec<(NodeId, Past), MAX_MEMBERS>,
+    /// Those who spoke from an older round, and may hear of this one from nobody else.
+    stragglers: ArrayVec<NodeId, MAX_MEMBERS>,
+    told: Option<Note>,
+    tell_at: u64,
+    supported_since: Option<u64>,
+    salvage_since: Option<u64>,
+    has_leapt: bool,
+    hold_until: u64,
+    elections_lost: u64,
+    yields_until: u64,
+}
+
+impl Canvass {
+    pub fn new(trigger: Trigger, round: u64, now: u64) -> Self {
+        Self {
+            trigger,
+            since: now,
+            round,
+            round_started: now,
+            notes: ArrayVec::new(),
+            pasts: ArrayVec::new(),
+            salvage_since: None,
+            has_leapt: false,
+            stragglers: ArrayVec::new(),
+            told: None,
+            tell_at: now,
+            supported_since: None,
+            hold_until: 0,
+            elections_lost: 0,
+            yields_until: 0,
+        }
+    }
+
+    /// Keeps this member from standing until `deadline`.
+    pub fn hold_until(&mut self, deadline: u64) {
+        self.hold_until = deadline;
+    }
+
+    /// The member has stood, and got no majority.
+    pub fn note_defeat(&mut self, turn: &Turn<'_>) {
+        self.elections_lost += 1;
+        if self.elections_lost.is_multiple_of(YIELD_AFTER) {
+            self.yields_until = turn.now() + YIELD_AFTER * turn.settings.timing.election_timeout;
+        }
+    }
+
+    pub fn enter_round(&mut self, round: u64, now: u64) {
+        self.round = round;
+        self.round_started = now;
+        self.notes.clear();
+        self.pasts.clear();
+    }
+
+    pub fn on_note(&mut self, from: From, note: Note, past: Past, now: u64) {
+        if note.round > self.round {
+            self.enter_round(note.round, now);
+        }
+        let known = self.notes.iter().any(|(other, _)| other.id == from.id);
+        if !known {
+            self.told = None;
+        }
+        if note.round == self.round {
+            self.forget(from.id);
+            // With the table full, the sender is no member anyway.
+            let _ = self.notes.try_push((from, note));
+            let _ = self.pasts.try_push((from.id, past));
+        } else if !self.stragglers.contains(&from.id) {
+            let _ = self.stragglers.try_push(from.id);
+        }
+    }
+
+    pub fn forget(&mut self, id: NodeId) {
+        self.notes.retain(|(from, _)| from.id != id);
+        self.pasts.retain(|(other, _)| *other != id);
+    }
+
+    fn past(&self, id: NodeId) -> Past {
+        self.pasts.iter().find(|(other, _)| *other == id).map(|(_, past)| *past).unwrap_or_default()
+    }
+
+    /// Gives the founders' seats their incarnations, and returns whether all must vote.
+    ///
+    /// Founders that were formatted together share an incarnation, and a majority of them will do.
+    /// Any other may be a member that was wiped, and only the absent one would know.
+    fn seat_founders(&self, record: &Record, journal: &mut Journal) -> bool {
+        let founders = journal.founders_mut();
+        let heard =
+            |id| self.notes.iter().find(|(from, _)| from.id == id && self.past(id).is_blank);
+        let is_sibling = |id| {
+            heard(id).is_some_and(|(from, note)| {
+                from.incarnation == record.incarnation && !note.recovering
+            })
+        };
+        let siblings = founders.voters().filter(|seat| is_sibling(seat.id)).count() + 1;
+        let needs_all = record.recovering || siblings < founders.majority();
+        // Directories that are merely empty may only be unmounted.
+        let formatted = founders.voters().filter(|seat| self.past(seat.id).is_founder).count() + 1;
+        let counts_all = needs_all && formatted >= founders.majority();
+        for seat in &mut founders.seats {
+            let theirs = heard(seat.id)
+                .filter(|_| counts_all || !seat.voter)
+                .map(|(from, _)| from.incarnation);
+            seat.incarnation = theirs.unwrap_or(record.incarnation);
+        }
+        needs_all && !planted!("found-by-majority")
+    }
+
+    pub fn poll(
+        &mut self,
+        record: &Record,
+        fitness: Fitness,
+        inquiry: &mut Inquiry,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) -> Option<Nomination> {
+        let timing = turn.settings.timing;
+        // Nodes that start together still start apart, and the first should not win for that.
+        let patience = match self.trigger {
+            Trigger::Start if record.election == 0 => {
+                timing.finalize_wait.max(FOUNDING_TIMEOUTS * timing.election_timeout)
+            }
+            Trigger::Start => timing.finalize_wait.max(timing.election_timeout),
+            _ => timing.finalize_wait,
+        };
+        if turn.alarm.due(self.round_started + timing.election_timeout) {
+            self.enter_round(self.round.saturating_add(1), turn.now());
+        }
+
+        let founding = is_founding(record, journal);
+        let needs_all = founding && self.seat_founders(record, journal);
+        let journal = &*journal;
+        let membership = journal.membership();
+        let me = From::own(turn);
+        let rank = membership.rank(me.id, turn);
+        let past = Past {
+            is_blank: journal.outline().membership().is_none(),
+            is_founder: record.founder,
+            rolled_back: record.rolled_back,
+            at_rest: record.at_rest.is_some(),
+        };
+        let past_of = |id| if id == me.id { past } else { self.past(id) };
+        let rolled_back = membership.voters().filter(|seat| past_of(seat.id).rolled_back).count();
+        let mut own = Note {
+            round: self.round,
+            election: record.election,
+            log: journal.log_end(),
+            rank: if fitness == Fitness::Fit && membership.votes(me.id, me.incarnation) {
+                rank
+            } else {
+                rank.as_caretaker()
+            },
+            recovering: record.recovering && !planted!("vote-while-recovering"),
+            hears_you: true,
+            can_stand: false,
+            proposal: None,
+        };
+        // Intact voters that hold no replica set may be waiting for all, and so for this log.
+        let is_blank_or_recovering = |seat: &Seat| {
+            self.with((me, own)).any(|(from, note)| {
+                (from.id, from.incarnation) == (seat.id, seat.incarnation)
+                    && (note.recovering || past_of(from.id).is_blank && past_of(from.id).is_founder)
+            })
+        };
+        let electorate = match needs_all
+            || (own.recovering && membership.voters().all(is_blank_or_recovering))
+        {
+            true => Electorate::whole(membership),
+            false => Electorate::of(journal, self.with((me, own))),
+        };
+        let is_salvage = electorate.salvage && !founding;
+        let may_stand = (!founding
+            || inquiry.allows_founding(record.formatted_among, journal, turn))
+            && (!is_salvage || rolled_back == 0 || inquiry.allows_salvage(journal, turn));
+        let would_vote = |(from, note): &(From, Note)| {
+            electorate.includes(*from, note) && note.hears_you && note.log <= own.log
+        };
+        // An observer stands only with frames that every voter has lost, or that keep them from founding.
+        let mut voters = self.notes.iter().filter(|(from, note)| electorate.includes(*from, note));
+        let is_seated =
+            membership.seat(me.id).is_some_and(|seat| seat.incarnation == me.incarnation);
+        let is_last_copy = !past.is_blank
+            && voters.all(|(from, note)| {
+                note.log < own.log && ((is_salvage && is_seated) || self.past(from.id).is_blank)
+            });
+        own.can_stand = (electorate.includes(me, &own) || is_last_copy)
+            && may_stand
+            && fitness != Fitness::Abstaining
+            && turn.now() >= self.yields_until
+            && !record.outdates(own.log.position, journal)
+            && self.with((me, own)).filter(would_vote).count() >= electorate.needed;
+        own.proposal = self
+            .with((me, own))
+            .filter(|(_, note)| note.can_stand && note.log >= own.log)
+            .max_by_key(|(_, note)| (note.log, note.rank))
+            .map(|(from, _)| from.id);
+        self.tell((own, past), is_salvage, membership, turn);
+        let observers_heard = !is_salvage || self.has_heard_observers(own, membership, turn);
+
+        let supports = |(from, note): &(From, Note)| {
+            electorate.includes(*from, note) && note.proposal == Some(me.id)
+        };
+        if own.proposal != Some(me.id)
+            || self.with((me, own)).filter(supports).count() < electorate.needed
+        {
+            // A new round starts with no notes, which is no loss of support.
+            if turn.now() > self.round_started + 2 * timing.heartbeat() {
+                self.supported_since = None;
+            }
+            return None;
+        }
+        // A member with no vote to give cannot bring a better proposal either. A better member that
+        // supports us may only have joined too lately to know that it can stand itself.
+        let settled = |entry @ (from, note): (From, Note)| {
+            !electorate.includes(from, &note)
+                || (supports(&entry) && (note.log, note.rank) <= (own.log, own.rank))
+        };
+        let unanimous = membership.voters().all(|seat| {
+            let heard = self.with((me, own)).find(|(from, _)| from.id == seat.id);
+            heard.map_or(self.trigger.gone() == Some(seat.id), settled)
+        });
+        let election = self.with((me, own)).map(|(_, note)| note.election).max()?.checked_add(1)?;
+        let since = *self.supported_since.get_or_insert(turn.now());
+        let ready = (unanimous || turn.alarm.due(since + patience))
+            && turn.alarm.due(self.hold_until)
+            && observers_heard;
+
+        if !ready {
+            return None;
+        }
+
+        // A frame was committed on a majority, so it is lost only if a majority may have lost it. But
+        // half of the voters may have been all of a later set, if they have forgotten that too.
+        let (voters, past_of) =
+            (membership.voters().count(), |id| if id == me.id { past } else { self.past(id) });
+        let lossy = || {
+            self.with((me, own))
+                .filter(|(from, note)| note.recovering && electorate.includes(*from, note))
+        };
+        let may_have_lost = lossy().count() >= membership.majority()
+            || (2 * lossy().count() >= voters && rolled_back > 0)
+            || electorate.older_set_lost;
+        let doubt = if !may_have_lost || (founding && election == 1) {
+            None
+        } else if record.upgraded && lossy().all(|(from, _)| past_of(from.id).at_rest) {
+            Some(Reason::Reopened)
+        } else {
+            Some(Reason::Salvaged)
+        };
+        let leaps = is_salvage
+            && 2 * rolled_back >= voters
+            && !std::mem::replace(&mut self.has_leapt, true);
+        let election = election.checked_add(if leaps {
+            turn.random.u32(ELECTION_GAP..8 * ELECTION_GAP)
+        } else {
+            0
+        })?;
+        let canvassed = self.notes.iter().map(|(from, _)| *from).collect();
+        Some(Nomination { election, salvage: electorate.salvage, doubt, canvassed })
+    }
+
+    /// Whether each observer has shown that it holds no more than `own`, or has had its time.
+    fn has_heard_observers(
+        &mut self,
+        own: Note,
+        membership: &Membership,
+        turn: &mut Turn<'_>,
+    ) -> bool {
+        let has_shown = |id| match self.notes.iter().find(|(from, _)| from.id == id) {
+            Some((_, note)) => note.log <= own.log,
+            None => id == turn.me.node || turn.neighbours.is_unreachable(id),
+        };
+        let since = *self.salvage_since.get_or_insert(turn.now());
+        membership.seats.iter().all(|seat| seat.voter || has_shown(seat.id))
+            || turn.alarm.due(since + OBSERVER_TIMEOUTS * turn.settings.timing.leader_timeout)
+    }
+
+    fn with(&self, own: (From, Note)) -> impl Iterator<Item = (From, Note)> + Clone {
+        self.notes.iter().copied().chain([own])
+    }
+
+    fn tell(
+        &mut self,
+        (own, past): (Note, Past),
+        to_all: bool,
+        membership: &Membership,
+        turn: &mut Turn<'_>,
+    ) {
+        // A node that is down is not told the same again. Its return gives this log a turn.
+        let anyone = membership.voters().any(|seat| turn.neighbours.is_up(seat.id));
+        if self.told == Some(own) && !(anyone && turn.alarm.due(self.tell_at)) {
+            return;
+        }
+        self.told = Some(own);
+        self.tell_at = turn.now() + turn.settings.timing.heartbeat();
+        turn.alarm.wake_by(self.tell_at);
+        // Those heard from may know of a newer replica set, in which this member's word counts.
+        let seats =
+            || membership.seats.iter().filter(|seat| seat.voter || to_all).map(|seat| seat.id);
+        let heard = self.notes.iter().map(|(from, _)| from.id).chain(self.stragglers.take());
+        for id in seats().chain(heard.filter(|id| seats().all(|seated| seated != *id))) {
+            if id != turn.me.node {
+                let hears_you = self.notes.iter().any(|(from, _)| from.id == id);
+                turn.tell_with(id, Peer::Canvass(Note { hears_you, ..own }), &past);
+            }
+        }
+    }
+}
+
+/// Whether the member was formatted to found the log from the cluster file, and that is yet to do.
+fn is_founding(record: &Record, journal: &Journal) -> bool {
+    record.founder && journal.outline().membership().is_none()
+}
+
+/// Whose word counts in this round, and how many must agree.
+struct Electorate<'a> {
+    membership: &'a Membership,
+    salvage: bool,
+    /// A majority of the replica set before may have lost frames.
+    older_set_lost: bool,
+    needed: usize,
+}
+
+impl<'a> Electorate<'a> {
+    fn whole(membership: &'a Membership) -> Self {
+        Self {
+            membership,
+            salvage: true,
+            older_set_lost: false,
+            needed: membership.voters().count(),
+        }
+    }
+
+    /// Intact voters that all lack the newest replica set go by the one before. If that calls for a
+    /// salvage, they wait for the freshest log, so its holder must see a salvage too.
+    fn of(journal: &'a Journal, heard: impl Iterator<Item = (From, Note)> + Clone) -> Self {
+        let (outline, membership) = (journal.outline(), journal.membership());
+        let own = Self::among(membership, heard.clone());
+        let [.., (_, older), (position, _)] = outline.sets_before(u64::MAX) else { return own };
+        let before = LogEnd { election: outline.election_at(*position), position: *position };
+        let present = heard.clone().filter(|(from, _)| membership.votes(from.id, from.incarnation));
+        let voters = membership.voters().count();
+        let is_awaited = present.clone().all(|(_, note)| note.recovering || note.log <= before)
+            && present.count() == voters
+            && Self::among(older, heard.clone()).salvage;
+        let recovering =
+            heard.filter(|(from, note)| note.recovering && older.votes(from.id, from.incarnation));
+        if is_awaited {
+            Self {
+                older_set_lost: recovering.count() >= older.majority(),
+                ..Self::whole(membership)
+            }
+        } else {
+            own
+        }
+    }
+
+    fn among(
+        membership: &'a Membership,
+        heard: impl Iterator<Item = (From, Note)> + Clone,
+    ) -> Self {
+        let present = heard.filter(|(from, _)| membership.votes(from.id, from.incarnation));
+        let intact = present.clone().filter(|(_, note)| !note.recovering).count();
+        let voters = membership.voters().count();
+        let salvage = intact < membership.majority() && present.count() == voters;
+        Self {
+            membership,
+            salvage,
+            older_set_lost: false,
+            needed: if salvage { voters } else { membership.majority() },
+        }
+    }
+
+    fn includes(&self, from: From, note: &Note) -> bool {
+        self.membership.votes(from.id, from.incarnation) && (self.salvage || !note.recovering)
+    }
+}

@@ -1,0 +1,292 @@
+//! A follower or observer: aligns its log with the leader's, copies it, and reports.
+
+use super::vote_store::Ballot;
+use super::{Footing, Standing};
+use crate::log::{BadFrame, Journal};
+use crate::step::Turn;
+use crate::stream::Inbound;
+use crate::types::{Durability, Epoch, Error, Happening, MILLISECOND, NodeId, Result, Run};
+use crate::wire::{Align, AlignRequest, Data, Peer, Report};
+
+/// Bytes that cannot be reported as held yet are still acknowledged in steps of this.
+const ACKNOWLEDGE_EVERY: u64 = 16 * 1024;
+/// Datagrams have checksums of their own, so this many bad frames are no accident of the network.
+const FORKED_AFTER_BAD_FRAMES: u32 = 8;
+const LEAST_PROBE_INTERVAL: u64 = MILLISECOND;
+
+/// Proof that the log here is a start of one election's log. It outlasts that election's handoffs.
+#[derive(Copy, Clone)]
+pub(super) struct Alignment {
+    pub election: u32,
+    /// What the leader had appended when it answered this run. A member that holds this much
+    /// holds all that it can ever have reported.
+    pub whole_at: u64,
+}
+
+pub(super) struct Follower {
+    pub leader: NodeId,
+    pub epoch: Epoch,
+    /// False while the leader is only the one that an end of stream named.
+    pub heard: bool,
+    /// What the leader says is committed.
+    pub commit: u64,
+    heard_at: u64,
+    /// The leader's run, while it says that the log is quiet.
+    quiet: Option<Run>,
+    /// `None` until the logs are aligned.
+    stream: Option<Inbound>,
+    /// The newest election here that the leader may share, once it is known to lack the last.
+    shared_at_most: Option<u32>,
+    /// The leader does not remember where the logs part.
+    superseded: bool,
+    probe: u64,
+    /// The leader's log is `disk`, whatever this node's cluster file says. Assumed until it speaks.
+    must_sync: bool,
+    bad_frames: u32,
+    asked: bool,
+    reported: Report,
+    spoke_at: u64,
+    speak_at: u64,
+}
+
+impl Follower {
+    pub fn new(leader: NodeId, epoch: Epoch, now: u64) -> Self {
+        Self {
+            leader,
+            epoch,
+            heard: false,
+            commit: 0,
+            heard_at: now,
+            quiet: None,
+            stream: None,
+            shared_at_most: None,
+            superseded: false,
+            probe: 0,
+            must_sync: true,
+            bad_frames: 0,
+            asked: false,
+            reported: Report::default(),
+            spoke_at: 0,
+            speak_at: now,
+        }
+    }
+
+    /// Goes on copying from the end of a log that is aligned with this leader's.
+    pub fn resume_at(&mut self, end: u64) {
+        self.stream = Some(Inbound::at(end));
+    }
+
+    pub fn footing(&self) -> Footing {
+        match self.stream {
+            Some(_) => Footing::Aligned,
+            None if self.superseded => Footing::Superseded,
+            None => Footing::Unknown,
+        }
+    }
+
+    pub fn lose_footing(&mut self) {
+        (self.stream, self.quiet, self.speak_at) = (None, None, 0);
+        (self.shared_at_most, self.superseded) = (None, false);
+    }
+
+    /// Waits for the named successor to speak first, since a report could not count before.
+    pub fn await_leader(&mut self, turn: &Turn<'_>) {
+        self.speak_at = turn.now() + LEAST_PROBE_INTERVAL;
+    }
+
+    /// Speaks to the leader soon: if its port is closed, the answer says so.
+    pub fn probe_leader(&mut self) {
+        self.speak_at = self.speak_at.min(self.spoke_at + LEAST_PROBE_INTERVAL);
+    }
+
+    /// Whether the heartbeats of the leader's node vouch for it, so that no timer need watch it.
+    pub fn is_resting(&self, turn: &Turn<'_>) -> bool {
+        self.quiet.is_some_and(|run| turn.neighbours.watches(self.leader, run))
+    }
+
+    pub fn timed_out(&mut self, turn: &mut Turn<'_>) -> bool {
+        if let Some(run) = self.quiet {
+            // The node may live on though its member of this log does not.
+            if self.is_resting(turn)
+                && turn.now() <= self.heard_at + 2 * turn.settings.timing.quiet_interval()
+            {
+                return false;
+            }
+            self.heard_at = self.heard_at.max(turn.neighbours.heard_at(self.leader, run));
+            (self.quiet, self.asked) = (None, true);
+        }
+        turn.alarm.due(self.heard_at + turn.settings.timing.leader_timeout)
+    }
+
+    pub fn on_data(
+        &mut self,
+        run: Run,
+        data: Data,
+        bytes: &[u8],
+        journal: &mut Journal,
+        turn: &Turn<'_>,
+    ) {
+        self.heard = true;
+        self.must_sync = data.disk;
+        self.heard_at = turn.now();
+        self.commit = self.commit.max(data.commit);
+        self.probe = self.probe.max(data.probe);
+        let Some(stream) = &mut self.stream else { return };
+        self.quiet = data.quiet.then_some(run);
+        self.asked |= data.quiet;
+        if data.ask {
+            self.asked = true;
+            stream.asked(data.position);
+        }
+        if let Some((position, bytes)) = stream.accept(data.position, bytes, journal.limit()) {
+            journal.store(position, bytes, turn.settings.max_frame());
+        }
+    }
+
+    /// Takes the leader's word on where the logs part. It may take several rounds, since each
+    /// log can hold elections that the other lacks.
+    pub fn on_align(
+        &mut self,
+        align: Align,
+        journal: &mut Journal,
+        turn: &Turn<'_>,
+    ) -> Option<Alignment> {
+        let own = journal.log_end();
+        let current = align.run == turn.me.run
+            && align.request.election == self.epoch.election
+            && align.request.last == self.shared_at_most.unwrap_or(own.election);
+        if !current || self.stream.is_some() || journal.is_cutting() {
+            return None;
+        }
+        self.superseded = align.shared.is_none();
+        let theirs = align.shared?;
+        self.speak_at = turn.now();
+        // One election's log never forks, so its frames need no comparing; and the leader's end,
+        // unlike that of an older election, may have moved since it answered.
+        if own.election != self.epoch.election {
+            let shared = journal.outline().through(theirs.election, own.position);
+            // Ends of different elections cannot be compared: one may lie inside the other's frame.
+            self.shared_at_most = (shared.election != theirs.election).then_some(shared.election);
+            if self.shared_at_most.is_some() {
+                return None;
+            }
+            let parting = shared.position.min(theirs.position);
+            if parting < own.position && !planted!("skip-cut") {
+                journal.cut(parting);
+                return None;
+            }
+        }
+        self.resume_at(own.position);
+        Some(Alignment { election: self.epoch.election, whole_at: align.appended })
+    }
+
+    /// Adds what has arrived to the log.
+    pub fn admit(&mut self, journal: &mut Journal, turn: &mut Turn<'_>) -> Result<()> {
+        let Some(stream) = &self.stream else { return Ok(()) };
+        let outcome = journal.admit(stream.received(), turn.settings.max_frame());
+        journal.commit_to(self.commit);
+        if self.must_sync && self.heard {
+            journal.hurry(journal.end());
+        }
+        match outcome {
+            Ok(()) => Ok(()),
+            // Aligning again makes the leader resend from the last good frame.
+            Err(BadFrame::Corrupt) => {
+                turn.count(crate::step::NodeCounter::BadFrames);
+                self.bad_frames = self.bad_frames.saturating_add(1);
+                if self.bad_frames == FORKED_AFTER_BAD_FRAMES {
+                    turn.record(Happening::Forked(journal.end()), None);
+                }
+                (self.stream, self.quiet, self.speak_at) = (None, None, 0);
+                Ok(())
+            }
+            Err(BadFrame::TooLong) => Err(Error::halted(
+                &turn.settings.name,
+                journal.end(),
+                "the leader sent a frame longer than a quarter of this node's `term_length`",
+                "raise `term_length` to the largest that this log has had",
+            )),
+        }
+    }
+
+    /// Reports, NAKs, or asks to align, as far as any is due. Returns whether it reported.
+    pub fn speak(
+        &mut self,
+        ballot: &Ballot,
+        standing: Standing,
+        journal: &Journal,
+        turn: &mut Turn<'_>,
+    ) -> bool {
+        let timer = turn.alarm.due(self.speak_at);
+        let Some(stream) = &mut self.stream else {
+            if timer && !journal.is_cutting() {
+                let request = AlignRequest {
+                    election: self.epoch.election,
+                    last: self.shared_at_most.unwrap_or(journal.log_end().election),
+                };
+                turn.tell_with(
+                    self.leader,
+                    Peer::AlignRequest(request),
+                    &ballot.record.forgot.then_some(self.probe),
+                );
+                self.spoke(turn);
+            }
+            return false;
+        };
+        // A report is a promise to take nothing more from older elections, even after a restart.
+        if !ballot.is_synced() {
+            return false;
+        }
+        let report = Report {
+            epoch: self.epoch,
+            held: journal.held(if self.must_sync {
+                Durability::Disk
+            } else {
+                turn.settings.durability
+            }),
+            received: stream.received(),
+            room: journal.limit().saturating_sub(stream.received()),
+            room_datagrams: turn.room_datagrams,
+            applied: standing.applied,
+            snapshot: standing.snapshot,
+            activity: standing.activity,
+            probe: self.probe,
+            recovering: ballot.record.recovering,
+            disk_full: journal.is_disk_failing(turn),
+            quiet: self.quiet.is_some(),
+        };
+        let old = &self.reported;
+        let cramped = old.room < turn.settings.term_length as u64 && report.room > old.room;
+        let news = (report.epoch, report.held, report.probe, report.snapshot, report.activity)
+            != (old.epoch, old.held, old.probe, old.snapshot, old.activity)
+            || (report.recovering, report.disk_full, report.quiet)
+                != (old.recovering, old.disk_full, old.quiet)
+            || report.received >= old.received + ACKNOWLEDGE_EVERY;
+        let due = timer || self.asked || (self.heard && (news || cramped));
+        if due {
+            turn.tell(self.leader, Peer::Report(report));
+        }
+        stream.take_gaps(|gap| {
+            turn.count(crate::step::NodeCounter::NaksSent);
+            turn.tell(self.leader, Peer::Nak(self.epoch, gap));
+        });
+        if due {
+            self.reported = report;
+            self.asked = false;
+            self.spoke(turn);
+        }
+        due
+    }
+
+    /// Makes the next [`speak`](Self::speak) report, whatever has changed.
+    pub fn report_now(&mut self) {
+        self.asked = true;
+    }
+
+    fn spoke(&mut self, turn: &mut Turn<'_>) {
+        self.spoke_at = turn.now();
+        self.speak_at =
+            self.quiet.map_or(turn.now() + turn.settings.timing.heartbeat(), |_| u64::MAX);
+        turn.alarm.wake_by(self.speak_at);
+    }
+}

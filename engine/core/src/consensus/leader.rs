@@ -1,0 +1,427 @@
+//! The leader: appends, replicates, and decides what is committed.
+
+use arrayvec::ArrayVec;
+
+use super::clock::LogClock;
+use super::progress::Forgetful;
+use super::{From, Progress};
+use crate::format::{EndOfStream, Entry, EpochStart, Limits};
+use crate::log::Journal;
+use crate::step::Turn;
+use crate::stream::Span;
+use crate::types::{
+    Cause, Epoch, Happening, MAX_MEMBERS, Membership, NodeId, Reason, Run, Trigger,
+};
+use crate::wire::{Align, AlignRequest, Data, Peer, Report};
+
+/// A log that stands still for this many heartbeats is quiet.
+const QUIET_AFTER_HEARTBEATS: u64 = 5;
+
+/// One epoch's leader.
+pub struct Leader {
+    /// Its epoch.
+    pub epoch: Epoch,
+    /// Why it leads.
+    pub reason: Reason,
+    /// When it began to.
+    pub since: u64,
+    /// The position after its epoch start, once the term buffers had room for that.
+    start_end: Option<u64>,
+    followers: Vec<Progress>,
+    /// The end of stream that it has appended, and when.
+    ended: Option<(EndOfStream, u64)>,
+    /// The log is stopping, so members that fall silent are no reason to step down.
+    lingering: bool,
+    probe: u64,
+    probe_wanted: bool,
+    /// The log's end and the probe, and since when they have stood still.
+    still: ((u64, u64), u64),
+    clock: LogClock,
+    /// The processes that elected it, if it took the votes of all.
+    pub(super) unanimous: ArrayVec<From, MAX_MEMBERS>,
+}
+
+impl Leader {
+    pub(super) fn new(epoch: Epoch, reason: Reason, journal: &Journal, turn: &Turn<'_>) -> Self {
+        let mut leader = Self {
+            epoch,
+            reason,
+            since: turn.now(),
+            start_end: None,
+            followers: Vec::new(),
+            ended: None,
+            lingering: false,
+            probe: 0,
+            probe_wanted: false,
+            unanimous: ArrayVec::new(),
+            still: ((0, 0), turn.now()),
+            clock: LogClock::new(journal.last_timestamp_ns(), turn.now()),
+        };
+        // The others were sent the same end of stream, so a successor need not ask where they are.
+        let assumed = matches!(reason, Reason::HandedOver(..)).then(|| journal.end());
+        leader.seat(journal.membership(), assumed, turn);
+        leader
+    }
+
+    fn seat(&mut self, membership: &Membership, assumed: Option<u64>, turn: &Turn<'_>) {
+        self.followers.retain(|follower| membership.seat(follower.id).is_some());
+        for seat in &membership.seats {
+            if seat.id != turn.me.node && self.follower(seat.id).is_none() {
+                let mut follower = Progress::new(seat.id, assumed, turn.now());
+                follower.unreachable = turn.neighbours.is_unreachable(seat.id);
+                self.followers.push(follower);
+            }
+        }
+        // Voters are sent to first, since commits wait for them.
+        self.followers.sort_by_key(|follower| !follower.votes(membership));
+    }
+
+    /// The other members.
+    pub fn followers(&self) -> &[Progress] {
+        &self.followers
+    }
+
+    /// One other member.
+    pub fn follower(&self, id: NodeId) -> Option<&Progress> {
+        self.followers.iter().find(|follower| follower.id == id)
+    }
+
+    /// The member that `from` speaks for, if this leader has met that process.
+    pub fn process_mut(&mut self, from: From) -> Option<&mut Progress> {
+        self.follower_mut(from.id).filter(|follower| follower.process == Some(from))
+    }
+
+    fn follower_mut(&mut self, id: NodeId) -> Option<&mut Progress> {
+        self.followers.iter_mut().find(|follower| follower.id == id)
+    }
+
+    /// The position after the epoch start.
+    pub fn start_end(&self) -> Option<u64> {
+        self.start_end
+    }
+
+    /// Whether the epoch start has committed, and with it everything before.
+    pub fn is_established(&self, journal: &Journal) -> bool {
+        self.start_end.is_some_and(|end| end <= journal.commit())
+    }
+
+    /// The end of stream, once appended. After it, this leader appends nothing.
+    pub fn ending(&self) -> Option<EndOfStream> {
+        self.ended.map(|(ending, _)| ending)
+    }
+
+    /// Whether `target` and a majority of the voters hear each other, as far as they have said.
+    pub fn reaches_majority(&self, target: &Progress, membership: &Membership) -> bool {
+        let is_linked = |id| {
+            !target.is_deaf_to(id, membership)
+                && self.follower(id).is_none_or(|other| !other.is_deaf_to(target.id, membership))
+        };
+        membership.voters().filter(|seat| is_linked(seat.id)).count() >= membership.majority()
+    }
+
+    /// Whom a member did not hear before it fell silent says nothing of today.
+    pub fn forget_old_links(&mut self, turn: &Turn<'_>) {
+        let silent = self.followers.iter_mut().filter(|follower| !follower.is_live(turn));
+        silent.filter_map(|it| it.health.as_mut()).for_each(|it| it.unheard = Default::default());
+    }
+
+    /// When a majority of the voters last came further.
+    pub fn advanced_at(&self, journal: &Journal, turn: &Turn<'_>) -> u64 {
+        self.of_majority(turn.now(), |follower| follower.advanced_at, journal, turn)
+    }
+
+    /// Stays in office though the other members stop.
+    pub fn linger(&mut self) {
+        self.lingering = true;
+    }
+
+    /// The log's time.
+    #[inline]
+    pub fn timestamp_ns(&mut self, turn: &Turn<'_>) -> u64 {
+        self.clock.read(turn)
+    }
+
+    /// Keeps later timestamps at or above one that the log already holds.
+    pub fn follow_time(&mut self, timestamp_ns: u64, turn: &Turn<'_>) {
+        self.clock.follow(timestamp_ns, turn);
+    }
+
+    /// Appends an entry and returns the position after it. `None` if that is not possible now.
+    pub fn append(
+        &mut self,
+        entry: Entry<'_>,
+        journal: &mut Journal,
+        turn: &Turn<'_>,
+    ) -> Option<u64> {
+        if self.ended.is_some() || self.start_end.is_none() {
+            return None;
+        }
+        journal.append_entry(entry, self.timestamp_ns(turn))
+    }
+
+    /// Appends a replica set that differs from the present one by one voter at most.
+    pub fn change_membership(
+        &mut self,
+        new: Membership,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) -> Option<u64> {
+        // Majorities of neighbouring replica sets overlap, but only if each change waits for the
+        // one before, and for proof that no rival's change can still commit.
+        let is_established = self.is_established(journal) || planted!("change-before-epoch-start");
+        let is_settled = journal.membership_settled() || planted!("change-before-commit");
+        // An observer that has won a salvage is no part of any majority, and only hands off.
+        let votes = journal.membership().votes(turn.me.node, turn.incarnation);
+        if !(is_established && is_settled && votes) {
+            return None;
+        }
+        let end = self.append(Entry::Membership(new), journal, turn)?;
+        self.seat(journal.membership(), None, turn);
+        turn.record(Happening::MembershipChanged(end), None);
+        Some(end)
+    }
+
+    /// Appends the end of stream, which is final, and returns the position after it.
+    pub fn end_stream(
+        &mut self,
+        successor: Option<(NodeId, Run)>,
+        cause: Cause,
+        journal: &mut Journal,
+        turn: &Turn<'_>,
+    ) -> Option<u64> {
+        let ending = EndOfStream { epoch: self.epoch, successor, cause };
+        let end = self.append(Entry::EndOfStream(ending), journal, turn)?;
+        self.ended = Some((ending, turn.now()));
+        // The pause lasts until the successor has the frame, so it gets it first.
+        self.followers.sort_by_key(|follower| successor.is_none_or(|(id, _)| id != follower.id));
+        Some(end)
+    }
+
+    /// A number that members echo only if they hear from this leader after now.
+    pub fn probe(&mut self) -> u64 {
+        self.probe_wanted = true;
+        self.probe + 1
+    }
+
+    /// The highest probe that a majority has echoed: no other leader had been elected when it left.
+    pub fn confirmed_probe(&self, journal: &Journal, turn: &Turn<'_>) -> u64 {
+        self.of_majority(self.probe, |follower| follower.report.probe, journal, turn)
+    }
+
+    /// The highest value that a majority of voters has reached.
+    fn of_majority(
+        &self,
+        own: u64,
+        value: impl Fn(&Progress) -> u64,
+        journal: &Journal,
+        turn: &Turn<'_>,
+    ) -> u64 {
+        let membership = journal.membership();
+        let voters = self.followers.iter().filter(|follower| follower.votes(membership));
+        let own = membership.votes(turn.me.node, turn.incarnation).then_some(own);
+        let mut values: ArrayVec<u64, MAX_MEMBERS> =
+            voters.map(value).chain(own).take(MAX_MEMBERS).collect();
+        values.sort_unstable_by(|a, b| b.cmp(a));
+        values.get(membership.majority() - 1).copied().unwrap_or(0)
+    }
+
+    pub(super) fn on_report(
+        &mut self,
+        from: From,
+        report: Report,
+        journal: &Journal,
+        now: u64,
+    ) -> bool {
+        let plausible = report.held <= report.received
+            && report.received <= journal.end()
+            && report.probe <= self.probe;
+        let current = report.epoch == self.epoch && plausible;
+        let Some(follower) = self.follower_mut(from.id).filter(|_| current) else { return false };
+        follower.heard(from, now);
+        follower.on_report(report, now);
+        true
+    }
+
+    pub(super) fn on_nak(&mut self, from: From, gap: Span) {
+        if let Some(follower) = self.follower_mut(from.id) {
+            follower.on_nak(gap);
+        }
+    }
+
+    pub(super) fn on_align_request(
+        &mut self,
+        from: From,
+        (request, forgot): (AlignRequest, Option<u64>),
+        journal: &Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        // After the end of stream, the successor's log may be longer than ours, and a recovering
+        // member must not take ours for all that it ever reported.
+        let current = request.election == self.epoch.election
+            && self.start_end.is_some()
+            && self.ended.is_none();
+        let Some(follower) = self.follower_mut(from.id).filter(|_| current) else { return };
+        follower.heard(from, turn.now());
+        follower.restart();
+        if forgot.is_some_and(|has_seen| !self.may_remind(from, has_seen, journal, turn)) {
+            return;
+        }
+        let outline = journal.outline();
+        let forgotten =
+            outline.horizon().is_some_and(|(_, oldest)| (1..oldest).contains(&request.last));
+        let shared = (!forgotten).then(|| outline.through(request.last, journal.end()));
+        let align = Align { request, run: from.run, shared, appended: journal.end() };
+        turn.tell_with(from.id, Peer::Align(align), &forgot.is_some());
+    }
+
+    /// Whether a member that has forgotten may take this leader's log for all that it ever promised.
+    ///
+    /// It may have voted for any other voter in a later election, or followed one. So each must first
+    /// show that it still follows this leader or has forgotten too, as all have done in a salvage.
+    fn may_remind(
+        &mut self,
+        from: From,
+        has_seen: u64,
+        journal: &Journal,
+        turn: &Turn<'_>,
+    ) -> bool {
+        let membership = journal.membership();
+        if self.unanimous.contains(&from) || !membership.votes(from.id, from.incarnation) {
+            return true;
+        }
+        let known = self.follower(from.id).and_then(|follower| follower.forgetful);
+        let awaits = known.map_or_else(|| self.probe(), |known| known.awaits);
+        if let Some(follower) = self.follower_mut(from.id) {
+            follower.forgetful = Some(Forgetful { awaits, has_seen });
+        }
+        let voters = || self.followers.iter().filter(|follower| follower.votes(membership));
+        let has_echoed = |follower: &Progress| {
+            follower.forgetful.map_or(follower.report.probe, |it| it.has_seen) >= awaits
+        };
+        let own = usize::from(membership.votes(turn.me.node, turn.incarnation));
+        let sound = voters().filter(|follower| follower.forgetful.is_none()).count() + own;
+        // Until these have committed, a voter of the set before could still win an election.
+        self.is_established(journal)
+            && journal.membership_settled()
+            && sound >= membership.majority()
+            && voters().all(has_echoed)
+    }
+
+    /// Probes the members that speak as another incarnation than their seat's.
+    #[inline]
+    pub(super) fn challenge_strangers(&mut self, membership: &Membership) {
+        for follower in self.followers.iter_mut().filter(|follower| follower.proof.is_none()) {
+            let seated = follower.process.zip(membership.seat(follower.id));
+            if seated.is_some_and(|(process, seat)| process.incarnation != seat.incarnation) {
+                (follower.proof, self.probe_wanted) = (Some(self.probe + 1), true);
+            }
+        }
+    }
+
+    /// A member looks for a leader.
+    pub(super) fn greet(&mut self, id: NodeId) {
+        if let Some(follower) = self.follower_mut(id) {
+            follower.greet();
+        }
+    }
+
+    pub(super) fn on_unreachable(&mut self, id: NodeId) {
+        if let Some(follower) = self.follower_mut(id) {
+            follower.unreachable = true;
+        }
+    }
+
+    /// Why this leader must step down, if it must.
+    pub(super) fn deposed(&self, journal: &Journal, turn: &mut Turn<'_>) -> Option<Trigger> {
+        let timeout = turn.settings.timing.leader_timeout;
+        if let Some((EndOfStream { successor: Some((id, _)), .. }, at)) = self.ended {
+            let dead = self.follower(id).is_none_or(|follower| follower.unreachable);
+            return (dead || turn.alarm.due(at + timeout)).then_some(Trigger::SuccessorMissing(id));
+        }
+        let heard = |follower: &Progress| {
+            if follower.forgetful.is_some() {
+                self.since
+            } else if follower.is_vouched_for(turn) {
+                turn.now()
+            } else {
+                follower.last_heard(turn)
+            }
+        };
+        let heard_at = self.of_majority(turn.now(), heard, journal, turn);
+        (!self.lingering && heard_at < turn.now() && turn.alarm.due(heard_at + timeout))
+            .then_some(Trigger::LostMajority)
+    }
+
+    /// Begins the epoch, and founds the log if that is yet to do. With `upgrade`, all its founders
+    /// are known to read the newest format.
+    pub(super) fn start(&mut self, upgrade: bool, journal: &mut Journal, turn: &mut Turn<'_>) {
+        self.clock.review(journal.membership(), turn);
+        if self.start_end.is_none() {
+            let limits = Limits::of(turn.settings);
+            let start =
+                EpochStart { epoch: self.epoch, leader: turn.me.node, reason: self.reason, limits };
+            self.start_end =
+                journal.append_entry(Entry::EpochStart(start), self.timestamp_ns(turn));
+        }
+        if journal.outline().membership().is_none() {
+            let founded =
+                self.append(Entry::Membership(journal.membership().clone()), journal, turn);
+            if founded.is_some() && upgrade {
+                self.start_end = self
+                    .append(Entry::Start(journal.first_mark()), journal, turn)
+                    .or(self.start_end);
+            }
+        }
+    }
+
+    pub(super) fn advance_commit(&mut self, journal: &mut Journal, turn: &Turn<'_>) {
+        let own = journal.held(turn.settings.durability);
+        let quorum = self.of_majority(own, |follower| follower.report.held, journal, turn);
+        // A power loss could undo a change of voters that its majority does not hold yet. What that
+        // majority had committed would then be lost, and the old voters would not know.
+        if journal.outline().membership().is_some_and(|(position, _)| quorum <= *position) {
+            return;
+        }
+        // A frame of an older election can lie on a majority and still be cut by a later leader,
+        // so it commits only beneath our own epoch start.
+        if self.start_end.is_some_and(|end| quorum >= end) || planted!("commit-older-epoch") {
+            journal.commit_to(quorum);
+        }
+    }
+
+    fn is_quiet(&self, turn: &Turn<'_>) -> bool {
+        let still =
+            turn.now() >= self.still.1 + QUIET_AFTER_HEARTBEATS * turn.settings.timing.heartbeat();
+        still && self.ended.is_none() && !self.lingering
+    }
+
+    /// Whether the log is quiet and every member knows it or is down.
+    pub(super) fn is_resting(&self, turn: &Turn<'_>) -> bool {
+        self.is_quiet(turn) && self.followers.iter().all(|follower| follower.is_resting(turn))
+    }
+
+    pub(super) fn transmit(&mut self, journal: &mut Journal, turn: &mut Turn<'_>) {
+        self.probe += u64::from(std::mem::take(&mut self.probe_wanted));
+        let commit = if self.is_established(journal) { journal.commit() } else { 0 };
+        if self.still.0 != (journal.end(), self.probe) || commit < journal.end() {
+            self.still = ((journal.end(), self.probe), turn.now());
+        }
+        let header = Data {
+            quiet: self.is_quiet(turn),
+            disk: turn.settings.durability == crate::types::Durability::Disk,
+            epoch: self.epoch,
+            position: 0,
+            commit,
+            probe: self.probe,
+            ask: false,
+        };
+        // A member with no vote in its own log never stands, and refuses its vote to shorter logs. So
+        // it is sent no replica set or epoch start that a power loss could take from all the voters.
+        let settled = commit > 0 && journal.membership_settled();
+        for follower in &mut self.followers {
+            let in_full = settled || follower.votes(journal.membership());
+            let until = if in_full { journal.end() } else { journal.commit() };
+            follower.transmit(header, until, journal, turn);
+        }
+    }
+}

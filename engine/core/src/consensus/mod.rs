@@ -1,0 +1,446 @@
+//! Consensus for one log: small state machines that do no I/O and read no clock.
+//!
+//! This file holds the changes of role. `docs/protocol.md` has the safety argument.
+
+mod canvass;
+mod clock;
+mod follower;
+pub mod handoff;
+mod inquiry;
+mod leader;
+mod packets;
+mod progress;
+mod regain;
+mod vote;
+mod vote_store;
+
+use canvass::Canvass;
+use follower::{Alignment, Follower};
+use inquiry::Inquiry;
+pub use leader::Leader;
+pub use progress::Progress;
+use vote::{Candidacy, Tally};
+use vote_store::Ballot;
+
+use crate::format::{EndOfStream, Record};
+use crate::log::Journal;
+use crate::step::Turn;
+use crate::types::{
+    Epoch, Happening, Incarnation, Membership, NodeId, Reason, Result, Role, Run, Trigger,
+};
+use crate::wire::{Activity, Peer, Vote};
+
+/// The member that sent a packet.
+#[derive(Copy, Clone, Debug, Eq, PartialEq)]
+pub struct From {
+    /// Its node.
+    pub id: NodeId,
+    /// The life of its data.
+    pub incarnation: Incarnation,
+    /// The life of its process.
+    pub run: Run,
+}
+
+impl From {
+    fn own(turn: &Turn<'_>) -> Self {
+        Self { id: turn.me.node, incarnation: turn.incarnation, run: turn.me.run }
+    }
+}
+
+/// How far a member's service has come, for its reports.
+#[derive(Copy, Clone)]
+pub struct Standing {
+    /// The position after the last frame applied.
+    pub applied: u64,
+    /// The position of the newest snapshot, or 0.
+    pub snapshot: u64,
+    /// What it is doing about snapshots.
+    pub activity: Activity,
+    /// It is the log's service, and no majority has found its state to differ.
+    pub is_sound: bool,
+}
+
+/// How fit a member is to lead, beside what its log and its service hold.
+#[derive(Copy, Clone, Eq, PartialEq)]
+pub enum Fitness {
+    /// Nothing speaks against it.
+    Fit,
+    /// It leads only if no other member can, and then hands off.
+    Caretaker,
+    /// It has just given way, and does not stand.
+    Abstaining,
+}
+
+/// How a member's log relates to its leader's.
+#[derive(Copy, Clone, Eq, PartialEq)]
+pub enum Footing {
+    /// It has no leader, or has not found out yet.
+    Unknown,
+    /// It is the leader's log or a start of it.
+    Aligned,
+    /// It parts from the leader's further back than that remembers, so only a snapshot helps.
+    Superseded,
+}
+
+#[allow(clippy::large_enum_variant, reason = "a change of role should not allocate")]
+enum State {
+    /// With a candidacy while this member stands.
+    Looking(Canvass, Option<Candidacy>),
+    Following(Follower),
+    Leading(Leader),
+}
+
+/// One member's part in consensus.
+pub struct Replica {
+    /// What it has promised.
+    pub ballot: Ballot,
+    state: State,
+    alignment: Option<Alignment>,
+    /// No leader of an earlier epoch is followed.
+    floor: Epoch,
+    round: u64,
+    /// A vote that leaves once it is synced.
+    owed_vote: Option<(NodeId, Vote)>,
+    inquiry: Inquiry,
+    /// A member that founded another log has been reported.
+    met_stranger: bool,
+    known_commit: u64,
+}
+
+impl Replica {
+    /// A member that has just started.
+    pub fn new(record: Record) -> Self {
+        Self {
+            ballot: Ballot::new(record),
+            state: State::Looking(Canvass::new(Trigger::Start, 0, 0), None),
+            alignment: None,
+            floor: Epoch::default(),
+            round: 0,
+            owed_vote: None,
+
+            inquiry: Inquiry::default(),
+            met_stranger: false,
+            known_commit: 0,
+        }
+    }
+
+    /// Gives the journal the replica set that is in force while the log holds none.
+    pub fn set_founders(&self, founders: &Membership, journal: &mut Journal) {
+        // A member that stands has given the seats the incarnations of those who are to vote.
+        if matches!(self.state, State::Looking(_, Some(_)) | State::Leading(_)) {
+            return;
+        }
+        let record = &self.ballot.record;
+        journal.founders_mut().clone_from(founders);
+        for seat in journal.founders_mut().seats.iter_mut().filter(|_| record.founder) {
+            if seat.incarnation == Incarnation::FOUNDER {
+                seat.incarnation = record.incarnation;
+            }
+        }
+    }
+
+    /// A peer has shown that the node's directory is older than one of its starts.
+    pub fn forget(&mut self, turn: &mut Turn<'_>) {
+        self.ballot.record.forget();
+        self.ballot.record.at_rest = None;
+        (self.alignment, self.owed_vote) = (None, None);
+        turn.record(Happening::Forgot, None);
+        self.look(Trigger::Start, turn);
+    }
+
+    /// What the member is doing.
+    pub fn role(&self, journal: &Journal, me: NodeId) -> Role {
+        match &self.state {
+            State::Leading(leader) if leader.ending().is_none() => Role::Leading,
+            _ if !journal.membership().votes(me, self.ballot.record.incarnation) => Role::Observing,
+            State::Looking(..) => Role::Looking,
+            _ => Role::Following,
+        }
+    }
+
+    /// The epoch that it leads or follows, or else the last one that it knew.
+    pub fn epoch(&self) -> Epoch {
+        self.floor
+    }
+
+    /// The leader that it follows, has heard from, and how far that one has committed.
+    pub fn following(&self) -> Option<(NodeId, u64)> {
+        match &self.state {
+            State::Following(follower) if follower.heard => {
+                Some((follower.leader, follower.commit))
+            }
+            _ => None,
+        }
+    }
+
+    /// How its log relates to its leader's.
+    pub fn footing(&self) -> Footing {
+        match &self.state {
+            State::Looking(..) => Footing::Unknown,
+            State::Following(follower) => follower.footing(),
+            State::Leading(_) => Footing::Aligned,
+        }
+    }
+
+    /// The log is about to be replaced, so it takes no bytes until it is aligned anew.
+    pub fn lose_footing(&mut self) {
+        self.alignment = None;
+        if let State::Following(follower) = &mut self.state {
+            follower.lose_footing();
+        }
+    }
+
+    /// Whether it follows a successor that an end of stream named and that has not spoken yet.
+    pub fn awaits_successor(&self) -> bool {
+        matches!(&self.state, State::Following(follower) if !follower.heard)
+    }
+
+    /// The highest commit position that a leader has vouched for in this run.
+    pub fn known_commit(&self) -> Option<u64> {
+        (self.known_commit > 0).then_some(self.known_commit)
+    }
+
+    /// The leader's state, also after its end of stream.
+    pub fn leader(&self) -> Option<&Leader> {
+        match &self.state {
+            State::Leading(leader) => Some(leader),
+            _ => None,
+        }
+    }
+
+    /// The leader's state, to append through it.
+    pub fn leader_mut(&mut self) -> Option<&mut Leader> {
+        match &mut self.state {
+            State::Leading(leader) => Some(leader),
+            _ => None,
+        }
+    }
+
+    /// Whether the member needs no turn but for input, its own alarms and the quiet interval.
+    pub fn is_resting(&self, turn: &Turn<'_>) -> bool {
+        match &self.state {
+            State::Looking(_, candidacy) => candidacy.is_none(),
+            State::Following(follower) => follower.is_resting(turn),
+            State::Leading(leader) => leader.is_resting(turn),
+        }
+    }
+
+    /// Somebody doubts the leader. If its port is closed, speaking to it shows that.
+    pub fn probe_leader(&mut self) {
+        if let State::Following(follower) = &mut self.state {
+            follower.probe_leader();
+        }
+    }
+
+    /// Asks the other nodes, and returns whether a majority of the voters has this one's `replicas`.
+    pub fn confirms_file(&mut self, journal: &Journal, turn: &mut Turn<'_>) -> bool {
+        self.inquiry.confirms_file(journal, turn)
+    }
+
+    /// Reports at once, if following.
+    pub fn report_now(&mut self, standing: Standing, journal: &Journal, turn: &mut Turn<'_>) {
+        if let State::Following(follower) = &mut self.state {
+            follower.report_now();
+            follower.speak(&self.ballot, standing, journal, turn);
+        }
+    }
+
+    /// Acts on what has arrived and on the time: admits frames, and changes role.
+    pub fn advance(
+        &mut self,
+        standing: Standing,
+        fitness: Fitness,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) -> Result<()> {
+        if let State::Following(follower) = &mut self.state {
+            follower.admit(journal, turn)?;
+            let (leader, heard) = (follower.leader, follower.heard);
+            if let Some(ending) = journal.ending().filter(|ending| ending.epoch == follower.epoch) {
+                self.on_end_of_stream(leader, ending, standing, journal, turn);
+            } else if follower.timed_out(turn) {
+                self.look(
+                    if heard {
+                        Trigger::LeaderSilent(leader)
+                    } else {
+                        Trigger::SuccessorMissing(leader)
+                    },
+                    turn,
+                );
+            }
+        }
+        if let Some(trigger) = self.leader().and_then(|leader| leader.deposed(journal, turn)) {
+            self.look(trigger, turn);
+        }
+        if !journal.is_cutting() {
+            self.campaign(fitness, journal, turn);
+        }
+        if let State::Leading(leader) = &mut self.state {
+            let is_all_new = turn.outbox.agreed() == crate::wire::SPOKEN.newest;
+            leader.start(self.ballot.record.founder || is_all_new, journal, turn);
+            leader.advance_commit(journal, turn);
+            regain::poll(leader, journal, turn);
+            self.alignment = leader
+                .start_end()
+                .map(|whole_at| Alignment { election: leader.epoch.election, whole_at });
+        }
+        self.check_recovered(journal, turn);
+        self.ballot.note_voters(journal);
+        Ok(())
+    }
+
+    /// Sends what is due, with whatever the leader has appended since [`advance`](Self::advance).
+    /// Returns whether a report was among it.
+    pub fn transmit(
+        &mut self,
+        standing: Standing,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) -> bool {
+        let mut reported = false;
+        match &mut self.state {
+            State::Leading(leader) => {
+                leader.advance_commit(journal, turn);
+                leader.transmit(journal, turn);
+                if leader.is_established(journal) {
+                    self.known_commit = journal.commit();
+                }
+            }
+            State::Following(follower) => {
+                reported = follower.speak(&self.ballot, standing, journal, turn)
+            }
+            State::Looking(..) => {}
+        }
+        if let Some((candidate, vote)) =
+            self.owed_vote.take_if(|_| self.ballot.is_synced() || planted!("vote-before-sync"))
+        {
+            turn.tell(candidate, Peer::Vote(vote));
+        }
+        self.ballot.poll(turn);
+        reported
+    }
+
+    fn on_end_of_stream(
+        &mut self,
+        from: NodeId,
+        ending: EndOfStream,
+        standing: Standing,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        let next = ending.epoch.after_handoff();
+        match ending.successor {
+            // To Raft this is one leader changing address. Only the named run may go on: a later
+            // one could have led this epoch already, and forgotten what it appended.
+            Some(_) if ending.names(turn.me) && !self.ballot.record.recovering => {
+                self.lead(next, Reason::HandedOver(from, ending.cause), None, journal, turn);
+            }
+            Some((id, _)) if id != turn.me.node => {
+                self.follow(id, next, journal, turn);
+                if let State::Following(follower) = &mut self.state {
+                    follower.await_leader(turn);
+                }
+            }
+            successor => {
+                self.report_now(standing, journal, turn);
+                self.floor = next;
+                let trigger =
+                    successor.map_or(Trigger::LeaderClosed(from), |_| Trigger::LeaderLeft(from));
+                self.look(trigger, turn);
+            }
+        }
+    }
+
+    fn campaign(&mut self, fitness: Fitness, journal: &mut Journal, turn: &mut Turn<'_>) {
+        let State::Looking(canvass, standing) = &mut self.state else { return };
+        if standing.is_none()
+            && let Some(nomination) =
+                canvass.poll(&self.ballot.record, fitness, &mut self.inquiry, journal, turn)
+        {
+            *standing = Candidacy::stand(nomination, &mut self.ballot, journal, turn);
+        }
+        self.round = canvass.round;
+        let Some(candidacy) = standing else { return };
+        let election = candidacy.request.election;
+        match candidacy.poll(&self.ballot, journal, turn) {
+            Tally::Open => {}
+            Tally::Won => {
+                let reason = candidacy.doubt.unwrap_or(Reason::Elected(canvass.trigger));
+                // A member that has forgotten wins only with the votes of all, which void any older promise.
+                self.ballot.record.forgot = false;
+                let took = turn.now() - canvass.since;
+                let unanimous = if candidacy.request.salvage {
+                    candidacy.votes.take()
+                } else {
+                    Default::default()
+                };
+                self.lead(Epoch { election, handoffs: 0 }, reason, Some(took), journal, turn);
+                self.leader_mut()
+                    .into_iter()
+                    .for_each(|leader| leader.unanimous.clone_from(&unanimous));
+            }
+            Tally::Failed => {
+                *standing = None;
+                turn.record(Happening::VoteFailed(election), Some(turn.now() - canvass.since));
+                canvass.enter_round(self.round.saturating_add(1), turn.now());
+                canvass.note_defeat(turn);
+                // Rivals that split the vote must not stand together again.
+                if journal.membership().preferred(turn) != Some(turn.me.node) {
+                    let delay = turn.random.u64(..turn.settings.timing.election_timeout / 2);
+                    canvass.hold_until(turn.now() + delay);
+                }
+                turn.alarm.wake_now();
+            }
+        }
+    }
+
+    fn check_recovered(&mut self, journal: &Journal, turn: &mut Turn<'_>) {
+        let record = &mut self.ballot.record;
+        let held = journal.held(turn.settings.durability);
+        let whole = |alignment: Alignment| {
+            alignment.election == record.election && held >= alignment.whole_at
+        };
+        if record.recovering && self.alignment.is_some_and(whole) {
+            record.recover();
+            turn.record(Happening::Recovered(held), None);
+        }
+    }
+
+    /// Leaves its role, and looks for a leader.
+    pub fn look(&mut self, trigger: Trigger, turn: &mut Turn<'_>) {
+        turn.record(Happening::Looking(trigger), None);
+        self.inquiry = Inquiry::default();
+        turn.alarm.wake_now();
+        self.round = self.round.saturating_add(1);
+        self.state = State::Looking(Canvass::new(trigger, self.round, turn.now()), None);
+    }
+
+    fn follow(&mut self, leader: NodeId, epoch: Epoch, journal: &mut Journal, turn: &mut Turn<'_>) {
+        // What the old leader sent is as good as the new one's, if they share an election.
+        if let State::Following(old) = &mut self.state
+            && old.epoch.election == epoch.election
+        {
+            let _ = old.admit(journal, turn);
+        }
+        self.ballot.enter(epoch.election);
+        self.floor = epoch;
+        let mut follower = Follower::new(leader, epoch, turn.now());
+        if self.alignment.is_some_and(|alignment| alignment.election == epoch.election) {
+            follower.resume_at(journal.end());
+        }
+        self.state = State::Following(follower);
+    }
+
+    fn lead(
+        &mut self,
+        epoch: Epoch,
+        reason: Reason,
+        took: Option<u64>,
+        journal: &Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        turn.record(Happening::Leading(epoch, reason), took);
+        self.floor = epoch;
+        self.state = State::Leading(Leader::new(epoch, reason, journal, turn));
+    }
+}

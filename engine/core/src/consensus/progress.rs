@@ -1,0 +1,334 @@
+//! What a leader knows of one other member, and the stream that it sends there.
+
+use super::From;
+use crate::log::Journal;
+use crate::step::Turn;
+use crate::stream::{MTU_SUSPICION_ASKS, Outbound, Span};
+use crate::types::{Happening, MICROSECOND, Membership, NodeId, SECOND};
+use crate::wire::{Activity, Address, Data, Health, Peer, Report};
+
+/// A new commit position waits this long for data to travel with.
+const COMMIT_DELAY: u64 = 500 * MICROSECOND;
+/// What a successor takes its followers to have room for, until they report.
+const ASSUMED: Report = Report {
+    epoch: crate::types::Epoch { election: 0, handoffs: 0 },
+    held: 0,
+    received: 0,
+    room: 64 * 1024,
+    room_datagrams: 64,
+    applied: 0,
+    snapshot: 0,
+    activity: Activity::Ready,
+    probe: 0,
+    recovering: false,
+    disk_full: false,
+    quiet: false,
+};
+/// How many heartbeats a member may miss before it is no longer counted on.
+const LIVE_HEARTBEATS: u64 = 5;
+const CATCH_UP_BURST: u64 = 32 * 1024;
+
+/// A member that has forgotten, and waits to be aligned.
+#[derive(Copy, Clone)]
+pub(super) struct Forgetful {
+    /// The probe that the other voters must echo first.
+    pub awaits: u64,
+    /// The highest one that it has seen itself.
+    pub has_seen: u64,
+}
+
+/// One other member, as its leader sees it.
+pub struct Progress {
+    /// Its node.
+    pub id: NodeId,
+    /// The process that last spoke for it in this epoch.
+    pub process: Option<From>,
+    /// Its newest report. The positions never go back within a run.
+    pub report: Report,
+    /// Whether it has reported in this epoch.
+    pub reported: bool,
+    /// What it holds and runs, once it has said so.
+    pub health: Option<Health>,
+    /// Set while it has forgotten what it promised.
+    pub(super) forgetful: Option<Forgetful>,
+    /// The probe whose echo shows that its process lives, and is no old one whose datagram came late.
+    pub(super) proof: Option<u64>,
+    /// When its log or its service last came further, or a snapshot kept it from that.
+    pub advanced_at: u64,
+    /// When it last spoke, or the epoch began.
+    heard_at: u64,
+    /// Its port was found closed, and it has not spoken since.
+    pub unreachable: bool,
+    /// `None` until it is known where its log ends.
+    stream: Option<Outbound>,
+    datagrams_in_flight: u64,
+    /// How many bytes from the archive may be sent, and the time and log end it was worked out at.
+    allowance: (u64, u64, u64),
+    told_commit: u64,
+    told_probe: u64,
+    told_at: Option<u64>,
+}
+
+impl Progress {
+    /// `assumed` is where the member's log is taken to end until it says otherwise.
+    pub(super) fn new(id: NodeId, assumed: Option<u64>, now: u64) -> Self {
+        Self {
+            id,
+            process: None,
+            report: Report { received: assumed.unwrap_or(0), ..ASSUMED },
+            reported: false,
+            health: None,
+
+            forgetful: None,
+            proof: None,
+            advanced_at: now,
+            heard_at: now,
+            unreachable: false,
+            stream: assumed.map(Outbound::at),
+            datagrams_in_flight: 0,
+            allowance: (0, now, u64::MAX),
+            told_commit: 0,
+            told_probe: 0,
+            told_at: None,
+        }
+    }
+
+    /// When it last spoke. While the log is quiet, its node speaks for it.
+    pub fn last_heard(&self, turn: &Turn<'_>) -> u64 {
+        let process = self.process.filter(|_| self.report.quiet);
+        process
+            .map_or(0, |process| turn.neighbours.heard_at(self.id, process.run))
+            .max(self.heard_at)
+    }
+
+    /// Whether the node's heartbeats vouch for it now, so that no timer need watch it.
+    pub(super) fn is_vouched_for(&self, turn: &Turn<'_>) -> bool {
+        self.report.quiet
+            && !self.unreachable
+            && self.process.is_some_and(|process| turn.neighbours.watches(self.id, process.run))
+    }
+
+    /// Whether a quiet log need not speak to it often.
+    pub(super) fn is_resting(&self, turn: &Turn<'_>) -> bool {
+        self.is_vouched_for(turn) || !turn.neighbours.is_up(self.id)
+    }
+
+    /// Whether it has spoken lately.
+    pub fn is_live(&self, turn: &Turn<'_>) -> bool {
+        !self.unreachable
+            && turn.now()
+                < self.last_heard(turn) + LIVE_HEARTBEATS * turn.settings.timing.heartbeat()
+    }
+
+    /// Whether it has said that it must not serve.
+    pub fn is_quarantined(&self) -> bool {
+        self.health.is_some_and(|health| health.quarantined)
+    }
+
+    /// Whether it has said that its service gets no work done.
+    pub fn has_stalled_service(&self) -> bool {
+        self.health.is_some_and(|health| health.stalled)
+    }
+
+    /// Whether it has said that it does not hear `id`.
+    pub fn is_deaf_to(&self, id: NodeId, membership: &Membership) -> bool {
+        self.health.is_some_and(|health| health.unheard.has(id, membership))
+    }
+
+    /// Whether its word counts towards majorities.
+    pub fn votes(&self, membership: &Membership) -> bool {
+        let seat = membership.seat(self.id);
+        self.process.map_or(seat.is_some_and(|seat| seat.voter), |process| {
+            membership.votes(self.id, process.incarnation)
+        })
+    }
+
+    /// Whether its service is so near `commit` that it could take over without a pause.
+    pub fn is_caught_up(&self, commit: u64, turn: &Turn<'_>) -> bool {
+        let slack = turn.settings.term_length as u64 / 8;
+        self.reported
+            && !self.report.recovering
+            && self.report.activity != Activity::Busy
+            && self.report.applied.saturating_add(slack) >= commit
+    }
+
+    /// Whether this very incarnation has its seat, knows of that, and is caught up.
+    pub fn is_ready_to_vote(&self, journal: &Journal, turn: &Turn<'_>) -> bool {
+        let seated = self.process.zip(journal.membership().seat(self.id));
+        // In a short log even a member that holds nothing is nearly caught up.
+        let holds_set =
+            journal.outline().membership().is_some_and(|(at, _)| self.report.held > *at);
+        seated.is_some_and(|(process, seat)| process.incarnation == seat.incarnation)
+            && self.is_live(turn)
+            && holds_set
+            && self.is_caught_up(journal.commit(), turn)
+    }
+
+    pub(super) fn heard(&mut self, from: From, now: u64) {
+        if self.process.is_some_and(|known| known != from) {
+            *self = Self::new(self.id, None, now);
+        }
+        self.process = Some(from);
+        self.heard_at = now;
+        self.unreachable = false;
+    }
+
+    /// The member does not know this leader, or not where to go on from.
+    pub(super) fn restart(&mut self) {
+        self.stream = None;
+    }
+
+    /// Sends a heartbeat at the next chance.
+    pub(super) fn greet(&mut self) {
+        self.told_at = None;
+    }
+
+    pub(super) fn on_report(&mut self, new: Report, now: u64) {
+        let old = self.report;
+        // A member that lost us for a moment has dropped the part of a frame that it acknowledged.
+        // A lower report is most often just a late one, so it counts only once the stream is stuck.
+        self.stream.take_if(|stream| new.received < stream.acknowledged() && stream.asks() > 0);
+        let stream = match &mut self.stream {
+            Some(stream) if self.reported || new.received >= stream.acknowledged() => stream,
+            stream => {
+                self.datagrams_in_flight = 0;
+                stream.insert(Outbound::at(new.received))
+            }
+        };
+        let before = stream.sent() - stream.acknowledged();
+        stream.acknowledge(new.received, now);
+        let after = stream.sent() - stream.acknowledged();
+        self.datagrams_in_flight =
+            (self.datagrams_in_flight * after).checked_div(before).unwrap_or(0);
+        self.reported = true;
+        self.forgetful = None;
+        if new.received > old.received
+            || new.applied > old.applied
+            || matches!(old.activity, Activity::Busy | Activity::Fetching(_))
+        {
+            self.advanced_at = now;
+        }
+        self.report = Report {
+            held: old.held.max(new.held),
+            applied: old.applied.max(new.applied),
+            probe: old.probe.max(new.probe),
+            ..new
+        };
+    }
+
+    pub(super) fn on_nak(&mut self, gap: Span) {
+        if let Some(stream) = &mut self.stream {
+            stream.nak(gap);
+            // A loss far back makes the stream start over from there, with nothing in flight.
+            if stream.sent() == stream.acknowledged() {
+                self.datagrams_in_flight = 0;
+            }
+        }
+    }
+
+    /// Sends what the member lacks before `until` and has room for, or else a heartbeat if one is due.
+    pub(super) fn transmit(
+        &mut self,
+        mut header: Data,
+        until: u64,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        let timing = turn.settings.timing;
+        if self.report.quiet && turn.now() > self.heard_at + 2 * timing.quiet_interval() {
+            (self.heard_at, self.report.quiet) = (self.last_heard(turn), false);
+        }
+        // What it lacks has been purged, so nothing is sent or asked for until it has a snapshot.
+        self.stream.take_if(|stream| stream.acknowledged() < journal.first());
+        let resting = header.quiet && self.is_resting(turn);
+        header.quiet &= self.report.held.min(self.report.applied) == journal.end();
+        let mut told = !self.unreachable && self.send_bytes(header, until, journal, turn);
+        if let Some(stream) = &mut self.stream {
+            header.position = stream.sent();
+            header.ask = !self.unreachable && !resting && stream.ask_due(&mut turn.alarm);
+            if header.ask && stream.asks() == MTU_SUSPICION_ASKS && self.is_live(turn) {
+                turn.record(Happening::MtuTooLarge(self.id), None);
+            }
+        }
+        let heartbeat = timing.heartbeat();
+        let wait = if header.commit > self.told_commit && !self.unreachable {
+            COMMIT_DELAY
+        } else {
+            heartbeat
+        };
+        let owed = !told
+            && (header.probe > self.told_probe
+                || self.told_at.is_none_or(|at| {
+                    turn.alarm.due(if resting {
+                        timing.next_quiet_turn(turn.settings.key, at)
+                    } else {
+                        at + wait
+                    })
+                }));
+        if header.ask || owed {
+            turn.tell(self.id, Peer::Data(header));
+            told = true;
+        }
+        if told {
+            (self.told_commit, self.told_probe) = (header.commit, header.probe);
+            self.told_at = Some(turn.now());
+        }
+    }
+
+    fn send_bytes(
+        &mut self,
+        header: Data,
+        until: u64,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) -> bool {
+        let end = until.min(self.report.received.saturating_add(self.report.room));
+        let mut sent = false;
+        while let Some(span) = self.stream.as_mut().and_then(|stream| stream.next(end)) {
+            let is_new = self.stream.as_ref().is_some_and(|stream| span.from == stream.sent());
+            if is_new && self.datagrams_in_flight >= u64::from(self.report.room_datagrams) {
+                break;
+            }
+            let is_old = !journal.is_recent(span.from);
+            if is_old && !self.may_catch_up(journal.end(), turn) {
+                break;
+            }
+            let packet = turn.peer_packet(Peer::Data(Data { position: span.from, ..header }));
+            let bytes = journal.read(span.from, span.to, turn);
+            if bytes.is_empty() {
+                break;
+            }
+            let length =
+                turn.outbox.send_piece(Address::Node(self.id), turn.settings.key, &packet, bytes);
+            let Some(stream) = self.stream.as_mut().filter(|_| length > 0) else {
+                turn.alarm.wake_now();
+                break;
+            };
+            stream.advance(length, turn.now());
+            self.datagrams_in_flight += u64::from(is_new);
+            if is_old {
+                self.allowance.0 = self.allowance.0.saturating_sub(length as u64);
+            }
+            sent = true;
+        }
+        sent
+    }
+
+    /// Paces bytes from the archive: as fast as the log grows, plus `catch_up_rate`.
+    fn may_catch_up(&mut self, end: u64, turn: &mut Turn<'_>) -> bool {
+        let (left, at, old_end) = self.allowance;
+        if left > 0 {
+            return true;
+        }
+        let rate = turn.settings.catch_up_rate;
+        let earned = (u128::from(turn.now() - at) * u128::from(rate) / u128::from(SECOND)) as u64;
+        let grown = end.saturating_sub(old_end).min(turn.settings.term_length as u64 / 4);
+        let burst = CATCH_UP_BURST.min(rate / 64).max(rate / 4096);
+        if earned + grown < burst {
+            turn.alarm.wake_by(at + burst * SECOND / rate + 1);
+            return false;
+        }
+        self.allowance = (earned.min(2 * burst) + grown, turn.now(), end);
+        true
+    }
+}

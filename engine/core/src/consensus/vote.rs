@@ -1,0 +1,110 @@
+//! Raft's vote: the candidate's side, and the rule that voters judge by.
+
+use arrayvec::ArrayVec;
+
+use super::From;
+use super::canvass::Nomination;
+use super::vote_store::Ballot;
+use crate::log::Journal;
+use crate::step::Turn;
+use crate::types::{MAX_MEMBERS, NodeId, Reason};
+use crate::wire::{Peer, Sender, Vote, VoteRequest};
+
+/// Gives the vote that `request` asks for, if the rules allow. A refusal changes nothing, so a
+/// candidate that cannot win does not disturb one that can.
+pub(super) fn grant(
+    ballot: &mut Ballot,
+    candidate: Sender,
+    request: VoteRequest,
+    journal: &Journal,
+) -> bool {
+    // A member that lost bytes cannot tell whether the candidate has all that it once reported.
+    let may_judge = !journal.is_cutting()
+        && !ballot.record.outdates(request.log.position, journal)
+        && (request.salvage || !ballot.record.recovering || planted!("vote-while-recovering"));
+    may_judge && request.log >= journal.log_end() && ballot.vote(request.election, candidate)
+}
+
+pub(super) enum Tally {
+    Open,
+    Won,
+    Failed,
+}
+
+pub(super) struct Candidacy {
+    pub request: VoteRequest,
+    /// Why it would lead, unless it is sure to hold all that was committed.
+    pub doubt: Option<Reason>,
+    /// In a salvage only the votes of these processes count. They ran before it began, so all that
+    /// they may have forgotten is older than every vote.
+    canvassed: ArrayVec<From, MAX_MEMBERS>,
+    pub votes: ArrayVec<From, MAX_MEMBERS>,
+    ask_at: u64,
+    stood_at: u64,
+    deadline: u64,
+}
+
+impl Candidacy {
+    pub fn stand(
+        nomination: Nomination,
+        ballot: &mut Ballot,
+        journal: &Journal,
+        turn: &Turn<'_>,
+    ) -> Option<Self> {
+        let Nomination { election, salvage, doubt, canvassed } = nomination;
+        ballot.vote(election, turn.me).then(|| Self {
+            request: VoteRequest { election, log: journal.log_end(), salvage },
+            doubt,
+            canvassed,
+            votes: ArrayVec::new(),
+            ask_at: turn.now(),
+            stood_at: turn.now(),
+            deadline: turn.now() + turn.settings.timing.election_timeout,
+        })
+    }
+
+    pub fn on_vote(&mut self, from: From, vote: Vote, journal: &Journal, turn: &Turn<'_>) {
+        // Requests leave before our own vote is synced, so an earlier run may have stood in this
+        // same election with a longer log.
+        let ours = vote.election == self.request.election
+            && vote.run == turn.me.run
+            && (!self.request.salvage || self.canvassed.contains(&from));
+        if ours
+            && journal.membership().votes(from.id, from.incarnation)
+            && !self.has_vote_of(from.id)
+        {
+            let _ = self.votes.try_push(from);
+        }
+    }
+
+    fn has_vote_of(&self, id: NodeId) -> bool {
+        self.votes.iter().any(|voter| voter.id == id)
+    }
+
+    pub fn poll(&mut self, ballot: &Ballot, journal: &Journal, turn: &mut Turn<'_>) -> Tally {
+        let membership = journal.membership();
+        let needed =
+            if self.request.salvage { membership.voters().count() } else { membership.majority() };
+        let own = usize::from(membership.votes(turn.me.node, turn.incarnation));
+        if !ballot.is_synced() {
+            // A slow disk is no reason to start over: the next election would wait for it too.
+            // The voters' disks may be as slow, as when many logs elect at once.
+            let waited = turn.now() - self.stood_at;
+            self.deadline = turn.now() + turn.settings.timing.election_timeout + 2 * waited;
+        } else if self.votes.len() + own >= needed {
+            return Tally::Won;
+        }
+        if turn.alarm.due(self.deadline) {
+            return Tally::Failed;
+        }
+        if turn.alarm.due(self.ask_at) {
+            self.ask_at = turn.now() + turn.settings.timing.heartbeat();
+            for seat in membership.voters() {
+                if seat.id != turn.me.node && !self.has_vote_of(seat.id) {
+                    turn.tell(seat.id, Peer::VoteRequest(self.request));
+                }
+            }
+        }
+        Tally::Open
+    }
+}

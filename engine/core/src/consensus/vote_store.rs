@@ -1,0 +1,111 @@
+//! What a member has promised, and whether the promise is on disk yet.
+
+use crate::format::Record;
+use crate::log::Journal;
+use crate::step::Turn;
+use crate::storage::Task;
+use crate::types::Run;
+use crate::wire::Sender;
+
+/// The record in memory, which binds at once, and its way to the disk. Nothing that rests on it
+/// may be sent until [`is_synced`](Self::is_synced).
+pub struct Ballot {
+    /// The record as it will be on disk.
+    pub record: Record,
+    synced: Record,
+    saving: Option<Record>,
+    /// When a save that found no room is tried again. The disk may hold either record meanwhile.
+    retry_at: Option<u64>,
+    /// The position of the stored replica set that `voters_at` was last worked out for.
+    noted_set: Option<u64>,
+    /// The candidate's run, if this run has voted in the present election.
+    voted_run: Option<Run>,
+}
+
+impl Ballot {
+    /// A ballot whose `record` is on disk.
+    pub fn new(record: Record) -> Self {
+        Self {
+            record,
+            synced: record,
+            saving: None,
+            retry_at: None,
+            noted_set: None,
+            voted_run: None,
+        }
+    }
+
+    /// Moves on to `election`, if it is newer.
+    pub fn enter(&mut self, election: u32) {
+        if election > self.record.election {
+            self.record.election = election;
+            self.record.voted_for = None;
+        }
+    }
+
+    /// Gives the one vote of `election` to `candidate`, unless another has it. A later run of the same
+    /// node is another: it may have won this election already, and forgotten.
+    pub fn vote(&mut self, election: u32, candidate: Sender) -> bool {
+        self.enter(election);
+        if election == self.record.election && self.record.voted_for.is_none() {
+            (self.record.voted_for, self.voted_run) = (Some(candidate.node), Some(candidate.run));
+        }
+        (election, Some(candidate.node), Some(candidate.run))
+            == (self.record.election, self.record.voted_for, self.voted_run)
+    }
+
+    /// Keeps `voters_at` in step with the archive, unless that has lost the change.
+    pub fn note_voters(&mut self, journal: &Journal) {
+        let (outline, kept) = (journal.outline(), journal.kept());
+        let newest = outline.sets_before(kept).last().map_or(0, |(position, _)| *position);
+        if self.noted_set != Some(newest) && !self.record.outdates(0, journal) {
+            self.noted_set = Some(newest);
+            // A change that only a snapshot's outline has lost is as new as it was.
+            let oldest = outline.sets_before(kept).first().map(|(position, _)| *position);
+            let trimmed = Some(self.record.voters_at).filter(|at| Some(*at) <= oldest);
+            self.record.voters_at = journal.voters_changed_at(kept).or(trimmed).unwrap_or(0);
+        }
+    }
+
+    /// Whether the disk holds all of the record that is a promise.
+    pub fn is_synced(&self) -> bool {
+        let holds =
+            |other: &Record| Record { at_rest: self.record.at_rest, ..*other } == self.record;
+        self.retry_at.is_none() && holds(&self.synced) && self.saving.as_ref().is_none_or(holds)
+    }
+
+    /// Whether the disk holds the whole record.
+    pub fn is_saved(&self) -> bool {
+        self.saving.is_none() && self.synced == self.record
+    }
+
+    /// Whether the next start needs the term buffers, as far as the disk says.
+    pub fn rests_on_terms(&self) -> bool {
+        self.record.exposed.or(self.synced.exposed).is_some()
+    }
+
+    /// Saves the record if it has changed.
+    pub fn poll(&mut self, turn: &mut Turn<'_>) {
+        if self.retry_at.take_if(|at| turn.alarm.due(*at)).is_some()
+            || (self.saving.is_none() && self.synced != self.record)
+        {
+            self.saving = Some(self.record);
+            turn.submit(Task::Save(self.record));
+        }
+    }
+
+    /// The archive has found no room for a save.
+    pub fn found_no_room(&mut self, turn: &Turn<'_>) {
+        self.retry_at = Some(turn.now() + turn.settings.timing.leader_timeout / 2);
+    }
+
+    /// Whether a save waits for room.
+    pub fn lacks_room(&self) -> bool {
+        self.retry_at.is_some()
+    }
+
+    /// The archive has ended a save.
+    pub fn saved(&mut self) {
+        self.synced = self.saving.take().unwrap_or(self.synced);
+    }
+}

@@ -1,0 +1,97 @@
+//! What consensus must know of a log without reading it.
+
+use serde::{Deserialize, Serialize};
+
+use super::Entry;
+use crate::types::{LogEnd, Membership};
+
+/// How many elections are remembered from before a snapshot. A member whose log parts from the
+/// leader's further back is given the snapshot.
+const KEPT_ELECTIONS: usize = 256;
+
+/// Where each election's frames and each replica set start.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Outline {
+    elections: Vec<(u64, u32)>,
+    memberships: Vec<(u64, Membership)>,
+}
+
+impl Outline {
+    /// Takes note of an entry that was appended at `position`.
+    pub fn note(&mut self, position: u64, entry: Entry<'_>) {
+        match entry {
+            Entry::EpochStart(start) if start.epoch.election > self.last_election() => {
+                self.elections.push((position, start.epoch.election));
+            }
+            Entry::Membership(membership) => self.memberships.push((position, membership)),
+            _ => {}
+        }
+    }
+
+    /// Forgets the frames from `position` on.
+    pub fn cut(&mut self, position: u64) {
+        self.elections.retain(|(start, _)| *start < position);
+        self.memberships.retain(|(start, _)| *start < position);
+    }
+
+    /// What a snapshot at `position` keeps. It is the same on every member.
+    pub fn at(&self, position: u64) -> Self {
+        let mut outline = self.clone();
+        outline.cut(position);
+        outline.trim(position);
+        outline
+    }
+
+    /// Forgets what no snapshot from `position` on will keep.
+    pub fn trim(&mut self, position: u64) {
+        let before = self.elections.partition_point(|(start, _)| *start < position);
+        self.elections.drain(..before.saturating_sub(KEPT_ELECTIONS));
+        let before = self.memberships.partition_point(|(start, _)| *start < position);
+        self.memberships.drain(..before.saturating_sub(1));
+    }
+
+    /// The start of the oldest election that is remembered and its number, if any is forgotten.
+    pub fn horizon(&self) -> Option<(u64, u32)> {
+        self.elections
+            .first()
+            .copied()
+            .filter(|_| self.elections.len() >= KEPT_ELECTIONS)
+            .filter(|(start, _)| *start > 0)
+    }
+
+    /// The election of the last frame.
+    pub fn last_election(&self) -> u32 {
+        self.elections.last().map_or(0, |(_, election)| *election)
+    }
+
+    /// The election of the frame that holds `position`.
+    pub fn election_at(&self, position: u64) -> u32 {
+        let count = self.elections.partition_point(|(start, _)| *start <= position);
+        self.elections[..count].last().map_or(0, |(_, election)| *election)
+    }
+
+    /// The newest replica set, and the position of its frame.
+    pub fn membership(&self) -> Option<&(u64, Membership)> {
+        self.memberships.last()
+    }
+
+    /// The replica sets whose frames begin before `position`, each with where.
+    pub fn sets_before(&self, position: u64) -> &[(u64, Membership)] {
+        &self.memberships[..self.memberships.partition_point(|(start, _)| *start < position)]
+    }
+
+    /// Where the first change of the replica set at or after `position` is.
+    pub fn change_from(&self, position: u64) -> Option<u64> {
+        let changes = self.memberships.iter().skip(1).map(|(start, _)| *start);
+        changes.rev().take_while(|start| *start >= position).last()
+    }
+
+    /// The longest start of this log, which ends at `end`, with no frame newer than `election`.
+    pub fn through(&self, election: u32, end: u64) -> LogEnd {
+        let count = self.elections.partition_point(|(_, other)| *other <= election);
+        LogEnd {
+            election: self.elections[..count].last().map_or(0, |(_, election)| *election),
+            position: self.elections.get(count).map_or(end, |(start, _)| *start),
+        }
+    }
+}

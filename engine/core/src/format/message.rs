@@ -1,0 +1,17 @@
+//! A message, as services and readers get it.
+
+use crate::types::SessionId;
+
+/// A committed message.
+#[derive(Copy, Clone, Debug)]
+pub struct Message<'a> {
+    pub(crate) bytes: &'a [u8],
+    pub(crate) session: SessionId,
+    pub(crate) number: u64,
+    pub(crate) position: u64,
+}
+
+/// A message, to repeat a callback outside a node.
+pub fn message(bytes: &[u8], session: SessionId, number: u64, position: u64) -> Message<'_> {
+    Message { bytes, session, number, position }
+}

@@ -1,0 +1,13 @@
+//! What a log stores: its frames, the index of its elections, and the vote record.
+
+mod entry;
+mod epoch_index;
+mod hard_state;
+mod message;
+
+pub use entry::{
+    BATCH, Batch, BatchHeader, ENTRY, EndOfStream, Entry, EpochStart, LINK, Limits, LinkHeader,
+};
+pub use epoch_index::Outline;
+pub use hard_state::Record;
+pub use message::{Message, message};

@@ -1,0 +1,185 @@
+//! The leader's part in adding, removing, promoting, demoting and replacing a member.
+//!
+//! A command states the goal, and takes one step towards it. Its sender repeats it until nothing is
+//! left to do, so a long catch-up holds up no other command, and a new leader just goes on.
+
+use viesti_transport::frame::Mark;
+
+use crate::consensus::{Leader, Progress};
+use crate::log::Journal;
+use crate::step::Turn;
+use crate::types::{
+    Incarnation, MAX_MEMBERS, MAX_VOTERS, Membership, NodeId, Refusal, Reseat, STALLED, Seat,
+    UNHEARD,
+};
+
+/// What the leader should do next.
+pub(super) enum Next {
+    /// End the command with this outcome.
+    Answer(u64),
+    /// Answer [`RESEATED`], once a majority has shown that no other leader knows better. A replica
+    /// is deleted on that word.
+    Confirm,
+    /// Append this replica set, which takes no vote away.
+    Append(Membership),
+    /// The same, once a majority of its voters has shown that it lives. If it takes the leader's
+    /// own vote away, hand off instead, so that a leader always votes.
+    Shrink(Membership),
+}
+
+impl Reseat {
+    pub(super) fn next(
+        &self,
+        start: Option<Mark>,
+        leader: &Leader,
+        journal: &Journal,
+        turn: &Turn<'_>,
+    ) -> Result<Next, Refusal> {
+        if self.campaign != turn.cluster.roster.campaign() {
+            return Ok(Next::Answer(UNHEARD));
+        }
+        if !journal.membership_settled() {
+            return Ok(Next::Answer(0));
+        }
+        let mut new = journal.membership().clone();
+        let leaver = self.leave.filter(|id| new.seat(*id).is_some());
+        if let Some((id, voter)) = self.join {
+            // A member that is regaining its vote needs the room for it.
+            let is_owed_vote = |seat: &&Seat| seat.id != id && (seat.voter || seat.regaining);
+            let is_full = new.seats.iter().filter(is_owed_vote).count() >= MAX_VOTERS;
+            let makes_room =
+                new.seats.iter().filter(is_owed_vote).any(|seat| Some(seat.id) == leaver);
+            let Some(seat) = new.seat_mut(id) else { return add(id, leaver, new, turn) };
+            if !voter && (seat.voter || seat.regaining) {
+                (seat.voter, seat.regaining) = (false, false);
+                return shrunk(new);
+            }
+            // A member that has its vote may be down, and one that has just lost it too.
+            if !seat.voter && (voter || leaver.is_some() || seat.incarnation == Incarnation::NOBODY)
+            {
+                match leader.follower(id).filter(|follower| follower.is_live(turn)) {
+                    Some(follower) if follower.is_ready_to_vote(journal, turn) => {}
+                    Some(follower) if follower.report.disk_full => {
+                        return Ok(Next::Answer(STALLED));
+                    }
+                    Some(follower) if follower.process.is_some() => return Ok(Next::Answer(0)),
+                    _ => return Ok(Next::Answer(UNHEARD)),
+                }
+            }
+            // Beside a voter that is dead or cannot store, one more would make the majority depend on the newcomer.
+            let replaces_dead = makes_room
+                && leaver
+                    .and_then(|id| leader.follower(id))
+                    .is_some_and(|leaver| !leaver.is_live(turn) || leaver.report.disk_full);
+            if voter && !seat.voter && !is_full && !replaces_dead {
+                (seat.voter, seat.regaining) = (true, false);
+                return Ok(Next::Append(new));
+            }
+            // Then, as with no room for another voter, the one that leaves goes first. Its vote passes on in
+            // the same change, so that it is not lost if nobody asks again.
+            if voter && !seat.voter {
+                seat.regaining = makes_room.then_some(true).ok_or(Refusal::TooManyVoters)?;
+            }
+        }
+        let Some(leaver) = leaver else { return Ok(Next::Confirm) };
+        new.seats.retain(|seat| seat.id != leaver);
+        if let Some(start) = start
+            && !has_history(&new, leaver, start.position, (leader, journal), turn)?
+        {
+            return Ok(Next::Answer(0));
+        }
+        shrunk(new)
+    }
+}
+
+/// Seats a node as an observer, where `leaver` is in the order of replicas.
+fn add(
+    id: NodeId,
+    leaver: Option<NodeId>,
+    mut new: Membership,
+    turn: &Turn<'_>,
+) -> Result<Next, Refusal> {
+    if new.seats.len() >= MAX_MEMBERS {
+        return Err(Refusal::TooManyMembers);
+    }
+    // Each datagram from here then shows a roster in which the node keeps its replica.
+    let listed = turn.settings.holders.contains(&id) && turn.neighbours.is_up(id);
+    let Some(node) = turn.cluster.find(id).filter(|_| listed) else {
+        return Ok(Next::Answer(UNHEARD));
+    };
+    let priority = if turn.settings.is_catalog() { 1 } else { node.priority };
+    let seat = Seat { incarnation: Incarnation::NOBODY, voter: false, priority, ..node.seat() };
+    let place = new.seats.iter().position(|seat| Some(seat.id) == leaver);
+    new.seats.insert(place.unwrap_or(new.seats.len()), seat);
+    Ok(Next::Append(new))
+}
+
+/// Whether the members of `new` can do without the history of `leaver`, whose replica will be deleted.
+/// If not, its running voters have yet to fetch that. One that cannot fetch is not waited for.
+fn has_history(
+    new: &Membership,
+    leaver: NodeId,
+    start: u64,
+    (leader, journal): (&Leader, &Journal),
+    turn: &Turn<'_>,
+) -> Result<bool, Refusal> {
+    // A member that runs and has not said what it holds may hold nothing.
+    let first = |id| match leader.follower(id) {
+        Some(follower) => follower
+            .is_live(turn)
+            .then(|| follower.health.map_or(u64::MAX, |health| health.first.position.max(start))),
+        None => Some(journal.first().max(start)),
+    };
+    let is_new = turn.now() < leader.since + 3 * turn.settings.timing.leader_timeout;
+    let can_fetch = |follower: &Progress| {
+        (is_new || follower.health.is_some())
+            && !follower.report.disk_full
+            && !follower.has_stalled_service()
+            && !follower.is_deaf_to(turn.me.node, journal.membership())
+    };
+    let is_awaited = |seat: &Seat| {
+        (seat.voter || seat.regaining) && leader.follower(seat.id).is_none_or(can_fetch)
+    };
+    let firsts = |only_awaited: bool| {
+        new.seats
+            .iter()
+            .filter(move |seat| !only_awaited || is_awaited(seat))
+            .filter_map(|seat| first(seat.id))
+    };
+    match first(leaver).filter(|first| *first < u64::MAX) {
+        Some(leavers) => Ok(firsts(true).all(|first| first <= leavers)
+            && firsts(false).next().is_none_or(|_| firsts(false).any(|first| first <= leavers))),
+        None if firsts(false).any(|first| first == start) || firsts(false).next().is_none() => {
+            Ok(true)
+        }
+        None if is_new && firsts(false).any(|first| first == u64::MAX) => Ok(false),
+        None => Err(Refusal::LastHistory),
+    }
+}
+
+fn shrunk(new: Membership) -> Result<Next, Refusal> {
+    match new.voters().next() {
+        None => Err(Refusal::NoMajority),
+        Some(_) if !new.can_serve() => Err(Refusal::LastServer),
+        Some(_) => Ok(Next::Shrink(new.clone())),
+    }
+}
+
+/// Whether a majority of the voters of `new` has echoed `probe`, and could commit without delay.
+pub(super) fn has_live_majority(
+    new: &Membership,
+    probe: u64,
+    leader: &Leader,
+    journal: &Journal,
+    turn: &Turn<'_>,
+) -> bool {
+    let is_fit = |follower: &&Progress| {
+        let report = &follower.report;
+        follower.votes(new)
+            && report.probe >= probe
+            && !(report.recovering || report.disk_full)
+            && report.held.saturating_add(turn.settings.term_length as u64) >= journal.commit()
+    };
+    let own = new.votes(turn.me.node, turn.incarnation);
+    leader.followers().iter().filter(is_fit).count() + usize::from(own) >= new.majority()
+}

@@ -1,0 +1,261 @@
+//! The leader's end of one session's two streams.
+
+use crate::format::BatchHeader;
+use crate::log::Journal;
+use crate::service::Session;
+use crate::step::{NodeCounter, Turn};
+use crate::stream::{ByteQueue, Inbound, LENGTH_PREFIX, MTU_SUSPICION_ASKS, Outbound, Span};
+use crate::types::{Epoch, Happening, SessionId};
+use crate::wire::{Address, Ingress, Replies, Response};
+
+/// A batch holds no more than this, unless it is one message.
+const MAX_BATCH: usize = 32 * 1024;
+/// Bytes that cannot be committed yet are still acknowledged in steps of this.
+const ACKNOWLEDGE_EVERY: u64 = 16 * 1024;
+/// Bytes that any path carries in one datagram.
+const SMALL: u64 = 512;
+const FIRST_STAGING_CAPACITY: usize = 64 * 1024;
+
+/// The client sent a message longer than `max_message`.
+pub(super) struct TooLong;
+
+/// How many bytes of replies this session's messages have lately brought.
+struct Amplification {
+    /// How far its messages were applied, and where its replies ended, when last looked at.
+    seen: (u64, u64),
+    /// The growth of both, with older growth counting for less and less.
+    recent: (u64, u64),
+}
+
+impl Amplification {
+    /// How many bytes of messages should bring no more than `budget` of replies. 0 until known.
+    fn allowance(&mut self, session: &Session, budget: u64) -> u64 {
+        let now = (session.applied_offset, session.replies.end());
+        if now.0 > self.seen.0 {
+            self.recent =
+                (self.recent.0 / 2 + now.0 - self.seen.0, self.recent.1 / 2 + now.1 - self.seen.1);
+            self.seen = now;
+        }
+        self.recent.0.saturating_mul(budget).checked_div(self.recent.1).unwrap_or(0)
+    }
+}
+
+pub(super) struct Connection {
+    id: SessionId,
+    pub token: u64,
+    pub address: Address,
+    pub heard_at: u64,
+    /// Its client reads the responses of wire version 2.
+    pub can_verify: bool,
+    /// It is on the gateway's list of connections with work.
+    pub active: bool,
+    inbound: Inbound,
+    /// Bytes that have arrived and are not in the log yet.
+    staged: ByteQueue,
+    next_number: u64,
+    acknowledged: u64,
+    asked: bool,
+    /// How far messages had arrived at the last ask that found a gap, and how many asks found it there.
+    stuck: (u64, u32),
+    /// How far the client has consumed its replies, and how far the log says so.
+    consumed: u64,
+    consumed_in_log: u64,
+    outbound: Outbound,
+    amplification: Amplification,
+}
+
+impl Connection {
+    /// The session has nothing in the log that is not applied, so its state says where it stands.
+    pub fn new(id: SessionId, session: &Session, address: Address) -> Self {
+        Self {
+            id,
+            token: session.token,
+            address,
+            heard_at: 0,
+            can_verify: false,
+            active: false,
+            inbound: Inbound::at(session.applied_offset),
+            staged: ByteQueue::at(session.applied_offset, FIRST_STAGING_CAPACITY),
+            next_number: session.last_message.wrapping_add(1),
+            acknowledged: 0,
+            asked: false,
+            stuck: (0, 0),
+            consumed: session.replies.start(),
+            consumed_in_log: session.replies.start(),
+            outbound: Outbound::at(session.replies.start()),
+            amplification: Amplification {
+                seen: (session.applied_offset, session.replies.end()),
+                recent: (0, 0),
+            },
+        }
+    }
+
+    pub fn on_ingress(
+        &mut self,
+        ingress: Ingress,
+        bytes: &[u8],
+        session: &Session,
+        turn: &Turn<'_>,
+    ) {
+        if ingress.consumed <= ingress.received && ingress.received <= session.replies.end() {
+            self.outbound.acknowledge(ingress.received, turn.now());
+            self.consumed = self.consumed.max(ingress.consumed);
+        }
+        if ingress.ask {
+            self.asked = true;
+            self.inbound.asked(ingress.offset);
+            let received = self.inbound.received();
+            let repeated =
+                self.stuck.0 == received && ingress.offset.saturating_sub(received) > SMALL;
+            self.stuck = (received, if repeated { self.stuck.1.saturating_add(1) } else { 0 });
+        }
+        let limit = session.applied_offset.saturating_add(turn.settings.max_in_flight() as u64);
+        let least = if planted!("keep-duplicates") { self.inbound.received() } else { 0 };
+        if let Some((offset, bytes)) = self.inbound.accept(ingress.offset.max(least), bytes, limit)
+        {
+            self.staged.write(offset, bytes);
+        }
+    }
+
+    pub fn on_nak(&mut self, gap: Span) {
+        self.outbound.nak(gap);
+    }
+
+    /// Appends the whole messages that have arrived, until the log reaches `until`.
+    pub fn append(
+        &mut self,
+        session: &Session,
+        (until, max_message): (u64, usize),
+        timestamp_ns: u64,
+        journal: &mut Journal,
+        turn: &Turn<'_>,
+    ) -> Result<(), TooLong> {
+        let settings = turn.settings;
+        // A client that leaves its replies waiting is slowed down long before it is cut off.
+        let keeping_up = session.replies.end() - self.consumed.min(session.replies.end())
+            <= settings.reply_limit / 4;
+        // Nor may it have more in the log than its replies will find room for.
+        let allowance = self.amplification.allowance(session, settings.reply_limit / 4);
+        while keeping_up && journal.end() < until {
+            let unapplied = self.staged.start() - session.applied_offset;
+            if unapplied > 0 && unapplied >= allowance {
+                break;
+            }
+            let arrived = self.staged.slice(self.staged.start(), self.inbound.received());
+            let room = journal.batch_room();
+            let (length, count) = measure(
+                arrived,
+                room.min(MAX_BATCH)
+                    .min(allowance.saturating_sub(unapplied) as usize)
+                    .min(max_message),
+                room,
+                max_message,
+            )?;
+            if count == 0 || !journal.append_batch(&self.header(), &arrived[..length], timestamp_ns)
+            {
+                break;
+            }
+            self.staged.consume(self.staged.start() + length as u64);
+            self.next_number = self.next_number.wrapping_add(count);
+            self.consumed_in_log = self.consumed;
+        }
+        self.append_acknowledgement(
+            (settings.reply_limit / 8).min(64 * 1024),
+            timestamp_ns,
+            journal,
+        );
+        Ok(())
+    }
+
+    /// Lets every replica forget the consumed replies, if they come to `least` bytes.
+    pub fn append_acknowledgement(&mut self, least: u64, timestamp_ns: u64, journal: &mut Journal) {
+        if self.consumed - self.consumed_in_log >= least
+            && journal.batch_room() > 0
+            && journal.append_batch(&self.header(), &[], timestamp_ns)
+        {
+            self.consumed_in_log = self.consumed;
+        }
+    }
+
+    fn header(&self) -> BatchHeader {
+        BatchHeader {
+            session: self.id.0.into(),
+            first: self.next_number.into(),
+            consumed: self.consumed.into(),
+        }
+    }
+
+    /// Sends replies, NAKs and acknowledgements. Returns whether work remains.
+    pub fn transmit(&mut self, session: &Session, epoch: Epoch, turn: &mut Turn<'_>) -> bool {
+        let received = self.inbound.received();
+        let mut header = Replies { token: self.token, epoch, offset: 0, received, ask: false };
+        let mut told = false;
+        while let Some(span) = self.outbound.next(session.replies.end()) {
+            header.offset = span.from;
+            let bytes = session.replies.slice(span.from, span.to);
+            // Should this election's frames be lost, a client that has had only older replies misses nothing.
+            let response =
+                match self.can_verify && (1..epoch.election).contains(&session.touched_in) {
+                    true => Response::Inherited(header, session.touched_in),
+                    false => Response::Replies(header),
+                };
+            let length = turn.outbox.send_piece(self.address, turn.settings.key, &response, bytes);
+            if length == 0 {
+                turn.alarm.wake_now();
+                break;
+            }
+            self.outbound.advance(length, turn.now());
+            told = true;
+        }
+        header.offset = self.outbound.sent();
+        // A client that has gone quiet asks for itself when it returns.
+        let present = turn.now() < self.heard_at + 4 * turn.settings.keepalive();
+        header.ask = present && self.outbound.ask_due(&mut turn.alarm);
+        if (header.ask
+            && self.outbound.asks() == MTU_SUSPICION_ASKS
+            && self.outbound.sent() - self.outbound.acknowledged() > SMALL
+            && turn.now() < self.heard_at + turn.settings.timing.heartbeat() * 3)
+            || self.stuck.1 == MTU_SUSPICION_ASKS
+        {
+            self.stuck.1 += 1;
+            turn.record(Happening::ClientMtuTooLarge(self.id), None);
+        }
+        let owed = !told && (self.asked || received >= self.acknowledged + ACKNOWLEDGE_EVERY);
+        if header.ask || owed {
+            turn.respond(self.address, &Response::Replies(header));
+            told = true;
+        }
+        if told {
+            (self.acknowledged, self.asked) = (received, false);
+        }
+        self.inbound.take_gaps(|gap| {
+            turn.count(NodeCounter::NaksSent);
+            turn.respond(self.address, &Response::Nak { token: self.token, epoch, gap });
+        });
+        self.staged.start() < received
+            || (present && self.outbound.acknowledged() < session.replies.end())
+    }
+}
+
+/// The length and number of the whole messages at the front of `bytes` that one batch takes: as
+/// many as fit `usual`, or a single one that fits `room`.
+fn measure(
+    bytes: &[u8],
+    usual: usize,
+    room: usize,
+    max_message: usize,
+) -> Result<(usize, u64), TooLong> {
+    let (mut length, mut count) = (0, 0);
+    while let Some(prefix) = bytes[length..].first_chunk::<LENGTH_PREFIX>() {
+        let message = u32::from_le_bytes(*prefix) as usize;
+        if message > max_message && count == 0 {
+            return Err(TooLong);
+        }
+        let end = length + LENGTH_PREFIX + message;
+        if end > bytes.len() || end > if count == 0 { room } else { usual } {
+            break;
+        }
+        (length, count) = (end, count + 1);
+    }
+    Ok((length, count))
+}

@@ -1,0 +1,236 @@
+//! Carries out commands, one at a time, whether they come from the toggle, from an operator over
+//! the network, or from the leader itself.
+
+use std::collections::VecDeque;
+
+use super::job::{Job, Outcome, Step};
+use super::{Office, ToggleWatch};
+use crate::apply::Applier;
+use crate::consensus::Replica;
+use crate::log::Journal;
+use crate::step::Turn;
+use crate::types::{Cause, Epoch, Happening, Refusal};
+use crate::wire::{Address, Command, Response};
+
+/// How many outcomes are kept for operators who did not hear them.
+const MAX_OUTCOMES: usize = 16;
+
+/// Who wants a command done.
+#[derive(Copy, Clone, Debug, Eq, PartialEq)]
+pub enum Origin {
+    /// The toggle, which holds this value.
+    Toggle(u64),
+    /// An operator, with the wire version that it reads and the id of the request.
+    Operator((Address, u8), u64),
+    /// The leader itself.
+    Own(Cause),
+}
+
+/// One member's commands.
+pub struct Control {
+    /// The member's toggle.
+    pub toggle: ToggleWatch,
+    job: Option<Job>,
+    outcomes: VecDeque<(u64, Outcome)>,
+}
+
+impl Control {
+    /// A control with nothing to do.
+    pub fn new(toggle: ToggleWatch) -> Self {
+        Self { toggle, job: None, outcomes: VecDeque::new() }
+    }
+
+    /// Whether no command is under way.
+    pub fn is_idle(&self) -> bool {
+        self.job.is_none()
+    }
+
+    /// Whether the command under way looks for a successor, or waits for one.
+    pub fn is_handing_off(&self) -> bool {
+        matches!(self.job, Some(Job { step: Step::Choose(_) | Step::Switch { .. }, .. }))
+    }
+
+    /// A successor has the snapshot at `position`. That ends a command which waits for this member's.
+    pub fn settle_snapshot(&mut self, position: u64) {
+        if let Some(job) = &mut self.job
+            && matches!(job.step, Step::Apply { end, snapshot: true } if position >= end)
+        {
+            job.step = Step::Done(Ok(position));
+        }
+    }
+
+    /// How far messages may take the log.
+    pub fn ingress_until(&self) -> u64 {
+        match &self.job {
+            Some(Job { step: Step::Choose(handoff), .. }) => handoff.ingress_until(),
+            _ => u64::MAX,
+        }
+    }
+
+    /// Begins a command of the leader of `epoch`. The control must be idle.
+    pub fn begin(
+        &mut self,
+        origin: Origin,
+        command: Command,
+        timeout: u64,
+        epoch: Epoch,
+        turn: &mut Turn<'_>,
+    ) {
+        let what = match command {
+            Command::Suspend => "suspend",
+            Command::Resume => "resume",
+            Command::Snapshot => "snapshot",
+            Command::Shutdown => "shut down",
+            Command::Abort => "abort",
+            Command::Resign(_) | Command::Rebalance(_) => "hand off",
+            Command::SetPriority(..) => "set a priority",
+            Command::SetZone(..) => "set a zone",
+            Command::Reseat(_) => "change its members",
+            Command::RaiseStart(_) => "give up history",
+            Command::CloseSession(_) => "close a session",
+        };
+        self.job = Some(Job {
+            origin,
+            what,
+            epoch,
+            began: turn.now(),
+            step: Step::Start(command, timeout),
+        });
+        turn.alarm.wake_now();
+    }
+
+    /// Answers an operator whose request is under way or over. False if it is new.
+    pub fn recall(&self, client: (Address, u8), id: u64, turn: &mut Turn<'_>) -> bool {
+        let outcome =
+            self.outcomes.iter().find(|(other, _)| *other == id).map(|(_, outcome)| *outcome);
+        let known = outcome.is_some()
+            || matches!(self.job, Some(Job { origin: Origin::Operator(_, other), .. }) if other == id);
+        if known {
+            answer(client, id, outcome, turn);
+        }
+        known
+    }
+
+    /// Takes up a value written to the toggle, and keeps the toggle at its resting value.
+    pub fn watch_toggle(
+        &mut self,
+        replica: &Replica,
+        office: Option<&Office>,
+        applier: &Applier,
+        journal: &Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        let resting = ToggleWatch::resting_value(office.map(|_| applier.state.suspended));
+        let Some(value) = self.toggle.request() else { return self.toggle.rest_at(resting) };
+        let taking_office =
+            office.is_none() && replica.leader().is_some_and(|leader| leader.ending().is_none());
+        if !self.is_idle() || taking_office {
+            return;
+        }
+        let command = office
+            .ok_or(Refusal::NotLeader)
+            .and_then(|_| ToggleWatch::decode(value, journal.membership()));
+        match command {
+            Ok(command) => self.begin(
+                Origin::Toggle(value),
+                command,
+                turn.settings.handoff_timeout,
+                replica.epoch(),
+                turn,
+            ),
+            Err(refusal) => {
+                turn.record(Happening::Refused("act on the toggle", refusal), None);
+                self.toggle.answer(value, Err(refusal), resting);
+            }
+        }
+    }
+
+    /// Takes the command under way as far as it can go. It may append, and may end the stream.
+    pub fn advance(
+        &mut self,
+        replica: &mut Replica,
+        office: Option<&mut Office>,
+        applier: &Applier,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        let Some(job) = &mut self.job else { return };
+        let next = match (
+            &job.step,
+            replica.leader_mut().filter(|leader| leader.epoch == job.epoch),
+            office,
+        ) {
+            (Step::Done(_), ..) => None,
+            (Step::Switch { .. }, Some(_), _) => None,
+            (&Step::Switch { end, successor, cause }, None, _) => {
+                let took_over =
+                    replica.epoch().election == job.epoch.election && replica.epoch() > job.epoch;
+                match replica.following() {
+                    Some((_, commit)) if took_over && commit <= end => None,
+                    None if took_over && replica.awaits_successor() => None,
+                    following
+                        if took_over && (following.is_some() || replica.leader().is_some()) =>
+                    {
+                        turn.record(
+                            Happening::HandedOff(successor, cause),
+                            Some(turn.now() - job.began),
+                        );
+                        Some(Step::Done(Ok(successor.0.into())))
+                    }
+                    _ => Some(Step::Done(Err(Refusal::Deposed))),
+                }
+            }
+            (_, Some(leader), Some(office)) => job.lead(leader, office, applier, journal, turn),
+            _ => Some(Step::Done(Err(Refusal::Deposed))),
+        };
+        if let Some(next) = next {
+            job.step = next;
+            turn.alarm.wake_now();
+        }
+    }
+
+    /// Reports the outcome of a command that is over. `suspended` is `None` out of office.
+    pub fn conclude(&mut self, suspended: Option<bool>, turn: &mut Turn<'_>) {
+        let Some(Job { origin, what, began, step: Step::Done(outcome), .. }) = self.job else {
+            return;
+        };
+        self.job = None;
+        if let Err(refusal) = outcome {
+            turn.record(Happening::Refused(what, refusal), Some(turn.now() - began));
+        }
+        match origin {
+            Origin::Toggle(value) => {
+                self.toggle.answer(value, outcome, ToggleWatch::resting_value(suspended))
+            }
+            Origin::Operator(client, id) => {
+                self.outcomes.truncate(MAX_OUTCOMES - 1);
+                self.outcomes.push_front((id, outcome));
+                answer(client, id, Some(outcome), turn);
+            }
+            Origin::Own(_) => {}
+        }
+    }
+
+    /// Gives up a search for a successor, so that a closing leader can make its own.
+    pub fn abandon_choice(&mut self) {
+        if let Some(job) = &mut self.job
+            && matches!(job.step, Step::Choose(_))
+            && job.origin != Origin::Own(Cause::Close)
+        {
+            job.step = Step::Done(Err(Refusal::Deposed));
+        }
+    }
+}
+
+/// Tells an operator an outcome, in words that its wire version has.
+fn answer((client, newest): (Address, u8), id: u64, outcome: Option<Outcome>, turn: &mut Turn<'_>) {
+    let outcome = outcome.map(|outcome| {
+        outcome.map_err(|refusal| match refusal {
+            Refusal::TargetCutOff if newest < 2 => Refusal::TargetDead,
+            Refusal::TargetQuarantined if newest < 2 => Refusal::TargetRecovering,
+            Refusal::LastHistory if newest < 2 => Refusal::NoMajority,
+            refusal => refusal,
+        })
+    });
+    turn.respond(client, &Response::Outcome { id, outcome });
+}

@@ -1,0 +1,58 @@
+//! Finds the zone that another log's leader stands in, for `placement = "follow"`.
+
+use std::sync::Arc;
+
+use crate::client_proto::{Heard, Locator};
+use crate::config::ClusterConfig;
+use crate::step::{Turn, Zone};
+use crate::types::Membership;
+use crate::wire::Request;
+
+/// Every member of a following log watches, so that an election already favours the right zone.
+#[derive(Default)]
+pub struct Follow {
+    /// The zone of the other log's last known leader, or empty.
+    pub zone: Zone,
+    locator: Option<Locator>,
+    ask_at: u64,
+}
+
+impl Follow {
+    /// Takes a response, which may be from the other log.
+    pub fn hear(&mut self, heard: &Heard<'_>, own: &Membership, cluster: &ClusterConfig) {
+        let Some(locator) = self.locator.as_mut().filter(|locator| locator.log.key == heard.log)
+        else {
+            return;
+        };
+        locator.hear(heard);
+        // A node of both logs stands where this log says, which an operator may have changed.
+        let Some(leader) = locator.leader else { return };
+        let zone =
+            own.seat(leader).map(|seat| &seat.zone).or(cluster.find(leader).map(|node| &node.zone));
+        if let Some(zone) = zone.and_then(|zone| Zone::from(zone).ok()) {
+            self.zone = zone;
+        }
+    }
+
+    /// The roster has changed.
+    pub fn relearn(&mut self, cluster: &ClusterConfig) {
+        self.locator.iter_mut().for_each(|locator| locator.relearn(cluster));
+    }
+
+    /// Asks who leads the other log, once each leader timeout.
+    pub fn poll(&mut self, turn: &mut Turn<'_>) {
+        let Some(key) = turn.settings.follow else { return };
+        if self.locator.is_none() {
+            self.locator = turn.cluster.log_by_key(key).map(|log| Locator::new(Arc::clone(log)));
+            turn.listen(key);
+        }
+        let Some(locator) = &mut self.locator else { return };
+        if turn.alarm.due(self.ask_at) {
+            self.ask_at = turn.now() + turn.settings.timing.leader_timeout;
+            turn.alarm.wake_by(self.ask_at);
+            for id in &locator.log.holders {
+                turn.outbox.send(crate::wire::Address::Node(*id), key, &Request::Hello);
+            }
+        }
+    }
+}

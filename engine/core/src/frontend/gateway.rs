@@ -1,0 +1,481 @@
+//! The leader's side of sessions: opens and ends them, appends their messages, sends their replies.
+//!
+//! Every message in the log is applied: duplicates are dropped here, before they are appended,
+//! and nothing is appended for a session once its close or its next client's claim is.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
+
+use super::connection::Connection;
+use crate::consensus::Leader;
+use crate::format::Entry;
+use crate::log::Journal;
+use crate::service::{Effect, Session, State};
+use crate::step::{NodeCounter, Turn};
+use crate::stream::Span;
+use crate::types::{CloseReason, Epoch, LINK_PREFIX, LogSettings, MAX_NAME, NodeId, SessionId};
+use crate::wire::{Address, Ingress, Peer, Response, SessionStatus, Ticket};
+
+/// More clients than this that open at once try again.
+const MAX_OPENING: usize = 256;
+const SESSIONS_PER_ANSWER: usize = 256;
+/// A client has this many keepalives to find a new leader, however long it was silent before.
+const GRACE_KEEPALIVES: u64 = 4;
+
+/// The sender of a session's packet.
+#[derive(Copy, Clone)]
+pub struct Caller {
+    /// Where it is.
+    pub address: Address,
+    /// Its wire version lets it say what it has seen of a log that may have lost its tail.
+    pub can_verify: bool,
+}
+
+struct Opening {
+    client: Address,
+    token: u64,
+    name: String,
+    appended: bool,
+}
+
+/// The traffic of all sessions of one log, in one epoch.
+pub struct Gateway {
+    epoch: Epoch,
+    connections: BTreeMap<SessionId, Connection>,
+    active: Vec<SessionId>,
+    opening: Vec<Opening>,
+    /// Closes that wait to be appended.
+    closing: BTreeMap<SessionId, CloseReason>,
+    /// Doubted sessions whose clients have seen nothing lost, each with the client's token and
+    /// whether the frame that says so is appended.
+    verified: BTreeMap<SessionId, (u64, bool)>,
+    /// Sessions whose close, or claim by a new client, is appended and not yet applied.
+    fenced: BTreeSet<SessionId>,
+    /// No session has been silent since before this: a failover or a suspension is not its fault.
+    listening_since: u64,
+    /// When the sessions expire that were silent under the last leader, unless they speak.
+    inherited: BTreeMap<SessionId, u64>,
+    sweep_at: u64,
+    /// The end of the last tick.
+    tick_end: u64,
+}
+
+impl Gateway {
+    /// A gateway that has heard from no client yet.
+    pub fn new(epoch: Epoch, now: u64) -> Self {
+        Self {
+            epoch,
+            connections: BTreeMap::new(),
+            active: Vec::with_capacity(16),
+            opening: Vec::new(),
+            closing: BTreeMap::new(),
+            verified: BTreeMap::new(),
+            fenced: BTreeSet::new(),
+            listening_since: now,
+            inherited: BTreeMap::new(),
+            sweep_at: now,
+            tick_end: 0,
+        }
+    }
+
+    /// A client asks for a session.
+    pub fn on_open(
+        &mut self,
+        client: Address,
+        token: u64,
+        seen: u64,
+        name: &str,
+        state: &State,
+        turn: &mut Turn<'_>,
+    ) {
+        let sessions = &state.sessions;
+        let full = sessions.open.len() + self.opening.len() >= turn.settings.max_sessions;
+        let held = sessions.by_name(name).map(|(_, session)| session);
+        let rival = |opening: &Opening| {
+            opening.token == token || (!name.is_empty() && opening.name == name)
+        };
+        if let Some((id, session)) = sessions.by_token(token) {
+            // Another client may have taken the token first, to share the session.
+            if session.name == name {
+                turn.respond(client, &Response::Opened(session.opened(id)));
+            }
+        } else if let Some(reason) = sessions.epitaph(token) {
+            turn.respond(client, &Response::Closed { token, reason });
+        } else if self.opening.iter().any(rival)
+            || self.opening.len() >= MAX_OPENING
+            || name.len() > MAX_NAME
+        {
+            turn.count(NodeCounter::StalePackets);
+        } else if held.is_some_and(|session| seen < session.claimed_at) {
+            // This claim may be older than the holder's. A live client learns better and tries again.
+            turn.respond(
+                client,
+                &Response::Leader { epoch: self.epoch, commit: state.applied.position },
+            );
+        } else if full && held.is_none() {
+            turn.respond(client, &Response::Closed { token, reason: CloseReason::TooManySessions });
+        } else {
+            self.opening.push(Opening { client, token, name: name.into(), appended: false });
+        }
+    }
+
+    /// The connection that `ticket` is good for. Otherwise the client is told why there is none.
+    fn connection(
+        &mut self,
+        Caller { address: client, can_verify }: Caller,
+        ticket: Ticket,
+        state: &State,
+        turn: &mut Turn<'_>,
+    ) -> Option<&mut Connection> {
+        if ticket.epoch != self.epoch {
+            turn.count(NodeCounter::StalePackets);
+            turn.respond(
+                client,
+                &Response::Leader { epoch: self.epoch, commit: state.applied.position },
+            );
+            return None;
+        }
+        let Ticket { session: id, token, epoch } = ticket;
+        let session = state.sessions.open.get(&id).filter(|session| session.token == token);
+        let Some(session) = session.filter(|session| session.doubt.is_none()) else {
+            match state.sessions.doubt_of(id, token) {
+                None => {
+                    let reason = match state.sessions.fate(id, token) {
+                        // A client of the last release could not read that.
+                        CloseReason::ByOperator if !can_verify => CloseReason::Expired,
+                        reason => reason,
+                    };
+                    turn.respond(client, &Response::Closed { token, reason })
+                }
+                Some(_) if can_verify => turn.respond(client, &Response::Verify { token, epoch }),
+                Some(_) => self.on_verify(client, ticket, u64::MAX, state, turn),
+            }
+            return None;
+        };
+        let connection =
+            self.connections.entry(id).or_insert_with(|| Connection::new(id, session, client));
+        (connection.address, connection.heard_at) = (client, turn.now());
+        connection.can_verify = can_verify;
+        if !std::mem::replace(&mut connection.active, true) {
+            self.active.push(id);
+        }
+        Some(connection)
+    }
+
+    /// A client sends messages, or acknowledges replies.
+    pub fn on_ingress(
+        &mut self,
+        client: Caller,
+        ingress: Ingress,
+        bytes: &[u8],
+        state: &State,
+        turn: &mut Turn<'_>,
+    ) {
+        if let Some(connection) = self.connection(client, ingress.ticket, state, turn)
+            && let Some(session) = state.sessions.open.get(&ingress.ticket.session)
+        {
+            connection.on_ingress(ingress, bytes, session, turn);
+        }
+    }
+
+    /// A client lacks replies.
+    pub fn on_nak(
+        &mut self,
+        client: Caller,
+        ticket: Ticket,
+        gap: Span,
+        state: &State,
+        turn: &mut Turn<'_>,
+    ) {
+        if let Some(connection) = self.connection(client, ticket, state, turn) {
+            connection.on_nak(gap);
+        }
+    }
+
+    /// A client ends its session.
+    pub fn on_close(&mut self, client: Caller, ticket: Ticket, state: &State, turn: &mut Turn<'_>) {
+        if self.connection(client, ticket, state, turn).is_some() {
+            self.closing.entry(ticket.session).or_insert(CloseReason::ByClient);
+        }
+    }
+
+    /// A client says how far it has had its replies, and with them its receipts.
+    pub fn on_verify(
+        &mut self,
+        client: Address,
+        ticket: Ticket,
+        seen: u64,
+        state: &State,
+        turn: &mut Turn<'_>,
+    ) {
+        let (Ticket { session: id, token, epoch }, sessions) = (ticket, &state.sessions);
+        let Some(replies_end) = sessions.doubt_of(id, token).filter(|_| epoch == self.epoch) else {
+            return;
+        };
+        let is_open = sessions.open.get(&id).is_some_and(|session| session.token == token);
+        match (is_open, seen > replies_end) {
+            (true, true) => _ = self.closing.insert(id, CloseReason::LostTail),
+            (true, false) => _ = self.verified.entry(id).or_insert((token, false)),
+            (false, has_missed) => {
+                let reason =
+                    if has_missed { CloseReason::LostTail } else { sessions.fate(id, token) };
+                turn.respond(client, &Response::Closed { token, reason });
+            }
+        }
+    }
+
+    /// Appends a session's close for an operator. Returns a position by which it has ended, or `None`
+    /// while that must wait.
+    pub fn close(
+        &mut self,
+        id: SessionId,
+        reason: CloseReason,
+        leader: &mut Leader,
+        journal: &mut Journal,
+        turn: &Turn<'_>,
+    ) -> Option<u64> {
+        if self.fenced.contains(&id) || journal.batch_room() == 0 {
+            return None;
+        }
+        leader
+            .append(Entry::Close(id, reason), journal, turn)
+            .inspect(|_| _ = self.fenced.insert(id))
+    }
+
+    /// Lists the sessions after `after`, as many as fit one answer.
+    pub fn list(&self, after: SessionId, state: &State, turn: &Turn<'_>) -> Vec<SessionStatus> {
+        let status = |(id, session): (&SessionId, &Session)| {
+            let heard_ago = (turn.now() + timeout(session, turn.settings))
+                .saturating_sub(self.expires_at(*id, session, turn.settings));
+            SessionStatus {
+                id: *id,
+                name: Some(session.name.clone()).filter(|name| !crate::types::is_unnamed(name)),
+                messages: session.last_message,
+                waiting_bytes: session.replies.held().len() as u64,
+                silent_ms: heard_ago / crate::types::MILLISECOND,
+            }
+        };
+        state
+            .sessions
+            .open
+            .range((Bound::Excluded(after), Bound::Unbounded))
+            .take(SESSIONS_PER_ANSWER)
+            .map(status)
+            .collect()
+    }
+
+    /// Takes note of a frame that has been applied.
+    pub fn on_effect(&mut self, effect: Effect, state: &State, turn: &mut Turn<'_>) {
+        let (Effect::Opened(id) | Effect::Closed(id)) = effect else { return };
+        self.fenced.remove(&id);
+        self.closing.remove(&id);
+        self.verified.remove(&id);
+        self.active.retain(|other| *other != id);
+        if let Some(old) = self.connections.remove(&id)
+            && let Some(reason) = state.sessions.epitaph(old.token)
+        {
+            turn.respond(old.address, &Response::Closed { token: old.token, reason });
+        }
+        if let Some(session) = state.sessions.open.get(&id)
+            && let Some(index) =
+                self.opening.iter().position(|opening| opening.token == session.token)
+        {
+            let client = self.opening.remove(index).client;
+            turn.respond(client, &Response::Opened(session.opened(id)));
+            if session.doubt.is_none() {
+                self.connections
+                    .entry(id)
+                    .or_insert(Connection::new(id, session, client))
+                    .heard_at = turn.now();
+            }
+        }
+    }
+
+    /// Appends nothing this cycle, and blames no session for the silence.
+    pub fn hold(&mut self, now: u64) {
+        self.listening_since = now;
+        self.inherited.clear();
+    }
+
+    /// The last leader would have ended a silent session at `expires_at`.
+    pub fn inherit(&mut self, id: SessionId, expires_at: u64) {
+        self.inherited.insert(id, expires_at);
+    }
+
+    /// When a session ends unless its client speaks.
+    fn expires_at(&self, id: SessionId, session: &Session, settings: &LogSettings) -> u64 {
+        match (self.connections.get(&id), self.inherited.get(&id)) {
+            (None, Some(expires_at)) => *expires_at,
+            (connection, _) => {
+                self.listening_since.max(connection.map_or(0, |it| it.heard_at))
+                    + timeout(session, settings)
+            }
+        }
+    }
+
+    /// Tells the successor how long the silent sessions have left. If that is lost, they get their
+    /// whole timeout once more.
+    pub fn bequeath(&self, successor: NodeId, state: &State, turn: &mut Turn<'_>) {
+        let least_silence = GRACE_KEEPALIVES * turn.settings.keepalive();
+        for (id, session) in &state.sessions.open {
+            let left = self.expires_at(*id, session, turn.settings).saturating_sub(turn.now());
+            if left + least_silence < timeout(session, turn.settings) && turn.outbox.has_room() {
+                turn.tell_new(successor, Peer::Expiry(self.epoch.after_handoff(), *id, left));
+            }
+        }
+    }
+
+    /// Appends what is waiting: claims, closes, a tick, and messages until the log reaches `until`.
+    pub fn append(
+        &mut self,
+        until: u64,
+        leader: &mut Leader,
+        state: &mut State,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        let timestamp_ns = leader.timestamp_ns(turn);
+        let max_message = crate::apply::max_message(leader, state.max_message, turn);
+        // Links are let through, or two logs that send to each other could block each other for good.
+        let clogged = state.links.exceed(turn.settings.reply_limit / 4);
+        for id in &self.active {
+            if let Some(connection) =
+                self.connections.get_mut(id).filter(|_| !self.fenced.contains(id))
+                && let Some(session) = state.sessions.open.get(id)
+                && connection
+                    .append(
+                        session,
+                        (
+                            if clogged && !session.name.starts_with(LINK_PREFIX) {
+                                0
+                            } else {
+                                until
+                            },
+                            max_message,
+                        ),
+                        timestamp_ns,
+                        journal,
+                        turn,
+                    )
+                    .is_err()
+            {
+                self.closing.insert(*id, CloseReason::MessageTooLong);
+            }
+        }
+        // When room is short, each session gets its turn at the front.
+        if self.active.len() > 1 {
+            self.active.rotate_left(1);
+        }
+        if !state.sessions.open.is_empty() && turn.alarm.due(self.sweep_at) {
+            self.sweep(timestamp_ns, state, journal, turn);
+        }
+        self.append_claims_and_closes(leader, state, journal, turn);
+
+        if self.tick_end <= state.applied.position
+            && let Some((deadline_ns, _)) = state.timers.next()
+        {
+            if deadline_ns > timestamp_ns {
+                turn.alarm.wake_by(turn.now().saturating_add(deadline_ns - timestamp_ns));
+            } else if journal.batch_room() > 0 {
+                self.tick_end = leader.append(Entry::Tick, journal, turn).unwrap_or(0);
+            }
+        }
+    }
+
+    fn append_claims_and_closes(
+        &mut self,
+        leader: &mut Leader,
+        state: &State,
+        journal: &mut Journal,
+        turn: &Turn<'_>,
+    ) {
+        while journal.batch_room() > 0
+            && let Some((id, reason)) = self.closing.pop_first()
+        {
+            if !self.fenced.contains(&id)
+                && leader.append(Entry::Close(id, reason), journal, turn).is_some()
+            {
+                self.fenced.insert(id);
+            }
+        }
+        self.verified.retain(|&session, (token, appended)| {
+            let entry = Entry::SessionVerified { session, token: *token };
+            *appended = *appended
+                || (journal.batch_room() > 0 && leader.append(entry, journal, turn).is_some());
+            state.sessions.open.get(&session).is_some_and(|session| session.doubt.is_some())
+        });
+        for opening in self.opening.iter_mut().filter(|opening| !opening.appended) {
+            let entry = Entry::Open { token: opening.token, name: &opening.name };
+            opening.appended =
+                journal.batch_room() > 0 && leader.append(entry, journal, turn).is_some();
+            if let Some((id, _)) =
+                state.sessions.by_name(&opening.name).filter(|_| opening.appended)
+            {
+                self.fenced.insert(id);
+            }
+        }
+    }
+
+    /// Finds the sessions that must end, and logs the acknowledgements of quiet ones.
+    fn sweep(&mut self, timestamp_ns: u64, state: &State, journal: &mut Journal, turn: &Turn<'_>) {
+        self.sweep_at = turn.now() + 2 * turn.settings.keepalive();
+        let grace = GRACE_KEEPALIVES * turn.settings.keepalive();
+        for (id, session) in state.sessions.open.iter().filter(|(id, _)| !self.fenced.contains(id))
+        {
+            if let Some(connection) = self.connections.get_mut(id) {
+                connection.append_acknowledgement(1, timestamp_ns, journal);
+            }
+            let expires_at =
+                self.expires_at(*id, session, turn.settings).max(self.listening_since + grace);
+            if session.overflowed {
+                self.closing.insert(*id, CloseReason::TooSlow);
+            } else if state.sessions.is_superseded_link(&session.name) {
+                self.closing.insert(*id, CloseReason::Replaced);
+            } else if turn.now() >= expires_at
+                && !session.name.starts_with(LINK_PREFIX)
+                && !self.verified.contains_key(id)
+            {
+                self.closing.insert(*id, CloseReason::Expired);
+            }
+        }
+    }
+
+    /// Sends what the service has replied, and what clients have asked for again.
+    pub fn transmit(&mut self, state: &mut State, turn: &mut Turn<'_>) {
+        let sessions = &mut state.sessions;
+        for id in sessions.touched.drain(..) {
+            if let Some(connection) = self.connections.get_mut(&id)
+                && !std::mem::replace(&mut connection.active, true)
+            {
+                self.active.push(id);
+            }
+        }
+        self.active.retain(|id| {
+            let (Some(connection), Some(session)) =
+                (self.connections.get_mut(id), sessions.open.get_mut(id))
+            else {
+                return false;
+            };
+            session.touched = false;
+            connection.active = connection.transmit(session, self.epoch, turn);
+            connection.active
+        });
+    }
+
+    /// Sends the clients on, to `successor` if there is one.
+    pub fn dismiss(self, successor: Option<NodeId>, turn: &mut Turn<'_>) {
+        let opening = self.opening.iter().map(|opening| opening.client);
+        for client in self.connections.values().map(|connection| connection.address).chain(opening)
+        {
+            turn.respond(client, &Response::NotLeader { hint: successor });
+        }
+    }
+}
+
+fn timeout(session: &Session, settings: &LogSettings) -> u64 {
+    if crate::types::is_unnamed(&session.name) {
+        settings.session_timeout
+    } else {
+        settings.named_session_timeout
+    }
+}

@@ -1,0 +1,54 @@
+//! Puts the leader's hashes of its service's output into the log, for every member to compare.
+
+use zerocopy::IntoBytes;
+
+use crate::consensus::Leader;
+use crate::format::Entry;
+use crate::log::Journal;
+use crate::service::{NOTES_PER_FRAME, State};
+use crate::step::Turn;
+use crate::types::MILLISECOND;
+
+/// Hashes that do not fill a frame wait this long for more.
+const PUBLISH_AFTER: u64 = 100 * MILLISECOND;
+/// Hashes slow the message that they travel with, so they do that to fewer than one in a hundred.
+const FRAMES_PER_BURST: usize = 8;
+
+/// How far one leader has published.
+#[derive(Default)]
+pub struct Auditor {
+    published: u64,
+    due_at: Option<u64>,
+}
+
+impl Auditor {
+    /// A burst of full frames waits for a cycle that `is_sending` anyway.
+    pub fn poll(
+        &mut self,
+        is_sending: bool,
+        leader: &mut Leader,
+        state: &State,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        let mut least = FRAMES_PER_BURST * NOTES_PER_FRAME;
+        loop {
+            let waiting = state.trail.count_from(self.published);
+            let due = waiting > 0
+                && ((is_sending && waiting >= least)
+                    || turn.alarm.due(*self.due_at.get_or_insert(turn.now() + PUBLISH_AFTER)));
+            if !due || journal.batch_room() == 0 {
+                return;
+            }
+            let (from, until, notes) = state.trail.excerpt(self.published, state.applied.position);
+            if leader
+                .append(Entry::Hashes { from, until, notes: notes.as_bytes() }, journal, turn)
+                .is_none()
+            {
+                return;
+            }
+            (self.published, self.due_at) = (until, None);
+            least = NOTES_PER_FRAME;
+        }
+    }
+}

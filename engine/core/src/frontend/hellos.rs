@@ -1,0 +1,34 @@
+//! Clients that asked who leads, and are told the moment this member does.
+
+use crate::step::Turn;
+use crate::types::{Epoch, SECOND};
+use crate::wire::{Address, Response};
+
+/// Any more find the leader by asking again.
+const MAX_WAITING: usize = 1024;
+const WAIT_FOR: u64 = SECOND;
+
+/// The waiting clients, each with the time at which it is forgotten.
+#[derive(Default)]
+pub struct Lobby(Vec<(Address, u64)>);
+
+impl Lobby {
+    /// Remembers a client.
+    pub fn admit(&mut self, client: Address, now: u64) {
+        self.0.retain(|(other, until)| *other != client && now < *until);
+        if self.0.len() < MAX_WAITING {
+            self.0.push((client, now + WAIT_FOR));
+        }
+    }
+
+    /// Tells the waiting clients that this member leads.
+    pub fn announce(&mut self, epoch: Epoch, commit: u64, turn: &mut Turn<'_>) {
+        while turn.has_room()
+            && let Some((client, until)) = self.0.pop()
+        {
+            if turn.now() < until {
+                turn.respond(client, &Response::Leader { epoch, commit });
+            }
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! What only a serving leader has.
+
+use super::{Auditor, Gateway, Linker, Queries};
+
+/// What a leader has once its service has applied the epoch start. Only then does it know where
+/// each session stands, so that no message enters the log twice. It is dropped at the end of stream.
+pub struct Office {
+    /// The epoch that it belongs to.
+    pub epoch: crate::types::Epoch,
+    /// The sessions' traffic.
+    pub gateway: Gateway,
+    /// The linearizable queries under way.
+    pub queries: Queries,
+    /// The hashes of the service's output.
+    pub auditor: Auditor,
+    /// The upgrade of the log, and the record of its service.
+    pub registrar: crate::apply::Registrar,
+    /// The leader has been quarantined in this epoch, so it serves no client in it.
+    pub is_tainted: bool,
+    /// The traffic of the service's links.
+    pub linker: Linker,
+    /// In the built-in log: its leader's errands.
+    pub steward: Option<Box<crate::metadata::Steward>>,
+    /// Whether the log is suspended, as of its last frame rather than the last one applied.
+    pub suspended: bool,
+    /// A stop has been appended.
+    pub stopping: bool,
+    /// The runs that it names, if this leader appended it.
+    pub stopping_runs: Vec<crate::types::Run>,
+}

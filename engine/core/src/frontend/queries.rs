@@ -1,0 +1,128 @@
+//! Read-only queries. A linearizable one waits until a majority confirms that this member still
+//! leads, and until the service has applied what was committed when it arrived. No clock is trusted.
+
+use std::collections::VecDeque;
+
+use arrayvec::ArrayVec;
+
+use crate::apply::Applier;
+use crate::consensus::Leader;
+use crate::log::Journal;
+use crate::step::{NodeCounter, Turn};
+use crate::wire::{Address, Freshness, MAX_ANSWER, MAX_QUERY, QUERY_PANICKED, Response};
+
+/// Any more are dropped, and their clients ask again.
+const MAX_WAITING: usize = 1024;
+
+struct Waiting {
+    client: Address,
+    id: u64,
+    freshness: Freshness,
+    query: ArrayVec<u8, MAX_QUERY>,
+    probe: u64,
+    commit: u64,
+}
+
+/// The linearizable queries that a leader has not answered yet, oldest first.
+#[derive(Default)]
+pub struct Queries(VecDeque<Waiting>);
+
+impl Queries {
+    /// Takes a query.
+    pub fn push(
+        &mut self,
+        (client, id): (Address, u64),
+        freshness: Freshness,
+        query: &[u8],
+        leader: &mut Leader,
+        journal: &Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        let Some(query) = ArrayVec::try_from(query).ok().filter(|_| self.0.len() < MAX_WAITING)
+        else {
+            return turn.count(NodeCounter::RefusedRequests);
+        };
+
+        self.0.push_back(Waiting {
+            client,
+            id,
+            freshness,
+            query,
+            probe: leader.probe(),
+            commit: journal.commit(),
+        });
+    }
+
+    /// Answers those that may be.
+    pub fn poll(
+        &mut self,
+        leader: &Leader,
+        gateway: &super::Gateway,
+        applier: &mut Applier,
+        journal: &Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        while let Some(waiting) = self.0.front()
+            && (waiting.probe <= leader.confirmed_probe(journal, turn)
+                || planted!("query-unconfirmed"))
+            && turn.has_room()
+        {
+            let Waiting { client, id, commit, .. } = *waiting;
+            match waiting.freshness {
+                Freshness::PositionOnly => send((client, id), commit, &[], turn),
+                _ if applier.applied() < commit => break,
+                Freshness::Sessions => {
+                    let after = crate::types::SessionId(crate::wire::following(&waiting.query));
+                    let page = crate::wire::encode(&gateway.list(after, &applier.state, turn));
+                    send((client, id), applier.applied(), &page, turn);
+                }
+                _ if answer(client, id, &waiting.query, applier, turn) => {}
+                _ => break,
+            }
+            self.0.pop_front();
+            if turn.budget.is_spent() {
+                return turn.alarm.wake_now();
+            }
+        }
+    }
+}
+
+/// Sends the service's answer as of now. False if the service is busy with a snapshot or a frame.
+pub fn answer(
+    client: Address,
+    id: u64,
+    query: &[u8],
+    applier: &mut Applier,
+    turn: &mut Turn<'_>,
+) -> bool {
+    if applier.is_lent() || applier.state.is_within_frame() {
+        return false;
+    }
+    let mut answer = std::mem::take(turn.scratch);
+    answer.clear();
+    if let Err(message) = applier.try_query(query, &mut answer) {
+        let header =
+            Response::Answer { id, position: applier.applied(), total: QUERY_PANICKED, offset: 0 };
+        turn.outbox.send_piece(client, turn.settings.key, &header, message.as_bytes());
+        *turn.scratch = answer;
+        return true;
+    }
+    send((client, id), applier.applied(), &answer, turn);
+    *turn.scratch = answer;
+    true
+}
+
+fn send((client, id): (Address, u64), position: u64, answer: &[u8], turn: &mut Turn<'_>) {
+    let total = answer.len() as u64;
+    // Of an answer that is too long, the client learns only the length.
+    let mut rest = if answer.len() > MAX_ANSWER { &[][..] } else { answer };
+    let mut offset = 0;
+    loop {
+        let header = Response::Answer { id, position, total, offset };
+        let length = turn.outbox.send_piece(client, turn.settings.key, &header, rest);
+        (rest, offset) = (&rest[length..], offset + length as u64);
+        if rest.is_empty() || length == 0 {
+            break;
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! Serves committed bytes to readers. They pull, so a slow one costs nothing.
+
+use super::waiting::{Idle, Stage, Waiting};
+use crate::log::Journal;
+use crate::service::State;
+use crate::step::{NodeCounter, Turn};
+use crate::types::{MILLISECOND, SECOND};
+use crate::wire::{Address, MOST_PAUSE, Response, burst};
+
+/// How many readers may wait for the archive or for room. Any more are dropped, and ask again.
+const MAX_BUSY: usize = 256;
+/// How many may wait for the next commit, likewise.
+const MAX_IDLE: usize = 16_384;
+const WAIT_FOR: u64 = SECOND;
+/// An idle reader asks again after this long for each that waits, so that all cost the same together.
+const PAUSE_PER_READER: u64 = 4 * MILLISECOND;
+const LEAST_PAUSE: u64 = 100 * MILLISECOND;
+/// How many idle readers one duty cycle serves, so that the writers are not kept waiting.
+const WOKEN_PER_CYCLE: usize = 32;
+/// A reader that sleeps would not notice a loss, so it is sent its bytes up to this often.
+const MAX_WAKINGS: u8 = 4;
+const WAKE_AGAIN_AFTER: u64 = 50 * MILLISECOND;
+/// Idle readers are sent on once the member has had no leader for this many leader timeouts.
+const LEADERLESS_TIMEOUTS: u64 = 2;
+/// Fits the smallest usual receive buffer.
+const BURST: u64 = 64 * 1024;
+
+/// What a reader waits for.
+#[derive(Copy, Clone)]
+pub enum Want {
+    /// A frame boundary at or before this position.
+    Boundary(u64),
+    /// The bytes from this position.
+    Bytes(u64),
+}
+
+/// The readers that wait, each until a deadline. The idle ones cost nothing until the commit moves.
+#[derive(Default)]
+pub struct Readers {
+    busy: Vec<(Address, Want, u64)>,
+    waiting: Waiting,
+    woken_for: u64,
+    wake_again_at: u64,
+    sweep_at: u64,
+    led_at: u64,
+}
+
+impl Readers {
+    /// Takes a reader's request, in place of its last. One that asks again while it waits is told
+    /// to stay, if this member has a leader and so will get more.
+    pub fn push(
+        &mut self,
+        (client, newest): (Address, u8),
+        want: Want,
+        has_leader: bool,
+        commit: u64,
+        turn: &mut Turn<'_>,
+    ) {
+        let before = self.busy.len();
+        self.busy.retain(|(other, ..)| *other != client);
+        let was_idle = matches!(self.waiting.remove(client), Some(Stage::Idle | Stage::Woken));
+        let is_told = has_leader && (was_idle || self.busy.len() < before);
+        let count = self.waiting.total();
+        let mut pause = 0;
+        match want {
+            Want::Bytes(position) if has_leader && position >= commit && count < MAX_IDLE => {
+                if is_told && newest >= 2 {
+                    pause = (count as u64 * PAUSE_PER_READER).clamp(LEAST_PAUSE, MOST_PAUSE);
+                }
+                let wakings = if pause > 0 { MAX_WAKINGS } else { 1 };
+                let reader = Idle { position, until: turn.now() + pause + WAIT_FOR, wakings };
+                self.waiting.insert(client, reader, Stage::Idle);
+            }
+            _ if self.busy.len() < MAX_BUSY => {
+                self.busy.push((client, want, turn.now() + WAIT_FOR))
+            }
+            _ => turn.count(NodeCounter::RefusedRequests),
+        }
+        if pause > 0 {
+            turn.respond(client, &Response::Stay { commit, pause });
+        } else if is_told {
+            turn.respond(client, &Response::Chunk { position: commit, until: commit });
+        }
+    }
+
+    /// Serves those that can be. `known_commit` is what a leader has vouched for, and
+    /// `state` is the replicated one.
+    #[inline]
+    pub fn poll(
+        &mut self,
+        has_leader: bool,
+        known_commit: Option<u64>,
+        state: &State,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        if has_leader {
+            self.led_at = turn.now();
+        }
+        let mut serve = |client, want, turn: &mut Turn<'_>, journal: &mut Journal| {
+            turn.has_room()
+                && known_commit
+                    .is_some_and(|commit| serve(client, want, commit, state, journal, turn))
+        };
+        self.busy.retain(|&(client, want, until)| {
+            !serve(client, want, turn, journal) && turn.now() < until
+        });
+        if self.waiting.total() > 0 {
+            self.wake(&mut serve, journal, turn);
+        }
+    }
+
+    fn wake(
+        &mut self,
+        serve: &mut impl FnMut(Address, Want, &mut Turn<'_>, &mut Journal) -> bool,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        let now = turn.now();
+        if now >= self.sweep_at {
+            self.sweep_at = now + WAIT_FOR;
+            self.waiting.sweep(now);
+        }
+        let is_leaderless =
+            now > self.led_at + LEADERLESS_TIMEOUTS * turn.settings.timing.leader_timeout;
+        if !self.waiting.has(Stage::Woken) {
+            if self.waiting.has(Stage::Unanswered) && turn.alarm.due(self.wake_again_at) {
+                self.waiting.wake(Stage::Unanswered);
+            } else if std::mem::replace(&mut self.woken_for, journal.commit()) != journal.commit()
+                || is_leaderless
+            {
+                self.waiting.wake(Stage::Idle);
+            }
+        }
+        for _ in 0..WOKEN_PER_CYCLE {
+            let Some((client, reader)) =
+                turn.has_room().then(|| self.waiting.take_woken()).flatten()
+            else {
+                break;
+            };
+            let want = Want::Bytes(reader.position);
+            if reader.position >= journal.commit() {
+                match is_leaderless {
+                    true => turn.respond(client, &Response::NotLeader { hint: None }),
+                    false => self.waiting.insert(client, reader, Stage::Idle),
+                }
+                continue;
+            }
+            if !serve(client, want, turn, journal)
+                && self.busy.len() < MAX_BUSY
+                && self.busy.iter().all(|(other, ..)| *other != client)
+            {
+                self.busy.push((client, want, now + WAIT_FOR));
+            }
+            if reader.wakings > 1 {
+                if !self.waiting.has(Stage::Unanswered) {
+                    self.wake_again_at = now + WAKE_AGAIN_AFTER;
+                }
+                let reader = Idle { wakings: reader.wakings - 1, ..reader };
+                self.waiting.insert(client, reader, Stage::Unanswered);
+            }
+        }
+        if self.waiting.has(Stage::Woken) || self.woken_for != journal.commit() {
+            turn.alarm.wake_now();
+        }
+        if self.waiting.has(Stage::Unanswered) {
+            turn.alarm.wake_by(self.wake_again_at);
+        }
+    }
+}
+
+fn serve(
+    client: Address,
+    want: Want,
+    commit: u64,
+    state: &State,
+    journal: &mut Journal,
+    turn: &mut Turn<'_>,
+) -> bool {
+    let (Want::Boundary(position) | Want::Bytes(position)) = want;
+    if position < journal.first() {
+        let (first, applied) = (journal.first(), state.applied.position);
+        let response = match state.start.map(|start| start.position.min(first)) {
+            Some(start) if position < start => Response::NotHeld { first: start },
+            // Only its service can tell whether retention has released that.
+            _ if applied < first => return false,
+            Some(start) => Response::Incomplete { start, first },
+            None if applied < commit => return false,
+            None => Response::NotHeld { first },
+        };
+        turn.respond(client, &response);
+        return true;
+    }
+    if let Want::Boundary(_) = want {
+        let found = journal.boundary(position, state.applied, turn);
+        return found
+            .map(|boundary| turn.respond(client, &Response::Found { position, boundary, commit }))
+            .is_some();
+    }
+    let bytes = journal.read(position, journal.commit().min(position.saturating_add(BURST)), turn);
+    let until = position + bytes.len() as u64;
+    burst(position, bytes, |position, bytes| {
+        turn.outbox.send_piece(
+            client,
+            turn.settings.key,
+            &Response::Chunk { position, until },
+            bytes,
+        )
+    });
+    until > position
+}

@@ -1,0 +1,129 @@
+//! How the log loses frames: its tail is cut, or a snapshot takes the place of all of it.
+
+use viesti_transport::frame::Mark;
+
+use super::Journal;
+use super::flush::Flusher;
+use crate::format::Outline;
+use crate::step::Turn;
+use crate::storage::{Replace, Task};
+use crate::types::{Happening, Run};
+
+#[derive(Copy, Clone)]
+pub(super) enum Cut {
+    /// The archive must first hold everything, so that it can say where the chain stands.
+    Draining(u64),
+    /// The archive has said so, and nothing is removed yet.
+    Located(Mark),
+    /// The archive must first be at rest, and then begins anew at a snapshot.
+    Replacing(Mark, Replace),
+    /// The archive is working towards this end.
+    Submitted(u64),
+}
+
+impl Journal {
+    /// Starts to remove everything from `position` on, durably.
+    pub fn cut(&mut self, position: u64) {
+        self.hurry(self.end());
+        self.cut = Some(Cut::Draining(position));
+    }
+
+    /// Starts to put the snapshot of `at`, whose copy is complete, in the place of the whole log.
+    /// It counts as a cut.
+    pub fn replace(&mut self, at: Mark, how: Replace) {
+        self.hurry(self.end());
+        self.cut = Some(Cut::Replacing(at, how));
+    }
+
+    /// The archive now starts and ends at a snapshot.
+    pub fn was_replaced(&mut self, at: Mark, outline: Outline, run: Run) {
+        // The term buffers go last: emptied before the archive, they would make a crash look like a loss.
+        // A start on a full disk has kept the owner that the vote record names.
+        let emptied = self.terms.reset(self.terms.owner().unwrap_or(run.0), at.position);
+        assert!(emptied, "no write begins while the log is replaced");
+        (self.first, self.commit, self.outline) = (at, at.position, outline);
+        self.end_at(at);
+    }
+
+    /// Whether a cut is under way. Until it ends, the log has no end to vote or report by.
+    pub fn is_cutting(&self) -> bool {
+        self.cut.is_some()
+    }
+
+    /// How much of the archive is synced, and is not about to be cut.
+    pub fn kept(&self) -> u64 {
+        match self.cut {
+            Some(Cut::Draining(at) | Cut::Submitted(at)) => at.min(self.archived()),
+            Some(Cut::Located(at)) => at.position,
+            Some(Cut::Replacing(..)) | None => self.archived(),
+        }
+    }
+
+    /// Takes a cut one step further. False if the archive is free to write meanwhile.
+    pub(super) fn advance_cut(&mut self, turn: &mut Turn<'_>) -> bool {
+        let at_rest = self.archived() == self.end() && !self.flusher.is_busy();
+        match self.cut {
+            Some(Cut::Submitted(_)) => {}
+            Some(Cut::Draining(position)) if at_rest => {
+                self.cut = Some(Cut::Submitted(position));
+                turn.submit(if position < self.first() {
+                    Task::Forsake(position)
+                } else {
+                    Task::Locate(position, self.committed())
+                });
+            }
+            Some(Cut::Replacing(at, how)) if at_rest => {
+                self.cut = Some(Cut::Submitted(at.position));
+                turn.submit(Task::Adopt { at, replace: Some(how) });
+            }
+            // The term buffers go first: after a crash between the two, the archive alone still
+            // holds the uncut log, whereas uncut term buffers could not continue a cut archive.
+            Some(Cut::Located(at)) if self.terms.rewind(at.position) => {
+                self.cut = Some(Cut::Submitted(at.position));
+                turn.submit(Task::Cut(at));
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// The archive has found where to cut. If damage hides the place, the cut is called off.
+    pub fn located(&mut self, at: Option<Mark>) {
+        self.cut = at.map(Cut::Located);
+    }
+
+    /// The cut is called off, for what it would remove must be set aside.
+    pub fn found_no_room(&mut self, turn: &mut Turn<'_>) {
+        self.cut = None;
+        if !std::mem::replace(&mut self.lacks_room_to_cut, true) {
+            turn.record(Happening::DiskFull, None);
+        }
+    }
+
+    /// The archive has ended a cut.
+    pub fn was_cut(&mut self, end: Mark, turn: &mut Turn<'_>) {
+        let (from, to) = (self.end(), end.position);
+        let overruled = to < self.committed();
+        turn.record(
+            if overruled {
+                Happening::Overruled { from, to }
+            } else {
+                Happening::TailCut { from, to }
+            },
+            None,
+        );
+        (self.commit, self.stored_commit) = (self.commit.min(to), self.stored_commit.min(to));
+        self.outline.cut(end.position);
+        self.end_at(end);
+    }
+
+    fn end_at(&mut self, end: Mark) {
+        self.end = end;
+        self.ending = None;
+        self.flusher = Flusher::at(end);
+        self.wanted = 0;
+        self.cut = None;
+        self.history.clear();
+        self.lacks_room_to_cut = false;
+    }
+}

@@ -1,0 +1,120 @@
+//! Decides when the archive writes what the term buffers hold.
+
+use viesti_transport::frame::Mark;
+use viesti_transport::term::TermBuffers;
+
+use crate::step::Turn;
+use crate::storage::{Flushed, Task};
+use crate::types::{Durability, MILLISECOND};
+
+const RETRY_FULL_DISK_AFTER: u64 = 100 * MILLISECOND;
+/// A quiet archive records exactly how far it is synced after this long.
+const CHECKPOINT_AFTER: u64 = 250 * MILLISECOND;
+/// A busy one records that this long after a sync. Until then, rot there looks like a torn write.
+const SAVE_MARK_AFTER: u64 = 200 * MILLISECOND;
+/// A stream is synced after this many terms, since each sync idles the disk for a while.
+const TERMS_PER_SYNC: u64 = 4;
+
+/// One write is under way at a time, and what arrives meanwhile forms the next group.
+///
+/// A fast stream is written in pieces, each of which frees its room in the term buffers at once.
+pub(super) struct Flusher {
+    /// How far the archive is synced.
+    pub archived: Mark,
+    pub disk_full: bool,
+    written: u64,
+    /// When the latest write began.
+    pub began_at: u64,
+    busy: bool,
+    /// When bytes were first seen waiting since the last sync began.
+    waiting_since: Option<u64>,
+    retry_at: u64,
+    checkpoint_at: Option<u64>,
+    save_mark_at: Option<u64>,
+    /// Nothing has been written since the last checkpoint.
+    pub has_checkpoint: bool,
+}
+
+impl Flusher {
+    pub fn at(archived: Mark) -> Self {
+        Self {
+            archived,
+            disk_full: false,
+            began_at: 0,
+            written: archived.position,
+            busy: false,
+            waiting_since: None,
+            retry_at: 0,
+            checkpoint_at: None,
+            save_mark_at: None,
+            has_checkpoint: false,
+        }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.busy
+    }
+
+    /// Starts a write if one is due. It is due at once while the archive is below `wanted`.
+    pub fn poll(
+        &mut self,
+        terms: &mut TermBuffers,
+        wanted: u64,
+        commit: u64,
+        leads: bool,
+        turn: &mut Turn<'_>,
+    ) {
+        if self.busy {
+            return;
+        }
+        if self.save_mark_at.take_if(|at| turn.alarm.due(*at)).is_some() {
+            turn.submit(Task::SaveMark(commit));
+        }
+        if terms.end() == self.archived.position {
+            if self.checkpoint_at.take_if(|at| turn.alarm.due(*at)).is_some() {
+                turn.submit(Task::Checkpoint(commit));
+                self.has_checkpoint = true;
+                turn.alarm.wake_now();
+            }
+            return;
+        }
+        let since = *self.waiting_since.get_or_insert(turn.now());
+        let term = turn.settings.term_length as u64;
+        let (unwritten, unsynced) =
+            (terms.end() - self.written, self.written - self.archived.position);
+        let awaited =
+            turn.settings.durability == Durability::Disk || self.archived.position < wanted;
+        let streaming = !awaited && unwritten >= term / 4;
+        let sync_due = awaited
+            || unsynced >= TERMS_PER_SYNC * term
+            || turn.alarm.due(since + turn.settings.sync_interval);
+        if !(streaming || sync_due) || !turn.alarm.due(self.retry_at) {
+            return;
+        }
+        let task = if unwritten == 0 || (streaming && sync_due && unsynced > 0) {
+            Task::Sync(commit)
+        } else {
+            let Some(lease) = terms.lend() else { return };
+            // Where members share a disk, the leader's smaller pieces make it the slowest, so that
+            // no follower falls out of its term buffers. Reads for one wait less behind them too.
+            let piece = turn.settings.term_length / if leads { 2 } else { 1 };
+            let piece = piece.max(turn.settings.max_frame());
+            if streaming { Task::Write(lease, piece) } else { Task::Flush(lease, commit) }
+        };
+        if !matches!(task, Task::Write(..)) {
+            self.waiting_since = None;
+        }
+        (self.busy, self.began_at, self.has_checkpoint) = (true, turn.now(), false);
+        turn.submit(task);
+    }
+
+    pub fn flushed(&mut self, Flushed { written, archived, disk_full }: Flushed, now: u64) {
+        self.busy = false;
+        if archived != self.archived {
+            self.save_mark_at.get_or_insert(now + SAVE_MARK_AFTER);
+        }
+        (self.written, self.archived, self.disk_full) = (written, archived, disk_full);
+        self.retry_at = if disk_full { now + RETRY_FULL_DISK_AFTER } else { 0 };
+        self.checkpoint_at = Some(now + CHECKPOINT_AFTER);
+    }
+}

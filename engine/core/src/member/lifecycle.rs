@@ -1,0 +1,164 @@
+//! How a member stops: it hands off or lingers, drains its archive, and records a clean stop.
+
+use super::Member;
+use crate::frontend::Origin;
+use crate::step::Turn;
+use crate::types::{Cause, MILLISECOND, Trigger};
+use crate::wire::{Command, Peer, Target};
+
+/// A stopping leader stays this long, so that an operator who missed the outcome can ask again.
+const LEAST_LINGER: u64 = 50 * MILLISECOND;
+
+/// The stages, in order. The middle ones hold the time at which they began.
+#[derive(Copy, Clone, Debug, Eq, PartialEq)]
+pub enum Life {
+    /// Nothing has asked the member to stop.
+    Running,
+    /// A graceful close: a leader looks for a successor, once.
+    Closing {
+        /// When the close began.
+        since: u64,
+        /// The search has begun.
+        searched: bool,
+    },
+    /// A committed stop: a leader stays until the others know of it.
+    Lingering(u64),
+    /// The member says nothing more, and the archive catches up.
+    Draining,
+    /// The archive holds everything, or as much as a full disk allows.
+    Stopped,
+}
+
+impl Member {
+    /// Whether the member still takes part in its log.
+    pub(crate) fn is_active(&self) -> bool {
+        !matches!(self.life, Life::Draining | Life::Stopped)
+    }
+
+    pub(crate) fn close(&mut self, now: u64) {
+        if self.life == Life::Running {
+            self.life = Life::Closing { since: now, searched: false };
+        }
+    }
+
+    /// Stops at once, keeping what the term buffers hold.
+    pub(crate) fn halt(&mut self, turn: &mut Turn<'_>) {
+        if self.is_active() {
+            self.life = Life::Draining;
+            self.applier.cancel_snapshot();
+            if let Some(office) = self.office.take() {
+                office.gateway.dismiss(None, turn);
+            }
+            self.control.advance(&mut self.replica, None, &self.applier, &mut self.journal, turn);
+            self.control.conclude(None, turn);
+            self.control.toggle.rest_at(crate::frontend::ToggleWatch::resting_value(None));
+            turn.alarm.wake_now();
+        }
+    }
+
+    pub(super) fn wind_down(&mut self, turn: &mut Turn<'_>) {
+        let over = match self.life {
+            Life::Running | Life::Stopped => false,
+            Life::Closing { since, searched } => self.has_closed(since, searched, turn),
+            Life::Lingering(since) => self.has_lingered(since, turn),
+            Life::Draining => return self.drain(turn),
+        };
+        if over {
+            self.replica.report_now(self.applier.standing(), &self.journal, turn);
+            self.halt(turn);
+        }
+    }
+
+    fn has_closed(&mut self, since: u64, searched: bool, turn: &mut Turn<'_>) -> bool {
+        let patience = turn.settings.timing.leader_timeout;
+        let overdue = turn.alarm.due(since + turn.settings.handoff_timeout + 2 * patience);
+        let Some(leader) = self.replica.leader_mut() else {
+            return overdue || self.control.is_idle();
+        };
+        if overdue {
+            return true;
+        }
+        if let Some(ending) = leader.ending() {
+            let end = self.journal.end();
+            let mut live = leader.followers().iter().filter(|follower| follower.is_live(turn));
+            return ending.successor.is_none()
+                && live.all(|follower| follower.report.received >= end);
+        }
+        if self.office.is_none() && !turn.alarm.due(since + patience) {
+            return false;
+        }
+        self.control.abandon_choice();
+        if self.control.is_idle() {
+            if searched || self.office.is_none() {
+                leader.end_stream(None, Cause::Close, &mut self.journal, turn);
+            } else {
+                self.life = Life::Closing { since, searched: true };
+                let resign = Command::Resign(Target::Best);
+                self.control.begin(
+                    Origin::Own(Cause::Close),
+                    resign,
+                    turn.settings.handoff_timeout,
+                    leader.epoch,
+                    turn,
+                );
+            }
+        }
+        false
+    }
+
+    fn has_lingered(&mut self, since: u64, turn: &mut Turn<'_>) -> bool {
+        let (applied, grace) = (self.applier.applied(), turn.settings.timing.grace());
+        let settled = !self.applier.is_snapshotting() && self.control.is_idle();
+        let Some(leader) = self.replica.leader_mut() else { return settled };
+        leader.linger();
+        if turn.alarm.due(since + grace / 2) && turn.alarm.due(self.halts_at) {
+            self.halts_at = turn.now() + turn.settings.timing.heartbeat();
+            let named = self.office.as_ref().map_or(&[][..], |office| &office.stopping_runs);
+            for follower in
+                leader.followers().iter().filter(|follower| follower.report.applied < applied)
+            {
+                if let Some(process) =
+                    follower.process.filter(|process| named.contains(&process.run))
+                {
+                    turn.tell(follower.id, Peer::Halt(process.run));
+                }
+            }
+        }
+        // Members that have been started again must not wait for this one's snapshot, which may hang.
+        let named = self.office.as_ref().map_or(&[][..], |office| &office.stopping_runs);
+        let mut runs = leader.followers().iter().filter_map(|follower| follower.process);
+        if !settled
+            && runs.any(|process| !named.contains(&process.run))
+            && turn.alarm.due(since + grace)
+        {
+            let theirs = leader.followers().iter().map(|follower| follower.report.snapshot);
+            self.control.settle_snapshot(theirs.max().unwrap_or(0));
+            self.replica.look(Trigger::LostMajority, turn);
+            return false;
+        }
+        let all_know = leader.followers().iter().all(|follower| {
+            follower.report.applied >= applied || follower.unreachable || follower.process.is_none()
+        });
+        settled && turn.alarm.due(since + if all_know { LEAST_LINGER } else { grace })
+    }
+
+    fn drain(&mut self, turn: &mut Turn<'_>) {
+        self.journal.hurry(self.journal.end());
+        if self.journal.is_drained() {
+            let record = &mut self.replica.ballot.record;
+            record.exposed = None;
+            if !record.recovering {
+                record.at_rest = Some(self.journal.end());
+            }
+        }
+        self.replica.ballot.poll(turn);
+        let archived = self.journal.is_drained()
+            || self.journal.disk_full()
+            || self.upkeep.unfinished.is_some();
+        let ballot = &self.replica.ballot;
+        if archived && (ballot.is_saved() || ballot.lacks_room()) && !self.applier.is_lent() {
+            turn.submit(crate::storage::Task::Checkpoint(self.journal.commit()));
+            self.life = Life::Stopped;
+        }
+    }
+}

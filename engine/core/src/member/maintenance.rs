@@ -1,0 +1,205 @@
+//! How a member keeps its record true to its state: quarantine and healing, rest, and its files.
+
+use super::Member;
+use crate::step::Turn;
+use crate::storage::Task;
+use crate::types::{Durability, Happening, SECOND, Trigger};
+use crate::wire::{Health, SeatSet, Verdict};
+
+/// A service whose output differs this often is not restored again in this run...
+const MAX_STRIKES: u32 = 3;
+/// ...unless it has gone this long without.
+const FORGIVE_AFTER: u64 = 600 * SECOND;
+const CHECK_FILES_EVERY: u64 = SECOND;
+/// An operator's question brings that forward, but no further than this.
+const CHECK_FILES_WHEN_ASKED: u64 = SECOND / 20;
+
+/// What a member remembers of that in one run.
+#[derive(Default)]
+pub(super) struct Upkeep {
+    strikes: u32,
+    struck_at: u64,
+    is_wrong_service: bool,
+    /// When the files are checked next, and from which position. `None` while they are.
+    check_files: Option<(u64, u64)>,
+    /// When the latest check began, and the latest that is over.
+    check_began_at: u64,
+    checked_at: u64,
+    /// Every segment has been looked for once.
+    has_checked_all: bool,
+    /// A task that found no room, and when it is given again.
+    pub unfinished: Option<(Box<Task>, u64)>,
+}
+
+impl Upkeep {
+    pub fn new() -> Self {
+        Self { check_files: Some((0, 0)), ..Self::default() }
+    }
+
+    /// How long ago the files were found in place. They are looked for again soon.
+    pub fn ask_for_check(&mut self, now: u64) -> u64 {
+        let soon = self.check_began_at + CHECK_FILES_WHEN_ASKED;
+        self.check_files.iter_mut().for_each(|(at, _)| *at = soon.min(*at));
+        now - self.checked_at
+    }
+}
+
+impl Member {
+    /// What the member holds and runs.
+    #[inline]
+    pub(super) fn health(&self, turn: &Turn<'_>) -> Health {
+        Health {
+            service: self.applier.service_name,
+            first: self.journal.first_mark(),
+            snapshot: self.shelf.digest(),
+            needs_snapshot: self.needs_snapshot(turn),
+            quarantined: !self.applier.is_sound(),
+            diverged: self.applier.state.trail.diverged_at.is_some(),
+            max_message: turn.settings.max_held() as u32,
+            stalled: self.watchdog.is_service_stalled(turn),
+            unheard: self.unheard(true, turn),
+        }
+    }
+
+    /// The other members that are silent, or whose longest datagrams do not arrive.
+    #[inline]
+    pub(super) fn unheard(&self, benefit: bool, turn: &Turn<'_>) -> SeatSet {
+        let time = (turn.now(), turn.settings.timing.leader_timeout);
+        SeatSet::of(self.journal.membership(), |id| {
+            id != turn.me.node && !turn.neighbours.is_heard_in_full(id, benefit, time)
+        })
+    }
+
+    /// The least position of a snapshot that the service cannot do without, if none is here.
+    #[inline]
+    pub(super) fn needs_snapshot(&self, turn: &Turn<'_>) -> Option<u64> {
+        let to_heal =
+            self.replica.ballot.record.quarantined_at.filter(|_| self.upkeep.strikes < MAX_STRIKES);
+        let to_begin = Some(self.journal.first()).filter(|first| self.applier.applied() < *first);
+        let to_go_on = self.healer.beyond_repair(turn).map(|damage| damage + 1);
+        to_heal
+            .max(to_begin)
+            .max(to_go_on)
+            .filter(|least| self.shelf.newest() < Some(*least) && !self.applier.is_wrong_service())
+    }
+
+    /// Takes a majority's word.
+    pub(super) fn on_verdict(&mut self, verdict: Verdict, turn: &mut Turn<'_>) {
+        let own = if let Verdict::Output(theirs) = verdict {
+            self.applier.output_at(theirs.position)
+        } else {
+            None
+        };
+        let position = match (verdict, own) {
+            _ if !self.applier.is_sound() => return,
+            (Verdict::Snapshot(digest), _) if self.shelf.contradicts(digest) => digest.position,
+            (Verdict::Output(theirs), Some(own)) if theirs == own => {
+                // It was a leader that differed.
+                self.applier.state.trail.diverged_at.take_if(|at| *at < own.position);
+                return;
+            }
+            (Verdict::Output(_), Some(own)) => {
+                let upkeep = &mut self.upkeep;
+                let is_forgiven = turn.now() > upkeep.struck_at + FORGIVE_AFTER;
+                upkeep.strikes = if is_forgiven { 1 } else { upkeep.strikes + 1 };
+                upkeep.struck_at = turn.now();
+                own.position
+            }
+            _ => return,
+        };
+        turn.record(Happening::Quarantined(position), None);
+        if self.upkeep.strikes >= MAX_STRIKES {
+            turn.record(Happening::Incurable, None);
+        }
+        // Its service writes no snapshot from here on, so any later one is a copy of the majority's.
+        let last_own = self.applier.applied().max(self.shelf.newest().unwrap_or(0));
+        self.replica.ballot.record.quarantined_at = Some(last_own + 1);
+        self.applier.is_odd = true;
+        self.applier.cancel_snapshot();
+        turn.alarm.wake_now();
+    }
+
+    /// The service has been given the snapshot at `position`.
+    pub(super) fn was_restored(&mut self, position: u64, turn: &mut Turn<'_>) {
+        let record = &mut self.replica.ballot.record;
+        if record
+            .quarantined_at
+            .take_if(|least| position >= *least && self.upkeep.strikes < MAX_STRIKES)
+            .is_some()
+        {
+            self.applier.is_odd = false;
+            self.shelf.discard_before(position);
+            turn.record(Happening::Healed(position), None);
+        }
+    }
+
+    /// Takes the steps that are due.
+    #[inline]
+    pub(super) fn keep_up(&mut self, turn: &mut Turn<'_>) {
+        let record = &mut self.replica.ballot.record;
+        let before = (record.upgraded, record.at_rest);
+        record.upgraded |= self.applier.state.start.is_some();
+        // Under `disk` a power loss costs nothing, so only a stop is worth the syncs.
+        if turn.settings.durability == Durability::Replicated
+            && self.journal.is_at_rest()
+            && !record.recovering
+        {
+            record.at_rest = Some(self.journal.end());
+        }
+        if before != (record.upgraded, record.at_rest) {
+            turn.alarm.wake_now();
+        }
+        if let Some(least) = record.quarantined_at.filter(|_| self.upkeep.strikes < MAX_STRIKES)
+            && let Some(position) = self.shelf.newest().filter(|newest| *newest >= least)
+            && !self.journal.is_cutting()
+        {
+            self.applier.restore(position, turn);
+        }
+        let is_wrong =
+            self.applier.is_wrong_service() && self.applier.applied() >= self.journal.commit();
+        if is_wrong && !std::mem::replace(&mut self.upkeep.is_wrong_service, true) {
+            turn.record(Happening::WrongService, None);
+        }
+        // Its sessions' streams were of the state that it has given up, so it needs a new epoch.
+        if self.office.as_ref().is_some_and(|office| office.is_tainted)
+            && self.applier.is_sound()
+            && self.control.is_idle()
+        {
+            self.replica.look(Trigger::LeaderLeft(turn.me.node), turn);
+        }
+        if let Some((task, _)) = self.upkeep.unfinished.take_if(|(_, at)| turn.alarm.due(*at)) {
+            turn.submit(*task);
+        }
+        if let Some((_, from)) = self.upkeep.check_files.take_if(|(at, _)| turn.now() >= *at) {
+            self.upkeep.check_began_at = turn.now();
+            turn.submit(Task::CheckFiles(from, self.shelf.newest_info()));
+        }
+    }
+
+    /// Whether the disk has refused a write that the member cannot do without.
+    #[inline]
+    pub(super) fn lacks_room(&self) -> bool {
+        self.replica.ballot.lacks_room() || self.upkeep.unfinished.is_some()
+    }
+
+    /// The archive has looked for some segments. After a start it goes through all without a pause.
+    pub(super) fn files_checked(
+        &mut self,
+        (hole, lost_snapshot): (Option<u64>, Option<u64>),
+        next: u64,
+        turn: &mut Turn<'_>,
+    ) {
+        lost_snapshot.into_iter().for_each(|position| self.shelf.lost(position, turn));
+        let upkeep = &mut self.upkeep;
+        upkeep.has_checked_all |= next == 0;
+        let is_done = upkeep.has_checked_all && lost_snapshot.is_none();
+        upkeep.check_files = Some((turn.now() + if is_done { CHECK_FILES_EVERY } else { 0 }, next));
+        // What it has found must first have come to light.
+        if is_done && hole.is_none_or(|position| position < self.journal.first()) {
+            upkeep.checked_at = upkeep.check_began_at;
+        }
+        if let Some(position) = hole.filter(|position| *position >= self.journal.first()) {
+            self.healer.suspect(position);
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Counts what a member does, for those who watch it. It reads no clock and decides nothing.
+
+use viesti_transport::control::Counters;
+
+use super::Member;
+use crate::step::{LogCounter, NodeCounter, Turn};
+use crate::types::{Epoch, MICROSECOND, MILLISECOND, Totals};
+
+const THRESHOLDS: [(u64, LogCounter); 3] = [
+    (100 * MICROSECOND, LogCounter::CommitsOver100us),
+    (MILLISECOND, LogCounter::CommitsOver1ms),
+    (10 * MILLISECOND, LogCounter::CommitsOver10ms),
+];
+
+/// Times one append at a time, from the duty cycle that makes it to the one that sees it commit.
+pub(super) struct Meter {
+    counters: Counters,
+    epoch: Epoch,
+    end: u64,
+    /// The end of the append that is being timed, and when it was made.
+    timed: Option<(u64, u64)>,
+}
+
+impl Meter {
+    pub(super) fn new(counters: Counters) -> Self {
+        Self { counters, epoch: Epoch::default(), end: 0, timed: None }
+    }
+
+    fn add(&self, counter: LogCounter, amount: u64) {
+        self.counters.add(counter as usize, amount);
+    }
+
+    fn note_epoch(&mut self, epoch: Epoch) {
+        let last = std::mem::replace(&mut self.epoch, epoch);
+        // The first leader that a member meets may have led for long.
+        if last != epoch && last != Epoch::default() {
+            self.add(LogCounter::LeaderChanges, 1);
+            self.timed = None;
+        }
+    }
+
+    fn note_positions(&mut self, leads: bool, end: u64, commit: u64, now: u64) {
+        let grew = std::mem::replace(&mut self.end, end) < end;
+        if !leads {
+            self.timed = None;
+            return;
+        }
+        if grew {
+            self.timed.get_or_insert((end, now));
+        }
+        let Some((_, since)) = self.timed.take_if(|(end, _)| *end <= commit) else { return };
+        let took = now - since;
+        self.add(LogCounter::CommitsTimed, 1);
+        self.add(LogCounter::CommitTime, took);
+        for (_, counter) in THRESHOLDS.into_iter().take_while(|(least, _)| took > *least) {
+            self.add(counter, 1);
+        }
+    }
+}
+
+impl Member {
+    /// Counts what this duty cycle did.
+    pub(super) fn measure(&mut self, now: u64) {
+        let Self { meter, journal, .. } = self;
+        meter.add(LogCounter::Messages, std::mem::take(&mut self.applier.state.messages));
+        meter.add(LogCounter::QueryPanics, std::mem::take(&mut self.applier.query_panics));
+        meter.note_epoch(self.replica.epoch());
+        meter.note_positions(self.office.is_some(), journal.end(), journal.commit(), now);
+    }
+
+    /// Sets the counters that say where the member stands.
+    pub(super) fn show(&self, turn: &Turn<'_>) {
+        let standing = self.applier.standing();
+        for (counter, value) in [
+            (LogCounter::Role, self.replica.role(&self.journal, turn.me.node) as u64),
+            (LogCounter::Epoch, self.replica.epoch().number()),
+            (LogCounter::Appended, self.journal.end()),
+            (LogCounter::Commit, self.journal.commit()),
+            (LogCounter::Applied, standing.applied),
+            (LogCounter::Archived, self.journal.archived()),
+            (LogCounter::Snapshot, standing.snapshot),
+            (LogCounter::Sessions, self.applier.state.sessions.open.len() as u64),
+            (LogCounter::Suspended, self.applier.state.suspended.into()),
+            (LogCounter::DiskFull, self.journal.disk_full().into()),
+            (LogCounter::Recovering, self.replica.ballot.record.recovering.into()),
+            (LogCounter::Damaged, self.healer.damage().is_some().into()),
+            (LogCounter::Diverged, self.diverged_at().unwrap_or(0)),
+            (
+                LogCounter::Incomplete,
+                self.applier
+                    .state
+                    .start
+                    .is_some_and(|start| start.position < self.journal.first())
+                    .into(),
+            ),
+            (LogCounter::Quarantined, (!standing.is_sound).into()),
+            (LogCounter::Stalled, (turn.is_disk_troubled || self.is_stalled(turn)).into()),
+            (LogCounter::First, self.journal.first()),
+            (LogCounter::SnapshotsTaken, self.shelf.tallies.taken),
+            (LogCounter::SnapshotsCopied, self.shelf.tallies.copied),
+            (LogCounter::SnapshotsInstalled, self.shelf.tallies.installed),
+        ] {
+            self.meter.counters.set(counter as usize, value);
+        }
+    }
+
+    /// Where the service first differed from a leader's, or else where a majority found that it had.
+    pub(super) fn diverged_at(&self) -> Option<u64> {
+        self.applier.state.trail.diverged_at.or(self.replica.ballot.record.quarantined_at)
+    }
+
+    pub(super) fn totals(&self, turn: &Turn<'_>) -> Totals {
+        let log = |counter: LogCounter| self.meter.counters.get(counter as usize);
+        let node = |counter: NodeCounter| turn.counters.get(counter as usize);
+        // Packets of a past epoch come with every change of leader, and are no loss.
+        let dropped = (NodeCounter::LABELS.iter().enumerate())
+            .filter(|(index, _)| *index != NodeCounter::StalePackets as usize)
+            .filter(|(_, label)| label.starts_with("dropped_"))
+            .map(|(index, _)| turn.counters.get(index));
+        Totals {
+            messages: log(LogCounter::Messages),
+            commits_timed: log(LogCounter::CommitsTimed),
+            commit_time_ns: log(LogCounter::CommitTime),
+            datagrams_received: node(NodeCounter::DatagramsReceived),
+            naks_sent: node(NodeCounter::NaksSent),
+            dropped: dropped.fold(node(NodeCounter::SendFailures), u64::wrapping_add),
+            events: turn.events.count(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use viesti_transport::control::ControlFile;
+
+    use super::*;
+
+    fn meter() -> Meter {
+        let file = ControlFile::anonymous(&["log"], &[], LogCounter::LABELS).unwrap();
+        Meter::new(file.log_counters(0).unwrap())
+    }
+
+    /// Commits timed, their time, and those over each threshold.
+    fn timings(meter: &Meter) -> [u64; 5] {
+        let [over_100us, over_1ms, over_10ms] = THRESHOLDS.map(|(_, counter)| counter);
+        [LogCounter::CommitsTimed, LogCounter::CommitTime, over_100us, over_1ms, over_10ms]
+            .map(|counter| meter.counters.get(counter as usize))
+    }
+
+    #[test]
+    fn only_an_append_whose_beginning_was_seen_is_timed() {
+        let mut meter = meter();
+        meter.note_positions(true, 64, 0, MILLISECOND);
+        meter.note_positions(true, 128, 0, 2 * MILLISECOND);
+        meter.note_positions(true, 128, 64, 3 * MILLISECOND);
+        meter.note_positions(true, 128, 64, 4 * MILLISECOND);
+        meter.note_positions(true, 128, 128, 5 * MILLISECOND);
+        assert_eq!(timings(&meter), [1, 2 * MILLISECOND, 1, 1, 0]);
+    }
+
+    #[test]
+    fn an_append_that_outlasts_its_leader_is_not_timed() {
+        let mut meter = meter();
+        meter.note_positions(true, 64, 0, 0);
+        meter.note_positions(false, 128, 0, MILLISECOND);
+        meter.note_positions(true, 128, 128, 2 * MILLISECOND);
+        assert_eq!(timings(&meter), [0; 5]);
+    }
+
+    #[test]
+    fn the_first_leader_is_no_change_of_leader() {
+        let mut meter = meter();
+        for election in [0, 4, 4, 6, 6] {
+            meter.note_epoch(Epoch { election, handoffs: 0 });
+        }
+        assert_eq!(meter.counters.get(LogCounter::LeaderChanges as usize), 1);
+    }
+}

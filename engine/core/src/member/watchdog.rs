@@ -1,0 +1,251 @@
+//! A leader leads only while it gets work done, if another voter could do better.
+//!
+//! What counts is progress, whatever keeps it from that: frames stored, committed and applied.
+
+use super::{Life, Member};
+use crate::consensus::handoff::unable;
+use crate::consensus::{Fitness, Leader, Progress};
+use crate::step::Turn;
+use crate::types::{Cause, Happening, Membership, Stall, Trigger};
+use crate::wire::Activity;
+
+/// A service that has work and does none for this many leader timeouts has stalled.
+const STALLED_AFTER: u64 = 3;
+/// A leader hands off once a successor's service has been ahead of its own for this many.
+const HAND_OFF_AFTER: u64 = 5;
+/// With no successor ready it steps down after this many, by when a stalled disk has been reported.
+const STEP_DOWN_AFTER: u64 = 6;
+/// It then stands in no election for this many.
+const ABSTAIN_FOR: u64 = 10;
+
+/// Since when a value has stood still that should have moved.
+#[derive(Default)]
+struct Standstill(Option<(u64, u64)>);
+
+impl Standstill {
+    /// `value` is `None` while there is no work.
+    #[inline]
+    fn note(&mut self, value: Option<u64>, now: u64) {
+        if self.0.map(|(old, _)| old) != value {
+            self.0 = value.map(|value| (value, now));
+        }
+    }
+
+    #[inline]
+    fn has_lasted(&self, timeouts: u64, turn: &Turn<'_>) -> bool {
+        let patience = timeouts * turn.settings.timing.leader_timeout;
+        self.0.is_some_and(|(_, since)| turn.now() >= since + patience)
+    }
+}
+
+/// One member's watch on its own progress.
+#[derive(Default)]
+pub(super) struct Watchdog {
+    service: Standstill,
+    /// The same, counted only while a successor's service is further.
+    outdone: Standstill,
+    commit: Standstill,
+    /// The member leads and takes no writes, and no successor comes closer.
+    caretaking: Standstill,
+    /// Its disk is full or hangs.
+    disk: Standstill,
+    /// Its vote record waits for the disk.
+    ballot: Standstill,
+    review_at: u64,
+    abstains_until: u64,
+}
+
+impl Watchdog {
+    #[inline]
+    pub fn is_service_stalled(&self, turn: &Turn<'_>) -> bool {
+        self.service.has_lasted(STALLED_AFTER, turn)
+    }
+
+    /// Whether nothing waits for progress, so that no timer need watch it.
+    pub fn is_idle(&self) -> bool {
+        [&self.service, &self.commit, &self.caretaking, &self.disk].iter().all(|it| it.0.is_none())
+    }
+}
+
+impl Member {
+    /// How the member should fare in an election.
+    #[inline]
+    pub(super) fn fitness(&self, turn: &Turn<'_>) -> Fitness {
+        let is_right = self.applier.is_sound() && self.applier.state.trail.diverged_at.is_none();
+        if turn.now() < self.watchdog.abstains_until
+            || self.watchdog.ballot.has_lasted(STALLED_AFTER, turn)
+            || matches!(self.life, Life::Lingering(_))
+        {
+            Fitness::Abstaining
+        } else if is_right && !self.is_stalled(turn) {
+            Fitness::Fit
+        } else {
+            Fitness::Caretaker
+        }
+    }
+
+    /// Whether its disk or its service has work that does not get done.
+    #[inline]
+    pub(super) fn is_stalled(&self, turn: &Turn<'_>) -> bool {
+        self.journal.is_disk_failing(turn)
+            || self.lacks_room()
+            || self.watchdog.is_service_stalled(turn)
+    }
+
+    /// Takes note of progress, and gives way if there has long been none.
+    #[inline]
+    pub(super) fn watch_progress(&mut self, turn: &mut Turn<'_>) {
+        let is_serving = self.is_serving(turn);
+        let Self { applier, journal, watchdog, .. } = self;
+        let has_work = applier.is_lent()
+            || applier.is_snapshotting()
+            || (applier.applied() < journal.commit() && !applier.is_stopped());
+        // Within a frame, every cycle makes progress.
+        let has_work = has_work && !applier.state.is_within_frame();
+        watchdog.service.note(has_work.then(|| applier.applied()), turn.now());
+        let leads = self.replica.leader().is_some_and(|leader| leader.ending().is_none());
+        let awaits_commit = leads && journal.commit() < journal.end();
+        watchdog.commit.note(awaits_commit.then(|| journal.commit()), turn.now());
+        let caretaker = self.replica.leader().filter(|_| leads && !is_serving);
+        let caught_up = caretaker.map(|leader| successors_reach(leader, journal.membership()));
+        watchdog.caretaking.note(caught_up, turn.now());
+        watchdog.disk.note((leads && journal.is_disk_failing(turn)).then_some(0), turn.now());
+        watchdog.ballot.note((!leads && !self.replica.ballot.is_synced()).then_some(0), turn.now());
+        if !leads || self.life != Life::Running {
+            watchdog.outdone.note(None, turn.now());
+        } else if turn.now() >= watchdog.review_at {
+            watchdog.review_at = turn.now() + turn.settings.timing.heartbeat() / 2;
+            self.give_way(turn);
+        }
+    }
+
+    fn give_way(&mut self, turn: &mut Turn<'_>) {
+        self.replica.leader_mut().into_iter().for_each(|leader| leader.forget_old_links(turn));
+        let Some(leader) = self.replica.leader() else { return };
+        let (membership, applied) = (self.journal.membership(), self.applier.applied());
+        let is_ready = |follower: &&Progress| {
+            unable(follower, leader, membership).is_none()
+                && follower.is_live(turn)
+                && follower.is_caught_up(self.journal.commit(), turn)
+                && follower.report.received == self.journal.end()
+                && follower.report.applied >= applied
+                && !follower.has_stalled_service()
+        };
+        let ready = leader.followers().iter().filter(is_ready);
+        let best = ready.max_by_key(|follower| membership.rank(follower.id, turn));
+        let successor = best.and_then(|best| Some((best.process?, best.report.snapshot)));
+        let watchdog = &mut self.watchdog;
+        let is_outdone = successor.is_some() && watchdog.service.has_lasted(1, turn);
+        watchdog.outdone.note(is_outdone.then_some(applied), turn.now());
+
+        // One that serves and has no command under way hands off by the usual steps.
+        let is_hindered =
+            self.office.is_none() || !(self.control.is_idle() || self.control.is_handing_off());
+        let stall = if is_hindered && self.journal.is_disk_failing(turn) {
+            Some(Stall::Disk)
+        } else {
+            watchdog.outdone.has_lasted(HAND_OFF_AFTER - 1, turn).then_some(Stall::Service)
+        };
+        if let Some((stall, (to, snapshot))) = stall.zip(successor)
+            && let Some(leader) = self.replica.leader_mut()
+            && leader
+                .end_stream(Some((to.id, to.run)), Cause::DiskFull, &mut self.journal, turn)
+                .is_some()
+        {
+            turn.record(Happening::GaveWay(stall), None);
+            self.control.settle_snapshot(snapshot);
+            turn.alarm.wake_now();
+        } else if let Some(stall) =
+            self.replica.leader().and_then(|it| self.why_step_down(it, turn))
+        {
+            turn.record(Happening::GaveWay(stall), None);
+            self.watchdog.abstains_until =
+                turn.now() + ABSTAIN_FOR * turn.settings.timing.leader_timeout;
+            self.replica.look(Trigger::LostMajority, turn);
+        }
+    }
+
+    /// The stall that has lasted too long, if the other voters could elect one of their own.
+    fn why_step_down(&self, leader: &Leader, turn: &Turn<'_>) -> Option<Stall> {
+        let stall = self.lasting_stall(leader, turn)?;
+        // The others go by the committed replica set, if a change has not reached them.
+        let committed = match self.journal.outline().sets_before(u64::MAX) {
+            [.., (_, older), (position, _)] if *position >= self.journal.commit() => Some(older),
+            _ => None,
+        };
+        let mut sets = [self.journal.membership()].into_iter().chain(committed);
+        sets.any(|set| self.could_others_elect(set, stall, leader, turn)).then_some(stall)
+    }
+
+    fn lasting_stall(&self, leader: &Leader, turn: &Turn<'_>) -> Option<Stall> {
+        let (watchdog, membership) = (&self.watchdog, self.journal.membership());
+        let voters = || leader.followers().iter().filter(|follower| follower.votes(membership));
+        let unheard = self.unheard(true, turn);
+        let linked = voters().filter(|it| {
+            !unheard.has(it.id, membership) && !it.is_deaf_to(turn.me.node, membership)
+        });
+        let patience = STEP_DOWN_AFTER * turn.settings.timing.leader_timeout;
+        let storing = voters().filter(|it| it.is_live(turn) && !it.report.disk_full);
+        let has_majority_stood = turn.now() >= leader.advanced_at(&self.journal, turn) + patience
+            || storing.count() + 1 < membership.majority();
+        let is_cut_off =
+            linked.count() + 1 < membership.majority() && turn.now() >= leader.since + patience;
+        if is_cut_off || (has_majority_stood && watchdog.commit.has_lasted(STEP_DOWN_AFTER, turn)) {
+            Some(Stall::Replication)
+        } else if watchdog.service.has_lasted(STEP_DOWN_AFTER, turn) && watchdog.outdone.0.is_none()
+        {
+            Some(Stall::Service)
+        } else if watchdog.caretaking.has_lasted(STEP_DOWN_AFTER, turn) {
+            Some(Stall::Handoff)
+        } else {
+            watchdog.disk.has_lasted(STALLED_AFTER, turn).then_some(Stall::Disk)
+        }
+    }
+
+    /// Whether the other voters of `set` could elect a leader that has no such stall.
+    fn could_others_elect(
+        &self,
+        set: &Membership,
+        stall: Stall,
+        leader: &Leader,
+        turn: &Turn<'_>,
+    ) -> bool {
+        let is_well = |follower: &&Progress| {
+            let report = &follower.report;
+            follower.is_live(turn)
+                && !(report.disk_full || report.recovering)
+                && (report.activity != Activity::Busy || stall == Stall::Replication)
+                && !follower.has_stalled_service()
+        };
+
+        let voters = || leader.followers().iter().filter(|follower| follower.votes(set));
+        let well = || voters().filter(is_well);
+        // Of a voter that only the others hear, nothing is known that speaks against it.
+        let is_beyond = |id| {
+            id != turn.me.node
+                && leader.followers().iter().find(|it| it.id == id).is_none_or(|it| {
+                    it.votes(set)
+                        && !it.is_live(turn)
+                        && well().any(|other| {
+                            // The narrowest paths bring no word of a member's health either.
+                            (other.health.is_some() || stall == Stall::Replication)
+                                && !other.is_deaf_to(id, self.journal.membership())
+                        })
+                })
+        };
+        let beyond = || set.voters().filter(|seat| is_beyond(seat.id));
+        // A caretaker stays for a successor that it can catch up itself.
+        let has_server = beyond().any(|it| set.serves(it.id))
+            || (stall != Stall::Handoff && well().any(|it| unable(it, leader, set).is_none()));
+        // Only a sound leader can heal the others, be it one that may not serve.
+        let has_healer =
+            self.applier.is_odd && well().any(|it| it.health.is_some() && !it.is_quarantined());
+        (has_server || has_healer) && well().count() + beyond().count() >= set.majority()
+    }
+}
+
+/// How far the voter that could take over and holds most has come.
+fn successors_reach(leader: &Leader, membership: &Membership) -> u64 {
+    let able = leader.followers().iter().filter(|it| unable(it, leader, membership).is_none());
+    able.map(|follower| follower.report.received).max().unwrap_or(0)
+}

@@ -1,0 +1,190 @@
+//! What the built-in log's leader does: it records the founding logs, and carries out the campaign.
+//!
+//! It keeps nothing that matters. Every move can be repeated without harm, so the next leader
+//! simply begins those that have no fate yet.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use super::Order;
+use crate::client_proto::{ClientSession, CommandCall, Heard, Talk};
+use crate::config::{Campaign, ClusterConfig, Errand, Fate, Step};
+use crate::step::Turn;
+use crate::types::{LogKey, LogSettings, NodeId, RESEATED, Refusal, STALLED, UNHEARD};
+use crate::wire::encode;
+
+/// How many founding logs one message lists.
+const LOGS_PER_ORDER: usize = 512;
+
+struct Move {
+    campaign: u64,
+    index: u32,
+    step: Step,
+    deadline: u64,
+    call: CommandCall,
+    /// When a change of members that is not over is asked for again.
+    again_at: Option<u64>,
+}
+
+/// The errands of one epoch.
+#[derive(Default)]
+pub struct Steward {
+    assigned: bool,
+    /// The steps that this leader has begun, by campaign and index.
+    begun: BTreeSet<(u64, u32)>,
+    moves: Vec<Move>,
+    /// Open only while there are orders, so that an idle built-in log is silent.
+    session: Option<ClientSession>,
+    /// The orders that are not committed yet. The session has been offered the first few.
+    orders: VecDeque<Vec<u8>>,
+}
+
+impl Steward {
+    /// Takes a response from any log.
+    pub fn hear(&mut self, heard: &Heard<'_>, now: u64) {
+        self.session.iter_mut().for_each(|session| session.hear(heard.clone(), now));
+        self.moves.iter_mut().for_each(|entry| entry.call.hear(heard.clone(), now));
+    }
+
+    /// A datagram to `id` met a closed port.
+    pub fn unreachable(&mut self, id: NodeId) {
+        self.moves.iter_mut().for_each(|entry| entry.call.unreachable(id));
+    }
+
+    /// The roster has changed.
+    pub fn relearn(&mut self, cluster: &ClusterConfig) {
+        self.session.iter_mut().for_each(|session| session.relearn(cluster));
+        self.moves.iter_mut().for_each(|entry| entry.call.relearn(cluster));
+    }
+
+    /// Does what is due.
+    pub fn poll(&mut self, turn: &mut Turn<'_>) {
+        let campaign = turn.view.campaign.take();
+        let cancelled = campaign.as_ref().is_some_and(|campaign| campaign.cancelled);
+        let orders = &mut self.orders;
+        self.moves.retain_mut(|entry| {
+            let fate = entry.poll(cancelled, turn);
+            orders
+                .extend(fate.map(|fate| encode(&Order::Settle(entry.campaign, entry.index, fate))));
+            fate.is_none()
+        });
+        match &campaign {
+            Some(campaign) if campaign.is_running() => self.begin(campaign, turn),
+            _ => self.begun.clear(),
+        }
+        turn.view.campaign = campaign;
+        self.send_orders(turn);
+    }
+
+    /// Whether it has yet to order that the founding logs be recorded.
+    pub fn must_assign(&self, turn: &Turn<'_>) -> bool {
+        !self.assigned && !turn.view.founded
+    }
+
+    /// Orders that. A node that the record leaves out will delete its replica, so the `cluster` must
+    /// be the majority's.
+    pub fn assign(&mut self, cluster: &ClusterConfig) {
+        self.assigned = true;
+        let logs: Vec<_> =
+            cluster.logs.iter().map(|log| (log.key.0, log.holders.clone())).collect();
+        let pages = logs.len().div_ceil(LOGS_PER_ORDER);
+        for (number, page) in (1..).zip(logs.chunks(LOGS_PER_ORDER)) {
+            self.orders.push_back(encode(&Order::Assign(page.into(), number == pages)));
+        }
+    }
+
+    fn begin(&mut self, campaign: &Campaign, turn: &mut Turn<'_>) {
+        // The steps of one log are made in order, each once the one before has its fate.
+        let mut busy = BTreeSet::new();
+        for (index, step) in (0..).zip(&campaign.steps).filter(|(_, step)| step.fate.is_none()) {
+            if !campaign.cancelled && self.moves.len() >= campaign.max_moves.max(1).into() {
+                break;
+            }
+            if !busy.insert(step.log) || !self.begun.insert((campaign.id, index)) {
+                continue;
+            }
+            let log = turn.cluster.any_log_by_key(LogKey(step.log));
+            let Some(log) = log.filter(|_| !campaign.cancelled) else {
+                self.orders.push_back(encode(&Order::Settle(campaign.id, index, Fate::Cancelled)));
+                continue;
+            };
+            if step.errand != Errand::Lead {
+                self.orders.push_back(encode(&Order::Start(campaign.id, index)));
+            }
+            let deadline = turn.now() + patience(step, log);
+            let call = CommandCall::new(
+                Arc::clone(log),
+                turn.random.u64(..),
+                step.command(campaign.id),
+                deadline,
+            );
+            let (campaign, step) = (campaign.id, *step);
+            self.moves.push(Move { campaign, index, step, deadline, call, again_at: None });
+            turn.listen(log.key);
+            turn.alarm.wake_now();
+        }
+    }
+
+    fn send_orders(&mut self, turn: &mut Turn<'_>) {
+        // Every order can be repeated, so those of a session that is lost go into the next.
+        self.session.take_if(|session| session.closed().is_some());
+        if self.session.is_none() && !self.orders.is_empty() {
+            self.session =
+                Some(ClientSession::new(Arc::clone(turn.settings), turn.random.u64(..), ""));
+            turn.listen(turn.settings.key);
+        }
+        let Some(session) = &mut self.session else { return };
+        let before = session.last_committed();
+        session.deliver(turn.now(), |_| {});
+        self.orders.drain(..((session.last_committed() - before) as usize).min(self.orders.len()));
+        while self
+            .orders
+            .get(session.in_flight() as usize)
+            .is_some_and(|order| session.offer(order).is_ok())
+        {}
+        if self.orders.is_empty() && self.moves.is_empty() {
+            session.close();
+        }
+        session.speak(&mut turn.alarm, turn.outbox);
+    }
+}
+
+/// How long a move may go without progress. A leader needs time to see that a majority is missing.
+fn patience(step: &Step, log: &LogSettings) -> u64 {
+    log.handoff_timeout + step.reseat().map_or(0, |_| 4 * log.timing.leader_timeout)
+}
+
+impl Move {
+    /// Goes on with the move, and returns its fate once it has one.
+    fn poll(&mut self, cancelled: bool, turn: &mut Turn<'_>) -> Option<Fate> {
+        // A call that is over asks for a turn at once, again and again.
+        if self.call.outcome.is_none() {
+            self.call.speak(&mut turn.alarm, turn.outbox);
+        }
+        let overdue = turn.alarm.due(self.deadline);
+        let outcome = match self.call.outcome {
+            None => return overdue.then_some(Fate::TimedOut),
+            Some(Err(refusal)) => return Some(Fate::Refused(refusal)),
+            Some(Ok(outcome)) => outcome,
+        };
+        if outcome == RESEATED || self.step.errand == Errand::Lead {
+            return Some(Fate::Moved);
+        } else if cancelled {
+            return Some(Fate::Cancelled);
+        }
+        let log = self.call.log();
+        match outcome {
+            UNHEARD if overdue => return Some(Fate::Refused(Refusal::TargetDead)),
+            STALLED if overdue => return Some(Fate::Refused(Refusal::TargetDiskFull)),
+            UNHEARD | STALLED => {}
+            _ => self.deadline = turn.now() + patience(&self.step, log),
+        }
+        let again_at = *self.again_at.get_or_insert(turn.now() + log.timing.heartbeat() / 2);
+        if turn.alarm.due(again_at) {
+            self.again_at = None;
+            self.call.repeat(self.deadline);
+            turn.alarm.wake_now();
+        }
+        None
+    }
+}

@@ -1,0 +1,139 @@
+//! The built-in log: tags, the roster and the running campaign.
+//!
+//! Every node holds it. The other logs read their own node's copy and never wait for it, so they
+//! serve and elect while it has no leader.
+//!
+//! Variants are numbered by their order, so new ones go last.
+
+mod balance;
+mod controller;
+mod plan;
+mod registry;
+mod spread;
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+pub use controller::Steward;
+pub use plan::{Aim, plan};
+pub use registry::Change;
+use registry::Registry;
+
+use crate::config::{Campaign, Fate, MAX_REVOKED, View};
+use crate::format::Message;
+use crate::service::{Context, Service};
+use crate::types::{NodeId, Tag};
+use crate::wire::encode;
+
+const SNAPSHOT_VERSION: u8 = 1;
+
+/// A message to the built-in log. Its reply is one byte: 1 if it took effect.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// Sets or clears a node's tag.
+    Tag(NodeId, Option<Tag>),
+    /// Records logs that the cluster is founded with, and whether they are the last.
+    Assign(Vec<(u32, Vec<NodeId>)>, bool),
+    /// Begins a rebalance, unless one is running.
+    Begin(Campaign),
+    /// Records the fate of one step of a rebalance.
+    Settle(u64, u32, Fate),
+    /// Asks that the running rebalance begin no more moves.
+    Cancel,
+    /// Revokes the key with this id, unless too many are.
+    Revoke(u64),
+    /// Begins a step that changes members.
+    Start(u64, u32),
+    /// Changes the roster, unless a campaign is running.
+    Amend(Change),
+}
+
+/// A query to the built-in log.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub enum Question {
+    /// Answered by a [`View`].
+    View,
+    /// Answered by a page of the amendments that are newer than this.
+    Roster(u64),
+}
+
+/// The built-in log's service.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Catalog {
+    view: View,
+    registry: Registry,
+}
+
+impl Catalog {
+    fn carry_out(&mut self, order: Order, now_ns: u64) -> Option<()> {
+        let running = self.view.campaign.as_mut().filter(|campaign| campaign.is_running());
+        match order {
+            Order::Tag(id, Some(tag)) => _ = self.view.tags.insert(id, tag),
+            Order::Tag(id, None) => _ = self.view.tags.remove(&id),
+            Order::Assign(logs, last) => self.registry.assign(logs, last),
+            Order::Begin(_) | Order::Amend(_) if running.is_some() => return None,
+            Order::Begin(campaign) => {
+                self.registry.admit(&campaign, now_ns)?;
+                self.view.campaign = Some(campaign);
+            }
+            Order::Amend(change) => self.registry.change(change, now_ns)?,
+            Order::Start(id, index) => {
+                self.registry.begin(running?.open_step(id, index)?, now_ns)?
+            }
+            Order::Settle(id, index, fate) => {
+                let step = running?.open_step(id, index)?;
+                step.fate = Some(fate);
+                if fate == Fate::Moved
+                    && let Some(gone) = self.registry.end(step, now_ns)
+                {
+                    self.view.tags.remove(&gone);
+                }
+            }
+            Order::Cancel => running?.cancelled = true,
+            Order::Revoke(key) => {
+                let revoked = &mut self.view.revoked_keys;
+                (revoked.len() < MAX_REVOKED || revoked.contains(&key))
+                    .then(|| revoked.insert(key))?;
+            }
+        }
+        Some(())
+    }
+}
+
+impl Service for Catalog {
+    fn on_message(&mut self, cx: &mut Context<'_>, message: Message<'_>) {
+        let done = postcard::from_bytes(message.bytes())
+            .ok()
+            .and_then(|order| self.carry_out(order, cx.timestamp_ns()));
+        (self.view.roster, self.view.founded) =
+            (self.registry.roster.version(), self.registry.founded);
+        cx.reply(message.session(), &[done.is_some().into()]);
+    }
+
+    fn on_query(&self, query: &[u8], answer: &mut Vec<u8>) {
+        match postcard::from_bytes(query) {
+            Ok(Question::View) => answer.extend(encode(&self.view)),
+            Ok(Question::Roster(after)) => self.registry.roster.page(after, answer),
+            Err(_) => {}
+        }
+    }
+
+    fn snapshot(&self, out: &mut dyn io::Write) -> io::Result<()> {
+        out.write_all(&encode(&(SNAPSHOT_VERSION, self)))
+    }
+
+    fn version(&self) -> u32 {
+        SNAPSHOT_VERSION.into()
+    }
+
+    fn restore(&mut self, input: &mut dyn io::Read) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        input.read_to_end(&mut bytes)?;
+        let Ok((SNAPSHOT_VERSION, catalog)) = postcard::from_bytes(&bytes) else {
+            return Err(io::Error::other("its format is not one that this release reads"));
+        };
+        *self = catalog;
+        Ok(())
+    }
+}

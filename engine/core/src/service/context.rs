@@ -1,0 +1,79 @@
+//! What a service may do in a callback.
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::State;
+use crate::types::SessionId;
+
+/// Being odd, it loses no bit of a hash.
+const ODD_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// The service's way to reply, to tell the time and to set timers. All of it is replicated.
+pub struct Context<'a> {
+    pub(crate) state: &'a mut State,
+}
+
+impl Context<'_> {
+    /// Sends `bytes` to a session's client: once and in order, through any change of leader.
+    ///
+    /// Returns false, and sends nothing, if the session is gone, if `bytes` is longer than
+    /// `max_message`, or if the client is `reply_limit` behind, which ends its session.
+    #[inline]
+    pub fn reply(&mut self, session: SessionId, bytes: &[u8]) -> bool {
+        let state = &mut *self.state;
+        // With a seed, each reply over 240 bytes would first derive a key of 192.
+        let mixed = (state.output_hash ^ session.0).wrapping_mul(ODD_MULTIPLIER).rotate_left(32);
+        state.output_hash = mixed.wrapping_add(xxh3_64(bytes));
+        bytes.len() <= state.limits.max_message as usize
+            && state.sessions.reply(session, bytes, state.limits.reply_limit)
+    }
+
+    /// Sends `bytes` to the service of another log, where they arrive once and in order, from a
+    /// session that never expires. Its replies come to [`on_link_reply`](super::Service::on_link_reply).
+    ///
+    /// Returns false, and sends nothing, if `bytes` is longer than `max_message`, if `reply_limit`
+    /// bytes are already waiting for that log, or if this service has links to 64 others. Clients are
+    /// held back well before the second.
+    pub fn send(&mut self, log: &str, bytes: &[u8]) -> bool {
+        let state = &mut *self.state;
+        state.output_hash =
+            xxh3_64_with_seed(bytes, xxh3_64_with_seed(log.as_bytes(), state.output_hash));
+        bytes.len() <= state.limits.max_message as usize
+            && state.links.send(log, bytes, &mut state.last_link, state.limits.reply_limit)
+    }
+
+    /// The log's time, in nanoseconds since 1970. It is the same on every member, on replay too,
+    /// and never goes back.
+    pub fn timestamp_ns(&self) -> u64 {
+        self.state.timestamp_ns
+    }
+
+    /// The position of the message or frame being applied.
+    pub fn position(&self) -> u64 {
+        self.state.position
+    }
+
+    /// Sets `timer` to fire once, when the log's time reaches `deadline_ns`. Setting a pending
+    /// timer moves it. Returns false if `max_timers` others are pending.
+    pub fn schedule(&mut self, timer: u64, deadline_ns: u64) -> bool {
+        let state = &mut *self.state;
+        state.output_hash =
+            xxh3_64_with_seed(&deadline_ns.to_le_bytes(), state.output_hash ^ timer);
+        state.timers.schedule(timer, deadline_ns, state.limits.max_timers as usize)
+    }
+
+    /// Cancels `timer`, and returns whether it was pending.
+    pub fn cancel(&mut self, timer: u64) -> bool {
+        self.state.timers.cancel(timer)
+    }
+}
+
+/// A context on `state`, to repeat a callback outside a node.
+pub fn context(state: &mut State) -> Context<'_> {
+    Context { state }
+}
+
+/// The state that a context acts on.
+pub fn state_of<'a>(cx: &'a Context<'_>) -> &'a State {
+    cx.state
+}

@@ -1,0 +1,290 @@
+//! The replicated side of sessions: what each has sent, and the replies that it has not taken.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use crate::format::Batch;
+use crate::stream::{ByteQueue, LENGTH_PREFIX};
+use crate::types::{CloseReason, SessionId};
+use crate::wire::Opened;
+
+/// Set in the length prefix of a record in the reply stream that is a [`Receipt`].
+const RECEIPT: u32 = 1 << 31;
+/// How many closed sessions are remembered, so that their clients can be told why.
+const MAX_EPITAPHS: usize = 256;
+const FIRST_REPLY_CAPACITY: usize = 64 * 1024;
+
+/// Tells a client that a batch of its messages has committed, and where.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Receipt {
+    /// The number of the first message.
+    pub first: U64,
+    /// The position of the first message.
+    pub position: U64,
+    /// The length of the messages, with their prefixes.
+    pub length: U32,
+}
+
+/// The first whole record of a reply stream: whether it is a receipt, its bytes, and the rest.
+#[inline]
+pub fn split_reply(bytes: &[u8]) -> Option<(bool, &[u8], &[u8])> {
+    let (prefix, rest) = bytes.split_first_chunk::<LENGTH_PREFIX>()?;
+    let prefix = u32::from_le_bytes(*prefix);
+    let (record, rest) = rest.split_at_checked((prefix & !RECEIPT) as usize)?;
+    Some((prefix & RECEIPT != 0, record, rest))
+}
+
+/// What a session had when the log may have lost its tail.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct Doubt {
+    /// The end of its reply stream. A client that has had more has seen what is lost.
+    pub replies_end: u64,
+    /// The voters had been at rest, so a new client, which has seen nothing, may resume it too.
+    pub resumable: bool,
+}
+
+/// One open session.
+#[derive(Serialize, Deserialize)]
+pub struct Session {
+    /// The number that its present client chose.
+    pub token: u64,
+    /// Its name, or empty.
+    pub name: String,
+    /// The position after the frame that gave it to that client.
+    pub claimed_at: u64,
+    /// An earlier client held it.
+    pub resumed: bool,
+    /// The number of its last message.
+    pub last_message: u64,
+    /// How much of the present client's stream of messages is applied.
+    pub applied_offset: u64,
+    /// The number of its last reply.
+    pub last_reply: u64,
+    /// The receipts and replies that the log does not show as consumed.
+    pub replies: ByteQueue,
+    /// A reply was dropped, so no later one may be sent and the leader closes the session.
+    pub overflowed: bool,
+    /// Its client must show that it has seen nothing lost. A snapshot keeps it apart.
+    #[serde(skip)]
+    pub doubt: Option<Doubt>,
+    /// No frame of a later election has changed it. Not replicated.
+    #[serde(skip)]
+    pub touched_in: u32,
+    /// It is listed as having news for the leader to send. Not replicated.
+    #[serde(skip)]
+    pub touched: bool,
+}
+
+impl Session {
+    pub(super) fn doubt(&mut self, at_rest: bool) {
+        let doubt =
+            self.doubt.get_or_insert(Doubt { replies_end: self.replies.end(), resumable: true });
+        doubt.resumable &= at_rest;
+    }
+
+    /// Where its client stands.
+    pub fn opened(&self, id: SessionId) -> Opened {
+        let mut rest = self.replies.held();
+        let mut waiting = 0;
+        while let Some((is_receipt, _, after)) = split_reply(rest) {
+            waiting += u64::from(!is_receipt);
+            rest = after;
+        }
+        Opened {
+            token: self.token,
+            session: id,
+            resumed: self.resumed,
+            last_message: self.last_message,
+            last_reply: self.last_reply.saturating_sub(waiting),
+            reply_offset: self.replies.start(),
+        }
+    }
+
+    #[inline]
+    fn push(&mut self, prefix: u32, bytes: &[u8], limit: u64) -> bool {
+        self.overflowed |= (self.replies.held().len() + LENGTH_PREFIX + bytes.len()) as u64 > limit;
+        if !self.overflowed {
+            self.replies.push(prefix, bytes);
+        }
+        !self.overflowed
+    }
+}
+
+/// Every open session.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Sessions {
+    /// The sessions, in the order of their opening.
+    pub open: BTreeMap<SessionId, Session>,
+    pub(super) last_id: u64,
+    /// The tokens of the latest closed or replaced clients, each with the reason.
+    epitaphs: VecDeque<(u64, CloseReason)>,
+    /// Those of these clients whose sessions were in doubt, each with where its replies ended. One that
+    /// has had more is told of the loss instead. A snapshot keeps them apart.
+    #[serde(skip)]
+    pub(super) doubted: Vec<(u64, u64)>,
+    /// The sessions that have had their `touched` set since the leader last looked.
+    #[serde(skip)]
+    pub touched: Vec<SessionId>,
+    /// The election of the frames being applied.
+    #[serde(skip)]
+    pub(super) election: u32,
+}
+
+impl Sessions {
+    /// They have been restored from a snapshot that was taken in `election`.
+    pub(super) fn resume_in(&mut self, election: u32) {
+        self.election = election;
+        self.open.values_mut().for_each(|session| session.touched_in = election);
+    }
+
+    /// The session that a client holds.
+    pub fn by_token(&self, token: u64) -> Option<(SessionId, &Session)> {
+        self.open
+            .iter()
+            .find(|(_, session)| session.token == token)
+            .map(|(id, session)| (*id, session))
+    }
+
+    /// The session of that name. The empty name has none.
+    pub fn by_name(&self, name: &str) -> Option<(SessionId, &Session)> {
+        let named = self.open.iter().find(|(_, session)| !name.is_empty() && session.name == name);
+        named.map(|(id, session)| (*id, session))
+    }
+
+    /// Whether `name` is that of a link whose sender has since begun another, so that it broke.
+    pub fn is_superseded_link(&self, name: &str) -> bool {
+        fn parts(name: &str) -> Option<(&str, u64)> {
+            let (log, generation) =
+                name.strip_prefix(crate::types::LINK_PREFIX)?.split_once('/')?;
+            Some((log, generation.parse().ok()?))
+        }
+        let links = || self.open.values().filter_map(|session| parts(&session.name));
+        parts(name).is_some_and(|(log, generation)| {
+            links().any(|other| other.0 == log && other.1 > generation)
+        })
+    }
+
+    /// Why the client that chose `token` no longer has a session, if that is remembered.
+    pub fn epitaph(&self, token: u64) -> Option<CloseReason> {
+        self.epitaphs.iter().find(|(other, _)| *other == token).map(|(_, reason)| *reason)
+    }
+
+    /// How far the client that chose `token` may have had its replies, if that is in doubt.
+    pub fn doubt_of(&self, session: SessionId, token: u64) -> Option<u64> {
+        match self.open.get(&session).filter(|session| session.token == token) {
+            Some(session) => session.doubt.map(|doubt| doubt.replies_end),
+            None => self.doubted.iter().find(|(other, _)| *other == token).map(|(_, end)| *end),
+        }
+    }
+
+    /// What became of a client that once held a session, and holds none in this log.
+    pub fn fate(&self, session: SessionId, token: u64) -> CloseReason {
+        // Until an epitaph has been dropped, a token with none was claimed in a tail that is gone.
+        // After that it may have been, if the session is older than the latest loss.
+        let is_forgotten = self.epitaphs.len() >= MAX_EPITAPHS
+            && session.0 >> 32 == self.last_id >> 32
+            && session.0 <= self.last_id;
+        self.epitaph(token).unwrap_or(if is_forgotten {
+            CloseReason::Expired
+        } else {
+            CloseReason::LostTail
+        })
+    }
+
+    fn bury(&mut self, token: u64, reason: CloseReason, doubt: Option<Doubt>) {
+        if self.epitaphs.len() >= MAX_EPITAPHS
+            && let Some((oldest, _)) = self.epitaphs.pop_front()
+        {
+            self.doubted.retain(|(other, _)| *other != oldest);
+        }
+        self.epitaphs.push_back((token, reason));
+        self.doubted.extend(doubt.map(|doubt| (token, doubt.replies_end)));
+    }
+
+    /// Opens or resumes a session, and returns it with whether it is new.
+    pub(crate) fn claim(&mut self, token: u64, name: &str, claimed_at: u64) -> (SessionId, bool) {
+        if let Some(id) = self.by_name(name).map(|(id, _)| id)
+            && let Some(session) = self.open.get_mut(&id)
+        {
+            let old = std::mem::replace(&mut session.token, token);
+            (session.claimed_at, session.resumed, session.applied_offset) = (claimed_at, true, 0);
+            let doubt = session.doubt;
+            // A link's next client knows what the last one had seen.
+            session.doubt.take_if(|_| !name.starts_with(crate::types::LINK_PREFIX));
+            self.bury(old, CloseReason::Replaced, doubt);
+            return (id, false);
+        }
+        self.last_id = self.last_id.wrapping_add(1);
+        let session = Session {
+            token,
+            name: name.into(),
+            claimed_at,
+            resumed: false,
+            last_message: 0,
+            applied_offset: 0,
+            last_reply: 0,
+            replies: ByteQueue::at(0, FIRST_REPLY_CAPACITY),
+            overflowed: false,
+            doubt: None,
+            touched_in: 0,
+            touched: false,
+        };
+        self.open.insert(SessionId(self.last_id), session);
+        (SessionId(self.last_id), true)
+    }
+
+    /// Ends a session, if it is open.
+    pub(super) fn close(&mut self, id: SessionId, reason: CloseReason) -> bool {
+        self.open
+            .remove(&id)
+            .map(|session| self.bury(session.token, reason, session.doubt))
+            .is_some()
+    }
+
+    #[inline]
+    fn touch(&mut self, id: SessionId) -> Option<&mut Session> {
+        let session = self.open.get_mut(&id)?;
+        session.touched_in = self.election;
+        if !std::mem::replace(&mut session.touched, true) {
+            self.touched.push(id);
+        }
+        Some(session)
+    }
+
+    /// Takes a batch's acknowledgement and writes its receipt. False unless its messages are the
+    /// session's next, in which case they must not be applied.
+    pub(super) fn begin_batch(&mut self, batch: &Batch<'_>, limit: u64) -> bool {
+        let next =
+            |session: &&mut Session| session.last_message.checked_add(1) == Some(batch.number);
+        let Some(session) = self.touch(batch.session).filter(next) else { return false };
+        session.replies.consume(batch.consumed);
+        if !batch.records.is_empty() {
+            session.applied_offset =
+                session.applied_offset.saturating_add(batch.records.len() as u64);
+            let length = (batch.records.len() as u32).into();
+            let receipt =
+                Receipt { first: batch.number.into(), position: batch.position.into(), length };
+            session.push(RECEIPT | size_of::<Receipt>() as u32, receipt.as_bytes(), limit);
+        }
+        true
+    }
+
+    pub(super) fn end_batch(&mut self, id: SessionId, last_message: u64) {
+        if let Some(session) = self.open.get_mut(&id) {
+            session.last_message = last_message;
+        }
+    }
+
+    #[inline]
+    pub(super) fn reply(&mut self, id: SessionId, bytes: &[u8], limit: u64) -> bool {
+        self.touch(id).is_some_and(|session| {
+            let sent = session.push(bytes.len() as u32, bytes, limit);
+            session.last_reply = session.last_reply.wrapping_add(u64::from(sent));
+            sent
+        })
+    }
+}

@@ -1,0 +1,212 @@
+//! Fetches the history between the log's start and this member's first frame, as a reader would.
+
+use viesti_transport::frame::{Frame, FrameError, MAX_LENGTH, Mark};
+
+use crate::client_proto::Heard;
+use crate::log::Journal;
+use crate::step::Turn;
+use crate::storage::{Backfill, Backfilled, Task};
+use crate::types::{Happening, NodeId, SECOND};
+use crate::wire::{Address, Request, Response};
+
+/// Each write is synced, so fewer bytes than this wait for more.
+const LEAST_WRITE: usize = 512 * 1024;
+
+/// The frames on their way from a peer.
+struct Fetch {
+    /// Where `bytes` begin, where those that are verified end, and where the missing ones do.
+    from: u64,
+    verified: Mark,
+    until: Mark,
+    bytes: Vec<u8>,
+    source: Option<NodeId>,
+    heard_at: u64,
+    /// When the source was last asked, and from where.
+    asked: (u64, u64),
+    burst_over: bool,
+    refused: bool,
+}
+
+impl Fetch {
+    fn received(&self) -> u64 {
+        self.from + self.bytes.len() as u64
+    }
+
+    fn verified_length(&self) -> usize {
+        (self.verified.position - self.from) as usize
+    }
+
+    fn verify(&mut self) {
+        while self.verified.position < self.until.position {
+            match Frame::check(&self.bytes[self.verified_length()..], self.verified) {
+                Ok(frame) => self.verified = frame.end(),
+                Err(FrameError::Incomplete) => return,
+                Err(FrameError::Corrupt) => return self.refused = true,
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Backfiller {
+    fetch: Option<Fetch>,
+    /// The disk has a step under way.
+    busy: bool,
+    /// Counts through the seats.
+    source: usize,
+    begin_at: u64,
+    /// When the history was found to be missing.
+    since: Option<u64>,
+    /// How far it has been gathered.
+    gathered: u64,
+    /// Nothing that was gathered is left on the disk.
+    tidy: bool,
+}
+
+impl Backfiller {
+    pub fn is_busy(&self) -> bool {
+        self.busy
+    }
+
+    /// How many bytes of the history from `start` are still to be fetched.
+    pub fn missing(&self, start: u64, journal: &Journal) -> u64 {
+        let missing = journal.first().saturating_sub(start.max(self.gathered));
+        missing.max((start < journal.first()).into())
+    }
+
+    pub fn hear(&mut self, heard: &Heard<'_>, now: u64) {
+        let Some(fetch) = self.fetch.as_mut().filter(|fetch| fetch.source == Some(heard.from))
+        else {
+            return;
+        };
+        match heard.response {
+            Response::Chunk { position, until } => {
+                let known = fetch.received().checked_sub(position);
+                let new =
+                    known.and_then(|known| heard.bytes.get(known as usize..)).unwrap_or_default();
+                if !new.is_empty() && fetch.bytes.len() < LEAST_WRITE + 2 * MAX_LENGTH {
+                    fetch.bytes.extend_from_slice(new);
+                    (fetch.heard_at, fetch.burst_over) = (now, fetch.received() >= until);
+                }
+            }
+            Response::NotHeld { first } => fetch.refused |= first > fetch.received(),
+            Response::Incomplete { .. } => fetch.refused = true,
+            _ => {}
+        }
+    }
+
+    /// Takes the step that is due. `start` is the log's, and is current if the member `is_caught_up`.
+    pub fn poll(
+        &mut self,
+        start: Mark,
+        is_caught_up: bool,
+        journal: &Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        if self.busy || planted!("skip-backfill") {
+            return;
+        }
+        let first = journal.first();
+        if first <= start.position {
+            (self.fetch, self.since) = (None, None);
+            if first > 0 && !std::mem::replace(&mut self.tidy, true) {
+                self.submit(Backfill::Discard, turn);
+            }
+            return;
+        }
+        self.fetch.take_if(|fetch| fetch.verified.position < start.position);
+        if self.fetch.is_some() {
+            self.advance(journal, turn);
+        } else if is_caught_up && !journal.disk_full() && turn.alarm.due(self.begin_at) {
+            if self.since.is_none() {
+                turn.record(Happening::Incomplete { start: start.position, first }, None);
+                turn.listen(turn.settings.key);
+            }
+            (self.since, self.tidy) = (self.since.or(Some(turn.now())), false);
+            self.submit(Backfill::Resume(start), turn);
+        }
+    }
+
+    fn advance(&mut self, journal: &Journal, turn: &mut Turn<'_>) {
+        let Some(fetch) = &mut self.fetch else { return };
+        let (now, timing) = (turn.now(), turn.settings.timing);
+        fetch.verify();
+        let failed = fetch.refused || turn.alarm.due(fetch.heard_at + timing.leader_timeout);
+        let length = fetch.verified_length();
+        if length >= LEAST_WRITE
+            || fetch.verified.position >= fetch.until.position
+            || (failed && length > 0)
+        {
+            let mut frames = std::mem::take(&mut fetch.bytes);
+            frames.truncate(length);
+            self.fetch = None;
+            return self.submit(Backfill::Append(frames), turn);
+        }
+        if failed {
+            fetch.bytes.clear();
+            self.source += 1;
+            (fetch.heard_at, fetch.refused, fetch.burst_over) = (now, false, false);
+        }
+        let (asked_at, asked_from) = fetch.asked;
+        let paced =
+            fetch.received().saturating_sub(asked_from) * SECOND / turn.settings.catch_up_rate;
+        let pause = if fetch.burst_over { paced } else { paced + 2 * timing.heartbeat() };
+        if fetch.burst_over {
+            fetch.heard_at = now;
+        }
+        if fetch.source.is_none() || turn.alarm.due(asked_at + pause) {
+            let others = || {
+                journal
+                    .membership()
+                    .seats
+                    .iter()
+                    .map(|seat| seat.id)
+                    .filter(|id| *id != turn.me.node)
+            };
+            fetch.source =
+                self.source.checked_rem(others().count()).and_then(|place| others().nth(place));
+            (fetch.asked, fetch.burst_over) = ((now, fetch.received()), false);
+            if let Some(source) = fetch.source {
+                let request = Request::Read { position: fetch.received() };
+                turn.outbox.send(Address::Node(source), turn.settings.key, &request);
+                turn.alarm.wake_by(now + 2 * timing.heartbeat());
+            }
+        }
+    }
+
+    fn submit(&mut self, step: Backfill, turn: &mut Turn<'_>) {
+        self.busy = true;
+        turn.submit(Task::Backfill(step));
+    }
+
+    /// Takes the outcome of a step, and returns the archive's first mark if that has moved.
+    pub fn completed(&mut self, step: Backfilled, turn: &mut Turn<'_>) -> Option<Mark> {
+        let now = turn.now();
+        (self.busy, self.gathered) = (false, 0);
+        match step {
+            Backfilled::Missing(verified, until) => {
+                self.gathered = verified.position;
+                self.fetch = Some(Fetch {
+                    from: verified.position,
+                    verified,
+                    until,
+                    bytes: Vec::new(),
+                    source: None,
+                    heard_at: now,
+                    asked: (now, verified.position),
+                    burst_over: false,
+                    refused: false,
+                });
+            }
+            Backfilled::Closed => self.begin_at = now + turn.settings.timing.leader_timeout,
+            Backfilled::Joined(first) => {
+                turn.record(
+                    Happening::Backfilled(first.position),
+                    self.since.take().map(|since| now - since),
+                );
+                return Some(first);
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,435 @@
+//! A member's snapshots: when they are taken, how they reach the other members, and what they let
+//! it forget. `docs/snapshots.md` has the rules.
+
+mod backfill;
+mod receive;
+mod repair;
+mod retain;
+mod schedule;
+mod scrub;
+mod scrubber;
+mod send;
+mod survey;
+
+use viesti_transport::frame::Mark;
+
+use backfill::Backfiller;
+use receive::Receiver;
+pub use repair::serve_fetch;
+use retain::{Bounds, Retainer};
+use schedule::{Own, Scheduler};
+use scrub::Scrubber;
+pub use scrubber::Healer;
+use send::Sender;
+
+use crate::apply::Applier;
+use crate::client_proto::Heard;
+use crate::consensus::{Footing, Replica};
+use crate::format::Entry;
+use crate::log::Journal;
+use crate::step::Turn;
+use crate::storage::{Backfilled, Copied, Task, Unread};
+use crate::types::{Epoch, Error, Happening, NodeId, Result};
+use crate::wire::{Activity, Address, Digest, Offer, OfferTerms, Response, SnapshotInfo};
+
+/// A member whose snapshot failed leaves the next ones to others for this many leader timeouts.
+const REST_AFTER_FAILURE_TIMEOUTS: u64 = 50;
+
+/// The rest of a member, as its snapshots need it.
+#[allow(missing_docs, reason = "`Member` describes the same fields")]
+pub struct Parts<'a> {
+    pub journal: &'a mut Journal,
+    pub replica: &'a mut Replica,
+    pub applier: &'a mut Applier,
+    pub healer: &'a mut Healer,
+}
+
+/// How many snapshots a member has come by in this run.
+#[derive(Copy, Clone, Default)]
+pub struct Tallies {
+    /// Written by its own service.
+    pub taken: u64,
+    /// Fetched from another member.
+    pub copied: u64,
+    /// Given to its service in place of frames that it lacked.
+    pub installed: u64,
+}
+
+/// A snapshot on a member's disk.
+#[derive(Copy, Clone)]
+pub struct Held {
+    /// Its mark and its size.
+    pub info: SnapshotInfo,
+    /// What tells it from another at its position.
+    pub digest: Digest,
+}
+
+impl Held {
+    fn position(&self) -> u64 {
+        self.info.mark.position
+    }
+}
+
+/// One member's snapshots.
+#[derive(Default)]
+pub struct Shelf {
+    /// What the member has come by.
+    pub tallies: Tallies,
+    /// Ascending, and all at positions that the log passes through.
+    held: Vec<Held>,
+    /// The snapshot under way was begun while another member led.
+    ordered: bool,
+    rest_until: u64,
+    scheduler: Scheduler,
+    sender: Sender,
+    receiver: Receiver,
+    retainer: Retainer,
+    scrubber: Scrubber,
+    backfiller: Backfiller,
+}
+
+impl Shelf {
+    /// The snapshots `held` at a start, the newest of them from the log's time `newest_ns`, beside
+    /// an archive that starts at `first`.
+    pub fn new(held: Vec<Held>, newest_ns: Option<u64>, first: u64) -> Self {
+        let newest = held.last().map_or(0, Held::position);
+        Self {
+            held,
+            scheduler: Scheduler::new(newest, newest_ns),
+            retainer: Retainer::new(first),
+            ..Self::default()
+        }
+    }
+
+    /// The position of the newest snapshot.
+    pub fn newest(&self) -> Option<u64> {
+        self.held.last().map(Held::position)
+    }
+
+    /// Where the newest snapshot is, and how long its file.
+    pub fn newest_info(&self) -> Option<SnapshotInfo> {
+        self.held.last().map(|held| held.info)
+    }
+
+    /// What tells the newest snapshot from another at its position.
+    #[inline]
+    pub fn digest(&self) -> Option<Digest> {
+        self.held.last().map(|held| held.digest)
+    }
+
+    /// Whether a snapshot here is not the one that `digest` stands for, and should be.
+    pub fn contradicts(&self, digest: Digest) -> bool {
+        self.held.iter().any(|held| held.digest.contradicts(digest))
+    }
+
+    /// Lets go of the snapshots before `position`, whose state was not the majority's.
+    pub fn discard_before(&mut self, position: u64) {
+        self.held.retain(|held| held.position() >= position);
+        self.retainer.hurry();
+    }
+
+    /// How many bytes of the history from `start` on the member lacks.
+    pub fn missing(&self, start: u64, journal: &Journal) -> u64 {
+        self.backfiller.missing(start, journal)
+    }
+
+    /// Whether a snapshot is on its way here.
+    pub fn is_fetching(&self) -> bool {
+        self.receiver.fetching().is_some()
+    }
+
+    /// Takes the steps that are due. With `may_order`, a leader may have a snapshot taken.
+    pub fn poll(
+        &mut self,
+        may_order: bool,
+        needs: Option<u64>,
+        mut parts: Parts<'_>,
+        turn: &mut Turn<'_>,
+    ) -> Result<()> {
+        // Clients are waiting for a new leader's service, and a cut for the snapshot thread.
+        let leads = parts.replica.leader().is_some();
+        if (self.ordered && leads) || parts.journal.is_cutting() {
+            parts.applier.cancel_snapshot();
+        }
+        self.ordered = parts.applier.has_ordered_snapshot() && (self.ordered || !leads);
+        self.pass_over_damage(&mut parts, turn)?;
+        self.receiver.poll(self.newest(), &mut parts, turn);
+
+        let Parts { journal, replica, applier, .. } = parts;
+        if applier.applied() < journal.first()
+            && !journal.is_cutting()
+            && let Some(position) = self.newest().filter(|newest| *newest >= journal.first())
+        {
+            applier.restore(position, turn);
+        }
+        self.sender.poll(&self.held, turn);
+        self.scrubber.poll(&self.held, turn);
+
+        // A sweep would delete the segments that a backfill has just brought.
+        let is_upgraded = replica.ballot.record.upgraded;
+        let idle = !journal.is_cutting() && !self.receiver.is_adopting();
+        if idle
+            && !applier.is_snapshotting()
+            && !self.backfiller.is_busy()
+            && self.retainer.is_due(turn)
+        {
+            let state = &applier.state;
+            let start = state.start.filter(|_| state.start_set_at <= journal.archived());
+            let bounds = Bounds {
+                agreed: self.scheduler.agreed.map(|digest| digest.position),
+                needed: schedule::needed_from(replica.leader(), journal, applier.applied(), turn),
+                start: start.map_or(if is_upgraded { 0 } else { u64::MAX }, |start| start.position),
+                now_ns: replica
+                    .leader_mut()
+                    .map_or(state.timestamp_ns, |leader| leader.timestamp_ns(turn)),
+                leads,
+            };
+            self.retainer.poll(&mut self.held, &self.sender, bounds, journal, turn);
+        }
+        if let Some(start) = applier.state.start.filter(|_| idle && !self.retainer.is_busy()) {
+            let is_caught_up = replica.known_commit().is_some_and(|commit| {
+                applier.applied() + turn.settings.term_length as u64 / 8 >= commit
+                    && applier.applied() >= journal.commit()
+            });
+            self.backfiller.poll(start, is_caught_up, journal, turn);
+        }
+
+        applier.snapshot = self.held.last().map(|held| held.info.mark);
+        applier.activity = self.activity(applier, journal, turn);
+        if let Some(leader) = replica.leader_mut().filter(|_| self.scheduler.is_due(turn)) {
+            let end = journal.end();
+            let offer = self.scheduler.poll(
+                Own { held: &self.held, needs, is_upgraded, may_order },
+                leader,
+                applier,
+                journal,
+                turn,
+            );
+            self.receiver.offer = offer.map(|(offer, terms)| (turn.me.node, offer, terms));
+            if (self.receiver.offer.is_some() && !self.is_fetching()) || journal.end() > end {
+                turn.alarm.wake_now();
+            }
+        }
+        Ok(())
+    }
+
+    fn activity(&self, applier: &Applier, journal: &Journal, turn: &Turn<'_>) -> Activity {
+        let unable = !applier.is_sound()
+            || applier.is_stopped()
+            || applier.applied() < journal.first()
+            || journal.disk_full()
+            || turn.now() < self.rest_until;
+        match self.receiver.fetching() {
+            Some(position) => Activity::Fetching(position),
+            None if unable => Activity::Unable,
+            None => Activity::Ready,
+        }
+    }
+
+    /// Gets past damage that no peer can mend. Only what retention has released is given up for that.
+    fn pass_over_damage(&mut self, parts: &mut Parts<'_>, turn: &mut Turn<'_>) -> Result<()> {
+        let start = parts.applier.state.start.map_or(0, |start| start.position);
+        let released = parts.healer.unmended(turn).filter(|damage| *damage < start);
+        let Some(damage) = released.or(parts.healer.beyond_repair(turn)) else { return Ok(()) };
+        let after = |position| {
+            self.held.iter().find(|held| held.position() > position).map(|held| held.info.mark)
+        };
+        // A missing segment may reach past the service, though it begins before.
+        let (next, ahead) = (after(damage), after(damage.max(parts.applier.applied())));
+        let first =
+            match parts.replica.ballot.record.upgraded {
+                true => parts.applier.state.start.filter(|start| {
+                    damage < start.position && self.newest() >= Some(start.position)
+                }),
+                false => next,
+            };
+        if parts.journal.is_cutting() {
+            return Ok(());
+        }
+        let was_lent = parts.applier.is_lent();
+        if let Some(first) = first {
+            turn.record(Happening::Abandoned { damage, first: first.position }, None);
+            turn.submit(Task::Anchor(first));
+            parts.journal.forget_before(first);
+            parts.healer.forget_before(first.position);
+            self.retainer.hurry();
+        } else if let Some(next) = ahead {
+            parts.applier.restore(next.position, turn);
+            if parts.applier.is_lent() && !was_lent {
+                turn.submit(Task::Anchor(next));
+            }
+        } else if parts.healer.hides_cut() && parts.replica.footing() == Footing::Unknown {
+            // It cannot fetch a snapshot before it has cut its log, nor cut it before that.
+            let problem = "its archive is damaged there, and no other member has those frames";
+            let help = "start the node again; it cuts the damage and recovers from the others";
+            return Err(Error::halted(&turn.settings.name, damage, problem, help));
+        }
+        Ok(())
+    }
+
+    /// The log records that two members have written this snapshot alike.
+    pub fn note_agreed(&mut self, digest: Digest) {
+        if self.scheduler.agreed.is_none_or(|old| old.position < digest.position) {
+            self.scheduler.agreed = Some(digest);
+        }
+    }
+
+    fn add(&mut self, new: Held, applier: &mut Applier) {
+        self.held.retain(|other| other.position() != new.position());
+        self.held.insert(self.held.partition_point(|other| other.position() < new.position()), new);
+        self.sender.forget(new.position());
+        applier.snapshot = self.held.last().map(|held| held.info.mark);
+        self.scheduler.note(new.position(), applier.state.timestamp_ns);
+        self.retainer.hurry();
+    }
+
+    /// The service has written a snapshot of this length and checksum, or has failed to.
+    pub fn taken(&mut self, written: Option<(u64, u32)>, applier: &mut Applier, turn: &Turn<'_>) {
+        let Some((length, checksum)) = written else {
+            let rest = REST_AFTER_FAILURE_TIMEOUTS * turn.settings.timing.leader_timeout;
+            // A report that said `Ready` before the next poll would bring another order.
+            applier.activity = Activity::Unable;
+            return self.rest_until = turn.now() + rest;
+        };
+        self.tallies.taken += 1;
+        let (mark, service_version) = (applier.state.applied, applier.service_version);
+        let digest = Digest { position: mark.position, service_version, checksum, borrowed: false };
+        self.add(Held { info: SnapshotInfo { mark, length }, digest }, applier);
+    }
+
+    /// The snapshot at `position` was damaged. The leader's next offer replaces it.
+    pub fn lost(&mut self, position: u64, turn: &mut Turn<'_>) {
+        if let Some(place) = self.held.iter().position(|held| held.position() == position) {
+            self.held.remove(place);
+            turn.record(Happening::SnapshotDamaged(position), None);
+        }
+    }
+
+    /// The log now ends at `end`, and the snapshots beyond are gone.
+    pub fn was_cut(&mut self, end: u64) {
+        self.held.retain(|held| held.position() <= end);
+    }
+
+    /// The leader of `epoch` wants a snapshot at or beyond `at_least`.
+    pub fn on_order(&mut self, epoch: Epoch, at_least: u64, parts: Parts<'_>, turn: &mut Turn<'_>) {
+        let Parts { journal, replica, applier, .. } = parts;
+        if epoch == replica.epoch()
+            && replica.following().is_some()
+            && self.activity(applier, journal, turn) == Activity::Ready
+            && self.newest() < Some(at_least)
+            && at_least <= applier.applied()
+        {
+            self.ordered |= applier.begin_snapshot(turn);
+        }
+    }
+
+    /// A leader says where the newest snapshot is.
+    pub fn on_offer(
+        &mut self,
+        leader: NodeId,
+        offer: Offer,
+        terms: Option<OfferTerms>,
+        replica: &Replica,
+    ) {
+        if offer.election == replica.epoch().election && replica.leader().is_none() {
+            self.receiver.offer = Some((leader, offer, terms));
+        }
+    }
+
+    /// Takes a response, which may belong to a snapshot on its way here.
+    pub fn hear(&mut self, heard: &Heard<'_>, now: u64) {
+        self.receiver.hear(heard, now);
+        self.backfiller.hear(heard, now);
+    }
+
+    /// A step in getting back the history is over.
+    pub fn backfilled(&mut self, step: Backfilled, journal: &mut Journal, turn: &mut Turn<'_>) {
+        if let Some(first) = self.backfiller.completed(step, turn) {
+            journal.extend_back(first);
+            self.retainer.replaced(first.position);
+        }
+    }
+
+    /// A step of copying a snapshot is over.
+    pub fn copied(&mut self, step: Copied, mut parts: Parts<'_>, turn: &mut Turn<'_>) {
+        let end = parts.journal.end_mark();
+        if let Some(held) = self.receiver.completed(step, &mut parts, turn) {
+            self.tallies.copied += 1;
+            self.add(held, parts.applier);
+            if parts.journal.end_mark() != end {
+                self.retainer.replaced(held.position());
+            }
+        }
+    }
+
+    /// A client asks for the newest snapshot at or below `at_most`.
+    pub fn on_find(&self, client: Address, at_most: u64, turn: &mut Turn<'_>) {
+        let found = self.held.iter().rfind(|held| held.position() <= at_most).map(|held| held.info);
+        turn.respond(client, &Response::SnapshotFound { at_most, found });
+    }
+
+    /// A client asks for these bytes of the snapshot at `position`.
+    pub fn on_read(
+        &mut self,
+        client: Address,
+        position: u64,
+        bytes: (u64, u64),
+        turn: &mut Turn<'_>,
+    ) {
+        match self.held.iter().find(|held| held.position() == position) {
+            Some(held) => self.sender.on_read(client, &held.info, bytes, turn),
+            None => turn.respond(client, &Response::SnapshotGone { position }),
+        }
+    }
+
+    /// The snapshot thread has read a piece of the snapshot at `position`.
+    pub fn loaded(
+        &mut self,
+        position: u64,
+        piece: Result<(u64, Vec<u8>), Unread>,
+        turn: &mut Turn<'_>,
+    ) {
+        if let Err(Unread::Damaged) = piece {
+            self.lost(position, turn);
+        }
+        self.sender.loaded(piece.ok(), turn);
+    }
+
+    /// The snapshot at `position` is intact up to an offset, or could not be read.
+    pub fn scrubbed(&mut self, position: u64, end: Result<u64, Unread>, turn: &mut Turn<'_>) {
+        if let Err(Unread::Damaged) = end {
+            self.lost(position, turn);
+        }
+        self.scrubber.checked(end.ok(), turn);
+    }
+
+    /// The archive now starts at `first`, and this member's retention would release all before `expired`.
+    pub fn purged(
+        &mut self,
+        first: Mark,
+        expired: Option<Mark>,
+        parts: Parts<'_>,
+        turn: &mut Turn<'_>,
+    ) {
+        let Parts { journal, replica, applier, healer } = parts;
+        if self.retainer.purged(first.position) {
+            turn.record(Happening::Purged(first.position), None);
+            journal.forget_before(first);
+            healer.forget_before(first.position);
+        }
+        if let (Some(leader), Some(start), Some(expired)) =
+            (replica.leader_mut(), applier.state.start, expired)
+            && expired.position > start.position
+            && journal.batch_room() > 0
+            && !applier.is_stopped()
+            && expired.position <= self.scheduler.start_limit
+        {
+            leader.append(Entry::Start(expired), journal, turn);
+        }
+    }
+
+    /// The snapshot thread has removed old files, or has failed to.
+    pub fn swept(&mut self, succeeded: bool) {
+        self.retainer.swept(succeeded);
+    }
+}

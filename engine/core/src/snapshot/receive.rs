@@ -1,0 +1,295 @@
+//! Fetches the snapshot that the leader offers: to keep it beside the log, or to put it in the
+//! place of a log that ends before the leader's starts.
+
+use std::sync::Arc;
+
+use super::{Held, Parts};
+use crate::client_proto::{FetchFailure, Heard, SnapshotFetch, Talk};
+use crate::consensus::Footing;
+use crate::format::Outline;
+use crate::step::Turn;
+use crate::storage::{Copied, Replace, SnapshotJob, Task};
+use crate::types::{Happening, NodeId};
+use crate::wire::{Digest, Offer, OfferTerms, SnapshotInfo};
+
+/// Each write is synced, so fewer bytes than this wait for more.
+const LEAST_WRITE: usize = 512 * 1024;
+/// A source that is silent for this many leader timeouts is left for another.
+const PATIENCE_TIMEOUTS: u64 = 5;
+
+#[derive(Copy, Clone, Eq, PartialEq)]
+enum Purpose {
+    Keep,
+    Replace,
+}
+
+enum Stage {
+    Finding,
+    Streaming(SnapshotInfo),
+    Whole(Held, Box<Outline>),
+    /// The outline is that of a snapshot which replaces the log.
+    Adopting(Held, Option<Box<Outline>>),
+}
+
+struct Transfer {
+    position: u64,
+    election: u32,
+    terms: Option<OfferTerms>,
+    /// The leader has released all before this.
+    released: u64,
+    began: u64,
+    fetch: SnapshotFetch,
+    stage: Stage,
+}
+
+#[derive(Default)]
+pub(super) struct Receiver {
+    /// The latest offer, and the leader that made it.
+    pub offer: Option<(NodeId, Offer, Option<OfferTerms>)>,
+    transfer: Option<Transfer>,
+    /// The disk has a step under way.
+    busy: bool,
+    begin_at: u64,
+    /// The last source failed, and it was not the leader.
+    ask_leader: bool,
+    /// What has been copied so far is not the start of the source's file.
+    afresh: bool,
+    refused: Option<u64>,
+}
+
+impl Receiver {
+    pub fn fetching(&self) -> Option<u64> {
+        self.transfer.as_ref().map(|transfer| transfer.position)
+    }
+
+    /// Whether a finished copy waits for its name, or is getting it.
+    pub fn is_adopting(&self) -> bool {
+        let stage = self.transfer.as_ref().map(|transfer| &transfer.stage);
+        matches!(stage, Some(Stage::Whole(..) | Stage::Adopting(..)))
+    }
+
+    pub fn hear(&mut self, heard: &Heard<'_>, now: u64) {
+        if let Some(transfer) = &mut self.transfer {
+            transfer.fetch.hear(heard.clone(), now);
+        }
+    }
+
+    /// What the snapshot at `position` would be good for here.
+    fn purpose(
+        &self,
+        position: u64,
+        newest: Option<u64>,
+        parts: &Parts<'_>,
+        turn: &Turn<'_>,
+    ) -> Option<Purpose> {
+        let Parts { journal, replica, applier, healer } = parts;
+        let first = self.offer.map_or(0, |(_, offer, _)| offer.first);
+        if newest >= Some(position) || journal.is_cutting() || applier.is_stopped() {
+            return None;
+        }
+        match replica.footing() {
+            Footing::Unknown => None,
+            Footing::Superseded => (position >= first).then_some(Purpose::Replace),
+            // The log here is a start of the leader's, so the snapshot holds all that was reported.
+            Footing::Aligned if journal.end() < first => {
+                (position >= first).then_some(Purpose::Replace)
+            }
+            // It may be behind the newest for as long as the log is busy, so it holds on to this one.
+            Footing::Aligned if applier.is_odd => {
+                (position >= journal.first()).then_some(Purpose::Keep)
+            }
+            Footing::Aligned => {
+                // A service that is still on its way there may be told to take this very snapshot.
+                let of_use = applier.applied() >= position
+                    || applier.applied() < journal.first()
+                    || healer.beyond_repair(turn).is_some_and(|damage| damage < position);
+                (of_use && (journal.first()..=journal.end()).contains(&position))
+                    .then_some(Purpose::Keep)
+            }
+        }
+    }
+
+    pub fn poll(&mut self, newest: Option<u64>, parts: &mut Parts<'_>, turn: &mut Turn<'_>) {
+        let election = parts.replica.epoch().election;
+        // After another election the log may have lost the frames that the snapshot stands for.
+        self.offer
+            .take_if(|(_, offer, _)| offer.election != election || newest >= Some(offer.position));
+        if self.transfer.is_none() {
+            self.begin(newest, parts, turn);
+        }
+        let Some(transfer) = &self.transfer else { return };
+        if matches!(transfer.stage, Stage::Adopting(..)) {
+            return;
+        }
+        let purpose = self.purpose(transfer.position, newest, parts, turn);
+        match purpose.filter(|_| transfer.election == election) {
+            Some(purpose) => self.advance(purpose, parts, turn),
+            None => self.transfer = None,
+        }
+    }
+
+    fn begin(&mut self, newest: Option<u64>, parts: &Parts<'_>, turn: &mut Turn<'_>) {
+        let Some((leader, Offer { election, position, holder, first }, terms)) = self.offer else {
+            return;
+        };
+        if self.busy
+            || self.refused == Some(position)
+            || parts.journal.disk_full()
+            || (parts.applier.is_snapshotting() && parts.applier.applied() >= position)
+            || self.purpose(position, newest, parts, turn).is_none()
+            || !turn.alarm.due(self.begin_at)
+        {
+            return;
+        }
+        let me = turn.me.node;
+        let source =
+            if holder == me || (self.ask_leader && leader != me) { leader } else { holder };
+        turn.listen(turn.settings.key);
+        let fetch = SnapshotFetch::new(Arc::clone(turn.settings), source, position, turn.now());
+        self.transfer = Some(Transfer {
+            position,
+            election,
+            terms,
+            released: terms.map_or(first, |terms| terms.start),
+            began: turn.now(),
+            fetch,
+            stage: Stage::Finding,
+        });
+    }
+
+    fn advance(&mut self, purpose: Purpose, parts: &mut Parts<'_>, turn: &mut Turn<'_>) {
+        let Some(Transfer { position, fetch, stage, .. }) = &mut self.transfer else { return };
+        let (position, timing) = (*position, turn.settings.timing);
+        fetch.speak(&mut turn.alarm, turn.outbox);
+        let silent = turn.alarm.due(fetch.heard_at + PATIENCE_TIMEOUTS * timing.leader_timeout);
+        let found = fetch.found.map(|found| found.filter(|info| info.mark.position == position));
+        if self.busy {
+            return;
+        }
+        let job = match (&*stage, fetch.failure, found) {
+            (Stage::Whole(..), ..) => return self.adopt(purpose, parts, turn),
+            (_, Some(FetchFailure::NewerFormat), _) => return self.refuse(turn),
+            (_, Some(_), _) | (_, _, Some(None)) => {
+                self.afresh |= fetch.failure == Some(FetchFailure::Mismatch);
+                return self.give_up(timing.heartbeat(), turn);
+            }
+            (Stage::Finding, _, Some(Some(info))) => {
+                *stage = Stage::Streaming(info);
+                SnapshotJob::Resume { at: info.mark, afresh: std::mem::take(&mut self.afresh) }
+            }
+            _ if fetch.is_complete()
+                || fetch.waiting() >= LEAST_WRITE
+                || (silent && fetch.waiting() > 0) =>
+            {
+                let ((offset, bytes), last) = (fetch.take(), fetch.is_complete());
+                let service_version = parts.applier.service_version;
+                turn.alarm.wake_now();
+                SnapshotJob::Receive { position, offset, bytes, last, service_version }
+            }
+            _ if silent => return self.give_up(0, turn),
+            _ => return,
+        };
+        self.busy = true;
+        turn.submit(Task::Snapshot(job));
+    }
+
+    fn adopt(&mut self, purpose: Purpose, parts: &mut Parts<'_>, turn: &mut Turn<'_>) {
+        let Some(transfer) = &mut self.transfer else { return };
+        // A snapshot ahead of the archive would, after a power cut, cost the log before it.
+        if purpose == Purpose::Keep && parts.journal.archived() < transfer.position {
+            return parts.journal.hurry(transfer.position);
+        }
+        if transfer.terms.is_some_and(|terms| terms.is_provisional) {
+            let (ballot, least) = (&mut parts.replica.ballot, transfer.position + 1);
+            if ballot.record.quarantined_at < Some(least) {
+                (ballot.record.quarantined_at, parts.applier.is_odd) = (Some(least), true);
+                turn.record(Happening::Unconfirmed(transfer.position), None);
+                turn.alarm.wake_now();
+            }
+            if !ballot.is_synced() {
+                return;
+            }
+        }
+        let Stage::Whole(held, outline) = std::mem::replace(&mut transfer.stage, Stage::Finding)
+        else {
+            return;
+        };
+        self.busy = true;
+        transfer.stage = Stage::Adopting(held, (purpose == Purpose::Replace).then_some(outline));
+        if purpose == Purpose::Replace {
+            parts.replica.lose_footing();
+            let how = if parts.journal.end() <= transfer.released {
+                Replace::Delete
+            } else {
+                Replace::SetAside
+            };
+            parts.journal.replace(held.info.mark, how);
+        } else {
+            turn.submit(Task::Adopt { at: held.info.mark, replace: None });
+        }
+    }
+
+    /// What is on disk stays there, and the next attempt goes on from it.
+    fn give_up(&mut self, pause: u64, turn: &mut Turn<'_>) {
+        (self.transfer, self.ask_leader) = (None, !self.ask_leader);
+        self.begin_at = turn.now() + pause;
+        turn.alarm.wake_by(self.begin_at);
+    }
+
+    fn refuse(&mut self, turn: &mut Turn<'_>) {
+        if let Some(transfer) = self.transfer.take() {
+            self.refused = Some(transfer.position);
+            turn.record(Happening::SnapshotRefused(transfer.position), None);
+        }
+    }
+
+    /// Takes the outcome of a step, and returns the snapshot if that was the last.
+    pub fn completed(
+        &mut self,
+        step: Copied,
+        parts: &mut Parts<'_>,
+        turn: &mut Turn<'_>,
+    ) -> Option<Held> {
+        self.busy = false;
+        let transfer = self.transfer.as_mut()?;
+        match (step, &mut transfer.stage) {
+            (Copied::Stored, _) => {}
+            (Copied::Resumed(cursor), _) => {
+                transfer.fetch.start(cursor);
+                transfer.fetch.heard_at = turn.now();
+            }
+            (Copied::Whole(outline, digest), &mut Stage::Streaming(info)) => {
+                let digest = Digest {
+                    borrowed: transfer.terms.is_none_or(|terms| terms.digest.borrowed),
+                    ..digest
+                };
+                if transfer.terms.is_none_or(|terms| terms.digest == digest) {
+                    transfer.stage = Stage::Whole(Held { info, digest }, outline);
+                } else {
+                    // The source has another snapshot of that position than the one that was agreed on.
+                    self.afresh = true;
+                    self.give_up(turn.settings.timing.heartbeat(), turn);
+                }
+            }
+            (Copied::Adopted, Stage::Adopting(held, outline)) => {
+                let (held, info) = (*held, held.info);
+                if let Some(outline) = outline.take() {
+                    parts.journal.was_replaced(info.mark, *outline, turn.me.run);
+                    parts.healer.forget_before(u64::MAX);
+                }
+                let took = turn.now() - transfer.began;
+                turn.record(Happening::SnapshotCopied(info.mark.position), Some(took));
+                (self.transfer, self.ask_leader) = (None, false);
+                return Some(held);
+            }
+            (Copied::Refused, _) => self.refuse(turn),
+            (_, stage) => {
+                if let Stage::Adopting(_, Some(_)) = stage {
+                    parts.journal.located(None);
+                }
+                self.give_up(turn.settings.timing.leader_timeout, turn);
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,109 @@
+//! Fetches the frames that a damaged place held, from whichever peer has them.
+//!
+//! Two logs that have a frame of the same election at a position have the same frame there, so any
+//! member can supply it, with or without a leader, committed or not.
+
+use viesti_transport::frame::Frame;
+
+use crate::log::Journal;
+use crate::step::Turn;
+use crate::types::NodeId;
+use crate::wire::{Address, Fetched, Peer, burst};
+
+/// Fits the smallest usual receive buffer.
+const BURST: u64 = 64 * 1024;
+/// A peer that sends nothing for this many heartbeats is left for the next.
+const PATIENCE_HEARTBEATS: u64 = 4;
+
+pub(super) struct Repair {
+    pub position: u64,
+    pub since: u64,
+    /// A peer's log starts beyond the position, and none has sent a byte.
+    pub lacked: bool,
+    election: u32,
+    bytes: Vec<u8>,
+    /// The last burst has ended, so it is worth looking at `bytes`.
+    burst_over: bool,
+    /// Counts through the seats.
+    peer: usize,
+    heard_at: u64,
+    ask_at: u64,
+}
+
+impl Repair {
+    pub fn new(position: u64, journal: &Journal, start_at: u64) -> Self {
+        let election = journal.outline().election_at(position);
+        Self {
+            position,
+            since: start_at,
+            lacked: false,
+            election,
+            bytes: Vec::new(),
+            burst_over: false,
+            peer: 0,
+            heard_at: start_at,
+            ask_at: start_at,
+        }
+    }
+
+    fn wanted(&self) -> u64 {
+        self.position + self.bytes.len() as u64
+    }
+
+    pub fn on_fetched(&mut self, header: Fetched, bytes: &[u8], now: u64) {
+        let bounded = self.bytes.len() < 2 * viesti_transport::frame::MAX_LENGTH;
+        if bounded && (header.election, header.position) == (self.election, self.wanted()) {
+            self.bytes.extend_from_slice(bytes);
+            (self.heard_at, self.lacked) = (now, false);
+            self.burst_over |= self.wanted() >= header.until;
+        }
+    }
+
+    /// The bytes to write, once they start with a whole frame.
+    pub fn poll(&mut self, journal: &Journal, turn: &mut Turn<'_>) -> Option<Vec<u8>> {
+        if !std::mem::take(&mut self.burst_over) && !turn.alarm.due(self.ask_at) {
+            return None;
+        }
+        // The peer's frames of this election may go on beyond ours.
+        let end = journal.outline().through(self.election, journal.end()).position;
+        self.bytes
+            .truncate(end.saturating_sub(self.position).min(self.bytes.len() as u64) as usize);
+        if Frame::trusted(&self.bytes, self.position).is_ok() {
+            return Some(std::mem::take(&mut self.bytes));
+        }
+        let heartbeat = turn.settings.timing.heartbeat();
+        if turn.now() >= self.heard_at + PATIENCE_HEARTBEATS * heartbeat {
+            (self.peer, self.heard_at) = (self.peer + 1, turn.now());
+        }
+        self.ask_at = turn.now() + heartbeat;
+        let others = || journal.membership().seats.iter().filter(|seat| seat.id != turn.me.node);
+        let peer = others().nth(self.peer.checked_rem(others().count())?)?.id;
+        turn.tell(peer, Peer::Fetch(self.election, self.wanted()));
+        None
+    }
+}
+
+/// Sends a peer the bytes from `position`, if they are of `election` here too.
+pub fn serve_fetch(
+    to: NodeId,
+    election: u32,
+    position: u64,
+    journal: &mut Journal,
+    turn: &mut Turn<'_>,
+) {
+    if position < journal.first() {
+        return turn.tell(to, Peer::Lacks(position));
+    }
+    // An election that is too old to be remembered counts as 0, and its frames are long committed.
+    let own = journal.outline().election_at(position);
+    if own != election && own.min(election) > 0 {
+        return;
+    }
+    let end = journal.outline().through(own, journal.end()).position;
+    let bytes = journal.read(position, end.min(position.saturating_add(BURST)), turn);
+    let until = position.saturating_add(bytes.len() as u64);
+    burst(position, bytes, |position, bytes| {
+        let packet = turn.peer_packet(Peer::Fetched(Fetched { election, position, until }));
+        turn.outbox.send_piece(Address::Node(to), turn.settings.key, &packet, bytes)
+    });
+}

@@ -1,0 +1,364 @@
+//! The leader's part: has two members take a snapshot when one is due, and tells the others where
+//! to fetch it once the two agree. It goes by the members' reports, so a new leader just goes on.
+
+use arrayvec::ArrayVec;
+
+use super::Held;
+use super::survey::Census;
+use crate::apply::Applier;
+use crate::consensus::{Leader, Progress};
+use crate::format::Entry;
+use crate::log::Journal;
+use crate::step::Turn;
+use crate::types::{Happening, MAX_MEMBERS, NodeId, Run};
+use crate::wire::{Activity, Digest, Offer, OfferTerms, Peer};
+
+/// How many leader timeouts pass with too few members fit for a snapshot, before the leader takes part.
+const LAST_RESORT_TIMEOUTS: u64 = 25;
+/// How many pass while a member that is still catching up is waited for.
+const HOPE_TIMEOUTS: u64 = 100;
+/// A member that has not come further for this many leader timeouts holds back no purge.
+const STALLED_AFTER_TIMEOUTS: u64 = 50;
+
+/// The leader's own member, as the scheduler needs it.
+pub(super) struct Own<'a> {
+    pub held: &'a [Held],
+    /// Its service needs a snapshot at this position or later.
+    pub needs: Option<u64>,
+    pub is_upgraded: bool,
+    /// No command is under way, so a snapshot may be taken.
+    pub may_order: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Scheduler {
+    /// The newest snapshot that all members have or may copy, and the log's time when it was taken.
+    known: u64,
+    known_ns: Option<u64>,
+    pub agreed: Option<Digest>,
+    /// The positions of the newest that the log records as agreed, and that an event calls disputed.
+    logged: u64,
+    disputed: u64,
+    /// How far the log's start may rise. A voter that is away must find the log or an agreed
+    /// snapshot, for its own state may be all that can settle a dispute.
+    pub start_limit: u64,
+    /// The end of the latest frame that ordered a snapshot, and who is to take it.
+    order: (u64, ArrayVec<Run, MAX_MEMBERS>),
+    look_at: u64,
+    /// Since when a snapshot has been due with too few other members fit to take it.
+    unserved_since: Option<u64>,
+}
+
+impl Scheduler {
+    pub fn new(known: u64, known_ns: Option<u64>) -> Self {
+        Self { known, known_ns, ..Self::default() }
+    }
+
+    /// A snapshot at `position` has just been taken, at the log's time `time_ns`.
+    pub fn note(&mut self, position: u64, time_ns: u64) {
+        if position > self.known {
+            (self.known, self.known_ns) = (position, Some(time_ns));
+        }
+    }
+
+    pub fn is_due(&self, turn: &Turn<'_>) -> bool {
+        turn.now() >= self.look_at
+    }
+
+    /// Returns the snapshot that the leader itself should fetch.
+    pub fn poll(
+        &mut self,
+        own: Own<'_>,
+        leader: &mut Leader,
+        applier: &mut Applier,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) -> Option<(Offer, Option<OfferTerms>)> {
+        self.look_at = turn.now() + turn.settings.timing.heartbeat();
+        if !own.is_upgraded {
+            return self
+                .poll_unverified(own.may_order, leader, applier, journal, turn)
+                .map(|offer| (offer, None));
+        }
+        let census = Census::of(leader, (own.held, self.agreed), applier, journal, turn);
+        self.agreed = census.agreed.map(|(digest, _)| digest).or(self.agreed);
+        self.record(&census, own.may_order, leader, journal, turn);
+        self.start_limit = match census.is_whole(turn.me.node, leader, journal.membership()) {
+            true => census.covered(),
+            false => census.agreed_position(),
+        };
+        let own_newest = own.held.last().map(|held| held.digest);
+        let (election, first, me) = (leader.epoch.election, journal.first(), turn.me.node);
+        let start = applier.state.start.map_or(0, |start| start.position);
+        let offer = |(digest, holder): (Digest, NodeId)| {
+            (
+                Offer { election, position: digest.position, holder, first },
+                OfferTerms { digest, is_provisional: false, start },
+            )
+        };
+
+        // Snapshots may differ in form alone, but outputs may not.
+        let outputs_differ = live(leader, turn).any(|follower| {
+            follower.health.is_some_and(|health| health.diverged && !health.quarantined)
+        });
+        let least = least_position(journal);
+        let mut is_needed = own.needs.is_some_and(|needs| census.agreed_position() < needs)
+            && census.takers.len() >= 2
+            && !census.is_disputed();
+        // Without the members that lack the log, no frame could commit that orders a better snapshot.
+        let membership = journal.membership();
+        let with_log = live(leader, turn).filter(|it| {
+            it.votes(membership) && it.report.received >= first && !it.report.disk_full
+        });
+        let is_blocked = with_log.count() + 1 < membership.majority();
+        for follower in leader.followers() {
+            if !follower.is_live(turn) || follower.process.is_none() {
+                continue;
+            }
+            let lacks_log = !follower.reported || follower.report.received < first;
+            let needs = follower
+                .health
+                .and_then(|health| health.needs_snapshot)
+                .unwrap_or(0)
+                .max(if lacks_log { least } else { 0 });
+            let is_awaited =
+                is_blocked && follower.reported && lacks_log && follower.votes(membership);
+            let needs = if is_awaited { least } else { needs };
+            // With no second opinion to be had, a member that cannot go on takes the leader's word.
+            let is_whole =
+                census.is_whole(follower.id, leader, journal.membership()) && !outputs_differ;
+
+            let is_stuck = lacks_log || !follower.is_quarantined();
+            let may_borrow = is_awaited
+                || ((census.is_disputed() || census.takers.len() < 2) && (is_whole || is_stuck));
+            let borrowed = own_newest
+                .filter(|digest| may_borrow && applier.is_sound() && digest.position >= needs);
+            let source = match census.agreed_position() >= needs
+                && !(is_awaited && census.is_holder_stalled && borrowed.is_some())
+            {
+                true => census.agreed,
+                false => borrowed.map(|digest| (Digest { borrowed: true, ..digest }, me)),
+            };
+            is_needed |= source.is_none()
+                && needs > 0
+                && (may_borrow || (census.takers.len() >= 2 && !census.is_disputed()));
+            if let Some((offer, terms)) =
+                source.map(offer).filter(|(offer, _)| follower.report.snapshot < offer.position)
+            {
+                let is_provisional = terms.digest.borrowed
+                    && (!is_whole
+                        || (is_awaited && census.takers.len() >= 2 && !census.is_disputed()));
+                turn.tell_with(
+                    follower.id,
+                    Peer::Offer(offer),
+                    &Some(OfferTerms { is_provisional, ..terms }),
+                );
+            }
+        }
+
+        let is_due = self.is_wanted(census.covered(), leader, journal, turn);
+        if (is_due || is_needed) && own.may_order && leader.is_established(journal) {
+            self.order(&census, is_needed, leader, journal, turn);
+        } else {
+            self.unserved_since = None;
+        }
+        let newer = census
+            .agreed
+            .filter(|(digest, _)| own_newest.is_none_or(|own| own.position < digest.position));
+        newer.map(offer).map(|(offer, terms)| (offer, Some(terms)))
+    }
+
+    /// Leaves word of the newest snapshot for a member that starts from its own of that position.
+    fn record(
+        &mut self,
+        census: &Census,
+        may_append: bool,
+        leader: &mut Leader,
+        journal: &mut Journal,
+        turn: &mut Turn<'_>,
+    ) {
+        // A log that stands still there needs none, and would take the frame for growth.
+        if let Some((digest, _)) = census.agreed
+            && may_append
+            && (self.logged + 1..journal.end()).contains(&digest.position)
+            && journal.batch_room() > 0
+            && leader.append(Entry::SnapshotAgreed(digest), journal, turn).is_some()
+        {
+            self.logged = digest.position;
+        }
+        if let Some(position) = census.contradiction().filter(|position| *position > self.disputed)
+        {
+            self.disputed = position;
+            turn.record(Happening::SnapshotsDiffer(position), None);
+        }
+    }
+
+    /// Whether a snapshot after the one at `newest` is due.
+    fn is_wanted(
+        &mut self,
+        newest: u64,
+        leader: &mut Leader,
+        journal: &Journal,
+        turn: &Turn<'_>,
+    ) -> bool {
+        let now_ns = leader.timestamp_ns(turn);
+        self.note(newest, now_ns);
+        let since_ns = *self.known_ns.get_or_insert(now_ns);
+        let (settings, grown) = (turn.settings, journal.commit().saturating_sub(newest));
+        let due = settings.snapshot_bytes.is_some_and(|bytes| grown >= bytes)
+            || settings
+                .snapshot_interval
+                .is_some_and(|wait| now_ns.saturating_sub(since_ns) >= wait);
+        (due && grown > 0) || newest < least_position(journal)
+    }
+
+    fn order(
+        &mut self,
+        census: &Census,
+        is_urgent: bool,
+        leader: &mut Leader,
+        journal: &mut Journal,
+        turn: &Turn<'_>,
+    ) {
+        let (takers, me) = (&census.takers, turn.me.node);
+        // One at a time, and no faster than they reach the leader.
+        let (end, ordered) = &self.order;
+        let is_busy = takers.iter().any(|taker| {
+            (taker.id == me && !taker.is_fit)
+                || (ordered.contains(&taker.run) && taker.settled < *end && *end <= journal.end())
+        });
+        // Where two have disagreed, only all can tell who is right.
+        let is_everyone = census.dissenters() >= 2;
+        let count = if is_everyone { takers.len() } else { takers.len().min(2) };
+        let others = || takers.iter().filter(|taker| taker.id != me);
+        let fit = || takers.iter().filter(|taker| taker.is_fit).copied();
+        // One that is copying or catching up will be fit before long, and spares the leader's clients.
+        let is_worth_waiting =
+            (!is_urgent || fit().count() < count) && !self.has_waited(HOPE_TIMEOUTS, turn);
+        let chosen: ArrayVec<_, MAX_MEMBERS> =
+            match others().filter(|taker| taker.is_fit).count() >= count {
+                false if is_worth_waiting && others().any(|taker| !taker.is_fit) => ArrayVec::new(),
+                _ => fit().take(count).collect(),
+            };
+        if is_busy || chosen.is_empty() {
+            return;
+        }
+        let may_wait = !is_urgent && !is_everyone && leader.followers().len() >= 2;
+        if may_wait
+            && chosen.iter().any(|taker| taker.id == me)
+            && !self.has_waited(LAST_RESORT_TIMEOUTS, turn)
+        {
+            return;
+        }
+        let runs: ArrayVec<Run, MAX_MEMBERS> = chosen.iter().map(|taker| taker.run).collect();
+        if journal.batch_room() > 0
+            && let Some(end) =
+                leader.append(Entry::SnapshotBy { runs: runs.to_vec() }, journal, turn)
+        {
+            (self.order, self.unserved_since) = ((end, runs), None);
+        }
+    }
+
+    fn has_waited(&mut self, timeouts: u64, turn: &Turn<'_>) -> bool {
+        let since = *self.unserved_since.get_or_insert(turn.now());
+        turn.now() >= since + timeouts * turn.settings.timing.leader_timeout
+    }
+
+    /// While a member reads only the first format, one member takes each snapshot and all copy it.
+    fn poll_unverified(
+        &mut self,
+        may_order: bool,
+        leader: &mut Leader,
+        applier: &mut Applier,
+        journal: &Journal,
+        turn: &mut Turn<'_>,
+    ) -> Option<Offer> {
+        let own = applier.standing();
+        let holder = live(leader, turn)
+            .filter(|follower| {
+                (own.snapshot.max(1)..=journal.end()).contains(&follower.report.snapshot)
+            })
+            .max_by_key(|follower| follower.report.snapshot);
+        let (position, holder) = holder.map_or((own.snapshot, turn.me.node), |follower| {
+            (follower.report.snapshot, follower.id)
+        });
+        let offer =
+            Offer { election: leader.epoch.election, position, holder, first: journal.first() };
+        for follower in leader.followers() {
+            if follower.report.snapshot < position && follower.is_live(turn) {
+                turn.tell(follower.id, Peer::Offer(offer));
+            }
+        }
+
+        let at_least = least_position(journal).max(position + 1);
+        let is_due = self.is_wanted(position, leader, journal, turn) && may_order;
+        let able = || {
+            live(leader, turn).filter(|follower| {
+                !follower.report.disk_full && follower.report.activity != Activity::Unable
+            })
+        };
+        let is_busy = matches!(own.activity, Activity::Busy | Activity::Fetching(_))
+            || able().any(|follower| follower.report.activity == Activity::Busy);
+        let fit = able().filter(|follower| {
+            follower.report.activity == Activity::Ready
+                && follower.report.applied >= at_least
+                && follower.is_caught_up(journal.commit(), turn)
+        });
+        let membership = journal.membership();
+        let taker = fit
+            .min_by_key(|follower| (follower.votes(membership), membership.rank(follower.id, turn)))
+            .map(|taker| taker.id);
+        let hopeful = able().any(|follower| {
+            follower.report.received >= journal.first() && !is_stalled(follower, turn)
+        });
+        if !is_due || is_busy || taker.is_some() || hopeful {
+            self.unserved_since = None;
+            if let Some(taker) = taker.filter(|_| is_due && !is_busy) {
+                turn.tell(taker, Peer::TakeSnapshot(leader.epoch, at_least));
+            }
+        } else if (self.has_waited(LAST_RESORT_TIMEOUTS, turn) || leader.followers().is_empty())
+            && own.activity == Activity::Ready
+            && own.applied >= at_least
+        {
+            applier.begin_snapshot(turn);
+        }
+        (position > own.snapshot).then_some(offer)
+    }
+}
+
+/// Without a snapshot from here on, no member that has lost its log could be brought back.
+fn least_position(journal: &Journal) -> u64 {
+    journal.first().max(journal.outline().horizon().map_or(0, |(at, _)| at + 1))
+}
+
+pub(super) fn live<'a>(
+    leader: &'a Leader,
+    turn: &'a Turn<'_>,
+) -> impl Iterator<Item = &'a Progress> {
+    leader.followers().iter().filter(|follower| follower.reported && follower.is_live(turn))
+}
+
+pub(super) fn is_stalled(follower: &Progress, turn: &Turn<'_>) -> bool {
+    turn.now() > follower.advanced_at + STALLED_AFTER_TIMEOUTS * turn.settings.timing.leader_timeout
+}
+
+/// Where the log is still needed from: by this member's service, and on a leader by the members
+/// that are catching up, which would otherwise be sent one snapshot after another.
+pub(super) fn needed_from(
+    leader: Option<&Leader>,
+    journal: &Journal,
+    applied: u64,
+    turn: &Turn<'_>,
+) -> u64 {
+    let followers = leader.into_iter().flat_map(|leader| live(leader, turn));
+    let needs =
+        followers.filter(|follower| !follower.report.disk_full).filter_map(
+            |follower| match follower.report.activity {
+                Activity::Fetching(position) if follower.report.received < journal.first() => {
+                    Some(position)
+                }
+                _ => Some(follower.report.received).filter(|_| !is_stalled(follower, turn)),
+            },
+        );
+    needs.filter(|position| *position >= journal.first()).fold(applied, u64::min)
+}

@@ -1,0 +1,42 @@
+//! Reads a member's snapshots back, for behind a purged log they are all that it can start from.
+
+use super::Held;
+use crate::step::Turn;
+use crate::storage::{SnapshotJob, Task};
+use crate::types::SECOND;
+
+#[derive(Default)]
+pub(super) struct Scrubber {
+    /// The snapshot that the pass has come to, and the offset in it.
+    next: (u64, u64),
+    /// Never, while a piece is being read.
+    step_at: u64,
+}
+
+impl Scrubber {
+    /// Has the next piece read, if that is due.
+    #[inline]
+    pub fn poll(&mut self, held: &[Held], turn: &mut Turn<'_>) {
+        if held.is_empty() || !turn.alarm.due(self.step_at) {
+            return;
+        }
+        let (position, offset) = self.next;
+        let is_left = |it: &&Held| (it.position(), it.info.length) > (position, offset);
+        if let Some(found) = held.iter().find(is_left).map(Held::position) {
+            let offset = if found == position { offset } else { 0 };
+            (self.next, self.step_at) = ((found, offset), u64::MAX);
+            turn.submit(Task::Snapshot(SnapshotJob::Scrub { position: found, offset }));
+        } else {
+            (self.next, self.step_at) = ((0, 0), turn.now() + turn.settings.scrub_interval);
+        }
+    }
+
+    /// The piece is intact up to `end`, or could not be read.
+    pub fn checked(&mut self, end: Option<u64>, turn: &Turn<'_>) {
+        let offset = self.next.1;
+        let end = end.filter(|end| *end > offset);
+        let paced = end.map_or(0, |end| (end - offset).saturating_mul(SECOND));
+        self.next.1 = end.unwrap_or(u64::MAX);
+        self.step_at = turn.now() + paced / turn.settings.scrub_rate;
+    }
+}

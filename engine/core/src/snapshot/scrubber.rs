@@ -1,0 +1,207 @@
+//! Finds damage in a running member's archive, and mends it in place with a peer's frames.
+//!
+//! The member still knows where its log ends and what it has reported, so it keeps its vote.
+
+use super::repair::Repair;
+use crate::log::Journal;
+use crate::step::Turn;
+use crate::storage::Task;
+use crate::types::{Error, Happening, Result, SECOND};
+use crate::wire::Fetched;
+
+/// How long a leader waits for a peer to supply damaged frames that are not committed.
+const UNCOMMITTED_PATIENCE_TIMEOUTS: u64 = 10;
+/// How long the other peers have to supply frames that one has purged.
+const PURGED_PATIENCE_TIMEOUTS: u64 = 10;
+
+#[derive(Copy, Clone)]
+enum Checking {
+    Pass,
+    Suspect,
+    /// A suspect that lies before the repair under way.
+    Earlier,
+    Repair,
+}
+
+/// One member's scrub and repair.
+#[derive(Default)]
+pub struct Healer {
+    /// How far the present pass has come, and where it ends.
+    pass: Option<(u64, u64)>,
+    step_at: u64,
+    /// A place to check ahead of the pass.
+    suspect: Option<u64>,
+    /// The check under way, and where it begins.
+    checking: Option<(Checking, u64)>,
+    repair: Option<Repair>,
+    /// Damage whose repair gave way to an earlier one.
+    postponed: Option<u64>,
+    /// Where the damage being mended begins, and when it was found.
+    found: Option<(u64, u64)>,
+    /// The damage has called off a cut.
+    hides_cut: bool,
+}
+
+impl Healer {
+    /// Where the archive is known to be damaged.
+    pub fn damage(&self) -> Option<u64> {
+        self.found.map(|(position, _)| position)
+    }
+
+    /// A read at `position` failed.
+    pub fn suspect(&mut self, position: u64) {
+        self.suspect = Some(self.suspect.map_or(position, |other| other.min(position)));
+    }
+
+    /// The log was cut, perhaps with the damage. What remains is found again.
+    pub fn was_cut(&mut self) {
+        let suspect = self.damage();
+        *self = Self { suspect, found: self.found, step_at: self.step_at, ..Self::default() };
+    }
+
+    /// Damage at `position` has called off a cut.
+    pub fn hid_cut(&mut self, position: u64) {
+        self.hides_cut = true;
+        self.suspect(position);
+    }
+
+    /// Whether a cut waits for the repair.
+    pub fn hides_cut(&self) -> bool {
+        self.hides_cut
+    }
+
+    /// A peer's log starts beyond `position`.
+    pub fn on_lacks(&mut self, position: u64) {
+        if let Some(repair) = self.repair.as_mut().filter(|repair| repair.position == position) {
+            repair.lacked = true;
+        }
+    }
+
+    /// Where the archive is damaged, if the peers no longer hold those frames.
+    pub fn beyond_repair(&self, turn: &Turn<'_>) -> Option<u64> {
+        self.unmended(turn).filter(|_| self.repair.as_ref().is_some_and(|repair| repair.lacked))
+    }
+
+    /// Where the archive is damaged, if no peer has sent those frames. All may have the same damage.
+    pub fn unmended(&self, turn: &Turn<'_>) -> Option<u64> {
+        let patience = PURGED_PATIENCE_TIMEOUTS * turn.settings.timing.leader_timeout;
+        let repair = self.repair.as_ref()?;
+        (turn.now() > repair.since + patience).then_some(repair.position)
+    }
+
+    /// The log before `first` is no longer held, and neither is its damage.
+    pub fn forget_before(&mut self, first: u64) {
+        self.repair.take_if(|repair| repair.position < first);
+        self.suspect.take_if(|position| *position < first);
+        self.postponed.take_if(|position| *position < first);
+        if self.found.is_some_and(|(position, _)| position < first) {
+            self.found = self.repair.as_ref().map(|repair| (repair.position, repair.since));
+            self.hides_cut = false;
+        }
+        if self.repair.is_none() {
+            let positions = self.postponed.take().into_iter().chain(self.damage());
+            positions.for_each(|position| self.suspect(position));
+        }
+    }
+
+    /// A peer sends frames.
+    pub fn on_fetched(&mut self, header: Fetched, bytes: &[u8], now: u64) {
+        if let Some(repair) = &mut self.repair {
+            repair.on_fetched(header, bytes, now);
+        }
+    }
+
+    /// The archive is intact up to `Ok`, or damaged at `Err`.
+    pub fn checked(&mut self, outcome: Result<u64, u64>, journal: &Journal, turn: &mut Turn<'_>) {
+        let first = journal.first();
+        let Some((checking, from)) = self.checking.take() else { return };
+        let outcome = match outcome {
+            Err(position) if position.max(from) < first => Ok(first),
+            // A missing file is named by its start, and may reach into what is still held.
+            outcome => outcome.map_err(|position| position.max(first)),
+        };
+        match (checking, outcome) {
+            (Checking::Earlier, Ok(_)) => {}
+            (Checking::Earlier, Err(position)) => {
+                if let Some(later) = self.repair.take_if(|repair| position < repair.position) {
+                    self.postponed.get_or_insert(later.position);
+                    self.repair = Some(Repair::new(position, journal, turn.now()));
+                }
+            }
+            (checking, Err(position)) => {
+                if self.found.is_none() {
+                    self.found = Some((position, turn.now()));
+                    turn.record(Happening::Damaged(position), None);
+                }
+                // A repair that the disk refused is not repeated at once.
+                let pause = if let Checking::Repair = checking {
+                    turn.settings.timing.leader_timeout
+                } else {
+                    0
+                };
+                self.repair = Some(Repair::new(position, journal, turn.now() + pause));
+            }
+            (Checking::Pass, Ok(end)) => {
+                let Some((from, until)) = self.pass else { return };
+                self.pass = (from < end && end < until).then_some((end, until));
+                let paced = end.min(until).saturating_sub(from).saturating_mul(SECOND)
+                    / turn.settings.scrub_rate;
+                self.step_at = turn.now()
+                    + if self.pass.is_some() { paced } else { turn.settings.scrub_interval };
+            }
+            // A hole may be longer than one repair.
+            (Checking::Repair, Ok(end)) => self.suspect = Some(end),
+            (Checking::Suspect, Ok(_)) => {
+                if let Some(position) = self.postponed.take() {
+                    self.suspect(position);
+                } else if let Some((position, since)) = self.found.take() {
+                    self.hides_cut = false;
+                    turn.record(Happening::Repaired(position), Some(turn.now() - since));
+                }
+            }
+        }
+    }
+
+    /// Takes the next step, if one is due.
+    pub fn poll(&mut self, is_leader: bool, journal: &Journal, turn: &mut Turn<'_>) -> Result<()> {
+        if self.checking.is_some() || journal.is_cutting() {
+            return Ok(());
+        }
+        if let Some(repair) = &mut self.repair {
+            let position = repair.position;
+            // No peer may have these frames, and the cut that removes them may need earlier ones.
+            if let Some(earlier) = self.suspect.take_if(|suspect| *suspect < position) {
+                self.submit(Checking::Earlier, Task::Scrub(earlier), turn);
+            } else if let Some(frames) = repair.poll(journal, turn) {
+                self.repair = None;
+                self.submit(Checking::Repair, Task::Repair(position, frames), turn);
+            } else if is_leader
+                && position >= journal.commit()
+                && turn.now()
+                    > repair.since
+                        + UNCOMMITTED_PATIENCE_TIMEOUTS * turn.settings.timing.leader_timeout
+            {
+                // Nothing can commit past frames that the leader alone had and cannot read.
+                let problem = "its archive is damaged there, and no other member has those frames";
+                return Err(Error::halted(
+                    &turn.settings.name,
+                    position,
+                    problem,
+                    "start the node again; it cuts the damage and recovers from the others",
+                ));
+            }
+        } else if let Some(position) = self.suspect.take() {
+            self.submit(Checking::Suspect, Task::Scrub(position), turn);
+        } else if turn.alarm.due(self.step_at) {
+            let (position, _) = *self.pass.get_or_insert((journal.first(), journal.archived()));
+            self.submit(Checking::Pass, Task::Scrub(position.max(journal.first())), turn);
+        }
+        Ok(())
+    }
+
+    fn submit(&mut self, checking: Checking, task: Task, turn: &mut Turn<'_>) {
+        let (Task::Scrub(from) | Task::Repair(from, _)) = task else { return };
+        self.checking = Some((checking, from));
+        turn.submit(task);
+    }
+}

@@ -1,0 +1,197 @@
+//! Sends snapshots to those who ask, paced, and scrubs them by the same reads.
+
+use super::Held;
+use crate::step::{NodeCounter, Turn};
+use crate::storage::{SnapshotJob, Task};
+use crate::types::SECOND;
+use crate::wire::{Address, Response, SnapshotInfo, burst};
+
+/// Any more fetchers are not answered, and ask again.
+const MAX_TRANSFERS: usize = 8;
+/// A snapshot is kept for this many leader timeouts after it was last asked for.
+const IN_USE_TIMEOUTS: u64 = 50;
+/// Once all is sent, it is kept only this many heartbeats, in case the last bytes were lost.
+const SENT_HEARTBEATS: u64 = 10;
+/// A fetcher that has been silent for this many gives up its place to a new one.
+const IDLE_TIMEOUTS: u64 = 2;
+/// As much as holds up a duty cycle for some tens of microseconds.
+const MOST_BURST: u64 = 32 * 1024;
+
+struct Transfer {
+    client: Address,
+    position: u64,
+    /// The bytes that are asked for and not sent.
+    next: u64,
+    until: u64,
+    asked_at: u64,
+    send_at: u64,
+    /// A piece of the file, and where it starts.
+    piece: (u64, Vec<u8>),
+}
+
+impl Transfer {
+    fn ready(&self) -> &[u8] {
+        let known = self.next.checked_sub(self.piece.0);
+        let bytes = known.and_then(|known| self.piece.1.get(known as usize..)).unwrap_or_default();
+        &bytes[..bytes.len().min(self.until.saturating_sub(self.next) as usize)]
+    }
+
+    fn send(&mut self, turn: &mut Turn<'_>) {
+        if self.ready().is_empty() || !turn.alarm.due(self.send_at) || !turn.has_room() {
+            return;
+        }
+        let rate = turn.settings.catch_up_rate;
+        let most = MOST_BURST.min(rate / 64).max(rate / 4096).min(4 * MOST_BURST);
+        let bytes = &self.ready()[..self.ready().len().min(most as usize)];
+        let sent = burst(self.next, bytes, |offset, bytes| {
+            let header = Response::SnapshotChunk { position: self.position, offset };
+            turn.outbox.send_piece(self.client, turn.settings.key, &header, bytes)
+        });
+        self.next += sent;
+        // A turn that comes late is made up for, but a long pause earns no flood.
+        let earliest = turn.now().saturating_sub(2 * most * SECOND / rate);
+        self.send_at = self.send_at.max(earliest) + sent * SECOND / rate;
+        turn.alarm.wake_by(self.send_at.max(turn.now()));
+    }
+}
+
+/// Whom the read under way is for.
+enum Loading {
+    Transfer(Address, u64),
+    Scrub,
+}
+
+#[derive(Default)]
+pub(super) struct Sender {
+    transfers: Vec<Transfer>,
+    loading: Option<Loading>,
+    load_at: u64,
+    /// The snapshot that the scrub is in or has passed, and how far it has come there.
+    scrubbed: (u64, u64),
+    scrub_at: Option<u64>,
+}
+
+impl Sender {
+    pub fn is_in_use(&self, position: u64) -> bool {
+        self.transfers.iter().any(|transfer| transfer.position == position)
+    }
+
+    /// The file at `position` has been written anew, so what was read of the old one is void.
+    pub fn forget(&mut self, position: u64) {
+        self.transfers.retain(|transfer| transfer.position != position);
+    }
+
+    /// Takes a fetcher's request, in place of its last.
+    pub fn on_read(
+        &mut self,
+        client: Address,
+        info: &SnapshotInfo,
+        (next, until): (u64, u64),
+        turn: &mut Turn<'_>,
+    ) {
+        let (position, until, now) = (info.mark.position, until.min(info.length), turn.now());
+        self.transfers.retain(|old| old.client != client || old.position == position);
+        if let Some(known) = self.transfers.iter_mut().find(|known| known.client == client) {
+            return (known.next, known.until, known.asked_at) = (next, until, now);
+        }
+        if self.transfers.len() == MAX_TRANSFERS {
+            let idle = IDLE_TIMEOUTS * turn.settings.timing.leader_timeout;
+            match self.transfers.iter().position(|old| now > old.asked_at + idle) {
+                Some(place) => drop(self.transfers.remove(place)),
+                None => return turn.count(NodeCounter::RefusedRequests),
+            }
+        }
+        let piece = (0, Vec::new());
+        self.transfers.push(Transfer {
+            client,
+            position,
+            next,
+            until,
+            asked_at: now,
+            send_at: now,
+            piece,
+        });
+    }
+
+    pub fn poll(&mut self, held: &[Held], turn: &mut Turn<'_>) {
+        let timing = turn.settings.timing;
+        self.transfers.retain_mut(|transfer| {
+            transfer.send(turn);
+            // At a low rate one window can take longer than a snapshot is kept for.
+            if !transfer.ready().is_empty() {
+                transfer.asked_at = turn.now();
+            }
+            let info = held
+                .iter()
+                .map(|held| held.info)
+                .find(|info| info.mark.position == transfer.position);
+            let in_use = info.map_or(0, |info| match transfer.next >= info.length {
+                true => SENT_HEARTBEATS * timing.heartbeat(),
+                false => IN_USE_TIMEOUTS * timing.leader_timeout,
+            });
+            info.is_some() && turn.now() < transfer.asked_at + in_use
+        });
+        if self.loading.is_some() || held.is_empty() || !turn.alarm.due(self.load_at) {
+            return;
+        }
+        let starved =
+            |transfer: &Transfer| transfer.next < transfer.until && transfer.ready().is_empty();
+        let (position, offset) = if let Some(place) = self.transfers.iter().position(starved) {
+            let Transfer { client, position, next, .. } = self.transfers[place];
+            // The others go first next time.
+            self.transfers[place..].rotate_left(1);
+            self.loading = Some(Loading::Transfer(client, position));
+            (position, next)
+        } else if let Some(place) = self.next_to_scrub(held, turn) {
+            self.loading = Some(Loading::Scrub);
+            place
+        } else {
+            return;
+        };
+        turn.submit(Task::Snapshot(SnapshotJob::Load { position, offset }));
+    }
+
+    fn next_to_scrub(&mut self, held: &[Held], turn: &mut Turn<'_>) -> Option<(u64, u64)> {
+        let pause_until = turn.now() + turn.settings.scrub_interval;
+        if !turn.alarm.due(*self.scrub_at.get_or_insert(pause_until)) {
+            return None;
+        }
+        let next = held
+            .iter()
+            .map(|held| held.info)
+            .find(|info| (info.mark.position, info.length) > self.scrubbed);
+        match next.map(|info| info.mark.position) {
+            None => (self.scrubbed, self.scrub_at) = ((0, 0), Some(pause_until)),
+            Some(position) if position > self.scrubbed.0 => self.scrubbed = (position, 0),
+            Some(_) => {}
+        }
+        next.map(|_| self.scrubbed)
+    }
+
+    /// A read is over, with a piece and where it starts unless it failed.
+    pub fn loaded(&mut self, piece: Option<(u64, Vec<u8>)>, turn: &Turn<'_>) {
+        let loading = self.loading.take();
+        let Some((start, bytes)) = piece else {
+            if let Some(Loading::Scrub) = loading {
+                self.scrubbed.1 = u64::MAX;
+            }
+            return self.load_at = turn.now() + turn.settings.timing.leader_timeout;
+        };
+        let end = start + bytes.len() as u64;
+        match loading {
+            Some(Loading::Transfer(client, position)) => {
+                let mut transfers = self.transfers.iter_mut();
+                if let Some(known) =
+                    transfers.find(|known| (known.client, known.position) == (client, position))
+                {
+                    known.piece = (start, bytes);
+                }
+            }
+            _ => {
+                self.scrubbed.1 = if end > self.scrubbed.1 { end } else { u64::MAX };
+                let paced = bytes.len() as u64 * SECOND / turn.settings.scrub_rate;
+                self.scrub_at = Some(turn.now() + paced);
+            }
+        }
+    }
+}

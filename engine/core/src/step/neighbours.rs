@@ -1,0 +1,254 @@
+//! Which other nodes live. One heartbeat between two nodes stands for all their quiet logs.
+
+use crate::agent::Acquaintance;
+use crate::config::ClusterConfig;
+use crate::types::{LogKey, NodeId, Run};
+use crate::wire::{Address, Outbox, Peer, PeerPacket, Sender};
+
+/// A packet that says nothing, for the sake of its datagram's header.
+pub(crate) const BEAT: PeerPacket =
+    PeerPacket { incarnation: crate::types::Incarnation::NOBODY, message: Peer::Beat };
+/// The longest time between two probes of a node that is not up.
+const MOST_PROBE_INTERVAL: u64 = 250 * crate::types::MILLISECOND;
+/// As much as the largest `mtu` takes.
+const PADDING: [u8; 9000] = [0; 9000];
+/// A path that brings only short datagrams for this many leader timeouts is narrower than `mtu`.
+const NARROW_AFTER_TIMEOUTS: u64 = 5;
+
+struct Neighbour {
+    id: NodeId,
+    /// The run heard last and the one before, each with when.
+    runs: [(Run, u64); 2],
+    /// It has spoken within the leader timeout, and its port has not been found closed since.
+    up: bool,
+    unreachable: bool,
+    told_at: u64,
+    /// Until then it counts as having just fallen silent.
+    farewell_until: u64,
+    /// When it is next sent a heartbeat, while it is not up.
+    probe_at: u64,
+    /// When it is next sent a heartbeat of the greatest length, and when one last came from it.
+    full_due_at: u64,
+    full_heard_at: Option<u64>,
+    up_since: u64,
+    /// The newest wire version that it reads, once it has said so.
+    newest: Option<u8>,
+    acquaintance: Acquaintance,
+}
+
+/// The other nodes, as one node hears them.
+pub struct Neighbours {
+    all: Vec<Neighbour>,
+    /// The monotonic clock itself, which also counts the time in which this process did not run.
+    pub(crate) monotonic: u64,
+}
+
+impl Neighbours {
+    pub(crate) fn new(cluster: &ClusterConfig, me: NodeId) -> Self {
+        let mut neighbours = Self { all: Vec::new(), monotonic: 0 };
+        neighbours.relearn(cluster, me);
+        neighbours
+    }
+
+    /// Takes the nodes from a newer roster.
+    pub(crate) fn relearn(&mut self, cluster: &ClusterConfig, me: NodeId) {
+        self.all.retain(|neighbour| cluster.find(neighbour.id).is_some());
+        for id in cluster.node_ids() {
+            if id != me && self.get(id).is_none() {
+                self.all.push(Neighbour {
+                    id,
+                    runs: Default::default(),
+                    up: false,
+                    unreachable: false,
+                    told_at: 0,
+                    farewell_until: 0,
+                    probe_at: 0,
+                    full_due_at: 0,
+                    full_heard_at: None,
+                    up_since: 0,
+                    newest: None,
+                    acquaintance: Acquaintance::default(),
+                });
+            }
+        }
+    }
+
+    /// The newest wire version that all nodes read.
+    pub(crate) fn wire_version(&self) -> u8 {
+        crate::wire::SPOKEN.agree(self.all.iter().map(|neighbour| neighbour.newest))
+    }
+
+    fn get(&self, id: NodeId) -> Option<&Neighbour> {
+        self.all.iter().find(|neighbour| neighbour.id == id)
+    }
+
+    fn get_mut(&mut self, id: NodeId) -> Option<&mut Neighbour> {
+        self.all.iter_mut().find(|neighbour| neighbour.id == id)
+    }
+
+    /// Whether the node is known to read only wire version 1.
+    pub fn is_old(&self, id: NodeId) -> bool {
+        self.get(id).is_some_and(|neighbour| neighbour.newest == Some(1))
+    }
+
+    /// Whether any node is.
+    pub fn any_is_old(&self) -> bool {
+        self.all.iter().any(|neighbour| neighbour.newest == Some(1))
+    }
+
+    /// What the node's wall clock shows, if it is up. One that is too old to say is taken to agree
+    /// with `own_ns`.
+    pub fn wall_ns(&self, id: NodeId, own_ns: u64) -> Option<u64> {
+        let neighbour = self.get(id).filter(|neighbour| neighbour.up)?;
+        let (wall_ns, at) =
+            if self.is_old(id) { (own_ns, self.monotonic) } else { neighbour.acquaintance.clock? };
+        Some(wall_ns.saturating_add(self.monotonic.saturating_sub(at)))
+    }
+
+    /// Whether the node has had its chance to show that this one's directory is out of date.
+    #[inline]
+    pub(crate) fn has_vouched(&self, id: NodeId) -> bool {
+        self.get(id).is_some_and(|neighbour| {
+            neighbour.acquaintance.has_vouched() || neighbour.newest == Some(1)
+        })
+    }
+
+    /// Each node that could read a greeting, with the run heard last.
+    pub(crate) fn acquaintances(&mut self) -> impl Iterator<Item = (Sender, &mut Acquaintance)> {
+        let new = self.all.iter_mut().filter(|neighbour| neighbour.newest != Some(1));
+        new.map(|neighbour| {
+            (Sender { node: neighbour.id, run: neighbour.runs[0].0 }, &mut neighbour.acquaintance)
+        })
+    }
+
+    /// Whether the node has spoken lately. Every log gets a turn when this changes.
+    pub fn is_up(&self, id: NodeId) -> bool {
+        self.get(id).is_some_and(|neighbour| neighbour.up)
+    }
+
+    /// Whether the node's port was found closed, and it has not spoken since.
+    pub fn is_unreachable(&self, id: NodeId) -> bool {
+        self.get(id).is_some_and(|neighbour| neighbour.unreachable)
+    }
+
+    /// Whether this very process is up. Every log gets a turn when this changes.
+    pub fn watches(&self, id: NodeId, run: Run) -> bool {
+        self.get(id).is_some_and(|neighbour| neighbour.up && neighbour.runs[0].0 == run)
+    }
+
+    /// When this very process last spoke, about any log, or 0.
+    pub fn heard_at(&self, id: NodeId, run: Run) -> u64 {
+        let runs = self.get(id).into_iter().flat_map(|neighbour| neighbour.runs);
+        runs.filter(|(other, _)| *other == run).map(|(_, at)| at).max().unwrap_or(0)
+    }
+
+    /// Takes note of a datagram, and returns whether its sender is news.
+    pub(crate) fn heard(&mut self, sender: Sender, newest: u8, now: u64) -> bool {
+        let Some(neighbour) = self.get_mut(sender.node) else { return false };
+        let restarted = neighbour.runs[0].0 != sender.run;
+        if restarted {
+            neighbour.runs[1] = neighbour.runs[0];
+            (neighbour.acquaintance.greet_at, neighbour.full_due_at) = (0, 0);
+        }
+        neighbour.runs[0] = (sender.run, now);
+        if !neighbour.up {
+            (neighbour.acquaintance.greet_at, neighbour.probe_at, neighbour.full_due_at) =
+                (0, 0, 0);
+            neighbour.up_since = now;
+        }
+        (neighbour.unreachable, neighbour.newest) = (false, Some(newest));
+        !std::mem::replace(&mut neighbour.up, true) || restarted
+    }
+
+    /// Takes note of a closed port, and returns whether that is news.
+    pub(crate) fn found_closed(&mut self, id: NodeId) -> bool {
+        self.get_mut(id).is_some_and(|neighbour| {
+            neighbour.up = false;
+            !std::mem::replace(&mut neighbour.unreachable, true)
+        })
+    }
+
+    /// Takes note of datagrams for a node, and returns whether they are to be sent.
+    ///
+    /// A node that is not up gets only probes. What the kernel holds for a host that does not answer
+    /// ARP counts against the one send buffer, and would take the room of the nodes that live. But if
+    /// most have just fallen silent, this node may be deaf, and they must learn that it has stepped down.
+    #[inline]
+    pub(crate) fn tell(&mut self, id: NodeId, now: u64) -> bool {
+        let Some(neighbour) = self.get_mut(id) else { return true };
+        neighbour.told_at = now;
+        neighbour.up
+            || (now < neighbour.farewell_until
+                && 2 * self.all.iter().filter(|other| other.up).count() < self.all.len())
+    }
+
+    /// Sends a heartbeat to each node that is up, and has been sent nothing since `since`. Twice a
+    /// leader timeout it fills its datagram, which shows whether the path would carry the log.
+    pub(crate) fn beat(
+        &mut self,
+        since: u64,
+        (now, leader_timeout): (u64, u64),
+        outbox: &mut Outbox,
+    ) {
+        for neighbour in self.all.iter_mut().filter(|neighbour| neighbour.up) {
+            let to = Address::Node(neighbour.id);
+            if now >= neighbour.full_due_at
+                && outbox.send_piece(to, LogKey::NODE, &BEAT, &PADDING) > 0
+            {
+                neighbour.full_due_at = now + leader_timeout / 2;
+            } else if neighbour.told_at <= since {
+                outbox.send(to, LogKey::NODE, &BEAT);
+            }
+        }
+    }
+
+    /// A heartbeat has come that filled its datagram.
+    pub(crate) fn heard_full(&mut self, id: NodeId, now: u64) {
+        self.get_mut(id).into_iter().for_each(|neighbour| neighbour.full_heard_at = Some(now));
+    }
+
+    /// Whether the node is up, and its longest datagrams have arrived of late. One that has only just
+    /// come up may be given the `benefit` of the doubt.
+    #[inline]
+    pub(crate) fn is_heard_in_full(
+        &self,
+        id: NodeId,
+        benefit: bool,
+        (now, leader_timeout): (u64, u64),
+    ) -> bool {
+        let since = now.saturating_sub(NARROW_AFTER_TIMEOUTS * leader_timeout);
+        self.get(id).is_some_and(|it| {
+            it.up
+                && (it.full_heard_at >= Some(since)
+                    || (benefit && it.up_since >= since)
+                    || it.newest == Some(1))
+        })
+    }
+
+    /// Sends one to each of the others that is due it, less often the longer it has been silent. A
+    /// node answers at once when it hears another for the first time.
+    pub(crate) fn probe(&mut self, leader_timeout: u64, now: u64, outbox: &mut Outbox) {
+        for neighbour in
+            self.all.iter_mut().filter(|neighbour| !neighbour.up && now >= neighbour.probe_at)
+        {
+            let silence = now - neighbour.runs[0].1;
+            neighbour.probe_at = now + (silence / 8).min(MOST_PROBE_INTERVAL).min(leader_timeout);
+            outbox.send(Address::Node(neighbour.id), LogKey::NODE, &BEAT);
+        }
+    }
+
+    /// When the next node that is up will have been silent for `timeout`.
+    pub(crate) fn deadline(&self, timeout: u64) -> u64 {
+        let up = self.all.iter().filter(|neighbour| neighbour.up);
+        up.map(|neighbour| neighbour.runs[0].1 + timeout).min().unwrap_or(u64::MAX)
+    }
+
+    /// Takes the nodes that have been silent for `timeout` to be down.
+    pub(crate) fn expire(&mut self, timeout: u64, now: u64) {
+        for neighbour in &mut self.all {
+            if neighbour.up && now >= neighbour.runs[0].1 + timeout {
+                (neighbour.up, neighbour.farewell_until) = (false, now + timeout / 2);
+            }
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! The work that the agent gives the disk threads, and its results.
+
+use viesti_transport::frame::Mark;
+use viesti_transport::term::Lease;
+
+use super::{Backfill, Backfilled, Copied, Purge, Replace, SnapshotJob, Starts, Unread};
+use crate::format::Record;
+use crate::service::{Service, State};
+use crate::types::Error;
+use crate::wire::SnapshotInfo;
+
+/// Whole, verified frames from the archive.
+pub struct Chunk {
+    /// The position of the first.
+    pub start: u64,
+    /// The checksum of the frame before it.
+    pub chain: u32,
+    /// The frames.
+    pub bytes: Vec<u8>,
+}
+
+impl Chunk {
+    pub(crate) fn end(&self) -> u64 {
+        self.start + self.bytes.len() as u64
+    }
+
+    pub(crate) fn holds(&self, position: u64) -> bool {
+        (self.start..self.end()).contains(&position)
+    }
+}
+
+/// Work for the disk. A bare number beside a sync or a cut is the commit position.
+pub enum Task {
+    /// Append these bytes of the term buffers, and sync.
+    Flush(Lease, u64),
+    /// Append about this many of these bytes, and leave the sync for later.
+    Write(Lease, usize),
+    /// Sync what has been appended.
+    Sync(u64),
+    /// Record exactly how far the archive is synced.
+    SaveMark(u64),
+    /// The same, and close the files.
+    Checkpoint(u64),
+    /// Fail if the member's records are no longer on their paths, and look for the segments
+    /// from here on, and for this snapshot.
+    CheckFiles(u64, Option<SnapshotInfo>),
+    /// Replace the node's record of starts.
+    SaveStarts(Box<Starts>),
+    /// Take a step in getting back the frames before the log's first.
+    Backfill(Backfill),
+    /// Find the mark at the first position, for a cut, and the room to set aside what follows.
+    Locate(u64, u64),
+    /// Set aside everything from this mark on.
+    Cut(Mark),
+    /// Replace the vote record.
+    Save(Record),
+    /// Fetch frames, the first of which holds this position.
+    Read(u64),
+    /// Write, read or remove snapshots. This alone may run beside the log's other tasks.
+    Snapshot(SnapshotJob),
+    /// Check some frames, from the one that holds this position.
+    Scrub(u64),
+    /// Rewrite the damaged frames at this position with the whole ones at the front of the bytes.
+    Repair(u64, Vec<u8>),
+    /// Give up the oldest segments.
+    Purge(Purge),
+    /// Make the complete copy of a snapshot one of the log's.
+    Adopt {
+        /// The snapshot's mark.
+        at: Mark,
+        /// How the log is emptied, if it begins anew there.
+        replace: Option<Replace>,
+    },
+    /// Let reads begin at this mark, though the frames before it are damaged.
+    Anchor(Mark),
+    /// Give up the whole log, which parts from the leader's at this position before its start.
+    Forsake(u64),
+}
+
+impl Task {
+    /// No log has more tasks under way than this.
+    pub const MAX_PER_LOG: usize = 24;
+}
+
+/// What came of a task.
+pub enum Done {
+    /// A write or a sync is over.
+    Flushed(Flushed),
+    /// The mark that was sought, or the position of damage that hides it.
+    Located(Result<Mark, u64>),
+    /// The disk has no room to set aside what a cut would remove.
+    NoRoomToCut,
+    /// The log now ends here.
+    Cut(Mark),
+    /// The vote record is on disk, for the time of this number.
+    Saved(u64),
+    /// So is the record of starts.
+    StartsSaved,
+    /// The disk has no room to rewrite the vote record, as a full one that copies on write has not.
+    NoRoomToSave,
+    /// The same for the record of starts.
+    NoRoomForStarts,
+    /// The same for a cut or an install that is past calling off. It must be given again.
+    NoRoomToFinish(Box<Task>),
+    /// The records are where they were.
+    FilesChecked {
+        /// Where frames are missing.
+        hole: Option<u64>,
+        /// The position of the snapshot, if it is gone or cut short.
+        lost_snapshot: Option<u64>,
+        /// Where to go on, or 0 after the last segment.
+        next: u64,
+    },
+    /// A step in getting back earlier frames is over.
+    Backfilled(Backfilled),
+    /// The frames around a position, unless they could not be read.
+    Read(u64, Option<Chunk>),
+    /// The service comes back.
+    Snapshot {
+        /// The service, unchanged.
+        service: Box<dyn Service>,
+        /// The size of the snapshot's file and the checksum of its content, if it is on disk.
+        written: Option<(u64, u32)>,
+    },
+    /// The service comes back from a restore.
+    Restored {
+        /// The service, which is unchanged if the snapshot was damaged.
+        service: Box<dyn Service>,
+        /// The snapshot's position.
+        position: u64,
+        /// The engine's state there.
+        outcome: Result<Box<State>, Unread>,
+    },
+    /// A piece of the file of the snapshot at this position, and where the piece starts.
+    Loaded(u64, Result<(u64, Vec<u8>), Unread>),
+    /// How far that file is intact, after a step of the scrub.
+    Scrubbed(u64, Result<u64, Unread>),
+    /// A step of copying a snapshot is over.
+    Copied(Copied),
+    /// Whether the old files are gone.
+    Swept(bool),
+    /// A purge is over.
+    Purged {
+        /// Where the archive now starts.
+        first: Mark,
+        /// Where it would, had the log's start not held it back.
+        expired: Option<Mark>,
+    },
+    /// The log is given up, for it parts from the leader's at this position.
+    Forsaken(u64),
+    /// The disk failed in a way that leaves its contents unknown.
+    Failed(Error),
+    /// After a scrub or a repair: the archive is intact up to `Ok`, or damaged at `Err`.
+    Checked(Result<u64, u64>),
+}
+
+/// Where the archive stands.
+#[derive(Copy, Clone)]
+pub struct Flushed {
+    /// Its end. What lies below outlives the process, just as the term buffers do.
+    pub written: u64,
+    /// How far it is synced.
+    pub archived: Mark,
+    /// The rest of the lease must be written again later.
+    pub disk_full: bool,
+}

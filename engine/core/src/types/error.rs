@@ -1,0 +1,377 @@
+//! What can go wrong, each with its cause and its fix.
+
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fmt, io};
+
+use serde::{Deserialize, Serialize};
+
+use super::NodeId;
+
+/// The result of the engine's calls.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure of a node, a client or an operator's request.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message describes its fields")]
+pub enum Error {
+    /// The cluster file is unreadable, or does not describe what was asked for.
+    #[error("{problem}\n  help: {help}")]
+    #[non_exhaustive]
+    Settings { problem: String, help: String },
+    /// A key is missing, unreadable, wrong or revoked, or its role does not allow the call.
+    #[error("{problem}\n  help: {help}")]
+    #[non_exhaustive]
+    Key { problem: String, help: String },
+    /// A node's directory cannot be used.
+    #[error(transparent)]
+    Storage(Box<dyn std::error::Error + Send + Sync>),
+    /// A socket, shared memory or a core cannot be had.
+    #[error(transparent)]
+    Transport(Box<dyn std::error::Error + Send + Sync>),
+    /// The operating system refused something ordinary.
+    #[error("cannot {doing}: {source}")]
+    #[non_exhaustive]
+    System { doing: String, source: io::Error },
+    /// Another process is using the node's directory.
+    #[error(
+        "node {node} is already running: another process holds {}\n  \
+         help: stop that process first, or give this node its own id and directory",
+        .directory.display()
+    )]
+    #[non_exhaustive]
+    Running { node: NodeId, directory: PathBuf },
+    /// The service panicked, which stops its node.
+    #[error(
+        "the service of log {log} panicked at position {position}: {message}\n  \
+         help: fix the service and start the node again; it replays the log"
+    )]
+    #[non_exhaustive]
+    ServicePanicked { log: String, position: u64, message: String },
+    /// The service panicked in a query, which fails that query and nothing else.
+    #[error(
+        "the service of log {log} panicked in the query: {message}\n  \
+         help: correct the query or the service's `on_query`; the log serves on"
+    )]
+    #[non_exhaustive]
+    QueryPanicked { log: String, message: String },
+    /// The node cannot go on with this log.
+    #[error("log {log} stopped at position {position}: {problem}\n  help: {help}")]
+    #[non_exhaustive]
+    Halted { log: String, position: u64, problem: String, help: String },
+    /// Nothing came of a call within its timeout.
+    #[error(
+        "timed out after {after:?} waiting for {waiting_for}\n  \
+         help: check that a majority of the nodes run, from this cluster file; `viesti doctor` \
+         says which ones answer"
+    )]
+    #[non_exhaustive]
+    Timeout { waiting_for: String, after: Duration },
+    /// The leader refused an operator's request.
+    #[error("log {log} refused: {reason}")]
+    #[non_exhaustive]
+    Refused { log: String, reason: Refusal },
+    /// The session is over. Messages with no `Committed` event may or may not be in the log.
+    #[error("the session is closed: {0}")]
+    SessionClosed(CloseReason),
+    /// A reader asked for a position that the member no longer holds.
+    #[error(
+        "position {position} is no longer held; the first one held is {first}\n  \
+         help: read from {first} or later"
+    )]
+    #[non_exhaustive]
+    NotHeld { position: u64, first: u64 },
+    /// A majority lost data, and the log no longer holds all that a reader was given.
+    #[error(
+        "the log has lost messages that were read before position {position}\n  \
+         help: `viesti events` shows the restore or recovery that lost them; read again from before it"
+    )]
+    #[non_exhaustive]
+    LostTail { position: u64 },
+    /// A reader asked for a position that the log has not reached.
+    #[error(
+        "position {position} is beyond the log's end, which is {end}\n  \
+         help: if it was read earlier, the log has since been restored or lost its tail; \
+         `viesti events` shows that"
+    )]
+    #[non_exhaustive]
+    BeyondEnd { position: u64, end: u64 },
+    /// No retention has released a position, but the members that a reader may ask lack it.
+    #[error(
+        "position {position} cannot be read yet: node {node} holds the log only from {first}, and \
+         is fetching the rest\n  help: try again later, or start a member that has it; `viesti \
+         status` shows who holds what"
+    )]
+    #[non_exhaustive]
+    Incomplete { position: u64, node: NodeId, first: u64 },
+    /// Only one rebalance or change of members runs at a time.
+    #[error(
+        "another rebalance or change of members is under way\n  help: follow it with `viesti rebalance --status`, or end it with `--cancel`"
+    )]
+    RebalanceRunning,
+    /// A query, an answer or a name is longer than its limit.
+    #[error("the {what} is {length} bytes, and the limit is {limit}\n  help: make it shorter")]
+    #[non_exhaustive]
+    TooLong { what: &'static str, length: usize, limit: usize },
+}
+
+/// Constructors, for the engine: other crates cannot name the fields of a `non_exhaustive` variant.
+#[doc(hidden)]
+impl Error {
+    pub fn timeout(waiting_for: impl Into<String>, after: Duration) -> Self {
+        Self::Timeout { waiting_for: waiting_for.into(), after }
+    }
+
+    pub fn query_panicked(log: String, message: String) -> Self {
+        Self::QueryPanicked { log, message }
+    }
+
+    pub fn refused(log: String, reason: Refusal) -> Self {
+        Self::Refused { log, reason }
+    }
+
+    pub fn lost_tail(position: u64) -> Self {
+        Self::LostTail { position }
+    }
+
+    pub fn not_held(position: u64, first: u64) -> Self {
+        Self::NotHeld { position, first }
+    }
+
+    pub fn beyond_end(position: u64, end: u64) -> Self {
+        Self::BeyondEnd { position, end }
+    }
+
+    pub fn incomplete(position: u64, node: NodeId, first: u64) -> Self {
+        Self::Incomplete { position, node, first }
+    }
+
+    pub fn settings(problem: impl Into<String>, help: impl Into<String>) -> Self {
+        let (problem, help) = (problem.into(), help.into());
+        Self::Settings { problem, help }
+    }
+
+    pub fn key(problem: impl Into<String>, help: impl Into<String>) -> Self {
+        let (problem, help) = (problem.into(), help.into());
+        Self::Key { problem, help }
+    }
+
+    pub fn transport(error: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self::Transport(Box::new(error))
+    }
+
+    pub fn storage(error: viesti_archive::Error) -> Self {
+        Self::Storage(Box::new(error))
+    }
+
+    pub fn system(doing: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
+        let doing = doing.into();
+        |source| Self::System { doing, source }
+    }
+
+    pub fn halted(log: &str, position: u64, problem: impl Into<String>, help: &str) -> Self {
+        let (log, problem, help) = (log.into(), problem.into(), help.into());
+        Self::Halted { log, position, problem, help }
+    }
+
+    pub fn within(what: &'static str, length: usize, limit: usize) -> Result<()> {
+        if length > limit {
+            return Err(Self::TooLong { what, length, limit });
+        }
+        Ok(())
+    }
+}
+
+/// Why `Client::offer` did not take a message.
+#[derive(Copy, Clone, Eq, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum OfferError {
+    /// Too much is in flight, or the session is not open yet. Poll, then offer again.
+    #[error("too much is in flight\n  help: poll the client, then offer the message again")]
+    BackPressure,
+    /// The message is longer than the log's `max_message`.
+    #[error(
+        "the message is {length} bytes, and the limit is {limit}\n  \
+         help: split it, or raise `max_message` in the cluster file (at most 1MiB)"
+    )]
+    TooLong {
+        /// The message's length in bytes.
+        length: usize,
+        /// The log's `max_message`.
+        limit: usize,
+    },
+    /// The session is over.
+    #[error("the session is closed: {0}")]
+    Closed(CloseReason),
+}
+
+// `unwrap`, and `?` in `main`, print an error with `Debug`, and should show its cause and fix too.
+impl fmt::Debug for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}
+
+impl fmt::Debug for OfferError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}
+
+/// Why a session ended.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[non_exhaustive]
+pub enum CloseReason {
+    /// The client closed it.
+    #[error("the client closed it")]
+    ByClient,
+    /// The leader did not hear from the client within the session timeout.
+    #[error("it expired\n  help: poll the client more often, or raise `session_timeout`")]
+    Expired,
+    /// More replies were waiting for the client than `reply_limit` allows.
+    #[error(
+        "too many replies were waiting\n  help: poll more often, raise `reply_limit` or lower `session_window`"
+    )]
+    TooSlow,
+    /// Another client resumed the session by its name.
+    #[error("another client resumed it\n  help: give each running client its own name")]
+    Replaced,
+    /// A majority lost data, so the log may lack its last messages.
+    #[error("the log may have lost its tail\n  help: check what was applied, and connect again")]
+    LostTail,
+    /// The client sent a message longer than the leader's `max_message`.
+    #[error(
+        "a message was too long\n  help: use the same `max_message` as the nodes; a raised one holds once every member runs with it"
+    )]
+    MessageTooLong,
+    /// The log has as many sessions as `max_sessions` allows.
+    #[error(
+        "the log has too many sessions\n  help: close some with `viesti sessions close`, or raise `max_sessions`"
+    )]
+    TooManySessions,
+    /// The log has been removed, or a link names one that the cluster does not have.
+    #[error("there is no such log\n  help: use a name from the cluster file")]
+    UnknownLog,
+    /// An operator closed it.
+    #[error("an operator closed it\n  help: connect again, unless it was meant to stay closed")]
+    ByOperator,
+}
+
+/// Why an operator's request was not carried out.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// Only the leader acts on requests.
+    #[error("this member is not the leader")]
+    NotLeader,
+    /// The toggle was set to a value that means nothing.
+    #[error("the toggle's value is unknown")]
+    UnknownValue,
+    /// The named node holds no replica of the log.
+    #[error("the target is not a member of this log")]
+    NotMember,
+    /// The target did not answer.
+    #[error("the target is dead or unreachable\n  help: start it, then try again")]
+    TargetDead,
+    /// The target may never serve.
+    #[error("the target has priority 0\n  help: raise its priority first")]
+    TargetPriorityZero,
+    /// The target has no vote.
+    #[error("the target is an observer\n  help: name a voter")]
+    TargetObserver,
+    /// The target's log or service stayed behind the leader's.
+    #[error("the target did not catch up in time\n  help: try again, or allow a longer timeout")]
+    TargetBehind,
+    /// The target lost data and has not yet got it back.
+    #[error("the target is still recovering lost data\n  help: try again when it has caught up")]
+    TargetRecovering,
+    /// No other member can lead.
+    #[error("no other live voter with a priority above 0 can take over")]
+    NoSuccessor,
+    /// The service or the disk failed to write the snapshot.
+    #[error("the snapshot failed and was discarded\n  help: the leader's log output has the cause")]
+    SnapshotFailed,
+    /// The leader lost office before it knew the outcome.
+    #[error("the leader was deposed, so the outcome is unknown\n  help: check `viesti status`")]
+    Deposed,
+    /// The change would leave no voter that may serve.
+    #[error("no voter would have a priority above 0\n  help: raise another's priority first")]
+    LastServer,
+    /// The target cannot write to its disk.
+    #[error("the target's disk is full or stalled\n  help: free some space on it")]
+    TargetDiskFull,
+    /// No other member stands in the named zone.
+    #[error("no other member of this log is in that zone\n  help: `viesti status` shows the zones")]
+    EmptyZone,
+    /// The target's node is tagged offline.
+    #[error("the target is tagged offline\n  help: clear its tag first")]
+    TargetOffline,
+    /// Too few of the voters that would be left are alive and caught up.
+    #[error(
+        "the change would leave no live majority\n  help: start the other voters, or remove the dead ones first"
+    )]
+    NoMajority,
+    /// The log has as many voters as it may.
+    #[error("a log has 7 voters at most\n  help: demote or remove another first")]
+    TooManyVoters,
+    /// The log has as many members as it may.
+    #[error("a log has 16 members at most, and a cluster 16 nodes\n  help: remove another first")]
+    TooManyMembers,
+    /// The target's service, or its state, is not the majority's.
+    #[error(
+        "the target has diverged or is quarantined\n  help: `viesti status` says why; name another voter"
+    )]
+    TargetQuarantined,
+    /// The log's start cannot be raised to the position given.
+    #[error(
+        "no member's log or snapshot begins at that position, or the log is not upgraded\n  \
+         help: `viesti status --json` gives each member's `first`"
+    )]
+    NoSuchStart,
+    /// The member that is to leave is down, and may hold history that no other does.
+    #[error(
+        "no member that would be left holds the log's whole history\n  \
+         help: start the one that is to leave, or run `viesti give-up-history`"
+    )]
+    LastHistory,
+    /// The target and a majority of the voters do not hear each other, so it could not stay leader.
+    #[error(
+        "the target does not reach a majority of the voters\n  help: mend its network; `viesti status` names the nodes"
+    )]
+    TargetCutOff,
+    /// The session is that of a link, which would lose messages or replies with it.
+    #[error("that session is another log's link\n  help: it ends with the link, or with that log")]
+    LinkSession,
+}
+
+impl Refusal {
+    /// The code written beside the toggle. 1 means done.
+    pub fn code(self) -> u32 {
+        match self {
+            Self::Deposed => 2,
+            Self::NotLeader => 3,
+            Self::UnknownValue => 4,
+            Self::NotMember => 5,
+            Self::TargetDead => 6,
+            Self::TargetPriorityZero => 7,
+            Self::TargetObserver => 8,
+            Self::TargetBehind => 9,
+            Self::TargetRecovering => 10,
+            Self::NoSuccessor => 11,
+            Self::SnapshotFailed => 12,
+            Self::LastServer => 13,
+            Self::TargetDiskFull => 14,
+            Self::EmptyZone => 15,
+            Self::TargetOffline => 16,
+            Self::NoMajority => 17,
+            Self::TooManyVoters => 18,
+            Self::TooManyMembers => 19,
+            Self::TargetQuarantined => 20,
+            Self::NoSuchStart => 21,
+            Self::LastHistory => 22,
+            Self::TargetCutOff => 23,
+            Self::LinkSession => 24,
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! The names of things: nodes, sessions, epochs and roles.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A node's number in the cluster file.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Ord, PartialOrd, Hash, Serialize, Deserialize)]
+pub struct NodeId(pub u16);
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+/// A client's session with one log. The log never gives a number out twice.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Ord, PartialOrd, Hash, Serialize, Deserialize)]
+pub struct SessionId(pub u64);
+
+impl fmt::Display for SessionId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+/// One leader's time in office. A later epoch compares greater.
+#[derive(
+    Copy, Clone, Debug, Default, Eq, PartialEq, Ord, PartialOrd, Hash, Serialize, Deserialize,
+)]
+pub struct Epoch {
+    /// The election that began this line of leaders.
+    pub election: u32,
+    /// How many handoffs there have been since that election.
+    pub handoffs: u32,
+}
+
+impl Epoch {
+    /// The epoch as one number, which rises with every change of leader.
+    pub fn number(self) -> u64 {
+        u64::from(self.election) << 32 | u64::from(self.handoffs)
+    }
+
+    pub(crate) fn after_handoff(self) -> Self {
+        let handoffs = self.handoffs.saturating_add(1);
+        Self { handoffs, ..self }
+    }
+}
+
+impl fmt::Display for Epoch {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}.{}", self.election, self.handoffs)
+    }
+}
+
+/// What a member is doing for its log.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Role {
+    /// A voter that knows of no leader.
+    Looking,
+    /// A voter that replicates from the leader.
+    Following,
+    /// The one member that appends.
+    Leading,
+    /// A member that replicates and has no vote.
+    Observing,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Looking => "LOOKING",
+            Self::Following => "FOLLOWING",
+            Self::Leading => "LEADING",
+            Self::Observing => "OBSERVING",
+        })
+    }
+}
+
+/// A log's name on the wire: the CRC32C of its name in the cluster file.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Ord, PartialOrd, Hash)]
+pub struct LogKey(pub u32);
+
+impl LogKey {
+    /// Marks a packet that concerns the node and no log.
+    pub const NODE: Self = Self(0);
+    /// The key of the log called `name`.
+    pub fn of(name: &str) -> Self {
+        Self(viesti_transport::checksum::crc32c(0, name.as_bytes()))
+    }
+}
+
+/// One life of a member's stored data. A wiped disk starts a new one.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+pub struct Incarnation(pub u64);
+
+impl Incarnation {
+    /// Stands for a founder in the replica set that a cluster file gives. It is also the incarnation
+    /// of every founder in the first stored format.
+    pub const FOUNDER: Self = Self(1);
+    /// No data has this one, so a seat with it goes to whichever incarnation speaks.
+    pub const NOBODY: Self = Self(0);
+
+    /// One that no seat has yet, for a member that is formatted or begins empty.
+    pub fn newcomer(random: u64) -> Self {
+        Self(random | 2)
+    }
+
+    /// The incarnation of every member that was restored to the log with this hash.
+    pub fn restored(hash: u64) -> Self {
+        Self(hash & !3 | 4)
+    }
+
+    /// Whether a directory that was made anew could have it again.
+    pub fn is_repeatable(self) -> bool {
+        self.0 & 2 == 0
+    }
+
+    /// Whether the two founded different logs under one name, so that their elections and
+    /// positions mean nothing to each other. A newcomer has bit 1 set, and is estranged from none.
+    pub fn is_estranged_from(self, other: Self) -> bool {
+        self != other && self.is_repeatable() && other.is_repeatable()
+    }
+}
+
+/// One life of a node's process.
+#[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
+pub struct Run(pub u64);
+
+/// How fresh a log is. Greater is fresher.
+///
+/// Within one election the log has one writer at a time and never forks, so the position orders
+/// its handoffs too, and only the election is needed of an epoch.
+#[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Ord, PartialOrd, Serialize, Deserialize)]
+pub struct LogEnd {
+    /// The election of the last frame, or 0 for an empty log.
+    pub election: u32,
+    /// The position after that frame.
+    pub position: u64,
+}

@@ -1,0 +1,45 @@
+//! Where log lines go. Whoever drives the agent installs a sink that never waits.
+
+use std::cell::Cell;
+use std::sync::OnceLock;
+
+use tracing::Level;
+
+static SINK: OnceLock<fn(Level, String)> = OnceLock::new();
+
+thread_local! {
+    static IS_IN_QUERY: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Has `sink` take every line from now on. Only the first call counts.
+pub fn install(sink: fn(Level, String)) {
+    SINK.get_or_init(|| sink);
+}
+
+/// Logs a line. `log!` is the short form.
+pub fn text(level: Level, text: String) {
+    SINK.get().map_or(write as fn(_, _), |sink| *sink)(level, text);
+}
+
+/// Gives a line to `tracing`, whose subscriber may block.
+pub fn write(level: Level, text: String) {
+    match level {
+        Level::ERROR => tracing::error!("{text}"),
+        Level::WARN => tracing::warn!("{text}"),
+        Level::INFO => tracing::info!("{text}"),
+        _ => tracing::debug!("{text}"),
+    }
+}
+
+/// Runs a service's query.
+pub(crate) fn in_query<T>(query: impl FnOnce() -> T) -> T {
+    IS_IN_QUERY.set(true);
+    let outcome = query();
+    IS_IN_QUERY.set(false);
+    outcome
+}
+
+/// Whether this thread is in a service's query, whose panic is logged like any other line.
+pub fn is_in_query() -> bool {
+    IS_IN_QUERY.get()
+}

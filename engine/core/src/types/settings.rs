@@ -1,0 +1,197 @@
+//! The settings as the engine uses them: checked, with defaults filled in.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Incarnation, LogKey, MILLISECOND, Membership, NodeId, SECOND, Seat};
+
+/// The most voters a log may have.
+pub const MAX_VOTERS: usize = 7;
+/// The most members, voters and observers together, that a log may have.
+pub const MAX_MEMBERS: usize = 16;
+/// The most logs that a cluster may have.
+pub const MAX_LOGS: usize = 4096;
+/// The longest name of a cluster, a log or a session, in bytes.
+pub const MAX_NAME: usize = 64;
+/// The longest name of a zone, in bytes.
+pub const MAX_ZONE: usize = 24;
+/// The most that `max_message` may be.
+pub const MAX_MESSAGE: usize = 1 << 20;
+/// No frame but one of messages is longer than this.
+pub const MAX_ENTRY_FRAME: usize = 1024;
+const QUIET_GROUPS: u64 = 16;
+
+/// When a member counts a position as held.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Durability {
+    /// Once it is in shared memory. Survives `kill -9` of every node, and power loss of a minority.
+    Replicated,
+    /// Once it is synced to disk. Survives power loss of every node at once.
+    Disk,
+}
+
+/// Whether a log's leader moves by itself.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Placement {
+    /// Only operators and failures move the leader.
+    Manual,
+    /// The best-ranked member takes over once it has been caught up and steady.
+    Reclaim,
+    /// As `Reclaim`, and members in the zone of another log's leader rank first.
+    Follow,
+}
+
+/// One `[[node]]`.
+#[derive(Clone, Debug)]
+pub struct NodeSettings {
+    /// Its number.
+    pub id: NodeId,
+    /// Where it listens, for members and clients alike.
+    pub address: super::Location,
+    /// What it binds in place of that, behind NAT or in a container.
+    pub listen: Option<std::net::SocketAddr>,
+    /// Where it keeps its data.
+    pub directory: PathBuf,
+    /// Its address as it was written.
+    pub written: String,
+    /// The priority of the seats that it is given.
+    pub priority: u8,
+    /// Their zone, or empty.
+    pub zone: String,
+    /// They have no vote.
+    pub observer: bool,
+}
+
+impl NodeSettings {
+    /// Its seat in a log that it founds.
+    pub fn seat(&self) -> Seat {
+        Seat {
+            id: self.id,
+            incarnation: Incarnation::FOUNDER,
+            voter: !self.observer,
+            regaining: false,
+            priority: self.priority,
+            zone: self.zone.clone(),
+        }
+    }
+}
+
+/// The timeouts of consensus, in nanoseconds.
+#[derive(Copy, Clone, Debug)]
+pub struct Timing {
+    /// How long a leader may be silent, and how long it leads without a majority.
+    pub leader_timeout: u64,
+    /// How long a round of canvassing or voting lasts.
+    pub election_timeout: u64,
+    /// How long a bare majority waits for a better nominee.
+    pub finalize_wait: u64,
+}
+
+impl Timing {
+    /// How often the members of a quiet log speak of it. Their nodes' heartbeats cover the rest.
+    pub fn quiet_interval(&self) -> u64 {
+        5 * self.leader_timeout
+    }
+
+    /// When a quiet log next has a turn. Logs have theirs in groups: large enough to share datagrams
+    /// and wake-ups, and small enough not to keep a busy log or a neighbour on the core waiting.
+    pub fn next_quiet_turn(&self, log: LogKey, now: u64) -> u64 {
+        let interval = self.quiet_interval();
+        let lead = interval / QUIET_GROUPS * (u64::from(log.0) % QUIET_GROUPS);
+        ((now + lead) / interval + 1) * interval - lead
+    }
+    /// How long a command that is done on the leader waits for the members that lag.
+    pub fn grace(&self) -> u64 {
+        (10 * self.leader_timeout).min(2 * SECOND)
+    }
+
+    /// How often an idle member speaks. It also bounds how long a closed port goes unnoticed.
+    pub fn heartbeat(&self) -> u64 {
+        self.leader_timeout / 20
+    }
+}
+
+/// One `[[log]]`. Times are in nanoseconds and sizes in bytes.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "docs/settings.md describes each one")]
+pub struct LogSettings {
+    pub name: String,
+    pub key: LogKey,
+    /// The members that found the log. Later ones are in the log itself.
+    pub founders: Membership,
+    /// The nodes that keep a replica, as far as the roster tells. Not all need have a seat.
+    pub holders: Vec<NodeId>,
+    /// All nodes of the cluster. Any of them can pass a request on.
+    pub nodes: Vec<NodeId>,
+    /// Its `[[log]]` in TOML, with what it inherits and without `replicas`.
+    pub table: std::sync::Arc<str>,
+    pub timing: Timing,
+    pub durability: Durability,
+    pub placement: Placement,
+    pub follow: Option<LogKey>,
+    pub term_length: usize,
+    pub segment_length: u64,
+    pub max_message: usize,
+    pub max_sessions: usize,
+    pub max_timers: u32,
+    pub session_window: usize,
+    pub reply_limit: u64,
+    pub session_timeout: u64,
+    pub named_session_timeout: u64,
+    pub sync_interval: u64,
+    pub handoff_timeout: u64,
+    pub reclaim_after: u64,
+    pub reclaim_pause: u64,
+    pub catch_up_rate: u64,
+    pub scrub_rate: u64,
+    pub scrub_interval: u64,
+    pub snapshot_bytes: Option<u64>,
+    pub snapshot_interval: Option<u64>,
+    pub retain_bytes: Option<u64>,
+    pub retain_age: Option<u64>,
+}
+
+impl LogSettings {
+    /// Whether this is the built-in log.
+    pub fn is_catalog(&self) -> bool {
+        self.name == CATALOG
+    }
+    /// `id`, if that node holds this log.
+    pub fn member(&self, id: NodeId) -> super::Result<NodeId> {
+        self.holders.contains(&id).then_some(id).ok_or_else(|| {
+            let members: Vec<u16> = self.holders.iter().map(|id| id.0).collect();
+            super::Error::settings(
+                format!("node {id} does not hold {}", self.name),
+                format!("use one of {members:?}"),
+            )
+        })
+    }
+
+    /// The longest frame this log holds. Old frames stay valid when `max_message` is lowered.
+    pub fn max_frame(&self) -> usize {
+        self.max_held() + MAX_ENTRY_FRAME
+    }
+
+    /// The longest message in such a frame.
+    pub fn max_held(&self) -> usize {
+        (self.term_length / 4).min(MAX_MESSAGE)
+    }
+
+    /// The most that a client may have offered and not yet seen committed.
+    pub fn max_in_flight(&self) -> usize {
+        self.session_window + self.max_message + MAX_ENTRY_FRAME
+    }
+
+    /// How often an idle client tells the leader that it lives.
+    pub fn keepalive(&self) -> u64 {
+        (self.session_timeout / 8).clamp(MILLISECOND, SECOND / 20)
+    }
+}
+
+/// The built-in log's name. No other may start with a dot.
+pub const CATALOG: &str = ".cluster";

@@ -1,0 +1,23 @@
+//! What a member has counted since it started.
+
+use serde::{Deserialize, Serialize};
+
+/// Counts since a member's node started. Two readings give a rate.
+#[derive(Copy, Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Totals {
+    /// Messages that the member gave to its service, also in replay.
+    pub messages: u64,
+    /// Appends that it timed as leader, one at a time, until they committed.
+    pub commits_timed: u64,
+    /// The time that those took together.
+    pub commit_time_ns: u64,
+    /// Datagrams that its node received, for all logs.
+    pub datagrams_received: u64,
+    /// Times that its node asked for lost bytes again.
+    pub naks_sent: u64,
+    /// Datagrams and packets that its node refused or could not send.
+    pub dropped: u64,
+    /// Events that its node recorded.
+    pub events: u64,
+}

@@ -1,0 +1,367 @@
+//! What clients, readers and operators say to nodes, and what they hear back.
+//!
+//! Variants are numbered by their order, so new ones go last.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use viesti_transport::frame::Mark;
+use viesti_transport::seal::Role as KeyRole;
+
+use super::outbox::Fields;
+use super::{Class, ReturnAddress};
+use crate::stream::Span;
+use crate::types::{
+    CloseReason, Epoch, Event, Membership, NodeId, Obstacle, Refusal, Role, SessionId, Tag,
+};
+
+/// The longest query, in bytes.
+pub const MAX_QUERY: usize = 1024;
+/// The longest answer to a query, in bytes.
+pub const MAX_ANSWER: usize = 64 * 1024;
+/// The `total` of the answer to a query in which the service panicked. The panic's message follows.
+pub const QUERY_PANICKED: u64 = u64::MAX;
+/// The longest that a reader is told to pause, and so may take to notice that its member has died.
+pub const MOST_PAUSE: u64 = 20 * crate::types::SECOND;
+
+/// A packet from a client to a node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each variant's comment describes its fields")]
+pub enum Request<'a> {
+    /// A piece of the session's stream of messages follows.
+    Ingress(Ingress),
+    /// Bytes of the reply stream did not arrive.
+    Nak { ticket: Ticket, gap: Span },
+    /// Who leads? A member that does not answers once it does.
+    Hello,
+    /// Opens a session, or resumes the one of that `name`. `seen` is the commit position that the
+    /// leader gave this client, which tells a new claim on the name from a delayed one.
+    Open { token: u64, seen: u64, name: &'a str },
+    /// Ends a session.
+    Close(Ticket),
+    /// An operator's request to the leader of `epoch`, which carries out each `id` once.
+    Command { id: u64, epoch: Epoch, timeout: u64, command: Command },
+    /// A query for the service follows.
+    Query { id: u64, freshness: Freshness },
+    /// Asks for a frame boundary at or before `position`.
+    Seek { position: u64 },
+    /// Asks for committed bytes from `position`, now or as soon as there are any.
+    Read { position: u64 },
+    /// Asks for the member's state.
+    Status,
+    /// Asks for the node's first event that is numbered `from` or higher.
+    Events { from: u64 },
+    /// Asks for the member's newest snapshot at or below this position.
+    FindSnapshot { at_most: u64 },
+    /// Asks for the bytes from `offset` up to `until` of a snapshot's file, in place of any that
+    /// were asked for before.
+    ReadSnapshot { position: u64, offset: u64, until: u64 },
+    /// Asks the node for the amendments that are newer than `after`.
+    Roster { after: u64 },
+    /// Asks a node that holds no log to stop.
+    Dismiss,
+    /// Answers [`Response::Verify`]: this client has had the session's replies up to `seen`, the
+    /// last of them from a leader of `election`.
+    Verify { ticket: Ticket, seen: u64, election: u32 },
+    /// A request follows, to be passed on to that node, or else to the leader.
+    Forward { to: Option<NodeId> },
+    /// Node to node: a request follows that `client` made, with the role and name of its `key` if it
+    /// had one. `newest` is the wire version that it reads.
+    Forwarded { client: ReturnAddress, newest: u8, key: Option<(KeyRole, &'a str)> },
+}
+
+impl Request<'_> {
+    /// Whether a node passes it on: it is one that only a leader acts on, or asks for the status.
+    pub fn may_be_forwarded(&self) -> bool {
+        matches!(
+            self,
+            Self::Ingress(_)
+                | Self::Nak { .. }
+                | Self::Hello
+                | Self::Status
+                | Self::Open { .. }
+                | Self::Close(_)
+                | Self::Verify { .. }
+                | Self::Command { .. }
+                | Self::Query { .. }
+        )
+    }
+}
+
+impl Fields for Request<'_> {
+    const CLASS: Class = Class::Request;
+}
+
+/// A packet from a node to a client.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each variant's comment describes its fields")]
+pub enum Response {
+    /// A piece of the session's stream of replies follows.
+    Replies(Replies),
+    /// Bytes of the message stream of the client with that `token` did not arrive.
+    Nak { token: u64, epoch: Epoch, gap: Span },
+    /// The sender leads and is ready.
+    Leader { epoch: Epoch, commit: u64 },
+    /// The sender does not lead; `hint` may.
+    NotLeader { hint: Option<NodeId> },
+    /// The session is open.
+    Opened(Opened),
+    /// The session of that `token` is over, or was never opened.
+    Closed { token: u64, reason: CloseReason },
+    /// What came of a command. `None` while it is under way.
+    Outcome { id: u64, outcome: Option<Result<u64, Refusal>> },
+    /// The bytes from `offset` of an answer of `total` bytes follow, true as of `position`.
+    Answer { id: u64, position: u64, total: u64, offset: u64 },
+    /// A frame starts at `boundary`, at or before the `position` sought. `commit` is what the
+    /// member knows to be committed.
+    Found { position: u64, boundary: Mark, commit: u64 },
+    /// Committed bytes from `position` follow. This burst of them ends at `until`.
+    /// With no bytes: the reader should stay, and both are the member's commit position.
+    Chunk { position: u64, until: u64 },
+    /// Retention has released the log before `first`. An older member says this too of history
+    /// that it merely lacks.
+    NotHeld { first: u64 },
+    /// The member's state. Its [`Condition`] follows.
+    Status(Box<MemberReport>),
+    /// The answer to `Events { from }`, with its number, or `None` past the newest.
+    Event { from: u64, event: Option<(u64, Event)> },
+    /// The log has carried out a SHUTDOWN or an ABORT.
+    Stopped,
+    /// The answer to `FindSnapshot { at_most }`.
+    SnapshotFound { at_most: u64, found: Option<SnapshotInfo> },
+    /// The bytes from `offset` of the file of the snapshot at `position` follow.
+    SnapshotChunk { position: u64, offset: u64 },
+    /// The member holds no snapshot at `position`.
+    SnapshotGone { position: u64 },
+    /// The first amendments that are newer than `after` follow.
+    Roster { after: u64 },
+    /// The log starts at `start`, but this member holds it only from `first`, and is fetching the
+    /// rest. Another member may have it.
+    Incomplete { start: u64, first: u64 },
+    /// The log may have lost its tail, so the client of that `token` must say what it has seen.
+    Verify { token: u64, epoch: Epoch },
+    /// Node to node: a response follows, for a client whose request the receiver passed on.
+    Return(ReturnAddress),
+    /// A response of that node follows.
+    From(NodeId),
+    /// The member has nothing beyond `commit`, and sends the next bytes unasked. The reader need not
+    /// ask again for `pause` nanoseconds.
+    Stay { commit: u64, pause: u64 },
+    /// As `Replies`, of a session whose newest reply came from a frame of this earlier election.
+    Inherited(Replies, u32),
+}
+
+impl Fields for Response {
+    const CLASS: Class = Class::Response;
+}
+
+/// A snapshot that a member holds.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+pub struct SnapshotInfo {
+    /// The point in the log whose state it is.
+    pub mark: Mark,
+    /// The size of its file in bytes.
+    pub length: u64,
+}
+
+/// Gives `send` what is left of `bytes`, with its offset counted from `start`, until it takes no
+/// more. Returns how many bytes it took in all.
+pub fn burst(start: u64, bytes: &[u8], mut send: impl FnMut(u64, &[u8]) -> usize) -> u64 {
+    let mut sent = 0;
+    while sent < bytes.len()
+        && let length @ 1.. = send(start + sent as u64, &bytes[sent..])
+    {
+        sent += length;
+    }
+    sent as u64
+}
+
+/// Proof that a packet comes from the client that holds a session.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+pub struct Ticket {
+    /// The session.
+    pub session: SessionId,
+    /// The number that the client chose when it opened or resumed the session.
+    pub token: u64,
+    /// The epoch that the client takes to be current.
+    pub epoch: Epoch,
+}
+
+/// The header of a piece of a session's messages.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct Ingress {
+    /// Whose they are.
+    pub ticket: Ticket,
+    /// Where the bytes belong. With none: how far the client has sent.
+    pub offset: u64,
+    /// How far replies have arrived without a gap.
+    pub received: u64,
+    /// How far replies have been handed to the application.
+    pub consumed: u64,
+    /// Asks for an acknowledgement and all NAKs at once.
+    pub ask: bool,
+}
+
+/// The header of a piece of a session's replies.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct Replies {
+    /// Whose they are. The session's id would not do: each client that resumes it starts a new
+    /// stream of messages, and `received` is true of one stream only.
+    pub token: u64,
+    /// The sender's epoch.
+    pub epoch: Epoch,
+    /// Where the bytes belong. With none: how far the leader has sent.
+    pub offset: u64,
+    /// How far messages have arrived without a gap.
+    pub received: u64,
+    /// Asks for an acknowledgement and all NAKs at once.
+    pub ask: bool,
+}
+
+/// Where a client stands in a session that it has opened or resumed.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct Opened {
+    /// The number that the client chose.
+    pub token: u64,
+    /// The session.
+    pub session: SessionId,
+    /// It existed before.
+    pub resumed: bool,
+    /// The number of its last message in the log.
+    pub last_message: u64,
+    /// The number of its last acknowledged reply.
+    pub last_reply: u64,
+    /// Where its unacknowledged replies start in their stream.
+    pub reply_offset: u64,
+}
+
+impl Opened {
+    /// Whether counting on from these numbers is safe from overflow.
+    pub fn is_plausible(&self) -> bool {
+        (self.last_message | self.last_reply | self.reply_offset) >> 62 == 0
+    }
+}
+
+/// Which member should lead next.
+#[derive(Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Target {
+    /// The best-ranked other member that is caught up.
+    Best,
+    /// This node and no other.
+    Node(NodeId),
+    /// The best-ranked member in this zone.
+    Zone(String),
+}
+
+/// What an operator may ask of a leader.
+#[derive(Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+pub enum Command {
+    /// Hold ingress, timers and expiry.
+    Suspend,
+    /// Undo a suspension.
+    Resume,
+    /// Snapshot every member at one position.
+    Snapshot,
+    /// Snapshot, then stop.
+    Shutdown,
+    /// Stop.
+    Abort,
+    /// Hand off.
+    Resign(Target),
+    /// Change a member's priority.
+    SetPriority(NodeId, u8),
+    /// Change a member's zone.
+    SetZone(NodeId, String),
+    /// Hand off to this member, as a step of a rebalance.
+    Rebalance(NodeId),
+    /// Take the next step towards another replica set.
+    Reseat(crate::types::Reseat),
+    /// Give up the history before this position, which nobody holds.
+    RaiseStart(u64),
+    /// End a session.
+    CloseSession(SessionId),
+}
+
+/// How current the answer to a query must be.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+pub enum Freshness {
+    /// It reflects all that committed before the query was sent.
+    Linearizable,
+    /// It reflects whatever the member has applied.
+    Stale,
+    /// As `Linearizable`, but only the position is wanted and the service is not asked.
+    PositionOnly,
+    /// As `Linearizable`, but the answer lists the open sessions after the one in the query.
+    Sessions,
+}
+
+/// An open session.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SessionStatus {
+    /// How the service knows it.
+    pub id: SessionId,
+    /// Its name, if it outlives its client.
+    pub name: Option<String>,
+    /// How many of its messages have been applied.
+    pub messages: u64,
+    /// How many bytes of replies wait for its client.
+    pub waiting_bytes: u64,
+    /// How long its client has been silent, as far as this leader knows.
+    pub silent_ms: u64,
+}
+
+/// One member's account of itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "`MemberStatus` and `LogStatus` describe the same fields")]
+pub struct MemberReport {
+    pub role: Role,
+    pub incarnation: crate::types::Incarnation,
+    /// The newest wire version that the node reads, and the one that it writes.
+    pub wire: (u8, u8),
+    pub epoch: Epoch,
+    pub first: u64,
+    pub appended: u64,
+    pub commit: u64,
+    pub applied: u64,
+    pub archived: u64,
+    pub snapshot: Option<u64>,
+    pub recovering: bool,
+    pub damaged_at: Option<u64>,
+    pub diverged_at: Option<u64>,
+    pub suspended: bool,
+    pub totals: crate::types::Totals,
+    pub toggle_offset: u64,
+    pub membership: Membership,
+    pub preferred: Option<NodeId>,
+    /// The tagged nodes, as far as this node knows.
+    pub tags: BTreeMap<NodeId, Tag>,
+    /// On a leader: why a rebalance should not move it to a member.
+    pub obstacles: BTreeMap<NodeId, Obstacle>,
+    /// On a leader that has committed its epoch start: why it leads.
+    pub reason: Option<String>,
+    /// On a leader that is not the preferred member: why that one does not lead.
+    pub preferred_reason: Option<String>,
+}
+
+/// What wire version 2 adds to a [`MemberReport`].
+#[derive(Copy, Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Condition {
+    /// The log's start, once the log is upgraded.
+    pub start: Option<u64>,
+    /// How many bytes of the history from there the member lacks.
+    pub missing: u64,
+    /// The service that the member runs.
+    pub service: crate::types::ServiceName,
+    /// The service that the log has recorded.
+    pub log_service: Option<crate::types::ServiceName>,
+    /// It serves no client, for its service or that service's state is not the majority's.
+    pub quarantined: bool,
+    /// Its disk is full or hangs, or its service gets no work done.
+    pub stalled: bool,
+    /// The members that it does not hear, or whose longest datagrams do not reach it.
+    pub unheard: super::SeatSet,
+    /// How long ago it last found its files in place.
+    pub checked_ms_ago: u64,
+}

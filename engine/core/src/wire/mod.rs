@@ -1,0 +1,33 @@
+//! What travels in datagrams. `docs/protocol.md` has the layout.
+
+mod client;
+mod envelope;
+mod outbox;
+mod peer;
+mod version;
+
+use serde::Serialize;
+
+pub use client::{
+    Command, Condition, Freshness, Ingress, MAX_ANSWER, MAX_QUERY, MOST_PAUSE, MemberReport,
+    Opened, QUERY_PANICKED, Replies, Request, Response, SessionStatus, SnapshotInfo, Target,
+    Ticket, burst,
+};
+pub use envelope::{Class, Datagram, Junk, Packet, Sender};
+pub use outbox::{Address, Outbox, ReturnAddress};
+pub use peer::{
+    Activity, Align, AlignRequest, Data, Digest, Fetched, Greeting, Health, Note, Offer,
+    OfferTerms, Output, Past, Peer, PeerPacket, Report, SeatSet, Start, Testimony, Verdict, Vote,
+    VoteRequest,
+};
+pub use version::SPOKEN;
+
+/// The value that follows a packet's fields, or its default if the sender wrote none.
+pub fn following<T: Default + serde::de::DeserializeOwned>(bytes: &[u8]) -> T {
+    postcard::from_bytes(bytes).unwrap_or_default()
+}
+
+/// An order, a question or an answer, as bytes.
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("plain data with known lengths always encodes")
+}

@@ -1,0 +1,387 @@
+//! What the members of a log say to each other.
+//!
+//! Variants are numbered by their order, so new ones go last. Those from [`Peer::Greeting`] on are of
+//! wire version 2, as are the values that follow some packets, which version 1 passes over.
+
+use serde::{Deserialize, Serialize};
+use viesti_transport::frame::Mark;
+
+use super::Class;
+use super::outbox::Fields;
+use crate::stream::Span;
+use crate::types::{
+    Durability, Epoch, Incarnation, LogEnd, Membership, NodeId, Rank, Run, ServiceName,
+};
+
+/// A packet from one member to another.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct PeerPacket {
+    /// The life of the sender's stored data.
+    pub incarnation: Incarnation,
+    /// What it says.
+    pub message: Peer,
+}
+
+impl Fields for PeerPacket {
+    const CLASS: Class = Class::Peer;
+}
+
+/// The kinds of packet between members.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub enum Peer {
+    /// Leader to follower. Log bytes follow; with none, it is a heartbeat.
+    Data(Data),
+    /// Follower to leader.
+    Report(Report),
+    /// Follower to leader: bytes that did not arrive.
+    Nak(Epoch, Span),
+    /// Follower to leader: where does my log part from yours? If it has forgotten, the highest
+    /// probe that it has seen follows.
+    AlignRequest(AlignRequest),
+    /// Leader to follower: the answer. `true` follows if a member that has forgotten may rely on it.
+    Align(Align),
+    /// Between members that have no leader. The sender's [`Past`] follows.
+    Canvass(Note),
+    /// Candidate to voter.
+    VoteRequest(VoteRequest),
+    /// Voter to candidate. A refusal is not sent.
+    Vote(Vote),
+    /// To a leader or candidate that this election has overtaken.
+    Overtaken(u32),
+    /// To any member: my frames of this election are damaged from this position.
+    Fetch(u32, u64),
+    /// The answer. Log bytes follow.
+    Fetched(Fetched),
+    /// Node to node, for no log: this process lives.
+    Beat,
+    /// From a stopping leader to a run that a committed stop names, and that is too far behind to apply it.
+    Halt(Run),
+    /// Leader to one follower of a log that is not upgraded: take a snapshot, unless you have one
+    /// at or beyond this position.
+    TakeSnapshot(Epoch, u64),
+    /// Leader to a follower that lacks the newest snapshot. In an upgraded log, its [`OfferTerms`] follow.
+    Offer(Offer),
+    /// The answer to a `Fetch` from this position, of a member whose log starts beyond it.
+    Lacks(u64),
+    /// Node to node, for no log: which start of mine this is, which of yours I know, and my clock.
+    Greeting(Greeting),
+    /// To every node, from a member that could found a log or fork it: what do you know of it?
+    Inquiry,
+    /// The answer, also from a node that holds no replica.
+    Testimony(Testimony),
+    /// Follower to leader: what it holds and runs.
+    Health(Health),
+    /// Follower to leader: the hash of its service's output, unasked or for an audit.
+    Output(Output),
+    /// Leader to follower: what was your service's hash at this position?
+    Audit(u64),
+    /// Leader to follower: what a majority of voters has.
+    Verdict(Verdict),
+    /// To the successor that will lead this epoch: the session is silent, and has this long left.
+    Expiry(Epoch, crate::types::SessionId, u64),
+}
+
+/// One start of a node, as its peers remember it.
+#[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    /// The low half of the incarnation of the node's directory.
+    pub directory: u32,
+    /// Counts that directory's starts.
+    pub number: u64,
+    /// The low half of the run.
+    pub run: u32,
+}
+
+/// Lets a node find out that its directory has gone back in time, and compare clocks.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct Greeting {
+    /// The sender's start.
+    pub start: Start,
+    /// Its wall clock.
+    pub wall_ns: u64,
+    /// The receiver's run that it has heard last.
+    pub to: Run,
+    /// The receiver's start that it has stored.
+    pub knows: Option<Start>,
+    /// The receiver's `knows`, once the sender has stored all that follows from it.
+    pub accepts: Option<Option<Start>>,
+    /// Asks for a greeting in return.
+    pub ask: bool,
+}
+
+/// What a node knows of a log.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct Testimony {
+    /// A hash of the replicas that its cluster file gives the log, and of which of them vote.
+    pub replicas: u32,
+    /// The durability that its file gives the log.
+    pub durability: Option<Durability>,
+    /// How far it holds the log and knows it to be committed.
+    pub committed: LogEnd,
+    /// How fresh its replica is.
+    pub log: LogEnd,
+}
+
+/// What a leaderless member's files say of its past.
+#[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
+pub struct Past {
+    /// It holds no replica set yet.
+    pub is_blank: bool,
+    /// It was formatted, so it may found the log.
+    pub is_founder: bool,
+    /// Its files were a copy or had gone back in time, and it has not recovered since.
+    pub rolled_back: bool,
+    /// When it was last known to run, its archive held all that it had reported.
+    pub at_rest: bool,
+}
+
+/// What a member holds and runs.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+pub struct Health {
+    /// Its service.
+    pub service: ServiceName,
+    /// Where its frames start.
+    pub first: Mark,
+    /// Its newest snapshot.
+    pub snapshot: Option<Digest>,
+    /// Its service needs a snapshot at this position or later.
+    pub needs_snapshot: Option<u64>,
+    /// A majority has found its service's state to differ, or the log has another service.
+    pub quarantined: bool,
+    /// Its service's output has differed from some leader's, and no majority has cleared it.
+    pub diverged: bool,
+    /// Its service has work, and has long done none.
+    pub stalled: bool,
+    /// The members that it does not hear, or whose longest datagrams do not reach it.
+    pub unheard: SeatSet,
+    /// The longest message that its term buffers hold.
+    pub max_message: u32,
+}
+
+/// Some members of a replica set, by the order of their seats.
+#[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
+pub struct SeatSet(u16);
+
+impl SeatSet {
+    /// The members for which `wanted` holds.
+    #[inline]
+    pub fn of(membership: &Membership, wanted: impl Fn(NodeId) -> bool) -> Self {
+        Self(
+            (0..u16::BITS)
+                .zip(&membership.seats)
+                .map(|(bit, seat)| u16::from(wanted(seat.id)) << bit)
+                .sum(),
+        )
+    }
+
+    /// Whether `id` is one of them.
+    pub fn has(self, id: NodeId, membership: &Membership) -> bool {
+        self.0 & Self::of(membership, |other| other == id).0 != 0
+    }
+}
+
+/// What tells a snapshot from another one at its position.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+pub struct Digest {
+    /// The snapshot's position.
+    pub position: u64,
+    /// The version of the service that wrote it. Other versions may write equal states differently.
+    pub service_version: u32,
+    /// The checksum of its content.
+    pub checksum: u32,
+    /// It was copied from a member that no other agreed with, so it is no second opinion.
+    pub borrowed: bool,
+}
+
+impl Digest {
+    /// Whether two members' own services have written the same.
+    pub fn confirms(self, other: Self) -> bool {
+        self == other && !self.borrowed
+    }
+
+    /// Whether equal states would have written both, and did not.
+    pub fn contradicts(self, other: Self) -> bool {
+        (self.position, self.service_version) == (other.position, other.service_version)
+            && self.checksum != other.checksum
+    }
+}
+
+/// The running hash of a service's output.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+pub struct Output {
+    /// The end of the last frame that it covers.
+    pub position: u64,
+    /// The low half of the hash.
+    pub hash: u32,
+}
+
+/// What a majority of voters agrees on. A member that has something else is quarantined.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub enum Verdict {
+    /// Their services' output.
+    Output(Output),
+    /// Their snapshots.
+    Snapshot(Digest),
+}
+
+/// What an upgraded log adds to an [`Offer`].
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct OfferTerms {
+    /// The snapshot's digest. A `borrowed` one is offered only to a member that cannot do without.
+    pub digest: Digest,
+
+    /// It is `borrowed` while a voter that might know better is away, so its taker is quarantined.
+    pub is_provisional: bool,
+    /// The log's start.
+    pub start: u64,
+}
+
+/// The header of a piece of the log.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct Data {
+    /// The sender's epoch.
+    pub epoch: Epoch,
+    /// Where the bytes belong. With none: how far the leader has sent.
+    pub position: u64,
+    /// The commit position, or 0 until the sender's epoch start has committed.
+    pub commit: u64,
+    /// A number to echo, by which the leader learns that it still leads.
+    pub probe: u64,
+    /// Asks for a report and all NAKs at once.
+    pub ask: bool,
+    /// The leader's durability is `disk`, so only what is synced may be reported as held.
+    pub disk: bool,
+    /// The follower has everything and nothing is happening, so the nodes' heartbeats will do.
+    pub quiet: bool,
+}
+
+/// A follower's state: its acknowledgement, its flow control and its vote to commit.
+#[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    /// The epoch that it follows.
+    pub epoch: Epoch,
+    /// How far it holds the log, by the log's durability.
+    pub held: u64,
+    /// How far bytes have arrived without a gap.
+    pub received: u64,
+    /// How many more bytes it has room for.
+    pub room: u64,
+    /// How many unacknowledged datagrams its socket has room for.
+    pub room_datagrams: u32,
+    /// How far its service has come.
+    pub applied: u64,
+    /// The position of its newest snapshot, or 0.
+    pub snapshot: u64,
+    /// What it is doing about snapshots.
+    pub activity: Activity,
+    /// The highest probe that it has seen in this epoch.
+    pub probe: u64,
+    /// It lost data and has not yet got it back.
+    pub recovering: bool,
+    /// Its disk is full or has stalled.
+    pub disk_full: bool,
+    /// It has been told that the log is quiet, and reports only when asked.
+    pub quiet: bool,
+}
+
+/// What a member is doing about snapshots.
+#[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
+pub enum Activity {
+    /// Nothing, and it could take one.
+    #[default]
+    Ready,
+    /// Its service is writing or reading one, and applies nothing meanwhile.
+    Busy,
+    /// It is copying the one at this position.
+    Fetching(u64),
+    /// It should not be asked for one.
+    Unable,
+}
+
+/// Where the newest snapshot of a log is.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct Offer {
+    /// The leader's election.
+    pub election: u32,
+    /// The snapshot's position.
+    pub position: u64,
+    /// A member that holds it.
+    pub holder: NodeId,
+    /// The first position that the leader holds. A log that ends before it needs the snapshot.
+    pub first: u64,
+}
+
+/// Asks where an election's frames end in the leader's log.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct AlignRequest {
+    /// The leader's election.
+    pub election: u32,
+    /// The newest election in the follower's log that the leader's may have too.
+    pub last: u32,
+}
+
+/// Answers an [`AlignRequest`].
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct Align {
+    /// The request, repeated.
+    pub request: AlignRequest,
+    /// The run that asked.
+    pub run: Run,
+    /// The leader's newest election that is not after `request.last`, and where it ends.
+    /// `None` if the logs part further back than the leader remembers.
+    pub shared: Option<LogEnd>,
+    /// The end of the leader's log.
+    pub appended: u64,
+}
+
+/// The header of a piece of the log that mends a peer's copy.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct Fetched {
+    /// The election of the frames.
+    pub election: u32,
+    /// Where the bytes belong.
+    pub position: u64,
+    /// Where this burst of them ends.
+    pub until: u64,
+}
+
+/// A leaderless member's view of the canvass.
+#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    /// Its round. A newer one replaces an older.
+    pub round: u64,
+    /// The highest election that it has stored.
+    pub election: u32,
+    /// How fresh its log is.
+    pub log: LogEnd,
+    /// Its claim among equally fresh members.
+    pub rank: Rank,
+    /// It lost data and has not yet got it back.
+    pub recovering: bool,
+    /// It has heard the receiver in this round.
+    pub hears_you: bool,
+    /// Enough voters hear it, and would vote for its log.
+    pub can_stand: bool,
+    /// The member that it wants to lead.
+    pub proposal: Option<NodeId>,
+}
+
+/// Asks for a vote.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct VoteRequest {
+    /// The election that the candidate stands in.
+    pub election: u32,
+    /// How fresh its log is.
+    pub log: LogEnd,
+    /// Too few voters are intact, so it asks them all, the recovering ones too.
+    pub salvage: bool,
+}
+
+/// A vote, synced before it is sent.
+#[derive(Copy, Clone, Debug, Serialize, Deserialize)]
+pub struct Vote {
+    /// The election that it counts in.
+    pub election: u32,
+    /// The candidate's run, whose log the voter judged.
+    pub run: Run,
+}

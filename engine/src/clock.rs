@@ -1,0 +1,39 @@
+//! The real clocks.
+
+use rustix::time::{ClockId, clock_gettime};
+use viesti_core::types::SECOND;
+
+/// The real clocks. Only the drivers hold one.
+pub(crate) struct Clock {
+    started_at: u64,
+}
+
+impl Clock {
+    pub(crate) fn start() -> Self {
+        Self { started_at: read(ClockId::Monotonic) }
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> u64 {
+        read(ClockId::Monotonic).saturating_sub(self.started_at)
+    }
+
+    #[inline]
+    pub(crate) fn wall_ns() -> u64 {
+        // Only the C library's clock can be moved by libfaketime, with which a wrong one is rehearsed.
+        let since = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+        since
+            .as_secs()
+            .saturating_mul(SECOND)
+            .saturating_add(since.subsec_nanos().into())
+            .min(1 << 63)
+    }
+}
+
+/// Every duty cycle pays for this, and the standard library's clocks add two calls to the vDSO's.
+#[inline]
+fn read(clock: ClockId) -> u64 {
+    let time = clock_gettime(clock);
+    let seconds = u64::try_from(time.tv_sec).unwrap_or(0);
+    seconds.saturating_mul(SECOND).saturating_add(time.tv_nsec as u64).min(1 << 63)
+}

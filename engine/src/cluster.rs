@@ -1,0 +1,133 @@
+//! The cluster file: which nodes there are, which logs they hold, and how.
+
+use std::io::Read;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use viesti_archive::RealFs;
+use viesti_core::config::{ClusterConfig, SecurityTable, text};
+use viesti_core::storage::metadata_file;
+
+use crate::security::Security;
+use crate::{Error, NodeId, Result, resolver};
+
+/// Room for 4,096 logs with every setting and many comments.
+const MAX_BYTES: u64 = 16 << 20;
+
+/// A checked cluster file. Nodes and clients all use the same one.
+///
+/// ```
+/// let text = r#"
+///     name = "venue"
+///     durability = "replicated"
+///
+///     [[node]]
+///     id = 0
+///     address = "127.0.0.1:7400"
+/// "#;
+/// let cluster = viesti_engine::Cluster::parse(text, "/var/lib/venue".as_ref())?;
+/// assert_eq!(cluster.log_names(), ["log-0"]);
+/// # Ok::<(), viesti_engine::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Cluster {
+    pub(crate) config: ClusterConfig,
+    pub(crate) security: Security,
+}
+
+impl Cluster {
+    /// Reads and checks a cluster file. Relative paths in it start from its own directory.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let (text, _) = read(path)?;
+        let absolute = std::path::absolute(path).map_err(Error::system("find the cluster file"))?;
+        let cluster = Self::parse(&text, absolute.parent().unwrap_or(&absolute));
+        let mut cluster = cluster.map_err(|error| in_file(path, Some(&text), error))?;
+        cluster.security.file = Some(absolute);
+        Ok(cluster)
+    }
+
+    /// Checks the text of a cluster file. Relative paths in it start from `base_directory`.
+    pub fn parse(text: &str, base_directory: &Path) -> Result<Self> {
+        let config = ClusterConfig::parse_with(text, base_directory, resolver::watch)?;
+        Ok(Self { security: Security::new(&config.security, config.id(), base_directory)?, config })
+    }
+
+    /// The cluster's name.
+    pub fn name(&self) -> &str {
+        &self.config.name
+    }
+
+    /// Every node, in rising order.
+    pub fn node_ids(&self) -> Vec<NodeId> {
+        self.config.node_ids()
+    }
+
+    /// Every log, in the file's order.
+    pub fn log_names(&self) -> Vec<&str> {
+        self.config.log_names()
+    }
+
+    /// Where a node is reached. `None` if there is no such node, or its host's name has not resolved.
+    pub fn address(&self, id: NodeId) -> Option<SocketAddr> {
+        self.config.address(id)
+    }
+
+    /// The silence after which the others take a node for dead.
+    pub fn leader_timeout(&self) -> Duration {
+        Duration::from_nanos(self.config.timing.leader_timeout)
+    }
+
+    /// Where a node keeps its data, on its own host.
+    pub fn data_directory(&self, id: NodeId) -> Option<PathBuf> {
+        self.config.find(id).map(|node| node.directory.clone())
+    }
+
+    /// Where a node keeps its term buffers, client rings and control file, on its own host.
+    pub fn shared_memory_directory(&self, id: NodeId) -> PathBuf {
+        self.config.shared_memory_directory(id)
+    }
+
+    /// The longest message that a log takes, in bytes. `None` names the only log.
+    pub fn max_message(&self, log: Option<&str>) -> Result<usize> {
+        Ok(self.config.log(log)?.max_message)
+    }
+
+    /// With the same keys, and a later state of its nodes and logs.
+    pub(crate) fn with_config(&self, config: ClusterConfig) -> Self {
+        Self { config, security: self.security.clone() }
+    }
+
+    /// As node `id` last knew it, by the files in that node's directory.
+    pub(crate) fn amended(&self, id: NodeId) -> Result<Self> {
+        Ok(self.with_config(metadata_file::amended(&RealFs, &self.config, id)?))
+    }
+}
+
+/// The text of a cluster file whose syntax is right, and what it says about keys.
+pub(crate) fn read(path: &Path) -> Result<(String, SecurityTable)> {
+    let text = read_text(path).map_err(|error| {
+        let problem = format!("cannot read the cluster file {}: {error}", path.display());
+        Error::settings(problem, "name a UTF-8 TOML file, or make one with `viesti init DIR`")
+    })?;
+    let security = text::security(&text).map_err(|error| in_file(path, None, error))?;
+    Ok((text, security))
+}
+
+fn read_text(path: &Path) -> std::io::Result<String> {
+    let mut text = String::new();
+    std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_string(&mut text)?;
+    if text.len() as u64 > MAX_BYTES {
+        return Err(std::io::Error::other("it is longer than 16 MiB"));
+    }
+    Ok(text)
+}
+
+/// Names the file in an error in its settings, and the line if `text` shows it.
+fn in_file(path: &Path, text: Option<&str>, error: Error) -> Error {
+    let Error::Settings { problem, help, .. } = error else { return error };
+    let line = text.and_then(|text| text::line_of(&problem, text));
+    let line = line.map(|line| format!(", line {line}")).unwrap_or_default();
+    Error::settings(format!("{}{line}: {problem}", path.display()), help)
+}
