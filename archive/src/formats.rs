@@ -7,7 +7,7 @@ use crate::fs::{Access, Fs};
 use crate::segments::extent;
 use crate::segments::file::{self, SegmentFile};
 use crate::twin::Copies;
-use crate::{Error, Snapshots, directory, record, roster};
+use crate::{Error, SnapshotStore, directory, metadata, record};
 
 /// A later release writes at the end of the log, and a long log must not slow every start.
 const NEWEST_SEGMENTS: usize = 64;
@@ -19,7 +19,7 @@ pub struct StoredLog<F> {
     /// The bytes of its vote record, if any are intact.
     pub record: Option<Vec<u8>>,
     /// Its snapshots.
-    pub snapshots: Snapshots<F>,
+    pub snapshots: SnapshotStore<F>,
 }
 
 /// Gives [`Error::NewerFormat`] if a later release has written to the node's directory at `path`.
@@ -32,7 +32,7 @@ pub fn check_formats<F: Fs>(fs: &F, path: &Path) -> Result<Vec<StoredLog<F>>, Er
     }
     Copies::read(&node, directory::KIND)?;
     Copies::read(&node, crate::starts::KIND)?;
-    pass_over_damage(roster::read(&node, roster::ROSTER_FILE))?;
+    pass_over_damage(metadata::read(&node, metadata::METADATA_FILE))?;
     let names = if parent.exists()? { parent.names()? } else { Vec::new() };
     names.iter().filter_map(|name| check_log(parent.child(name)).transpose()).collect()
 }
@@ -49,7 +49,7 @@ fn check_log<F: Fs>(folder: Folder<F>) -> Result<Option<StoredLog<F>>, Error> {
             file.index()?;
         }
     }
-    let (path, snapshots) = (folder.path().to_owned(), Snapshots::at(folder));
+    let (path, snapshots) = (folder.path().to_owned(), SnapshotStore::at(folder));
     for position in snapshots.list()? {
         pass_over_damage(snapshots.read(position))?;
     }

@@ -31,13 +31,13 @@ const SYNC_EVERY_BYTES: u64 = 2 << 20;
 
 /// A log's snapshots, each known by its position.
 #[derive(Clone)]
-pub struct Snapshots<F> {
+pub struct SnapshotStore<F> {
     folder: Folder<F>,
     /// Keeps apart two writers at one position, such as the node's own and an install.
     drafts: Arc<AtomicU64>,
 }
 
-impl<F: Fs> Snapshots<F> {
+impl<F: Fs> SnapshotStore<F> {
     /// A log's snapshots as they lie, or `None` if it has no directory. Nothing is changed.
     pub fn inspect(fs: F, log_path: &Path) -> Result<Option<Self>, Error> {
         let folder = Folder::at(fs, log_path);
@@ -244,7 +244,7 @@ impl<F: Fs> io::Write for SnapshotWriter<F> {
 impl<F: Fs> Drop for SnapshotWriter<F> {
     fn drop(&mut self) {
         if let Some(draft) = &self.draft {
-            // If this fails, the next `Snapshots::open` removes it.
+            // If this fails, the next `SnapshotStore::open` removes it.
             let _ = self.folder.erase(draft);
         }
     }

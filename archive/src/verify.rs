@@ -10,7 +10,7 @@ use crate::fs::{Access, Fs};
 use crate::segments::extent::{self, Extent};
 use crate::segments::file::{self, SCAN_LENGTH, SegmentFile};
 use crate::twin::{Copies, Kind};
-use crate::{Error, Identity, RealFs, Snapshots, directory, record, roster, snapshots};
+use crate::{Error, Identity, RealFs, SnapshotStore, directory, metadata, record, snapshots};
 
 /// What a check of a directory found.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -83,7 +83,7 @@ pub fn verify_on<F: Fs>(
     let identity = identity.and_then(|bytes| Identity::decode(&bytes));
     let votes = identity.is_some_and(|identity| identity.node != Identity::BACKUP);
 
-    match roster::read(&node, roster::ROSTER_FILE) {
+    match metadata::read(&node, metadata::METADATA_FILE) {
         Err(Error::Damaged { file, position, what }) => check.find(file, position, what),
         outcome => drop(outcome?),
     }
@@ -170,7 +170,7 @@ impl<P: FnMut(u64, u64)> Check<P> {
         }
         self.segments(folder, starts, extent, &mut report)?;
 
-        let snapshots = Snapshots::at(folder.clone());
+        let snapshots = SnapshotStore::at(folder.clone());
         for position in snapshots.list()? {
             match snapshots.check(position) {
                 Ok(()) => report.snapshots.push(position),

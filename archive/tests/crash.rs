@@ -8,7 +8,7 @@ use std::path::Path;
 use common::*;
 use fastrand::Rng;
 use viesti_archive::memory::MemoryFs;
-use viesti_archive::{Error, NodeDirectory, RecordFile, Segments, Snapshots};
+use viesti_archive::{Error, NodeDirectory, RecordFile, Segments, SnapshotStore};
 use viesti_transport::frame::Mark;
 
 /// What the archive has promised so far.
@@ -199,7 +199,7 @@ fn a_snapshot_and_a_format_are_all_or_nothing() {
         fs.fail_after(seed % 32);
         let formatted = NodeDirectory::format(&fs, Path::new(NODE), IDENTITY).is_ok();
         let write = || -> std::io::Result<()> {
-            let mut writer = Snapshots::open(fs.clone(), Path::new(LOG))?.create(at)?;
+            let mut writer = SnapshotStore::open(fs.clone(), Path::new(LOG))?.create(at)?;
             writer.write_all(&content)?;
             Ok(writer.finish()?)
         };
@@ -210,7 +210,7 @@ fn a_snapshot_and_a_format_are_all_or_nothing() {
         let other = viesti_archive::Identity { incarnation: 0, ..IDENTITY };
         let identity = NodeDirectory::open(fs.clone(), Path::new(NODE), other).unwrap().identity();
         assert!(identity == IDENTITY || !formatted);
-        let snapshots = Snapshots::open(fs.clone(), Path::new(LOG)).unwrap();
+        let snapshots = SnapshotStore::open(fs.clone(), Path::new(LOG)).unwrap();
         if finished || !snapshots.list().unwrap().is_empty() {
             let mut found = Vec::new();
             snapshots.read(5).unwrap().read_to_end(&mut found).unwrap();

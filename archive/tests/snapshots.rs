@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 
 use common::*;
 use viesti_archive::memory::MemoryFs;
-use viesti_archive::{Access, Error, File, Fs, Snapshots};
+use viesti_archive::{Access, Error, File, Fs, SnapshotStore};
 use viesti_transport::frame::Mark;
 
 const AT: Mark = Mark { position: 77, chain: 5 };
 
-fn written(content: &[u8], piece: usize) -> (MemoryFs, Snapshots<MemoryFs>, PathBuf) {
+fn written(content: &[u8], piece: usize) -> (MemoryFs, SnapshotStore<MemoryFs>, PathBuf) {
     let (fs, _) = stored(&Model::with_frames(0, 0), 1);
-    let snapshots = Snapshots::open(fs.clone(), Path::new(LOG)).unwrap();
+    let snapshots = SnapshotStore::open(fs.clone(), Path::new(LOG)).unwrap();
     let mut writer = snapshots.create(AT).unwrap();
     for piece in content.chunks(piece) {
         writer.write_all(piece).unwrap();

@@ -53,7 +53,7 @@ pub fn verify(
     let mut report =
         viesti_archive::verify(directory.as_ref(), progress).map_err(Error::storage)?;
     backup::check(directory.as_ref(), &mut report)?;
-    report.logs.retain(|log| log.name != viesti_core::types::CATALOG);
+    report.logs.retain(|log| log.name != viesti_core::types::METADATA_LOG);
     Ok(report)
 }
 

@@ -18,7 +18,7 @@ impl<F: Fs> Segments<F> {
     }
 
     /// As [`purge`](Self::purge), but leaves the files, whose removal can take long, to
-    /// [`Snapshots::sweep`](crate::Snapshots::sweep) or the next open. Returns where they start.
+    /// [`SnapshotStore::sweep`](crate::SnapshotStore::sweep) or the next open. Returns where they start.
     pub fn expire(&mut self, before: u64) -> Result<Vec<u64>, Error> {
         self.change(|this| {
             let count = this.starts.partition_point(|&start| start <= before).saturating_sub(1);

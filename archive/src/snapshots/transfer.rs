@@ -5,7 +5,7 @@ use viesti_transport::frame::Mark;
 
 use super::{
     BLOCK_HEADER_LENGTH, BLOCK_LENGTH, EXTENSION, HEADER_LENGTH, INCOMING, SYNC_EVERY_BYTES,
-    SnapshotCursor, SnapshotReader, Snapshots,
+    SnapshotCursor, SnapshotReader, SnapshotStore,
 };
 use crate::Error;
 use crate::folder::numbered;
@@ -17,7 +17,7 @@ const PIECE_BLOCKS: u64 = 8;
 /// With room for the header, and for the empty block after a full one.
 const PIECE_LENGTH: usize = (PIECE_BLOCKS * STRIDE) as usize + HEADER_LENGTH;
 
-impl<F: Fs> Snapshots<F> {
+impl<F: Fs> SnapshotStore<F> {
     /// About half a MiB of the file at `position`, verified as the device holds it, and where that
     /// starts. It has the byte at `offset`, unless the file ends before.
     pub fn read_piece(&self, position: u64, offset: u64) -> Result<(u64, Vec<u8>), Error> {

@@ -71,19 +71,19 @@ fn violations(code: &str, depth: usize, allowed: &[String]) -> Vec<String> {
 fn no_layer_imports_a_higher_one() {
     let layers = layers();
     assert!(layers.len() > 10);
+    let mut found = Vec::new();
     for (index, layer) in layers.iter().enumerate() {
         let directory = source().join(layer);
         for (path, code) in files(&directory) {
             let inner = path.strip_prefix(&directory).unwrap();
             let depth = inner.components().count() - usize::from(inner.ends_with("mod.rs"));
-            let found = violations(&code, depth, &layers[..=index]);
-            assert!(
-                found.is_empty(),
-                "{} imports {found:?}, which is above {layer}",
-                path.display()
+            let above = violations(&code, depth, &layers[..=index]);
+            found.extend(
+                above.iter().map(|name| format!("{layer}/{} imports {name}", inner.display())),
             );
         }
     }
+    assert_eq!(found, [""; 0]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use viesti_archive::{Error as DiskError, Fs, RealFs};
 use viesti_core::format::{Batch, Entry, LINK, LinkHeader};
-use viesti_core::types::{CATALOG, Seat, first_line};
+use viesti_core::types::{METADATA_LOG, MemberConfig, first_line};
 use viesti_transport::frame::Frame;
 use zerocopy::FromBytes;
 
@@ -57,7 +57,7 @@ pub fn dump(
         let problem = format!("{} holds no log {log:?}", directory.display());
         return Err(unfit(problem, format!("use a name from {}", logs.display())));
     }
-    folders.retain(|folder| log.map_or(folder != CATALOG, |log| log_of(folder) == log));
+    folders.retain(|folder| log.map_or(folder != METADATA_LOG, |log| log_of(folder) == log));
 
     let (mut damage, mut flow) = (Vec::new(), ControlFlow::Continue(()));
     for folder in &folders {
@@ -121,8 +121,11 @@ fn describe(entry: Entry<'_>) -> (String, String) {
         }
         Entry::Membership(membership) => {
             let ids = |voter| -> Vec<u16> {
-                let seats = membership.seats.iter().filter(|seat: &&Seat| seat.voter == voter);
-                seats.map(|seat| seat.id.0).collect()
+                let members = membership
+                    .members
+                    .iter()
+                    .filter(|member: &&MemberConfig| member.voter == voter);
+                members.map(|member| member.id.0).collect()
             };
             ("replica-set", format!("voters {:?}, others {:?}", ids(true), ids(false)))
         }

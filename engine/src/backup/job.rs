@@ -124,15 +124,15 @@ impl Job<'_> {
         if stretch.held.start.position > 0 && stretch.held.snapshots.is_empty() {
             // No checksum chains across a gap. But one election's log never forks, so it is enough
             // that the snapshot has the last frame before the gap in the same election.
-            let outline = stretch.outline_at(mark.position)?;
+            let epoch_index = stretch.epoch_index_at(mark.position)?;
             let differs = |old: &&Stretch| {
-                let theirs = outline.election_at(old.end.position.saturating_sub(1));
+                let theirs = epoch_index.election_at(old.end.position.saturating_sub(1));
                 old.election != 0 && theirs != 0 && theirs != old.election
             };
             if let Some(old) = self.stretches().iter().find(differs) {
                 return Ok(Some(Stop::Forked(old.end.position)));
             }
-            stretch.held.election = stretch.held.election.max(outline.last_election());
+            stretch.held.election = stretch.held.election.max(epoch_index.last_election());
         }
         stretch.held.snapshots.push(mark.position);
         Ok(None)

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use viesti_archive::{Error as DiskError, Finding, Fs, RESERVE_FILE, RealFs, Segments, Snapshots};
+use viesti_archive::{
+    Error as DiskError, Finding, Fs, RESERVE_FILE, RealFs, Segments, SnapshotStore,
+};
 use viesti_core::format::Batch;
 use viesti_core::types::LogSettings;
 use viesti_transport::frame;
@@ -105,7 +107,7 @@ impl Restore {
         cluster.config.nodes.iter_mut().for_each(|node| node.directory.clone_from(&draft));
         Node::format(&cluster, self.id)?;
         let mut restored = Vec::new();
-        for plan in plans.iter().filter(|plan| plan.log.founders.seat(self.id).is_some()) {
+        for plan in plans.iter().filter(|plan| plan.log.founders.member(self.id).is_some()) {
             let path = draft.join("logs").join(&plan.log.name);
             let snapshot = plan.copy_snapshot(&path)?;
             let end = plan.copy_frames(&path, &mut progress)?.position;
@@ -180,7 +182,8 @@ impl Restore {
 impl Plan<'_> {
     /// Copies the newest intact snapshot at or before the position, and returns where that is.
     fn copy_snapshot(&self, to: &Path) -> Result<Option<u64>> {
-        let Some(source) = Snapshots::inspect(RealFs, &self.path).map_err(Error::storage)? else {
+        let Some(source) = SnapshotStore::inspect(RealFs, &self.path).map_err(Error::storage)?
+        else {
             let (file, position) = (self.path.clone(), self.stretch.start.position);
             return Err(damaged(Finding::new(file, position, "the directory is missing")));
         };
@@ -188,7 +191,7 @@ impl Plan<'_> {
         for &position in self.stretch.snapshots.iter().rev().filter(|at| **at <= self.until) {
             let copy = || -> io::Result<()> {
                 let mut reader = source.read(position)?;
-                let mut writer = Snapshots::open(RealFs, to)?.create(reader.mark())?;
+                let mut writer = SnapshotStore::open(RealFs, to)?.create(reader.mark())?;
                 io::copy(&mut reader, &mut writer)?;
                 Ok(writer.finish()?)
             };

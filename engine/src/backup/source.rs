@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use viesti_core::client_proto::{FetchFailure, Heard, Replay, SnapshotFetch, Talk};
+use viesti_core::client_proto::{ClientProtocol, FetchFailure, Incoming, Replay, SnapshotFetch};
 use viesti_core::types::{Alarm, LogSettings};
 use viesti_core::wire::Outbox;
 use viesti_transport::frame::{Frame, Mark};
@@ -160,13 +160,13 @@ impl Source<'_> {
     }
 
     /// `None` if the patience runs out.
-    fn wait<T: Talk, R>(
+    fn wait<T: ClientProtocol, R>(
         &mut self,
-        talk: &mut T,
+        protocol: &mut T,
         mut outcome: impl FnMut(&mut T) -> Option<R>,
     ) -> Result<Option<R>> {
         let deadline = self.line.now() + self.patience;
-        self.line.converse(&mut WithMember(self.member, talk), |with, now| {
+        self.line.converse(&mut WithMember(self.member, protocol), |with, now| {
             outcome(with.1).map(Some).or((now >= deadline).then_some(None))
         })
     }
@@ -175,10 +175,10 @@ impl Source<'_> {
 /// Keeps the late answers of the member before from passing for this one's.
 struct WithMember<'a, T>(NodeId, &'a mut T);
 
-impl<T: Talk> Talk for WithMember<'_, T> {
-    fn hear(&mut self, heard: Heard<'_>, now: u64) {
-        if heard.from == self.0 {
-            self.1.hear(heard, now);
+impl<T: ClientProtocol> ClientProtocol for WithMember<'_, T> {
+    fn handle_response(&mut self, incoming: Incoming<'_>, now: u64) {
+        if incoming.from == self.0 {
+            self.1.handle_response(incoming, now);
         }
     }
 
@@ -186,7 +186,7 @@ impl<T: Talk> Talk for WithMember<'_, T> {
         self.1.unreachable(id);
     }
 
-    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
-        self.1.speak(alarm, outbox);
+    fn poll_transmit(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+        self.1.poll_transmit(alarm, outbox);
     }
 }

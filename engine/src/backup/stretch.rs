@@ -3,8 +3,8 @@
 use std::io::BufReader;
 use std::path::Path;
 
-use viesti_archive::{Error as DiskError, RealFs, Segments, Snapshots};
-use viesti_core::format::{Entry, Outline};
+use viesti_archive::{Error as DiskError, RealFs, Segments, SnapshotStore};
+use viesti_core::format::{Entry, EpochIndex};
 use viesti_core::service::snapshot;
 use viesti_transport::frame::{Frame, Mark};
 
@@ -15,7 +15,7 @@ use crate::{Error, Result};
 pub(super) struct OpenStretch {
     /// Ahead of the disk until [`close`](Self::close).
     pub held: Stretch,
-    pub snapshots: Snapshots<RealFs>,
+    pub snapshots: SnapshotStore<RealFs>,
     segments: Segments<RealFs>,
 }
 
@@ -37,7 +37,7 @@ impl OpenStretch {
             // Any lay beyond the manifest's end, and those frames are fetched again.
             segments.acknowledge_damage()?;
             held.end = segments.end();
-            Ok(Self { snapshots: Snapshots::open(RealFs, &path)?, held, segments })
+            Ok(Self { snapshots: SnapshotStore::open(RealFs, &path)?, held, segments })
         };
         open().map_err(Error::storage)
     }
@@ -66,12 +66,12 @@ impl OpenStretch {
     }
 
     /// Where the elections start, by the stored snapshot at `position`.
-    pub fn outline_at(&self, position: u64) -> Result<Outline> {
+    pub fn epoch_index_at(&self, position: u64) -> Result<EpochIndex> {
         let reader = self.snapshots.read(position).map_err(Error::storage)?;
         let head = snapshot::read_head(&mut BufReader::new(reader));
         Ok(head
             .map_err(Error::system(format!("read the snapshot at position {position}")))?
-            .outline)
+            .epoch_index)
     }
 
     /// Syncs the frames, and removes any snapshot that was fetched but never taken in.

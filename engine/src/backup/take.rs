@@ -192,7 +192,7 @@ impl Backup {
             report.logs.push(BackedUpLog { name, node, end, added_bytes, snapshot, restorable });
         }
         for (name, log) in &mut manifest.logs {
-            log.removed = line.cluster.config.roster.is_log_gone(LogKey::of(name));
+            log.removed = line.cluster.config.metadata.is_log_gone(LogKey::of(name));
         }
         manifest.save(directory)?;
         Ok(report)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use viesti_core::client_proto::{
-    CommandCall, Dismissal, EventSurvey, Locator, QueryCall, Status, StatusSurvey,
+    CommandCall, EventSurvey, Locator, NodeStop, QueryCall, Status, StatusSurvey,
 };
 use viesti_core::types::{MILLISECOND, nanoseconds};
 use viesti_core::wire::{Command, Freshness, MAX_ANSWER, MAX_QUERY};
@@ -67,7 +67,7 @@ impl Admin {
         loop {
             let (mut survey, began) =
                 (StatusSurvey::new(&self.line.cluster.config), self.line.now());
-            let roster = self.line.cluster.config.roster.version();
+            let metadata = self.line.cluster.config.metadata.version();
             let now = self.line.converse(&mut survey, |survey, now| {
                 let complete = survey.is_complete()
                     && (!survey.reports.is_empty() || now >= began + SURVEY_PAUSE);
@@ -79,7 +79,7 @@ impl Admin {
                 .then_some(now)
             })?;
             self.line.catch_up()?;
-            if self.line.cluster.config.roster.version() > roster && now < deadline {
+            if self.line.cluster.config.metadata.version() > metadata && now < deadline {
                 continue;
             } else if !survey.reports.is_empty() {
                 return Ok(Status::of(&self.line.cluster.config, &survey));
@@ -227,7 +227,7 @@ impl Admin {
         // out, the cluster is taken to be down.
         let outcomes = logs.iter().map(|log| self.command(Some(&log.name), command.clone()));
         let failures: Vec<_> = outcomes.filter_map(Result::err).take(MAX_FAILED_STOPS).collect();
-        let (mut idle_nodes, began) = (Dismissal::new(&self.line.cluster.config), self.line.now());
+        let (mut idle_nodes, began) = (NodeStop::new(&self.line.cluster.config), self.line.now());
         self.line.converse(&mut idle_nodes, |nodes, now| {
             (nodes.is_complete() || now >= began + SURVEY_PATIENCE).then_some(())
         })?;

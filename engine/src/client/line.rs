@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
-use viesti_core::client_proto::{RosterFetch, Talk};
+use viesti_core::client_proto::{ClientProtocol, MetadataFetch};
 use viesti_core::types::{Alarm, MILLISECOND, nanoseconds};
 use viesti_core::wire::{Address, Outbox, Sender};
 use viesti_transport::channel::{AttachError, Channel};
@@ -13,22 +13,22 @@ use viesti_transport::idle;
 use viesti_transport::idle::{Idle, Idler};
 
 use crate::clock::Clock;
-use crate::security::Pass;
+use crate::security::SecureClient;
 use crate::{Cluster, Error, NodeId, Result};
 
 const OUTBOX_DATAGRAMS: usize = 256;
 const REATTACH_INTERVAL: u64 = 10 * MILLISECOND;
 /// How long silent nodes are asked for their roster, and how long once another has answered.
-const ROSTER_PATIENCE: [u64; 2] = [600 * MILLISECOND, 20 * MILLISECOND];
+const METADATA_PATIENCE: [u64; 2] = [600 * MILLISECOND, 20 * MILLISECOND];
 /// One wait takes 16 descriptors, and one of them is the socket.
 pub(super) const MAX_CHANNELS: usize = 15;
 
 pub(crate) struct Line {
     pub cluster: Cluster,
     cluster_id: u64,
-    roster: RosterFetch,
+    metadata: MetadataFetch,
     endpoint: Endpoint,
-    pub(super) pass: Pass,
+    pub(super) pass: SecureClient,
     /// The nodes to reach by shared memory, each with its channel while it runs on this host.
     channels: Vec<(NodeId, Option<Channel>)>,
     reattach_at: u64,
@@ -62,10 +62,10 @@ impl Line {
         Ok(Self {
             cluster: cluster.clone(),
             cluster_id: cluster.config.id(),
-            roster: RosterFetch::new(&cluster.config),
+            metadata: MetadataFetch::new(&cluster.config),
             endpoint: Endpoint::bind(SocketAddr::new(host, 0), backend)
                 .map_err(Error::transport)?,
-            pass: Pass::open(cluster, !by_memory.is_empty())?,
+            pass: SecureClient::open(cluster, !by_memory.is_empty())?,
             channels,
             reattach_at: 0,
             outbox: Outbox::new(
@@ -90,14 +90,14 @@ impl Line {
     }
 
     /// Drops the channels of nodes that have died, and attaches to those that have started.
-    pub fn reattach(&mut self, talk: &mut impl Talk, now: u64) {
+    pub fn reattach(&mut self, protocol: &mut impl ClientProtocol, now: u64) {
         if now < self.reattach_at {
             return;
         }
         self.reattach_at = now + REATTACH_INTERVAL;
         for (id, channel) in &mut self.channels {
             if channel.take_if(|channel| !channel.node_alive()).is_some() {
-                talk.unreachable(*id);
+                protocol.unreachable(*id);
             }
         }
         self.attach_missing();
@@ -122,17 +122,22 @@ impl Line {
         }
     }
 
-    /// Gives `talk` what has arrived, and returns how many datagrams that was.
-    pub fn receive(&mut self, talk: &mut impl Talk, with_socket: bool, now: u64) -> usize {
-        let (mut count, talk) = (0, &mut self.roster.beside(talk));
+    /// Gives `protocol` what has arrived, and returns how many datagrams that was.
+    pub fn receive(
+        &mut self,
+        protocol: &mut impl ClientProtocol,
+        with_socket: bool,
+        now: u64,
+    ) -> usize {
+        let (mut count, protocol) = (0, &mut self.metadata.beside(protocol));
         for channel in self.channels.iter_mut().filter_map(|(_, channel)| channel.as_mut()) {
-            count += channel.receive(|bytes| talk.receive(bytes, self.cluster_id, now));
+            count += channel.receive(|bytes| protocol.receive(bytes, self.cluster_id, now));
         }
         if with_socket || self.pass.is_listening(now) {
             count += self.endpoint.receive(|arrival| match arrival {
                 Arrival::Datagram { from, bytes } => {
                     if let Some(bytes) = self.pass.receive(from, bytes, &self.cluster, now) {
-                        talk.receive(bytes, self.cluster_id, now);
+                        protocol.receive(bytes, self.cluster_id, now);
                     }
                 }
                 Arrival::Unreachable(address) => {
@@ -141,21 +146,21 @@ impl Line {
                         .config
                         .node_at(address)
                         .into_iter()
-                        .for_each(|id| talk.unreachable(id))
+                        .for_each(|id| protocol.unreachable(id))
                 }
             });
         }
         if count > 0 {
-            talk.apply(&mut self.cluster.config);
+            protocol.apply(&mut self.cluster.config);
             self.idler.reset();
         }
         count
     }
 
-    /// Sends what `talk` has to say.
-    pub fn speak(&mut self, talk: &mut impl Talk, now: u64) {
+    /// Sends what `protocol` has to say.
+    pub fn poll_transmit(&mut self, protocol: &mut impl ClientProtocol, now: u64) {
         let mut alarm = Alarm::at(now);
-        self.roster.beside(talk).speak(&mut alarm, &mut self.outbox);
+        self.metadata.beside(protocol).poll_transmit(&mut alarm, &mut self.outbox);
         let sent = self.outbox.drain(|to, bytes, segment| {
             let Address::Node(id) = to else { return };
             match self.channels.iter_mut().find(|(other, _)| *other == id) {
@@ -215,47 +220,47 @@ impl Line {
     pub fn refresh(&mut self) -> Result<()> {
         let (nodes, began) = (self.cluster.node_ids(), self.now());
         let count = nodes.len();
-        self.roster.canvass(nodes);
-        let asked = self.converse_on(&mut (), |_, roster, now| {
-            let patience = ROSTER_PATIENCE[usize::from(roster.unanswered() < count)];
-            (roster.unanswered() == 0 || now >= began + patience).then_some(())
+        self.metadata.canvass(nodes);
+        let asked = self.converse_on(&mut (), |_, metadata, now| {
+            let patience = METADATA_PATIENCE[usize::from(metadata.unanswered() < count)];
+            (metadata.unanswered() == 0 || now >= began + patience).then_some(())
         });
-        self.roster.canvass(Vec::new());
+        self.metadata.canvass(Vec::new());
         asked.and_then(|()| self.catch_up())
     }
 
     /// Fetches the rest of a roster that a node has shown.
     pub fn catch_up(&mut self) -> Result<()> {
-        if self.roster.is_behind() {
-            let deadline = self.now() + ROSTER_PATIENCE[0];
-            self.converse_on(&mut (), |_, roster, now| {
-                (!roster.is_behind() || now >= deadline).then_some(())
+        if self.metadata.is_behind() {
+            let deadline = self.now() + METADATA_PATIENCE[0];
+            self.converse_on(&mut (), |_, metadata, now| {
+                (!metadata.is_behind() || now >= deadline).then_some(())
             })?;
         }
         Ok(())
     }
 
-    /// Carries `talk` on until `outcome`, which is also given the time, returns something, or the
+    /// Carries `protocol` on until `outcome`, which is also given the time, returns something, or the
     /// nodes refuse the key.
-    pub fn converse<T: Talk, R>(
+    pub fn converse<T: ClientProtocol, R>(
         &mut self,
-        talk: &mut T,
+        protocol: &mut T,
         mut outcome: impl FnMut(&mut T, u64) -> Option<R>,
     ) -> Result<R> {
-        self.converse_on(talk, |talk, _, now| outcome(talk, now))
+        self.converse_on(protocol, |protocol, _, now| outcome(protocol, now))
     }
 
-    fn converse_on<T: Talk, R>(
+    fn converse_on<T: ClientProtocol, R>(
         &mut self,
-        talk: &mut T,
-        mut outcome: impl FnMut(&mut T, &RosterFetch, u64) -> Option<R>,
+        protocol: &mut T,
+        mut outcome: impl FnMut(&mut T, &MetadataFetch, u64) -> Option<R>,
     ) -> Result<R> {
         loop {
             let now = self.now();
-            self.reattach(talk, now);
-            let heard = self.receive(talk, true, now);
-            self.speak(talk, now);
-            if let Some(outcome) = outcome(talk, &self.roster, now) {
+            self.reattach(protocol, now);
+            let heard = self.receive(protocol, true, now);
+            self.poll_transmit(protocol, now);
+            if let Some(outcome) = outcome(protocol, &self.metadata, now) {
                 return Ok(outcome);
             }
             self.check(now)?;
@@ -266,17 +271,17 @@ impl Line {
     }
 
     /// As [`converse`](Self::converse), but fails after `timeout`.
-    pub fn converse_for<T: Talk, R>(
+    pub fn converse_for<T: ClientProtocol, R>(
         &mut self,
-        talk: &mut T,
+        protocol: &mut T,
         timeout: Duration,
         waiting_for: &str,
         mut outcome: impl FnMut(&mut T) -> Option<R>,
     ) -> Result<R> {
         let deadline = self.now() + nanoseconds(timeout);
         let caveat = self.pass.caveat();
-        self.converse(talk, |talk, now| {
-            outcome(talk).map(Ok).or_else(|| {
+        self.converse(protocol, |protocol, now| {
+            outcome(protocol).map(Ok).or_else(|| {
                 (now >= deadline).then(|| Err(timed_out(&[waiting_for, caveat].concat(), timeout)))
             })
         })?

@@ -1,7 +1,7 @@
 //! Adding logs to a running cluster, and removing them.
 
 use viesti_core::metadata::Change;
-use viesti_core::types::{LogKey, Membership, Seat};
+use viesti_core::types::{LogKey, MemberConfig, Membership};
 
 use super::Admin;
 use crate::{Error, Result, Status};
@@ -13,7 +13,7 @@ impl Admin {
         let log = self.file.config.log(Some(name))?.clone();
         let status = self.survey(None)?;
         let key = log.key;
-        if self.line.cluster.config.roster.is_log_gone(key) {
+        if self.line.cluster.config.metadata.is_log_gone(key) {
             let problem = format!("a log called {name} has been removed, and a name serves once");
             return Err(Error::settings(problem, "give the new log another name"));
         }
@@ -23,8 +23,8 @@ impl Admin {
         if status.logs.iter().any(|log| log.name == name && log.commit > 0) {
             return Ok(());
         }
-        if self.line.cluster.config.roster.holders(key).is_none() {
-            let members = status.catalog.members.iter();
+        if self.line.cluster.config.metadata.holders(key).is_none() {
+            let members = status.metadata_log.members.iter();
             let is_up = |id| members.clone().any(|member| member.id == id && member.up);
             if let Some(id) = log.holders.iter().find(|id| !is_up(**id)) {
                 let problem =
@@ -37,7 +37,7 @@ impl Admin {
             let change = Change::AddLog(key.0, log.table.to_string(), log.holders.clone());
             self.amend(change, "the log exists, or the cluster has all the logs that it can")?;
         }
-        if self.line.cluster.config.roster.is_unfounded(key) {
+        if self.line.cluster.config.metadata.is_unfounded(key) {
             let waiting_for =
                 format!("each node to open {name} (its own output says why it does not)");
             let founders = self.until(&waiting_for, |admin| {
@@ -56,11 +56,11 @@ impl Admin {
         self.survey(None)?;
         let cluster = &self.line.cluster;
         let key = LogKey::of(name);
-        if cluster.config.roster.is_log_gone(key) {
+        if cluster.config.metadata.is_log_gone(key) {
             return Ok(());
         }
         // The log may have been taken out of the file already.
-        if cluster.config.roster.holders(key).is_none() {
+        if cluster.config.metadata.holders(key).is_none() {
             cluster.config.log(Some(name))?;
         }
         if let Some(other) = cluster.config.logs.iter().find(|log| log.follow == Some(key)) {
@@ -75,8 +75,9 @@ impl Admin {
 /// formatted ones do, a node that lost its disk could found the log a second time.
 fn with_incarnations(founders: &Membership, key: LogKey, status: &Status) -> Option<Membership> {
     let log = status.logs.iter().find(|log| LogKey::of(&log.name) == key)?;
-    let seat =
-        |seat: &Seat| Some(Seat { incarnation: *log.incarnations.get(&seat.id)?, ..seat.clone() });
-    let seats = founders.seats.iter().map(seat).collect::<Option<_>>()?;
-    Some(Membership { seats, ordered: founders.ordered })
+    let member = |member: &MemberConfig| {
+        Some(MemberConfig { incarnation: *log.incarnations.get(&member.id)?, ..member.clone() })
+    };
+    let members = founders.members.iter().map(member).collect::<Option<_>>()?;
+    Some(Membership { members, ordered: founders.ordered })
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use viesti_core::config::{Errand, Fate, MAX_REPLICA_STEPS, Step, View};
+use viesti_core::config::{MAX_REPLICA_STEPS, MoveKind, MoveOutcome, Step, View};
 use viesti_core::metadata::{Change, Order, Question};
 use viesti_core::types::{LogKey, MAX_VOTERS, nanoseconds};
 
@@ -26,27 +26,27 @@ impl Admin {
     pub fn add_member(&mut self, node: NodeId, logs: Option<&[&str]>) -> Result<()> {
         let status = self.admit(node, logs)?;
         let voter = !self.file.config.node(node)?.observer;
-        self.reseat(&status, logs, |log| {
+        self.conf_change(&status, logs, |log| {
             // Adding a member again takes no vote away.
             let votes = log.members.iter().any(|member| member.id == node && member.voter);
-            Some((Errand::Join(voter || votes), node, node))
+            Some((MoveKind::Join(voter || votes), node, node))
         })?;
-        self.vote_in_catalog(node, &status)
+        self.vote_in_metadata_log(node, &status)
     }
 
     /// Takes a node's replicas away, and has it delete them. A node that is removed from the cluster
     /// stops. Refused where no live majority would be left.
     pub fn remove_member(&mut self, node: NodeId, logs: Option<&[&str]>) -> Result<()> {
         let status = self.survey(logs)?;
-        if logs.is_none() && self.line.cluster.config.roster.is_node_gone(node) {
+        if logs.is_none() && self.line.cluster.config.metadata.is_node_gone(node) {
             return Ok(());
         }
         self.check_known(node, &status)?;
         let held = self.logs_held(node);
-        self.reseat(&status, logs, |log| {
-            held.contains(&log.name).then_some((Errand::Leave, node, node))
+        self.conf_change(&status, logs, |log| {
+            held.contains(&log.name).then_some((MoveKind::Leave, node, node))
         })?;
-        logs.map_or_else(|| self.reseat_catalog(Errand::Leave, node, node), |_| Ok(()))
+        logs.map_or_else(|| self.conf_change_metadata_log(MoveKind::Leave, node, node), |_| Ok(()))
     }
 
     /// Gives `new` the seats of `old`, each with its vote and its place among the replicas, and
@@ -62,7 +62,7 @@ impl Admin {
             return Err(Error::settings(format!("node {old} cannot replace itself"), help));
         }
         let status = self.survey(logs)?;
-        if logs.is_none() && self.line.cluster.config.roster.is_node_gone(old) {
+        if logs.is_none() && self.line.cluster.config.metadata.is_node_gone(old) {
             return self.line.cluster.config.node(new).map(drop);
         }
         self.check_known(old, &status)?;
@@ -79,7 +79,7 @@ impl Admin {
                 .logs
                 .iter()
                 .filter(matters)
-                .chain([&status.catalog])
+                .chain([&status.metadata_log])
                 .all(|log| log.leader.is_some());
             Ok(led.then_some(status))
         })?;
@@ -88,19 +88,27 @@ impl Admin {
                 .iter()
                 .any(|member| [old, new].contains(&member.id) && (member.voter || member.regaining))
         };
-        self.reseat(&status, logs, |log| match log.replicas.contains(&old) {
-            true => Some((Errand::Replace(votes(log)), old, new)),
-            false => held.contains(&log.name).then_some((Errand::Leave, old, old)),
+        self.conf_change(&status, logs, |log| match log.replicas.contains(&old) {
+            true => Some((MoveKind::Replace(votes(log)), old, new)),
+            false => held.contains(&log.name).then_some((MoveKind::Leave, old, old)),
         })?;
         match logs {
-            None => self.reseat_catalog(Errand::Replace(votes(&status.catalog)), old, new),
+            None => self.conf_change_metadata_log(
+                MoveKind::Replace(votes(&status.metadata_log)),
+                old,
+                new,
+            ),
             // Beside a dead voter, one more would make the majority depend on the new node.
             Some(_)
-                if status.catalog.members.iter().any(|it| it.voter && (!it.up || it.stalled)) =>
+                if status
+                    .metadata_log
+                    .members
+                    .iter()
+                    .any(|it| it.voter && (!it.up || it.stalled)) =>
             {
                 Ok(())
             }
-            Some(_) => self.vote_in_catalog(new, &status),
+            Some(_) => self.vote_in_metadata_log(new, &status),
         }
     }
 
@@ -119,8 +127,8 @@ impl Admin {
     pub fn readdress_member(&mut self, node: NodeId) -> Result<()> {
         let entry = self.file.config.entry(node)?;
         let status = self.survey(None)?;
-        let catalog = status.catalog.members.iter();
-        let Some(member) = catalog.clone().find(|member| member.id == node) else {
+        let metadata_log = status.metadata_log.members.iter();
+        let Some(member) = metadata_log.clone().find(|member| member.id == node) else {
             let problem = format!("node {node} is not in the cluster");
             return Err(Error::settings(problem, "add it with `viesti member add`"));
         };
@@ -145,11 +153,11 @@ impl Admin {
         for name in logs.unwrap_or_default() {
             self.line.cluster.config.log(Some(name))?.member(node)?;
         }
-        self.reseat(&status, logs, |log| {
-            log.replicas.contains(&node).then_some((Errand::Join(voter), node, node))
+        self.conf_change(&status, logs, |log| {
+            log.replicas.contains(&node).then_some((MoveKind::Join(voter), node, node))
         })?;
         if logs.is_none() {
-            self.join_catalog(node, voter, &status)?;
+            self.join_metadata_log(node, voter, &status)?;
             let entry = viesti_core::config::NodeEntry { observer: !voter, ..entry };
             self.amend(Change::Node(entry), "the roster is full")?;
         }
@@ -160,33 +168,37 @@ impl Admin {
     /// vote there yet: if it died while it copies, the built-in log might have no majority to remove it.
     fn admit(&mut self, node: NodeId, logs: Option<&[&str]>) -> Result<Status> {
         let status = self.survey(logs)?;
-        let seat = status.catalog.members.iter().find(|member| member.id == node);
+        let config = status.metadata_log.members.iter().find(|member| member.id == node);
         let entry = self.file.config.entry(node);
-        if seat.is_none() {
+        if config.is_none() {
             self.amend(Change::Node(entry?), "the roster is full")?;
         }
-        self.join_catalog(node, seat.is_some_and(|seat| seat.voter || seat.regaining), &status)?;
+        self.join_metadata_log(
+            node,
+            config.is_some_and(|config| config.voter || config.regaining),
+            &status,
+        )?;
         Ok(status)
     }
 
     /// Gives a node that has copied its logs a vote in the built-in one, unless it is an observer.
-    fn vote_in_catalog(&mut self, node: NodeId, status: &Status) -> Result<()> {
+    fn vote_in_metadata_log(&mut self, node: NodeId, status: &Status) -> Result<()> {
         match self.line.cluster.config.node(node)?.observer {
             true => Ok(()),
-            false => self.join_catalog(node, true, status),
+            false => self.join_metadata_log(node, true, status),
         }
     }
 
     /// The built-in log has as many of the voting nodes for voters as it has room for.
-    fn join_catalog(&mut self, node: NodeId, voter: bool, status: &Status) -> Result<()> {
-        let members = status.catalog.members.iter();
+    fn join_metadata_log(&mut self, node: NodeId, voter: bool, status: &Status) -> Result<()> {
+        let members = status.metadata_log.members.iter();
         let others = members.filter(|member| member.voter && member.id != node).count();
-        self.reseat_catalog(Errand::Join(voter && others < MAX_VOTERS), node, node)
+        self.conf_change_metadata_log(MoveKind::Join(voter && others < MAX_VOTERS), node, node)
     }
 
     /// A node that is to leave may have been taken out of the file already.
     fn check_known(&self, node: NodeId, status: &Status) -> Result<()> {
-        match status.catalog.replicas.contains(&node) {
+        match status.metadata_log.replicas.contains(&node) {
             true => Ok(()),
             false => self.line.cluster.config.node(node).map(drop),
         }
@@ -195,10 +207,10 @@ impl Admin {
     /// The status, without the logs that the file lists and the cluster does not have yet.
     fn founded_status(&mut self) -> Result<Status> {
         let mut status = self.status()?;
-        let roster = &self.line.cluster.config.roster;
+        let metadata = &self.line.cluster.config.metadata;
         status.logs.retain(|log| {
             let key = LogKey::of(&log.name);
-            log.commit > 0 || (roster.holders(key).is_some() && !roster.is_unfounded(key))
+            log.commit > 0 || (metadata.holders(key).is_some() && !metadata.is_unfounded(key))
         });
         Ok(status)
     }
@@ -212,14 +224,14 @@ impl Admin {
     pub(super) fn survey(&mut self, logs: Option<&[&str]>) -> Result<Status> {
         self.until("the built-in log's first leader", |admin| {
             let view: View = admin.inquire(Question::View)?;
-            if view.campaign.is_some_and(|campaign| campaign.is_running()) {
+            if view.reassignment.is_some_and(|reassignment| reassignment.is_running()) {
                 return Err(Error::RebalanceRunning);
             }
-            if view.founded && view.roster == 0 {
+            if view.founded && view.metadata == 0 {
                 return admin.order(&Order::Amend(Change::ListLogs)).map(|_| None);
             }
             admin.line.refresh()?;
-            Ok((view.founded && admin.line.cluster.config.roster.version() >= view.roster)
+            Ok((view.founded && admin.line.cluster.config.metadata.version() >= view.metadata)
                 .then_some(()))
         })?;
         let status = self.founded_status()?;
@@ -234,15 +246,15 @@ impl Admin {
     }
 
     /// The roster as the built-in log's leader has it, at a time when no change is under way.
-    pub(crate) fn settled_roster(&mut self) -> Result<viesti_core::config::Roster> {
+    pub(crate) fn settled_metadata(&mut self) -> Result<viesti_core::config::ClusterMetadata> {
         self.until("the roster", |admin| {
             let view: View = admin.inquire(Question::View)?;
-            if view.campaign.is_some_and(|campaign| campaign.is_running()) {
+            if view.reassignment.is_some_and(|reassignment| reassignment.is_running()) {
                 return Err(Error::RebalanceRunning);
             }
             admin.line.refresh()?;
-            let roster = &admin.line.cluster.config.roster;
-            Ok((roster.version() >= view.roster).then(|| roster.clone()))
+            let metadata = &admin.line.cluster.config.metadata;
+            Ok((metadata.version() >= view.metadata).then(|| metadata.clone()))
         })
     }
 
@@ -276,21 +288,21 @@ impl Admin {
         self.survey(None).map(drop)
     }
 
-    fn reseat_catalog(&mut self, errand: Errand, from: NodeId, to: NodeId) -> Result<()> {
-        let log = self.line.cluster.config.catalog.key.0;
-        self.take_steps(vec![Step { log, errand, from, to, fate: None }])
+    fn conf_change_metadata_log(&mut self, kind: MoveKind, from: NodeId, to: NodeId) -> Result<()> {
+        let log = self.line.cluster.config.metadata_log.key.0;
+        self.take_steps(vec![Step { log, kind, from, to, fate: None }])
     }
 
-    fn reseat(
+    fn conf_change(
         &mut self,
         status: &Status,
         only: Option<&[&str]>,
-        errand: impl Fn(&LogStatus) -> Option<(Errand, NodeId, NodeId)>,
+        kind: impl Fn(&LogStatus) -> Option<(MoveKind, NodeId, NodeId)>,
     ) -> Result<()> {
         let chosen = |log: &&LogStatus| only.is_none_or(|names| names.contains(&log.name.as_str()));
         let step = |log: &LogStatus| {
-            let (errand, from, to) = errand(log)?;
-            Some(Step { log: LogKey::of(&log.name).0, errand, from, to, fate: None })
+            let (kind, from, to) = kind(log)?;
+            Some(Step { log: LogKey::of(&log.name).0, kind, from, to, fate: None })
         };
         let steps: Vec<_> = status.logs.iter().filter(chosen).filter_map(step).collect();
         steps.chunks(MAX_REPLICA_STEPS).try_for_each(|steps| self.take_steps(steps.into()))
@@ -298,14 +310,16 @@ impl Admin {
 
     /// Has the cluster take the steps, and fails with the first that did not succeed.
     fn take_steps(&mut self, steps: Vec<Step>) -> Result<()> {
-        let campaign = self.campaign(steps, MAX_MOVES, |_, _| {})?;
-        let Some(step) = campaign.steps.iter().find(|step| step.fate != Some(Fate::Moved)) else {
+        let reassignment = self.reassignment(steps, MAX_MOVES, |_, _| {})?;
+        let Some(step) =
+            reassignment.steps.iter().find(|step| step.fate != Some(MoveOutcome::Moved))
+        else {
             return Ok(());
         };
         let log = self.line.cluster.config.name_of(LogKey(step.log));
         Err(match step.fate {
-            Some(Fate::Refused(reason)) => Error::refused(log, reason),
-            Some(Fate::Cancelled) => {
+            Some(MoveOutcome::Refused(reason)) => Error::refused(log, reason),
+            Some(MoveOutcome::Cancelled) => {
                 Error::settings(format!("the change of {log} was cancelled"), "ask for it again")
             }
             _ => timed_out(&format!("a leader of {log} to change its members"), self.timeout),

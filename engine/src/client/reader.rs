@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use viesti_core::client_proto::{QueryCall, Replay, Talk};
+use viesti_core::client_proto::{ClientProtocol, QueryCall, Replay};
 use viesti_core::types::{LogSettings, nanoseconds};
 
 use super::DEFAULT_TIMEOUT;
@@ -62,9 +62,9 @@ impl Reader {
         if away > nanoseconds(self.timeout) / 2 {
             self.replay.heard_at = self.replay.heard_at.max(now);
         }
-        let talk = &mut (&mut self.replay, &mut self.audit);
-        self.line.receive(talk, true, now);
-        self.line.speak(talk, now);
+        let protocol = &mut (&mut self.replay, &mut self.audit);
+        self.line.receive(protocol, true, now);
+        self.line.poll_transmit(protocol, now);
         let count = self.replay.deliver(on);
         if count > 0 {
             return Ok(count);
@@ -187,7 +187,7 @@ impl ReaderBuilder {
         let mut replay =
             Replay::new(Arc::clone(&log), member, self.node.is_none(), self.from, line.now());
         self.cursor.into_iter().for_each(|cursor| replay.resume(cursor));
-        replay.relearn(&line.cluster.config);
+        replay.handle_metadata(&line.cluster.config);
         let known = self.wait_for(&mut line, &mut replay, |replay| replay.commit_at_open)?;
         // The member may only be behind.
         if end.is_none() && self.from > Some(known) {
@@ -210,7 +210,7 @@ impl ReaderBuilder {
     /// Who leads, and how far the log is committed.
     fn ask_leader(&self, line: &mut Line, log: &Arc<LogSettings>) -> Result<(NodeId, u64)> {
         let mut call = QueryCall::commit_position(Arc::clone(log), unique()?);
-        call.relearn(&line.cluster.config);
+        call.handle_metadata(&line.cluster.config);
         line.converse_for(&mut call, self.timeout, "a leader", |call| {
             call.answer().map(|answer| (answer.from, answer.position))
         })

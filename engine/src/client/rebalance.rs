@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use viesti_core::client_proto::ClientSession;
-use viesti_core::config::{Campaign, Errand, Fate, Step, View};
-use viesti_core::metadata::{Aim, Order, Question, plan};
-use viesti_core::types::{CATALOG, LogKey, Obstacle, SECOND, first_line, nanoseconds};
+use viesti_core::config::{MoveKind, MoveOutcome, Reassignment, Step, View};
+use viesti_core::metadata::{Order, Question, RebalanceGoal, plan};
+use viesti_core::types::{LogKey, METADATA_LOG, Obstacle, SECOND, first_line, nanoseconds};
 use viesti_core::wire::encode;
 
 use super::Admin;
@@ -36,7 +36,7 @@ pub enum Goal {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Rebalance {
-    aim: Aim,
+    aim: RebalanceGoal,
     logs: Vec<String>,
     max_moves: u16,
     dry_run: bool,
@@ -46,18 +46,18 @@ impl Rebalance {
     /// Moves leaders towards `goal`.
     pub fn new(goal: Goal) -> Self {
         Self::aimed(match goal {
-            Goal::PreferredLeaderElection => Aim::Preferred,
-            Goal::LeaderDistribution => Aim::Even,
-            Goal::ReplicaDistribution => Aim::Spread,
+            Goal::PreferredLeaderElection => RebalanceGoal::Preferred,
+            Goal::LeaderDistribution => RebalanceGoal::Even,
+            Goal::ReplicaDistribution => RebalanceGoal::Spread,
         })
     }
 
     /// Tags a node as temporarily offline, unless it has a tag, and moves all its leaders off.
     pub fn drain(node: NodeId) -> Self {
-        Self::aimed(Aim::Drain(node))
+        Self::aimed(RebalanceGoal::Drain(node))
     }
 
-    fn aimed(aim: Aim) -> Self {
+    fn aimed(aim: RebalanceGoal) -> Self {
         Self { aim, logs: Vec::new(), max_moves: 8, dry_run: false }
     }
 
@@ -119,24 +119,24 @@ pub struct Unmoved {
 }
 
 impl RebalanceReport {
-    fn of(campaign: &Campaign, skipped: &[(String, String)], cluster: &Cluster) -> Self {
+    fn of(reassignment: &Reassignment, skipped: &[(String, String)], cluster: &Cluster) -> Self {
         let skipped =
             skipped.iter().cloned().map(|(log, reason)| Unmoved { log, reason }).collect();
         let mut report = Self { skipped, ..Self::default() };
-        for step in &campaign.steps {
+        for step in &reassignment.steps {
             let log = cluster.config.name_of(LogKey(step.log));
-            let (from, to, replica) = (step.from, step.to, step.errand != Errand::Lead);
+            let (from, to, replica) = (step.from, step.to, step.kind != MoveKind::Lead);
             match step.fate {
                 None => report.pending.push(Move { log, from, to, replica }),
-                Some(Fate::Moved) => report.moved.push(Move { log, from, to, replica }),
-                Some(Fate::Cancelled) => report
+                Some(MoveOutcome::Moved) => report.moved.push(Move { log, from, to, replica }),
+                Some(MoveOutcome::Cancelled) => report
                     .skipped
                     .push(Unmoved { log, reason: "the rebalance was cancelled".into() }),
-                Some(Fate::TimedOut) => report.failed.push(Unmoved {
+                Some(MoveOutcome::TimedOut) => report.failed.push(Unmoved {
                     log,
                     reason: format!("no leader handed it to node {to} in time"),
                 }),
-                Some(Fate::Refused(refusal)) => report
+                Some(MoveOutcome::Refused(refusal)) => report
                     .failed
                     .push(Unmoved { log, reason: format!("node {to}: {}", first_line(refusal)) }),
             }
@@ -182,80 +182,82 @@ impl Admin {
         for name in logs {
             self.line.resolve(|cluster| cluster.config.log(Some(name)).map(drop))?;
         }
-        if aim == Aim::Spread && !dry_run {
+        if aim == RebalanceGoal::Spread && !dry_run {
             self.survey(None)?;
         }
-        if let Aim::Drain(node) = aim {
+        if let RebalanceGoal::Drain(node) = aim {
             self.line.resolve(|cluster| cluster.config.node(node).map(drop))?;
         }
-        let View { mut tags, campaign, .. } = self.inquire(Question::View)?;
-        if campaign.is_some_and(|campaign| campaign.is_running()) && !dry_run {
+        let View { mut tags, reassignment, .. } = self.inquire(Question::View)?;
+        if reassignment.is_some_and(|reassignment| reassignment.is_running()) && !dry_run {
             return Err(Error::RebalanceRunning);
         }
-        if let Aim::Drain(node) = aim {
+        if let RebalanceGoal::Drain(node) = aim {
             let tag = *tags.entry(node).or_insert(Tag::TemporaryOffline);
             if !dry_run {
                 self.tag(node, Some(tag))?;
             }
         }
         let plan = plan(aim, logs, &self.settled_status()?, &tags);
-        let report = |campaign: &Campaign, cluster: &Cluster| {
-            RebalanceReport::of(campaign, &plan.skipped, cluster)
+        let report = |reassignment: &Reassignment, cluster: &Cluster| {
+            RebalanceReport::of(reassignment, &plan.skipped, cluster)
         };
         let mut steps = plan.steps.clone();
         if dry_run {
-            steps.iter_mut().for_each(|step| step.fate = Some(Fate::Moved));
+            steps.iter_mut().for_each(|step| step.fate = Some(MoveOutcome::Moved));
         }
-        let campaign = self
-            .campaign(steps, max_moves, |campaign, cluster| progress(&report(campaign, cluster)))?;
-        Ok(report(&campaign, &self.line.cluster))
+        let reassignment = self.reassignment(steps, max_moves, |reassignment, cluster| {
+            progress(&report(reassignment, cluster))
+        })?;
+        Ok(report(&reassignment, &self.line.cluster))
     }
 
     /// Has the cluster take the steps that have no fate, and calls `progress` as they get one.
-    pub(super) fn campaign(
+    pub(super) fn reassignment(
         &mut self,
         steps: Vec<Step>,
         max_moves: u16,
-        mut progress: impl FnMut(&Campaign, &Cluster),
-    ) -> Result<Campaign> {
-        let mut campaign = Campaign { id: unique()?, max_moves, cancelled: false, steps };
-        if campaign.is_running() && !self.order(&Order::Begin(campaign.clone()))? {
-            return Err(self.why_not_begun(&campaign));
+        mut progress: impl FnMut(&Reassignment, &Cluster),
+    ) -> Result<Reassignment> {
+        let mut reassignment = Reassignment { id: unique()?, max_moves, cancelled: false, steps };
+        if reassignment.is_running() && !self.order(&Order::Begin(reassignment.clone()))? {
+            return Err(self.why_not_begun(&reassignment));
         }
         // A leader's move ends within its log's own timeout, once the built-in log has a leader. A
         // replica's takes as long as its new member needs to catch up, and fails if that stops.
-        let bounded = campaign.steps.iter().all(|step| step.errand == Errand::Lead);
+        let bounded = reassignment.steps.iter().all(|step| step.kind == MoveKind::Lead);
         let longest_move =
             self.line.cluster.config.logs.iter().map(|log| log.handoff_timeout).max().unwrap_or(0);
         let (mut pending, mut progress_at) = (usize::MAX, self.line.now());
         loop {
-            let left = campaign.steps.iter().filter(|step| step.fate.is_none()).count();
+            let left = reassignment.steps.iter().filter(|step| step.fate.is_none()).count();
             if left < pending {
                 (pending, progress_at) = (left, self.line.now());
-                progress(&campaign, &self.line.cluster);
+                progress(&reassignment, &self.line.cluster);
             }
             if pending == 0 {
-                return Ok(campaign);
+                return Ok(reassignment);
             }
             if bounded && self.line.now() >= progress_at + longest_move + nanoseconds(self.timeout)
             {
                 return Err(timed_out("the rebalance, which goes on", self.timeout));
             }
             std::thread::sleep(PROGRESS_INTERVAL);
-            let latest = self.inquire::<View>(Question::View)?.campaign;
-            campaign =
-                latest.filter(|latest| latest.id == campaign.id).ok_or(Error::RebalanceRunning)?;
+            let latest = self.inquire::<View>(Question::View)?.reassignment;
+            reassignment = latest
+                .filter(|latest| latest.id == reassignment.id)
+                .ok_or(Error::RebalanceRunning)?;
         }
     }
 
     /// A node cannot leave the cluster while it holds a log, such as one that the file lacks.
-    fn why_not_begun(&self, campaign: &Campaign) -> Error {
+    fn why_not_begun(&self, reassignment: &Reassignment) -> Error {
         let cluster = &self.line.cluster;
-        let of_catalog =
-            campaign.steps.iter().filter(|step| step.log == cluster.config.catalog.key.0);
+        let of_metadata_log =
+            reassignment.steps.iter().filter(|step| step.log == cluster.config.metadata_log.key.0);
         let holds =
-            |id: &NodeId| cluster.config.roster.all_holders().any(|holders| holders.contains(id));
-        match of_catalog.filter_map(|step| step.reseat()?.leave).find(holds) {
+            |id: &NodeId| cluster.config.metadata.all_holders().any(|holders| holders.contains(id));
+        match of_metadata_log.filter_map(|step| step.conf_change()?.leave).find(holds) {
             Some(id) => Error::settings(
                 format!("node {id} still holds a log that is half added, or that the file lacks"),
                 "finish `viesti log add`, or use a file with every log, and ask again",
@@ -266,8 +268,9 @@ impl Admin {
 
     /// The moves of the latest rebalance, running or over, whoever began it.
     pub fn last_rebalance(&mut self) -> Result<Option<RebalanceReport>> {
-        let campaign = self.inquire::<View>(Question::View)?.campaign;
-        Ok(campaign.map(|campaign| RebalanceReport::of(&campaign, &[], &self.line.cluster)))
+        let reassignment = self.inquire::<View>(Question::View)?.reassignment;
+        Ok(reassignment
+            .map(|reassignment| RebalanceReport::of(&reassignment, &[], &self.line.cluster)))
     }
 
     /// Has the running rebalance begin no more moves, and returns whether there was one.
@@ -293,7 +296,7 @@ impl Admin {
     }
 
     pub(super) fn inquire<T: DeserializeOwned>(&mut self, question: Question) -> Result<T> {
-        let answer = self.query(Some(CATALOG), &encode(&question))?;
+        let answer = self.query(Some(METADATA_LOG), &encode(&question))?;
         postcard::from_bytes(&answer).map_err(|error| {
             Error::system("understand the built-in log's answer")(std::io::Error::other(error))
         })
@@ -302,7 +305,7 @@ impl Admin {
     /// Commits one order, and returns whether it took effect.
     pub(super) fn order(&mut self, order: &Order) -> Result<bool> {
         let (mut session, order) = (
-            ClientSession::new(self.line.cluster.config.catalog.clone(), unique()?, ""),
+            ClientSession::new(self.line.cluster.config.metadata_log.clone(), unique()?, ""),
             encode(order),
         );
         let mut offered = false;
@@ -323,7 +326,7 @@ impl Admin {
         )?;
         // If this one datagram is lost, the session expires instead.
         session.close();
-        self.line.speak(&mut session, self.line.now());
+        self.line.poll_transmit(&mut session, self.line.now());
         done.map_err(Error::SessionClosed)
     }
 }

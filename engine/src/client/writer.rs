@@ -98,7 +98,7 @@ impl Client {
 
     /// Sends what is queued now.
     pub fn flush(&mut self) {
-        self.line.speak(&mut self.session, self.line.now());
+        self.line.poll_transmit(&mut self.session, self.line.now());
     }
 
     /// Sends and receives without blocking, gives each event to `on`, and returns how many there
@@ -107,7 +107,7 @@ impl Client {
     pub fn poll(&mut self, on: impl FnMut(ClientEvent<'_>)) -> Result<usize> {
         let now = self.line.now();
         if self.session.has_unsent() {
-            self.line.speak(&mut self.session, now);
+            self.line.poll_transmit(&mut self.session, now);
         }
         let searching = self.session.locator.is_searching(now);
         if searching {
@@ -120,7 +120,7 @@ impl Client {
             self.attach_to_new_leader();
         }
         let events = self.session.deliver(now, on);
-        self.line.speak(&mut self.session, now);
+        self.line.poll_transmit(&mut self.session, now);
         match self.session.closed() {
             Some(reason) if events == 0 => Err(Error::SessionClosed(reason)),
             None if events == 0 => self.line.check(now).map(|()| 0),

@@ -102,12 +102,12 @@ fn settle(file: &Cluster, id: NodeId, log: &str, claim: &Path) -> Result<bool> {
     let (stored, key) = (file.amended(id)?, LogKey::of(log));
     let mut admin = Admin::connect(&with_own_key(&stored, id)?)?;
     admin.set_timeout(TIMEOUT);
-    let roster = admin.settled_roster()?;
-    if !roster.is_log_gone(key) && (roster.releases(key, id) || roster.is_node_gone(id)) {
+    let metadata = admin.settled_metadata()?;
+    if !metadata.is_log_gone(key) && (metadata.releases(key, id) || metadata.is_node_gone(id)) {
         return admin.add_member(id, Some(&[log])).map(|()| false);
     }
     // With an older roster on disk, a start would still delete the replica.
-    if stored.config.roster.version() < roster.version() {
+    if stored.config.metadata.version() < metadata.version() {
         return Ok(false);
     }
     let remove = || {

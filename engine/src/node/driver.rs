@@ -8,10 +8,10 @@ use std::time::Duration;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use viesti_archive::RealFs;
 use viesti_core::agent::Agent;
-use viesti_core::metadata::Catalog;
+use viesti_core::metadata::MetadataService;
 use viesti_core::step::NodeCounter;
 use viesti_core::storage::{formats, founding_file};
-use viesti_core::types::{Happening, MICROSECOND, MILLISECOND, Run};
+use viesti_core::types::{EventKind, MICROSECOND, MILLISECOND, Run};
 use viesti_core::wire::{Address, Sender};
 use viesti_core::{recovery, storage};
 use viesti_transport::channel::{Hub, Waker};
@@ -23,7 +23,7 @@ use viesti_transport::idle::{Idle, Idler};
 use super::claims::Claims;
 use super::disk_probe::DiskProbe;
 use super::event_log::EventLog;
-use super::keeper::{Keeper, Tools};
+use super::node_worker::{NodeWorker, Tools};
 use super::peer_watcher::PeerWatcher;
 use super::reserve::Reserve;
 use super::term_store::TermStore;
@@ -33,7 +33,7 @@ use super::workers::Workers;
 use super::{Services, claims, reserve, shared_memory};
 use crate::clock::Clock;
 use crate::random::unique;
-use crate::security::Gate;
+use crate::security::SecureServer;
 use crate::{Client, Cluster, Error, NodeId, Result, Service};
 
 /// A node with no peers whose socket has been silent this long...
@@ -71,7 +71,7 @@ pub struct Driver {
     cluster: Cluster,
     agent: Agent,
     endpoint: Endpoint,
-    gate: Gate,
+    gate: SecureServer,
     peer_watcher: PeerWatcher,
     hub: Hub,
     workers: Workers,
@@ -101,7 +101,7 @@ pub struct Driver {
     socket_poll_at: u64,
     // These hold the locks that say the node is alive, so they are dropped last.
     control: ControlFile,
-    keeper: Keeper,
+    node_worker: NodeWorker,
 }
 
 impl Driver {
@@ -122,12 +122,15 @@ impl Driver {
         // The roster may give the node more logs than the file does.
         check_descriptor_limit(&cluster, id)?;
         let address = cluster.config.listen_address(id)?;
-        let gate = Gate::open(&mut cluster, id, address, trusted_network)?;
+        let gate = SecureServer::open(&mut cluster, id, address, trusted_network)?;
         let endpoint = Endpoint::bind(address, cluster.config.backend).map_err(Error::transport)?;
         // All are checked first, so that a refusal leaves every log untouched.
         let checked = cluster.config.held_by(id).map(|log| {
-            let service: Box<dyn Service> =
-                if log.is_catalog() { Box::new(Catalog::default()) } else { services(&log.name)? };
+            let service: Box<dyn Service> = if log.is_metadata_log() {
+                Box::new(MetadataService::default())
+            } else {
+                services(&log.name)?
+            };
             formats::check_service(&RealFs, &directory, &log.name, &*service).map(|()| service)
         });
         let checked = checked.collect::<Result<Vec<_>>>()?;
@@ -153,10 +156,18 @@ impl Driver {
         let disk_probe = DiskProbe::spawn(&path, core)?;
         let workers =
             Workers::spawn(stores, slots, (files.hub.waker(), disk_probe.room()), worker_cores)?;
-        let shelves = workers.shelves();
+        let store_handles = workers.stores();
         let claims = Claims::spawn((&file, &cluster), id, &directory, core)?;
-        let tools =
-            Tools { file, me, directory, services, shelves, slots, terms: terms.clone(), watches };
+        let tools = Tools {
+            file,
+            me,
+            directory,
+            services,
+            stores: store_handles,
+            slots,
+            terms: terms.clone(),
+            watches,
+        };
         let agent = Agent::new(
             &cluster.config,
             (me, starts),
@@ -171,7 +182,7 @@ impl Driver {
             agent,
             _pacer: Ticker::spawn("viesti-pacer", core, heartbeat, move || budget.spend())?,
             workers,
-            keeper: Keeper::spawn(tools, files.hub.waker(), core)?,
+            node_worker: NodeWorker::spawn(tools, files.hub.waker(), core)?,
             term_watcher: TermWatcher::spawn(
                 terms.shared.clone(),
                 to_watch,
@@ -232,7 +243,7 @@ impl Driver {
         if now >= self.review_at {
             self.review(now);
         }
-        self.keeper.poll(&mut self.agent, &self.control);
+        self.node_worker.poll(&mut self.agent, &self.control);
         self.agent.replicate();
         self.send(now);
         // Heartbeats between nodes do not count, or an idle node would yield after each.
@@ -369,7 +380,7 @@ impl Driver {
             }
         }
         while let Some((number, event)) = self.agent.events().first_from(self.next_event) {
-            if matches!(event.happening, Happening::DiskFull | Happening::SnapshotFailed(_)) {
+            if matches!(event.kind, EventKind::DiskFull | EventKind::SnapshotFailed(_)) {
                 self.reserve.review(&self.agent);
             }
             self.event_log.push(event.clone());
@@ -379,7 +390,7 @@ impl Driver {
 
     fn finish(&mut self) -> Result<()> {
         self.stopped = true;
-        self.keeper.settle();
+        self.node_worker.settle();
         let joined = self.workers.join();
         // The last tasks can fail too, and their error is the cause of any that closing gave.
         while let Some((index, done)) = self.workers.next_done() {
@@ -389,7 +400,7 @@ impl Driver {
         let (mut unarchived, mut is_lost) = (Vec::new(), false);
         for (_, log, member) in self.agent.held() {
             let journal = &member.journal;
-            if !member.replica.ballot.rests_on_terms() {
+            if !member.replica.vote_store.rests_on_terms() {
                 self.terms.discard(&log.name);
             } else {
                 unarchived.push(match journal.end() - journal.archived() {
@@ -425,7 +436,7 @@ impl Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         // The chore under way may need the other threads, which end first.
-        self.keeper.settle();
+        self.node_worker.settle();
     }
 }
 

@@ -45,6 +45,6 @@ impl Drop for EventLog {
 
 fn drain(node: NodeId, events: &ArrayQueue<Recorded>) {
     while let Some(recorded) = events.pop() {
-        logging::event(node, recorded.describe(node), recorded.happening.is_alarming());
+        logging::event(node, recorded.describe(node), recorded.kind.is_alarming());
     }
 }

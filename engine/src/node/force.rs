@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use viesti_archive::{NodeDirectory, RealFs};
 use viesti_core::config::read_page;
-use viesti_core::metadata::{Catalog, Question};
+use viesti_core::metadata::{MetadataService, Question};
 use viesti_core::recovery::{self, ForcedRecovery};
-use viesti_core::service::snapshot::Skimmer;
+use viesti_core::service::snapshot::StateSkipper;
 use viesti_core::storage::metadata_file;
 use viesti_core::types::LogSettings;
 use viesti_core::wire::encode;
@@ -40,7 +40,7 @@ impl Node {
         reserve::make_room_to_archive(&stored, id)?;
         let (mut known, others) = survey(&stored, id)?;
         let logs = choose(&stored, &known, &others, id, log)?;
-        let open = |log| offline::open(cluster, id, &directory, log, Skimmer);
+        let open = |log| offline::open(cluster, id, &directory, log, StateSkipper);
         let mut plans = Vec::new();
         for log in &logs {
             let (recovered, mut store) = open(log)?;
@@ -51,18 +51,19 @@ impl Node {
         if !confirm(&plans) {
             return Ok(false);
         }
-        let mut catalog_ns = 0;
-        if logs.iter().any(|log| log.is_catalog()) {
+        let mut metadata_log_ns = 0;
+        if logs.iter().any(|log| log.is_metadata_log()) {
             learn_unsaved(&mut known, id, &directory)?;
-            catalog_ns = recovery::reassert(&mut known.config, id, &logs, Clock::wall_ns())? + 1;
+            metadata_log_ns =
+                recovery::reassert(&mut known.config, id, &logs, Clock::wall_ns())? + 1;
             let path = &cluster.config.node(id)?.directory;
-            metadata_file::save(&RealFs, path, &cluster.config, known.config.roster.into())?;
+            metadata_file::save(&RealFs, path, &cluster.config, known.config.metadata.into())?;
         } else {
             logs.iter().try_for_each(|log| claims::save(&directory, &log.name))?;
         }
         for log in &logs {
             let (recovered, mut store) = open(log)?;
-            store.force(recovered, id, if log.is_catalog() { catalog_ns } else { 0 })?;
+            store.force(recovered, id, if log.is_metadata_log() { metadata_log_ns } else { 0 })?;
             store.close()?;
         }
         Ok(true)
@@ -77,7 +78,7 @@ fn survey(stored: &Cluster, id: NodeId) -> Result<(Cluster, Vec<LogStatus>)> {
     let mut admin = Admin::connect(&line.cluster)?;
     admin.set_timeout(SURVEY_TIMEOUT);
     let others = match admin.status() {
-        Ok(status) => status.logs.into_iter().chain([status.catalog]).collect(),
+        Ok(status) => status.logs.into_iter().chain([status.metadata_log]).collect(),
         Err(Error::Timeout { .. }) => Vec::new(),
         Err(error) => return Err(error),
     };
@@ -98,7 +99,7 @@ fn choose(
         None => stored.config.held_by(id).collect(),
     };
     if only.is_none() && logs.len() > 1 {
-        logs.retain(|log| !log.is_catalog() || leader(log).is_none());
+        logs.retain(|log| !log.is_metadata_log() || leader(log).is_none());
     }
     for log in &logs {
         log.member(id)?;
@@ -108,7 +109,7 @@ fn choose(
                 format!("start node {id} as usual, or name a log that has no leader (--log)"),
             ));
         }
-        if known.config.roster.is_node_gone(id) || known.config.roster.releases(log.key, id) {
+        if known.config.metadata.is_node_gone(id) || known.config.metadata.releases(log.key, id) {
             return Err(Error::settings(
                 format!("node {id} has been removed from {}, and would delete its copy", log.name),
                 "force a node that still holds it; if none is left, stop all nodes and try again",
@@ -120,13 +121,20 @@ fn choose(
 
 /// Takes the amendments that the node's copy of the built-in log holds, and its roster lacks.
 fn learn_unsaved(known: &mut Cluster, id: NodeId, directory: &NodeDirectory<RealFs>) -> Result<()> {
-    let (recovered, mut store) =
-        offline::open(known, id, directory, &known.config.catalog, Catalog::default())?;
-    let catalog = store.replay(recovered)?;
+    let (recovered, mut store) = offline::open(
+        known,
+        id,
+        directory,
+        &known.config.metadata_log,
+        MetadataService::default(),
+    )?;
+    let metadata_log = store.replay(recovered)?;
     loop {
-        let version = known.config.roster.version();
-        known.config.amend(read_page(&catalog.query_offline(&encode(&Question::Roster(version)))));
-        if known.config.roster.version() == version {
+        let version = known.config.metadata.version();
+        known
+            .config
+            .amend(read_page(&metadata_log.query_offline(&encode(&Question::Metadata(version)))));
+        if known.config.metadata.version() == version {
             return store.close();
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use viesti_archive::{NodeDirectory, RESERVE_FILE, RealFs};
 use viesti_core::member::Recovered;
 use viesti_core::recovery;
-use viesti_core::service::snapshot::Skimmer;
+use viesti_core::service::snapshot::StateSkipper;
 use viesti_core::storage::Store;
 use viesti_core::types::{LogSettings, Run};
 use viesti_transport::term::TermBuffers;
@@ -69,7 +69,7 @@ impl Node {
         reserve::make_room_to_archive(cluster, id)?;
         for log in cluster.config.held_by(id) {
             if let Some(surviving) = terms.open_surviving(&directory, log)? {
-                settle(&directory, log, surviving, Skimmer)?.1.close()?;
+                settle(&directory, log, surviving, StateSkipper)?.1.close()?;
                 terms.discard(&log.name);
             } else {
                 terms.remove_spent(log)?;
@@ -81,7 +81,7 @@ impl Node {
     /// Hands a log that was copied into a formatted directory to the cluster's founders.
     pub(crate) fn refound(cluster: &Cluster, id: NodeId, log: &LogSettings) -> Result<u64> {
         let directory = recovery::open_directory(&RealFs, &cluster.config, id, Run(unique()?))?;
-        let (recovered, mut store) = settle(&directory, log, empty_terms(log)?, Skimmer)?;
+        let (recovered, mut store) = settle(&directory, log, empty_terms(log)?, StateSkipper)?;
         let fingerprint = store.refound(recovered, cluster.config.id())?;
         store.close().map(|()| fingerprint)
     }

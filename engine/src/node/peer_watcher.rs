@@ -18,7 +18,7 @@ use viesti_core::config::ClusterConfig;
 pub(super) struct PeerWatcher {
     me: NodeId,
     /// The version of the roster whose nodes are watched.
-    roster: Option<u64>,
+    metadata: Option<u64>,
     dead: Arc<ArrayQueue<SocketAddr>>,
     /// Dropping these ends the thread, and wakes it.
     ends: Option<(mpsc::Sender<Vec<NodeSettings>>, UnixStream)>,
@@ -33,7 +33,7 @@ impl PeerWatcher {
         core: Option<usize>,
     ) -> Result<Self> {
         let dead = Arc::new(ArrayQueue::new(MAX_MEMBERS));
-        let (found, (rosters, news)) = (Arc::clone(&dead), mpsc::channel::<Vec<NodeSettings>>());
+        let (found, (metadata, news)) = (Arc::clone(&dead), mpsc::channel::<Vec<NodeSettings>>());
         let (own_end, other_end) =
             UnixStream::pair().map_err(Error::system("make a socket pair"))?;
         let work = move || {
@@ -53,16 +53,16 @@ impl PeerWatcher {
             }
         };
         let thread = Some(workers::spawn("viesti-peers", core, work)?);
-        Ok(Self { me, roster: None, dead, ends: Some((rosters, own_end)), thread })
+        Ok(Self { me, metadata: None, dead, ends: Some((metadata, own_end)), thread })
     }
 
     /// Watches the nodes that the cluster has now.
     pub fn review(&mut self, cluster: &ClusterConfig) {
-        let version = cluster.roster.version();
-        if self.roster.replace(version) != Some(version)
-            && let Some((rosters, _)) = &self.ends
+        let version = cluster.metadata.version();
+        if self.metadata.replace(version) != Some(version)
+            && let Some((metadata, _)) = &self.ends
         {
-            let _ = rosters
+            let _ = metadata
                 .send(cluster.nodes.iter().filter(|node| node.id != self.me).cloned().collect());
         }
     }

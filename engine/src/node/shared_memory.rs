@@ -61,7 +61,7 @@ pub(super) fn open(
 
 /// How many logs a node has room for: all of the cluster's, the built-in one, and some to come.
 pub(super) fn slots(cluster: &Cluster) -> usize {
-    cluster.config.logs.len() + 1 + super::keeper::SPARE_SLOTS
+    cluster.config.logs.len() + 1 + super::node_worker::SPARE_SLOTS
 }
 
 /// Returns whether the directory is new.

@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 
 use crossbeam_queue::ArrayQueue;
 use crossbeam_utils::CachePadded;
-use viesti_archive::{RealFs, Snapshots};
+use viesti_archive::{RealFs, SnapshotStore};
 use viesti_core::storage::{Done, SnapshotJob, Store, Task};
 use viesti_transport::affinity;
 use viesti_transport::channel::Waker;
@@ -45,12 +45,12 @@ impl<W, F> Job<W, F> {
 }
 
 /// Gives the threads the files of a log that is opened while they run, and takes them back.
-pub(super) struct Shelves {
+pub(super) struct Stores {
     queues: Arc<Queues>,
     threads: Vec<thread::Thread>,
 }
 
-impl Shelves {
+impl Stores {
     pub fn adopt(&self, index: usize, store: Store<RealFs>) {
         self.push(&self.queues.snapshots, (index, Job::Adopt(Box::new(store.snapshots().clone()))));
         self.push(&self.queues.tasks, (index, Job::Adopt(Box::new(store))));
@@ -75,7 +75,7 @@ impl Shelves {
 
 struct Queues {
     tasks: ArrayQueue<(usize, Job<Task, Store<RealFs>>)>,
-    snapshots: ArrayQueue<(usize, Job<SnapshotJob, Snapshots<RealFs>>)>,
+    snapshots: ArrayQueue<(usize, Job<SnapshotJob, SnapshotStore<RealFs>>)>,
     done: ArrayQueue<(usize, Done)>,
 
     ending: CachePadded<AtomicBool>,
@@ -133,9 +133,9 @@ impl Workers {
         Ok(workers)
     }
 
-    pub fn shelves(&self) -> Shelves {
+    pub fn stores(&self) -> Stores {
         let threads = self.archive.iter().chain(&self.background).map(|it| it.thread().clone());
-        Shelves { queues: Arc::clone(&self.queues), threads: threads.collect() }
+        Stores { queues: Arc::clone(&self.queues), threads: threads.collect() }
     }
 
     /// Queues a task, or gives it back if there is no room yet.
@@ -238,7 +238,7 @@ fn archive(queues: &Queues, room: &Room, mut stores: Vec<Option<Store<RealFs>>>)
     }
 }
 
-fn background(queues: &Queues, mut snapshots: Vec<Option<Snapshots<RealFs>>>) -> Result<()> {
+fn background(queues: &Queues, mut snapshots: Vec<Option<SnapshotStore<RealFs>>>) -> Result<()> {
     loop {
         let ending = queues.is_ending();
         while let Some((index, job)) = queues.snapshots.pop() {

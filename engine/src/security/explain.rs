@@ -1,6 +1,6 @@
 //! Says why a key was refused, and what to do.
 
-use viesti_core::agent::Deed;
+use viesti_core::agent::Permission;
 use viesti_transport::seal::{Certificate, Fault, Rejection, Sealer};
 
 use super::keys::KeyInfo;
@@ -45,17 +45,21 @@ pub(super) fn fault(node: u16, fault: Fault, own: &Certificate) -> Error {
     }
 }
 
-pub(super) fn forbidden(deed: u8, own: &Certificate) -> Error {
+pub(super) fn forbidden(permission: u8, own: &Certificate) -> Error {
     let own = KeyInfo::of(own);
-    let (what, help) = match Deed::from_code(deed) {
-        Some(Deed::Read) => ("read the log", "use a reader's or an operator's key".into()),
-        Some(Deed::Write) => ("write to the log", "use a writer's or an operator's key".into()),
-        Some(Deed::Operate) => ("control the cluster", "use an operator's key".into()),
-        Some(Deed::TakeSession) => (
+    let (what, help) = match Permission::from_code(permission) {
+        Some(Permission::Read) => ("read the log", "use a reader's or an operator's key".into()),
+        Some(Permission::Write) => {
+            ("write to the log", "use a writer's or an operator's key".into())
+        }
+        Some(Permission::Operate) => ("control the cluster", "use an operator's key".into()),
+        Some(Permission::TakeSession) => (
             "hold a session of that name",
             format!("call the session {0:?}, or start its name with \"{0}/\"", own.name),
         ),
-        Some(Deed::Look | Deed::BeNode) | None => ("do this", "use another role's key".into()),
+        Some(Permission::Look | Permission::BeNode) | None => {
+            ("do this", "use another role's key".into())
+        }
     };
     Error::key(format!("the role {} may not {what}: this is {own}", own.role), help)
 }

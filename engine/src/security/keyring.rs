@@ -113,11 +113,11 @@ impl Keyring {
             revoked: ArrayQueue::new(1),
             warnings: ArrayQueue::new(MAX_WARNINGS),
         });
-        let keeper = Keeper { shared: Arc::clone(&shared), sources, recorded };
+        let node_worker = KeyWatcher { shared: Arc::clone(&shared), sources, recorded };
         let thread = thread::Builder::new().name("viesti-keys".into());
         let thread = thread.spawn(move || {
             crate::logging::never_wait();
-            keeper.run(stamp)
+            node_worker.run(stamp)
         });
         Ok(Self { shared, thread: Some(thread.map_err(Error::system("start a thread"))?) })
     }
@@ -142,7 +142,7 @@ impl Keyring {
     /// Has the files looked at now, and returns whether [`news`](Self::news) is as they were at the
     /// first call with this `since`, or newer.
     pub fn has_looked(&self, since: &mut Option<u64>) -> bool {
-        // Acquire: pairs with the addition in `Keeper::run`, which follows any change.
+        // Acquire: pairs with the addition in `KeyWatcher::run`, which follows any change.
         let looks = self.shared.looks.load(Ordering::Acquire);
         self.wake();
         // The next look to end may have begun too early.
@@ -168,20 +168,20 @@ impl Keyring {
 
 impl Drop for Keyring {
     fn drop(&mut self) {
-        // Release: pairs with the load in `Keeper::run`, whose last round must find all that was queued.
+        // Release: pairs with the load in `KeyWatcher::run`, whose last round must find all that was queued.
         self.shared.stopping.store(true, Ordering::Release);
         self.wake();
         _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
-struct Keeper {
+struct KeyWatcher {
     shared: Arc<Shared>,
     sources: Sources,
     recorded: BTreeSet<u64>,
 }
 
-impl Keeper {
+impl KeyWatcher {
     fn run(mut self, mut stamp: Stamp) {
         let (mut unsaved, mut complained) = (false, false);
         loop {

@@ -2,13 +2,13 @@
 
 mod explain;
 mod files;
-mod gate;
 mod keyring;
 mod keys;
-mod pass;
+mod secure_client;
+mod secure_server;
 mod settings;
 
-pub use gate::Gate;
 pub use keys::{Authority, KeyId, KeyInfo, KeyRole};
-pub use pass::Pass;
+pub use secure_client::SecureClient;
+pub use secure_server::SecureServer;
 pub use settings::Security;

@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::sync::Arc;
 
 use viesti_core::client_proto::{
-    ClientSession, CommandCall, EventSurvey, Locator, QueryCall, Replay, StatusSurvey, Talk,
+    ClientSession, CommandCall, EventSurvey, Locator, QueryCall, Replay, StatusSurvey, ClientProtocol,
 };
 use viesti_core::config::ClusterConfig;
 use viesti_core::types::{Alarm, LogSettings, NodeId, SECOND};
@@ -97,7 +97,7 @@ impl Clients {
     /// Gives a datagram to every conversation.
     pub fn receive(&mut self, bytes: &[u8], now: u64) {
         let cluster = self.cluster.id();
-        self.each(|talk, _| talk.receive(bytes, cluster, now));
+        self.each(|protocol, _| protocol.receive(bytes, cluster, now));
     }
 
     /// Takes what has arrived, and sends what is due.
@@ -109,21 +109,21 @@ impl Clients {
         }
         self.query.take_if(|query| query.answer().is_some());
         self.command.take_if(|command| command.outcome.is_some());
-        self.each(|talk, outbox| talk.speak(&mut Alarm::at(now), outbox));
+        self.each(|protocol, outbox| protocol.poll_transmit(&mut Alarm::at(now), outbox));
     }
 
-    fn each(&mut self, mut action: impl FnMut(&mut dyn Talk, &mut Outbox)) {
-        fn erased(talk: &mut Option<impl Talk>) -> Option<&mut dyn Talk> {
-            Some(talk.as_mut()?)
+    fn each(&mut self, mut action: impl FnMut(&mut dyn ClientProtocol, &mut Outbox)) {
+        fn erased(protocol: &mut Option<impl ClientProtocol>) -> Option<&mut dyn ClientProtocol> {
+            Some(protocol.as_mut()?)
         }
-        let talks = [
-            Some(&mut self.session as &mut dyn Talk),
+        let protocols = [
+            Some(&mut self.session as &mut dyn ClientProtocol),
             erased(&mut self.reader),
             erased(&mut self.query),
             erased(&mut self.command),
             erased(&mut self.status),
             erased(&mut self.events),
         ];
-        talks.into_iter().flatten().for_each(|talk| action(talk, &mut self.outbox));
+        protocols.into_iter().flatten().for_each(|protocol| action(protocol, &mut self.outbox));
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use viesti_core::client_proto::{
-    ClientSession, CommandCall, EventSurvey, Locator, QueryCall, Replay, RosterFetch, Status,
+    ClientSession, CommandCall, EventSurvey, Locator, MetadataFetch, QueryCall, Replay, Status,
     StatusSurvey,
 };
 use viesti_core::config::ClusterConfig;
@@ -25,13 +25,13 @@ fn index(party: Party) -> u16 {
 impl Sim {
     fn begin(&mut self, what: std::fmt::Arguments<'_>, conversation: Conversation) -> Party {
         let id = self.callers.len() as u16;
-        let log = self.has_catalog.then(|| format!(" of {}", self.focused().name()));
+        let log = self.has_metadata_log.then(|| format!(" of {}", self.focused().name()));
         self.note(format_args!("client {id}{} {what}", log.unwrap_or_default()));
         let cluster = match conversation {
             Conversation::Status(_) | Conversation::Events(_) => self.cluster.clone(),
             _ => self.clients_file().clone(),
         };
-        let (log, fetch) = (self.focus, RosterFetch::new(&cluster));
+        let (log, fetch) = (self.focus, MetadataFetch::new(&cluster));
         self.callers.push(Caller { conversation, log, cluster, fetch, wake_at: self.now });
         self.talking.push(id);
         Party::Client(id)
@@ -40,7 +40,11 @@ impl Sim {
     /// Clients begin with the founding file, or if that lacks their log, with what the roster says now.
     fn clients_file(&self) -> &ClusterConfig {
         let log = self.focused();
-        if log.is_founding() || log.settings().is_catalog() { &self.file } else { &self.cluster }
+        if log.is_founding() || log.settings().is_metadata_log() {
+            &self.file
+        } else {
+            &self.cluster
+        }
     }
 
     fn clients_settings(&self) -> Arc<LogSettings> {
@@ -274,7 +278,7 @@ impl Sim {
     /// The status of the cluster, after a survey of up to so many leader timeouts.
     pub fn cluster_status(&mut self, timeouts: u64) -> Status {
         let mut survey = StatusSurvey::new(&self.cluster);
-        if !self.has_catalog {
+        if !self.has_metadata_log {
             survey.keep_to(self.settings().key);
         }
         let patience = Duration::from_nanos(timeouts * self.settings().timing.leader_timeout);
@@ -282,9 +286,9 @@ impl Sim {
         let Conversation::Status(survey) = self.conversation(party) else { unreachable!() };
         let mut status = Status::of(&self.cluster, survey);
         // If the nodes do not run the built-in log, the first stands in for it.
-        if !self.has_catalog {
-            status.catalog = status.logs[0].clone();
-            let is_up = |id| status.catalog.members.iter().any(|it| it.id == id && it.up);
+        if !self.has_metadata_log {
+            status.metadata_log = status.logs[0].clone();
+            let is_up = |id| status.metadata_log.members.iter().any(|it| it.id == id && it.up);
             status.nodes.iter_mut().for_each(|node| node.up = is_up(node.id));
         }
         status

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use viesti_core::client_proto::{
-    ClientEvent, ClientSession, CommandCall, EventSurvey, Heard, QueryCall, Replay, RosterFetch,
-    StatusSurvey, Talk,
+    ClientEvent, ClientProtocol, ClientSession, CommandCall, EventSurvey, Incoming, MetadataFetch,
+    QueryCall, Replay, StatusSurvey,
 };
 use viesti_core::config::ClusterConfig;
 use viesti_core::types::{Alarm, CloseReason, MICROSECOND, NodeId, SessionId};
@@ -64,12 +64,12 @@ pub(crate) struct Caller {
     pub log: usize,
     /// The cluster as it knows it.
     pub cluster: ClusterConfig,
-    pub fetch: RosterFetch,
+    pub fetch: MetadataFetch,
     pub wake_at: u64,
 }
 
 impl Conversation {
-    fn talk(&mut self) -> &mut dyn Talk {
+    fn protocol(&mut self) -> &mut dyn ClientProtocol {
         match self {
             Conversation::Session(client) => &mut client.session,
             Conversation::Command(call) => call,
@@ -81,32 +81,32 @@ impl Conversation {
     }
 }
 
-impl Talk for Conversation {
-    fn hear(&mut self, heard: Heard<'_>, now: u64) {
-        self.talk().hear(heard, now);
+impl ClientProtocol for Conversation {
+    fn handle_response(&mut self, incoming: Incoming<'_>, now: u64) {
+        self.protocol().handle_response(incoming, now);
     }
 
     fn unreachable(&mut self, id: NodeId) {
-        self.talk().unreachable(id);
+        self.protocol().unreachable(id);
     }
 
-    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
-        self.talk().speak(alarm, outbox);
+    fn poll_transmit(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+        self.protocol().poll_transmit(alarm, outbox);
     }
 
-    fn relearn(&mut self, cluster: &ClusterConfig) {
-        self.talk().relearn(cluster);
+    fn handle_metadata(&mut self, cluster: &ClusterConfig) {
+        self.protocol().handle_metadata(cluster);
     }
 }
 
 impl Caller {
     pub fn receive(&mut self, parcel: &Parcel, cluster: u64, now: u64) {
-        let mut talk = self.fetch.beside(&mut self.conversation);
+        let mut protocol = self.fetch.beside(&mut self.conversation);
         match parcel.from {
-            Party::Node(id) if parcel.bytes.is_empty() => talk.unreachable(NodeId(id)),
-            _ => talk.receive(&parcel.bytes, cluster, now),
+            Party::Node(id) if parcel.bytes.is_empty() => protocol.unreachable(NodeId(id)),
+            _ => protocol.receive(&parcel.bytes, cluster, now),
         }
-        talk.apply(&mut self.cluster);
+        protocol.apply(&mut self.cluster);
         self.wake_at = self.wake_at.min(now + 10 * MICROSECOND);
     }
 }
@@ -139,7 +139,7 @@ impl Sim {
                 told.in_flight = session.in_flight() + backlog.len() as u64;
                 if *leaving
                     && told.in_flight == 0
-                    && (log.settings.is_catalog() || checks.is_fulfilled(stream))
+                    && (log.settings.is_metadata_log() || checks.is_fulfilled(stream))
                 {
                     session.close();
                 }
@@ -159,7 +159,7 @@ impl Sim {
         }
 
         let mut alarm = Alarm::at(self.now);
-        caller.fetch.beside(&mut caller.conversation).speak(&mut alarm, &mut self.outbox);
+        caller.fetch.beside(&mut caller.conversation).poll_transmit(&mut alarm, &mut self.outbox);
         caller.wake_at = alarm.wake_at.max(self.now + MICROSECOND);
         self.outbox.drain(|to, bytes, segment| {
             self.leaving.extend(Parcel::split((from, &caller.cluster), to, bytes, segment))
@@ -168,7 +168,7 @@ impl Sim {
         let ending = match &caller.conversation {
             Conversation::Session(client) => client.told.closed.map(|reason| {
                 // The messages of a log that is removed are lost with it, and its clients are told so.
-                let is_gone = self.cluster.roster.is_log_gone(log.settings.key);
+                let is_gone = self.cluster.metadata.is_log_gone(log.settings.key);
                 if !is_gone || reason != CloseReason::UnknownLog {
                     checks.closed(from, &client.stream, reason, coverage);
                 }

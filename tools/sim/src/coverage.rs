@@ -1,6 +1,6 @@
 //! Counts the faults that were dealt and the rare paths that they led to.
 
-use viesti_core::types::{Cause, Happening, Reason, Trigger};
+use viesti_core::types::{Cause, EventKind, Reason, Trigger};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 macro_rules! reached {
@@ -70,7 +70,7 @@ reached! {
         SegmentHit = "of those, a segment",
         SnapshotHit = "of those, a snapshot",
         LogHit = "of those, the log's directory",
-        RosterHit = "of those, the roster",
+        MetadataHit = "of those, the roster",
         DirectoryHit = "of those, the whole directory",
         TermsDeleted = "term buffers deleted",
         TermsPutBack = "term buffers put back",
@@ -162,10 +162,10 @@ reached! {
         Left = "member left",
         Promoted = "observer promoted",
         Demoted = "voter demoted",
-        LeaderReseated = "handoff to give up a vote",
-        Reseated = "change asked for and done",
-        ReseatRefused = "change refused",
-        ReseatBesideHarm = "change asked for beside harm",
+        LeaderConfChanged = "handoff to give up a vote",
+        ConfChanged = "change asked for and done",
+        ConfChangeRefused = "change refused",
+        ConfChangeBesideHarm = "change asked for beside harm",
     }
     "logs" {
         LinkMessage = "link message checked",
@@ -184,7 +184,7 @@ reached! {
         ReplicaOpened = "replica opened while running",
         ReplicaDeleted = "replica deleted",
         DeletedAtStart = "deletion done at a start",
-        CrashInChore = "crash inside a chore",
+        CrashInNodeTask = "crash inside a chore",
         LinksOutlasted = "links served beside a broken minority",
     }
 }
@@ -229,46 +229,46 @@ impl Coverage {
         self.counts[what as usize] += 1;
     }
 
-    pub(crate) fn happened(&mut self, happening: Happening) {
-        self.hit(match happening {
-            Happening::Leading(_, Reason::Elected(_)) => Reached::Election,
-            Happening::Leading(_, Reason::Salvaged) => Reached::Salvage,
-            Happening::Leading(_, Reason::HandedOver(_, cause)) => match cause {
+    pub(crate) fn happened(&mut self, kind: EventKind) {
+        self.hit(match kind {
+            EventKind::Leading(_, Reason::Elected(_)) => Reached::Election,
+            EventKind::Leading(_, Reason::Salvaged) => Reached::Salvage,
+            EventKind::Leading(_, Reason::HandedOver(_, cause)) => match cause {
                 Cause::Caretaker => Reached::Caretaker,
                 Cause::Reclaim => Reached::Reclaim,
-                Cause::Reseat => Reached::LeaderReseated,
+                Cause::ConfChange => Reached::LeaderConfChanged,
                 Cause::DiskFull => Reached::FullDiskHandoff,
                 _ => Reached::Handoff,
             },
-            Happening::Looking(Trigger::SuccessorMissing(_)) => Reached::FailedHandoff,
-            Happening::Looking(Trigger::LostMajority) => Reached::LostMajority,
-            Happening::Looking(Trigger::Overtaken(_)) => Reached::Overtaken,
-            Happening::VoteFailed(_) => Reached::VoteFailed,
-            Happening::Refused(..) => Reached::Refused,
-            Happening::Suspended(_) => Reached::Suspended,
-            Happening::Resumed(_) => Reached::Resumed,
-            Happening::Snapshot(_) => Reached::Snapshot,
-            Happening::SnapshotFailed(_) => Reached::SnapshotFailed,
-            Happening::Stopping(_) => Reached::Stopped,
-            Happening::MembershipChanged(_) => Reached::MembershipChanged,
-            Happening::TailCut { .. } | Happening::Overruled { .. } => Reached::TailCut,
-            Happening::Recovering(_) => Reached::Recovering,
-            Happening::Recovered(_) => Reached::Recovered,
-            Happening::GaveWay(_) => Reached::GaveWay,
-            Happening::Forgot => Reached::Forgot,
-            Happening::Backfilled(_) => Reached::Backfilled,
-            Happening::Quarantined(_) => Reached::Quarantined,
-            Happening::Healed(_) => Reached::Healed,
-            Happening::WrongService => Reached::KeptOut,
-            Happening::OddClock(..) => Reached::OddClock,
-            Happening::Leading(_, Reason::Reopened) => Reached::Reopened,
-            Happening::Damaged(_) => Reached::Damaged,
-            Happening::Repaired(_) => Reached::Repaired,
-            Happening::SnapshotCopied(_) => Reached::SnapshotCopied,
-            Happening::SnapshotInstalled(_) => Reached::SnapshotInstalled,
-            Happening::SnapshotDamaged(_) => Reached::SnapshotDamaged,
-            Happening::Purged(_) => Reached::Purged,
-            Happening::Removed => Reached::NodeRemoved,
+            EventKind::Looking(Trigger::SuccessorMissing(_)) => Reached::FailedHandoff,
+            EventKind::Looking(Trigger::LostMajority) => Reached::LostMajority,
+            EventKind::Looking(Trigger::Overtaken(_)) => Reached::Overtaken,
+            EventKind::VoteFailed(_) => Reached::VoteFailed,
+            EventKind::Refused(..) => Reached::Refused,
+            EventKind::Suspended(_) => Reached::Suspended,
+            EventKind::Resumed(_) => Reached::Resumed,
+            EventKind::Snapshot(_) => Reached::Snapshot,
+            EventKind::SnapshotFailed(_) => Reached::SnapshotFailed,
+            EventKind::Stopping(_) => Reached::Stopped,
+            EventKind::MembershipChanged(_) => Reached::MembershipChanged,
+            EventKind::TailCut { .. } | EventKind::Overruled { .. } => Reached::TailCut,
+            EventKind::Recovering(_) => Reached::Recovering,
+            EventKind::Recovered(_) => Reached::Recovered,
+            EventKind::GaveWay(_) => Reached::GaveWay,
+            EventKind::Forgot => Reached::Forgot,
+            EventKind::Backfilled(_) => Reached::Backfilled,
+            EventKind::Quarantined(_) => Reached::Quarantined,
+            EventKind::Healed(_) => Reached::Healed,
+            EventKind::WrongService => Reached::KeptOut,
+            EventKind::OddClock(..) => Reached::OddClock,
+            EventKind::Leading(_, Reason::Reopened) => Reached::Reopened,
+            EventKind::Damaged(_) => Reached::Damaged,
+            EventKind::Repaired(_) => Reached::Repaired,
+            EventKind::SnapshotCopied(_) => Reached::SnapshotCopied,
+            EventKind::SnapshotInstalled(_) => Reached::SnapshotInstalled,
+            EventKind::SnapshotDamaged(_) => Reached::SnapshotDamaged,
+            EventKind::Purged(_) => Reached::Purged,
+            EventKind::Removed => Reached::NodeRemoved,
             _ => return,
         });
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use viesti_core::config::ClusterConfig;
 use viesti_core::step::NodeCounter;
 use viesti_core::storage::{Copied, Done, Task};
-use viesti_core::types::{Happening, LogKey, MICROSECOND, NodeId};
+use viesti_core::types::{EventKind, LogKey, MICROSECOND, NodeId};
 use viesti_core::wire::{Class, Datagram, Peer, PeerPacket, Request};
 
 use crate::host::START_NS;
@@ -22,7 +22,7 @@ impl Sim {
         let Some(process) = host.process.as_deref() else { return };
         let had_input = !process.inbox.is_empty() || !process.done.is_empty();
         // With one log, only a member that has no leader sends anything that the checkers read.
-        let is_overheard = self.has_catalog
+        let is_overheard = self.has_metadata_log
             || process.agent.members().any(|member| {
                 member.replica.following().is_none() && member.replica.leader().is_none()
             });
@@ -32,7 +32,7 @@ impl Sim {
         };
         let forwarded_before = forwarded(self);
         self.take_inputs(node);
-        self.poll_keeper(node);
+        self.poll_node_worker(node);
         let stopped = self.run_agent(node, had_input);
         if forwarded(self) > forwarded_before {
             self.coverage.hit(Reached::Forwarded);
@@ -60,7 +60,7 @@ impl Sim {
         for parcel in process.inbox.drain(..) {
             if let Party::Node(from) = parcel.from {
                 self.sightings.hears(node, from, &parcel.bytes, self.cluster_id, self.now);
-                process.errands.hear(&parcel.bytes, self.cluster_id);
+                process.move_requests.handle_response(&parcel.bytes, self.cluster_id);
             }
             match parcel.from {
                 Party::Node(id) if parcel.bytes.is_empty() => agent.unreachable(NodeId(id)),
@@ -92,12 +92,12 @@ impl Sim {
         }
         while let Some((number, event)) = agent.events().first_from(process.next_event) {
             process.next_event = number + 1;
-            let (log, happening) = (self.by_key[&event.log.key], event.happening);
-            self.logs[log].events[usize::from(node)].push(happening);
-            self.trace.event(self.now, (node, self.has_catalog.then_some(&event.log)), happening);
-            self.coverage.happened(happening);
+            let (log, kind) = (self.by_key[&event.log.key], event.kind);
+            self.logs[log].events[usize::from(node)].push(kind);
+            self.trace.event(self.now, (node, self.has_metadata_log.then_some(&event.log)), kind);
+            self.coverage.happened(kind);
             self.in_transition = Some((node, log));
-            host.retired |= happening == Happening::Removed;
+            host.retired |= kind == EventKind::Removed;
         }
         let busy = process.hooks.pace.callbacks.swap(0, Ordering::Relaxed) * host.callback_ns;
         process.busy_until = self.now + busy;
@@ -120,7 +120,7 @@ impl Sim {
         for (index, _, member) in process.agent.held() {
             let slot = &process.slots[&index];
             let (log, flaw) = (&mut self.logs[slot.log], slot.gauges.probe.flaw());
-            if member.applier.state.is_within_frame() {
+            if member.host.state.is_within_frame() {
                 self.coverage.hit(Reached::BrokeOff);
             }
             log.checks.service_is(node, member, slot.gauges.deployed, flaw);
@@ -133,8 +133,8 @@ impl Sim {
             odd.extend((slot.is_odd() || slot.oddity.is_some()).then_some(slot.log));
         }
         odd.into_iter().for_each(|log| self.watch_oddity(node, log));
-        if self.has_catalog {
-            self.check_catalog(node);
+        if self.has_metadata_log {
+            self.check_metadata_log(node);
         }
     }
 
@@ -182,7 +182,7 @@ impl Sim {
                 written = Some(at);
             }
             Done::Snapshot { written: Some(_), .. } => {
-                written = process.agent.member(index).map(|member| member.applier.state.applied);
+                written = process.agent.member(index).map(|member| member.host.state.applied);
             }
             Done::Read(..) => self.coverage.hit(Reached::ArchiveRead),
             Done::Failed(_) => host.failed_on_full_disk |= host.fs.is_full(),

@@ -13,7 +13,9 @@ use crate::{Party, Reached, Sent, Sim, Verdict, Weather, nanoseconds};
 impl Sim {
     pub(crate) fn deal(&mut self, fault: Reached, what: &str, node: u16) -> &mut Host {
         self.coverage.hit(fault);
-        if self.has_catalog && self.logs().any(|log| log.is_quiet() && log.leader() == Some(node)) {
+        if self.has_metadata_log
+            && self.logs().any(|log| log.is_quiet() && log.leader() == Some(node))
+        {
             self.coverage.hit(Reached::QuietLeaderStruck);
         }
         self.mend(what, node)
@@ -124,9 +126,9 @@ impl Sim {
     }
 
     /// Keeps a node's chores from ending, as a long one before them would, or lets them.
-    pub fn hold_chores(&mut self, node: u16, held: bool) {
+    pub fn hold_node_tasks(&mut self, node: u16, held: bool) {
         let what = if held { "hold the chores of" } else { "release the chores of" };
-        self.mend(what, node).keeper_held = held;
+        self.mend(what, node).node_worker_held = held;
     }
 
     /// While the disk is full, no file can be made or grow.

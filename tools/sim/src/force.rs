@@ -28,16 +28,16 @@ impl Sim {
         let host = &self.hosts[usize::from(node)];
         let directory = recovery::open_directory(&host.fs, &host.file, id, run)?;
         let mut known = metadata_file::amended(&host.fs, &host.file, id)?;
-        let (logs, mut catalog_ns) = (self.held_by(&known, node), 0);
-        if self.has_catalog {
+        let (logs, mut metadata_log_ns) = (self.held_by(&known, node), 0);
+        if self.has_metadata_log {
             let wall_ns = (START_NS + self.now).saturating_add_signed(host.clock_offset_ns);
-            catalog_ns = recovery::reassert(&mut known, id, &logs, wall_ns)? + 1;
-            let amendments = known.roster.clone().into();
-            metadata_file::save(&host.fs, &self.directory(node), &host.file, amendments)?;
-            self.forget_catalog(known);
+            metadata_log_ns = recovery::reassert(&mut known, id, &logs, wall_ns)? + 1;
+            let records = known.metadata.clone().into();
+            metadata_file::save(&host.fs, &self.directory(node), &host.file, records)?;
+            self.forget_metadata_log(known);
         }
         logs.iter().try_for_each(|log| {
-            let time_ns = if log.is_catalog() { catalog_ns } else { 0 };
+            let time_ns = if log.is_metadata_log() { metadata_log_ns } else { 0 };
             self.force((node, run), &directory, log, time_ns)
         })
     }
@@ -52,7 +52,7 @@ impl Sim {
         let (log, host) = (self.by_key[&settings.key], &mut self.hosts[usize::from(node)]);
         let settings = Arc::new(LogSettings { durability: Durability::Disk, ..settings.clone() });
         let terms = host.terms.remove(&log).unwrap_or_else(|| term_buffers(&settings));
-        let skimmer = Box::new(service::snapshot::Skimmer);
+        let skimmer = Box::new(service::snapshot::StateSkipper);
         let (recovered, mut store) =
             recovery::recover(&host.fs, directory, &settings, terms, skimmer, run)?;
         let read = |store: &mut Store<_>, position| match store.execute(Task::Read(position)) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use viesti_archive::NodeDirectory;
 use viesti_archive::memory::MemoryFs;
-use viesti_core::agent::{Agent, Chored};
+use viesti_core::agent::{Agent, NodeTaskDone};
 use viesti_core::config::ClusterConfig;
 use viesti_core::member::{Member, Recovered};
 use viesti_core::recovery;
@@ -30,7 +30,7 @@ pub(crate) const START_NS: u64 = 1_800_000_000 * SECOND;
 const SHARED_INCARNATION: Incarnation = Incarnation(0x5eed_0000_5eed_0002);
 /// More changes and syncs than most tasks make, and than most chores.
 const TASK_OPERATIONS: u64 = 8;
-const CHORE_OPERATIONS: u64 = 16;
+const NODE_TASK_OPERATIONS: u64 = 16;
 
 /// A bare number for a log is its place in `Sim::logs`.
 pub(crate) struct Host {
@@ -51,7 +51,7 @@ pub(crate) struct Host {
     pub frozen: bool,
     pub stalled: bool,
     /// No chore ends.
-    pub keeper_held: bool,
+    pub node_worker_held: bool,
     /// It has not been added to the cluster, or has stopped because it was removed.
     pub retired: bool,
     /// Files on this disk were changed from outside.
@@ -94,7 +94,7 @@ impl Host {
             powered: true,
             frozen: false,
             stalled: false,
-            keeper_held: false,
+            node_worker_held: false,
             retired: file.address(id).is_none(),
             is_tampered: false,
             disk_latency: 200 * MICROSECOND,
@@ -144,11 +144,11 @@ impl Host {
     }
 
     /// Gives the agent the outcome of its chore. Returns the log, if that has opened one.
-    pub fn take_chored(&mut self) -> Option<usize> {
+    pub fn handle_node_task(&mut self) -> Option<usize> {
         let process = self.process.as_deref_mut()?;
-        let (outcome, slot) = process.chored.take()?;
-        let index = if let Chored::Opened(index, _) = outcome { Some(index) } else { None };
-        process.agent.chored(outcome, &self.control);
+        let (outcome, slot) = process.done_task.take()?;
+        let index = if let NodeTaskDone::Opened(index, _) = outcome { Some(index) } else { None };
+        process.agent.done_task(outcome, &self.control);
         let (index, slot) = index.zip(slot)?;
         let log = slot.log;
         self.indices.insert(log, index);
@@ -159,7 +159,7 @@ impl Host {
     /// Ends the process. Its term buffers outlive it.
     fn bury(&mut self) {
         // A member that was opened has promised what its term buffers hold.
-        self.take_chored();
+        self.handle_node_task();
         let Some(process) = self.process.take() else { return };
         // A flush that waits holds a lease, which must be back before the buffers are used again.
         drop(process.lanes);
@@ -191,7 +191,7 @@ impl Sim {
         let cluster = self.tidy(node, &directory)?;
         let held = self.held_by(&cluster, node);
         let host = &mut self.hosts[usize::from(node)];
-        let hooks = Hooks::new(host.deployed, self.has_catalog);
+        let hooks = Hooks::new(host.deployed, self.has_metadata_log);
         let services: Vec<_> =
             held.iter().map(|log| hooks.service(node, log, &mut self.services)).collect();
         for (log, (service, _)) in held.iter().zip(&services) {
@@ -206,7 +206,7 @@ impl Sim {
         }
         let (logs, slots): (Vec<_>, Vec<_>) =
             recovered.into_iter().map(|(open, gauges)| open(host, gauges)).unzip();
-        if self.has_catalog {
+        if self.has_metadata_log {
             // No slot is to spare, so that each is soon used again.
             let mut names: Vec<_> = held.iter().map(|log| log.name.as_str()).collect();
             names.resize(self.logs.len(), "");
@@ -215,7 +215,7 @@ impl Sim {
         let agent = Agent::new(&cluster, (me, starts), logs, &host.control, SOCKET_DATAGRAMS);
         self.sightings.started(node, me.run);
         for (slot, member) in slots.iter().zip(agent.members()) {
-            if member.applier.snapshot.is_some() {
+            if member.host.snapshot.is_some() {
                 self.coverage.hit(Reached::Restored);
             }
             let checks = &mut self.logs[slot.log].checks;
@@ -231,7 +231,7 @@ impl Sim {
     /// The logs that a node opens, the built-in one last.
     pub(crate) fn held_by(&self, cluster: &ClusterConfig, node: u16) -> Vec<Arc<LogSettings>> {
         let mut held = cluster.held_by(NodeId(node)).cloned().collect::<Vec<_>>();
-        held.retain(|log| self.has_catalog || !log.is_catalog());
+        held.retain(|log| self.has_metadata_log || !log.is_metadata_log());
         held
     }
 
@@ -249,7 +249,7 @@ impl Sim {
 
     /// Ends a process whose agent has stopped.
     pub(crate) fn exit(&mut self, node: u16) {
-        self.finish_chore(node);
+        self.finish_node_task(node);
         let host = &mut self.hosts[usize::from(node)];
         let Some(process) = host.process.as_deref_mut() else { return };
         for (index, task) in process.lanes.take(|_| true) {
@@ -262,7 +262,7 @@ impl Sim {
         for (index, _, member) in process.agent.held() {
             let log = process.slots[&index].log;
             self.logs[log].checks.follow_log(node, member);
-            emptied.extend((!member.replica.ballot.rests_on_terms()).then_some(log));
+            emptied.extend((!member.replica.vote_store.rests_on_terms()).then_some(log));
         }
         let closed = process.slots.values_mut().map(|slot| slot.store.close().err());
         let failure = process.agent.take_failure().or(closed.fold(None, Option::or));
@@ -278,7 +278,8 @@ impl Sim {
     pub(crate) fn crash(&mut self, node: u16) {
         let host = &mut self.hosts[usize::from(node)];
         let Some(process) = host.process.as_deref_mut() else { return };
-        let (fs, has_chore) = (host.fs.clone(), process.chore.is_some() && !host.keeper_held);
+        let (fs, has_node_task) =
+            (host.fs.clone(), process.node_task.is_some() && !host.node_worker_held);
         if !host.stalled {
             for (index, task) in process.lanes.take_begun() {
                 fs.fail_after(self.random.u64(..TASK_OPERATIONS));
@@ -291,10 +292,10 @@ impl Sim {
                     });
                 }
             }
-            if has_chore {
-                fs.fail_after(self.random.u64(..CHORE_OPERATIONS));
-                if self.do_chore(node).is_err() {
-                    self.coverage.hit(Reached::CrashInChore);
+            if has_node_task {
+                fs.fail_after(self.random.u64(..NODE_TASK_OPERATIONS));
+                if self.do_node_task(node).is_err() {
+                    self.coverage.hit(Reached::CrashInNodeTask);
                 }
             }
         }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use viesti_core::member::Member;
-use viesti_core::types::{Epoch, Error, Happening, LogKey, LogSettings, NodeId, Role};
+use viesti_core::types::{Epoch, Error, EventKind, LogKey, LogSettings, NodeId, Role};
 
 use crate::check::Checks;
 use crate::{Coverage, LogView, Sim};
@@ -34,7 +34,7 @@ impl Sim {
 
     /// The same, but for the built-in one.
     pub fn logs(&self) -> impl Iterator<Item = LogView<'_>> {
-        self.all_logs().filter(|log| !log.settings().is_catalog())
+        self.all_logs().filter(|log| !log.settings().is_metadata_log())
     }
 
     /// The log's settings.
@@ -82,7 +82,7 @@ impl Sim {
     /// Whether a running node may have lost data and has not got it back.
     #[track_caller]
     pub fn is_recovering(&self, node: u16) -> bool {
-        self.member(node).replica.ballot.record.recovering
+        self.member(node).replica.vote_store.record.recovering
     }
 
     /// The log's [leader](LogView::leader).
@@ -111,12 +111,12 @@ impl Sim {
     }
 
     /// Everything that the node has recorded of the log, in all its runs.
-    pub fn events(&self, node: u16) -> &[Happening] {
+    pub fn events(&self, node: u16) -> &[EventKind] {
         self.focused().events(node)
     }
 
     /// How many events of all nodes are `wanted`.
-    pub fn count_events(&self, wanted: impl Fn(&Happening) -> bool) -> usize {
+    pub fn count_events(&self, wanted: impl Fn(&EventKind) -> bool) -> usize {
         self.nodes().flat_map(|node| self.events(node)).filter(|event| wanted(event)).count()
     }
 

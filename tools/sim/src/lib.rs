@@ -29,7 +29,6 @@
 mod builder;
 mod callers;
 mod check;
-mod chores;
 mod conversation;
 mod coverage;
 mod cycle;
@@ -44,6 +43,7 @@ mod ledger;
 mod mishaps;
 mod moves;
 mod network;
+mod node_tasks;
 mod oddity;
 mod operator;
 mod process;
@@ -67,10 +67,11 @@ pub use relay::Books;
 pub use sim::Sim;
 pub use trace::Detail;
 pub use viesti_archive::memory::PutBack;
-pub use viesti_core::config::{Campaign, Errand, Fate, Step};
-pub use viesti_core::metadata::{Aim, Order};
+pub use viesti_core::config::{MoveKind, MoveOutcome, Reassignment, Step};
+pub use viesti_core::metadata::{Order, RebalanceGoal};
 pub use viesti_core::types::{
-    CATALOG, Cause, CloseReason, Durability, Happening, NodeId, Reason, Refusal, Role, Tag, Trigger,
+    Cause, CloseReason, Durability, EventKind, METADATA_LOG, NodeId, Reason, Refusal, Role, Tag,
+    Trigger,
 };
 pub use viesti_core::wire::{Command, Peer, Response, Target};
 pub use viesti_transport::control::toggle;

@@ -4,21 +4,21 @@ use std::collections::BTreeMap;
 use std::io;
 
 use serde::de::DeserializeOwned;
-use viesti_core::client_proto::RosterFetch;
-use viesti_core::config::{ClusterConfig, Fate, View};
+use viesti_core::client_proto::MetadataFetch;
+use viesti_core::config::{ClusterConfig, MoveOutcome, View};
 use viesti_core::format::Message;
-use viesti_core::metadata::{Catalog, Question};
+use viesti_core::metadata::{MetadataService, Question};
 use viesti_core::service::{Context, Service};
 use viesti_core::types::{Epoch, LogKey};
 use viesti_core::wire::{Class, Datagram, Response, encode};
 
 use crate::check::demand;
 use crate::relay::{Shared, look};
-use crate::{CATALOG, Reached, Sim};
+use crate::{METADATA_LOG, Reached, Sim};
 
 /// The shipped service of the built-in log, where the simulator can ask it things too.
 #[derive(Clone, Default)]
-pub(crate) struct Watched(Shared<Catalog>);
+pub(crate) struct Watched(Shared<MetadataService>);
 
 impl Watched {
     pub fn ask<T: DeserializeOwned>(&self, question: Question) -> T {
@@ -62,7 +62,7 @@ pub(crate) struct Moves {
 
 /// The handoffs that one process has asked for in one epoch of the built-in log.
 #[derive(Default)]
-pub(crate) struct Errands {
+pub(crate) struct MoveRequests {
     epoch: Epoch,
     applied: u64,
     /// The highest bound of the rebalances that it has seen in that epoch.
@@ -71,9 +71,9 @@ pub(crate) struct Errands {
     pending: BTreeMap<LogKey, u64>,
 }
 
-impl Errands {
+impl MoveRequests {
     /// Takes note of the outcomes in a datagram.
-    pub fn hear(&mut self, bytes: &[u8], cluster: u64) {
+    pub fn handle_response(&mut self, bytes: &[u8], cluster: u64) {
         if self.pending.is_empty() {
             return;
         }
@@ -92,40 +92,41 @@ impl Errands {
 
 impl Sim {
     /// The built-in log is forced, and goes on from what its survivor knows.
-    pub(crate) fn forget_catalog(&mut self, known: ClusterConfig) {
+    pub(crate) fn forget_metadata_log(&mut self, known: ClusterConfig) {
         (self.moves.view, self.moves.applied) = Default::default();
-        self.fetch = RosterFetch::new(&known);
+        self.fetch = MetadataFetch::new(&known);
         self.cluster = known;
     }
 
     /// Looks at a node's copy of the built-in log, after a duty cycle.
-    pub(crate) fn check_catalog(&mut self, node: u16) {
-        let Some(member) = self.log(CATALOG).member(node).filter(|it| !it.applier.is_lent()) else {
+    pub(crate) fn check_metadata_log(&mut self, node: u16) {
+        let Some(member) = self.log(METADATA_LOG).member(node).filter(|it| !it.host.is_lent())
+        else {
             return;
         };
-        let (epoch, applied) = (member.replica.epoch(), member.applier.applied());
+        let (epoch, applied) = (member.replica.epoch(), member.host.applied());
         let leads = member.replica.leader().is_some();
         let Some(process) = &mut self.hosts[usize::from(node)].process else { return };
-        let errands = &mut process.errands;
-        if errands.epoch != epoch {
-            *errands = Errands { epoch, ..Errands::default() };
-            if leads && self.moves.view.campaign.as_ref().is_some_and(|it| it.is_running()) {
+        let move_requests = &mut process.move_requests;
+        if move_requests.epoch != epoch {
+            *move_requests = MoveRequests { epoch, ..MoveRequests::default() };
+            if leads && self.moves.view.reassignment.as_ref().is_some_and(|it| it.is_running()) {
                 self.coverage.hit(Reached::RebalanceInherited);
             }
         }
-        if std::mem::replace(&mut errands.applied, applied) == applied {
+        if std::mem::replace(&mut move_requests.applied, applied) == applied {
             return;
         }
-        let view: View = process.hooks.catalog.ask(Question::View);
-        let bound = view.campaign.as_ref().map_or(0, |campaign| campaign.max_moves);
-        errands.bound = errands.bound.max(bound.into());
+        let view: View = process.hooks.metadata_log.ask(Question::View);
+        let bound = view.reassignment.as_ref().map_or(0, |reassignment| reassignment.max_moves);
+        move_requests.bound = move_requests.bound.max(bound.into());
         if applied > self.moves.applied {
             self.moves.applied = applied;
-            while let have = self.cluster.roster.version()
-                && have < view.roster
+            while let have = self.cluster.metadata.version()
+                && have < view.metadata
             {
                 let mut page = Vec::new();
-                process.hooks.catalog.on_query(&encode(&Question::Roster(have)), &mut page);
+                process.hooks.metadata_log.on_query(&encode(&Question::Metadata(have)), &mut page);
                 self.fetch.on_page(have, &page);
                 assert!(self.fetch.apply(&mut self.cluster), "the roster has no page after {have}");
             }
@@ -134,31 +135,31 @@ impl Sim {
     }
 
     fn check_fates(&mut self, view: View) {
-        let old = std::mem::replace(&mut self.moves.view, view).campaign;
-        let Some(campaign) = &self.moves.view.campaign else { return };
-        let old = old.filter(|old| old.id == campaign.id);
-        let began_at = *self.moves.began_at.entry(campaign.id).or_insert(self.now);
-        for (index, step) in campaign.steps.iter().enumerate() {
+        let old = std::mem::replace(&mut self.moves.view, view).reassignment;
+        let Some(reassignment) = &self.moves.view.reassignment else { return };
+        let old = old.filter(|old| old.id == reassignment.id);
+        let began_at = *self.moves.began_at.entry(reassignment.id).or_insert(self.now);
+        for (index, step) in reassignment.steps.iter().enumerate() {
             let before = old.as_ref().and_then(|old| old.steps[index].fate);
             match (before, step.fate) {
                 (Some(_), _) => demand!(before == step.fate, "a fate is final", "{step:?}"),
                 (None, None) => {}
-                (None, Some(Fate::Moved)) if let Some(goal) = step.reseat() => {
+                (None, Some(MoveOutcome::Moved)) if let Some(goal) = step.conf_change() => {
                     let log = &self.logs[self.by_key[&LogKey(step.log)]];
-                    let seats = log.checks.committed_seats();
-                    let seat = |id| seats.iter().find(|seat| seat.id == id);
+                    let members = log.checks.committed_members();
+                    let member = |id| members.iter().find(|member| member.id == id);
                     let joined = goal.join.is_none_or(|(id, voter)| {
-                        seat(id).is_some_and(|seat| voter == (seat.voter || seat.regaining))
+                        member(id).is_some_and(|member| voter == (member.voter || member.regaining))
                     });
                     demand!(
-                        joined && goal.leave.and_then(seat).is_none(),
+                        joined && goal.leave.and_then(member).is_none(),
                         "a change counts only once it has committed",
-                        "{} has {seats:?} after {step:?}",
+                        "{} has {members:?} after {step:?}",
                         log.settings.name
                     );
                     self.coverage.hit(Reached::ChangeMade);
                 }
-                (None, Some(Fate::Moved)) => {
+                (None, Some(MoveOutcome::Moved)) => {
                     let log = &self.logs[self.by_key[&LogKey(step.log)]];
                     demand!(
                         log.led_at[usize::from(step.to.0)] >= Some(began_at),
@@ -177,7 +178,7 @@ impl Sim {
     /// A node asks the leader of `log` to hand off within `timeout`.
     pub(crate) fn check_bound(&mut self, node: u16, log: LogKey, timeout: u64) {
         let Some(process) = &mut self.hosts[usize::from(node)].process else { return };
-        let Errands { pending, bound, .. } = &mut process.errands;
+        let MoveRequests { pending, bound, .. } = &mut process.move_requests;
         pending.retain(|_, until| *until > self.now);
         pending.insert(log, self.now + timeout);
         let count = pending.len();

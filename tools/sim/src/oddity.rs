@@ -31,7 +31,7 @@ impl Sim {
         let is_wrong = slot.gauges.deployed != Deployed::Right;
         let shows = is_wrong || slot.gauges.probe.flaw().is_some_and(|flaw| flaw.shows());
         let oddity = shows.then(|| {
-            let position = member.applier.applied();
+            let position = member.host.applied();
             let old = slot.oddity.unwrap_or(Oddity { position, judged_since: None });
             let can_judge = self.view(log).can_judge(member, old.position);
             Oddity { judged_since: can_judge.then(|| old.judged_since.unwrap_or(self.now)), ..old }
@@ -99,8 +99,8 @@ impl LogView<'_> {
         let agrees = |node: u16, at: u64| {
             let host = &self.sim.hosts[usize::from(node)];
             self.member(node).is_some_and(|member| {
-                (!self.is_odd(node) && member.applier.is_sound() && !host.frozen && !host.stalled)
-                    && member.applier.output_at(at).is_some()
+                (!self.is_odd(node) && member.host.is_sound() && !host.frozen && !host.stalled)
+                    && member.host.output_at(at).is_some()
                     && member.replica.epoch() == odd.replica.epoch()
                     && (member.replica.leader().is_some() || member.replica.following().is_some())
             })
@@ -111,10 +111,10 @@ impl LogView<'_> {
             && self
                 .sim
                 .nodes()
-                .filter_map(|node| Some(self.member(node)?.applier.applied()))
-                .filter(|at| (position..=odd.applier.applied()).contains(at))
+                .filter_map(|node| Some(self.member(node)?.host.applied()))
+                .filter(|at| (position..=odd.host.applied()).contains(at))
                 .any(|at| {
-                    set.voters().filter(|seat| agrees(seat.id.0, at)).count() >= set.majority()
+                    set.voters().filter(|config| agrees(config.id.0, at)).count() >= set.majority()
                 })
     }
 }

@@ -1,12 +1,14 @@
 //! What a test can do through the built-in log: tags, rebalances, and changes of members, nodes and logs.
 
-use viesti_core::config::Roster;
+use viesti_core::config::ClusterMetadata;
 use viesti_core::metadata::{self, Change};
-use viesti_core::types::{LogKey, Membership, NodeId, Seat};
+use viesti_core::types::{LogKey, MemberConfig, Membership, NodeId};
 use viesti_core::wire::encode;
 
 use crate::conversation::Conversation;
-use crate::{Aim, CATALOG, Campaign, Errand, Fate, Order, Party, Sim, Step, Tag};
+use crate::{
+    METADATA_LOG, MoveKind, MoveOutcome, Order, Party, Reassignment, RebalanceGoal, Sim, Step, Tag,
+};
 
 /// What a rebalance would do.
 #[derive(Debug)]
@@ -19,8 +21,8 @@ pub struct Plan {
 
 impl Sim {
     /// The roster, as far as any node has applied the built-in log.
-    pub fn roster(&self) -> &Roster {
-        &self.cluster.roster
+    pub fn metadata(&self) -> &ClusterMetadata {
+        &self.cluster.metadata
     }
 
     /// The nodes that the roster lists.
@@ -29,8 +31,8 @@ impl Sim {
     }
 
     /// The latest rebalance, as far as any node has applied it.
-    pub fn campaign(&self) -> Option<&Campaign> {
-        self.moves.view.campaign.as_ref()
+    pub fn reassignment(&self) -> Option<&Reassignment> {
+        self.moves.view.reassignment.as_ref()
     }
 
     /// A node's tag, as far as any node has applied it.
@@ -51,7 +53,7 @@ impl Sim {
     /// Begins to give the built-in log an order.
     pub fn order(&mut self, order: &Order) -> Party {
         let focus = self.focus;
-        let client = self.focus(CATALOG).begin_client("");
+        let client = self.focus(METADATA_LOG).begin_client("");
         self.focus = focus;
         self.note(format_args!("{client} orders {:.500}", format!("{order:?}")));
         self.queue(client, encode(order));
@@ -63,7 +65,7 @@ impl Sim {
     pub(crate) fn has_orders(&self) -> bool {
         let mut callers = self.talking.iter().map(|id| &self.callers[usize::from(*id)]);
         callers.any(|it| {
-            self.logs[it.log].settings.is_catalog()
+            self.logs[it.log].settings.is_metadata_log()
                 && matches!(it.conversation, Conversation::Session(_))
         })
     }
@@ -77,7 +79,7 @@ impl Sim {
     }
 
     /// Plans a rebalance as an operator would.
-    pub fn plan(&mut self, aim: Aim) -> Plan {
+    pub fn plan(&mut self, aim: RebalanceGoal) -> Plan {
         let status = self.cluster_status(1);
         let plan = metadata::plan(aim, &[], &status, &self.moves.view.tags);
         for (log, reason) in &plan.skipped {
@@ -89,15 +91,15 @@ impl Sim {
     /// Begins to order a rebalance, and returns its id.
     pub fn begin_rebalance(&mut self, steps: Vec<Step>, max_moves: u16) -> u64 {
         let id = self.random.u64(..);
-        self.order(&Order::Begin(Campaign { id, max_moves, cancelled: false, steps }));
+        self.order(&Order::Begin(Reassignment { id, max_moves, cancelled: false, steps }));
         id
     }
 
     /// Runs until that rebalance is over.
     #[track_caller]
-    pub fn await_rebalance(&mut self, id: u64) -> Campaign {
-        self.run_until(|sim| sim.campaign().is_some_and(|it| it.id == id && !it.is_running()));
-        self.campaign().cloned().expect("it was just seen")
+    pub fn await_rebalance(&mut self, id: u64) -> Reassignment {
+        self.run_until(|sim| sim.reassignment().is_some_and(|it| it.id == id && !it.is_running()));
+        self.reassignment().cloned().expect("it was just seen")
     }
 
     /// Wipes a node and gives it a later cluster file, which has the spare nodes. It stays stopped.
@@ -129,14 +131,14 @@ impl Sim {
 
     /// Begins to found a listed log, if all its holders have it open.
     pub fn found_log(&mut self, log: &str) -> Option<Party> {
-        let seat = |node: u16| {
-            let incarnation = self.log(log).member(node)?.replica.ballot.record.incarnation;
+        let member = |node: u16| {
+            let incarnation = self.log(log).member(node)?.replica.vote_store.record.incarnation;
             let zone = self.all_nodes[usize::from(node)].zone.clone().unwrap_or_default();
             let id = NodeId(node);
-            Some(Seat { id, incarnation, voter: true, regaining: false, priority: 1, zone })
+            Some(MemberConfig { id, incarnation, voter: true, regaining: false, priority: 1, zone })
         };
-        let seats = self.log(log).holders().into_iter().map(seat).collect::<Option<_>>()?;
-        let founders = Membership { seats, ordered: true };
+        let members = self.log(log).holders().into_iter().map(member).collect::<Option<_>>()?;
+        let founders = Membership { members, ordered: true };
         Some(self.order(&Order::Amend(Change::Found(LogKey::of(log).0, founders))))
     }
 
@@ -146,18 +148,18 @@ impl Sim {
     }
 
     /// Begins a campaign of one change to a log's members, and returns its id.
-    pub fn begin_change(&mut self, log: &str, errand: Errand, from: u16, to: u16) -> u64 {
-        self.begin_rebalance(vec![step(log, errand, from, to)], 1)
+    pub fn begin_change(&mut self, log: &str, kind: MoveKind, from: u16, to: u16) -> u64 {
+        self.begin_rebalance(vec![step(log, kind, from, to)], 1)
     }
 
     /// Runs such a campaign to its end.
     #[track_caller]
-    pub fn change(&mut self, log: &str, errand: Errand, from: u16, to: u16) -> Fate {
-        let id = self.begin_change(log, errand, from, to);
+    pub fn change(&mut self, log: &str, kind: MoveKind, from: u16, to: u16) -> MoveOutcome {
+        let id = self.begin_change(log, kind, from, to);
         self.await_rebalance(id).steps[0].fate.expect("it is over")
     }
 }
 
-pub(crate) fn step(log: &str, errand: Errand, from: u16, to: u16) -> Step {
-    Step { log: LogKey::of(log).0, errand, from: NodeId(from), to: NodeId(to), fate: None }
+pub(crate) fn step(log: &str, kind: MoveKind, from: u16, to: u16) -> Step {
+    Step { log: LogKey::of(log).0, kind, from: NodeId(from), to: NodeId(to), fate: None }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use viesti_archive::NodeDirectory;
 use viesti_archive::memory::MemoryFs;
-use viesti_core::agent::{Agent, Chore, Chored};
+use viesti_core::agent::{Agent, NodeTask, NodeTaskDone};
 use viesti_core::service::{PlainLog, Service};
 use viesti_core::storage::{Done, Store, Task};
 use viesti_core::types::{LogSettings, MICROSECOND, Run};
@@ -14,7 +14,7 @@ use viesti_core::types::{LogSettings, MICROSECOND, Run};
 use crate::builder::Services;
 use crate::flaw::{Pace, Probe};
 use crate::lanes::Lanes;
-use crate::moves::{Errands, Watched};
+use crate::moves::{MoveRequests, Watched};
 use crate::network::Parcel;
 use crate::oddity::Oddity;
 use crate::relay::{Books, Relay, Shared};
@@ -35,9 +35,9 @@ pub(crate) struct Process {
     /// By their indices in the control file.
     pub slots: BTreeMap<usize, Slot>,
     /// The chore under way and when it ends, and then its outcome.
-    pub chore: Option<(u64, Chore)>,
-    pub chored: Option<(Chored, Option<Slot>)>,
-    pub errands: Errands,
+    pub node_task: Option<(u64, NodeTask)>,
+    pub done_task: Option<(NodeTaskDone, Option<Slot>)>,
+    pub move_requests: MoveRequests,
     pub inbox: Vec<Parcel>,
     pub done: Vec<(usize, Done)>,
     pub lanes: Lanes,
@@ -68,12 +68,12 @@ pub(crate) struct Hooks {
     deployed: Deployed,
     has_links: bool,
     pub pace: Arc<Pace>,
-    pub catalog: Watched,
+    pub metadata_log: Watched,
 }
 
 impl Hooks {
     pub fn new(deployed: Deployed, has_links: bool) -> Self {
-        Self { deployed, has_links, pace: Arc::default(), catalog: Watched::default() }
+        Self { deployed, has_links, pace: Arc::default(), metadata_log: Watched::default() }
     }
 
     /// Makes the service of a log. The test's `own` takes the ledger's place.
@@ -83,8 +83,8 @@ impl Hooks {
         log: &LogSettings,
         own: &mut Option<Services>,
     ) -> (Box<dyn Service>, Gauges) {
-        if log.is_catalog() {
-            return (Box::new(self.catalog.clone()), Gauges::default());
+        if log.is_metadata_log() {
+            return (Box::new(self.metadata_log.clone()), Gauges::default());
         }
         let (probe, books) = (Probe::new(Arc::clone(&self.pace)), Shared::default());
         let ledger = Ledger::probed(probe.clone(), self.deployed == Deployed::Other);
@@ -114,9 +114,9 @@ impl Process {
             is_closing: false,
             hooks,
             slots: slots.into_iter().enumerate().collect(),
-            chore: None,
-            chored: None,
-            errands: Errands::default(),
+            node_task: None,
+            done_task: None,
+            move_requests: MoveRequests::default(),
             inbox: Vec::new(),
             done: Vec::new(),
             lanes: Lanes::default(),

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use viesti_core::client_proto::RosterFetch;
+use viesti_core::client_proto::MetadataFetch;
 use viesti_core::config::ClusterConfig;
-use viesti_core::types::{Happening, LogKey, LogSettings};
+use viesti_core::types::{EventKind, LogKey, LogSettings};
 use viesti_core::wire::{Outbox, Sender};
 
 use crate::builder::{Builder, Services};
@@ -31,7 +31,7 @@ pub(crate) struct Log {
     pub settings: Arc<LogSettings>,
     pub checks: Checks,
     /// What each node has recorded of it.
-    pub events: Vec<Vec<Happening>>,
+    pub events: Vec<Vec<EventKind>>,
     /// When one of its members last sent another anything.
     pub spoke_at: u64,
     /// When each node was last seen leading it with its epoch start committed.
@@ -47,14 +47,14 @@ pub struct Sim {
     pub(crate) file: ClusterConfig,
     /// That file as the roster amends it.
     pub(crate) cluster: ClusterConfig,
-    pub(crate) fetch: RosterFetch,
+    pub(crate) fetch: MetadataFetch,
     /// A file with the spare nodes and logs too, and its nodes.
     pub(crate) whole: ClusterConfig,
     pub(crate) all_nodes: Vec<NodeTable>,
     pub(crate) cluster_id: u64,
     /// Spare ones too. The built-in log is the last, if the nodes run it.
     pub(crate) logs: Vec<Log>,
-    pub(crate) has_catalog: bool,
+    pub(crate) has_metadata_log: bool,
     pub(crate) by_key: BTreeMap<LogKey, usize>,
     pub(crate) focus: usize,
     pub(crate) services: Option<Services>,
@@ -76,7 +76,7 @@ pub struct Sim {
     /// The node that has just recorded an event or sent a vote, and in which log.
     pub(crate) in_transition: Option<(u16, usize)>,
     /// The node that has just begun a chore.
-    pub(crate) in_chore: Option<u16>,
+    pub(crate) in_node_task: Option<u16>,
 }
 
 #[derive(Copy, Clone)]
@@ -84,24 +84,24 @@ enum Due {
     Arrival,
     Cycle(u16),
     Disk(u16),
-    Chore(u16),
+    NodeTask(u16),
     Caller(u16),
 }
 
 impl Sim {
     pub(crate) fn new(builder: Builder) -> Self {
         let (mut random, layout) = (Rng::with_seed(builder.seed), builder.layout);
-        let (file, has_catalog) = (layout.parse(), !layout.logs.is_empty());
+        let (file, has_metadata_log) = (layout.parse(), !layout.logs.is_empty());
         let mut all = layout.clone();
         for id in (layout.nodes.len()..).take(builder.spare_nodes.into()) {
             all.nodes.push(NodeTable { zone: Some(format!("zone-{id}")), ..NodeTable::default() });
         }
         builder.spare_logs.iter().for_each(|name| _ = all.add_log(name));
-        let whole = if has_catalog { all.parse() } else { file.clone() };
+        let whole = if has_metadata_log { all.parse() } else { file.clone() };
         let (ids, cluster_id) = (whole.node_ids(), file.id());
-        let catalog = Some(Arc::clone(&file.catalog)).filter(|_| has_catalog);
+        let metadata_log = Some(Arc::clone(&file.metadata_log)).filter(|_| has_metadata_log);
         let log = |settings: Arc<LogSettings>| {
-            let runs_ledger = builder.services.is_none() && !settings.is_catalog();
+            let runs_ledger = builder.services.is_none() && !settings.is_metadata_log();
             Log {
                 checks: Checks::new(&settings, runs_ledger, builder.deterministic),
                 settings,
@@ -112,7 +112,8 @@ impl Sim {
         };
         let founding = &file.logs;
         let spare = &whole.logs[founding.len()..];
-        let logs: Vec<_> = founding.iter().chain(spare).cloned().chain(catalog).map(log).collect();
+        let logs: Vec<_> =
+            founding.iter().chain(spare).cloned().chain(metadata_log).map(log).collect();
         Self {
             now: 0,
             sightings: Sightings::new(ids.len()),
@@ -128,13 +129,13 @@ impl Sim {
             coverage: Coverage::default(),
             trace: Trace::new(builder.detail),
             in_transition: None,
-            in_chore: None,
+            in_node_task: None,
             moves: Moves::default(),
             by_key: logs.iter().map(|log| log.settings.key).zip(0..).collect(),
             logs,
-            has_catalog,
+            has_metadata_log,
             focus: 0,
-            fetch: RosterFetch::new(&file),
+            fetch: MetadataFetch::new(&file),
             cluster: file.clone(),
             layout,
             file,
@@ -225,9 +226,10 @@ impl Sim {
                 consider(process.wake_at, Due::Cycle(node));
                 if !host.stalled {
                     consider(process.lanes.due_at(), Due::Disk(node));
-                    if let Some((due_at, _)) = process.chore.as_ref().filter(|_| !host.keeper_held)
+                    if let Some((due_at, _)) =
+                        process.node_task.as_ref().filter(|_| !host.node_worker_held)
                     {
-                        consider(*due_at, Due::Chore(node));
+                        consider(*due_at, Due::NodeTask(node));
                     }
                 }
             }
@@ -241,7 +243,7 @@ impl Sim {
             Due::Arrival => self.arrive(),
             Due::Cycle(node) => self.cycle(node),
             Due::Disk(node) => self.work_disk(node),
-            Due::Chore(node) => self.finish_chore(node),
+            Due::NodeTask(node) => self.finish_node_task(node),
             Due::Caller(id) => self.converse(id),
         }
         true

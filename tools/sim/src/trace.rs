@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
-use viesti_core::types::{Happening, LogSettings};
+use viesti_core::types::{EventKind, LogSettings};
 
 use crate::Party;
 
@@ -22,7 +22,7 @@ pub enum Detail {
 
 enum What {
     /// With the log, if there are several.
-    Event(u16, Option<Arc<LogSettings>>, Happening),
+    Event(u16, Option<Arc<LogSettings>>, EventKind),
     Note(String),
 }
 
@@ -32,9 +32,9 @@ impl Display for Line {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{:>10.3} ms  ", self.0 as f64 / 1e6)?;
         match &self.1 {
-            What::Event(node, log, happening) => {
+            What::Event(node, log, kind) => {
                 let log = log.as_ref().map(|log| format!(", {}:", log.name)).unwrap_or_default();
-                let text = happening.to_string();
+                let text = kind.to_string();
                 let text = text.lines().next().unwrap_or_default();
                 write!(formatter, "    {}{log} {text}", Party::Node(*node))
             }
@@ -57,9 +57,9 @@ impl Trace {
         &mut self,
         now: u64,
         (node, log): (u16, Option<&Arc<LogSettings>>),
-        happening: Happening,
+        kind: EventKind,
     ) {
-        self.push(Line(now, What::Event(node, log.cloned(), happening)));
+        self.push(Line(now, What::Event(node, log.cloned(), kind)));
     }
 
     pub fn note(&mut self, now: u64, text: impl Display) {

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use viesti_archive::Snapshots;
+use viesti_archive::SnapshotStore;
 use viesti_archive::memory::MemoryFs;
 use viesti_core::log::Journal;
 use viesti_core::member::Member;
 use viesti_core::step::LogCounter;
-use viesti_core::types::{Epoch, Happening, LogSettings, MAX_VOTERS, NodeId, Seat};
+use viesti_core::types::{Epoch, EventKind, LogSettings, MAX_VOTERS, MemberConfig, NodeId};
 
 use crate::check::Checks;
 use crate::host::Host;
@@ -47,10 +47,10 @@ impl<'a> LogView<'a> {
 
     /// Whether it is founded, and not removed.
     pub(crate) fn exists(self) -> bool {
-        let (key, roster) = (self.settings().key, self.sim.roster());
-        let is_added = || roster.holders(key).is_some() && !roster.is_unfounded(key);
-        !roster.is_log_gone(key)
-            && (self.is_founding() || self.settings().is_catalog() || is_added())
+        let (key, metadata) = (self.settings().key, self.sim.metadata());
+        let is_added = || metadata.holders(key).is_some() && !metadata.is_unfounded(key);
+        !metadata.is_log_gone(key)
+            && (self.is_founding() || self.settings().is_metadata_log() || is_added())
     }
 
     /// A node's journal, consensus and applier, if it runs and holds the log.
@@ -59,13 +59,13 @@ impl<'a> LogView<'a> {
     }
 
     /// The seats of the newest committed replica set.
-    pub fn seats(self) -> &'a [Seat] {
-        self.checks().committed_seats()
+    pub fn members(self) -> &'a [MemberConfig] {
+        self.checks().committed_members()
     }
 
     /// The nodes that vote in that set, in its order.
     pub fn voters(self) -> Vec<u16> {
-        self.seats().iter().filter(|seat| seat.voter).map(|seat| seat.id.0).collect()
+        self.members().iter().filter(|member| member.voter).map(|member| member.id.0).collect()
     }
 
     /// The nodes that the roster has hold the log.
@@ -76,8 +76,8 @@ impl<'a> LogView<'a> {
 
     /// The nodes that should keep up with the log. With no built-in log, none deletes its replica.
     pub(crate) fn replicas(self) -> impl Iterator<Item = u16> {
-        let is_seated = move |node: &u16| self.seats().iter().any(|seat| seat.id.0 == *node);
-        self.sim.nodes().filter(move |node| !self.sim.has_catalog || is_seated(node))
+        let is_member = move |node: &u16| self.members().iter().any(|member| member.id.0 == *node);
+        self.sim.nodes().filter(move |node| !self.sim.has_metadata_log || is_member(node))
     }
 
     /// The newest epoch that has had a leader.
@@ -93,7 +93,7 @@ impl<'a> LogView<'a> {
         let leader = member.replica.leader()?;
         let serves = leader.epoch == epoch
             && leader.ending().is_none()
-            && leader.start_end()? <= member.applier.applied()
+            && leader.start_end()? <= member.host.applied()
             && member.journal.membership().serves(NodeId(node));
         serves.then_some(node)
     }
@@ -106,17 +106,18 @@ impl<'a> LogView<'a> {
     pub fn is_settled(self) -> bool {
         let Some(leader) = self.leading() else { return false };
         self.replicas().filter_map(|node| self.member(node)).all(|member| {
-            member.applier.applied() == leader.journal.end()
+            member.host.applied() == leader.journal.end()
                 && member.replica.epoch() == leader.replica.epoch()
                 && (member.replica.leader().is_some() || member.replica.following().is_some())
-                && !member.replica.ballot.record.recovering
+                && !member.replica.vote_store.record.recovering
         })
     }
 
     /// Whether the members have told each other nothing for ten heartbeats.
     pub fn is_quiet(self) -> bool {
         let spoke_at = self.sim.logs[self.index].spoke_at;
-        self.sim.has_catalog && self.sim.now > spoke_at + 10 * self.settings().timing.heartbeat()
+        self.sim.has_metadata_log
+            && self.sim.now > spoke_at + 10 * self.settings().timing.heartbeat()
     }
 
     /// Whether the leader gives each node that is due a vote, as it runs now, that vote.
@@ -126,11 +127,11 @@ impl<'a> LogView<'a> {
         };
         // A forced observer takes a vote too, so the last of seven founders finds no room.
         let is_full = set.voters().count() == MAX_VOTERS;
-        let due = if self.sim.has_catalog { set } else { &self.settings().founders };
-        due.seats.iter().filter(|seat| seat.voter || seat.regaining).all(|seat| {
-            self.member(seat.id.0).is_some_and(|member| {
-                set.votes(seat.id, member.replica.ballot.record.incarnation)
-                    || (is_full && set.seat(seat.id).is_some_and(|seat| seat.regaining))
+        let due = if self.sim.has_metadata_log { set } else { &self.settings().founders };
+        due.members.iter().filter(|config| config.voter || config.regaining).all(|config| {
+            self.member(config.id.0).is_some_and(|member| {
+                set.votes(config.id, member.replica.vote_store.record.incarnation)
+                    || (is_full && set.member(config.id).is_some_and(|config| config.regaining))
             })
         })
     }
@@ -139,19 +140,22 @@ impl<'a> LogView<'a> {
     /// replica set that gives it the seat that it is due, if any.
     pub(crate) fn is_reinstated(self, node: u16) -> bool {
         let Some((own, leader)) = self.member(node).zip(self.leading()) else { return false };
-        let ballot = &own.replica.ballot;
-        let seats_it = |journal: &Journal| {
-            let seat = journal.membership().seat(NodeId(node));
-            seat.is_none_or(|it| it.incarnation == ballot.record.incarnation && !it.regaining)
+        let vote_store = &own.replica.vote_store;
+        let members_it = |journal: &Journal| {
+            let member = journal.membership().member(NodeId(node));
+            member.is_none_or(|it| it.incarnation == vote_store.record.incarnation && !it.regaining)
                 && journal.membership_settled()
-                && journal.outline().membership().is_some_and(|(at, _)| *at < journal.archived())
+                && journal
+                    .epoch_index()
+                    .membership()
+                    .is_some_and(|(at, _)| *at < journal.archived())
         };
-        (ballot.is_synced() && !ballot.record.recovering)
+        (vote_store.is_synced() && !vote_store.record.recovering)
             && own.replica.epoch() == leader.replica.epoch()
-            && own.applier.applied() >= leader.journal.commit()
+            && own.host.applied() >= leader.journal.commit()
             && self
                 .replicas()
-                .all(|other| self.member(other).is_some_and(|it| seats_it(&it.journal)))
+                .all(|other| self.member(other).is_some_and(|it| members_it(&it.journal)))
     }
 
     /// Where on its disk a node keeps the log's files.
@@ -172,8 +176,8 @@ impl<'a> LogView<'a> {
             .is_some_and(|it| self.checks().is_stored(fs, &directory, it.journal.archived()))
     }
 
-    pub(crate) fn snapshots(self, node: u16) -> Option<Snapshots<MemoryFs>> {
-        Snapshots::inspect(self.host(node).fs.clone(), &self.directory(node)).ok()?
+    pub(crate) fn snapshots(self, node: u16) -> Option<SnapshotStore<MemoryFs>> {
+        SnapshotStore::inspect(self.host(node).fs.clone(), &self.directory(node)).ok()?
     }
 
     /// Whether the node's log begins at 0, or its disk has an intact snapshot to start from.
@@ -195,13 +199,13 @@ impl<'a> LogView<'a> {
     }
 
     /// Everything that a node has recorded of the log, in all its runs.
-    pub fn events(self, node: u16) -> &'a [Happening] {
+    pub fn events(self, node: u16) -> &'a [EventKind] {
         &self.sim.logs[self.index].events[usize::from(node)]
     }
 
     /// The books of the running member that has applied most. Empty if none runs.
     pub fn books(self) -> Books {
-        let applied = |node: &u16| self.member(*node).map(|it| it.applier.applied());
+        let applied = |node: &u16| self.member(*node).map(|it| it.host.applied());
         let sound = self.sim.nodes().filter(|node| !self.is_odd(*node));
         sound.max_by_key(applied).and_then(|node| self.books_at(node)).unwrap_or_default()
     }
@@ -214,10 +218,11 @@ impl<'a> LogView<'a> {
     pub(crate) fn standing(self, node: u16) -> Option<String> {
         let member @ Member { journal, replica, .. } = self.member(node)?;
         let ids = |voter: bool| {
-            let seats = journal.membership().seats.iter().filter(|seat| seat.voter == voter);
-            seats.map(|seat| seat.id.0).collect::<Vec<_>>()
+            let members =
+                journal.membership().members.iter().filter(|config| config.voter == voter);
+            members.map(|config| config.id.0).collect::<Vec<_>>()
         };
-        let has_links = self.sim.has_catalog && !self.settings().is_catalog();
+        let has_links = self.sim.has_metadata_log && !self.settings().is_metadata_log();
         let books = self.books_at(node).filter(|_| has_links && replica.leader().is_some());
         Some(format!(
             "{} on node {node}: {} in {}, {:?}; log from {} to {:?}, snapshot {:?}, {:?}, \
@@ -228,12 +233,12 @@ impl<'a> LogView<'a> {
             member.life,
             journal.first(),
             journal.log_end(),
-            member.applier.snapshot,
-            member.applier.standing().activity,
+            member.host.snapshot,
+            member.host.standing().activity,
             journal.commit(),
-            member.applier.applied(),
+            member.host.applied(),
             journal.archived(),
-            replica.ballot.record,
+            replica.vote_store.record,
             ids(true),
             ids(false),
             books.map(|books| format!("; {books:?}")).unwrap_or_default(),

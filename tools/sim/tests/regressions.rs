@@ -2,7 +2,7 @@
 
 use viesti_archive::Fs;
 use viesti_sim::{
-    CloseReason, Command, Happening, Party, Peer, Role, Sim, Verdict, micros, millis, secs,
+    CloseReason, Command, EventKind, Party, Peer, Role, Sim, Verdict, micros, millis, secs,
 };
 
 #[test]
@@ -54,8 +54,8 @@ fn a_cut_that_falls_in_damage_waits_for_the_repair() {
     sim.heal();
     sim.settle();
     assert!(sim.failure(2).is_none(), "{:?}", sim.failure(2));
-    sim.run_until(|sim| sim.events(2).iter().any(|event| matches!(event, Happening::Repaired(_))));
-    assert!(sim.events(2).iter().any(|event| matches!(event, Happening::TailCut { .. })));
+    sim.run_until(|sim| sim.events(2).iter().any(|event| matches!(event, EventKind::Repaired(_))));
+    assert!(sim.events(2).iter().any(|event| matches!(event, EventKind::TailCut { .. })));
 }
 
 #[test]
@@ -145,7 +145,7 @@ fn a_snapshot_of_a_lost_tail_does_not_outlive_the_cut() {
         sim.run_for(millis(500));
         sim.stall_disk(0, true);
         let call = sim.begin_command(Command::Snapshot, secs(1));
-        sim.run_until(|sim| sim.member(1).applier.is_lent());
+        sim.run_until(|sim| sim.member(1).host.is_lent());
         sim.abandon(call);
         sim.stall_disk(1, true);
         sim.power_loss(0);
@@ -182,12 +182,12 @@ fn damage_in_a_tail_that_no_peer_has_does_not_hold_up_the_repair_that_its_cut_ne
     let mut segments = disk.files();
     segments.retain(|path| path.extension().is_some_and(|extension| extension == "segment"));
     disk.flip(&segments[0], 4096 + shared + 100);
-    sim.run_until(|sim| sim.events(2).contains(&Happening::Damaged(shared)));
+    sim.run_until(|sim| sim.events(2).contains(&EventKind::Damaged(shared)));
     disk.flip(&segments[0], 4096 + shared - 1);
 
     sim.heal();
     assert!(sim.run_within(secs(2), Sim::is_settled));
-    sim.run_until(|sim| sim.events(2).contains(&Happening::Repaired(shared)));
+    sim.run_until(|sim| sim.events(2).contains(&EventKind::Repaired(shared)));
 }
 
 #[test]

@@ -150,14 +150,14 @@ impl Run {
     #[track_caller]
     fn catch_up(&mut self) {
         let leader = self.await_leader();
-        let applier = &self.sim.member(leader).applier;
-        let position = applier.applied();
-        let owed = applier.state.sessions.open.iter().filter_map(|(id, session)| {
+        let host = &self.sim.member(leader).host;
+        let position = host.applied();
+        let owed = host.state.sessions.open.iter().filter_map(|(id, session)| {
             Some((self.clients.get(id)?.0, session.last_reply as usize))
         });
         let owed: Vec<_> = owed.collect();
         self.wait("the nodes and the clients to catch up", |sim| {
-            sim.nodes().all(|node| sim.member(node).applier.applied() >= position)
+            sim.nodes().all(|node| sim.member(node).host.applied() >= position)
                 && owed.iter().all(|(client, count)| {
                     let told = sim.session(*client);
                     told.replies.len() >= *count || told.closed.is_some()

@@ -5,31 +5,38 @@ use std::net::SocketAddr;
 
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use super::door::Door;
-use super::guests::{GRACE, Guest, Guests, Stage};
+use super::admission::Admission;
+use super::inbound_sessions::{GRACE, InboundSession, InboundSessions, Stage};
 use super::key::random;
 use super::session::Session;
-use super::wire::{Answer, Initiation, Introduction, Knock, Offer, Opening, Verdict, kind};
-use super::{Dropped, Own, Post, Rejection, noise};
+use super::wire::{Answer, Hello, Initiation, Introduction, Offer, Opening, Verdict, kind};
+use super::{Dropped, Own, Rejection, SendQueue, noise};
 
 pub(super) struct Host {
-    door: Door,
-    pub guests: Guests,
+    admission: Admission,
+    pub inbound_sessions: InboundSessions,
 }
 
 impl Host {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { door: Door::new()?, guests: Guests::default() })
+        Ok(Self { admission: Admission::new()?, inbound_sessions: InboundSessions::default() })
     }
 
-    pub fn on_knock(&self, from: SocketAddr, knock: &Knock, own: &Own, post: &mut Post, now: u64) {
-        let token = knock.opening.token.get();
+    pub fn on_hello(
+        &self,
+        from: SocketAddr,
+        hello: &Hello,
+        own: &Own,
+        send_queue: &mut SendQueue,
+        now: u64,
+    ) {
+        let token = hello.opening.token.get();
         let offer = Offer {
             opening: Opening::new(kind::OFFER, token),
-            cookie: self.door.cookie(from, token, now),
+            cookie: self.admission.cookie(from, token, now),
             certificate: own.key.certificate,
         };
-        post.answer_stranger(from, offer.as_bytes());
+        send_queue.answer_stranger(from, offer.as_bytes());
     }
 
     /// `is_node` says whether a node listens at `from`.
@@ -38,30 +45,31 @@ impl Host {
         (from, is_node): (SocketAddr, bool),
         initiation: &Initiation,
         own: &Own,
-        post: &mut Post,
+        send_queue: &mut SendQueue,
         now: u64,
     ) -> Result<(), Dropped> {
         let token = initiation.opening.token.get();
         let stale = Opening::new(kind::STALE, token);
-        if !self.door.has_given(&initiation.cookie, from, token, now) {
-            post.answer_stranger(from, stale.as_bytes());
+        if !self.admission.has_given(&initiation.cookie, from, token, now) {
+            send_queue.answer_stranger(from, stale.as_bytes());
             return Err(Dropped::Stranger);
         }
-        match self.guests.of_cookie(&initiation.cookie) {
-            Some(guest) if guest.stage == Stage::Unproven => {
-                post.answer_stranger(from, guest.answer.as_bytes());
+        match self.inbound_sessions.of_cookie(&initiation.cookie) {
+            Some(inbound) if inbound.stage == Stage::Unproven => {
+                send_queue.answer_stranger(from, inbound.answer.as_bytes());
                 return Ok(());
             }
             Some(_) => return Err(Dropped::Replayed),
-            None if !self.door.admits(from, is_node, now) => return Err(Dropped::Busy),
+            None if !self.admission.admits(from, is_node, now) => return Err(Dropped::Busy),
             None => {}
         }
-        let outcome = self.shake_hands(from, initiation, own, post, now).unwrap_or_else(|| {
-            // It may have been made for a key that this node has replaced since its offer.
-            post.answer_stranger(from, stale.as_bytes());
-            Err(Dropped::Stranger)
-        });
-        outcome.inspect_err(|_| self.door.blame(from, now))
+        let outcome =
+            self.shake_hands(from, initiation, own, send_queue, now).unwrap_or_else(|| {
+                // It may have been made for a key that this node has replaced since its offer.
+                send_queue.answer_stranger(from, stale.as_bytes());
+                Err(Dropped::Stranger)
+            });
+        outcome.inspect_err(|_| self.admission.blame(from, now))
     }
 
     fn shake_hands(
@@ -69,7 +77,7 @@ impl Host {
         from: SocketAddr,
         initiation: &Initiation,
         own: &Own,
-        post: &mut Post,
+        send_queue: &mut SendQueue,
         now: u64,
     ) -> Option<Result<(), Dropped>> {
         let mut handshake = noise::begin(&own.key, None, initiation).ok()?;
@@ -81,7 +89,7 @@ impl Host {
         }
         let random = u32::read_from_bytes(&random::<4>().ok()?).ok()?;
         let index = own.trust.verify(&peer).and_then(|()| {
-            self.guests.vacancy(&peer.public, peer.role(), random).ok_or(Rejection::Full)
+            self.inbound_sessions.vacancy(&peer.public, peer.role(), random).ok_or(Rejection::Full)
         });
         let verdict = Verdict {
             rejection: index.err().map_or(0, |rejection| rejection as u8),
@@ -91,17 +99,17 @@ impl Host {
         let opening = Opening::new(kind::ANSWER, initiation.opening.token.get());
         let mut answer = Answer { opening, ..Answer::new_zeroed() };
         handshake.write_message(verdict.as_bytes(), &mut answer.noise).ok()?;
-        post.push(from, answer.as_bytes());
+        send_queue.push(from, answer.as_bytes());
         let index = match index {
             Ok(index) => index,
             Err(Rejection::Full) => return Some(Err(Dropped::Busy)),
             Err(_) => return Some(Err(Dropped::RefusedKey)),
         };
-        self.guests.insert(Guest {
+        self.inbound_sessions.insert(InboundSession {
             session: Session::new(&mut handshake, (index, introduction.index.get()), peer, now),
             stage: Stage::Unproven,
             address: from,
-            caller: self.door.caller(&introduction),
+            caller: self.admission.caller(&introduction),
             ends_at: now + GRACE,
             node_life: (introduction.is_node == 1).then_some(introduction.life.get()),
             key_changes: own.key_changes,

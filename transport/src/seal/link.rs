@@ -5,11 +5,11 @@ use std::net::SocketAddr;
 use snow::HandshakeState;
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::guests::SILENCE;
+use super::inbound_sessions::SILENCE;
 use super::key::random;
 use super::session::Session;
-use super::wire::{Answer, Initiation, Introduction, Knock, Offer, Opening, Verdict, kind};
-use super::{Certificate, Fault, MILLISECOND, Own, Post, Rejection, Role, SECOND, noise};
+use super::wire::{Answer, Hello, Initiation, Introduction, Offer, Opening, Verdict, kind};
+use super::{Certificate, Fault, MILLISECOND, Own, Rejection, Role, SECOND, SendQueue, noise};
 
 /// Set in the index of a session that this side began.
 pub(super) const DIALLED: u32 = 1 << 31;
@@ -29,7 +29,7 @@ const HELD_FOR: u64 = SECOND;
 
 enum Dial {
     Idle,
-    Knocking { token: u64 },
+    Greeting { token: u64 },
     Initiating(Box<Attempt>),
 }
 
@@ -106,7 +106,7 @@ impl Link {
     pub fn token(&self) -> Option<u64> {
         match &self.dial {
             Dial::Idle => None,
-            Dial::Knocking { token } => Some(*token),
+            Dial::Greeting { token } => Some(*token),
             Dial::Initiating(attempt) => Some(attempt.initiation.opening.token.get()),
         }
     }
@@ -207,19 +207,19 @@ impl Link {
             Dial::Initiating(attempt) if now < attempt.began_at + HANDSHAKE_PATIENCE => {
                 return out(self.address, attempt.initiation.as_bytes(), size_of::<Initiation>());
             }
-            Dial::Knocking { token } => *token,
+            Dial::Greeting { token } => *token,
             _ => match random() {
                 Ok(bytes) => u64::from_le_bytes(bytes),
                 Err(_) => return,
             },
         };
-        self.dial = Dial::Knocking { token };
-        let knock = Knock { opening: Opening::new(kind::KNOCK, token), ..Knock::new_zeroed() };
-        out(self.address, knock.as_bytes(), size_of::<Knock>());
+        self.dial = Dial::Greeting { token };
+        let hello = Hello { opening: Opening::new(kind::HELLO, token), ..Hello::new_zeroed() };
+        out(self.address, hello.as_bytes(), size_of::<Hello>());
     }
 
-    pub fn on_offer(&mut self, offer: &Offer, own: &Own, post: &mut Post, now: u64) {
-        if !matches!(self.dial, Dial::Knocking { .. }) {
+    pub fn on_offer(&mut self, offer: &Offer, own: &Own, send_queue: &mut SendQueue, now: u64) {
+        if !matches!(self.dial, Dial::Greeting { .. }) {
             return;
         }
         self.closed = false;
@@ -230,7 +230,7 @@ impl Link {
             return self.fail(Fault::WrongNode, now);
         }
         let Some(attempt) = Attempt::begin(offer, own, now) else { return };
-        post.push(self.address, attempt.initiation.as_bytes());
+        send_queue.push(self.address, attempt.initiation.as_bytes());
         self.dial = Dial::Initiating(Box::new(attempt));
         (self.retry_at, self.retry_after) = (now + FIRST_RETRY, 2 * FIRST_RETRY);
     }

@@ -5,14 +5,14 @@
 //!
 //! Handshakes allocate. Sealing, opening and a stranger's datagram without a cookie do not.
 
-mod door;
-mod guests;
+mod admission;
 mod host;
+mod inbound_sessions;
 mod key;
 mod link;
 mod noise;
-mod post;
 mod receive;
+mod send_queue;
 mod session;
 #[cfg(test)]
 mod tests;
@@ -21,12 +21,12 @@ mod wire;
 use std::io;
 use std::net::SocketAddr;
 
-pub use guests::{MAX_SESSIONS, MAX_SESSIONS_PER_KEY};
 use host::Host;
+pub use inbound_sessions::{MAX_SESSIONS, MAX_SESSIONS_PER_KEY};
 pub use key::{Authority, Certificate, Key, MAX_KEY_NAME, Rejection, Role, Trust};
 use link::Link;
-use post::Post;
 pub use receive::{answer_without_keys, demands_keys};
+use send_queue::SendQueue;
 use wire::{Header, Notice, TAG_LENGTH, notice};
 
 use crate::datagram::MAX_DATAGRAM;
@@ -105,7 +105,7 @@ pub struct Sealer {
     links: Vec<Link>,
     keepalive: u64,
     host: Option<Host>,
-    post: Post,
+    send_queue: SendQueue,
     scratch: Vec<u8>,
     poll_at: u64,
     sweep_at: u64,
@@ -131,7 +131,7 @@ impl Sealer {
             keepalive: link::KEEPALIVE,
             links: Vec::new(),
             host: None,
-            post: Post::new(),
+            send_queue: SendQueue::new(),
             scratch: Vec::with_capacity(MAX_DATAGRAM),
             poll_at: 0,
             sweep_at: 0,
@@ -172,7 +172,7 @@ impl Sealer {
             return;
         }
         if let Some(host) = &mut self.host {
-            host.guests.retain(|guest| trust.admits(&guest.session.peer).is_ok());
+            host.inbound_sessions.retain(|inbound| trust.admits(&inbound.session.peer).is_ok());
         }
         for session in
             self.links.iter_mut().flat_map(|link| [&mut link.session, &mut link.previous])
@@ -206,16 +206,20 @@ impl Sealer {
         (bytes, segment): (&[u8], usize),
         out: &mut impl FnMut(SocketAddr, &[u8], usize),
     ) {
-        if let Some(guest) = self.host.as_mut().and_then(|host| host.guests.of_caller(caller)) {
-            guest.session.send(guest.address, (bytes, segment), &mut self.scratch, out);
+        if let Some(inbound) =
+            self.host.as_mut().and_then(|host| host.inbound_sessions.of_caller(caller))
+        {
+            inbound.session.send(inbound.address, (bytes, segment), &mut self.scratch, out);
         }
     }
 
     /// Tells the sender of a datagram that its role does not allow `deed`.
     pub fn forbid(&mut self, origin: Origin, deed: u8) {
-        if let Some(guest) = self.host.as_mut().and_then(|host| host.guests.get(origin.index)) {
+        if let Some(inbound) =
+            self.host.as_mut().and_then(|host| host.inbound_sessions.get(origin.index))
+        {
             let notice = Notice { what: notice::FORBIDDEN, deed, counter: origin.counter.into() };
-            guest.session.notify(guest.address, notice, &mut self.post);
+            inbound.session.notify(inbound.address, notice, &mut self.send_queue);
         }
     }
 
@@ -240,19 +244,20 @@ impl Sealer {
     /// When [`poll`](Self::poll) next has work.
     #[inline]
     pub fn poll_at(&self) -> u64 {
-        if self.post.is_empty() { self.poll_at } else { 0 }
+        if self.send_queue.is_empty() { self.poll_at } else { 0 }
     }
 
     /// Sends the answers and the steps of handshakes that are due, and ends old sessions.
     pub fn poll(&mut self, out: &mut impl FnMut(SocketAddr, &[u8], usize), now: u64) {
-        self.post.drain(out);
+        self.send_queue.drain(out);
         if now < self.poll_at {
             return;
         }
         if now >= self.sweep_at {
             self.sweep_at = now + SECOND;
             if let Some(host) = &mut self.host {
-                host.guests.retain(|guest| now < guest.ends_at && !guest.session.is_spent(now));
+                host.inbound_sessions
+                    .retain(|inbound| now < inbound.ends_at && !inbound.session.is_spent(now));
             }
         }
         let wakes = self.links.iter_mut().map(|link| link.poll(&mut self.scratch, out, now));
@@ -264,10 +269,10 @@ impl Sealer {
     pub fn close(&mut self, out: &mut impl FnMut(SocketAddr, &[u8], usize)) {
         for link in self.links.iter_mut().filter(|link| link.is_sound()) {
             if let Some(mut session) = link.session.take() {
-                session.notify(link.address, Notice::plain(notice::GOODBYE), &mut self.post);
+                session.notify(link.address, Notice::plain(notice::GOODBYE), &mut self.send_queue);
             }
         }
-        self.post.drain(out);
+        self.send_queue.drain(out);
     }
 
     /// Whether a handshake is waiting for a node's reply.
@@ -304,8 +309,8 @@ impl Sealer {
     }
 
     /// How many sessions others have with this node.
-    pub fn guests(&self) -> usize {
-        self.host.as_ref().map_or(0, |host| host.guests.count())
+    pub fn inbound_sessions(&self) -> usize {
+        self.host.as_ref().map_or(0, |host| host.inbound_sessions.count())
     }
 
     /// The place of a node's link, which is new if the node or its address is.

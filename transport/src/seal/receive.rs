@@ -4,10 +4,10 @@ use std::net::SocketAddr;
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::guests::{SILENCE, Stage};
+use super::inbound_sessions::{SILENCE, Stage};
 use super::link::{DIALLED, KEEPALIVE};
 use super::wire::{
-    Answer, Header, Initiation, Knock, MAGIC, Notice, Offer, Opening, VERSION, kind, notice, prefix,
+    Answer, Header, Hello, Initiation, MAGIC, Notice, Offer, Opening, VERSION, kind, notice, prefix,
 };
 use super::{Dropped, Fault, OVERHEAD, Opened, Origin, Role, Sealer};
 
@@ -42,34 +42,37 @@ impl Sealer {
         datagram: &'a mut [u8],
         now: u64,
     ) -> Result<Option<Opened<'a>>, Dropped> {
-        let (guests, index) =
-            (&mut self.host.as_mut().ok_or(Dropped::Stranger)?.guests, header.index.get());
+        let (inbound_sessions, index) = (
+            &mut self.host.as_mut().ok_or(Dropped::Stranger)?.inbound_sessions,
+            header.index.get(),
+        );
         // A client whose address has changed proves the new one by a handshake.
-        let Some(guest) = guests.get(index).filter(|guest| guest.address == from) else {
+        let Some(inbound) = inbound_sessions.get(index).filter(|inbound| inbound.address == from)
+        else {
             let unknown = Header { prefix: prefix(kind::UNKNOWN), ..header };
-            self.post.answer_stranger(from, unknown.as_bytes());
+            self.send_queue.answer_stranger(from, unknown.as_bytes());
             return Err(Dropped::Stranger);
         };
-        let bytes = guest.session.open(datagram)?;
+        let bytes = inbound.session.open(datagram)?;
         if header.prefix[3] == kind::NOTICE {
             if bytes.first() == Some(&notice::GOODBYE) {
-                guests.remove(index);
+                inbound_sessions.remove(index);
             }
             return Ok(None);
         }
-        if guest.stage != Stage::Replaced {
-            guest.ends_at = now + SILENCE;
+        if inbound.stage != Stage::Replaced {
+            inbound.ends_at = now + SILENCE;
         }
-        if guest.key_changes != self.own.key_changes
-            && guest.stage == Stage::Current
-            && guest.asked_to_renew_at.is_none_or(|at| now >= at + KEEPALIVE)
+        if inbound.key_changes != self.own.key_changes
+            && inbound.stage == Stage::Current
+            && inbound.asked_to_renew_at.is_none_or(|at| now >= at + KEEPALIVE)
         {
-            guest.asked_to_renew_at = Some(now);
-            guest.session.notify(from, Notice::plain(notice::RENEW), &mut self.post);
+            inbound.asked_to_renew_at = Some(now);
+            inbound.session.notify(from, Notice::plain(notice::RENEW), &mut self.send_queue);
         }
-        if guest.stage == Stage::Unproven {
+        if inbound.stage == Stage::Unproven {
             // A node that has just started needs to hear from this one.
-            if let (Role::Node(node), Some(life)) = (guest.session.peer.role(), guest.node_life)
+            if let (Role::Node(node), Some(life)) = (inbound.session.peer.role(), inbound.node_life)
                 && let Some(link) = self.links.iter_mut().find(|link| link.node == node)
                 && (link.life != life || !link.is_sound())
             {
@@ -77,14 +80,14 @@ impl Sealer {
                 link.hurry();
                 self.poll_at = 0;
             }
-            guests.prove(index, now);
+            inbound_sessions.prove(index, now);
             self.handshakes += 1;
         }
-        let guest = guests.get(index).filter(|_| !bytes.is_empty());
-        Ok(guest.map(|guest| Opened {
+        let inbound = inbound_sessions.get(index).filter(|_| !bytes.is_empty());
+        Ok(inbound.map(|inbound| Opened {
             bytes,
-            holder: &guest.session.peer,
-            origin: Origin { caller: guest.caller, index, counter: header.counter.get() },
+            holder: &inbound.session.peer,
+            origin: Origin { caller: inbound.caller, index, counter: header.counter.get() },
         }))
     }
 
@@ -133,7 +136,7 @@ impl Sealer {
         if [first, second] != MAGIC {
             // A datagram of a client that does not know that the cluster has keys.
             if self.host.is_some() && [first, second] == *b"Vi" {
-                self.post.answer_stranger(from, &prefix(kind::SEALED));
+                self.send_queue.answer_stranger(from, &prefix(kind::SEALED));
             }
             return Err(Dropped::Stranger);
         }
@@ -141,14 +144,14 @@ impl Sealer {
             return Err(Dropped::Version);
         }
         match (kind, &mut self.host) {
-            (kind::KNOCK, Some(host)) => {
-                host.on_knock(from, whole::<Knock>(bytes)?, &self.own, &mut self.post, now);
+            (kind::HELLO, Some(host)) => {
+                host.on_hello(from, whole::<Hello>(bytes)?, &self.own, &mut self.send_queue, now);
                 Ok(())
             }
             (kind::INITIATION, Some(host)) => {
                 let from = (from, self.links.iter().any(|link| link.address == from));
                 let initiation = whole::<Initiation>(bytes)?;
-                host.on_initiation(from, initiation, &self.own, &mut self.post, now)
+                host.on_initiation(from, initiation, &self.own, &mut self.send_queue, now)
             }
             (kind::UNKNOWN, _) => self.on_unknown(from, whole(bytes)?),
             _ => self.on_reply(kind, bytes, now),
@@ -175,7 +178,9 @@ impl Sealer {
         let link = self.links.iter_mut().find(|link| link.token() == Some(opening.token.get()));
         let link = link.ok_or(Dropped::Stranger)?;
         match kind {
-            kind::OFFER => link.on_offer(whole::<Offer>(bytes)?, &self.own, &mut self.post, now),
+            kind::OFFER => {
+                link.on_offer(whole::<Offer>(bytes)?, &self.own, &mut self.send_queue, now)
+            }
             kind::ANSWER => {
                 let begun = link.on_answer(whole::<Answer>(bytes)?, &self.own, now);
                 self.handshakes += u64::from(begun);
@@ -200,9 +205,9 @@ where
 /// What a node without keys should answer to `datagram`, if that is a knock.
 #[inline]
 pub fn answer_without_keys(datagram: &[u8]) -> Option<[u8; size_of::<Opening>()]> {
-    let knock = whole::<Knock>(datagram).ok()?;
-    (knock.opening.prefix == prefix(kind::KNOCK))
-        .then(|| zerocopy::transmute!(Opening::new(kind::UNSEALED, knock.opening.token.get())))
+    let hello = whole::<Hello>(datagram).ok()?;
+    (hello.opening.prefix == prefix(kind::HELLO))
+        .then(|| zerocopy::transmute!(Opening::new(kind::UNSEALED, hello.opening.token.get())))
 }
 
 /// Whether `datagram` is a node's word that it takes only sealed datagrams.

@@ -7,7 +7,7 @@ use snow::HandshakeState;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::wire::{Header, Notice, TAG_LENGTH, kind, prefix};
-use super::{Certificate, Dropped, OVERHEAD, Post, SECOND};
+use super::{Certificate, Dropped, OVERHEAD, SECOND, SendQueue};
 
 /// The side that began a session replaces it at this age, or after this many datagrams.
 pub(super) const RENEW_AFTER: u64 = 600 * SECOND;
@@ -92,8 +92,8 @@ impl Session {
         }
     }
 
-    pub fn notify(&mut self, to: SocketAddr, notice: Notice, post: &mut Post) {
-        post.write(to, |out| self.seal(kind::NOTICE, notice.as_bytes(), out));
+    pub fn notify(&mut self, to: SocketAddr, notice: Notice, send_queue: &mut SendQueue) {
+        send_queue.write(to, |out| self.seal(kind::NOTICE, notice.as_bytes(), out));
     }
 
     /// Opens a datagram in place, unless it was changed or has arrived before.

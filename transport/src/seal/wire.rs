@@ -20,7 +20,7 @@ pub(super) const fn prefix(kind: u8) -> Prefix {
 
 pub(super) mod kind {
     /// Asks a node for its certificate and a cookie.
-    pub const KNOCK: u8 = 1;
+    pub const HELLO: u8 = 1;
     pub const OFFER: u8 = 2;
     /// The first message of the Noise handshake.
     pub const INITIATION: u8 = 3;
@@ -65,7 +65,7 @@ layouts! {
         token: U64,
     }
     /// Padded, so that the offer is no larger. The padding is not read, so it can gain a meaning.
-    Knock {
+    Hello {
         opening: Opening,
         padding: [u8; size_of::<Cookie>() + size_of::<Certificate>()],
     }
@@ -122,5 +122,5 @@ impl Notice {
     }
 }
 
-const _: () = assert!(size_of::<Offer>() <= size_of::<Knock>());
+const _: () = assert!(size_of::<Offer>() <= size_of::<Hello>());
 const _: () = assert!(size_of::<Answer>() <= size_of::<Initiation>());

@@ -5,30 +5,11 @@
 
 use super::Agent;
 use crate::storage::{Recall, Starts, Task};
-use crate::types::{Incarnation, LogKey, NodeId, Run};
+use crate::types::{Incarnation, LogKey, NodeId};
 use crate::wire::{Address, Greeting, Peer, PeerPacket, Sender, Start};
 
 /// Greetings are repeated for the sake of their clocks, once in this many leader timeouts.
 const REPEAT_TIMEOUTS: u64 = 2;
-
-/// How far one node has come with one peer.
-#[derive(Default)]
-pub(crate) struct Acquaintance {
-    /// What the peer remembers of this node, and the run that said so.
-    knows: Option<(Option<Start>, Run)>,
-    /// Its wall clock, and the monotonic time at which that was heard.
-    pub clock: Option<(u64, u64)>,
-    /// The start that is stored for it is not its present one.
-    is_outdated: bool,
-    greeted_at: u64,
-    pub greet_at: u64,
-}
-
-impl Acquaintance {
-    pub fn has_vouched(&self) -> bool {
-        self.knows.is_some()
-    }
-}
 
 /// The node's record of starts, and its way to the disk.
 pub(super) struct Greetings {
@@ -59,9 +40,9 @@ impl Agent {
         let greetings = &mut self.greetings;
         (greetings.saved, greetings.due_at) =
             (greetings.saving.take().unwrap_or(greetings.saved), 0);
-        for (_, acquaintance) in self.shared.neighbours.acquaintances() {
-            if acquaintance.knows.is_some_and(|(start, _)| start != Some(greetings.saved)) {
-                acquaintance.greet_at = 0;
+        for (_, knowledge) in self.shared.neighbours.knowledge_of_peers() {
+            if knowledge.knows.is_some_and(|(start, _)| start != Some(greetings.saved)) {
+                knowledge.greet_at = 0;
             }
         }
     }
@@ -76,10 +57,10 @@ impl Agent {
 
     pub(super) fn on_greeting(&mut self, from: Sender, greeting: Greeting) {
         let (monotonic, me) = (self.shared.neighbours.monotonic, self.shared.me);
-        let found = self.shared.neighbours.acquaintances().find(|(other, _)| *other == from);
-        let Some((_, acquaintance)) = found else { return };
+        let found = self.shared.neighbours.knowledge_of_peers().find(|(other, _)| *other == from);
+        let Some((_, knowledge)) = found else { return };
         let Greetings { starts, changed, due_at, .. } = &mut self.greetings;
-        acquaintance.clock = Some((greeting.wall_ns, monotonic));
+        knowledge.clock = Some((greeting.wall_ns, monotonic));
         *due_at = 0;
 
         *changed |= starts.note_directory(from.node, greeting.start.directory);
@@ -92,16 +73,16 @@ impl Agent {
             starts.note_peer(from.node, greeting.start);
             *changed = true;
         }
-        acquaintance.is_outdated = starts.of_peer(from.node) != Some(greeting.start);
-        if greeting.ask || acquaintance.is_outdated {
-            let soon = acquaintance.greeted_at + self.cluster.timing.heartbeat() / 2;
-            acquaintance.greet_at = acquaintance.greet_at.min(soon);
+        knowledge.is_outdated = starts.of_peer(from.node) != Some(greeting.start);
+        if greeting.ask || knowledge.is_outdated {
+            let soon = knowledge.greeted_at + self.cluster.timing.heartbeat() / 2;
+            knowledge.greet_at = knowledge.greet_at.min(soon);
         }
         let knows = Some((greeting.knows, from.run));
-        if greeting.to != me.run || acquaintance.knows == knows {
+        if greeting.to != me.run || knowledge.knows == knows {
             return;
         }
-        acquaintance.knows = knows;
+        knowledge.knows = knows;
 
         greeting
             .knows
@@ -121,19 +102,19 @@ impl Agent {
             Recall::OtherDirectory => is_older || incarnation.is_repeatable(),
             Recall::Forgotten => !planted!("overlook-copy"),
         };
-        if !self.members().any(|member| forgot(member.replica.ballot.record.incarnation)) {
+        if !self.members().any(|member| forgot(member.replica.vote_store.record.incarnation)) {
             return;
         }
         self.greetings.starts.overtake(start);
         self.greetings.changed = true;
-        self.shared.neighbours.acquaintances().for_each(|(peer, acquaintance)| {
-            if acquaintance.has_vouched() {
+        self.shared.neighbours.knowledge_of_peers().for_each(|(peer, knowledge)| {
+            if knowledge.has_vouched() {
                 self.greetings.starts.note_told(peer.node);
             }
         });
         let number = self.greetings.starts.own().number;
         self.each(|member, turn| {
-            member.replica.ballot.record.start = number;
+            member.replica.vote_store.record.start = number;
             if forgot(turn.incarnation) {
                 member.replica.forget(turn);
             }
@@ -151,25 +132,25 @@ impl Agent {
     fn greet_now(&mut self) {
         let (now, timing) = (self.shared.now, self.cluster.timing);
         // The built-in log's slot is never given up.
-        let slot = self.catalog_index().or(self.held().next().map(|(index, ..)| index));
+        let slot = self.metadata_log_index().or(self.held().next().map(|(index, ..)| index));
         let Greetings { starts, changed, saving, saved, due_at, save_at } = &mut self.greetings;
         if let Some(index) = slot.filter(|_| *changed && saving.is_none() && now >= *save_at) {
             (*changed, *saving) = (false, Some(starts.own()));
             self.shared.tasks.push_back((index, Task::SaveStarts(Box::new(starts.clone()))));
         }
         *due_at = if now < *save_at { *save_at } else { u64::MAX };
-        for (peer, acquaintance) in self.shared.neighbours.acquaintances() {
-            if now >= acquaintance.greet_at {
+        for (peer, knowledge) in self.shared.neighbours.knowledge_of_peers() {
+            if now >= knowledge.greet_at {
                 let greeting = Greeting {
                     start: *saved,
                     wall_ns: self.shared.wall_ns,
                     to: peer.run,
                     knows: starts.of_peer(peer.node),
-                    accepts: acquaintance
+                    accepts: knowledge
                         .knows
                         .filter(|(_, run)| *run == peer.run && !*changed && saving.is_none())
                         .map(|(start, _)| start),
-                    ask: !acquaintance.has_vouched() || acquaintance.is_outdated,
+                    ask: !knowledge.has_vouched() || knowledge.is_outdated,
                 };
                 let packet = PeerPacket {
                     incarnation: Incarnation::NOBODY,
@@ -181,9 +162,9 @@ impl Agent {
                 } else {
                     REPEAT_TIMEOUTS * timing.leader_timeout
                 };
-                (acquaintance.greeted_at, acquaintance.greet_at) = (now, now + pause);
+                (knowledge.greeted_at, knowledge.greet_at) = (now, now + pause);
             }
-            *due_at = acquaintance.greet_at.min(*due_at);
+            *due_at = knowledge.greet_at.min(*due_at);
         }
     }
 }

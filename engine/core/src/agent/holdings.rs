@@ -9,15 +9,15 @@ use viesti_transport::control::ControlFile;
 use super::Agent;
 use crate::config::Stamped;
 use crate::frontend::ToggleWatch;
-use crate::member::{Life, Member, Recovered};
+use crate::member::{Lifecycle, Member, Recovered};
 use crate::metadata::Question;
-use crate::types::{Alarm, Happening, Incarnation, LogKey, LogSettings, SECOND};
+use crate::types::{Alarm, EventKind, Incarnation, LogKey, LogSettings, SECOND};
 use crate::wire::encode;
 
 const RETRY_AFTER: u64 = SECOND;
 
-/// Work on a node's files that blocks. There is one at a time, and each ends in a [`Chored`].
-pub enum Chore {
+/// Work on a node's files that blocks. There is one at a time, and each ends in a [`NodeTaskDone`].
+pub enum NodeTask {
     /// Store the roster.
     Save(Vec<Stamped>),
     /// Recover a member of this log, for the slot of this index. If it has no files, it is this
@@ -28,7 +28,7 @@ pub enum Chore {
 }
 
 /// What came of a chore.
-pub enum Chored {
+pub enum NodeTaskDone {
     /// A roster is stored, or a member deleted.
     Done,
     /// The member for this slot.
@@ -82,28 +82,26 @@ impl Holdings {
 impl Agent {
     /// Takes the amendments that have arrived or been applied, and asks for those that are missing.
     pub(super) fn learn(&mut self) {
-        self.read_catalog();
+        self.read_metadata_log();
         if self.fetch.apply(&mut self.cluster) {
-            self.relearn();
+            self.handle_metadata();
         }
         let mut alarm = Alarm::at(self.shared.now);
-        self.fetch.speak(&mut alarm, &mut self.shared.outbox);
+        self.fetch.poll_transmit(&mut alarm, &mut self.shared.outbox);
     }
 
-    fn read_catalog(&mut self) {
-        let (newest, have) = (self.shared.view.roster, self.cluster.roster.version());
+    fn read_metadata_log(&mut self) {
+        let (newest, have) = (self.shared.view.metadata, self.cluster.metadata.version());
         if newest <= have.max(self.holdings.read_until) {
             return;
         }
-        let Some(index) = self.catalog_index() else { return };
+        let Some(index) = self.metadata_log_index() else { return };
         let mut page = None;
-        self.input(index, |member, turn| match member.applier.is_lent() {
+        self.input(index, |member, turn| match member.host.is_lent() {
             true => Ok(()),
-            false => member.applier.query(
-                &encode(&Question::Roster(have)),
-                page.insert(Vec::new()),
-                turn,
-            ),
+            false => {
+                member.host.query(&encode(&Question::Metadata(have)), page.insert(Vec::new()), turn)
+            }
         });
         if let Some(page) = page {
             self.fetch.on_page(have, &page);
@@ -112,19 +110,19 @@ impl Agent {
         }
     }
 
-    pub(super) fn catalog_index(&self) -> Option<usize> {
-        self.by_key.get(&self.cluster.catalog.key).copied()
+    pub(super) fn metadata_log_index(&self) -> Option<usize> {
+        self.by_key.get(&self.cluster.metadata_log.key).copied()
     }
 
     #[cold]
-    fn relearn(&mut self) {
-        self.shared.neighbours.relearn(&self.cluster, self.shared.me.node);
+    fn handle_metadata(&mut self) {
+        self.shared.neighbours.handle_metadata(&self.cluster, self.shared.me.node);
         self.greetings.due_at = 0;
         for (settings, member) in self.members.iter_mut().flatten() {
             if let Some(new) = self.cluster.any_log_by_key(settings.key) {
                 *settings = Arc::clone(new);
             }
-            member.relearn(settings, &self.cluster);
+            member.handle_metadata(settings, &self.cluster);
         }
         self.each(|_, _| {});
         self.holdings.look_at = Some(0);
@@ -133,42 +131,42 @@ impl Agent {
     /// The roster lists this node for a log that it claimed, and may release it from now on.
     pub fn end_claim(&mut self, log: LogKey) {
         self.cluster.end_claim(log);
-        self.relearn();
+        self.handle_metadata();
     }
 
     /// The next chore, if one is due and none is under way.
     #[inline]
-    pub fn next_chore(&mut self) -> Option<Chore> {
+    pub fn next_node_task(&mut self) -> Option<NodeTask> {
         // An amendment that has not arrived yet may give back what an earlier one took.
         let behind =
-            self.fetch.is_behind() || self.shared.view.roster > self.cluster.roster.version();
+            self.fetch.is_behind() || self.shared.view.metadata > self.cluster.metadata.version();
         if self.holdings.look_at.is_none_or(|at| self.shared.now < at) || behind || self.closing {
             return None;
         }
         match self.holdings.under_way {
-            None => self.find_chore(),
+            None => self.find_node_task(),
             Some(UnderWay::Halt(index)) => self.take_halted(index),
             Some(_) => None,
         }
     }
 
-    fn find_chore(&mut self) -> Option<Chore> {
-        let (roster, me) = (&self.cluster.roster, self.shared.me.node);
+    fn find_node_task(&mut self) -> Option<NodeTask> {
+        let (metadata, me) = (&self.cluster.metadata, self.shared.me.node);
         let released = self.held().find(|(_, log, member)| {
             // A new node opens what its file lists, and is given those logs a little later.
-            roster.is_log_gone(log.key)
-                || (roster.releases(log.key, me) && member.journal.end() > 0)
+            metadata.is_log_gone(log.key)
+                || (metadata.releases(log.key, me) && member.journal.end() > 0)
         });
-        if self.holdings.saved < roster.version() {
+        if self.holdings.saved < metadata.version() {
             let doomed = self.doomed();
             self.holdings.doomed.extend(&doomed);
-            self.holdings.under_way = Some(UnderWay::Save(roster.version(), doomed));
-            return Some(Chore::Save(roster.clone().into()));
+            self.holdings.under_way = Some(UnderWay::Save(metadata.version(), doomed));
+            return Some(NodeTask::Save(metadata.clone().into()));
         }
         if let Some((index, ..)) = released {
             self.holdings.under_way = Some(UnderWay::Halt(index));
             self.input(index, |member, turn| {
-                turn.record(Happening::Released, None);
+                turn.record(EventKind::Released, None);
                 member.halt(turn);
                 Ok(())
             });
@@ -186,7 +184,7 @@ impl Agent {
                 .unwrap_or(slots);
             self.holdings.under_way = Some(UnderWay::Open(log.key));
             let newcomer = Incarnation::newcomer(self.shared.random.u64(..));
-            return Some(Chore::Open(self.holdings.last_slot, log, newcomer));
+            return Some(NodeTask::Open(self.holdings.last_slot, log, newcomer));
         }
         let again = !std::mem::take(&mut self.holdings.unopened).is_empty();
         self.holdings.look_at = again.then_some(self.shared.now + RETRY_AFTER);
@@ -195,34 +193,38 @@ impl Agent {
     }
 
     fn doomed(&self) -> BTreeSet<LogKey> {
-        let (roster, me) = (&self.cluster.roster, self.shared.me.node);
+        let (metadata, me) = (&self.cluster.metadata, self.shared.me.node);
         let is_doomed = |log: &&LogSettings| {
-            if log.is_catalog() { roster.is_node_gone(me) } else { roster.releases(log.key, me) }
+            if log.is_metadata_log() {
+                metadata.is_node_gone(me)
+            } else {
+                metadata.releases(log.key, me)
+            }
         };
         self.held().map(|(_, log, _)| log).filter(is_doomed).map(|log| log.key).collect()
     }
 
-    fn take_halted(&mut self, index: usize) -> Option<Chore> {
+    fn take_halted(&mut self, index: usize) -> Option<NodeTask> {
         let (log, member) =
-            self.members[index].take_if(|(_, member)| member.life == Life::Stopped)?;
+            self.members[index].take_if(|(_, member)| member.life == Lifecycle::Stopped)?;
         self.by_key.remove(&log.key);
         self.shared.listeners.retain(|(_, listener)| *listener != index);
         self.shared.tasks.retain(|(owner, _)| *owner != index);
         self.holdings.under_way = Some(UnderWay::Discard);
-        Some(Chore::Discard(index, log, Box::new(member)))
+        Some(NodeTask::Discard(index, log, Box::new(member)))
     }
 
     /// A node on an empty directory stays: it may be about to be added again.
     fn leave_if_removed(&mut self) {
         let me = self.shared.me.node;
-        let was_seated =
-            self.held().find(|(_, log, member)| log.is_catalog() && member.journal.end() > 0);
-        let roster = &self.cluster.roster;
+        let was_member =
+            self.held().find(|(_, log, member)| log.is_metadata_log() && member.journal.end() > 0);
+        let metadata = &self.cluster.metadata;
         if let Some((index, ..)) =
-            was_seated.filter(|_| roster.is_node_gone(me) && roster.claims.is_empty())
+            was_member.filter(|_| metadata.is_node_gone(me) && metadata.claims.is_empty())
         {
             self.step(index, |_, turn| {
-                turn.record(Happening::Removed, None);
+                turn.record(EventKind::Removed, None);
                 Ok(())
             });
             self.close();
@@ -230,20 +232,20 @@ impl Agent {
     }
 
     /// Takes the outcome of the chore under way. `control` is the file that the agent was made with.
-    pub fn chored(&mut self, outcome: Chored, control: &ControlFile) {
+    pub fn done_task(&mut self, outcome: NodeTaskDone, control: &ControlFile) {
         match (self.holdings.under_way.take(), outcome) {
-            (Some(UnderWay::Save(version, doomed)), Chored::Done) => {
+            (Some(UnderWay::Save(version, doomed)), NodeTaskDone::Done) => {
                 (self.holdings.saved, self.holdings.doomed) = (version, doomed)
             }
             (Some(UnderWay::Save(..)), _) => {
                 self.holdings.look_at = Some(self.shared.now + RETRY_AFTER)
             }
-            (_, Chored::Opened(index, log)) => {
-                self.seat(index, *log, control);
-                self.relearn();
+            (_, NodeTaskDone::Opened(index, log)) => {
+                self.add_member(index, *log, control);
+                self.handle_metadata();
                 let closing = self.closing;
                 self.input(index, |member, turn| {
-                    turn.record(Happening::Opened, None);
+                    turn.record(EventKind::Opened, None);
                     if closing {
                         member.close(turn.now());
                     }
@@ -251,21 +253,24 @@ impl Agent {
                 });
             }
             (Some(UnderWay::Open(key)), _) => self.holdings.unopened.push(key),
-            (Some(UnderWay::Discard), Chored::Failed) => self.fail(crate::types::Error::settings(
-                "a replica that this node no longer holds could not be deleted",
-                "mend the cause, which is logged above, and start the node again",
-            )),
+            (Some(UnderWay::Discard), NodeTaskDone::Failed) => {
+                self.fail(crate::types::Error::settings(
+                    "a replica that this node no longer holds could not be deleted",
+                    "mend the cause, which is logged above, and start the node again",
+                ))
+            }
             _ => {}
         }
     }
 
-    pub(super) fn seat(&mut self, index: usize, log: Recovered, control: &ControlFile) {
+    pub(super) fn add_member(&mut self, index: usize, log: Recovered, control: &ControlFile) {
         if index >= self.members.len() {
             self.members.resize_with(index + 1, || None);
             self.schedule.grow(index + 1);
         }
         self.holdings.last_slot = index;
-        if log.settings.is_catalog() && self.cluster.roster.is_node_gone(self.shared.me.node) {
+        if log.settings.is_metadata_log() && self.cluster.metadata.is_node_gone(self.shared.me.node)
+        {
             self.holdings.doomed.insert(log.settings.key);
         }
         let handles = control.toggle(index).zip(control.log_counters(index));

@@ -12,16 +12,15 @@ use std::sync::Arc;
 
 use viesti_transport::control::{ControlFile, Counters};
 
-pub(crate) use greetings::Acquaintance;
 use greetings::Greetings;
 use holdings::Holdings;
-pub use holdings::{Chore, Chored};
-pub use permission::{Deed, Holder, Proof};
+pub use holdings::{NodeTask, NodeTaskDone};
+pub use permission::{Holder, Permission, Proof};
 use schedule::Schedule;
 
-use crate::client_proto::RosterFetch;
+use crate::client_proto::MetadataFetch;
 use crate::config::{ClusterConfig, View};
-use crate::member::{Life, Member, Recovered};
+use crate::member::{Lifecycle, Member, Recovered};
 use crate::step::{Neighbours, NodeCounter, Turn};
 use crate::storage::{Done, Starts, Task};
 use crate::types::{
@@ -68,7 +67,7 @@ pub struct Agent {
     /// By their slots in the control file, up to the last one that has been used.
     members: Vec<Option<(Arc<LogSettings>, Member)>>,
     slots: usize,
-    fetch: RosterFetch,
+    fetch: MetadataFetch,
     holdings: Holdings,
     greetings: Greetings,
     closing: bool,
@@ -123,8 +122,8 @@ impl Agent {
             schedule: Schedule::default(),
             members: Vec::with_capacity(logs.len()),
             slots: control.slots(),
-            fetch: RosterFetch::new(cluster),
-            holdings: Holdings::new(cluster.roster.version()),
+            fetch: MetadataFetch::new(cluster),
+            holdings: Holdings::new(cluster.metadata.version()),
             greetings: Greetings::new(starts),
             closing: false,
             replicated: 0,
@@ -135,8 +134,8 @@ impl Agent {
             is_probe_due: false,
             failure: None,
         };
-        agent.shared.outbox.show_roster(cluster.roster.version());
-        logs.into_iter().enumerate().for_each(|(index, log)| agent.seat(index, log, control));
+        agent.shared.outbox.show_metadata(cluster.metadata.version());
+        logs.into_iter().enumerate().for_each(|(index, log)| agent.add_member(index, log, control));
         agent
     }
 
@@ -232,7 +231,7 @@ impl Agent {
                 self.step(index, Member::serve);
                 stopped |= self.members[index]
                     .as_ref()
-                    .is_some_and(|(_, member)| member.life == Life::Stopped)
+                    .is_some_and(|(_, member)| member.life == Lifecycle::Stopped)
                     && !self.holdings.is_halting(index);
                 self.awaits_quorum |=
                     self.members[index].as_ref().is_some_and(|(settings, member)| {
@@ -246,10 +245,10 @@ impl Agent {
         self.schedule.end_cycle(served);
         // The built-in log has no reason to outlive the others.
         let needless = |(settings, member): &(Arc<LogSettings>, Member)| {
-            if settings.is_catalog() {
-                member.life == Life::Running
+            if settings.is_metadata_log() {
+                member.life == Lifecycle::Running
             } else {
-                member.life == Life::Stopped
+                member.life == Lifecycle::Stopped
             }
         };
         if stopped && self.members.iter().flatten().all(needless) && !self.is_stopped() {
@@ -328,7 +327,7 @@ impl Agent {
 
     /// Whether every log has stopped. The tasks that remain must still be done.
     pub fn is_stopped(&self) -> bool {
-        self.members().all(|member| member.life == Life::Stopped)
+        self.members().all(|member| member.life == Lifecycle::Stopped)
     }
 
     /// What stopped the node, if a failure did.
@@ -404,7 +403,7 @@ impl Agent {
             budget: &shared.budget,
             wall_ns: shared.wall_ns,
             me: shared.me,
-            incarnation: member.replica.ballot.record.incarnation,
+            incarnation: member.replica.vote_store.record.incarnation,
             settings,
             room_datagrams: shared.room_datagrams,
             is_disk_troubled: shared.is_disk_troubled,

@@ -2,14 +2,14 @@
 
 use viesti_transport::seal::{Certificate, Role};
 
-use crate::config::Roster;
+use crate::config::ClusterMetadata;
 use crate::service::Sessions;
 use crate::types::{LINK_PREFIX, NodeId};
 use crate::wire::{Class, Freshness, Ingress, Request, Sender, Ticket};
 
 /// What a request amounts to. The numbers travel in the notice that forbids one.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
-pub enum Deed {
+pub enum Permission {
     /// Ask how things stand.
     Look = 1,
     /// Get what a log holds.
@@ -24,12 +24,12 @@ pub enum Deed {
     BeNode = 6,
 }
 
-impl Deed {
+impl Permission {
     /// The one with this number.
     pub fn from_code(code: u8) -> Option<Self> {
         [Self::Look, Self::Read, Self::Write, Self::TakeSession, Self::Operate, Self::BeNode]
             .into_iter()
-            .find(|deed| *deed as u8 == code)
+            .find(|permission| *permission as u8 == code)
     }
 
     /// There is no catch-all arm, so that no request is added without a thought for who may make it.
@@ -37,7 +37,7 @@ impl Deed {
         match request {
             Request::Hello | Request::Status | Request::Events { .. } => Self::Look,
             Request::Query { freshness: Freshness::Sessions, .. } => Self::Operate,
-            Request::Query { .. } | Request::Roster { .. } => Self::Look,
+            Request::Query { .. } | Request::Metadata { .. } => Self::Look,
             Request::Seek { .. } | Request::Read { .. } => Self::Read,
             Request::FindSnapshot { .. } | Request::ReadSnapshot { .. } => Self::Read,
             Request::Open { name, .. } => Self::of_session(name, scope, holder),
@@ -84,7 +84,7 @@ pub struct Scope<'a> {
     /// Its sessions, if this node holds it.
     pub sessions: Option<&'a Sessions>,
     /// Says which nodes have been removed.
-    pub roster: &'a Roster,
+    pub metadata: &'a ClusterMetadata,
 }
 
 impl Scope<'_> {
@@ -156,15 +156,17 @@ impl<'a> Proof<'a> {
 
     /// What is wrong with making `request` of a log, if anything is.
     #[inline]
-    pub fn forbids(self, request: &Request<'_>, scope: Scope<'_>) -> Option<Deed> {
+    pub fn forbids(self, request: &Request<'_>, scope: Scope<'_>) -> Option<Permission> {
         let Self::Key(holder) = self else { return None };
-        let deed = Deed::of(request, scope, holder);
+        let permission = Permission::of(request, scope, holder);
         let is_allowed = match holder.role() {
             // It still needs the roster, to learn that it has been removed.
-            Role::Node(id) if scope.roster.is_node_gone(NodeId(id)) => deed == Deed::Look,
-            role => deed.is_open_to(role),
+            Role::Node(id) if scope.metadata.is_node_gone(NodeId(id)) => {
+                permission == Permission::Look
+            }
+            role => permission.is_open_to(role),
         };
-        (!is_allowed).then_some(deed)
+        (!is_allowed).then_some(permission)
     }
 }
 
@@ -205,7 +207,7 @@ mod tests {
             (Request::Hello, "nowr", "nowr"),
             (Request::Status, "nowr", "nowr"),
             (Request::Events { from: 0 }, "nowr", "nowr"),
-            (Request::Roster { after: 0 }, "nowr", "nowr"),
+            (Request::Metadata { after: 0 }, "nowr", "nowr"),
             (Request::Query { id: 1, freshness: Freshness::Stale }, "nowr", "nowr"),
             (Request::Read { position: 0 }, "nor", "nor"),
             (Request::Seek { position: 0 }, "nor", "nor"),
@@ -221,7 +223,8 @@ mod tests {
             (Request::Command { id: 1, epoch, timeout: 0, command }, "no", "no"),
         ] {
             let allowed = |is_built_in| {
-                let scope = Scope { is_built_in, sessions: None, roster: &Roster::default() };
+                let scope =
+                    Scope { is_built_in, sessions: None, metadata: &ClusterMetadata::default() };
                 passing(|proof| proof.forbids(&request, scope).is_none())
             };
             assert_eq!(
@@ -246,8 +249,11 @@ mod tests {
         ] {
             let mut sessions = Sessions::default();
             let (session, _) = sessions.claim(9, name, 0);
-            let scope =
-                Scope { is_built_in: false, sessions: Some(&sessions), roster: &Roster::default() };
+            let scope = Scope {
+                is_built_in: false,
+                sessions: Some(&sessions),
+                metadata: &ClusterMetadata::default(),
+            };
             for (token, expected) in [(9, expected), (8, "now")] {
                 let ticket = Ticket { session, token, epoch: Epoch::default() };
                 let ingress = Ingress { ticket, offset: 0, received: 0, consumed: 0, ask: false };

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::permission::Scope;
-use super::{Agent, Deed, Proof, Shared};
-use crate::client_proto::Heard;
-use crate::consensus::From;
+use super::{Agent, Permission, Proof, Shared};
+use crate::client_proto::Incoming;
+use crate::consensus::PeerId;
 use crate::step::NodeCounter;
 use crate::types::{Incarnation, LogKey, NodeId};
 use crate::wire::{
-    Address, Class, Datagram, Junk, Packet, Peer, PeerPacket, Request, Response, ReturnAddress,
-    Sender, Testimony,
+    Address, Class, Datagram, DecodeError, InquiryReply, Packet, Peer, PeerPacket, Request,
+    Response, ReturnAddress, Sender,
 };
 
 /// Who made a request.
@@ -34,7 +34,12 @@ impl Agent {
     }
 
     /// Takes as much of a datagram as `proof` allows, and returns a deed that it did not.
-    pub fn receive_with(&mut self, proof: Proof<'_>, from: Address, bytes: &[u8]) -> Option<Deed> {
+    pub fn receive_with(
+        &mut self,
+        proof: Proof<'_>,
+        from: Address,
+        bytes: &[u8],
+    ) -> Option<Permission> {
         let mut forbidden = None;
         self.route(proof, from, bytes, &mut forbidden);
         forbidden
@@ -50,30 +55,30 @@ impl Agent {
         proof: Proof<'_>,
         from: Address,
         bytes: &[u8],
-        forbidden: &mut Option<Deed>,
+        forbidden: &mut Option<Permission>,
     ) {
         self.count(NodeCounter::DatagramsReceived, 1);
         let datagram = match Datagram::open(bytes, self.cluster_id) {
             Ok(datagram) => datagram,
-            Err(Junk::Malformed) => return self.count(NodeCounter::Malformed, 1),
-            Err(Junk::Foreign) => return self.count(NodeCounter::Foreign, 1),
-            Err(Junk::Version) => return self.count(NodeCounter::WrongVersion, 1),
+            Err(DecodeError::Malformed) => return self.count(NodeCounter::Malformed, 1),
+            Err(DecodeError::Foreign) => return self.count(NodeCounter::Foreign, 1),
+            Err(DecodeError::Version) => return self.count(NodeCounter::WrongVersion, 1),
         };
         let (class, sender, now) = (datagram.class, datagram.sender, self.shared.now);
         if !proof.may_be(sender, class) {
-            *forbidden = Some(Deed::BeNode);
+            *forbidden = Some(Permission::BeNode);
             return self.count(NodeCounter::Forbidden, 1);
         }
         // A node is a client too, of any log and of itself, for links and rebalances.
         let known = self.cluster.find(sender.node).is_some();
         let from = if known { Address::Node(sender.node) } else { from };
         if sender.node != Sender::CLIENT.node {
-            self.fetch.notice(from, datagram.roster, now);
+            self.fetch.notice(from, datagram.metadata, now);
         }
         if class == Class::Peer && (!known || sender.node == self.shared.me.node) {
             // It may have been removed, and only this tells it to look.
-            if datagram.roster < self.cluster.roster.version()
-                && self.cluster.roster.is_node_gone(sender.node)
+            if datagram.metadata < self.cluster.metadata.version()
+                && self.cluster.metadata.is_node_gone(sender.node)
             {
                 self.shared.outbox.send(from, LogKey::NODE, &crate::step::BEAT);
             }
@@ -91,10 +96,10 @@ impl Agent {
                     self.route_request(caller, (packet.log, index), request, forbidden)
                 }),
                 (Class::Peer, Some(index)) => self.route_peer(index, sender, &packet),
-                (Class::Peer, None) => self.hear_as_node(sender, &packet),
+                (Class::Peer, None) => self.handle_as_node(sender, &packet),
                 (Class::Response, _) if packet.log == LogKey::NODE => {
                     packet.decode().map(|(response, page)| {
-                        if let Response::Roster { after } = response {
+                        if let Response::Metadata { after } = response {
                             self.fetch.on_page(after, page);
                         }
                     })
@@ -117,7 +122,7 @@ impl Agent {
         caller: Caller<'_>,
         (log, index): (LogKey, Option<usize>),
         (request, bytes): (Request<'_>, &[u8]),
-        forbidden: &mut Option<Deed>,
+        forbidden: &mut Option<Permission>,
     ) -> Option<()> {
         if !self.allows(caller.proof, &request, (log, index), forbidden) {
             return Some(());
@@ -151,10 +156,10 @@ impl Agent {
         proof: Proof<'_>,
         request: &Request<'_>,
         (log, index): (LogKey, Option<usize>),
-        forbidden: &mut Option<Deed>,
+        forbidden: &mut Option<Permission>,
     ) -> bool {
-        let Some(deed) = proof.forbids(request, self.scope(log, index)) else { return true };
-        *forbidden = Some(deed);
+        let Some(permission) = proof.forbids(request, self.scope(log, index)) else { return true };
+        *forbidden = Some(permission);
         self.count(NodeCounter::Forbidden, 1);
         false
     }
@@ -167,7 +172,7 @@ impl Agent {
         to: Option<NodeId>,
         (log, index): (LogKey, Option<usize>),
         bytes: &[u8],
-        forbidden: &mut Option<Deed>,
+        forbidden: &mut Option<Permission>,
     ) -> Option<()> {
         let (request, _) = forwardable(bytes)?;
         let member = index.and_then(|index| self.members[index].as_ref());
@@ -192,10 +197,10 @@ impl Agent {
     #[inline]
     fn scope(&self, log: LogKey, index: Option<usize>) -> Scope<'_> {
         let member = index.and_then(|index| self.members.get(index)?.as_ref());
-        let sessions = member.map(|(_, member)| &member.applier.state.sessions);
+        let sessions = member.map(|(_, member)| &member.host.state.sessions);
         Scope {
-            roster: &self.cluster.roster,
-            is_built_in: log == self.cluster.catalog.key,
+            metadata: &self.cluster.metadata,
+            is_built_in: log == self.cluster.metadata_log.key,
             sessions,
         }
     }
@@ -204,10 +209,10 @@ impl Agent {
     fn answer_as_node(&mut self, from: Address, log: LogKey, request: &Request<'_>) {
         let Shared { outbox, scratch, me, .. } = &mut self.shared;
         match *request {
-            Request::Roster { after } => {
+            Request::Metadata { after } => {
                 scratch.clear();
-                self.cluster.roster.page(after, scratch);
-                outbox.send_whole(from, LogKey::NODE, &Response::Roster { after }, scratch);
+                self.cluster.metadata.page(after, scratch);
+                outbox.send_whole(from, LogKey::NODE, &Response::Metadata { after }, scratch);
             }
             Request::Dismiss if self.cluster.logs_of(me.node).next().is_none() => {
                 outbox.send(from, LogKey::NODE, &Response::Stopped);
@@ -215,7 +220,7 @@ impl Agent {
             }
             _ => {
                 // The answer's header shows a client whose roster is old that there is a newer.
-                if self.cluster.roster.version() > 0 {
+                if self.cluster.metadata.version() > 0 {
                     outbox.send(from, log, &Response::NotLeader { hint: None });
                 }
                 self.count(NodeCounter::Foreign, 1);
@@ -224,7 +229,7 @@ impl Agent {
     }
 
     /// Takes a peer's packet that concerns no log, or one that is not held here.
-    fn hear_as_node(&mut self, sender: Sender, packet: &Packet<'_>) -> Option<()> {
+    fn handle_as_node(&mut self, sender: Sender, packet: &Packet<'_>) -> Option<()> {
         let (PeerPacket { message, .. }, padding) = packet.decode()?;
         match message {
             Peer::Beat if padding.is_empty() => {}
@@ -233,7 +238,7 @@ impl Agent {
             Peer::Inquiry => {
                 let log = self.cluster.any_log_by_key(packet.log);
                 let replicas = log.map_or(0, |log| self.cluster.hash_of_replicas(log));
-                let message = Peer::Testimony(Testimony {
+                let message = Peer::InquiryReply(InquiryReply {
                     replicas,
                     durability: log.map(|log| log.durability),
                     committed: Default::default(),
@@ -256,10 +261,10 @@ impl Agent {
 
     fn route_peer(&mut self, index: usize, sender: Sender, packet: &Packet<'_>) -> Option<()> {
         let (PeerPacket { incarnation, message }, bytes) = packet.decode()?;
-        let from = From { id: sender.node, incarnation, run: sender.run };
+        let from = PeerId { id: sender.node, incarnation, run: sender.run };
         let deaf = self.holdings.is_doomed(packet.log)
             || !(self.shared.neighbours.has_vouched(sender.node)
-                || matches!(message, Peer::Inquiry | Peer::Testimony(_)));
+                || matches!(message, Peer::Inquiry | Peer::InquiryReply(_)));
         self.input(index, |member, turn| {
             if member.is_active() && !deaf {
                 member.on_peer(from, message, bytes, turn);
@@ -272,19 +277,19 @@ impl Agent {
     }
 
     fn route_response(&mut self, sender: Sender, packet: &Packet<'_>) -> Option<()> {
-        let heard = Heard::of(sender.node, packet.log, packet.decode()?)?;
-        if let Response::Return(client) = heard.response {
+        let incoming = Incoming::of(sender.node, packet.log, packet.decode()?)?;
+        if let Response::Return(client) = incoming.response {
             self.shared.outbox.send_whole(
                 client.into(),
                 packet.log,
                 &Response::From(sender.node),
-                heard.bytes,
+                incoming.bytes,
             );
             return Some(());
         }
         for &(_, index) in self.shared.listeners.range((packet.log, 0)..=(packet.log, usize::MAX)) {
             if let Some((settings, member)) = &mut self.members[index] {
-                member.on_response(&heard, settings.key, &self.cluster, self.shared.now);
+                member.on_response(&incoming, settings.key, &self.cluster, self.shared.now);
             }
             self.schedule.mark(index);
         }

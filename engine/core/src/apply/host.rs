@@ -7,17 +7,17 @@ use viesti_transport::frame::{Frame, Mark};
 
 use crate::consensus::Standing;
 use crate::log::Journal;
-use crate::service::{Effect, Service, State, snapshot};
+use crate::service::{Effect, Service, State, guarded, snapshot};
 use crate::step::Turn;
 use crate::storage::{SnapshotJob, Task};
-use crate::types::{Error, Happening, Result, Role, Run, ServiceName};
+use crate::types::{Error, EventKind, Result, Role, Run, ServiceName};
 use crate::wire::{Activity, Output};
 
 /// About how many bytes one duty cycle applies, so that replication is not kept waiting.
 const MAX_BYTES: u64 = 64 * 1024;
 
 /// A service with its replicated state.
-pub struct Applier {
+pub struct ServiceHost {
     /// The engine's replicated state.
     pub state: State,
     /// The mark of the newest snapshot.
@@ -45,10 +45,11 @@ pub struct Applier {
     role: Option<Role>,
 }
 
-impl Applier {
+impl ServiceHost {
     /// Goes on from `state`, which `service` has been brought to.
     pub fn new(service: Box<dyn Service>, mut state: State, snapshot: Option<Mark>) -> Self {
-        state.trail = crate::service::Trail::at(state.applied.position, state.output_hash);
+        state.output_hashes =
+            crate::service::OutputHashes::at(state.applied.position, state.output_hash);
         Self {
             state,
             snapshot,
@@ -85,7 +86,8 @@ impl Applier {
 
     /// The hash of the service's output up to the frame that ends at `position`, if that is remembered.
     pub fn output_at(&self, position: u64) -> Option<Output> {
-        let hash = self.state.trail.hash_at(position).filter(|_| position <= self.applied())?;
+        let hash =
+            self.state.output_hashes.hash_at(position).filter(|_| position <= self.applied())?;
         Some(Output { position, hash })
     }
 
@@ -169,19 +171,19 @@ impl Applier {
                 ));
             }
             Some(Effect::LinkBroken(reason)) => {
-                turn.record(Happening::LinkBroken(applied, reason), None)
+                turn.record(EventKind::LinkBroken(applied, reason), None)
             }
             Some(Effect::Diverged(position)) => {
-                turn.record(Happening::Diverged(position), None);
+                turn.record(EventKind::Diverged(position), None);
                 turn.alarm.wake_now();
             }
             Some(Effect::Named) => turn.alarm.wake_now(),
             Some(Effect::OrderedSnapshot) => _ = self.begin_snapshot(turn),
-            Some(Effect::Suspended(true)) => turn.record(Happening::Suspended(applied), None),
-            Some(Effect::Suspended(false)) => turn.record(Happening::Resumed(applied), None),
+            Some(Effect::Suspended(true)) => turn.record(EventKind::Suspended(applied), None),
+            Some(Effect::Suspended(false)) => turn.record(EventKind::Resumed(applied), None),
             Some(Effect::Stop { .. }) => {
                 self.stopped = true;
-                turn.record(Happening::Stopping(applied), None);
+                turn.record(EventKind::Stopping(applied), None);
             }
             _ => {}
         }
@@ -252,7 +254,7 @@ impl Applier {
         let Some(state) = state else { return self.service = Some(service) };
         let took = turn.now() - self.restoring_since;
         if !self.is_odd {
-            turn.record(Happening::SnapshotInstalled(state.applied.position), Some(took));
+            turn.record(EventKind::SnapshotInstalled(state.applied.position), Some(took));
         }
         *self = Self { is_odd: self.is_odd, ..Self::new(service, state, self.snapshot) };
     }
@@ -266,7 +268,7 @@ impl Applier {
         {
             return;
         }
-        let preamble = snapshot::preamble(&self.state, journal.outline())
+        let preamble = snapshot::preamble(&self.state, journal.epoch_index())
             .ok()
             .filter(|_| !journal.disk_full() && self.applied() >= journal.first());
         if let Some(preamble) = preamble
@@ -290,9 +292,9 @@ impl Applier {
         let position = self.applied();
         let cancelled = self.cancel.take().is_some_and(|cancel| cancel.load(Ordering::Relaxed));
         if succeeded {
-            turn.record(Happening::Snapshot(position), took);
+            turn.record(EventKind::Snapshot(position), took);
         } else if !cancelled {
-            turn.record(Happening::SnapshotFailed(position), took);
+            turn.record(EventKind::SnapshotFailed(position), took);
         }
         turn.alarm.wake_now();
     }
@@ -328,13 +330,4 @@ impl Applier {
             message,
         }
     }
-}
-
-/// Runs a callback of the service, and turns a panic into its message.
-pub(crate) fn guarded<T>(callback: impl FnOnce() -> T) -> Result<T, String> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(callback)).map_err(|panic| {
-        let text = panic.downcast_ref::<&str>().copied();
-        let text = text.or_else(|| panic.downcast_ref::<String>().map(String::as_str));
-        text.unwrap_or("no message").into()
-    })
 }

@@ -3,7 +3,7 @@
 
 use arrayvec::ArrayVec;
 
-use super::Applier;
+use super::ServiceHost;
 use crate::consensus::{Leader, Progress};
 use crate::step::Turn;
 use crate::types::{MAX_MEMBERS, Membership, NodeId};
@@ -30,17 +30,17 @@ pub struct Judge {
 impl Judge {
     /// A member tells its hash.
     #[inline]
-    pub fn on_output(&mut self, from: NodeId, output: Output, applier: &Applier) {
+    pub fn on_output(&mut self, from: NodeId, output: Output, host: &ServiceHost) {
         match self.audits.iter_mut().find(|audit| audit.position == output.position) {
             Some(audit) => {
                 audit.answers.retain(|(other, _)| *other != from);
                 self.has_news |= audit.answers.try_push((from, output.hash)).is_ok();
             }
-            None if applier.output_at(output.position).is_some_and(|own| own != output) => {
+            None if host.output_at(output.position).is_some_and(|own| own != output) => {
                 self.suspicion = Some(output.position)
             }
             // A leader that is still replaying is judged where it stands, before it comes to serve.
-            None if output.position > applier.applied() => self.suspicion = Some(applier.applied()),
+            None if output.position > host.applied() => self.suspicion = Some(host.applied()),
             None => {}
         }
     }
@@ -51,7 +51,7 @@ impl Judge {
         &mut self,
         leader: &Leader,
         own_snapshot: Option<Digest>,
-        applier: &Applier,
+        host: &ServiceHost,
         membership: &Membership,
         turn: &mut Turn<'_>,
     ) -> Option<Verdict> {
@@ -71,27 +71,27 @@ impl Judge {
         }
         let is_new = self.audits.is_empty();
         if is_new {
-            let has_diverged = applier.state.trail.diverged_at.is_some()
+            let has_diverged = host.state.output_hashes.diverged_at.is_some()
                 || sound(leader, turn)
                     .any(|follower| follower.health.is_some_and(|health| health.diverged));
-            let suspicion = self.suspicion.take().or(has_diverged.then(|| applier.applied()))?;
-            self.begin(suspicion, leader, applier, turn);
+            let suspicion = self.suspicion.take().or(has_diverged.then(|| host.applied()))?;
+            self.begin(suspicion, leader, host, turn);
         }
         turn.alarm.wake_by(self.look_at);
         if is_due || is_new {
             self.ask(leader, turn);
         }
         self.has_news = false;
-        self.pronounce(leader, applier, membership, turn)
+        self.pronounce(leader, host, membership, turn)
     }
 
     #[cold]
-    fn begin(&mut self, suspicion: u64, leader: &Leader, applier: &Applier, turn: &Turn<'_>) {
+    fn begin(&mut self, suspicion: u64, leader: &Leader, host: &ServiceHost, turn: &Turn<'_>) {
         self.ends_at = turn.now() + turn.settings.timing.leader_timeout / 2;
         let theirs = sound(leader, turn).map(|follower| follower.report.applied);
-        for position in theirs.chain([applier.applied(), suspicion]) {
+        for position in theirs.chain([host.applied(), suspicion]) {
             if self.audits.iter().all(|audit| audit.position != position) {
-                let own = applier.output_at(position).map(|own| (turn.me.node, own.hash));
+                let own = host.output_at(position).map(|own| (turn.me.node, own.hash));
                 self.audits.push(Audit { position, answers: own.into_iter().collect() });
             }
         }
@@ -111,7 +111,7 @@ impl Judge {
     fn pronounce(
         &self,
         leader: &Leader,
-        applier: &Applier,
+        host: &ServiceHost,
         membership: &Membership,
         turn: &mut Turn<'_>,
     ) -> Option<Verdict> {
@@ -140,7 +140,11 @@ impl Judge {
                     }
                     None if id == me && theirs != hash => own = Some(verdict),
                     None if id == me
-                        && applier.state.trail.diverged_at.is_some_and(|at| at < *position) =>
+                        && host
+                            .state
+                            .output_hashes
+                            .diverged_at
+                            .is_some_and(|at| at < *position) =>
                     {
                         own = own.or(Some(verdict))
                     }

@@ -6,8 +6,7 @@ mod judge;
 mod registrar;
 mod reporter;
 
-pub use host::Applier;
-pub(crate) use host::guarded;
+pub use host::ServiceHost;
 pub use judge::Judge;
 pub use registrar::{Registrar, max_message};
 pub use reporter::Reporter;

@@ -4,7 +4,7 @@
 use arrayvec::ArrayVec;
 use viesti_transport::frame::Mark;
 
-use super::Applier;
+use super::ServiceHost;
 use crate::consensus::Leader;
 use crate::format::Entry;
 use crate::log::Journal;
@@ -26,15 +26,15 @@ impl Registrar {
         &mut self,
         is_upgraded: bool,
         leader: &mut Leader,
-        applier: &Applier,
+        host: &ServiceHost,
         journal: &mut Journal,
         turn: &mut Turn<'_>,
     ) {
-        let state = &applier.state;
+        let state = &host.state;
         // Clients wait while an upgraded log has no service.
         let is_awaited = state.awaits_service();
         if (turn.now() < self.look_at && !is_awaited)
-            || applier.applied() < self.appended
+            || host.applied() < self.appended
             || journal.batch_room() == 0
         {
             return;
@@ -44,7 +44,7 @@ impl Registrar {
             let Some(start) = lowest_first(is_upgraded, leader, journal, turn) else { return };
             self.appended = leader.append(Entry::Start(start), journal, turn).unwrap_or(0);
         }
-        if let Some((name, settled)) = next_service(leader, applier, journal, turn) {
+        if let Some((name, settled)) = next_service(leader, host, journal, turn) {
             self.appended = leader
                 .append(Entry::Service { name, settled }, journal, turn)
                 .unwrap_or(self.appended);
@@ -102,7 +102,7 @@ fn lowest_first(
 /// The service to record, and whether a majority of voters runs it.
 fn next_service(
     leader: &Leader,
-    applier: &Applier,
+    host: &ServiceHost,
     journal: &Journal,
     turn: &mut Turn<'_>,
 ) -> Option<(ServiceName, bool)> {
@@ -113,7 +113,7 @@ fn next_service(
             .iter()
             .filter(|follower| follower.votes(membership) && follower.is_live(turn))
     };
-    let own = membership.votes(turn.me.node, turn.incarnation).then_some(applier.service_name);
+    let own = membership.votes(turn.me.node, turn.incarnation).then_some(host.service_name);
     let theirs = live().filter_map(|follower| Some(follower.health?.service));
     let names: ArrayVec<_, MAX_MEMBERS> = own.into_iter().chain(theirs).take(MAX_MEMBERS).collect();
     let run_by = |least| {
@@ -122,7 +122,7 @@ fn next_service(
             .copied()
             .find(|name| names.iter().filter(|other| *other == name).count() >= least)
     };
-    match (applier.state.service, run_by(membership.majority())) {
+    match (host.state.service, run_by(membership.majority())) {
         // Forgetting the service on every node is a mistake, whereas renaming it is not.
         (Some((old, true)), _) => run_by(membership.voters().count())
             .filter(|new| *new != old && !new.is_plain)
@@ -132,7 +132,7 @@ fn next_service(
         (None, None) => {
             let all_heard = live().all(|follower| follower.health.is_some());
             let likeliest =
-                names.iter().copied().find(|name| !name.is_plain).unwrap_or(applier.service_name);
+                names.iter().copied().find(|name| !name.is_plain).unwrap_or(host.service_name);
             let deadline = leader.since + turn.settings.timing.leader_timeout;
             // Between two services only the voters that are away can decide.
             let is_open = names.len() < membership.voters().count()

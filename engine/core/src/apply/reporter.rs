@@ -1,6 +1,6 @@
 //! A follower's part: tells its leader what it runs and holds, and what its service has emitted.
 
-use super::Applier;
+use super::ServiceHost;
 use crate::step::Turn;
 use crate::types::{Epoch, MICROSECOND, MILLISECOND, NodeId};
 use crate::wire::{Health, Output, Peer};
@@ -34,8 +34,8 @@ impl Reporter {
 
     /// The service has applied frames.
     #[inline]
-    pub fn note_output(&mut self, applier: &Applier, turn: &mut Turn<'_>) {
-        if applier.state.applied_hash() != self.hash {
+    pub fn note_output(&mut self, host: &ServiceHost, turn: &mut Turn<'_>) {
+        if host.state.applied_hash() != self.hash {
             turn.alarm.wake_by(*self.output_due_at.get_or_insert(turn.now() + OUTPUT_DELAY));
         }
     }
@@ -46,7 +46,7 @@ impl Reporter {
         (leader, epoch): (NodeId, Epoch),
         has_reported: bool,
         health: Health,
-        applier: &Applier,
+        host: &ServiceHost,
         turn: &mut Turn<'_>,
     ) {
         let now = turn.now();
@@ -62,7 +62,7 @@ impl Reporter {
             (self.output_due_at, self.output_at) = (Some(now), 0);
         }
 
-        let (hash, position) = (applier.state.applied_hash(), applier.applied());
+        let (hash, position) = (host.state.applied_hash(), host.applied());
         let is_due = self
             .output_due_at
             .is_some_and(|at| (has_reported && now >= self.output_at) || turn.alarm.due(at));

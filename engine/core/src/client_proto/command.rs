@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Heard, Locator, RESEND_AFTER, Resend, Talk};
+use super::{ClientProtocol, Incoming, Locator, RESEND_AFTER, Resend};
 use crate::types::{Alarm, Epoch, LogSettings, NodeId, Refusal};
 use crate::wire::{Command, Outbox, Request, Response, Target};
 
@@ -64,24 +64,24 @@ impl CommandCall {
     }
 }
 
-impl Talk for CommandCall {
-    fn hear(&mut self, heard: Heard<'_>, now: u64) {
-        if heard.log != self.locator.log.key {
+impl ClientProtocol for CommandCall {
+    fn handle_response(&mut self, incoming: Incoming<'_>, now: u64) {
+        if incoming.log != self.locator.log.key {
             return;
         }
-        self.locator.hear(&heard);
+        self.locator.handle_response(&incoming);
         // A leader that was asked has more to say, such as that its snapshot failed.
         if let (Response::Stopped, Command::Shutdown | Command::Abort, None) =
-            (&heard.response, &self.command, self.asked)
+            (&incoming.response, &self.command, self.asked)
         {
             self.outcome.get_or_insert(Ok(0));
         }
         let Some((_, _, answered_at)) =
-            self.asked.as_mut().filter(|(node, ..)| *node == heard.from)
+            self.asked.as_mut().filter(|(node, ..)| *node == incoming.from)
         else {
             return;
         };
-        match heard.response {
+        match incoming.response {
             Response::Outcome { id, outcome } if id == self.id => match outcome {
                 None => (*answered_at, self.under_way_at) = (now, Some(now)),
                 Some(Err(Refusal::NotLeader)) => self.move_on(false),
@@ -93,8 +93,8 @@ impl Talk for CommandCall {
         }
     }
 
-    fn relearn(&mut self, cluster: &crate::config::ClusterConfig) {
-        self.locator.relearn(cluster);
+    fn handle_metadata(&mut self, cluster: &crate::config::ClusterConfig) {
+        self.locator.handle_metadata(cluster);
     }
 
     fn unreachable(&mut self, id: NodeId) {
@@ -104,7 +104,7 @@ impl Talk for CommandCall {
         }
     }
 
-    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+    fn poll_transmit(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
         if self.asked.is_some_and(|(_, epoch, answered_at)| {
             epoch < self.locator.epoch && alarm.due(answered_at + GIVE_UP_AFTER)
         }) {
@@ -135,6 +135,6 @@ impl Talk for CommandCall {
             outbox.send(self.locator.address(node), self.locator.log.key, &request);
             self.locator.expect_answer(alarm);
         }
-        self.locator.speak(alarm, outbox);
+        self.locator.poll_transmit(alarm, outbox);
     }
 }

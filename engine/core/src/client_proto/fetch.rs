@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use viesti_archive::{BadSnapshot, SnapshotCursor};
 
-use super::{Heard, Talk};
+use super::{ClientProtocol, Incoming};
 use crate::types::{Alarm, LogSettings, NodeId};
 use crate::wire::{Address, Outbox, Request, Response, SnapshotInfo};
 
@@ -148,14 +148,14 @@ impl SnapshotFetch {
     }
 }
 
-impl Talk for SnapshotFetch {
-    fn hear(&mut self, heard: Heard<'_>, now: u64) {
+impl ClientProtocol for SnapshotFetch {
+    fn handle_response(&mut self, incoming: Incoming<'_>, now: u64) {
         let over = self.failure.is_some() || self.is_complete();
-        if (heard.log, heard.from) != (self.log.key, self.member) || over {
+        if (incoming.log, incoming.from) != (self.log.key, self.member) || over {
             return;
         }
         let wanted = self.cursor.map(|cursor| cursor.mark().position);
-        match heard.response {
+        match incoming.response {
             Response::SnapshotFound { at_most, found }
                 if at_most == self.at_most && self.found.is_none() =>
             {
@@ -163,7 +163,7 @@ impl Talk for SnapshotFetch {
                 self.progressed(now);
             }
             Response::SnapshotChunk { position, offset } if Some(position) == wanted => {
-                self.on_chunk(offset, heard.bytes, now)
+                self.on_chunk(offset, incoming.bytes, now)
             }
             Response::SnapshotGone { position } if Some(position) == wanted => {
                 self.failure = Some(FetchFailure::Gone)
@@ -175,7 +175,7 @@ impl Talk for SnapshotFetch {
     // A member that restarts still has its snapshots, so the fetch goes on asking.
     fn unreachable(&mut self, _: NodeId) {}
 
-    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+    fn poll_transmit(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
         let wants_more =
             self.failure.is_none() && !self.is_complete() && self.bytes.len() < MOST_WAITING;
         let request = match (self.found, self.cursor) {

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::{Heard, RESEND_AFTER, Resend};
+use super::{Incoming, RESEND_AFTER, Resend};
 use crate::config::ClusterConfig;
 use crate::types::{Alarm, Epoch, LogSettings, MILLISECOND, NodeId};
 use crate::wire::{Address, Outbox, Request, Response};
@@ -57,26 +57,28 @@ impl Locator {
     }
 
     /// Takes a response of this log. Returns whether it brought a leader that was not known.
-    pub fn hear(&mut self, heard: &Heard<'_>) -> bool {
+    pub fn handle_response(&mut self, incoming: &Incoming<'_>) -> bool {
         let before = (self.leader, self.epoch);
-        match heard.response {
+        match incoming.response {
             Response::Leader { epoch, commit } if epoch >= self.epoch => {
                 self.commit = if epoch == self.epoch { self.commit.max(commit) } else { commit };
-                (self.leader, self.epoch) = (Some(heard.from), epoch);
+                (self.leader, self.epoch) = (Some(incoming.from), epoch);
             }
-            Response::NotLeader { hint } if self.leader == Some(heard.from) => {
-                self.lose(heard.from);
+            Response::NotLeader { hint } if self.leader == Some(incoming.from) => {
+                self.lose(incoming.from);
                 self.hint = hint;
             }
             _ => {}
         }
-        if self.leader == Some(heard.from) {
-            if std::mem::take(&mut self.is_forwarding) || heard.via.is_none() || before.0.is_none()
+        if self.leader == Some(incoming.from) {
+            if std::mem::take(&mut self.is_forwarding)
+                || incoming.via.is_none()
+                || before.0.is_none()
             {
-                self.via = heard.via;
+                self.via = incoming.via;
             }
             // A node's conversations hear each other's responses, and one may have found another way.
-            if self.via == heard.via {
+            if self.via == incoming.via {
                 (self.unanswered_since, self.searching_since) = (None, None);
             }
         }
@@ -84,7 +86,7 @@ impl Locator {
     }
 
     /// Takes the log's holders from a newer roster.
-    pub fn relearn(&mut self, cluster: &ClusterConfig) {
+    pub fn handle_metadata(&mut self, cluster: &ClusterConfig) {
         if let Some(log) = cluster
             .any_log_by_key(self.log.key)
             .filter(|log| (&log.holders, &log.nodes) != (&self.log.holders, &self.log.nodes))
@@ -128,7 +130,7 @@ impl Locator {
     }
 
     /// Says hello while the leader is unknown or in doubt, or is reached only by way of another member.
-    pub fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+    pub fn poll_transmit(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
         let patience = self.log.timing.leader_timeout / 2;
         if let Some(leader) = self.leader
             && !self.unanswered_since.is_some_and(|since| alarm.due(since + DOUBT_AFTER))
@@ -179,13 +181,13 @@ mod tests {
         let text = "name = 't'\ndurability = 'disk'\nnode = [{id = 0, address = '127.0.0.1:1'}]";
         let log = Arc::clone(&ClusterConfig::parse(text, "/".as_ref()).unwrap().logs[0]);
         let response = Response::Leader { epoch: Epoch::default(), commit: 0 };
-        let direct = Heard { from: NodeId(0), via: None, log: log.key, response, bytes: &[] };
+        let direct = Incoming { from: NodeId(0), via: None, log: log.key, response, bytes: &[] };
         let mut locator = Locator::new(log);
-        locator.hear(&direct);
+        locator.handle_response(&direct);
         locator.expect_answer(&mut Alarm::at(0));
-        locator.hear(&Heard { via: Some(NodeId(1)), ..direct.clone() });
+        locator.handle_response(&Incoming { via: Some(NodeId(1)), ..direct.clone() });
         assert!(locator.is_searching(DOUBT_AFTER));
-        locator.hear(&direct);
+        locator.handle_response(&direct);
         assert!(!locator.is_searching(DOUBT_AFTER));
     }
 }

@@ -1,6 +1,6 @@
 //! Fetches the amendments that a node or a client lacks, from whichever node shows that it has them.
 
-use super::{Heard, RESEND_AFTER, Resend, Talk};
+use super::{ClientProtocol, Incoming, RESEND_AFTER, Resend};
 use crate::config::{ClusterConfig, Stamped, read_page};
 use crate::types::{Alarm, LogKey, NodeId, SECOND};
 use crate::wire::{Address, Class, Datagram, Outbox, Request, Response};
@@ -20,7 +20,7 @@ struct Source {
 
 /// One process's hunt for the newest roster.
 #[derive(Default)]
-pub struct RosterFetch {
+pub struct MetadataFetch {
     have: u64,
     source: Option<Source>,
     arrived: Vec<Stamped>,
@@ -32,10 +32,10 @@ pub struct RosterFetch {
     unheard_since: Option<u64>,
 }
 
-impl RosterFetch {
+impl MetadataFetch {
     /// Has the roster of `cluster`.
     pub fn new(cluster: &ClusterConfig) -> Self {
-        Self { have: cluster.roster.version(), nodes: cluster.node_ids(), ..Self::default() }
+        Self { have: cluster.metadata.version(), nodes: cluster.node_ids(), ..Self::default() }
     }
 
     /// A datagram from a node shows the version of its roster.
@@ -79,7 +79,7 @@ impl RosterFetch {
         }
         cluster.amend(std::mem::take(&mut self.arrived));
         self.nodes = cluster.node_ids();
-        let had = std::mem::replace(&mut self.have, cluster.roster.version());
+        let had = std::mem::replace(&mut self.have, cluster.metadata.version());
         self.source.take_if(|source| source.newest <= self.have);
         if self.have > had {
             self.resend.hurry();
@@ -89,13 +89,13 @@ impl RosterFetch {
 
     /// Asks for the next page, if that is due.
     #[inline]
-    pub fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
-        outbox.show_roster(self.have);
+    pub fn poll_transmit(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+        outbox.show_metadata(self.have);
         self.source.take_if(|source| alarm.now >= source.heard_at + FORGET_AFTER);
         if (self.is_behind() || self.unanswered() > 0) && self.resend.due(RESEND_AFTER, alarm) {
             let canvassed = self.canvassed.iter().copied().map(Address::Node);
             for to in canvassed.chain(self.source.map(|source| source.address)) {
-                outbox.send(to, LogKey::NODE, &Request::Roster { after: self.have });
+                outbox.send(to, LogKey::NODE, &Request::Metadata { after: self.have });
             }
         }
     }
@@ -111,50 +111,52 @@ impl RosterFetch {
                 outbox.send(
                     Address::Node(*id),
                     LogKey::NODE,
-                    &Request::Roster { after: self.have },
+                    &Request::Metadata { after: self.have },
                 );
             }
         }
     }
 
-    /// `talk`, with this fetch going on beside it.
-    pub fn beside<'a, T: Talk>(&'a mut self, talk: &'a mut T) -> Learning<'a, T> {
-        Learning { fetch: self, talk }
+    /// `protocol`, with this fetch going on beside it.
+    pub fn beside<'a, T: ClientProtocol>(&'a mut self, protocol: &'a mut T) -> Learning<'a, T> {
+        Learning { fetch: self, protocol }
     }
 }
 
 /// A client's conversation, and its fetch of the roster.
 pub struct Learning<'a, T> {
-    fetch: &'a mut RosterFetch,
-    talk: &'a mut T,
+    fetch: &'a mut MetadataFetch,
+    protocol: &'a mut T,
 }
 
-impl<T: Talk> Learning<'_, T> {
+impl<T: ClientProtocol> Learning<'_, T> {
     /// Amends `cluster` by what has arrived, and tells the conversation.
     #[inline]
     pub fn apply(&mut self, cluster: &mut ClusterConfig) {
         if self.fetch.apply(cluster) {
-            self.talk.relearn(cluster);
+            self.protocol.handle_metadata(cluster);
         }
     }
 }
 
-impl<T: Talk> Talk for Learning<'_, T> {
-    fn hear(&mut self, heard: Heard<'_>, now: u64) {
-        let Response::Roster { after } = heard.response else { return self.talk.hear(heard, now) };
-        self.fetch.canvassed.retain(|id| *id != heard.from);
-        self.fetch.on_page(after, heard.bytes);
+impl<T: ClientProtocol> ClientProtocol for Learning<'_, T> {
+    fn handle_response(&mut self, incoming: Incoming<'_>, now: u64) {
+        let Response::Metadata { after } = incoming.response else {
+            return self.protocol.handle_response(incoming, now);
+        };
+        self.fetch.canvassed.retain(|id| *id != incoming.from);
+        self.fetch.on_page(after, incoming.bytes);
     }
 
     fn unreachable(&mut self, id: NodeId) {
         self.fetch.canvassed.retain(|other| *other != id);
-        self.talk.unreachable(id);
+        self.protocol.unreachable(id);
     }
 
     #[inline]
-    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
-        self.fetch.speak(alarm, outbox);
-        self.talk.speak(alarm, outbox);
+    fn poll_transmit(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+        self.fetch.poll_transmit(alarm, outbox);
+        self.protocol.poll_transmit(alarm, outbox);
         self.fetch.widen(alarm, outbox);
     }
 
@@ -163,8 +165,8 @@ impl<T: Talk> Talk for Learning<'_, T> {
             && datagram.class == Class::Response
         {
             self.fetch.unheard_since = None;
-            self.fetch.notice(Address::Node(datagram.sender.node), datagram.roster, now);
-            Heard::all(datagram).for_each(|heard| self.hear(heard, now));
+            self.fetch.notice(Address::Node(datagram.sender.node), datagram.metadata, now);
+            Incoming::all(datagram).for_each(|incoming| self.handle_response(incoming, now));
         }
     }
 }

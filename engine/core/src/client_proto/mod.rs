@@ -17,8 +17,8 @@ pub use command::CommandCall;
 pub use cursor::Cursor;
 pub use fetch::{FetchFailure, SnapshotFetch};
 pub use locator::Locator;
-pub use metadata_fetch::RosterFetch;
-pub use node_stop::Dismissal;
+pub use metadata_fetch::MetadataFetch;
+pub use node_stop::NodeStop;
 pub use query::QueryCall;
 pub use replay::Replay;
 pub use session::{ClientEvent, ClientSession};
@@ -34,7 +34,7 @@ pub(crate) const RESEND_AFTER: u64 = 10 * MILLISECOND;
 
 /// A response, with where it came from.
 #[derive(Clone)]
-pub struct Heard<'a> {
+pub struct Incoming<'a> {
     /// The node that sent it.
     pub from: NodeId,
     /// The node that passed it on, if one did.
@@ -47,7 +47,7 @@ pub struct Heard<'a> {
     pub bytes: &'a [u8],
 }
 
-impl<'a> Heard<'a> {
+impl<'a> Incoming<'a> {
     /// The responses in a datagram.
     pub fn all(datagram: Datagram<'a>) -> impl Iterator<Item = Self> {
         let from = datagram.sender.node;
@@ -70,43 +70,43 @@ impl<'a> Heard<'a> {
 }
 
 /// One conversation with a cluster.
-pub trait Talk {
+pub trait ClientProtocol {
     /// Takes a response, which may belong to another conversation.
-    fn hear(&mut self, heard: Heard<'_>, now: u64);
+    fn handle_response(&mut self, incoming: Incoming<'_>, now: u64);
 
     /// A datagram to `id` met a closed port.
     fn unreachable(&mut self, id: NodeId);
 
     /// Sends what is due.
-    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox);
+    fn poll_transmit(&mut self, alarm: &mut Alarm, outbox: &mut Outbox);
 
     /// Takes a datagram, if it is from a node of `cluster`.
     fn receive(&mut self, bytes: &[u8], cluster: u64, now: u64) {
         if let Ok(datagram) = Datagram::open(bytes, cluster)
             && datagram.class == Class::Response
         {
-            Heard::all(datagram).for_each(|heard| self.hear(heard, now));
+            Incoming::all(datagram).for_each(|incoming| self.handle_response(incoming, now));
         }
     }
 
     /// The roster has changed, so other nodes may hold the log now.
-    fn relearn(&mut self, _cluster: &ClusterConfig) {}
+    fn handle_metadata(&mut self, _cluster: &ClusterConfig) {}
 }
 
 /// No conversation.
-impl Talk for () {
-    fn hear(&mut self, _: Heard<'_>, _: u64) {}
+impl ClientProtocol for () {
+    fn handle_response(&mut self, _: Incoming<'_>, _: u64) {}
 
     fn unreachable(&mut self, _: NodeId) {}
 
-    fn speak(&mut self, _: &mut Alarm, _: &mut Outbox) {}
+    fn poll_transmit(&mut self, _: &mut Alarm, _: &mut Outbox) {}
 }
 
 /// A conversation, and perhaps a second one beside it.
-impl<A: Talk, B: Talk> Talk for (&mut A, &mut Option<B>) {
-    fn hear(&mut self, heard: Heard<'_>, now: u64) {
-        self.1.iter_mut().for_each(|second| second.hear(heard.clone(), now));
-        self.0.hear(heard, now);
+impl<A: ClientProtocol, B: ClientProtocol> ClientProtocol for (&mut A, &mut Option<B>) {
+    fn handle_response(&mut self, incoming: Incoming<'_>, now: u64) {
+        self.1.iter_mut().for_each(|second| second.handle_response(incoming.clone(), now));
+        self.0.handle_response(incoming, now);
     }
 
     fn unreachable(&mut self, id: NodeId) {
@@ -114,14 +114,14 @@ impl<A: Talk, B: Talk> Talk for (&mut A, &mut Option<B>) {
         self.1.iter_mut().for_each(|second| second.unreachable(id));
     }
 
-    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
-        self.0.speak(alarm, outbox);
-        self.1.iter_mut().for_each(|second| second.speak(alarm, outbox));
+    fn poll_transmit(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+        self.0.poll_transmit(alarm, outbox);
+        self.1.iter_mut().for_each(|second| second.poll_transmit(alarm, outbox));
     }
 
-    fn relearn(&mut self, cluster: &ClusterConfig) {
-        self.0.relearn(cluster);
-        self.1.iter_mut().for_each(|second| second.relearn(cluster));
+    fn handle_metadata(&mut self, cluster: &ClusterConfig) {
+        self.0.handle_metadata(cluster);
+        self.1.iter_mut().for_each(|second| second.handle_metadata(cluster));
     }
 }
 

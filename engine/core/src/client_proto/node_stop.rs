@@ -1,17 +1,17 @@
 //! Stops the nodes that hold no log, which no log's SHUTDOWN or ABORT reaches.
 
-use super::{Heard, RESEND_AFTER, Resend, Talk};
+use super::{ClientProtocol, Incoming, RESEND_AFTER, Resend};
 use crate::config::ClusterConfig;
 use crate::types::{Alarm, LogKey, NodeId};
 use crate::wire::{Address, Outbox, Request, Response};
 
 /// One round of such requests.
-pub struct Dismissal {
+pub struct NodeStop {
     running: Vec<NodeId>,
     resend: Resend,
 }
 
-impl Dismissal {
+impl NodeStop {
     /// For every node that holds no log.
     pub fn new(cluster: &ClusterConfig) -> Self {
         let mut running = cluster.node_ids();
@@ -25,10 +25,10 @@ impl Dismissal {
     }
 }
 
-impl Talk for Dismissal {
-    fn hear(&mut self, heard: Heard<'_>, _: u64) {
-        if heard.log == LogKey::NODE && matches!(heard.response, Response::Stopped) {
-            self.unreachable(heard.from);
+impl ClientProtocol for NodeStop {
+    fn handle_response(&mut self, incoming: Incoming<'_>, _: u64) {
+        if incoming.log == LogKey::NODE && matches!(incoming.response, Response::Stopped) {
+            self.unreachable(incoming.from);
         }
     }
 
@@ -36,7 +36,7 @@ impl Talk for Dismissal {
         self.running.retain(|other| *other != id);
     }
 
-    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+    fn poll_transmit(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
         if self.resend.due(RESEND_AFTER, alarm) {
             for id in &self.running {
                 outbox.send(Address::Node(*id), LogKey::NODE, &Request::Dismiss);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Heard, Locator, RESEND_AFTER, Resend, Talk};
+use super::{ClientProtocol, Incoming, Locator, RESEND_AFTER, Resend};
 use crate::types::{Alarm, LogSettings, NodeId};
 use crate::wire::{Address, Freshness, MAX_ANSWER, Outbox, Request, Response};
 
@@ -67,37 +67,37 @@ impl QueryCall {
     }
 }
 
-impl Talk for QueryCall {
-    fn hear(&mut self, heard: Heard<'_>, _: u64) {
-        if heard.log != self.locator.log.key || self.answer().is_some() {
+impl ClientProtocol for QueryCall {
+    fn handle_response(&mut self, incoming: Incoming<'_>, _: u64) {
+        if incoming.log != self.locator.log.key || self.answer().is_some() {
             return;
         }
-        if self.locator.hear(&heard) {
+        if self.locator.handle_response(&incoming) {
             self.resend.hurry();
         }
-        let Response::Answer { id, position, total, offset } = heard.response else { return };
+        let Response::Answer { id, position, total, offset } = incoming.response else { return };
         if offset == 0 && id.wrapping_sub(self.first_id) < self.attempts {
             self.partial =
-                Some((id, Answered { from: heard.from, position, total, bytes: Vec::new() }));
+                Some((id, Answered { from: incoming.from, position, total, bytes: Vec::new() }));
         }
         // A duplicated request is answered twice under one id, perhaps from different states.
         if let Some((partial_id, answer)) = &mut self.partial
             && (*partial_id, answer.position, answer.bytes.len() as u64) == (id, position, offset)
-            && offset + heard.bytes.len() as u64 <= answer.total
+            && offset + incoming.bytes.len() as u64 <= answer.total
         {
-            answer.bytes.extend_from_slice(heard.bytes);
+            answer.bytes.extend_from_slice(incoming.bytes);
         }
     }
 
-    fn relearn(&mut self, cluster: &crate::config::ClusterConfig) {
-        self.locator.relearn(cluster);
+    fn handle_metadata(&mut self, cluster: &crate::config::ClusterConfig) {
+        self.locator.handle_metadata(cluster);
     }
 
     fn unreachable(&mut self, id: NodeId) {
         self.locator.lose(id);
     }
 
-    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+    fn poll_transmit(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
         if self.answer().is_some() {
             return;
         }
@@ -118,7 +118,7 @@ impl Talk for QueryCall {
             self.locator.expect_answer(alarm);
         }
         if self.member.is_none() {
-            self.locator.speak(alarm, outbox);
+            self.locator.poll_transmit(alarm, outbox);
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::types::Role;
 impl Status {
     /// Every log, the built-in one last.
     pub fn every_log(&self) -> impl Iterator<Item = &LogStatus> {
-        self.logs.iter().chain([&self.catalog])
+        self.logs.iter().chain([&self.metadata_log])
     }
 
     /// Why no node should be stopped now. `None` if each log with three voters or more would then

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use viesti_transport::frame::{Frame, FrameError, MAX_LENGTH, Mark};
 
-use super::{Cursor, Heard, RESEND_AFTER, Resend, Talk};
+use super::{ClientProtocol, Cursor, Incoming, RESEND_AFTER, Resend};
 use crate::format::{Batch, Message};
 use crate::stream::ByteQueue;
 use crate::types::{Alarm, LogSettings, NodeId};
@@ -272,13 +272,13 @@ impl Replay {
     }
 }
 
-impl Talk for Replay {
-    fn hear(&mut self, heard: Heard<'_>, now: u64) {
-        if heard.log != self.log.key {
+impl ClientProtocol for Replay {
+    fn handle_response(&mut self, incoming: Incoming<'_>, now: u64) {
+        if incoming.log != self.log.key {
             return;
         }
         let (seeking, wanted) = (self.commit_at_open.is_none(), self.wanted());
-        match heard.response {
+        match incoming.response {
             Response::Found { position, boundary, commit } if seeking && position == wanted => {
                 self.commit_at_open = Some(commit);
                 (self.start, self.needed, self.chain) = (Some(boundary), boundary, boundary.chain);
@@ -288,13 +288,13 @@ impl Talk for Replay {
             }
             // Neither is an answer to wait on for ever.
             Response::NotHeld { first } if first > wanted => {
-                return self.on_not_held(heard.from, first, now);
+                return self.on_not_held(incoming.from, first, now);
             }
             Response::Incomplete { start, first } if first > wanted => {
-                return self.on_incomplete(heard.from, start, first, now);
+                return self.on_incomplete(incoming.from, start, first, now);
             }
             Response::Chunk { until, .. } | Response::Stay { commit: until, .. }
-                if !seeking && heard.bytes.is_empty() =>
+                if !seeking && incoming.bytes.is_empty() =>
             {
                 self.boundary = Some(until);
                 self.is_ahead |= until < self.position();
@@ -302,18 +302,18 @@ impl Talk for Replay {
                     return;
                 }
                 // An answer to an earlier request says nothing of the latest.
-                if let Response::Stay { pause, .. } = heard.response
-                    && (heard.from, until) == (self.member, self.bytes.end())
+                if let Response::Stay { pause, .. } = incoming.response
+                    && (incoming.from, until) == (self.member, self.bytes.end())
                 {
                     let until = now + pause.min(MOST_PAUSE);
                     (self.heard_at, self.member_heard_at) = (until, until);
                     return self.resend.put_off(until);
                 }
             }
-            Response::NotLeader { .. } if heard.from == self.member => return self.rouse(now),
+            Response::NotLeader { .. } if incoming.from == self.member => return self.rouse(now),
             Response::Chunk { position, until } if !seeking => {
                 self.rouse(now);
-                self.on_chunk(position, until, heard.bytes)
+                self.on_chunk(position, until, incoming.bytes)
             }
             Response::Chunk { .. } if self.incomplete.is_none() => {}
             _ => return,
@@ -321,7 +321,7 @@ impl Talk for Replay {
         (self.heard_at, self.member_heard_at) = (now, now);
     }
 
-    fn relearn(&mut self, cluster: &crate::config::ClusterConfig) {
+    fn handle_metadata(&mut self, cluster: &crate::config::ClusterConfig) {
         self.log = Arc::clone(cluster.log_by_key(self.log.key).unwrap_or(&self.log));
     }
 
@@ -331,7 +331,7 @@ impl Talk for Replay {
         }
     }
 
-    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+    fn poll_transmit(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
         if !self.resend.due(RESEND_AFTER, alarm) {
             return;
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use zerocopy::FromBytes;
 
-use super::{Heard, Locator, RESEND_AFTER, Resend, Talk};
+use super::{ClientProtocol, Incoming, Locator, RESEND_AFTER, Resend};
 use crate::service::{Receipt, split_reply};
 use crate::stream::{ByteQueue, Inbound, LENGTH_PREFIX, Outbound, split_record};
 use crate::types::{
@@ -354,12 +354,12 @@ impl ClientSession {
     }
 }
 
-impl Talk for ClientSession {
-    fn hear(&mut self, heard: Heard<'_>, now: u64) {
-        if heard.log != self.locator.log.key || self.closed.is_some() {
+impl ClientProtocol for ClientSession {
+    fn handle_response(&mut self, incoming: Incoming<'_>, now: u64) {
+        if incoming.log != self.locator.log.key || self.closed.is_some() {
             return;
         }
-        if self.locator.hear(&heard) {
+        if self.locator.handle_response(&incoming) {
             self.request.hurry();
             self.acknowledge_at = Some(now);
         }
@@ -371,7 +371,7 @@ impl Talk for ClientSession {
             self.leader_untold = self.opened.and(self.locator.leader);
         }
         let is_open = self.opened.is_some();
-        match heard.response {
+        match incoming.response {
             Response::Verify { token, epoch } if token == self.token && epoch == self.epoch => {
                 self.asked_to_verify = true;
                 if !self.name.starts_with(LINK_PREFIX) {
@@ -379,10 +379,10 @@ impl Talk for ClientSession {
                 }
             }
             Response::Replies(header) => {
-                self.on_replies((header, header.epoch.election), heard.bytes, now)
+                self.on_replies((header, header.epoch.election), incoming.bytes, now)
             }
             Response::Inherited(header, made_in) => {
-                self.on_replies((header, made_in), heard.bytes, now)
+                self.on_replies((header, made_in), incoming.bytes, now)
             }
             Response::Nak { token, epoch, gap } if token == self.token && epoch == self.epoch => {
                 self.outbound.nak(gap)
@@ -397,9 +397,9 @@ impl Talk for ClientSession {
         }
     }
 
-    fn relearn(&mut self, cluster: &crate::config::ClusterConfig) {
-        self.locator.relearn(cluster);
-        if cluster.roster.is_log_gone(self.locator.log.key) {
+    fn handle_metadata(&mut self, cluster: &crate::config::ClusterConfig) {
+        self.locator.handle_metadata(cluster);
+        if cluster.metadata.is_log_gone(self.locator.log.key) {
             self.closed.get_or_insert(CloseReason::UnknownLog);
         }
     }
@@ -408,7 +408,7 @@ impl Talk for ClientSession {
         self.locator.lose(id);
     }
 
-    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+    fn poll_transmit(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
         if self.closed.is_some() {
             return;
         }
@@ -437,6 +437,6 @@ impl Talk for ClientSession {
                 _ => {}
             }
         }
-        self.locator.speak(alarm, outbox);
+        self.locator.poll_transmit(alarm, outbox);
     }
 }

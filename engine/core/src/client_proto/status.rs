@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::StatusSurvey;
 use crate::config::ClusterConfig;
-use crate::types::{LogSettings, NodeId, Obstacle, Role, Seat, Tag, Totals};
+use crate::types::{LogSettings, MemberConfig, NodeId, Obstacle, Role, Tag, Totals};
 use crate::wire::{Condition, MemberReport};
 
 /// Every log of a cluster.
@@ -19,7 +19,7 @@ pub struct Status {
     pub nodes: Vec<NodeStatus>,
     #[serde(skip)]
     #[doc(hidden)]
-    pub catalog: LogStatus,
+    pub metadata_log: LogStatus,
 }
 
 /// One node.
@@ -158,16 +158,16 @@ pub struct ToggleLocation {
 impl Status {
     /// The log named `.cluster`, which keeps the roster, the tags and the revoked keys.
     pub fn built_in_log(&self) -> &LogStatus {
-        &self.catalog
+        &self.metadata_log
     }
 
     #[doc(hidden)]
     pub fn of(cluster: &ClusterConfig, survey: &StatusSurvey) -> Self {
-        let catalog = LogStatus::of(cluster, &cluster.catalog, survey);
+        let metadata_log = LogStatus::of(cluster, &cluster.metadata_log, survey);
         let node = |member: &MemberStatus| {
             let node = cluster.find(member.id)?;
             let wire =
-                survey.reports.get(&(cluster.catalog.key, node.id)).map(|report| report.wire);
+                survey.reports.get(&(cluster.metadata_log.key, node.id)).map(|report| report.wire);
             Some(NodeStatus {
                 id: node.id,
                 address: node.written.clone(),
@@ -182,8 +182,8 @@ impl Status {
         };
         Self {
             logs: cluster.logs.iter().map(|log| LogStatus::of(cluster, log, survey)).collect(),
-            nodes: catalog.members.iter().filter_map(node).collect(),
-            catalog,
+            nodes: metadata_log.members.iter().filter_map(node).collect(),
+            metadata_log,
         }
     }
 }
@@ -202,16 +202,16 @@ impl LogStatus {
         let membership = newest.map_or(&log.founders, |(_, report)| &report.membership);
         let condition = |id| survey.conditions.get(&(log.key, id)).copied();
         let of_log = newest.and_then(|(id, _)| condition(id)).unwrap_or_default();
-        let member = |seat: &Seat| {
+        let member = |config: &MemberConfig| {
             MemberStatus::of(
                 cluster,
-                seat,
+                config,
                 newest.map(|(_, report)| report),
-                survey.reports.get(&(log.key, seat.id)),
-                (of_log, condition(seat.id)),
+                survey.reports.get(&(log.key, config.id)),
+                (of_log, condition(config.id)),
             )
         };
-        let mut members: Vec<_> = membership.seats.iter().map(member).collect();
+        let mut members: Vec<_> = membership.members.iter().map(member).collect();
         members.sort_by_key(|member| member.id);
         Self {
             name: log.name.clone(),
@@ -223,7 +223,7 @@ impl LogStatus {
             epoch: newest.map_or(0, |(_, report)| report.epoch.number()),
             commit: reports().map(|(_, report)| report.commit).max().unwrap_or(0),
             suspended: newest.is_some_and(|(_, report)| report.suspended),
-            replicas: membership.seats.iter().map(|seat| seat.id).collect(),
+            replicas: membership.members.iter().map(|config| config.id).collect(),
             reason: leader
                 .map_or_else(|| why_leaderless(&members), |(_, report)| report.reason.clone()),
             preferred: newest.and_then(|(_, report)| report.preferred),
@@ -236,7 +236,7 @@ impl LogStatus {
 impl MemberStatus {
     fn of(
         cluster: &ClusterConfig,
-        seat: &Seat,
+        member: &MemberConfig,
         newest: Option<&MemberReport>,
         report: Option<&MemberReport>,
         (of_log, own): (Condition, Option<Condition>),
@@ -251,7 +251,7 @@ impl MemberStatus {
             |own: Condition| of_log.log_service.is_some_and(|name| !name.matches(own.service));
         let position = |field: fn(&MemberReport) -> u64| report.map_or(0, field);
         Self {
-            id: seat.id,
+            id: member.id,
             up: report.is_some(),
             role: report.map(|report| report.role),
             first,
@@ -265,9 +265,9 @@ impl MemberStatus {
                 Vec::new,
                 |(own, MemberReport { membership, .. })| {
                     membership
-                        .seats
+                        .members
                         .iter()
-                        .map(|seat| seat.id)
+                        .map(|member| member.id)
                         .filter(|id| own.unheard.has(*id, membership))
                         .collect()
                 },
@@ -281,14 +281,14 @@ impl MemberStatus {
             damaged_at: report.and_then(|report| report.damaged_at),
             diverged_at: report.and_then(|report| report.diverged_at),
             totals: report.map(|report| report.totals).unwrap_or_default(),
-            priority: seat.priority,
-            zone: seat.zone.clone(),
-            voter: seat.voter,
-            regaining: seat.regaining,
-            tag: newest.and_then(|newest| newest.tags.get(&seat.id).copied()),
-            obstacle: newest.and_then(|newest| newest.obstacles.get(&seat.id).copied()),
+            priority: member.priority,
+            zone: member.zone.clone(),
+            voter: member.voter,
+            regaining: member.regaining,
+            tag: newest.and_then(|newest| newest.tags.get(&member.id).copied()),
+            obstacle: newest.and_then(|newest| newest.obstacles.get(&member.id).copied()),
             toggle: report.map(|report| ToggleLocation {
-                file: cluster.control_path(seat.id),
+                file: cluster.control_path(member.id),
                 offset: report.toggle_offset,
             }),
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Heard, RESEND_AFTER, Resend, Talk};
+use super::{ClientProtocol, Incoming, RESEND_AFTER, Resend};
 use crate::config::ClusterConfig;
 use crate::types::{Alarm, Event, LogKey, NodeId};
 use crate::wire::{Address, Condition, MemberReport, Outbox, Request, Response, following};
@@ -55,12 +55,14 @@ impl StatusSurvey {
     }
 }
 
-impl Talk for StatusSurvey {
-    fn hear(&mut self, heard: Heard<'_>, now: u64) {
-        let Some((logs, outstanding, resend)) = self.missing.get_mut(&heard.from) else { return };
+impl ClientProtocol for StatusSurvey {
+    fn handle_response(&mut self, incoming: Incoming<'_>, now: u64) {
+        let Some((logs, outstanding, resend)) = self.missing.get_mut(&incoming.from) else {
+            return;
+        };
         // A member that has stopped answers that it does not lead.
-        if !matches!(heard.response, Response::Status(_) | Response::NotLeader { .. })
-            || !logs.remove(&heard.log)
+        if !matches!(incoming.response, Response::Status(_) | Response::NotLeader { .. })
+            || !logs.remove(&incoming.log)
         {
             return;
         }
@@ -68,33 +70,33 @@ impl Talk for StatusSurvey {
         if *outstanding == 0 {
             resend.hurry();
         }
-        if heard.via.is_none() {
-            self.reached.entry(heard.from).or_insert(now);
-            self.relayed.remove(&heard.from);
-        } else if !self.reached.contains_key(&heard.from) {
-            self.relayed.insert(heard.from);
+        if incoming.via.is_none() {
+            self.reached.entry(incoming.from).or_insert(now);
+            self.relayed.remove(&incoming.from);
+        } else if !self.reached.contains_key(&incoming.from) {
+            self.relayed.insert(incoming.from);
         }
-        if let Response::Status(report) = heard.response {
+        if let Response::Status(report) = incoming.response {
             // The cluster file's `replicas` may have been edited.
-            for id in report.membership.seats.iter().map(|seat| seat.id) {
-                if id != heard.from
-                    && !self.reports.contains_key(&(heard.log, id))
+            for id in report.membership.members.iter().map(|member| member.id) {
+                if id != incoming.from
+                    && !self.reports.contains_key(&(incoming.log, id))
                     && let Some((logs, ..)) = self.missing.get_mut(&id)
                 {
-                    logs.insert(heard.log);
+                    logs.insert(incoming.log);
                 }
             }
-            self.reports.insert((heard.log, heard.from), *report);
+            self.reports.insert((incoming.log, incoming.from), *report);
             self.conditions.extend(
-                following::<Option<_>>(heard.bytes)
-                    .map(|condition| ((heard.log, heard.from), condition)),
+                following::<Option<_>>(incoming.bytes)
+                    .map(|condition| ((incoming.log, incoming.from), condition)),
             );
             self.heard_at = Some(now);
         }
     }
 
     /// The wrong nodes may have been asked, so the survey must be begun again.
-    fn relearn(&mut self, _: &ClusterConfig) {
+    fn handle_metadata(&mut self, _: &ClusterConfig) {
         self.missing.clear();
     }
 
@@ -102,7 +104,7 @@ impl Talk for StatusSurvey {
         self.missing.remove(&id);
     }
 
-    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+    fn poll_transmit(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
         for (id, (logs, outstanding, resend)) in &mut self.missing {
             if resend.due(RESEND_AFTER, alarm) {
                 *outstanding = BATCH.min(logs.len() as u64);
@@ -164,14 +166,14 @@ impl EventSurvey {
     }
 }
 
-impl Talk for EventSurvey {
-    fn hear(&mut self, heard: Heard<'_>, now: u64) {
-        let Response::Event { from, event } = heard.response else { return };
-        let Some(page) = self.pages.get_mut(&heard.from).filter(|page| page.next == from) else {
+impl ClientProtocol for EventSurvey {
+    fn handle_response(&mut self, incoming: Incoming<'_>, now: u64) {
+        let Response::Event { from, event } = incoming.response else { return };
+        let Some(page) = self.pages.get_mut(&incoming.from).filter(|page| page.next == from) else {
             return;
         };
         self.heard_at = Some(now);
-        let Some((number, event)) = event else { return self.unreachable(heard.from) };
+        let Some((number, event)) = event else { return self.unreachable(incoming.from) };
         self.events.push(event);
         page.next = number.max(from).saturating_add(1);
         if page.next >= page.asked_until {
@@ -183,7 +185,7 @@ impl Talk for EventSurvey {
         self.pages.remove(&id);
     }
 
-    fn speak(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
+    fn poll_transmit(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
         for (id, page) in &mut self.pages {
             if page.resend.due(RESEND_AFTER, alarm) {
                 page.asked_until = page.next.saturating_add(BATCH);

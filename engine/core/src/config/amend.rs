@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::file::LogTable;
-use super::{Amendment, ClusterConfig, NodeEntry, Stamped, check};
+use super::{ClusterConfig, MetadataRecord, NodeEntry, Stamped, check};
 use crate::types::{
     Location, LogKey, LogSettings, MAX_LOGS, MAX_MEMBERS, MAX_NAME, Membership, NodeId,
     NodeSettings,
@@ -14,15 +14,15 @@ const MAX_KNOWN_NODES: usize = 4 * MAX_MEMBERS;
 
 impl ClusterConfig {
     /// Takes the amendments that are newer than its roster.
-    pub fn amend(&mut self, amendments: impl IntoIterator<Item = Stamped>) {
-        for (stamp, amendment) in amendments {
-            if self.roster.merge(stamp, amendment.clone()) {
-                self.take(amendment);
+    pub fn amend(&mut self, records: impl IntoIterator<Item = Stamped>) {
+        for (stamp, record) in records {
+            if self.metadata.merge(stamp, record.clone()) {
+                self.take(record);
             }
         }
         let holders = self.node_ids();
-        if holders != self.catalog.holders {
-            Arc::make_mut(&mut self.catalog).holders = holders;
+        if holders != self.metadata_log.holders {
+            Arc::make_mut(&mut self.metadata_log).holders = holders;
         }
         self.list_nodes();
     }
@@ -36,13 +36,14 @@ impl ClusterConfig {
     }
 
     /// Its nodes and logs, for [`restore_founding`](Self::restore_founding).
-    pub(crate) fn founding(&self) -> Vec<Amendment> {
-        let nodes = self.nodes.iter().flat_map(|node| self.entry(node.id)).map(Amendment::Node);
+    pub(crate) fn founding(&self) -> Vec<MetadataRecord> {
+        let nodes =
+            self.nodes.iter().flat_map(|node| self.entry(node.id)).map(MetadataRecord::Node);
         let logs = self.logs.iter().flat_map(|log| {
             [
-                Amendment::Log(log.key.0, log.table.to_string()),
-                Amendment::Founders(log.key.0, log.founders.clone()),
-                Amendment::Holders(log.key.0, log.holders.clone()),
+                MetadataRecord::Log(log.key.0, log.table.to_string()),
+                MetadataRecord::Founders(log.key.0, log.founders.clone()),
+                MetadataRecord::Holders(log.key.0, log.holders.clone()),
             ]
         });
         nodes.chain(logs).collect()
@@ -50,18 +51,18 @@ impl ClusterConfig {
 
     /// Puts back the nodes, logs and replicas that an earlier file had and this one lacks. Only the
     /// roster takes any away.
-    pub(crate) fn restore_founding(&mut self, founding: Vec<Amendment>) {
+    pub(crate) fn restore_founding(&mut self, founding: Vec<MetadataRecord>) {
         for entry in founding {
             match entry {
-                Amendment::Node(node) if self.find(node.id).is_none() => self.take_node(node),
-                Amendment::Log(key, table) => self.take_log(LogKey(key), &table),
-                Amendment::Founders(key, founders)
+                MetadataRecord::Node(node) if self.find(node.id).is_none() => self.take_node(node),
+                MetadataRecord::Log(key, table) => self.take_log(LogKey(key), &table),
+                MetadataRecord::Founders(key, founders)
                     if let Some(log) = self.log_mut(key)
-                        && log.founders.seats.is_empty() =>
+                        && log.founders.members.is_empty() =>
                 {
                     log.founders = founders
                 }
-                Amendment::Holders(key, mut holders) if let Some(log) = self.log_mut(key) => {
+                MetadataRecord::Holders(key, mut holders) if let Some(log) = self.log_mut(key) => {
                     holders.retain(|id| !log.holders.contains(id));
                     log.holders.extend(holders);
                 }
@@ -73,7 +74,7 @@ impl ClusterConfig {
 
     /// Makes this node, `id`, a holder of a log whatever the roster says.
     pub fn claim(&mut self, key: LogKey, id: NodeId) {
-        self.roster.claims.insert(key);
+        self.metadata.claims.insert(key);
         if let Some(log) = self.log_mut(key.0).filter(|log| !log.holders.contains(&id)) {
             log.holders.push(id);
         }
@@ -81,34 +82,35 @@ impl ClusterConfig {
 
     /// Goes by the roster again.
     pub(crate) fn end_claim(&mut self, key: LogKey) {
-        self.roster.claims.remove(&key);
-        if let Some(holders) = self.roster.holders(key) {
-            self.take(Amendment::Holders(key.0, holders.into()));
+        self.metadata.claims.remove(&key);
+        if let Some(holders) = self.metadata.holders(key) {
+            self.take(MetadataRecord::Holders(key.0, holders.into()));
         }
     }
 
-    fn take(&mut self, amendment: Amendment) {
-        match amendment {
-            Amendment::Node(entry) => self.take_node(entry),
-            Amendment::NodeGone(id) => {
+    fn take(&mut self, record: MetadataRecord) {
+        match record {
+            MetadataRecord::Node(entry) => self.take_node(entry),
+            MetadataRecord::NodeGone(id) => {
                 self.nodes.retain(|node| node.id != id || Some(id) == self.own_id)
             }
-            Amendment::Log(key, table) => self.take_log(LogKey(key), &table),
-            Amendment::LogGone(key) => {
+            MetadataRecord::Log(key, table) => self.take_log(LogKey(key), &table),
+            MetadataRecord::LogGone(key) => {
                 self.logs.retain(|log| log.key != LogKey(key));
                 self.places = self.logs.iter().map(|log| log.key).zip(0..).collect();
             }
-            Amendment::Holders(key, holders) => {
+            MetadataRecord::Holders(key, holders) => {
                 self.log_mut(key).into_iter().for_each(|log| log.holders.clone_from(&holders));
-                if let Some(id) = self.own_id.filter(|_| self.roster.claims.contains(&LogKey(key)))
+                if let Some(id) =
+                    self.own_id.filter(|_| self.metadata.claims.contains(&LogKey(key)))
                 {
                     self.claim(LogKey(key), id);
                 }
             }
-            Amendment::Founders(key, founders) => {
+            MetadataRecord::Founders(key, founders) => {
                 self.log_mut(key).into_iter().for_each(|log| log.founders.clone_from(&founders))
             }
-            Amendment::Campaign(_) => {}
+            MetadataRecord::Reassignment(_) => {}
         }
     }
 
@@ -164,10 +166,10 @@ impl ClusterConfig {
 
     /// A hash of a log's `replicas`. The built-in log records those of all logs, so its hash covers them.
     pub(crate) fn hash_of_replicas(&self, log: &LogSettings) -> u32 {
-        let covered = if log.is_catalog() { &self.logs[..] } else { &[] };
+        let covered = if log.is_metadata_log() { &self.logs[..] } else { &[] };
         let hashes =
-            covered.iter().map(|log| log.founders.hash_of_seats().wrapping_mul(log.key.0 | 1));
-        hashes.fold(log.founders.hash_of_seats(), u32::wrapping_add)
+            covered.iter().map(|log| log.founders.hash_of_members().wrapping_mul(log.key.0 | 1));
+        hashes.fold(log.founders.hash_of_members(), u32::wrapping_add)
     }
 
     /// A node as the file describes it, for the roster.
@@ -181,7 +183,7 @@ fn added_log(cluster: &ClusterConfig, table: &str) -> Option<LogSettings> {
     let table: LogTable = toml::from_str(table).ok()?;
     // The name becomes a path, which is made and may later be deleted.
     check::name("a log's `name`", &table.name, MAX_NAME).ok()?;
-    let nobody = Membership { seats: Vec::new(), ordered: false };
+    let nobody = Membership { members: Vec::new(), ordered: false };
     check::log(table, nobody, cluster.timing).ok()
 }
 
@@ -194,7 +196,7 @@ mod tests {
         let text = "name = 't'\ndurability = 'disk'\nnode = [{id = 0, address = '127.0.0.1:1'}]";
         let mut cluster = ClusterConfig::parse(text, "/".as_ref()).unwrap();
         let added = ["..", "../../home", "/etc", "", "fine"].map(|name| {
-            Amendment::Log(LogKey::of(name).0, format!("name = '{name}'\ndurability = 'disk'"))
+            MetadataRecord::Log(LogKey::of(name).0, format!("name = '{name}'\ndurability = 'disk'"))
         });
         cluster.amend((1..).zip(added));
         assert_eq!(cluster.log_names(), ["log-0", "fine"]);

@@ -12,8 +12,8 @@ use super::ClusterConfig;
 use super::file::{ClusterTable, LogTable, NodeTable};
 use crate::types::{
     Durability, Error, Location, LogKey, LogSettings, MAX_LOGS, MAX_MEMBERS, MAX_MESSAGE, MAX_NAME,
-    MAX_VOTERS, MAX_ZONE, MILLISECOND, Membership, NodeId, NodeSettings, Placement, Resolver,
-    Result, SECOND, Seat, Timing, nanoseconds,
+    MAX_VOTERS, MAX_ZONE, MILLISECOND, MemberConfig, Membership, NodeId, NodeSettings, Placement,
+    Resolver, Result, SECOND, Timing, nanoseconds,
 };
 
 /// Every node is a member of the built-in log.
@@ -53,9 +53,10 @@ pub(super) fn cluster(
 
     let only = [LogTable { name: "log-0".into(), ..LogTable::default() }];
     let entries = if table.log.is_empty() { &only[..] } else { &table.log };
-    let catalog = catalog(table, &nodes, timing)?;
-    let (node_name, catalog_name) = (String::new(), catalog.name.clone());
-    let mut keys = BTreeMap::from([(LogKey::NODE, &node_name), (catalog.key, &catalog_name)]);
+    let metadata_log = metadata_log(table, &nodes, timing)?;
+    let (node_name, metadata_log_name) = (String::new(), metadata_log.name.clone());
+    let mut keys =
+        BTreeMap::from([(LogKey::NODE, &node_name), (metadata_log.key, &metadata_log_name)]);
     let mut logs: Vec<std::sync::Arc<LogSettings>> = Vec::new();
     for entry in entries {
         name("a log's `name`", &entry.name, MAX_NAME)?;
@@ -85,10 +86,10 @@ pub(super) fn cluster(
         timing,
         nodes,
         places: logs.iter().map(|log| log.key).zip(0..).collect(),
-        roster: Default::default(),
+        metadata: Default::default(),
         own_id: None,
         logs,
-        catalog: catalog.into(),
+        metadata_log: metadata_log.into(),
         security: table.security(),
         resolver,
     };
@@ -178,7 +179,7 @@ pub(super) fn log(table: LogTable, founders: Membership, timing: Timing) -> Resu
     let day = 24 * 3600 * SECOND;
     Ok(LogSettings {
         key: LogKey::of(&table.name),
-        holders: founders.seats.iter().map(|seat| seat.id).collect(),
+        holders: founders.members.iter().map(|member| member.id).collect(),
         nodes: Vec::new(),
         founders,
         table: table.written().into(),
@@ -211,7 +212,11 @@ pub(super) fn log(table: LogTable, founders: Membership, timing: Timing) -> Resu
 }
 
 /// The built-in log. The first seven voters vote in it, and it ignores priorities.
-fn catalog(file: &ClusterTable, nodes: &[NodeSettings], timing: Timing) -> Result<LogSettings> {
+fn metadata_log(
+    file: &ClusterTable,
+    nodes: &[NodeSettings],
+    timing: Timing,
+) -> Result<LogSettings> {
     let mut nodes: Vec<NodeSettings> =
         nodes.iter().map(|node| NodeSettings { priority: 1, ..node.clone() }).collect();
     nodes
@@ -224,7 +229,7 @@ fn catalog(file: &ClusterTable, nodes: &[NodeSettings], timing: Timing) -> Resul
     }
     let (durability, term_length) = (Some(Durability::Disk), Some(ByteSize(256 * KIB)));
     let table = LogTable {
-        name: crate::types::CATALOG.into(),
+        name: crate::types::METADATA_LOG.into(),
         durability,
         term_length,
         scrub_rate: file.scrub_rate,
@@ -260,17 +265,17 @@ fn follows(first: &LogTable, logs: &[LogTable]) -> Result<()> {
 fn founders(table: &LogTable, nodes: &[NodeSettings]) -> Result<Membership> {
     let log = &table.name;
     let everyone: Vec<u16> = nodes.iter().map(|node| node.id.0).collect();
-    let mut seats: Vec<Seat> = Vec::new();
+    let mut members: Vec<MemberConfig> = Vec::new();
     for &id in table.replicas.as_ref().unwrap_or(&everyone) {
-        let fresh = seats.iter().all(|seat| seat.id.0 != id);
+        let fresh = members.iter().all(|member| member.id.0 != id);
         let Some(node) = nodes.iter().find(|node| node.id.0 == id && fresh) else {
             let problem = format!("the `replicas` of {log} name node {id} twice, or it is no node");
             return Err(Error::settings(problem, "list the `id` of each [[node]] at most once"));
         };
-        seats.push(node.seat());
+        members.push(node.member());
     }
-    let founders = Membership { seats, ordered: table.replicas.is_some() };
-    let (members, voters) = (founders.seats.len() as u64, founders.voters().count() as u64);
+    let founders = Membership { members, ordered: table.replicas.is_some() };
+    let (members, voters) = (founders.members.len() as u64, founders.voters().count() as u64);
     count(&format!("the number of members of {log}"), members, 1..=MAX_MEMBERS as u64)?;
     count(&format!("the number of voters of {log}"), voters, 1..=MAX_VOTERS as u64)?;
     if !founders.can_serve() {

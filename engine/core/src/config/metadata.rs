@@ -16,10 +16,10 @@ use crate::types::{LogKey, Membership, NodeId};
 /// A page holds this many bytes at most, and so does an amendment. It fits the smallest datagram.
 pub const PAGE_LENGTH: usize = 1024;
 /// Three for each log, and room for 20,000 logs and nodes that are gone.
-pub const MAX_AMENDMENTS: usize = 32 * 1024;
+pub const MAX_METADATA_RECORDS: usize = 32 * 1024;
 
 /// An amendment, after its stamp.
-pub type Stamped = (u64, Amendment);
+pub type Stamped = (u64, MetadataRecord);
 
 /// A `[[node]]`, less what only its own host needs.
 #[derive(Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
@@ -34,7 +34,7 @@ pub struct NodeEntry {
 
 /// One change. Logs are named by their keys.
 #[derive(Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
-pub enum Amendment {
+pub enum MetadataRecord {
     /// A node was added, or has moved.
     Node(NodeEntry),
     /// A node was removed.
@@ -48,7 +48,7 @@ pub enum Amendment {
     /// The first replica set of a log that was added.
     Founders(u32, Membership),
     /// The campaign with this id is the only one that may change replica sets.
-    Campaign(u64),
+    Reassignment(u64),
 }
 
 #[derive(Copy, Clone, Debug, Eq, PartialEq, Ord, PartialOrd)]
@@ -57,17 +57,17 @@ enum Subject {
     Log(u32),
     Holders(u32),
     Founders(u32),
-    Campaign,
+    Reassignment,
 }
 
-impl Amendment {
+impl MetadataRecord {
     fn subject(&self) -> Subject {
         match *self {
             Self::Node(NodeEntry { id, .. }) | Self::NodeGone(id) => Subject::Node(id),
             Self::Log(key, _) | Self::LogGone(key) => Subject::Log(key),
             Self::Holders(key, _) => Subject::Holders(key),
             Self::Founders(key, _) => Subject::Founders(key),
-            Self::Campaign(_) => Subject::Campaign,
+            Self::Reassignment(_) => Subject::Reassignment,
         }
     }
 
@@ -80,14 +80,14 @@ impl Amendment {
 /// The amendments in force.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(from = "Vec<Stamped>", into = "Vec<Stamped>")]
-pub struct Roster {
-    by_stamp: BTreeMap<u64, Amendment>,
+pub struct ClusterMetadata {
+    by_stamp: BTreeMap<u64, MetadataRecord>,
     stamps: BTreeMap<Subject, u64>,
     /// The logs that this node keeps whoever is listed, since its replica was forced. Not stored here.
     pub(crate) claims: BTreeSet<LogKey>,
 }
 
-impl Roster {
+impl ClusterMetadata {
     /// The newest stamp, or 0.
     #[inline]
     pub fn version(&self) -> u64 {
@@ -100,20 +100,20 @@ impl Roster {
     }
 
     /// Takes an amendment that is newer than all others, and returns whether it did.
-    pub fn merge(&mut self, stamp: u64, amendment: Amendment) -> bool {
+    pub fn merge(&mut self, stamp: u64, record: MetadataRecord) -> bool {
         // A lost tail can leave a node with a few that the built-in log never counted.
-        if stamp <= self.version() || self.count() >= 2 * MAX_AMENDMENTS {
+        if stamp <= self.version() || self.count() >= 2 * MAX_METADATA_RECORDS {
             return false;
         }
-        let details = match amendment {
-            Amendment::LogGone(key) => Some([Subject::Holders(key), Subject::Founders(key)]),
+        let details = match record {
+            MetadataRecord::LogGone(key) => Some([Subject::Holders(key), Subject::Founders(key)]),
             _ => None,
         };
-        for subject in details.into_iter().flatten().chain([amendment.subject()]) {
+        for subject in details.into_iter().flatten().chain([record.subject()]) {
             self.stamps.remove(&subject).and_then(|old| self.by_stamp.remove(&old));
         }
-        self.stamps.insert(amendment.subject(), stamp);
-        self.by_stamp.insert(stamp, amendment);
+        self.stamps.insert(record.subject(), stamp);
+        self.by_stamp.insert(stamp, record);
         true
     }
 
@@ -127,48 +127,48 @@ impl Roster {
         out.extend_from_slice(&page[..length]);
     }
 
-    fn get(&self, subject: Subject) -> Option<&Amendment> {
+    fn get(&self, subject: Subject) -> Option<&MetadataRecord> {
         self.by_stamp.get(self.stamps.get(&subject)?)
     }
 
     /// The holders of a log, once anything has been amended.
     pub fn holders(&self, key: LogKey) -> Option<&[NodeId]> {
         match self.get(Subject::Holders(key.0))? {
-            Amendment::Holders(_, holders) => Some(holders),
+            MetadataRecord::Holders(_, holders) => Some(holders),
             _ => None,
         }
     }
 
     /// The holders of each log.
     pub fn all_holders(&self) -> impl Iterator<Item = &[NodeId]> {
-        self.by_stamp.values().filter_map(|amendment| match amendment {
-            Amendment::Holders(_, holders) => Some(holders.as_slice()),
+        self.by_stamp.values().filter_map(|record| match record {
+            MetadataRecord::Holders(_, holders) => Some(holders.as_slice()),
             _ => None,
         })
     }
 
     /// The id of the latest campaign that changes replica sets, or 0.
-    pub fn campaign(&self) -> u64 {
-        match self.get(Subject::Campaign) {
-            Some(Amendment::Campaign(id)) => *id,
+    pub fn reassignment(&self) -> u64 {
+        match self.get(Subject::Reassignment) {
+            Some(MetadataRecord::Reassignment(id)) => *id,
             _ => 0,
         }
     }
 
     /// Whether a log was added, and has no replica set yet.
     pub fn is_unfounded(&self, key: LogKey) -> bool {
-        matches!(self.get(Subject::Log(key.0)), Some(Amendment::Log(..)))
+        matches!(self.get(Subject::Log(key.0)), Some(MetadataRecord::Log(..)))
             && self.get(Subject::Founders(key.0)).is_none()
     }
 
     /// Whether a log has been removed.
     pub fn is_log_gone(&self, key: LogKey) -> bool {
-        matches!(self.get(Subject::Log(key.0)), Some(Amendment::LogGone(_)))
+        matches!(self.get(Subject::Log(key.0)), Some(MetadataRecord::LogGone(_)))
     }
 
     /// Whether a node has been removed.
     pub fn is_node_gone(&self, id: NodeId) -> bool {
-        matches!(self.get(Subject::Node(id)), Some(Amendment::NodeGone(_)))
+        matches!(self.get(Subject::Node(id)), Some(MetadataRecord::NodeGone(_)))
     }
 
     /// Whether a node is to delete its replica of a log. Silence about a log never says so.
@@ -178,17 +178,17 @@ impl Roster {
     }
 }
 
-impl From<Vec<Stamped>> for Roster {
-    fn from(amendments: Vec<Stamped>) -> Self {
-        let mut roster = Self::default();
-        amendments.into_iter().for_each(|(stamp, amendment)| _ = roster.merge(stamp, amendment));
-        roster
+impl From<Vec<Stamped>> for ClusterMetadata {
+    fn from(records: Vec<Stamped>) -> Self {
+        let mut metadata = Self::default();
+        records.into_iter().for_each(|(stamp, record)| _ = metadata.merge(stamp, record));
+        metadata
     }
 }
 
-impl From<Roster> for Vec<Stamped> {
-    fn from(roster: Roster) -> Self {
-        roster.by_stamp.into_iter().collect()
+impl From<ClusterMetadata> for Vec<Stamped> {
+    fn from(metadata: ClusterMetadata) -> Self {
+        metadata.by_stamp.into_iter().collect()
     }
 }
 
@@ -205,32 +205,35 @@ pub fn read_page(mut page: &[u8]) -> impl Iterator<Item = Stamped> {
 mod tests {
     use super::*;
 
-    fn holders(key: u32, ids: &[u16]) -> Amendment {
-        Amendment::Holders(key, ids.iter().copied().map(NodeId).collect())
+    fn holders(key: u32, ids: &[u16]) -> MetadataRecord {
+        MetadataRecord::Holders(key, ids.iter().copied().map(NodeId).collect())
     }
 
-    fn catch_up(behind: &mut Roster, ahead: &Roster) -> usize {
+    fn catch_up(behind: &mut ClusterMetadata, ahead: &ClusterMetadata) -> usize {
         let mut pages = 0;
         while behind.version() < ahead.version() {
             let mut page = Vec::new();
             ahead.page(behind.version(), &mut page);
-            read_page(&page).for_each(|(stamp, amendment)| assert!(behind.merge(stamp, amendment)));
+            read_page(&page).for_each(|(stamp, record)| assert!(behind.merge(stamp, record)));
             pages += 1;
         }
         pages
     }
 
     #[test]
-    fn a_roster_of_any_age_catches_up_to_the_same_amendments() {
+    fn a_metadata_of_any_age_catches_up_to_the_same_records() {
         let (mut random, mut ahead, mut copies) =
-            (fastrand::Rng::with_seed(1), Roster::default(), Vec::new());
+            (fastrand::Rng::with_seed(1), ClusterMetadata::default(), Vec::new());
         for stamp in 1..=2000 {
             let key = random.u32(..600);
             if !ahead.is_log_gone(LogKey(key)) {
                 let gone = random.u8(..20) == 0;
-                let amendment =
-                    if gone { Amendment::LogGone(key) } else { holders(key, &[random.u16(..)]) };
-                ahead.merge(stamp, amendment);
+                let record = if gone {
+                    MetadataRecord::LogGone(key)
+                } else {
+                    holders(key, &[random.u16(..)])
+                };
+                ahead.merge(stamp, record);
             }
             copies.extend((stamp % 400 == 1).then(|| ahead.clone()));
         }
@@ -241,9 +244,10 @@ mod tests {
     }
 
     #[test]
-    fn a_replica_is_released_only_by_an_amendment_that_says_so() {
-        let roster = Roster::from(vec![(1, holders(7, &[0, 1])), (2, Amendment::LogGone(8))]);
-        let released = |key, id| roster.releases(LogKey(key), NodeId(id));
+    fn a_replica_is_released_only_by_an_record_that_says_so() {
+        let metadata =
+            ClusterMetadata::from(vec![(1, holders(7, &[0, 1])), (2, MetadataRecord::LogGone(8))]);
+        let released = |key, id| metadata.releases(LogKey(key), NodeId(id));
         assert_eq!([released(7, 1), released(7, 2)], [false, true]);
         assert_eq!([released(8, 1), released(9, 1)], [true, false]);
     }

@@ -18,8 +18,10 @@ use viesti_transport::datagram::Backend;
 
 pub use file::SecurityTable;
 
-pub use metadata::{Amendment, MAX_AMENDMENTS, NodeEntry, Roster, Stamped, read_page};
-pub use reassignment::{Campaign, Errand, Fate, MAX_REPLICA_STEPS, Step};
+pub use metadata::{
+    ClusterMetadata, MAX_METADATA_RECORDS, MetadataRecord, NodeEntry, Stamped, read_page,
+};
+pub use reassignment::{MAX_REPLICA_STEPS, MoveKind, MoveOutcome, Reassignment, Step};
 pub use view::{MAX_REVOKED, View};
 
 use crate::types::{
@@ -39,13 +41,13 @@ pub struct ClusterConfig {
     pub timing: Timing,
     pub nodes: Vec<NodeSettings>,
     pub logs: Vec<Arc<LogSettings>>,
-    pub catalog: Arc<LogSettings>,
+    pub metadata_log: Arc<LogSettings>,
     pub security: SecurityTable,
     pub(crate) resolver: Resolver,
     /// Where each log is in `logs`.
     pub(crate) places: BTreeMap<LogKey, usize>,
     /// The amendments that the fields above have had.
-    pub roster: Roster,
+    pub metadata: ClusterMetadata,
     /// The node whose view this is, if any.
     pub(crate) own_id: Option<NodeId>,
 }
@@ -169,7 +171,11 @@ impl ClusterConfig {
 
     /// As [`log`](Self::log), but the built-in log may be named too.
     pub fn any_log(&self, name: Option<&str>) -> Result<&Arc<LogSettings>> {
-        if name == Some(crate::types::CATALOG) { Ok(&self.catalog) } else { self.log(name) }
+        if name == Some(crate::types::METADATA_LOG) {
+            Ok(&self.metadata_log)
+        } else {
+            self.log(name)
+        }
     }
 
     pub(crate) fn log_by_key(&self, key: LogKey) -> Option<&Arc<LogSettings>> {
@@ -178,7 +184,7 @@ impl ClusterConfig {
 
     /// As [`log_by_key`](Self::log_by_key), but the built-in log is found too.
     pub(crate) fn any_log_by_key(&self, key: LogKey) -> Option<&Arc<LogSettings>> {
-        if key == self.catalog.key { Some(&self.catalog) } else { self.log_by_key(key) }
+        if key == self.metadata_log.key { Some(&self.metadata_log) } else { self.log_by_key(key) }
     }
 
     /// A log's name, or its key if it is not known here.
@@ -188,7 +194,7 @@ impl ClusterConfig {
 
     /// As [`logs_of`](Self::logs_of), and then the built-in log.
     pub fn held_by(&self, id: NodeId) -> impl Iterator<Item = &Arc<LogSettings>> {
-        self.logs_of(id).chain([&self.catalog])
+        self.logs_of(id).chain([&self.metadata_log])
     }
 
     /// The logs that a node holds a replica of.

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::types::{NodeId, Refusal, Reseat};
+use crate::types::{ConfChange, NodeId, Refusal};
 use crate::wire::Command;
 
 /// The most moves of replicas in one campaign, which must fit one answer.
@@ -12,7 +12,7 @@ pub const MAX_REPLICA_STEPS: usize = 2048;
 
 /// What became of a move.
 #[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
-pub enum Fate {
+pub enum MoveOutcome {
     /// The target has committed as leader, or the new replica set has committed.
     Moved,
     /// The leader refused.
@@ -25,7 +25,7 @@ pub enum Fate {
 
 /// What a step moves.
 #[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
-pub enum Errand {
+pub enum MoveKind {
     /// The leader.
     Lead,
     /// A replica. The new member has a vote, or has none.
@@ -42,38 +42,38 @@ pub struct Step {
     /// The log's key.
     pub log: u32,
     /// What moves.
-    pub errand: Errand,
+    pub kind: MoveKind,
     /// Where it was when the plan was made.
     pub from: NodeId,
     /// Where it goes.
     pub to: NodeId,
     /// `None` until it is over.
-    pub fate: Option<Fate>,
+    pub fate: Option<MoveOutcome>,
 }
 
 impl Step {
     /// What it does to the replica set, if anything.
-    pub fn reseat(&self) -> Option<Reseat> {
-        let (join, leave) = match self.errand {
-            Errand::Lead => return None,
-            Errand::Replace(voter) => (Some((self.to, voter)), Some(self.from)),
-            Errand::Join(voter) => (Some((self.to, voter)), None),
-            Errand::Leave => (None, Some(self.from)),
+    pub fn conf_change(&self) -> Option<ConfChange> {
+        let (join, leave) = match self.kind {
+            MoveKind::Lead => return None,
+            MoveKind::Replace(voter) => (Some((self.to, voter)), Some(self.from)),
+            MoveKind::Join(voter) => (Some((self.to, voter)), None),
+            MoveKind::Leave => (None, Some(self.from)),
         };
-        Some(Reseat { join, leave, campaign: 0 })
+        Some(ConfChange { join, leave, reassignment: 0 })
     }
 
     /// What the campaign with this id asks of the log's leader.
-    pub fn command(&self, campaign: u64) -> Command {
-        self.reseat().map_or(Command::Rebalance(self.to), |goal| {
-            Command::Reseat(Reseat { campaign, ..goal })
+    pub fn command(&self, reassignment: u64) -> Command {
+        self.conf_change().map_or(Command::Rebalance(self.to), |goal| {
+            Command::ConfChange(ConfChange { reassignment, ..goal })
         })
     }
 }
 
 /// A campaign, running or over.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Campaign {
+pub struct Reassignment {
     /// A number that its operator chose.
     pub id: u64,
     /// How many moves may be under way at once.
@@ -84,7 +84,7 @@ pub struct Campaign {
     pub steps: Vec<Step>,
 }
 
-impl Campaign {
+impl Reassignment {
     /// Whether a move has no fate yet.
     pub fn is_running(&self) -> bool {
         self.steps.iter().any(|step| step.fate.is_none())

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::Campaign;
+use super::Reassignment;
 use crate::types::{NodeId, Tag};
 
 /// What every node keeps at hand of the built-in log.
@@ -13,11 +13,11 @@ pub struct View {
     /// The tagged nodes.
     pub tags: BTreeMap<NodeId, Tag>,
     /// The latest rebalance.
-    pub campaign: Option<Campaign>,
+    pub reassignment: Option<Reassignment>,
     /// The ids of the revoked keys.
     pub revoked_keys: BTreeSet<u64>,
     /// The version of the roster.
-    pub roster: u64,
+    pub metadata: u64,
     /// The founding logs are recorded, so the roster takes changes.
     pub founded: bool,
 }

@@ -6,11 +6,11 @@
 use arrayvec::ArrayVec;
 
 use super::inquiry::Inquiry;
-use super::{Fitness, From};
-use crate::format::Record;
+use super::{Fitness, PeerId};
+use crate::format::HardState;
 use crate::log::Journal;
 use crate::step::Turn;
-use crate::types::{LogEnd, MAX_MEMBERS, Membership, NodeId, Reason, Seat, Trigger};
+use crate::types::{LogEnd, MAX_MEMBERS, MemberConfig, Membership, NodeId, Reason, Trigger};
 use crate::wire::{Note, Past, Peer};
 
 /// In a log's very first election, a bare majority waits this many election timeouts for the rest.
@@ -32,7 +32,7 @@ pub(super) struct Nomination {
     /// Why the winner leads, unless it is sure to hold all that was committed.
     pub doubt: Option<Reason>,
     /// The processes that it has heard.
-    pub canvassed: ArrayVec<From, MAX_MEMBERS>,
+    pub canvassed: ArrayVec<PeerId, MAX_MEMBERS>,
 }
 
 pub(super) struct Canvass {
@@ -41,7 +41,7 @@ pub(super) struct Canvass {
     pub round: u64,
     round_started: u64,
     /// The newest note of each member heard in this round.
-    notes: ArrayVec<(From, Note), MAX_MEMBERS>,
+    notes: ArrayVec<(PeerId, Note), MAX_MEMBERS>,
     /// What each of those has said of its past.
     pasts: ArrayVec<(NodeId, Past), MAX_MEMBERS>,
     /// Those who spoke from an older round, and may hear of this one from nobody else.
@@ -97,7 +97,7 @@ impl Canvass {
         self.pasts.clear();
     }
 
-    pub fn on_note(&mut self, from: From, note: Note, past: Past, now: u64) {
+    pub fn on_note(&mut self, from: PeerId, note: Note, past: Past, now: u64) {
         if note.round > self.round {
             self.enter_round(note.round, now);
         }
@@ -128,7 +128,7 @@ impl Canvass {
     ///
     /// Founders that were formatted together share an incarnation, and a majority of them will do.
     /// Any other may be a member that was wiped, and only the absent one would know.
-    fn seat_founders(&self, record: &Record, journal: &mut Journal) -> bool {
+    fn set_founding_members(&self, record: &HardState, journal: &mut Journal) -> bool {
         let founders = journal.founders_mut();
         let heard =
             |id| self.notes.iter().find(|(from, _)| from.id == id && self.past(id).is_blank);
@@ -137,23 +137,24 @@ impl Canvass {
                 from.incarnation == record.incarnation && !note.recovering
             })
         };
-        let siblings = founders.voters().filter(|seat| is_sibling(seat.id)).count() + 1;
+        let siblings = founders.voters().filter(|member| is_sibling(member.id)).count() + 1;
         let needs_all = record.recovering || siblings < founders.majority();
         // Directories that are merely empty may only be unmounted.
-        let formatted = founders.voters().filter(|seat| self.past(seat.id).is_founder).count() + 1;
+        let formatted =
+            founders.voters().filter(|member| self.past(member.id).is_founder).count() + 1;
         let counts_all = needs_all && formatted >= founders.majority();
-        for seat in &mut founders.seats {
-            let theirs = heard(seat.id)
-                .filter(|_| counts_all || !seat.voter)
+        for member in &mut founders.members {
+            let theirs = heard(member.id)
+                .filter(|_| counts_all || !member.voter)
                 .map(|(from, _)| from.incarnation);
-            seat.incarnation = theirs.unwrap_or(record.incarnation);
+            member.incarnation = theirs.unwrap_or(record.incarnation);
         }
         needs_all && !planted!("found-by-majority")
     }
 
     pub fn poll(
         &mut self,
-        record: &Record,
+        record: &HardState,
         fitness: Fitness,
         inquiry: &mut Inquiry,
         journal: &mut Journal,
@@ -173,19 +174,20 @@ impl Canvass {
         }
 
         let founding = is_founding(record, journal);
-        let needs_all = founding && self.seat_founders(record, journal);
+        let needs_all = founding && self.set_founding_members(record, journal);
         let journal = &*journal;
         let membership = journal.membership();
-        let me = From::own(turn);
+        let me = PeerId::own(turn);
         let rank = membership.rank(me.id, turn);
         let past = Past {
-            is_blank: journal.outline().membership().is_none(),
+            is_blank: journal.epoch_index().membership().is_none(),
             is_founder: record.founder,
             rolled_back: record.rolled_back,
             at_rest: record.at_rest.is_some(),
         };
         let past_of = |id| if id == me.id { past } else { self.past(id) };
-        let rolled_back = membership.voters().filter(|seat| past_of(seat.id).rolled_back).count();
+        let rolled_back =
+            membership.voters().filter(|member| past_of(member.id).rolled_back).count();
         let mut own = Note {
             round: self.round,
             election: record.election,
@@ -201,9 +203,9 @@ impl Canvass {
             proposal: None,
         };
         // Intact voters that hold no replica set may be waiting for all, and so for this log.
-        let is_blank_or_recovering = |seat: &Seat| {
+        let is_blank_or_recovering = |member: &MemberConfig| {
             self.with((me, own)).any(|(from, note)| {
-                (from.id, from.incarnation) == (seat.id, seat.incarnation)
+                (from.id, from.incarnation) == (member.id, member.incarnation)
                     && (note.recovering || past_of(from.id).is_blank && past_of(from.id).is_founder)
             })
         };
@@ -217,16 +219,16 @@ impl Canvass {
         let may_stand = (!founding
             || inquiry.allows_founding(record.formatted_among, journal, turn))
             && (!is_salvage || rolled_back == 0 || inquiry.allows_salvage(journal, turn));
-        let would_vote = |(from, note): &(From, Note)| {
+        let would_vote = |(from, note): &(PeerId, Note)| {
             electorate.includes(*from, note) && note.hears_you && note.log <= own.log
         };
         // An observer stands only with frames that every voter has lost, or that keep them from founding.
         let mut voters = self.notes.iter().filter(|(from, note)| electorate.includes(*from, note));
-        let is_seated =
-            membership.seat(me.id).is_some_and(|seat| seat.incarnation == me.incarnation);
+        let is_member =
+            membership.member(me.id).is_some_and(|member| member.incarnation == me.incarnation);
         let is_last_copy = !past.is_blank
             && voters.all(|(from, note)| {
-                note.log < own.log && ((is_salvage && is_seated) || self.past(from.id).is_blank)
+                note.log < own.log && ((is_salvage && is_member) || self.past(from.id).is_blank)
             });
         own.can_stand = (electorate.includes(me, &own) || is_last_copy)
             && may_stand
@@ -242,7 +244,7 @@ impl Canvass {
         self.tell((own, past), is_salvage, membership, turn);
         let observers_heard = !is_salvage || self.has_heard_observers(own, membership, turn);
 
-        let supports = |(from, note): &(From, Note)| {
+        let supports = |(from, note): &(PeerId, Note)| {
             electorate.includes(*from, note) && note.proposal == Some(me.id)
         };
         if own.proposal != Some(me.id)
@@ -256,13 +258,13 @@ impl Canvass {
         }
         // A member with no vote to give cannot bring a better proposal either. A better member that
         // supports us may only have joined too lately to know that it can stand itself.
-        let settled = |entry @ (from, note): (From, Note)| {
+        let settled = |entry @ (from, note): (PeerId, Note)| {
             !electorate.includes(from, &note)
                 || (supports(&entry) && (note.log, note.rank) <= (own.log, own.rank))
         };
-        let unanimous = membership.voters().all(|seat| {
-            let heard = self.with((me, own)).find(|(from, _)| from.id == seat.id);
-            heard.map_or(self.trigger.gone() == Some(seat.id), settled)
+        let unanimous = membership.voters().all(|member| {
+            let heard = self.with((me, own)).find(|(from, _)| from.id == member.id);
+            heard.map_or(self.trigger.gone() == Some(member.id), settled)
         });
         let election = self.with((me, own)).map(|(_, note)| note.election).max()?.checked_add(1)?;
         let since = *self.supported_since.get_or_insert(turn.now());
@@ -316,11 +318,11 @@ impl Canvass {
             None => id == turn.me.node || turn.neighbours.is_unreachable(id),
         };
         let since = *self.salvage_since.get_or_insert(turn.now());
-        membership.seats.iter().all(|seat| seat.voter || has_shown(seat.id))
+        membership.members.iter().all(|member| member.voter || has_shown(member.id))
             || turn.alarm.due(since + OBSERVER_TIMEOUTS * turn.settings.timing.leader_timeout)
     }
 
-    fn with(&self, own: (From, Note)) -> impl Iterator<Item = (From, Note)> + Clone {
+    fn with(&self, own: (PeerId, Note)) -> impl Iterator<Item = (PeerId, Note)> + Clone {
         self.notes.iter().copied().chain([own])
     }
 
@@ -332,7 +334,7 @@ impl Canvass {
         turn: &mut Turn<'_>,
     ) {
         // A node that is down is not told the same again. Its return gives this log a turn.
-        let anyone = membership.voters().any(|seat| turn.neighbours.is_up(seat.id));
+        let anyone = membership.voters().any(|member| turn.neighbours.is_up(member.id));
         if self.told == Some(own) && !(anyone && turn.alarm.due(self.tell_at)) {
             return;
         }
@@ -340,10 +342,15 @@ impl Canvass {
         self.tell_at = turn.now() + turn.settings.timing.heartbeat();
         turn.alarm.wake_by(self.tell_at);
         // Those heard from may know of a newer replica set, in which this member's word counts.
-        let seats =
-            || membership.seats.iter().filter(|seat| seat.voter || to_all).map(|seat| seat.id);
+        let members = || {
+            membership
+                .members
+                .iter()
+                .filter(|member| member.voter || to_all)
+                .map(|member| member.id)
+        };
         let heard = self.notes.iter().map(|(from, _)| from.id).chain(self.stragglers.take());
-        for id in seats().chain(heard.filter(|id| seats().all(|seated| seated != *id))) {
+        for id in members().chain(heard.filter(|id| members().all(|seated| seated != *id))) {
             if id != turn.me.node {
                 let hears_you = self.notes.iter().any(|(from, _)| from.id == id);
                 turn.tell_with(id, Peer::Canvass(Note { hears_you, ..own }), &past);
@@ -353,8 +360,8 @@ impl Canvass {
 }
 
 /// Whether the member was formatted to found the log from the cluster file, and that is yet to do.
-fn is_founding(record: &Record, journal: &Journal) -> bool {
-    record.founder && journal.outline().membership().is_none()
+fn is_founding(record: &HardState, journal: &Journal) -> bool {
+    record.founder && journal.epoch_index().membership().is_none()
 }
 
 /// Whose word counts in this round, and how many must agree.
@@ -378,11 +385,11 @@ impl<'a> Electorate<'a> {
 
     /// Intact voters that all lack the newest replica set go by the one before. If that calls for a
     /// salvage, they wait for the freshest log, so its holder must see a salvage too.
-    fn of(journal: &'a Journal, heard: impl Iterator<Item = (From, Note)> + Clone) -> Self {
-        let (outline, membership) = (journal.outline(), journal.membership());
+    fn of(journal: &'a Journal, heard: impl Iterator<Item = (PeerId, Note)> + Clone) -> Self {
+        let (epoch_index, membership) = (journal.epoch_index(), journal.membership());
         let own = Self::among(membership, heard.clone());
-        let [.., (_, older), (position, _)] = outline.sets_before(u64::MAX) else { return own };
-        let before = LogEnd { election: outline.election_at(*position), position: *position };
+        let [.., (_, older), (position, _)] = epoch_index.sets_before(u64::MAX) else { return own };
+        let before = LogEnd { election: epoch_index.election_at(*position), position: *position };
         let present = heard.clone().filter(|(from, _)| membership.votes(from.id, from.incarnation));
         let voters = membership.voters().count();
         let is_awaited = present.clone().all(|(_, note)| note.recovering || note.log <= before)
@@ -402,7 +409,7 @@ impl<'a> Electorate<'a> {
 
     fn among(
         membership: &'a Membership,
-        heard: impl Iterator<Item = (From, Note)> + Clone,
+        heard: impl Iterator<Item = (PeerId, Note)> + Clone,
     ) -> Self {
         let present = heard.filter(|(from, _)| membership.votes(from.id, from.incarnation));
         let intact = present.clone().filter(|(_, note)| !note.recovering).count();
@@ -416,7 +423,7 @@ impl<'a> Electorate<'a> {
         }
     }
 
-    fn includes(&self, from: From, note: &Note) -> bool {
+    fn includes(&self, from: PeerId, note: &Note) -> bool {
         self.membership.votes(from.id, from.incarnation) && (self.salvage || !note.recovering)
     }
 }

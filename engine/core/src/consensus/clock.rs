@@ -3,7 +3,7 @@
 use arrayvec::ArrayVec;
 
 use crate::step::Turn;
-use crate::types::{Happening, MAX_MEMBERS, Membership, NodeId, SECOND};
+use crate::types::{EventKind, MAX_MEMBERS, Membership, NodeId, SECOND};
 
 /// A clock that is no further than this from the majority's is believed.
 pub const CLOCK_MARGIN: u64 = SECOND / 2;
@@ -70,7 +70,7 @@ impl LogClock {
                 turn.neighbours.wall_ns(id, turn.wall_ns)
             }
         };
-        let clocks = membership.voters().filter_map(|seat| Some((clock(seat.id)?, seat.id)));
+        let clocks = membership.voters().filter_map(|member| Some((clock(member.id)?, member.id)));
         let mut clocks: ArrayVec<_, MAX_MEMBERS> = clocks.take(MAX_MEMBERS).collect();
         clocks.sort_unstable_by(|a, b| b.cmp(a));
         self.majority =
@@ -87,7 +87,7 @@ impl LogClock {
             if is_odd(wall_ns) && !self.odd.contains(&id) {
                 self.odd.push(id);
                 let seconds = (i128::from(wall_ns) - i128::from(majority_ns)) / i128::from(SECOND);
-                turn.record(Happening::OddClock(id, seconds as i64), None);
+                turn.record(EventKind::OddClock(id, seconds as i64), None);
             }
         }
     }

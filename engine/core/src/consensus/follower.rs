@@ -1,11 +1,11 @@
 //! A follower or observer: aligns its log with the leader's, copies it, and reports.
 
-use super::vote_store::Ballot;
-use super::{Footing, Standing};
+use super::vote_store::VoteStore;
+use super::{LogMatch, Standing};
 use crate::log::{BadFrame, Journal};
 use crate::step::Turn;
 use crate::stream::Inbound;
-use crate::types::{Durability, Epoch, Error, Happening, MILLISECOND, NodeId, Result, Run};
+use crate::types::{Durability, Epoch, Error, EventKind, MILLISECOND, NodeId, Result, Run};
 use crate::wire::{Align, AlignRequest, Data, Peer, Report};
 
 /// Bytes that cannot be reported as held yet are still acknowledged in steps of this.
@@ -76,15 +76,15 @@ impl Follower {
         self.stream = Some(Inbound::at(end));
     }
 
-    pub fn footing(&self) -> Footing {
+    pub fn log_match(&self) -> LogMatch {
         match self.stream {
-            Some(_) => Footing::Aligned,
-            None if self.superseded => Footing::Superseded,
-            None => Footing::Unknown,
+            Some(_) => LogMatch::Aligned,
+            None if self.superseded => LogMatch::Superseded,
+            None => LogMatch::Unknown,
         }
     }
 
-    pub fn lose_footing(&mut self) {
+    pub fn lose_log_match(&mut self) {
         (self.stream, self.quiet, self.speak_at) = (None, None, 0);
         (self.shared_at_most, self.superseded) = (None, false);
     }
@@ -164,7 +164,7 @@ impl Follower {
         // One election's log never forks, so its frames need no comparing; and the leader's end,
         // unlike that of an older election, may have moved since it answered.
         if own.election != self.epoch.election {
-            let shared = journal.outline().through(theirs.election, own.position);
+            let shared = journal.epoch_index().through(theirs.election, own.position);
             // Ends of different elections cannot be compared: one may lie inside the other's frame.
             self.shared_at_most = (shared.election != theirs.election).then_some(shared.election);
             if self.shared_at_most.is_some() {
@@ -195,7 +195,7 @@ impl Follower {
                 turn.count(crate::step::NodeCounter::BadFrames);
                 self.bad_frames = self.bad_frames.saturating_add(1);
                 if self.bad_frames == FORKED_AFTER_BAD_FRAMES {
-                    turn.record(Happening::Forked(journal.end()), None);
+                    turn.record(EventKind::Forked(journal.end()), None);
                 }
                 (self.stream, self.quiet, self.speak_at) = (None, None, 0);
                 Ok(())
@@ -210,9 +210,9 @@ impl Follower {
     }
 
     /// Reports, NAKs, or asks to align, as far as any is due. Returns whether it reported.
-    pub fn speak(
+    pub fn poll_transmit(
         &mut self,
-        ballot: &Ballot,
+        vote_store: &VoteStore,
         standing: Standing,
         journal: &Journal,
         turn: &mut Turn<'_>,
@@ -227,14 +227,14 @@ impl Follower {
                 turn.tell_with(
                     self.leader,
                     Peer::AlignRequest(request),
-                    &ballot.record.forgot.then_some(self.probe),
+                    &vote_store.record.forgot.then_some(self.probe),
                 );
                 self.spoke(turn);
             }
             return false;
         };
         // A report is a promise to take nothing more from older elections, even after a restart.
-        if !ballot.is_synced() {
+        if !vote_store.is_synced() {
             return false;
         }
         let report = Report {
@@ -251,7 +251,7 @@ impl Follower {
             snapshot: standing.snapshot,
             activity: standing.activity,
             probe: self.probe,
-            recovering: ballot.record.recovering,
+            recovering: vote_store.record.recovering,
             disk_full: journal.is_disk_failing(turn),
             quiet: self.quiet.is_some(),
         };
@@ -278,7 +278,7 @@ impl Follower {
         due
     }
 
-    /// Makes the next [`speak`](Self::speak) report, whatever has changed.
+    /// Makes the next [`poll_transmit`](Self::poll_transmit) report, whatever has changed.
     pub fn report_now(&mut self) {
         self.asked = true;
     }

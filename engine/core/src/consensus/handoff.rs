@@ -68,7 +68,7 @@ impl Handoff {
         match target {
             Target::Best => true,
             Target::Node(node) => *node == id,
-            Target::Zone(zone) => membership.seat(id).is_some_and(|seat| seat.zone == *zone),
+            Target::Zone(zone) => membership.member(id).is_some_and(|member| member.zone == *zone),
         }
     }
 

@@ -7,12 +7,12 @@ use arrayvec::ArrayVec;
 
 use crate::log::Journal;
 use crate::step::Turn;
-use crate::types::{Happening, MAX_MEMBERS, NodeId};
-use crate::wire::{Peer, Testimony};
+use crate::types::{EventKind, MAX_MEMBERS, NodeId};
+use crate::wire::{InquiryReply, Peer};
 
 #[derive(Default)]
 pub(super) struct Inquiry {
-    answers: ArrayVec<(NodeId, Testimony), MAX_MEMBERS>,
+    answers: ArrayVec<(NodeId, InquiryReply), MAX_MEMBERS>,
     ask_at: u64,
     has_complained: bool,
     /// Since when a majority of the nodes has let the member stand.
@@ -20,10 +20,10 @@ pub(super) struct Inquiry {
 }
 
 impl Inquiry {
-    pub fn on_testimony(
+    pub fn on_inquiry_reply(
         &mut self,
         from: NodeId,
-        new: Testimony,
+        new: InquiryReply,
         is_founder: bool,
         turn: &mut Turn<'_>,
     ) {
@@ -37,13 +37,13 @@ impl Inquiry {
             && new.replicas != turn.cluster.hash_of_replicas(turn.settings)
             && old.is_none_or(|(_, old)| old.replicas != new.replicas)
         {
-            turn.record(Happening::FilesDiffer(from), None);
+            turn.record(EventKind::FilesDiffer(from), None);
         }
         if is_founder
             && old.is_none()
             && new.durability.is_some_and(|theirs| theirs != turn.settings.durability)
         {
-            turn.record(Happening::DurabilityDiffers(from), None);
+            turn.record(EventKind::DurabilityDiffers(from), None);
         }
     }
 
@@ -51,7 +51,7 @@ impl Inquiry {
     /// node that may hold the log has answered, and none with a fresher log.
     pub fn allows_salvage(&mut self, journal: &Journal, turn: &mut Turn<'_>) -> bool {
         self.ask(turn);
-        let seated = journal.membership().seats.iter().map(|seat| seat.id);
+        let seated = journal.membership().members.iter().map(|member| member.id);
         let holders = seated.chain(turn.settings.holders.iter().copied());
         holders.filter(|id| *id != turn.me.node && turn.cluster.find(*id).is_some()).all(|id| {
             turn.neighbours.is_old(id)
@@ -84,7 +84,7 @@ impl Inquiry {
         }
         let (listed, formatted) = (cluster.nodes.len(), usize::from(formatted_among));
         if 2 * listed <= formatted && !std::mem::replace(&mut self.has_complained, true) {
-            turn.record(Happening::NodesMissing(formatted_among), None);
+            turn.record(EventKind::NodesMissing(formatted_among), None);
         }
         if is_behind || 2 * agreeing <= listed.max(formatted) {
             self.allowed_since = None;
@@ -104,10 +104,10 @@ impl Inquiry {
                 || turn.neighbours.is_old(id)
                 || self.answer(id).is_some_and(|answer| answer.replicas == replicas)
         };
-        voters.voters().filter(|seat| agrees(seat.id)).count() >= voters.majority()
+        voters.voters().filter(|member| agrees(member.id)).count() >= voters.majority()
     }
 
-    fn answer(&self, id: NodeId) -> Option<Testimony> {
+    fn answer(&self, id: NodeId) -> Option<InquiryReply> {
         self.answers.iter().find(|(other, _)| *other == id).map(|(_, answer)| *answer)
     }
 

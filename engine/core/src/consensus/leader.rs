@@ -4,13 +4,13 @@ use arrayvec::ArrayVec;
 
 use super::clock::LogClock;
 use super::progress::Forgetful;
-use super::{From, Progress};
+use super::{PeerId, Progress};
 use crate::format::{EndOfStream, Entry, EpochStart, Limits};
 use crate::log::Journal;
 use crate::step::Turn;
 use crate::stream::Span;
 use crate::types::{
-    Cause, Epoch, Happening, MAX_MEMBERS, Membership, NodeId, Reason, Run, Trigger,
+    Cause, Epoch, EventKind, MAX_MEMBERS, Membership, NodeId, Reason, Run, Trigger,
 };
 use crate::wire::{Align, AlignRequest, Data, Peer, Report};
 
@@ -38,7 +38,7 @@ pub struct Leader {
     still: ((u64, u64), u64),
     clock: LogClock,
     /// The processes that elected it, if it took the votes of all.
-    pub(super) unanimous: ArrayVec<From, MAX_MEMBERS>,
+    pub(super) unanimous: ArrayVec<PeerId, MAX_MEMBERS>,
 }
 
 impl Leader {
@@ -59,16 +59,16 @@ impl Leader {
         };
         // The others were sent the same end of stream, so a successor need not ask where they are.
         let assumed = matches!(reason, Reason::HandedOver(..)).then(|| journal.end());
-        leader.seat(journal.membership(), assumed, turn);
+        leader.member(journal.membership(), assumed, turn);
         leader
     }
 
-    fn seat(&mut self, membership: &Membership, assumed: Option<u64>, turn: &Turn<'_>) {
-        self.followers.retain(|follower| membership.seat(follower.id).is_some());
-        for seat in &membership.seats {
-            if seat.id != turn.me.node && self.follower(seat.id).is_none() {
-                let mut follower = Progress::new(seat.id, assumed, turn.now());
-                follower.unreachable = turn.neighbours.is_unreachable(seat.id);
+    fn member(&mut self, membership: &Membership, assumed: Option<u64>, turn: &Turn<'_>) {
+        self.followers.retain(|follower| membership.member(follower.id).is_some());
+        for member in &membership.members {
+            if member.id != turn.me.node && self.follower(member.id).is_none() {
+                let mut follower = Progress::new(member.id, assumed, turn.now());
+                follower.unreachable = turn.neighbours.is_unreachable(member.id);
                 self.followers.push(follower);
             }
         }
@@ -87,7 +87,7 @@ impl Leader {
     }
 
     /// The member that `from` speaks for, if this leader has met that process.
-    pub fn process_mut(&mut self, from: From) -> Option<&mut Progress> {
+    pub fn process_mut(&mut self, from: PeerId) -> Option<&mut Progress> {
         self.follower_mut(from.id).filter(|follower| follower.process == Some(from))
     }
 
@@ -116,7 +116,7 @@ impl Leader {
             !target.is_deaf_to(id, membership)
                 && self.follower(id).is_none_or(|other| !other.is_deaf_to(target.id, membership))
         };
-        membership.voters().filter(|seat| is_linked(seat.id)).count() >= membership.majority()
+        membership.voters().filter(|member| is_linked(member.id)).count() >= membership.majority()
     }
 
     /// Whom a member did not hear before it fell silent says nothing of today.
@@ -176,8 +176,8 @@ impl Leader {
             return None;
         }
         let end = self.append(Entry::Membership(new), journal, turn)?;
-        self.seat(journal.membership(), None, turn);
-        turn.record(Happening::MembershipChanged(end), None);
+        self.member(journal.membership(), None, turn);
+        turn.record(EventKind::MembershipChanged(end), None);
         Some(end)
     }
 
@@ -227,7 +227,7 @@ impl Leader {
 
     pub(super) fn on_report(
         &mut self,
-        from: From,
+        from: PeerId,
         report: Report,
         journal: &Journal,
         now: u64,
@@ -242,7 +242,7 @@ impl Leader {
         true
     }
 
-    pub(super) fn on_nak(&mut self, from: From, gap: Span) {
+    pub(super) fn on_nak(&mut self, from: PeerId, gap: Span) {
         if let Some(follower) = self.follower_mut(from.id) {
             follower.on_nak(gap);
         }
@@ -250,7 +250,7 @@ impl Leader {
 
     pub(super) fn on_align_request(
         &mut self,
-        from: From,
+        from: PeerId,
         (request, forgot): (AlignRequest, Option<u64>),
         journal: &Journal,
         turn: &mut Turn<'_>,
@@ -266,10 +266,10 @@ impl Leader {
         if forgot.is_some_and(|has_seen| !self.may_remind(from, has_seen, journal, turn)) {
             return;
         }
-        let outline = journal.outline();
+        let epoch_index = journal.epoch_index();
         let forgotten =
-            outline.horizon().is_some_and(|(_, oldest)| (1..oldest).contains(&request.last));
-        let shared = (!forgotten).then(|| outline.through(request.last, journal.end()));
+            epoch_index.horizon().is_some_and(|(_, oldest)| (1..oldest).contains(&request.last));
+        let shared = (!forgotten).then(|| epoch_index.through(request.last, journal.end()));
         let align = Align { request, run: from.run, shared, appended: journal.end() };
         turn.tell_with(from.id, Peer::Align(align), &forgot.is_some());
     }
@@ -280,7 +280,7 @@ impl Leader {
     /// show that it still follows this leader or has forgotten too, as all have done in a salvage.
     fn may_remind(
         &mut self,
-        from: From,
+        from: PeerId,
         has_seen: u64,
         journal: &Journal,
         turn: &Turn<'_>,
@@ -311,8 +311,8 @@ impl Leader {
     #[inline]
     pub(super) fn challenge_strangers(&mut self, membership: &Membership) {
         for follower in self.followers.iter_mut().filter(|follower| follower.proof.is_none()) {
-            let seated = follower.process.zip(membership.seat(follower.id));
-            if seated.is_some_and(|(process, seat)| process.incarnation != seat.incarnation) {
+            let seated = follower.process.zip(membership.member(follower.id));
+            if seated.is_some_and(|(process, member)| process.incarnation != member.incarnation) {
                 (follower.proof, self.probe_wanted) = (Some(self.probe + 1), true);
             }
         }
@@ -363,7 +363,7 @@ impl Leader {
             self.start_end =
                 journal.append_entry(Entry::EpochStart(start), self.timestamp_ns(turn));
         }
-        if journal.outline().membership().is_none() {
+        if journal.epoch_index().membership().is_none() {
             let founded =
                 self.append(Entry::Membership(journal.membership().clone()), journal, turn);
             if founded.is_some() && upgrade {
@@ -379,7 +379,7 @@ impl Leader {
         let quorum = self.of_majority(own, |follower| follower.report.held, journal, turn);
         // A power loss could undo a change of voters that its majority does not hold yet. What that
         // majority had committed would then be lost, and the old voters would not know.
-        if journal.outline().membership().is_some_and(|(position, _)| quorum <= *position) {
+        if journal.epoch_index().membership().is_some_and(|(position, _)| quorum <= *position) {
             return;
         }
         // A frame of an older election can lie on a majority and still be cut by a later leader,

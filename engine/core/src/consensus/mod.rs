@@ -20,19 +20,19 @@ use inquiry::Inquiry;
 pub use leader::Leader;
 pub use progress::Progress;
 use vote::{Candidacy, Tally};
-use vote_store::Ballot;
+use vote_store::VoteStore;
 
-use crate::format::{EndOfStream, Record};
+use crate::format::{EndOfStream, HardState};
 use crate::log::Journal;
 use crate::step::Turn;
 use crate::types::{
-    Epoch, Happening, Incarnation, Membership, NodeId, Reason, Result, Role, Run, Trigger,
+    Epoch, EventKind, Incarnation, Membership, NodeId, Reason, Result, Role, Run, Trigger,
 };
 use crate::wire::{Activity, Peer, Vote};
 
 /// The member that sent a packet.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
-pub struct From {
+pub struct PeerId {
     /// Its node.
     pub id: NodeId,
     /// The life of its data.
@@ -41,7 +41,7 @@ pub struct From {
     pub run: Run,
 }
 
-impl From {
+impl PeerId {
     fn own(turn: &Turn<'_>) -> Self {
         Self { id: turn.me.node, incarnation: turn.incarnation, run: turn.me.run }
     }
@@ -73,7 +73,7 @@ pub enum Fitness {
 
 /// How a member's log relates to its leader's.
 #[derive(Copy, Clone, Eq, PartialEq)]
-pub enum Footing {
+pub enum LogMatch {
     /// It has no leader, or has not found out yet.
     Unknown,
     /// It is the leader's log or a start of it.
@@ -93,7 +93,7 @@ enum State {
 /// One member's part in consensus.
 pub struct Replica {
     /// What it has promised.
-    pub ballot: Ballot,
+    pub vote_store: VoteStore,
     state: State,
     alignment: Option<Alignment>,
     /// No leader of an earlier epoch is followed.
@@ -109,9 +109,9 @@ pub struct Replica {
 
 impl Replica {
     /// A member that has just started.
-    pub fn new(record: Record) -> Self {
+    pub fn new(record: HardState) -> Self {
         Self {
-            ballot: Ballot::new(record),
+            vote_store: VoteStore::new(record),
             state: State::Looking(Canvass::new(Trigger::Start, 0, 0), None),
             alignment: None,
             floor: Epoch::default(),
@@ -130,21 +130,21 @@ impl Replica {
         if matches!(self.state, State::Looking(_, Some(_)) | State::Leading(_)) {
             return;
         }
-        let record = &self.ballot.record;
+        let record = &self.vote_store.record;
         journal.founders_mut().clone_from(founders);
-        for seat in journal.founders_mut().seats.iter_mut().filter(|_| record.founder) {
-            if seat.incarnation == Incarnation::FOUNDER {
-                seat.incarnation = record.incarnation;
+        for member in journal.founders_mut().members.iter_mut().filter(|_| record.founder) {
+            if member.incarnation == Incarnation::FOUNDER {
+                member.incarnation = record.incarnation;
             }
         }
     }
 
     /// A peer has shown that the node's directory is older than one of its starts.
     pub fn forget(&mut self, turn: &mut Turn<'_>) {
-        self.ballot.record.forget();
-        self.ballot.record.at_rest = None;
+        self.vote_store.record.forget();
+        self.vote_store.record.at_rest = None;
         (self.alignment, self.owed_vote) = (None, None);
-        turn.record(Happening::Forgot, None);
+        turn.record(EventKind::Forgot, None);
         self.look(Trigger::Start, turn);
     }
 
@@ -152,7 +152,9 @@ impl Replica {
     pub fn role(&self, journal: &Journal, me: NodeId) -> Role {
         match &self.state {
             State::Leading(leader) if leader.ending().is_none() => Role::Leading,
-            _ if !journal.membership().votes(me, self.ballot.record.incarnation) => Role::Observing,
+            _ if !journal.membership().votes(me, self.vote_store.record.incarnation) => {
+                Role::Observing
+            }
             State::Looking(..) => Role::Looking,
             _ => Role::Following,
         }
@@ -174,19 +176,19 @@ impl Replica {
     }
 
     /// How its log relates to its leader's.
-    pub fn footing(&self) -> Footing {
+    pub fn log_match(&self) -> LogMatch {
         match &self.state {
-            State::Looking(..) => Footing::Unknown,
-            State::Following(follower) => follower.footing(),
-            State::Leading(_) => Footing::Aligned,
+            State::Looking(..) => LogMatch::Unknown,
+            State::Following(follower) => follower.log_match(),
+            State::Leading(_) => LogMatch::Aligned,
         }
     }
 
     /// The log is about to be replaced, so it takes no bytes until it is aligned anew.
-    pub fn lose_footing(&mut self) {
+    pub fn lose_log_match(&mut self) {
         self.alignment = None;
         if let State::Following(follower) = &mut self.state {
-            follower.lose_footing();
+            follower.lose_log_match();
         }
     }
 
@@ -241,7 +243,7 @@ impl Replica {
     pub fn report_now(&mut self, standing: Standing, journal: &Journal, turn: &mut Turn<'_>) {
         if let State::Following(follower) = &mut self.state {
             follower.report_now();
-            follower.speak(&self.ballot, standing, journal, turn);
+            follower.poll_transmit(&self.vote_store, standing, journal, turn);
         }
     }
 
@@ -273,11 +275,11 @@ impl Replica {
             self.look(trigger, turn);
         }
         if !journal.is_cutting() {
-            self.campaign(fitness, journal, turn);
+            self.reassignment(fitness, journal, turn);
         }
         if let State::Leading(leader) = &mut self.state {
             let is_all_new = turn.outbox.agreed() == crate::wire::SPOKEN.newest;
-            leader.start(self.ballot.record.founder || is_all_new, journal, turn);
+            leader.start(self.vote_store.record.founder || is_all_new, journal, turn);
             leader.advance_commit(journal, turn);
             regain::poll(leader, journal, turn);
             self.alignment = leader
@@ -285,7 +287,7 @@ impl Replica {
                 .map(|whole_at| Alignment { election: leader.epoch.election, whole_at });
         }
         self.check_recovered(journal, turn);
-        self.ballot.note_voters(journal);
+        self.vote_store.note_voters(journal);
         Ok(())
     }
 
@@ -307,16 +309,16 @@ impl Replica {
                 }
             }
             State::Following(follower) => {
-                reported = follower.speak(&self.ballot, standing, journal, turn)
+                reported = follower.poll_transmit(&self.vote_store, standing, journal, turn)
             }
             State::Looking(..) => {}
         }
         if let Some((candidate, vote)) =
-            self.owed_vote.take_if(|_| self.ballot.is_synced() || planted!("vote-before-sync"))
+            self.owed_vote.take_if(|_| self.vote_store.is_synced() || planted!("vote-before-sync"))
         {
             turn.tell(candidate, Peer::Vote(vote));
         }
-        self.ballot.poll(turn);
+        self.vote_store.poll(turn);
         reported
     }
 
@@ -332,7 +334,7 @@ impl Replica {
         match ending.successor {
             // To Raft this is one leader changing address. Only the named run may go on: a later
             // one could have led this epoch already, and forgotten what it appended.
-            Some(_) if ending.names(turn.me) && !self.ballot.record.recovering => {
+            Some(_) if ending.names(turn.me) && !self.vote_store.record.recovering => {
                 self.lead(next, Reason::HandedOver(from, ending.cause), None, journal, turn);
             }
             Some((id, _)) if id != turn.me.node => {
@@ -351,23 +353,23 @@ impl Replica {
         }
     }
 
-    fn campaign(&mut self, fitness: Fitness, journal: &mut Journal, turn: &mut Turn<'_>) {
+    fn reassignment(&mut self, fitness: Fitness, journal: &mut Journal, turn: &mut Turn<'_>) {
         let State::Looking(canvass, standing) = &mut self.state else { return };
         if standing.is_none()
             && let Some(nomination) =
-                canvass.poll(&self.ballot.record, fitness, &mut self.inquiry, journal, turn)
+                canvass.poll(&self.vote_store.record, fitness, &mut self.inquiry, journal, turn)
         {
-            *standing = Candidacy::stand(nomination, &mut self.ballot, journal, turn);
+            *standing = Candidacy::stand(nomination, &mut self.vote_store, journal, turn);
         }
         self.round = canvass.round;
         let Some(candidacy) = standing else { return };
         let election = candidacy.request.election;
-        match candidacy.poll(&self.ballot, journal, turn) {
+        match candidacy.poll(&self.vote_store, journal, turn) {
             Tally::Open => {}
             Tally::Won => {
                 let reason = candidacy.doubt.unwrap_or(Reason::Elected(canvass.trigger));
                 // A member that has forgotten wins only with the votes of all, which void any older promise.
-                self.ballot.record.forgot = false;
+                self.vote_store.record.forgot = false;
                 let took = turn.now() - canvass.since;
                 let unanimous = if candidacy.request.salvage {
                     candidacy.votes.take()
@@ -381,7 +383,7 @@ impl Replica {
             }
             Tally::Failed => {
                 *standing = None;
-                turn.record(Happening::VoteFailed(election), Some(turn.now() - canvass.since));
+                turn.record(EventKind::VoteFailed(election), Some(turn.now() - canvass.since));
                 canvass.enter_round(self.round.saturating_add(1), turn.now());
                 canvass.note_defeat(turn);
                 // Rivals that split the vote must not stand together again.
@@ -395,20 +397,20 @@ impl Replica {
     }
 
     fn check_recovered(&mut self, journal: &Journal, turn: &mut Turn<'_>) {
-        let record = &mut self.ballot.record;
+        let record = &mut self.vote_store.record;
         let held = journal.held(turn.settings.durability);
         let whole = |alignment: Alignment| {
             alignment.election == record.election && held >= alignment.whole_at
         };
         if record.recovering && self.alignment.is_some_and(whole) {
             record.recover();
-            turn.record(Happening::Recovered(held), None);
+            turn.record(EventKind::Recovered(held), None);
         }
     }
 
     /// Leaves its role, and looks for a leader.
     pub fn look(&mut self, trigger: Trigger, turn: &mut Turn<'_>) {
-        turn.record(Happening::Looking(trigger), None);
+        turn.record(EventKind::Looking(trigger), None);
         self.inquiry = Inquiry::default();
         turn.alarm.wake_now();
         self.round = self.round.saturating_add(1);
@@ -422,7 +424,7 @@ impl Replica {
         {
             let _ = old.admit(journal, turn);
         }
-        self.ballot.enter(epoch.election);
+        self.vote_store.enter(epoch.election);
         self.floor = epoch;
         let mut follower = Follower::new(leader, epoch, turn.now());
         if self.alignment.is_some_and(|alignment| alignment.election == epoch.election) {
@@ -439,7 +441,7 @@ impl Replica {
         journal: &Journal,
         turn: &mut Turn<'_>,
     ) {
-        turn.record(Happening::Leading(epoch, reason), took);
+        turn.record(EventKind::Leading(epoch, reason), took);
         self.floor = epoch;
         self.state = State::Leading(Leader::new(epoch, reason, journal, turn));
     }

@@ -1,24 +1,24 @@
 //! What a member makes of each packet from another, in each role.
 
-use super::{From, Replica, State, vote};
+use super::{PeerId, Replica, State, vote};
 use crate::log::Journal;
 use crate::step::{NodeCounter, Turn};
-use crate::types::{Happening, NodeId, Trigger};
+use crate::types::{EventKind, NodeId, Trigger};
 use crate::wire::{Data, Note, Past, Peer, Sender, Vote, VoteRequest, following};
 
 impl Replica {
     /// Takes a packet from another member.
     pub fn receive(
         &mut self,
-        from: From,
+        from: PeerId,
         message: Peer,
         bytes: &[u8],
         journal: &mut Journal,
         turn: &mut Turn<'_>,
     ) {
-        if self.ballot.record.incarnation.is_estranged_from(from.incarnation) {
+        if self.vote_store.record.incarnation.is_estranged_from(from.incarnation) {
             if !std::mem::replace(&mut self.met_stranger, true) {
-                turn.record(Happening::Estranged(from.id), None);
+                turn.record(EventKind::Estranged(from.id), None);
             }
             return turn.count(NodeCounter::Foreign);
         }
@@ -30,11 +30,14 @@ impl Replica {
             (Peer::Vote(vote), State::Looking(_, Some(candidacy))) => {
                 candidacy.on_vote(from, vote, journal, turn)
             }
-            (Peer::Testimony(testimony), _) => {
-                self.inquiry.on_testimony(from.id, testimony, self.ballot.record.founder, turn)
-            }
+            (Peer::InquiryReply(inquiry_reply), _) => self.inquiry.on_inquiry_reply(
+                from.id,
+                inquiry_reply,
+                self.vote_store.record.founder,
+                turn,
+            ),
             (Peer::Align(align), State::Following(follower)) => {
-                let record = &mut self.ballot.record;
+                let record = &mut self.vote_store.record;
                 if !record.forgot || following(bytes) || turn.neighbours.is_old(from.id) {
                     let alignment = follower.on_align(align, journal, turn);
                     record.forgot &= alignment.is_none();
@@ -62,13 +65,13 @@ impl Replica {
 
     fn on_data(
         &mut self,
-        from: From,
+        from: PeerId,
         data: Data,
         bytes: &[u8],
         journal: &mut Journal,
         turn: &mut Turn<'_>,
     ) {
-        let election = self.ballot.record.election;
+        let election = self.vote_store.record.election;
         if data.epoch.election < election {
             turn.tell(from.id, Peer::Overtaken(election));
         }
@@ -87,7 +90,7 @@ impl Replica {
         }
         if let State::Following(follower) = &mut self.state {
             if !follower.heard {
-                turn.record(Happening::Following(from.id, data.epoch), None);
+                turn.record(EventKind::Following(from.id, data.epoch), None);
             }
             follower.on_data(from.run, data, bytes, journal, turn);
             self.known_commit = self.known_commit.max(data.commit);
@@ -96,12 +99,12 @@ impl Replica {
 
     fn on_note(
         &mut self,
-        from: From,
+        from: PeerId,
         (note, past): (Note, Past),
         journal: &Journal,
         turn: &mut Turn<'_>,
     ) {
-        let in_office = note.election >= self.ballot.record.election;
+        let in_office = note.election >= self.vote_store.record.election;
         match &mut self.state {
             State::Following(follower) if follower.leader == from.id && in_office => {
                 self.look(Trigger::LeaderLeft(from.id), turn)
@@ -120,7 +123,7 @@ impl Replica {
 
     fn on_vote_request(
         &mut self,
-        from: From,
+        from: PeerId,
         request: VoteRequest,
         journal: &Journal,
         turn: &mut Turn<'_>,
@@ -130,8 +133,12 @@ impl Replica {
             self.probe_leader();
             return turn.count(NodeCounter::StalePackets);
         };
-        if !vote::grant(&mut self.ballot, Sender { node: from.id, run: from.run }, request, journal)
-        {
+        if !vote::grant(
+            &mut self.vote_store,
+            Sender { node: from.id, run: from.run },
+            request,
+            journal,
+        ) {
             return turn.count(NodeCounter::StalePackets);
         }
         *candidacy = None;
@@ -141,8 +148,8 @@ impl Replica {
     }
 
     fn on_overtaken(&mut self, election: u32, journal: &Journal, turn: &mut Turn<'_>) {
-        if election > self.ballot.record.election && self.leader().is_some() {
-            self.ballot.enter(election);
+        if election > self.vote_store.record.election && self.leader().is_some() {
+            self.vote_store.enter(election);
             self.look(Trigger::Overtaken(election), turn);
             // A forced survivor needs no other vote, and would win again before it had heard the
             // leader that overtook it.

@@ -1,10 +1,10 @@
 //! What a leader knows of one other member, and the stream that it sends there.
 
-use super::From;
+use super::PeerId;
 use crate::log::Journal;
 use crate::step::Turn;
 use crate::stream::{MTU_SUSPICION_ASKS, Outbound, Span};
-use crate::types::{Happening, MICROSECOND, Membership, NodeId, SECOND};
+use crate::types::{EventKind, MICROSECOND, Membership, NodeId, SECOND};
 use crate::wire::{Activity, Address, Data, Health, Peer, Report};
 
 /// A new commit position waits this long for data to travel with.
@@ -42,7 +42,7 @@ pub struct Progress {
     /// Its node.
     pub id: NodeId,
     /// The process that last spoke for it in this epoch.
-    pub process: Option<From>,
+    pub process: Option<PeerId>,
     /// Its newest report. The positions never go back within a run.
     pub report: Report,
     /// Whether it has reported in this epoch.
@@ -137,8 +137,8 @@ impl Progress {
 
     /// Whether its word counts towards majorities.
     pub fn votes(&self, membership: &Membership) -> bool {
-        let seat = membership.seat(self.id);
-        self.process.map_or(seat.is_some_and(|seat| seat.voter), |process| {
+        let member = membership.member(self.id);
+        self.process.map_or(member.is_some_and(|member| member.voter), |process| {
             membership.votes(self.id, process.incarnation)
         })
     }
@@ -154,17 +154,17 @@ impl Progress {
 
     /// Whether this very incarnation has its seat, knows of that, and is caught up.
     pub fn is_ready_to_vote(&self, journal: &Journal, turn: &Turn<'_>) -> bool {
-        let seated = self.process.zip(journal.membership().seat(self.id));
+        let seated = self.process.zip(journal.membership().member(self.id));
         // In a short log even a member that holds nothing is nearly caught up.
         let holds_set =
-            journal.outline().membership().is_some_and(|(at, _)| self.report.held > *at);
-        seated.is_some_and(|(process, seat)| process.incarnation == seat.incarnation)
+            journal.epoch_index().membership().is_some_and(|(at, _)| self.report.held > *at);
+        seated.is_some_and(|(process, member)| process.incarnation == member.incarnation)
             && self.is_live(turn)
             && holds_set
             && self.is_caught_up(journal.commit(), turn)
     }
 
-    pub(super) fn heard(&mut self, from: From, now: u64) {
+    pub(super) fn heard(&mut self, from: PeerId, now: u64) {
         if self.process.is_some_and(|known| known != from) {
             *self = Self::new(self.id, None, now);
         }
@@ -247,7 +247,7 @@ impl Progress {
             header.position = stream.sent();
             header.ask = !self.unreachable && !resting && stream.ask_due(&mut turn.alarm);
             if header.ask && stream.asks() == MTU_SUSPICION_ASKS && self.is_live(turn) {
-                turn.record(Happening::MtuTooLarge(self.id), None);
+                turn.record(EventKind::MtuTooLarge(self.id), None);
             }
         }
         let heartbeat = timing.heartbeat();

@@ -6,35 +6,35 @@
 use super::Leader;
 use crate::log::Journal;
 use crate::step::Turn;
-use crate::types::{MAX_VOTERS, Seat};
+use crate::types::{MAX_VOTERS, MemberConfig};
 
 pub(super) fn poll(leader: &mut Leader, journal: &mut Journal, turn: &mut Turn<'_>) {
     let membership = journal.membership();
     leader.challenge_strangers(membership);
     let changed = leader.followers().iter().find_map(|follower| {
-        let seat = membership.seat(follower.id)?;
+        let member = membership.member(follower.id)?;
         let incarnation = follower.process?.incarnation;
-        if incarnation != seat.incarnation {
+        if incarnation != member.incarnation {
             follower.proof.filter(|proof| follower.report.probe >= *proof)?;
-            Some(Seat {
+            Some(MemberConfig {
                 incarnation,
                 voter: false,
-                regaining: seat.voter || seat.regaining,
-                ..seat.clone()
+                regaining: member.voter || member.regaining,
+                ..member.clone()
             })
-        } else if seat.regaining
+        } else if member.regaining
             && membership.voters().count() < MAX_VOTERS
             && follower.is_ready_to_vote(journal, turn)
         {
-            Some(Seat { voter: true, regaining: false, ..seat.clone() })
+            Some(MemberConfig { voter: true, regaining: false, ..member.clone() })
         } else {
             None
         }
     });
     let Some(changed) = changed else { return };
     let mut membership = membership.clone();
-    if let Some(seat) = membership.seat_mut(changed.id) {
-        *seat = changed;
+    if let Some(member) = membership.member_mut(changed.id) {
+        *member = changed;
     }
     leader.change_membership(membership, journal, turn);
 }

@@ -2,9 +2,9 @@
 
 use arrayvec::ArrayVec;
 
-use super::From;
+use super::PeerId;
 use super::canvass::Nomination;
-use super::vote_store::Ballot;
+use super::vote_store::VoteStore;
 use crate::log::Journal;
 use crate::step::Turn;
 use crate::types::{MAX_MEMBERS, NodeId, Reason};
@@ -13,16 +13,16 @@ use crate::wire::{Peer, Sender, Vote, VoteRequest};
 /// Gives the vote that `request` asks for, if the rules allow. A refusal changes nothing, so a
 /// candidate that cannot win does not disturb one that can.
 pub(super) fn grant(
-    ballot: &mut Ballot,
+    vote_store: &mut VoteStore,
     candidate: Sender,
     request: VoteRequest,
     journal: &Journal,
 ) -> bool {
     // A member that lost bytes cannot tell whether the candidate has all that it once reported.
     let may_judge = !journal.is_cutting()
-        && !ballot.record.outdates(request.log.position, journal)
-        && (request.salvage || !ballot.record.recovering || planted!("vote-while-recovering"));
-    may_judge && request.log >= journal.log_end() && ballot.vote(request.election, candidate)
+        && !vote_store.record.outdates(request.log.position, journal)
+        && (request.salvage || !vote_store.record.recovering || planted!("vote-while-recovering"));
+    may_judge && request.log >= journal.log_end() && vote_store.vote(request.election, candidate)
 }
 
 pub(super) enum Tally {
@@ -37,8 +37,8 @@ pub(super) struct Candidacy {
     pub doubt: Option<Reason>,
     /// In a salvage only the votes of these processes count. They ran before it began, so all that
     /// they may have forgotten is older than every vote.
-    canvassed: ArrayVec<From, MAX_MEMBERS>,
-    pub votes: ArrayVec<From, MAX_MEMBERS>,
+    canvassed: ArrayVec<PeerId, MAX_MEMBERS>,
+    pub votes: ArrayVec<PeerId, MAX_MEMBERS>,
     ask_at: u64,
     stood_at: u64,
     deadline: u64,
@@ -47,12 +47,12 @@ pub(super) struct Candidacy {
 impl Candidacy {
     pub fn stand(
         nomination: Nomination,
-        ballot: &mut Ballot,
+        vote_store: &mut VoteStore,
         journal: &Journal,
         turn: &Turn<'_>,
     ) -> Option<Self> {
         let Nomination { election, salvage, doubt, canvassed } = nomination;
-        ballot.vote(election, turn.me).then(|| Self {
+        vote_store.vote(election, turn.me).then(|| Self {
             request: VoteRequest { election, log: journal.log_end(), salvage },
             doubt,
             canvassed,
@@ -63,7 +63,7 @@ impl Candidacy {
         })
     }
 
-    pub fn on_vote(&mut self, from: From, vote: Vote, journal: &Journal, turn: &Turn<'_>) {
+    pub fn on_vote(&mut self, from: PeerId, vote: Vote, journal: &Journal, turn: &Turn<'_>) {
         // Requests leave before our own vote is synced, so an earlier run may have stood in this
         // same election with a longer log.
         let ours = vote.election == self.request.election
@@ -81,12 +81,17 @@ impl Candidacy {
         self.votes.iter().any(|voter| voter.id == id)
     }
 
-    pub fn poll(&mut self, ballot: &Ballot, journal: &Journal, turn: &mut Turn<'_>) -> Tally {
+    pub fn poll(
+        &mut self,
+        vote_store: &VoteStore,
+        journal: &Journal,
+        turn: &mut Turn<'_>,
+    ) -> Tally {
         let membership = journal.membership();
         let needed =
             if self.request.salvage { membership.voters().count() } else { membership.majority() };
         let own = usize::from(membership.votes(turn.me.node, turn.incarnation));
-        if !ballot.is_synced() {
+        if !vote_store.is_synced() {
             // A slow disk is no reason to start over: the next election would wait for it too.
             // The voters' disks may be as slow, as when many logs elect at once.
             let waited = turn.now() - self.stood_at;
@@ -99,9 +104,9 @@ impl Candidacy {
         }
         if turn.alarm.due(self.ask_at) {
             self.ask_at = turn.now() + turn.settings.timing.heartbeat();
-            for seat in membership.voters() {
-                if seat.id != turn.me.node && !self.has_vote_of(seat.id) {
-                    turn.tell(seat.id, Peer::VoteRequest(self.request));
+            for member in membership.voters() {
+                if member.id != turn.me.node && !self.has_vote_of(member.id) {
+                    turn.tell(member.id, Peer::VoteRequest(self.request));
                 }
             }
         }

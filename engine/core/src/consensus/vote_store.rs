@@ -1,19 +1,27 @@
 //! What a member has promised, and whether the promise is on disk yet.
 
-use crate::format::Record;
+use crate::format::HardState;
 use crate::log::Journal;
 use crate::step::Turn;
 use crate::storage::Task;
 use crate::types::Run;
 use crate::wire::Sender;
 
+impl HardState {
+    /// Whether a log that ends at `end` lacks a change of voters that this member has stored and lost.
+    /// Its voters may then be those of long ago, and a salvage by them would fork the log.
+    pub fn outdates(&self, end: u64, journal: &Journal) -> bool {
+        self.recovering && self.voters_at > 0 && end.max(journal.archived()) <= self.voters_at
+    }
+}
+
 /// The record in memory, which binds at once, and its way to the disk. Nothing that rests on it
 /// may be sent until [`is_synced`](Self::is_synced).
-pub struct Ballot {
+pub struct VoteStore {
     /// The record as it will be on disk.
-    pub record: Record,
-    synced: Record,
-    saving: Option<Record>,
+    pub record: HardState,
+    synced: HardState,
+    saving: Option<HardState>,
     /// When a save that found no room is tried again. The disk may hold either record meanwhile.
     retry_at: Option<u64>,
     /// The position of the stored replica set that `voters_at` was last worked out for.
@@ -22,9 +30,9 @@ pub struct Ballot {
     voted_run: Option<Run>,
 }
 
-impl Ballot {
+impl VoteStore {
     /// A ballot whose `record` is on disk.
-    pub fn new(record: Record) -> Self {
+    pub fn new(record: HardState) -> Self {
         Self {
             record,
             synced: record,
@@ -56,12 +64,12 @@ impl Ballot {
 
     /// Keeps `voters_at` in step with the archive, unless that has lost the change.
     pub fn note_voters(&mut self, journal: &Journal) {
-        let (outline, kept) = (journal.outline(), journal.kept());
-        let newest = outline.sets_before(kept).last().map_or(0, |(position, _)| *position);
+        let (epoch_index, kept) = (journal.epoch_index(), journal.kept());
+        let newest = epoch_index.sets_before(kept).last().map_or(0, |(position, _)| *position);
         if self.noted_set != Some(newest) && !self.record.outdates(0, journal) {
             self.noted_set = Some(newest);
             // A change that only a snapshot's outline has lost is as new as it was.
-            let oldest = outline.sets_before(kept).first().map(|(position, _)| *position);
+            let oldest = epoch_index.sets_before(kept).first().map(|(position, _)| *position);
             let trimmed = Some(self.record.voters_at).filter(|at| Some(*at) <= oldest);
             self.record.voters_at = journal.voters_changed_at(kept).or(trimmed).unwrap_or(0);
         }
@@ -70,7 +78,7 @@ impl Ballot {
     /// Whether the disk holds all of the record that is a promise.
     pub fn is_synced(&self) -> bool {
         let holds =
-            |other: &Record| Record { at_rest: self.record.at_rest, ..*other } == self.record;
+            |other: &HardState| HardState { at_rest: self.record.at_rest, ..*other } == self.record;
         self.retry_at.is_none() && holds(&self.synced) && self.saving.as_ref().is_none_or(holds)
     }
 

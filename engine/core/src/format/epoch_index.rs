@@ -11,12 +11,12 @@ const KEPT_ELECTIONS: usize = 256;
 
 /// Where each election's frames and each replica set start.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Outline {
+pub struct EpochIndex {
     elections: Vec<(u64, u32)>,
     memberships: Vec<(u64, Membership)>,
 }
 
-impl Outline {
+impl EpochIndex {
     /// Takes note of an entry that was appended at `position`.
     pub fn note(&mut self, position: u64, entry: Entry<'_>) {
         match entry {
@@ -36,10 +36,10 @@ impl Outline {
 
     /// What a snapshot at `position` keeps. It is the same on every member.
     pub fn at(&self, position: u64) -> Self {
-        let mut outline = self.clone();
-        outline.cut(position);
-        outline.trim(position);
-        outline
+        let mut epoch_index = self.clone();
+        epoch_index.cut(position);
+        epoch_index.trim(position);
+        epoch_index
     }
 
     /// Forgets what no snapshot from `position` on will keep.

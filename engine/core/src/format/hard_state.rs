@@ -2,12 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::log::Journal;
 use crate::types::{Incarnation, NodeId, Run};
 
 /// The vote record.
 #[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
-pub struct Record {
+pub struct HardState {
     /// The life of this member's data.
     pub incarnation: Incarnation,
     /// The highest election that the member has taken part in.
@@ -38,7 +37,7 @@ pub struct Record {
     pub formatted_among: u8,
 }
 
-impl Record {
+impl HardState {
     /// The record of a member that has promised nothing.
     pub fn new(incarnation: Incarnation) -> Self {
         Self {
@@ -67,11 +66,5 @@ impl Record {
     /// Takes note that the member holds all that it ever reported.
     pub fn recover(&mut self) {
         (self.forgot, self.rolled_back, self.recovering) = (false, false, false);
-    }
-
-    /// Whether a log that ends at `end` lacks a change of voters that this member has stored and lost.
-    /// Its voters may then be those of long ago, and a salvage by them would fork the log.
-    pub fn outdates(&self, end: u64, journal: &Journal) -> bool {
-        self.recovering && self.voters_at > 0 && end.max(journal.archived()) <= self.voters_at
     }
 }

@@ -8,6 +8,6 @@ mod message;
 pub use entry::{
     BATCH, Batch, BatchHeader, ENTRY, EndOfStream, Entry, EpochStart, LINK, Limits, LinkHeader,
 };
-pub use epoch_index::Outline;
-pub use hard_state::Record;
+pub use epoch_index::EpochIndex;
+pub use hard_state::HardState;
 pub use message::{Message, message};

@@ -9,15 +9,15 @@ use crate::consensus::{Leader, Progress};
 use crate::log::Journal;
 use crate::step::Turn;
 use crate::types::{
-    Incarnation, MAX_MEMBERS, MAX_VOTERS, Membership, NodeId, Refusal, Reseat, STALLED, Seat,
-    UNHEARD,
+    ConfChange, Incarnation, MAX_MEMBERS, MAX_VOTERS, MemberConfig, Membership, NodeId, Refusal,
+    STALLED, UNHEARD,
 };
 
 /// What the leader should do next.
 pub(super) enum Next {
     /// End the command with this outcome.
     Answer(u64),
-    /// Answer [`RESEATED`], once a majority has shown that no other leader knows better. A replica
+    /// Answer [`CONF_CHANGED`], once a majority has shown that no other leader knows better. A replica
     /// is deleted on that word.
     Confirm,
     /// Append this replica set, which takes no vote away.
@@ -27,7 +27,7 @@ pub(super) enum Next {
     Shrink(Membership),
 }
 
-impl Reseat {
+impl ConfChange {
     pub(super) fn next(
         &self,
         start: Option<Mark>,
@@ -35,27 +35,29 @@ impl Reseat {
         journal: &Journal,
         turn: &Turn<'_>,
     ) -> Result<Next, Refusal> {
-        if self.campaign != turn.cluster.roster.campaign() {
+        if self.reassignment != turn.cluster.metadata.reassignment() {
             return Ok(Next::Answer(UNHEARD));
         }
         if !journal.membership_settled() {
             return Ok(Next::Answer(0));
         }
         let mut new = journal.membership().clone();
-        let leaver = self.leave.filter(|id| new.seat(*id).is_some());
+        let leaver = self.leave.filter(|id| new.member(*id).is_some());
         if let Some((id, voter)) = self.join {
             // A member that is regaining its vote needs the room for it.
-            let is_owed_vote = |seat: &&Seat| seat.id != id && (seat.voter || seat.regaining);
-            let is_full = new.seats.iter().filter(is_owed_vote).count() >= MAX_VOTERS;
+            let is_owed_vote =
+                |member: &&MemberConfig| member.id != id && (member.voter || member.regaining);
+            let is_full = new.members.iter().filter(is_owed_vote).count() >= MAX_VOTERS;
             let makes_room =
-                new.seats.iter().filter(is_owed_vote).any(|seat| Some(seat.id) == leaver);
-            let Some(seat) = new.seat_mut(id) else { return add(id, leaver, new, turn) };
-            if !voter && (seat.voter || seat.regaining) {
-                (seat.voter, seat.regaining) = (false, false);
+                new.members.iter().filter(is_owed_vote).any(|member| Some(member.id) == leaver);
+            let Some(member) = new.member_mut(id) else { return add(id, leaver, new, turn) };
+            if !voter && (member.voter || member.regaining) {
+                (member.voter, member.regaining) = (false, false);
                 return shrunk(new);
             }
             // A member that has its vote may be down, and one that has just lost it too.
-            if !seat.voter && (voter || leaver.is_some() || seat.incarnation == Incarnation::NOBODY)
+            if !member.voter
+                && (voter || leaver.is_some() || member.incarnation == Incarnation::NOBODY)
             {
                 match leader.follower(id).filter(|follower| follower.is_live(turn)) {
                     Some(follower) if follower.is_ready_to_vote(journal, turn) => {}
@@ -71,18 +73,18 @@ impl Reseat {
                 && leaver
                     .and_then(|id| leader.follower(id))
                     .is_some_and(|leaver| !leaver.is_live(turn) || leaver.report.disk_full);
-            if voter && !seat.voter && !is_full && !replaces_dead {
-                (seat.voter, seat.regaining) = (true, false);
+            if voter && !member.voter && !is_full && !replaces_dead {
+                (member.voter, member.regaining) = (true, false);
                 return Ok(Next::Append(new));
             }
             // Then, as with no room for another voter, the one that leaves goes first. Its vote passes on in
             // the same change, so that it is not lost if nobody asks again.
-            if voter && !seat.voter {
-                seat.regaining = makes_room.then_some(true).ok_or(Refusal::TooManyVoters)?;
+            if voter && !member.voter {
+                member.regaining = makes_room.then_some(true).ok_or(Refusal::TooManyVoters)?;
             }
         }
         let Some(leaver) = leaver else { return Ok(Next::Confirm) };
-        new.seats.retain(|seat| seat.id != leaver);
+        new.members.retain(|member| member.id != leaver);
         if let Some(start) = start
             && !has_history(&new, leaver, start.position, (leader, journal), turn)?
         {
@@ -99,7 +101,7 @@ fn add(
     mut new: Membership,
     turn: &Turn<'_>,
 ) -> Result<Next, Refusal> {
-    if new.seats.len() >= MAX_MEMBERS {
+    if new.members.len() >= MAX_MEMBERS {
         return Err(Refusal::TooManyMembers);
     }
     // Each datagram from here then shows a roster in which the node keeps its replica.
@@ -107,10 +109,11 @@ fn add(
     let Some(node) = turn.cluster.find(id).filter(|_| listed) else {
         return Ok(Next::Answer(UNHEARD));
     };
-    let priority = if turn.settings.is_catalog() { 1 } else { node.priority };
-    let seat = Seat { incarnation: Incarnation::NOBODY, voter: false, priority, ..node.seat() };
-    let place = new.seats.iter().position(|seat| Some(seat.id) == leaver);
-    new.seats.insert(place.unwrap_or(new.seats.len()), seat);
+    let priority = if turn.settings.is_metadata_log() { 1 } else { node.priority };
+    let member =
+        MemberConfig { incarnation: Incarnation::NOBODY, voter: false, priority, ..node.member() };
+    let place = new.members.iter().position(|member| Some(member.id) == leaver);
+    new.members.insert(place.unwrap_or(new.members.len()), member);
     Ok(Next::Append(new))
 }
 
@@ -137,14 +140,14 @@ fn has_history(
             && !follower.has_stalled_service()
             && !follower.is_deaf_to(turn.me.node, journal.membership())
     };
-    let is_awaited = |seat: &Seat| {
-        (seat.voter || seat.regaining) && leader.follower(seat.id).is_none_or(can_fetch)
+    let is_awaited = |member: &MemberConfig| {
+        (member.voter || member.regaining) && leader.follower(member.id).is_none_or(can_fetch)
     };
     let firsts = |only_awaited: bool| {
-        new.seats
+        new.members
             .iter()
-            .filter(move |seat| !only_awaited || is_awaited(seat))
-            .filter_map(|seat| first(seat.id))
+            .filter(move |member| !only_awaited || is_awaited(member))
+            .filter_map(|member| first(member.id))
     };
     match first(leaver).filter(|first| *first < u64::MAX) {
         Some(leavers) => Ok(firsts(true).all(|first| first <= leavers)

@@ -5,7 +5,7 @@ use crate::log::Journal;
 use crate::service::Session;
 use crate::step::{NodeCounter, Turn};
 use crate::stream::{ByteQueue, Inbound, LENGTH_PREFIX, MTU_SUSPICION_ASKS, Outbound, Span};
-use crate::types::{Epoch, Happening, SessionId};
+use crate::types::{Epoch, EventKind, SessionId};
 use crate::wire::{Address, Ingress, Replies, Response};
 
 /// A batch holds no more than this, unless it is one message.
@@ -218,7 +218,7 @@ impl Connection {
             || self.stuck.1 == MTU_SUSPICION_ASKS
         {
             self.stuck.1 += 1;
-            turn.record(Happening::ClientMtuTooLarge(self.id), None);
+            turn.record(EventKind::ClientMtuTooLarge(self.id), None);
         }
         let owed = !told && (self.asked || received >= self.acknowledged + ACKNOWLEDGE_EVERY);
         if header.ask || owed {

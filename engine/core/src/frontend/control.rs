@@ -4,12 +4,12 @@
 use std::collections::VecDeque;
 
 use super::job::{Job, Outcome, Step};
-use super::{Office, ToggleWatch};
-use crate::apply::Applier;
+use super::{LeaderState, ToggleWatch};
+use crate::apply::ServiceHost;
 use crate::consensus::Replica;
 use crate::log::Journal;
 use crate::step::Turn;
-use crate::types::{Cause, Epoch, Happening, Refusal};
+use crate::types::{Cause, Epoch, EventKind, Refusal};
 use crate::wire::{Address, Command, Response};
 
 /// How many outcomes are kept for operators who did not hear them.
@@ -85,7 +85,7 @@ impl Control {
             Command::Resign(_) | Command::Rebalance(_) => "hand off",
             Command::SetPriority(..) => "set a priority",
             Command::SetZone(..) => "set a zone",
-            Command::Reseat(_) => "change its members",
+            Command::ConfChange(_) => "change its members",
             Command::RaiseStart(_) => "give up history",
             Command::CloseSession(_) => "close a session",
         };
@@ -115,19 +115,19 @@ impl Control {
     pub fn watch_toggle(
         &mut self,
         replica: &Replica,
-        office: Option<&Office>,
-        applier: &Applier,
+        leader_state: Option<&LeaderState>,
+        host: &ServiceHost,
         journal: &Journal,
         turn: &mut Turn<'_>,
     ) {
-        let resting = ToggleWatch::resting_value(office.map(|_| applier.state.suspended));
+        let resting = ToggleWatch::resting_value(leader_state.map(|_| host.state.suspended));
         let Some(value) = self.toggle.request() else { return self.toggle.rest_at(resting) };
-        let taking_office =
-            office.is_none() && replica.leader().is_some_and(|leader| leader.ending().is_none());
+        let taking_office = leader_state.is_none()
+            && replica.leader().is_some_and(|leader| leader.ending().is_none());
         if !self.is_idle() || taking_office {
             return;
         }
-        let command = office
+        let command = leader_state
             .ok_or(Refusal::NotLeader)
             .and_then(|_| ToggleWatch::decode(value, journal.membership()));
         match command {
@@ -139,7 +139,7 @@ impl Control {
                 turn,
             ),
             Err(refusal) => {
-                turn.record(Happening::Refused("act on the toggle", refusal), None);
+                turn.record(EventKind::Refused("act on the toggle", refusal), None);
                 self.toggle.answer(value, Err(refusal), resting);
             }
         }
@@ -149,8 +149,8 @@ impl Control {
     pub fn advance(
         &mut self,
         replica: &mut Replica,
-        office: Option<&mut Office>,
-        applier: &Applier,
+        leader_state: Option<&mut LeaderState>,
+        host: &ServiceHost,
         journal: &mut Journal,
         turn: &mut Turn<'_>,
     ) {
@@ -158,7 +158,7 @@ impl Control {
         let next = match (
             &job.step,
             replica.leader_mut().filter(|leader| leader.epoch == job.epoch),
-            office,
+            leader_state,
         ) {
             (Step::Done(_), ..) => None,
             (Step::Switch { .. }, Some(_), _) => None,
@@ -172,7 +172,7 @@ impl Control {
                         if took_over && (following.is_some() || replica.leader().is_some()) =>
                     {
                         turn.record(
-                            Happening::HandedOff(successor, cause),
+                            EventKind::HandedOff(successor, cause),
                             Some(turn.now() - job.began),
                         );
                         Some(Step::Done(Ok(successor.0.into())))
@@ -180,7 +180,9 @@ impl Control {
                     _ => Some(Step::Done(Err(Refusal::Deposed))),
                 }
             }
-            (_, Some(leader), Some(office)) => job.lead(leader, office, applier, journal, turn),
+            (_, Some(leader), Some(leader_state)) => {
+                job.lead(leader, leader_state, host, journal, turn)
+            }
             _ => Some(Step::Done(Err(Refusal::Deposed))),
         };
         if let Some(next) = next {
@@ -196,7 +198,7 @@ impl Control {
         };
         self.job = None;
         if let Err(refusal) = outcome {
-            turn.record(Happening::Refused(what, refusal), Some(turn.now() - began));
+            turn.record(EventKind::Refused(what, refusal), Some(turn.now() - began));
         }
         match origin {
             Origin::Toggle(value) => {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::client_proto::{Heard, Locator};
+use crate::client_proto::{Incoming, Locator};
 use crate::config::ClusterConfig;
 use crate::step::{Turn, Zone};
 use crate::types::Membership;
@@ -19,24 +19,31 @@ pub struct Follow {
 
 impl Follow {
     /// Takes a response, which may be from the other log.
-    pub fn hear(&mut self, heard: &Heard<'_>, own: &Membership, cluster: &ClusterConfig) {
-        let Some(locator) = self.locator.as_mut().filter(|locator| locator.log.key == heard.log)
+    pub fn handle_response(
+        &mut self,
+        incoming: &Incoming<'_>,
+        own: &Membership,
+        cluster: &ClusterConfig,
+    ) {
+        let Some(locator) = self.locator.as_mut().filter(|locator| locator.log.key == incoming.log)
         else {
             return;
         };
-        locator.hear(heard);
+        locator.handle_response(incoming);
         // A node of both logs stands where this log says, which an operator may have changed.
         let Some(leader) = locator.leader else { return };
-        let zone =
-            own.seat(leader).map(|seat| &seat.zone).or(cluster.find(leader).map(|node| &node.zone));
+        let zone = own
+            .member(leader)
+            .map(|member| &member.zone)
+            .or(cluster.find(leader).map(|node| &node.zone));
         if let Some(zone) = zone.and_then(|zone| Zone::from(zone).ok()) {
             self.zone = zone;
         }
     }
 
     /// The roster has changed.
-    pub fn relearn(&mut self, cluster: &ClusterConfig) {
-        self.locator.iter_mut().for_each(|locator| locator.relearn(cluster));
+    pub fn handle_metadata(&mut self, cluster: &ClusterConfig) {
+        self.locator.iter_mut().for_each(|locator| locator.handle_metadata(cluster));
     }
 
     /// Asks who leads the other log, once each leader timeout.

@@ -16,12 +16,12 @@ const FRAMES_PER_BURST: usize = 8;
 
 /// How far one leader has published.
 #[derive(Default)]
-pub struct Auditor {
+pub struct HashPublisher {
     published: u64,
     due_at: Option<u64>,
 }
 
-impl Auditor {
+impl HashPublisher {
     /// A burst of full frames waits for a cycle that `is_sending` anyway.
     pub fn poll(
         &mut self,
@@ -33,14 +33,15 @@ impl Auditor {
     ) {
         let mut least = FRAMES_PER_BURST * NOTES_PER_FRAME;
         loop {
-            let waiting = state.trail.count_from(self.published);
+            let waiting = state.output_hashes.count_from(self.published);
             let due = waiting > 0
                 && ((is_sending && waiting >= least)
                     || turn.alarm.due(*self.due_at.get_or_insert(turn.now() + PUBLISH_AFTER)));
             if !due || journal.batch_room() == 0 {
                 return;
             }
-            let (from, until, notes) = state.trail.excerpt(self.published, state.applied.position);
+            let (from, until, notes) =
+                state.output_hashes.excerpt(self.published, state.applied.position);
             if leader
                 .append(Entry::Hashes { from, until, notes: notes.as_bytes() }, journal, turn)
                 .is_none()

@@ -10,9 +10,9 @@ const WAIT_FOR: u64 = SECOND;
 
 /// The waiting clients, each with the time at which it is forgotten.
 #[derive(Default)]
-pub struct Lobby(Vec<(Address, u64)>);
+pub struct PendingHellos(Vec<(Address, u64)>);
 
-impl Lobby {
+impl PendingHellos {
     /// Remembers a client.
     pub fn admit(&mut self, client: Address, now: u64) {
         self.0.retain(|(other, until)| *other != client && now < *until);

@@ -1,15 +1,16 @@
 //! The steps by which a leader carries out one command.
 
 use super::conf_change::{Next, has_live_majority};
-use super::{Office, Origin};
-use crate::apply::Applier;
+use super::{LeaderState, Origin};
+use crate::apply::ServiceHost;
 use crate::consensus::Leader;
 use crate::consensus::handoff::{Choice, Handoff};
 use crate::format::Entry;
 use crate::log::Journal;
 use crate::step::Turn;
 use crate::types::{
-    Cause, CloseReason, Epoch, Happening, LINK_PREFIX, LogKey, NodeId, RESEATED, Refusal, Reseat,
+    CONF_CHANGED, Cause, CloseReason, ConfChange, Epoch, EventKind, LINK_PREFIX, LogKey, NodeId,
+    Refusal,
 };
 use crate::wire::{Activity, Command, Target};
 
@@ -38,8 +39,8 @@ pub(super) enum Step {
         deadline: u64,
     },
     /// A vote is taken away only if a majority of those left echoes this probe by the deadline.
-    Reseat {
-        goal: Reseat,
+    ConfChange {
+        goal: ConfChange,
         probe: u64,
         deadline: u64,
         timeout: u64,
@@ -66,8 +67,8 @@ impl Job {
     pub fn lead(
         &mut self,
         leader: &mut Leader,
-        office: &mut Office,
-        applier: &Applier,
+        leader_state: &mut LeaderState,
+        host: &ServiceHost,
         journal: &mut Journal,
         turn: &mut Turn<'_>,
     ) -> Option<Step> {
@@ -75,7 +76,7 @@ impl Job {
             Step::Start(command, timeout) => {
                 let cause =
                     if let Origin::Own(cause) = self.origin { cause } else { Cause::Operator };
-                start(command, (cause, *timeout), leader, (office, applier), journal, turn)
+                start(command, (cause, *timeout), leader, (leader_state, host), journal, turn)
             }
             &mut Step::Muster { probe, snapshot } => {
                 let mut live = leader.followers().iter().filter(|follower| follower.is_live(turn));
@@ -89,25 +90,25 @@ impl Job {
                 }
                 let others =
                     leader.followers().iter().filter_map(|follower| Some(follower.process?.run));
-                office.stopping_runs = others.chain([turn.me.run]).collect();
-                let runs = office.stopping_runs.clone();
+                leader_state.stopping_runs = others.chain([turn.me.run]).collect();
+                let runs = leader_state.stopping_runs.clone();
                 let end = leader.append(Entry::Stop { snapshot, runs }, journal, turn)?;
-                office.stopping = true;
+                leader_state.stopping = true;
                 Some(Step::Apply { end, snapshot })
             }
             &mut Step::Apply { end, snapshot } => {
                 // Once a stop is applied nothing else will be, and the log is as stopped as asked.
-                if (applier.applied() < end && !applier.is_stopped()) || applier.is_snapshotting() {
+                if (host.applied() < end && !host.is_stopped()) || host.is_snapshotting() {
                     return None;
                 }
-                Some(match applier.snapshot_position() {
+                Some(match host.snapshot_position() {
                     _ if !snapshot => Step::Done(Ok(end)),
                     // A second shutdown is never applied, and the snapshot of the first stands for it.
-                    Some(position) if position >= end.min(applier.applied()) => Step::Gather {
+                    Some(position) if position >= end.min(host.applied()) => Step::Gather {
                         position,
                         deadline: turn.now() + turn.settings.timing.grace(),
                     },
-                    _ if applier.is_stopped() => Step::Done(Err(Refusal::SnapshotFailed)),
+                    _ if host.is_stopped() => Step::Done(Err(Refusal::SnapshotFailed)),
                     _ => {
                         Step::Delegate { end, deadline: turn.now() + turn.settings.timing.grace() }
                     }
@@ -135,13 +136,13 @@ impl Job {
                 });
                 (all || turn.alarm.due(deadline)).then_some(Step::Done(Ok(position)))
             }
-            &mut Step::Reseat { goal, probe, deadline, timeout } => {
-                let new = match goal.next(applier.state.start, leader, journal, turn) {
+            &mut Step::ConfChange { goal, probe, deadline, timeout } => {
+                let new = match goal.next(host.state.start, leader, journal, turn) {
                     Err(refusal) => return Some(Step::Done(Err(refusal))),
                     Ok(Next::Answer(outcome)) => return Some(Step::Done(Ok(outcome))),
                     Ok(Next::Confirm) => {
                         let confirmed = leader.confirmed_probe(journal, turn) >= probe;
-                        return confirmed.then_some(Step::Done(Ok(RESEATED)));
+                        return confirmed.then_some(Step::Done(Ok(CONF_CHANGED)));
                     }
                     Ok(Next::Shrink(new))
                         if !has_live_majority(&new, probe, leader, journal, turn) =>
@@ -156,7 +157,7 @@ impl Job {
                 if !new.votes(turn.me.node, turn.incarnation) {
                     return Some(Step::Choose(Handoff::new(
                         Target::Best,
-                        Cause::Reseat,
+                        Cause::ConfChange,
                         timeout,
                         leader,
                         turn.now(),
@@ -186,7 +187,7 @@ fn start(
     command: &Command,
     (cause, timeout): (Cause, u64),
     leader: &mut Leader,
-    (office, applier): (&mut Office, &Applier),
+    (leader_state, host): (&mut LeaderState, &ServiceHost),
     journal: &mut Journal,
     turn: &mut Turn<'_>,
 ) -> Option<Step> {
@@ -194,16 +195,16 @@ fn start(
     let applied = |end| Step::Apply { end, snapshot: false };
     let mut changed = match command {
         // Until the log has recorded its service, a member with the wrong one would take part.
-        Command::Snapshot | Command::Shutdown if applier.state.awaits_service() => return None,
+        Command::Snapshot | Command::Shutdown if host.state.awaits_service() => return None,
         Command::Suspend | Command::Resume => {
             let suspend = *command == Command::Suspend;
             let entry = if suspend { Entry::Suspend } else { Entry::Resume };
-            let end = if suspend == office.suspended {
+            let end = if suspend == leader_state.suspended {
                 journal.commit()
             } else {
                 leader.append(entry, journal, turn)?
             };
-            office.suspended = suspend;
+            leader_state.suspended = suspend;
             return Some(applied(end));
         }
         Command::Snapshot => {
@@ -224,7 +225,7 @@ fn start(
                 &Command::Resign(Target::Node(id)),
                 (Cause::Rebalance, timeout),
                 leader,
-                (office, applier),
+                (leader_state, host),
                 journal,
                 turn,
             );
@@ -232,18 +233,18 @@ fn start(
         &Command::RaiseStart(position) => {
             let firsts =
                 leader.followers().iter().filter_map(|follower| Some(follower.health?.first));
-            let mut marks = firsts.chain([journal.first_mark()]).chain(applier.snapshot);
+            let mut marks = firsts.chain([journal.first_mark()]).chain(host.snapshot);
             let start =
                 marks.find(|mark| mark.position == position && position <= journal.commit());
-            let Some(start) = start.filter(|_| applier.state.start.is_some()) else {
+            let Some(start) = start.filter(|_| host.state.start.is_some()) else {
                 return Some(Step::Done(Err(Refusal::NoSuchStart)));
             };
             let end = leader.append(Entry::Start(start), journal, turn)?;
-            turn.record(Happening::StartRaised(start.position), None);
+            turn.record(EventKind::StartRaised(start.position), None);
             return Some(applied(end));
         }
         &Command::CloseSession(id) => {
-            let Some(session) = applier.state.sessions.open.get(&id) else {
+            let Some(session) = host.state.sessions.open.get(&id) else {
                 return Some(Step::Done(Ok(0)));
             };
             // A link's session may go once the log that sent through it has.
@@ -255,23 +256,23 @@ fn start(
                 return Some(Step::Done(Err(Refusal::LinkSession)));
             }
             // Members of the last release know no other reason that fits.
-            let reason = if applier.state.start.is_some() {
+            let reason = if host.state.start.is_some() {
                 CloseReason::ByOperator
             } else {
                 CloseReason::Expired
             };
-            return office.gateway.close(id, reason, leader, journal, turn).map(applied);
+            return leader_state.gateway.close(id, reason, leader, journal, turn).map(applied);
         }
-        &Command::Reseat(goal) => {
+        &Command::ConfChange(goal) => {
             let deadline = turn.now() + 2 * turn.settings.timing.leader_timeout;
-            return Some(Step::Reseat { goal, probe: leader.probe(), deadline, timeout });
+            return Some(Step::ConfChange { goal, probe: leader.probe(), deadline, timeout });
         }
         Command::Resign(target) => {
             let membership = journal.membership();
             let in_place = *target != Target::Best
                 && Handoff::names(target, me.node, membership)
                 && membership.serves(me.node)
-                && !office.is_tainted;
+                && !leader_state.is_tainted;
             return Some(match in_place {
                 true => Step::Done(Ok(me.node.0.into())),
                 false => {
@@ -283,10 +284,10 @@ fn start(
     };
     let found = match command {
         Command::SetPriority(id, priority) => {
-            changed.seat_mut(*id).map(|seat| seat.priority = *priority)
+            changed.member_mut(*id).map(|member| member.priority = *priority)
         }
         Command::SetZone(id, zone) if crate::config::check::zone(zone).is_ok() => {
-            changed.seat_mut(*id).map(|seat| seat.zone.clone_from(zone))
+            changed.member_mut(*id).map(|member| member.zone.clone_from(zone))
         }
         _ => return Some(Step::Done(Err(Refusal::UnknownValue))),
     };

@@ -1,10 +1,10 @@
 //! What only a serving leader has.
 
-use super::{Auditor, Gateway, Linker, Queries};
+use super::{Gateway, HashPublisher, Linker, Queries};
 
 /// What a leader has once its service has applied the epoch start. Only then does it know where
 /// each session stands, so that no message enters the log twice. It is dropped at the end of stream.
-pub struct Office {
+pub struct LeaderState {
     /// The epoch that it belongs to.
     pub epoch: crate::types::Epoch,
     /// The sessions' traffic.
@@ -12,7 +12,7 @@ pub struct Office {
     /// The linearizable queries under way.
     pub queries: Queries,
     /// The hashes of the service's output.
-    pub auditor: Auditor,
+    pub hash_publisher: HashPublisher,
     /// The upgrade of the log, and the record of its service.
     pub registrar: crate::apply::Registrar,
     /// The leader has been quarantined in this epoch, so it serves no client in it.
@@ -20,7 +20,7 @@ pub struct Office {
     /// The traffic of the service's links.
     pub linker: Linker,
     /// In the built-in log: its leader's errands.
-    pub steward: Option<Box<crate::metadata::Steward>>,
+    pub controller: Option<Box<crate::metadata::Controller>>,
     /// Whether the log is suspended, as of its last frame rather than the last one applied.
     pub suspended: bool,
     /// A stop has been appended.

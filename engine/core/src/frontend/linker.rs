@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use crate::client_proto::{ClientSession, Heard, Talk};
+use crate::client_proto::{ClientProtocol, ClientSession, Incoming};
 use crate::consensus::Leader;
 use crate::format::{Entry, LinkHeader};
 use crate::log::Journal;
@@ -50,8 +50,8 @@ impl Linker {
     }
 
     /// Takes a response from another log.
-    pub fn hear(&mut self, heard: &Heard<'_>, now: u64) {
-        self.sessions().for_each(|session| session.hear(heard.clone(), now));
+    pub fn handle_response(&mut self, incoming: &Incoming<'_>, now: u64) {
+        self.sessions().for_each(|session| session.handle_response(incoming.clone(), now));
     }
 
     /// A datagram to `id` met a closed port.
@@ -60,8 +60,8 @@ impl Linker {
     }
 
     /// The roster has changed.
-    pub fn relearn(&mut self, cluster: &crate::config::ClusterConfig) {
-        self.sessions().for_each(|session| session.relearn(cluster));
+    pub fn handle_metadata(&mut self, cluster: &crate::config::ClusterConfig) {
+        self.sessions().for_each(|session| session.handle_metadata(cluster));
     }
 
     /// Appends the replies that have arrived.
@@ -226,6 +226,6 @@ impl End {
                 self.cursor = (offset + (LENGTH_PREFIX + message.len()) as u64, number + 1);
             }
         }
-        session.speak(&mut turn.alarm, turn.outbox);
+        session.poll_transmit(&mut turn.alarm, turn.outbox);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use arrayvec::ArrayVec;
 
-use crate::apply::Applier;
+use crate::apply::ServiceHost;
 use crate::consensus::Leader;
 use crate::log::Journal;
 use crate::step::{NodeCounter, Turn};
@@ -58,7 +58,7 @@ impl Queries {
         &mut self,
         leader: &Leader,
         gateway: &super::Gateway,
-        applier: &mut Applier,
+        host: &mut ServiceHost,
         journal: &Journal,
         turn: &mut Turn<'_>,
     ) {
@@ -70,13 +70,13 @@ impl Queries {
             let Waiting { client, id, commit, .. } = *waiting;
             match waiting.freshness {
                 Freshness::PositionOnly => send((client, id), commit, &[], turn),
-                _ if applier.applied() < commit => break,
+                _ if host.applied() < commit => break,
                 Freshness::Sessions => {
                     let after = crate::types::SessionId(crate::wire::following(&waiting.query));
-                    let page = crate::wire::encode(&gateway.list(after, &applier.state, turn));
-                    send((client, id), applier.applied(), &page, turn);
+                    let page = crate::wire::encode(&gateway.list(after, &host.state, turn));
+                    send((client, id), host.applied(), &page, turn);
                 }
-                _ if answer(client, id, &waiting.query, applier, turn) => {}
+                _ if answer(client, id, &waiting.query, host, turn) => {}
                 _ => break,
             }
             self.0.pop_front();
@@ -92,22 +92,22 @@ pub fn answer(
     client: Address,
     id: u64,
     query: &[u8],
-    applier: &mut Applier,
+    host: &mut ServiceHost,
     turn: &mut Turn<'_>,
 ) -> bool {
-    if applier.is_lent() || applier.state.is_within_frame() {
+    if host.is_lent() || host.state.is_within_frame() {
         return false;
     }
     let mut answer = std::mem::take(turn.scratch);
     answer.clear();
-    if let Err(message) = applier.try_query(query, &mut answer) {
+    if let Err(message) = host.try_query(query, &mut answer) {
         let header =
-            Response::Answer { id, position: applier.applied(), total: QUERY_PANICKED, offset: 0 };
+            Response::Answer { id, position: host.applied(), total: QUERY_PANICKED, offset: 0 };
         turn.outbox.send_piece(client, turn.settings.key, &header, message.as_bytes());
         *turn.scratch = answer;
         return true;
     }
-    send((client, id), applier.applied(), &answer, turn);
+    send((client, id), host.applied(), &answer, turn);
     *turn.scratch = answer;
     true
 }

@@ -56,9 +56,9 @@ impl ToggleWatch {
 
     /// What a value asks for.
     pub fn decode(value: u64, membership: &Membership) -> Result<Command, Refusal> {
-        let seat = |high: u64| {
+        let member = |high: u64| {
             let id = high.checked_sub(1).and_then(|id| u16::try_from(id).ok());
-            id.and_then(|id| membership.seat(NodeId(id))).ok_or(Refusal::NotMember)
+            id.and_then(|id| membership.member(NodeId(id))).ok_or(Refusal::NotMember)
         };
         Ok(match (value & u64::from(u32::MAX), value >> 32) {
             (toggle::SUSPEND, 0) => Command::Suspend,
@@ -68,10 +68,10 @@ impl ToggleWatch {
             (toggle::ABORT, 0) => Command::Abort,
             (toggle::RESIGN, 0) => Command::Resign(Target::Best),
             (toggle::RESIGN, high) if high & ZONE_OF == 0 => {
-                Command::Resign(Target::Node(seat(high)?.id))
+                Command::Resign(Target::Node(member(high)?.id))
             }
             (toggle::RESIGN, high) => {
-                Command::Resign(Target::Zone(seat(high & !ZONE_OF)?.zone.clone()))
+                Command::Resign(Target::Zone(member(high & !ZONE_OF)?.zone.clone()))
             }
             _ => return Err(Refusal::UnknownValue),
         })

@@ -49,7 +49,7 @@ impl Journal {
         let position = self.end();
         let flags = if matches!(entry, Entry::EndOfStream(_)) { frame::END_OF_STREAM } else { 0 };
         self.append(ENTRY, flags, timestamp_ns, body, &[]).then(|| {
-            self.outline.note(position, entry);
+            self.epoch_index.note(position, entry);
             self.end()
         })
     }
@@ -92,7 +92,7 @@ impl Journal {
             self.ending = None;
             match Entry::of(&frame) {
                 Some(Entry::EndOfStream(ending)) => self.ending = Some(ending),
-                Some(entry) => self.outline.note(frame.position(), entry),
+                Some(entry) => self.epoch_index.note(frame.position(), entry),
                 None => {}
             }
             self.last_timestamp_ns = self.last_timestamp_ns.max(frame.timestamp_ns());

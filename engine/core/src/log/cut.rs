@@ -4,10 +4,10 @@ use viesti_transport::frame::Mark;
 
 use super::Journal;
 use super::flush::Flusher;
-use crate::format::Outline;
+use crate::format::EpochIndex;
 use crate::step::Turn;
 use crate::storage::{Replace, Task};
-use crate::types::{Happening, Run};
+use crate::types::{EventKind, Run};
 
 #[derive(Copy, Clone)]
 pub(super) enum Cut {
@@ -36,12 +36,12 @@ impl Journal {
     }
 
     /// The archive now starts and ends at a snapshot.
-    pub fn was_replaced(&mut self, at: Mark, outline: Outline, run: Run) {
+    pub fn was_replaced(&mut self, at: Mark, epoch_index: EpochIndex, run: Run) {
         // The term buffers go last: emptied before the archive, they would make a crash look like a loss.
         // A start on a full disk has kept the owner that the vote record names.
         let emptied = self.terms.reset(self.terms.owner().unwrap_or(run.0), at.position);
         assert!(emptied, "no write begins while the log is replaced");
-        (self.first, self.commit, self.outline) = (at, at.position, outline);
+        (self.first, self.commit, self.epoch_index) = (at, at.position, epoch_index);
         self.end_at(at);
     }
 
@@ -96,7 +96,7 @@ impl Journal {
     pub fn found_no_room(&mut self, turn: &mut Turn<'_>) {
         self.cut = None;
         if !std::mem::replace(&mut self.lacks_room_to_cut, true) {
-            turn.record(Happening::DiskFull, None);
+            turn.record(EventKind::DiskFull, None);
         }
     }
 
@@ -106,14 +106,14 @@ impl Journal {
         let overruled = to < self.committed();
         turn.record(
             if overruled {
-                Happening::Overruled { from, to }
+                EventKind::Overruled { from, to }
             } else {
-                Happening::TailCut { from, to }
+                EventKind::TailCut { from, to }
             },
             None,
         );
         (self.commit, self.stored_commit) = (self.commit.min(to), self.stored_commit.min(to));
-        self.outline.cut(end.position);
+        self.epoch_index.cut(end.position);
         self.end_at(end);
     }
 

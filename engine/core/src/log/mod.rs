@@ -13,10 +13,10 @@ use cut::Cut;
 use flush::Flusher;
 use history::History;
 
-use crate::format::{EndOfStream, Outline};
+use crate::format::{EndOfStream, EpochIndex};
 use crate::step::Turn;
 use crate::storage::{Chunk, Flushed};
-use crate::types::{Durability, Happening, LogEnd, Membership};
+use crate::types::{Durability, EventKind, LogEnd, Membership};
 
 /// A write that takes this many leader timeouts has stalled.
 const STALLED_AFTER_TIMEOUTS: u64 = 5;
@@ -32,7 +32,7 @@ pub struct Journal {
     stored_commit: u64,
     /// Where the frames that can be read start.
     first: Mark,
-    outline: Outline,
+    epoch_index: EpochIndex,
     founders: Membership,
     /// The last frame, if that ends a stream.
     ending: Option<EndOfStream>,
@@ -51,7 +51,7 @@ impl Journal {
         terms: TermBuffers,
         (first, end): (Mark, Mark),
         stored_commit: u64,
-        outline: Outline,
+        epoch_index: EpochIndex,
         founders: Membership,
     ) -> Self {
         Self {
@@ -61,7 +61,7 @@ impl Journal {
             commit: 0,
             stored_commit,
             first,
-            outline,
+            epoch_index,
             founders,
             ending: None,
             last_timestamp_ns: 0,
@@ -92,7 +92,7 @@ impl Journal {
     /// The file of the term buffers is gone: from now on a frame is held only once it is synced.
     pub fn lose_terms(&mut self, turn: &mut Turn<'_>) {
         if !std::mem::replace(&mut self.terms_lost, true) {
-            turn.record(Happening::TermsLost, None);
+            turn.record(EventKind::TermsLost, None);
         }
     }
 
@@ -118,7 +118,7 @@ impl Journal {
 
     /// How fresh the log is.
     pub fn log_end(&self) -> LogEnd {
-        LogEnd { election: self.outline.last_election(), position: self.end() }
+        LogEnd { election: self.epoch_index.last_election(), position: self.end() }
     }
 
     /// How far the archive is synced.
@@ -139,7 +139,7 @@ impl Journal {
     /// The first change of the replica set that is not on disk. It counts as held only once it is:
     /// a member that forgot it in a power loss could take the old voters for all, and elect alone.
     fn unsynced_change(&self) -> Option<u64> {
-        self.outline.change_from(self.archived()).filter(|_| !planted!("change-held-unsynced"))
+        self.epoch_index.change_from(self.archived()).filter(|_| !planted!("change-held-unsynced"))
     }
 
     /// How far the log here is known to be committed.
@@ -180,13 +180,13 @@ impl Journal {
     }
 
     /// Where elections and replica sets start.
-    pub fn outline(&self) -> &Outline {
-        &self.outline
+    pub fn epoch_index(&self) -> &EpochIndex {
+        &self.epoch_index
     }
 
     /// The replica set in force.
     pub fn membership(&self) -> &Membership {
-        self.outline.membership().map_or(&self.founders, |(_, membership)| membership)
+        self.epoch_index.membership().map_or(&self.founders, |(_, membership)| membership)
     }
 
     /// The replica set that is in force while the log holds none, to change it.
@@ -196,16 +196,16 @@ impl Journal {
 
     /// Whether the replica set in force is in the log and committed.
     pub fn membership_settled(&self) -> bool {
-        self.outline.membership().is_some_and(|(position, _)| *position < self.commit)
+        self.epoch_index.membership().is_some_and(|(position, _)| *position < self.commit)
     }
 
     /// Where the newest replica set before `position` begins that has other voters than the one before.
     pub fn voters_changed_at(&self, position: u64) -> Option<u64> {
-        let sets = self.outline.sets_before(position);
+        let sets = self.epoch_index.sets_before(position);
         let changed = sets.windows(2).rfind(|pair| !pair[1].1.has_voters_of(&pair[0].1));
         // The founders' incarnations were not known before their set was written.
         let is_founding = |set: &Membership| {
-            set.voters().map(|seat| seat.id).eq(self.founders.voters().map(|seat| seat.id))
+            set.voters().map(|member| member.id).eq(self.founders.voters().map(|member| member.id))
         };
         changed
             .map(|pair| &pair[1])
@@ -282,8 +282,8 @@ impl Journal {
     }
 
     /// Forgets what no snapshot from `position` on will keep of the outline.
-    pub fn trim_outline(&mut self, position: u64) {
-        self.outline.trim(position);
+    pub fn trim_epoch_index(&mut self, position: u64) {
+        self.epoch_index.trim(position);
     }
 
     /// Gives the archive its next work.
@@ -304,7 +304,7 @@ impl Journal {
     pub fn flushed(&mut self, flushed: Flushed, turn: &mut Turn<'_>) {
         let disk_full = flushed.disk_full;
         if disk_full != self.disk_full() {
-            turn.record(if disk_full { Happening::DiskFull } else { Happening::DiskFreed }, None);
+            turn.record(if disk_full { EventKind::DiskFull } else { EventKind::DiskFreed }, None);
         }
         self.flusher.flushed(flushed, turn.now());
         self.terms.release(flushed.written);

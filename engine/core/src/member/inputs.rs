@@ -1,41 +1,47 @@
 //! Hands a member's parts what reaches it between duty cycles, from peers, the disk and the roster.
 
-use super::{Life, Member};
-use crate::client_proto::Heard;
+use super::{Lifecycle, Member};
+use crate::client_proto::Incoming;
 use crate::config::ClusterConfig;
-use crate::consensus::{Footing, From};
+use crate::consensus::{LogMatch, PeerId};
 use crate::snapshot::serve_fetch;
 use crate::step::{NodeCounter, Turn};
 use crate::storage::{Done, Unread};
 use crate::types::{Error, LogEnd, LogKey, LogSettings, NodeId, Result};
-use crate::wire::{Peer, Testimony, following};
+use crate::wire::{InquiryReply, Peer, following};
 
 impl Member {
     /// The roster has changed, and `settings` are now this log's.
-    pub(crate) fn relearn(&mut self, settings: &LogSettings, cluster: &ClusterConfig) {
+    pub(crate) fn handle_metadata(&mut self, settings: &LogSettings, cluster: &ClusterConfig) {
         self.replica.set_founders(&settings.founders, &mut self.journal);
-        self.follow.relearn(cluster);
-        if let Some(office) = &mut self.office {
-            office.linker.relearn(cluster);
-            office.steward.iter_mut().for_each(|steward| steward.relearn(cluster));
+        self.follow.handle_metadata(cluster);
+        if let Some(leader_state) = &mut self.leader_state {
+            leader_state.linker.handle_metadata(cluster);
+            leader_state
+                .controller
+                .iter_mut()
+                .for_each(|controller| controller.handle_metadata(cluster));
         }
     }
 
     /// Takes what another log answers to this node as a client.
     pub(crate) fn on_response(
         &mut self,
-        heard: &Heard<'_>,
+        incoming: &Incoming<'_>,
         key: LogKey,
         cluster: &ClusterConfig,
         now: u64,
     ) {
-        self.follow.hear(heard, self.journal.membership(), cluster);
-        if heard.log == key {
-            self.shelf.hear(heard, now);
+        self.follow.handle_response(incoming, self.journal.membership(), cluster);
+        if incoming.log == key {
+            self.snapshots.handle_response(incoming, now);
         }
-        if let Some(office) = &mut self.office {
-            office.linker.hear(heard, now);
-            office.steward.iter_mut().for_each(|steward| steward.hear(heard, now));
+        if let Some(leader_state) = &mut self.leader_state {
+            leader_state.linker.handle_response(incoming, now);
+            leader_state
+                .controller
+                .iter_mut()
+                .for_each(|controller| controller.handle_response(incoming, now));
         }
     }
 
@@ -43,13 +49,19 @@ impl Member {
         if self.is_active() {
             self.replica.on_unreachable(id, turn);
         }
-        if let Some(office) = &mut self.office {
-            office.linker.unreachable(id);
-            office.steward.iter_mut().for_each(|steward| steward.unreachable(id));
+        if let Some(leader_state) = &mut self.leader_state {
+            leader_state.linker.unreachable(id);
+            leader_state.controller.iter_mut().for_each(|controller| controller.unreachable(id));
         }
     }
 
-    pub(crate) fn on_peer(&mut self, from: From, message: Peer, bytes: &[u8], turn: &mut Turn<'_>) {
+    pub(crate) fn on_peer(
+        &mut self,
+        from: PeerId,
+        message: Peer,
+        bytes: &[u8],
+        turn: &mut Turn<'_>,
+    ) {
         match message {
             Peer::Fetch(election, position) => {
                 serve_fetch(from.id, election, position, &mut self.journal, turn)
@@ -57,24 +69,23 @@ impl Member {
             Peer::Halt(run) if run == turn.me.run => self.halt(turn),
             // A member learns that it runs the wrong service only once it has applied the log's.
             Peer::Health(mut health) => {
-                health.quarantined |= self
-                    .applier
-                    .state
-                    .service
-                    .is_some_and(|(name, _)| !name.matches(health.service));
+                health.quarantined |=
+                    self.host.state.service.is_some_and(|(name, _)| !name.matches(health.service));
                 self.replica.receive(from, Peer::Health(health), bytes, &mut self.journal, turn)
             }
-            Peer::Lacks(position) => self.healer.on_lacks(position),
+            Peer::Lacks(position) => self.scrubber.on_lacks(position),
             Peer::Offer(offer) => {
-                self.shelf.on_offer(from.id, offer, following(bytes), &self.replica)
+                self.snapshots.on_offer(from.id, offer, following(bytes), &self.replica)
             }
             Peer::Inquiry => {
-                let (outline, position) = (self.journal.outline(), self.journal.committed());
-                let election = position.checked_sub(1).map_or(0, |last| outline.election_at(last));
+                let (epoch_index, position) =
+                    (self.journal.epoch_index(), self.journal.committed());
+                let election =
+                    position.checked_sub(1).map_or(0, |last| epoch_index.election_at(last));
                 let replicas = turn.cluster.hash_of_replicas(turn.settings);
                 turn.tell(
                     from.id,
-                    Peer::Testimony(Testimony {
+                    Peer::InquiryReply(InquiryReply {
                         replicas,
                         durability: Some(turn.settings.durability),
                         committed: LogEnd { election, position },
@@ -83,14 +94,13 @@ impl Member {
                 );
             }
             Peer::Audit(_) | Peer::Verdict(_)
-                if self.replica.footing() != Footing::Aligned
+                if self.replica.log_match() != LogMatch::Aligned
                     || self.replica.following().is_none_or(|(leader, _)| leader != from.id) =>
             {
                 turn.count(NodeCounter::StalePackets)
             }
             Peer::Audit(position) => {
-                if let Some(output) =
-                    self.applier.output_at(position).filter(|_| self.applier.is_sound())
+                if let Some(output) = self.host.output_at(position).filter(|_| self.host.is_sound())
                 {
                     turn.tell(from.id, Peer::Output(output));
                 }
@@ -101,7 +111,7 @@ impl Member {
                     .leader_mut()
                     .is_some_and(|leader| leader.process_mut(from).is_some_and(|it| it.reported));
                 if let Some(judge) = self.judge.as_mut().filter(|_| is_member) {
-                    judge.on_output(from.id, output, &self.applier);
+                    judge.on_output(from.id, output, &self.host);
                 }
             }
             Peer::Verdict(verdict) => self.on_verdict(verdict, turn),
@@ -114,10 +124,10 @@ impl Member {
                 }
             }
             Peer::TakeSnapshot(epoch, at_least) => {
-                let (shelf, parts) = self.parts();
-                shelf.on_order(epoch, at_least, parts, turn)
+                let (snapshots, parts) = self.parts();
+                snapshots.on_order(epoch, at_least, parts, turn)
             }
-            Peer::Fetched(header) => self.healer.on_fetched(header, bytes, turn.now()),
+            Peer::Fetched(header) => self.scrubber.on_fetched(header, bytes, turn.now()),
             message => self.replica.receive(from, message, bytes, &mut self.journal, turn),
         }
     }
@@ -127,56 +137,56 @@ impl Member {
             Done::Flushed(flushed) => self.journal.flushed(flushed, turn),
             Done::Saved(count) => {
                 self.journal.note_vote_saves(count);
-                self.replica.ballot.saved();
+                self.replica.vote_store.saved();
             }
             Done::StartsSaved | Done::NoRoomForStarts => {}
             Done::NoRoomToFinish(task) => {
-                self.upkeep.unfinished =
+                self.maintenance.unfinished =
                     Some((task, turn.now() + turn.settings.timing.leader_timeout / 2))
             }
-            Done::NoRoomToSave => self.replica.ballot.found_no_room(turn),
+            Done::NoRoomToSave => self.replica.vote_store.found_no_room(turn),
             Done::FilesChecked { hole, lost_snapshot, next } => {
                 self.files_checked((hole, lost_snapshot), next, turn)
             }
-            Done::Scrubbed(position, end) => self.shelf.scrubbed(position, end, turn),
-            Done::Backfilled(step) => self.shelf.backfilled(step, &mut self.journal, turn),
-            Done::Checked(outcome) => self.healer.checked(outcome, &self.journal, turn),
+            Done::Scrubbed(position, end) => self.snapshots.scrubbed(position, end, turn),
+            Done::Backfilled(step) => self.snapshots.backfilled(step, &mut self.journal, turn),
+            Done::Checked(outcome) => self.scrubber.checked(outcome, &self.journal, turn),
             Done::Read(position, chunk) => {
                 if chunk.is_none() && position >= self.journal.first() {
-                    self.healer.suspect(position);
+                    self.scrubber.suspect(position);
                 }
                 self.journal.loaded(position, chunk, turn.now());
             }
             Done::Snapshot { service, written } => {
-                self.applier.returned(service, written.is_some(), turn);
-                self.shelf.taken(written, &mut self.applier, turn);
+                self.host.returned(service, written.is_some(), turn);
+                self.snapshots.taken(written, &mut self.host, turn);
             }
             Done::Restored { service, position, outcome } => match outcome {
                 Ok(state) => {
-                    self.applier.restored(service, Some(*state), turn);
+                    self.host.restored(service, Some(*state), turn);
                     self.journal.commit_to(position);
-                    self.shelf.tallies.installed += u64::from(!self.applier.is_odd);
+                    self.snapshots.tallies.installed += u64::from(!self.host.is_odd);
                     self.was_restored(position, turn);
                 }
                 Err(unread) => {
-                    self.applier.restored(service, None, turn);
+                    self.host.restored(service, None, turn);
                     if let Unread::Failed(cause) = unread {
                         let problem = format!("its snapshot cannot be restored: {cause}");
                         let help = "run the same service as the other members";
                         return Err(Error::halted(&turn.settings.name, position, problem, help));
                     }
-                    self.shelf.lost(position, turn);
+                    self.snapshots.lost(position, turn);
                 }
             },
-            Done::Loaded(position, piece) => self.shelf.loaded(position, piece, turn),
-            Done::Swept(succeeded) => self.shelf.swept(succeeded),
+            Done::Loaded(position, piece) => self.snapshots.loaded(position, piece, turn),
+            Done::Swept(succeeded) => self.snapshots.swept(succeeded),
             Done::Copied(step) => {
-                let (shelf, parts) = self.parts();
-                shelf.copied(step, parts, turn)
+                let (snapshots, parts) = self.parts();
+                snapshots.copied(step, parts, turn)
             }
             Done::Purged { first, expired } => {
-                let (shelf, parts) = self.parts();
-                shelf.purged(first, expired, parts, turn)
+                let (snapshots, parts) = self.parts();
+                snapshots.purged(first, expired, parts, turn)
             }
             Done::Forsaken(position) => {
                 self.journal.located(None);
@@ -186,15 +196,14 @@ impl Member {
             }
             Done::Located(found) => {
                 // The next alignment asks for the cut again, by when the damage may be mended.
-                self.journal.located(found.inspect_err(|at| self.healer.hid_cut(*at)).ok());
+                self.journal.located(found.inspect_err(|at| self.scrubber.hid_cut(*at)).ok());
             }
             Done::NoRoomToCut => self.journal.found_no_room(turn),
             Done::Cut(end) => {
                 self.journal.was_cut(end, turn);
-                self.healer.was_cut();
-                self.shelf.was_cut(end.position);
-                if end.position
-                    < self.applier.applied() + u64::from(self.applier.state.is_within_frame())
+                self.scrubber.was_cut();
+                self.snapshots.was_cut(end.position);
+                if end.position < self.host.applied() + u64::from(self.host.state.is_within_frame())
                 {
                     let problem =
                         "the log lost frames that this member's service had already applied";
@@ -209,7 +218,7 @@ impl Member {
             // Nothing can be said of the disk any more, so nothing more is asked of it.
             Done::Failed(error) => {
                 self.halt(turn);
-                self.life = Life::Stopped;
+                self.life = Lifecycle::Stopped;
                 return Err(error);
             }
         }

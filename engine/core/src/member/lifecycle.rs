@@ -11,7 +11,7 @@ const LEAST_LINGER: u64 = 50 * MILLISECOND;
 
 /// The stages, in order. The middle ones hold the time at which they began.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
-pub enum Life {
+pub enum Lifecycle {
     /// Nothing has asked the member to stop.
     Running,
     /// A graceful close: a leader looks for a successor, once.
@@ -32,24 +32,24 @@ pub enum Life {
 impl Member {
     /// Whether the member still takes part in its log.
     pub(crate) fn is_active(&self) -> bool {
-        !matches!(self.life, Life::Draining | Life::Stopped)
+        !matches!(self.life, Lifecycle::Draining | Lifecycle::Stopped)
     }
 
     pub(crate) fn close(&mut self, now: u64) {
-        if self.life == Life::Running {
-            self.life = Life::Closing { since: now, searched: false };
+        if self.life == Lifecycle::Running {
+            self.life = Lifecycle::Closing { since: now, searched: false };
         }
     }
 
     /// Stops at once, keeping what the term buffers hold.
     pub(crate) fn halt(&mut self, turn: &mut Turn<'_>) {
         if self.is_active() {
-            self.life = Life::Draining;
-            self.applier.cancel_snapshot();
-            if let Some(office) = self.office.take() {
-                office.gateway.dismiss(None, turn);
+            self.life = Lifecycle::Draining;
+            self.host.cancel_snapshot();
+            if let Some(leader_state) = self.leader_state.take() {
+                leader_state.gateway.dismiss(None, turn);
             }
-            self.control.advance(&mut self.replica, None, &self.applier, &mut self.journal, turn);
+            self.control.advance(&mut self.replica, None, &self.host, &mut self.journal, turn);
             self.control.conclude(None, turn);
             self.control.toggle.rest_at(crate::frontend::ToggleWatch::resting_value(None));
             turn.alarm.wake_now();
@@ -58,13 +58,13 @@ impl Member {
 
     pub(super) fn wind_down(&mut self, turn: &mut Turn<'_>) {
         let over = match self.life {
-            Life::Running | Life::Stopped => false,
-            Life::Closing { since, searched } => self.has_closed(since, searched, turn),
-            Life::Lingering(since) => self.has_lingered(since, turn),
-            Life::Draining => return self.drain(turn),
+            Lifecycle::Running | Lifecycle::Stopped => false,
+            Lifecycle::Closing { since, searched } => self.has_closed(since, searched, turn),
+            Lifecycle::Lingering(since) => self.has_lingered(since, turn),
+            Lifecycle::Draining => return self.drain(turn),
         };
         if over {
-            self.replica.report_now(self.applier.standing(), &self.journal, turn);
+            self.replica.report_now(self.host.standing(), &self.journal, turn);
             self.halt(turn);
         }
     }
@@ -84,15 +84,15 @@ impl Member {
             return ending.successor.is_none()
                 && live.all(|follower| follower.report.received >= end);
         }
-        if self.office.is_none() && !turn.alarm.due(since + patience) {
+        if self.leader_state.is_none() && !turn.alarm.due(since + patience) {
             return false;
         }
         self.control.abandon_choice();
         if self.control.is_idle() {
-            if searched || self.office.is_none() {
+            if searched || self.leader_state.is_none() {
                 leader.end_stream(None, Cause::Close, &mut self.journal, turn);
             } else {
-                self.life = Life::Closing { since, searched: true };
+                self.life = Lifecycle::Closing { since, searched: true };
                 let resign = Command::Resign(Target::Best);
                 self.control.begin(
                     Origin::Own(Cause::Close),
@@ -107,13 +107,16 @@ impl Member {
     }
 
     fn has_lingered(&mut self, since: u64, turn: &mut Turn<'_>) -> bool {
-        let (applied, grace) = (self.applier.applied(), turn.settings.timing.grace());
-        let settled = !self.applier.is_snapshotting() && self.control.is_idle();
+        let (applied, grace) = (self.host.applied(), turn.settings.timing.grace());
+        let settled = !self.host.is_snapshotting() && self.control.is_idle();
         let Some(leader) = self.replica.leader_mut() else { return settled };
         leader.linger();
         if turn.alarm.due(since + grace / 2) && turn.alarm.due(self.halts_at) {
             self.halts_at = turn.now() + turn.settings.timing.heartbeat();
-            let named = self.office.as_ref().map_or(&[][..], |office| &office.stopping_runs);
+            let named = self
+                .leader_state
+                .as_ref()
+                .map_or(&[][..], |leader_state| &leader_state.stopping_runs);
             for follower in
                 leader.followers().iter().filter(|follower| follower.report.applied < applied)
             {
@@ -125,7 +128,8 @@ impl Member {
             }
         }
         // Members that have been started again must not wait for this one's snapshot, which may hang.
-        let named = self.office.as_ref().map_or(&[][..], |office| &office.stopping_runs);
+        let named =
+            self.leader_state.as_ref().map_or(&[][..], |leader_state| &leader_state.stopping_runs);
         let mut runs = leader.followers().iter().filter_map(|follower| follower.process);
         if !settled
             && runs.any(|process| !named.contains(&process.run))
@@ -145,20 +149,20 @@ impl Member {
     fn drain(&mut self, turn: &mut Turn<'_>) {
         self.journal.hurry(self.journal.end());
         if self.journal.is_drained() {
-            let record = &mut self.replica.ballot.record;
+            let record = &mut self.replica.vote_store.record;
             record.exposed = None;
             if !record.recovering {
                 record.at_rest = Some(self.journal.end());
             }
         }
-        self.replica.ballot.poll(turn);
+        self.replica.vote_store.poll(turn);
         let archived = self.journal.is_drained()
             || self.journal.disk_full()
-            || self.upkeep.unfinished.is_some();
-        let ballot = &self.replica.ballot;
-        if archived && (ballot.is_saved() || ballot.lacks_room()) && !self.applier.is_lent() {
+            || self.maintenance.unfinished.is_some();
+        let vote_store = &self.replica.vote_store;
+        if archived && (vote_store.is_saved() || vote_store.lacks_room()) && !self.host.is_lent() {
             turn.submit(crate::storage::Task::Checkpoint(self.journal.commit()));
-            self.life = Life::Stopped;
+            self.life = Lifecycle::Stopped;
         }
     }
 }

@@ -3,8 +3,8 @@
 use super::Member;
 use crate::step::Turn;
 use crate::storage::Task;
-use crate::types::{Durability, Happening, SECOND, Trigger};
-use crate::wire::{Health, SeatSet, Verdict};
+use crate::types::{Durability, EventKind, SECOND, Trigger};
+use crate::wire::{Health, MemberSet, Verdict};
 
 /// A service whose output differs this often is not restored again in this run...
 const MAX_STRIKES: u32 = 3;
@@ -16,7 +16,7 @@ const CHECK_FILES_WHEN_ASKED: u64 = SECOND / 20;
 
 /// What a member remembers of that in one run.
 #[derive(Default)]
-pub(super) struct Upkeep {
+pub(super) struct Maintenance {
     strikes: u32,
     struck_at: u64,
     is_wrong_service: bool,
@@ -31,7 +31,7 @@ pub(super) struct Upkeep {
     pub unfinished: Option<(Box<Task>, u64)>,
 }
 
-impl Upkeep {
+impl Maintenance {
     pub fn new() -> Self {
         Self { check_files: Some((0, 0)), ..Self::default() }
     }
@@ -49,12 +49,12 @@ impl Member {
     #[inline]
     pub(super) fn health(&self, turn: &Turn<'_>) -> Health {
         Health {
-            service: self.applier.service_name,
+            service: self.host.service_name,
             first: self.journal.first_mark(),
-            snapshot: self.shelf.digest(),
+            snapshot: self.snapshots.digest(),
             needs_snapshot: self.needs_snapshot(turn),
-            quarantined: !self.applier.is_sound(),
-            diverged: self.applier.state.trail.diverged_at.is_some(),
+            quarantined: !self.host.is_sound(),
+            diverged: self.host.state.output_hashes.diverged_at.is_some(),
             max_message: turn.settings.max_held() as u32,
             stalled: self.watchdog.is_service_stalled(turn),
             unheard: self.unheard(true, turn),
@@ -63,9 +63,9 @@ impl Member {
 
     /// The other members that are silent, or whose longest datagrams do not arrive.
     #[inline]
-    pub(super) fn unheard(&self, benefit: bool, turn: &Turn<'_>) -> SeatSet {
+    pub(super) fn unheard(&self, benefit: bool, turn: &Turn<'_>) -> MemberSet {
         let time = (turn.now(), turn.settings.timing.leader_timeout);
-        SeatSet::of(self.journal.membership(), |id| {
+        MemberSet::of(self.journal.membership(), |id| {
             id != turn.me.node && !turn.neighbours.is_heard_in_full(id, benefit, time)
         })
     }
@@ -73,72 +73,76 @@ impl Member {
     /// The least position of a snapshot that the service cannot do without, if none is here.
     #[inline]
     pub(super) fn needs_snapshot(&self, turn: &Turn<'_>) -> Option<u64> {
-        let to_heal =
-            self.replica.ballot.record.quarantined_at.filter(|_| self.upkeep.strikes < MAX_STRIKES);
-        let to_begin = Some(self.journal.first()).filter(|first| self.applier.applied() < *first);
-        let to_go_on = self.healer.beyond_repair(turn).map(|damage| damage + 1);
+        let to_heal = self
+            .replica
+            .vote_store
+            .record
+            .quarantined_at
+            .filter(|_| self.maintenance.strikes < MAX_STRIKES);
+        let to_begin = Some(self.journal.first()).filter(|first| self.host.applied() < *first);
+        let to_go_on = self.scrubber.beyond_repair(turn).map(|damage| damage + 1);
         to_heal
             .max(to_begin)
             .max(to_go_on)
-            .filter(|least| self.shelf.newest() < Some(*least) && !self.applier.is_wrong_service())
+            .filter(|least| self.snapshots.newest() < Some(*least) && !self.host.is_wrong_service())
     }
 
     /// Takes a majority's word.
     pub(super) fn on_verdict(&mut self, verdict: Verdict, turn: &mut Turn<'_>) {
         let own = if let Verdict::Output(theirs) = verdict {
-            self.applier.output_at(theirs.position)
+            self.host.output_at(theirs.position)
         } else {
             None
         };
         let position = match (verdict, own) {
-            _ if !self.applier.is_sound() => return,
-            (Verdict::Snapshot(digest), _) if self.shelf.contradicts(digest) => digest.position,
+            _ if !self.host.is_sound() => return,
+            (Verdict::Snapshot(digest), _) if self.snapshots.contradicts(digest) => digest.position,
             (Verdict::Output(theirs), Some(own)) if theirs == own => {
                 // It was a leader that differed.
-                self.applier.state.trail.diverged_at.take_if(|at| *at < own.position);
+                self.host.state.output_hashes.diverged_at.take_if(|at| *at < own.position);
                 return;
             }
             (Verdict::Output(_), Some(own)) => {
-                let upkeep = &mut self.upkeep;
-                let is_forgiven = turn.now() > upkeep.struck_at + FORGIVE_AFTER;
-                upkeep.strikes = if is_forgiven { 1 } else { upkeep.strikes + 1 };
-                upkeep.struck_at = turn.now();
+                let maintenance = &mut self.maintenance;
+                let is_forgiven = turn.now() > maintenance.struck_at + FORGIVE_AFTER;
+                maintenance.strikes = if is_forgiven { 1 } else { maintenance.strikes + 1 };
+                maintenance.struck_at = turn.now();
                 own.position
             }
             _ => return,
         };
-        turn.record(Happening::Quarantined(position), None);
-        if self.upkeep.strikes >= MAX_STRIKES {
-            turn.record(Happening::Incurable, None);
+        turn.record(EventKind::Quarantined(position), None);
+        if self.maintenance.strikes >= MAX_STRIKES {
+            turn.record(EventKind::Incurable, None);
         }
         // Its service writes no snapshot from here on, so any later one is a copy of the majority's.
-        let last_own = self.applier.applied().max(self.shelf.newest().unwrap_or(0));
-        self.replica.ballot.record.quarantined_at = Some(last_own + 1);
-        self.applier.is_odd = true;
-        self.applier.cancel_snapshot();
+        let last_own = self.host.applied().max(self.snapshots.newest().unwrap_or(0));
+        self.replica.vote_store.record.quarantined_at = Some(last_own + 1);
+        self.host.is_odd = true;
+        self.host.cancel_snapshot();
         turn.alarm.wake_now();
     }
 
     /// The service has been given the snapshot at `position`.
     pub(super) fn was_restored(&mut self, position: u64, turn: &mut Turn<'_>) {
-        let record = &mut self.replica.ballot.record;
+        let record = &mut self.replica.vote_store.record;
         if record
             .quarantined_at
-            .take_if(|least| position >= *least && self.upkeep.strikes < MAX_STRIKES)
+            .take_if(|least| position >= *least && self.maintenance.strikes < MAX_STRIKES)
             .is_some()
         {
-            self.applier.is_odd = false;
-            self.shelf.discard_before(position);
-            turn.record(Happening::Healed(position), None);
+            self.host.is_odd = false;
+            self.snapshots.discard_before(position);
+            turn.record(EventKind::Healed(position), None);
         }
     }
 
     /// Takes the steps that are due.
     #[inline]
     pub(super) fn keep_up(&mut self, turn: &mut Turn<'_>) {
-        let record = &mut self.replica.ballot.record;
+        let record = &mut self.replica.vote_store.record;
         let before = (record.upgraded, record.at_rest);
-        record.upgraded |= self.applier.state.start.is_some();
+        record.upgraded |= self.host.state.start.is_some();
         // Under `disk` a power loss costs nothing, so only a stop is worth the syncs.
         if turn.settings.durability == Durability::Replicated
             && self.journal.is_at_rest()
@@ -149,37 +153,38 @@ impl Member {
         if before != (record.upgraded, record.at_rest) {
             turn.alarm.wake_now();
         }
-        if let Some(least) = record.quarantined_at.filter(|_| self.upkeep.strikes < MAX_STRIKES)
-            && let Some(position) = self.shelf.newest().filter(|newest| *newest >= least)
+        if let Some(least) =
+            record.quarantined_at.filter(|_| self.maintenance.strikes < MAX_STRIKES)
+            && let Some(position) = self.snapshots.newest().filter(|newest| *newest >= least)
             && !self.journal.is_cutting()
         {
-            self.applier.restore(position, turn);
+            self.host.restore(position, turn);
         }
-        let is_wrong =
-            self.applier.is_wrong_service() && self.applier.applied() >= self.journal.commit();
-        if is_wrong && !std::mem::replace(&mut self.upkeep.is_wrong_service, true) {
-            turn.record(Happening::WrongService, None);
+        let is_wrong = self.host.is_wrong_service() && self.host.applied() >= self.journal.commit();
+        if is_wrong && !std::mem::replace(&mut self.maintenance.is_wrong_service, true) {
+            turn.record(EventKind::WrongService, None);
         }
         // Its sessions' streams were of the state that it has given up, so it needs a new epoch.
-        if self.office.as_ref().is_some_and(|office| office.is_tainted)
-            && self.applier.is_sound()
+        if self.leader_state.as_ref().is_some_and(|leader_state| leader_state.is_tainted)
+            && self.host.is_sound()
             && self.control.is_idle()
         {
             self.replica.look(Trigger::LeaderLeft(turn.me.node), turn);
         }
-        if let Some((task, _)) = self.upkeep.unfinished.take_if(|(_, at)| turn.alarm.due(*at)) {
+        if let Some((task, _)) = self.maintenance.unfinished.take_if(|(_, at)| turn.alarm.due(*at))
+        {
             turn.submit(*task);
         }
-        if let Some((_, from)) = self.upkeep.check_files.take_if(|(at, _)| turn.now() >= *at) {
-            self.upkeep.check_began_at = turn.now();
-            turn.submit(Task::CheckFiles(from, self.shelf.newest_info()));
+        if let Some((_, from)) = self.maintenance.check_files.take_if(|(at, _)| turn.now() >= *at) {
+            self.maintenance.check_began_at = turn.now();
+            turn.submit(Task::CheckFiles(from, self.snapshots.newest_info()));
         }
     }
 
     /// Whether the disk has refused a write that the member cannot do without.
     #[inline]
     pub(super) fn lacks_room(&self) -> bool {
-        self.replica.ballot.lacks_room() || self.upkeep.unfinished.is_some()
+        self.replica.vote_store.lacks_room() || self.maintenance.unfinished.is_some()
     }
 
     /// The archive has looked for some segments. After a start it goes through all without a pause.
@@ -189,17 +194,18 @@ impl Member {
         next: u64,
         turn: &mut Turn<'_>,
     ) {
-        lost_snapshot.into_iter().for_each(|position| self.shelf.lost(position, turn));
-        let upkeep = &mut self.upkeep;
-        upkeep.has_checked_all |= next == 0;
-        let is_done = upkeep.has_checked_all && lost_snapshot.is_none();
-        upkeep.check_files = Some((turn.now() + if is_done { CHECK_FILES_EVERY } else { 0 }, next));
+        lost_snapshot.into_iter().for_each(|position| self.snapshots.lost(position, turn));
+        let maintenance = &mut self.maintenance;
+        maintenance.has_checked_all |= next == 0;
+        let is_done = maintenance.has_checked_all && lost_snapshot.is_none();
+        maintenance.check_files =
+            Some((turn.now() + if is_done { CHECK_FILES_EVERY } else { 0 }, next));
         // What it has found must first have come to light.
         if is_done && hole.is_none_or(|position| position < self.journal.first()) {
-            upkeep.checked_at = upkeep.check_began_at;
+            maintenance.checked_at = maintenance.check_began_at;
         }
         if let Some(position) = hole.filter(|position| *position >= self.journal.first()) {
-            self.healer.suspect(position);
+            self.scrubber.suspect(position);
         }
     }
 }

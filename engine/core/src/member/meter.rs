@@ -62,15 +62,15 @@ impl Member {
     /// Counts what this duty cycle did.
     pub(super) fn measure(&mut self, now: u64) {
         let Self { meter, journal, .. } = self;
-        meter.add(LogCounter::Messages, std::mem::take(&mut self.applier.state.messages));
-        meter.add(LogCounter::QueryPanics, std::mem::take(&mut self.applier.query_panics));
+        meter.add(LogCounter::Messages, std::mem::take(&mut self.host.state.messages));
+        meter.add(LogCounter::QueryPanics, std::mem::take(&mut self.host.query_panics));
         meter.note_epoch(self.replica.epoch());
-        meter.note_positions(self.office.is_some(), journal.end(), journal.commit(), now);
+        meter.note_positions(self.leader_state.is_some(), journal.end(), journal.commit(), now);
     }
 
     /// Sets the counters that say where the member stands.
     pub(super) fn show(&self, turn: &Turn<'_>) {
-        let standing = self.applier.standing();
+        let standing = self.host.standing();
         for (counter, value) in [
             (LogCounter::Role, self.replica.role(&self.journal, turn.me.node) as u64),
             (LogCounter::Epoch, self.replica.epoch().number()),
@@ -79,15 +79,15 @@ impl Member {
             (LogCounter::Applied, standing.applied),
             (LogCounter::Archived, self.journal.archived()),
             (LogCounter::Snapshot, standing.snapshot),
-            (LogCounter::Sessions, self.applier.state.sessions.open.len() as u64),
-            (LogCounter::Suspended, self.applier.state.suspended.into()),
+            (LogCounter::Sessions, self.host.state.sessions.open.len() as u64),
+            (LogCounter::Suspended, self.host.state.suspended.into()),
             (LogCounter::DiskFull, self.journal.disk_full().into()),
-            (LogCounter::Recovering, self.replica.ballot.record.recovering.into()),
-            (LogCounter::Damaged, self.healer.damage().is_some().into()),
+            (LogCounter::Recovering, self.replica.vote_store.record.recovering.into()),
+            (LogCounter::Damaged, self.scrubber.damage().is_some().into()),
             (LogCounter::Diverged, self.diverged_at().unwrap_or(0)),
             (
                 LogCounter::Incomplete,
-                self.applier
+                self.host
                     .state
                     .start
                     .is_some_and(|start| start.position < self.journal.first())
@@ -96,9 +96,9 @@ impl Member {
             (LogCounter::Quarantined, (!standing.is_sound).into()),
             (LogCounter::Stalled, (turn.is_disk_troubled || self.is_stalled(turn)).into()),
             (LogCounter::First, self.journal.first()),
-            (LogCounter::SnapshotsTaken, self.shelf.tallies.taken),
-            (LogCounter::SnapshotsCopied, self.shelf.tallies.copied),
-            (LogCounter::SnapshotsInstalled, self.shelf.tallies.installed),
+            (LogCounter::SnapshotsTaken, self.snapshots.tallies.taken),
+            (LogCounter::SnapshotsCopied, self.snapshots.tallies.copied),
+            (LogCounter::SnapshotsInstalled, self.snapshots.tallies.installed),
         ] {
             self.meter.counters.set(counter as usize, value);
         }
@@ -106,7 +106,7 @@ impl Member {
 
     /// Where the service first differed from a leader's, or else where a majority found that it had.
     pub(super) fn diverged_at(&self) -> Option<u64> {
-        self.applier.state.trail.diverged_at.or(self.replica.ballot.record.quarantined_at)
+        self.host.state.output_hashes.diverged_at.or(self.replica.vote_store.record.quarantined_at)
     }
 
     pub(super) fn totals(&self, turn: &Turn<'_>) -> Totals {

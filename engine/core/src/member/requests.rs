@@ -1,6 +1,6 @@
 //! Routes a client's request to the part of a member that handles it.
 
-use super::{Life, Member};
+use super::{Lifecycle, Member};
 use crate::frontend::{Caller, Origin, Placer, Want, answer};
 use crate::step::Turn;
 use crate::types::{Refusal, Role};
@@ -14,13 +14,13 @@ impl Member {
         bytes: &[u8],
         turn: &mut Turn<'_>,
     ) {
-        let has_leader = self.office.is_some() || self.replica.following().is_some();
+        let has_leader = self.leader_state.is_some() || self.replica.following().is_some();
         let commit = self.journal.commit();
-        let is_quarantined = !self.applier.is_sound() && !planted!("serve-quarantined");
+        let is_quarantined = !self.host.is_sound() && !planted!("serve-quarantined");
         match request {
             Request::Command { id, .. } if self.control.recall((client, newest), id, turn) => {}
             _ if !self.is_active() => {
-                if self.applier.is_stopped() {
+                if self.host.is_stopped() {
                     turn.respond(client, &Response::Stopped);
                 }
                 turn.respond(client, &Response::NotLeader { hint: None });
@@ -59,14 +59,15 @@ impl Member {
                 turn.respond(client, &Response::SnapshotGone { position })
             }
             Request::Query { freshness: Freshness::Stale, .. }
-                if is_quarantined || (self.office.is_none() && self.diverged_at().is_some()) => {}
-            Request::FindSnapshot { at_most } => self.shelf.on_find(client, at_most, turn),
+                if is_quarantined
+                    || (self.leader_state.is_none() && self.diverged_at().is_some()) => {}
+            Request::FindSnapshot { at_most } => self.snapshots.on_find(client, at_most, turn),
             Request::ReadSnapshot { position, offset, until } => {
-                self.shelf.on_read(client, position, (offset, until), turn)
+                self.snapshots.on_read(client, position, (offset, until), turn)
             }
             Request::Query { id, freshness: Freshness::Stale } => {
                 if bytes.len() <= MAX_QUERY && !turn.budget.is_spent() {
-                    answer(client, id, bytes, &mut self.applier, turn);
+                    answer(client, id, bytes, &mut self.host, turn);
                 }
             }
             request => self.on_request_for_leader((client, newest), request, bytes, turn),
@@ -81,38 +82,48 @@ impl Member {
         turn: &mut Turn<'_>,
     ) {
         let serving = self.is_serving(turn);
-        let (Some(office), Some(leader)) = (&mut self.office, self.replica.leader_mut()) else {
+        let (Some(leader_state), Some(leader)) =
+            (&mut self.leader_state, self.replica.leader_mut())
+        else {
             return self.turn_away(client, &request, turn);
         };
-        let (state, is_sound) = (&self.applier.state, !office.is_tainted);
+        let (state, is_sound) = (&self.host.state, !leader_state.is_tainted);
         // An observer that has won a salvage only hands off.
         let votes = self.journal.membership().votes(turn.me.node, turn.incarnation);
         let caller = Caller { address: client, can_verify: newest >= 2 };
         match request {
             Request::Ingress(ingress) if is_sound => {
-                office.gateway.on_ingress(caller, ingress, bytes, state, turn)
+                leader_state.gateway.on_ingress(caller, ingress, bytes, state, turn)
             }
             Request::Nak { ticket, gap } if is_sound => {
-                office.gateway.on_nak(caller, ticket, gap, state, turn)
+                leader_state.gateway.on_nak(caller, ticket, gap, state, turn)
             }
             Request::Open { token, seen, name } if is_sound => {
-                office.gateway.on_open(client, token, seen, name, state, turn)
+                leader_state.gateway.on_open(client, token, seen, name, state, turn)
             }
             Request::Close(ticket) if is_sound => {
-                office.gateway.on_close(caller, ticket, state, turn)
+                leader_state.gateway.on_close(caller, ticket, state, turn)
             }
             Request::Verify { ticket, seen, election } if is_sound => {
                 // An older election's tail may give as many replies as the lost one did, but other ones.
-                let outline = self.journal.outline();
-                let is_kept = outline.through(election, self.journal.end()).election == election
-                    || outline.horizon().is_some_and(|(_, oldest)| election < oldest);
+                let epoch_index = self.journal.epoch_index();
+                let is_kept = epoch_index.through(election, self.journal.end()).election
+                    == election
+                    || epoch_index.horizon().is_some_and(|(_, oldest)| election < oldest);
                 let seen = if is_kept { seen } else { u64::MAX };
-                office.gateway.on_verify(client, ticket, seen, state, turn)
+                leader_state.gateway.on_verify(client, ticket, seen, state, turn)
             }
             Request::Query { id, freshness } if serving || freshness == Freshness::PositionOnly => {
-                office.queries.push((client, id), freshness, bytes, leader, &self.journal, turn);
+                leader_state.queries.push(
+                    (client, id),
+                    freshness,
+                    bytes,
+                    leader,
+                    &self.journal,
+                    turn,
+                );
             }
-            Request::Command { id, epoch, .. } if epoch != office.epoch => {
+            Request::Command { id, epoch, .. } if epoch != leader_state.epoch => {
                 turn.respond(
                     client,
                     &Response::Outcome { id, outcome: Some(Err(Refusal::NotLeader)) },
@@ -121,8 +132,8 @@ impl Member {
             // While the leader is busy, the operator's retries are the queue.
             Request::Command { id, epoch, timeout, command }
                 if self.control.is_idle()
-                    && self.life == Life::Running
-                    && !office.stopping
+                    && self.life == Lifecycle::Running
+                    && !leader_state.stopping
                     && votes =>
             {
                 self.control.begin(
@@ -135,13 +146,13 @@ impl Member {
             }
             _ => turn.respond(
                 client,
-                &Response::Leader { epoch: office.epoch, commit: self.journal.commit() },
+                &Response::Leader { epoch: leader_state.epoch, commit: self.journal.commit() },
             ),
         }
     }
 
     fn turn_away(&mut self, client: Address, request: &Request<'_>, turn: &mut Turn<'_>) {
-        self.lobby.admit(client, turn.now());
+        self.pending_hellos.admit(client, turn.now());
         // A client comes here because it has lost its leader, and may be the first to notice.
         self.replica.probe_leader();
         if !matches!(request, Request::Hello) {
@@ -151,18 +162,18 @@ impl Member {
     }
 
     fn condition(&mut self, turn: &Turn<'_>) -> Condition {
-        let state = &self.applier.state;
+        let state = &self.host.state;
         let start = state.start.map(|start| start.position);
         Condition {
             start,
-            missing: start.map_or(0, |start| self.shelf.missing(start, &self.journal)),
-            service: self.applier.service_name,
+            missing: start.map_or(0, |start| self.snapshots.missing(start, &self.journal)),
+            service: self.host.service_name,
             log_service: state.service.map(|(name, _)| name),
-            quarantined: !self.applier.is_sound(),
+            quarantined: !self.host.is_sound(),
             stalled: turn.is_disk_troubled || self.is_stalled(turn),
             unheard: self.unheard(false, turn),
             checked_ms_ago: self
-                .upkeep
+                .maintenance
                 .ask_for_check(turn.now())
                 .div_ceil(crate::types::MILLISECOND),
         }
@@ -173,7 +184,7 @@ impl Member {
         let leader = self
             .replica
             .leader()
-            .filter(|_| self.office.is_some() && !self.applier.state.awaits_service());
+            .filter(|_| self.leader_state.is_some() && !self.host.state.awaits_service());
         let role = match self.replica.role(journal, turn.me.node) {
             // An operator who sees this role go may take down the next node.
             Role::Following | Role::Looking if self.voteless || *turn.regaining => Role::Observing,
@@ -187,13 +198,13 @@ impl Member {
             first: journal.first(),
             appended: journal.end(),
             commit: journal.commit(),
-            applied: self.applier.applied(),
+            applied: self.host.applied(),
             archived: journal.archived(),
-            snapshot: self.applier.snapshot_position(),
-            recovering: self.replica.ballot.record.recovering,
-            damaged_at: self.healer.damage(),
+            snapshot: self.host.snapshot_position(),
+            recovering: self.replica.vote_store.record.recovering,
+            damaged_at: self.scrubber.damage(),
             diverged_at: self.diverged_at(),
-            suspended: self.applier.state.suspended,
+            suspended: self.host.state.suspended,
             totals: self.totals(turn),
             toggle_offset: self.control.toggle.offset(),
             membership: journal.membership().clone(),

@@ -2,11 +2,11 @@
 //!
 //! What counts is progress, whatever keeps it from that: frames stored, committed and applied.
 
-use super::{Life, Member};
+use super::{Lifecycle, Member};
 use crate::consensus::handoff::unable;
 use crate::consensus::{Fitness, Leader, Progress};
 use crate::step::Turn;
-use crate::types::{Cause, Happening, Membership, Stall, Trigger};
+use crate::types::{Cause, EventKind, Membership, Stall, Trigger};
 use crate::wire::Activity;
 
 /// A service that has work and does none for this many leader timeouts has stalled.
@@ -50,7 +50,7 @@ pub(super) struct Watchdog {
     /// Its disk is full or hangs.
     disk: Standstill,
     /// Its vote record waits for the disk.
-    ballot: Standstill,
+    vote_store: Standstill,
     review_at: u64,
     abstains_until: u64,
 }
@@ -71,10 +71,10 @@ impl Member {
     /// How the member should fare in an election.
     #[inline]
     pub(super) fn fitness(&self, turn: &Turn<'_>) -> Fitness {
-        let is_right = self.applier.is_sound() && self.applier.state.trail.diverged_at.is_none();
+        let is_right = self.host.is_sound() && self.host.state.output_hashes.diverged_at.is_none();
         if turn.now() < self.watchdog.abstains_until
-            || self.watchdog.ballot.has_lasted(STALLED_AFTER, turn)
-            || matches!(self.life, Life::Lingering(_))
+            || self.watchdog.vote_store.has_lasted(STALLED_AFTER, turn)
+            || matches!(self.life, Lifecycle::Lingering(_))
         {
             Fitness::Abstaining
         } else if is_right && !self.is_stalled(turn) {
@@ -96,13 +96,13 @@ impl Member {
     #[inline]
     pub(super) fn watch_progress(&mut self, turn: &mut Turn<'_>) {
         let is_serving = self.is_serving(turn);
-        let Self { applier, journal, watchdog, .. } = self;
-        let has_work = applier.is_lent()
-            || applier.is_snapshotting()
-            || (applier.applied() < journal.commit() && !applier.is_stopped());
+        let Self { host, journal, watchdog, .. } = self;
+        let has_work = host.is_lent()
+            || host.is_snapshotting()
+            || (host.applied() < journal.commit() && !host.is_stopped());
         // Within a frame, every cycle makes progress.
-        let has_work = has_work && !applier.state.is_within_frame();
-        watchdog.service.note(has_work.then(|| applier.applied()), turn.now());
+        let has_work = has_work && !host.state.is_within_frame();
+        watchdog.service.note(has_work.then(|| host.applied()), turn.now());
         let leads = self.replica.leader().is_some_and(|leader| leader.ending().is_none());
         let awaits_commit = leads && journal.commit() < journal.end();
         watchdog.commit.note(awaits_commit.then(|| journal.commit()), turn.now());
@@ -110,8 +110,10 @@ impl Member {
         let caught_up = caretaker.map(|leader| successors_reach(leader, journal.membership()));
         watchdog.caretaking.note(caught_up, turn.now());
         watchdog.disk.note((leads && journal.is_disk_failing(turn)).then_some(0), turn.now());
-        watchdog.ballot.note((!leads && !self.replica.ballot.is_synced()).then_some(0), turn.now());
-        if !leads || self.life != Life::Running {
+        watchdog
+            .vote_store
+            .note((!leads && !self.replica.vote_store.is_synced()).then_some(0), turn.now());
+        if !leads || self.life != Lifecycle::Running {
             watchdog.outdone.note(None, turn.now());
         } else if turn.now() >= watchdog.review_at {
             watchdog.review_at = turn.now() + turn.settings.timing.heartbeat() / 2;
@@ -122,7 +124,7 @@ impl Member {
     fn give_way(&mut self, turn: &mut Turn<'_>) {
         self.replica.leader_mut().into_iter().for_each(|leader| leader.forget_old_links(turn));
         let Some(leader) = self.replica.leader() else { return };
-        let (membership, applied) = (self.journal.membership(), self.applier.applied());
+        let (membership, applied) = (self.journal.membership(), self.host.applied());
         let is_ready = |follower: &&Progress| {
             unable(follower, leader, membership).is_none()
                 && follower.is_live(turn)
@@ -139,8 +141,8 @@ impl Member {
         watchdog.outdone.note(is_outdone.then_some(applied), turn.now());
 
         // One that serves and has no command under way hands off by the usual steps.
-        let is_hindered =
-            self.office.is_none() || !(self.control.is_idle() || self.control.is_handing_off());
+        let is_hindered = self.leader_state.is_none()
+            || !(self.control.is_idle() || self.control.is_handing_off());
         let stall = if is_hindered && self.journal.is_disk_failing(turn) {
             Some(Stall::Disk)
         } else {
@@ -152,13 +154,13 @@ impl Member {
                 .end_stream(Some((to.id, to.run)), Cause::DiskFull, &mut self.journal, turn)
                 .is_some()
         {
-            turn.record(Happening::GaveWay(stall), None);
+            turn.record(EventKind::GaveWay(stall), None);
             self.control.settle_snapshot(snapshot);
             turn.alarm.wake_now();
         } else if let Some(stall) =
             self.replica.leader().and_then(|it| self.why_step_down(it, turn))
         {
-            turn.record(Happening::GaveWay(stall), None);
+            turn.record(EventKind::GaveWay(stall), None);
             self.watchdog.abstains_until =
                 turn.now() + ABSTAIN_FOR * turn.settings.timing.leader_timeout;
             self.replica.look(Trigger::LostMajority, turn);
@@ -169,7 +171,7 @@ impl Member {
     fn why_step_down(&self, leader: &Leader, turn: &Turn<'_>) -> Option<Stall> {
         let stall = self.lasting_stall(leader, turn)?;
         // The others go by the committed replica set, if a change has not reached them.
-        let committed = match self.journal.outline().sets_before(u64::MAX) {
+        let committed = match self.journal.epoch_index().sets_before(u64::MAX) {
             [.., (_, older), (position, _)] if *position >= self.journal.commit() => Some(older),
             _ => None,
         };
@@ -233,13 +235,13 @@ impl Member {
                         })
                 })
         };
-        let beyond = || set.voters().filter(|seat| is_beyond(seat.id));
+        let beyond = || set.voters().filter(|member| is_beyond(member.id));
         // A caretaker stays for a successor that it can catch up itself.
         let has_server = beyond().any(|it| set.serves(it.id))
             || (stall != Stall::Handoff && well().any(|it| unable(it, leader, set).is_none()));
         // Only a sound leader can heal the others, be it one that may not serve.
         let has_healer =
-            self.applier.is_odd && well().any(|it| it.health.is_some() && !it.is_quarantined());
+            self.host.is_odd && well().any(|it| it.health.is_some() && !it.is_quarantined());
         (has_server || has_healer) && well().count() + beyond().count() >= set.majority()
     }
 }

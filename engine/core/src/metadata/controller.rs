@@ -7,17 +7,17 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::Order;
-use crate::client_proto::{ClientSession, CommandCall, Heard, Talk};
-use crate::config::{Campaign, ClusterConfig, Errand, Fate, Step};
+use crate::client_proto::{ClientProtocol, ClientSession, CommandCall, Incoming};
+use crate::config::{ClusterConfig, MoveKind, MoveOutcome, Reassignment, Step};
 use crate::step::Turn;
-use crate::types::{LogKey, LogSettings, NodeId, RESEATED, Refusal, STALLED, UNHEARD};
+use crate::types::{CONF_CHANGED, LogKey, LogSettings, NodeId, Refusal, STALLED, UNHEARD};
 use crate::wire::encode;
 
 /// How many founding logs one message lists.
 const LOGS_PER_ORDER: usize = 512;
 
 struct Move {
-    campaign: u64,
+    reassignment: u64,
     index: u32,
     step: Step,
     deadline: u64,
@@ -28,7 +28,7 @@ struct Move {
 
 /// The errands of one epoch.
 #[derive(Default)]
-pub struct Steward {
+pub struct Controller {
     assigned: bool,
     /// The steps that this leader has begun, by campaign and index.
     begun: BTreeSet<(u64, u32)>,
@@ -39,11 +39,11 @@ pub struct Steward {
     orders: VecDeque<Vec<u8>>,
 }
 
-impl Steward {
+impl Controller {
     /// Takes a response from any log.
-    pub fn hear(&mut self, heard: &Heard<'_>, now: u64) {
-        self.session.iter_mut().for_each(|session| session.hear(heard.clone(), now));
-        self.moves.iter_mut().for_each(|entry| entry.call.hear(heard.clone(), now));
+    pub fn handle_response(&mut self, incoming: &Incoming<'_>, now: u64) {
+        self.session.iter_mut().for_each(|session| session.handle_response(incoming.clone(), now));
+        self.moves.iter_mut().for_each(|entry| entry.call.handle_response(incoming.clone(), now));
     }
 
     /// A datagram to `id` met a closed port.
@@ -52,27 +52,28 @@ impl Steward {
     }
 
     /// The roster has changed.
-    pub fn relearn(&mut self, cluster: &ClusterConfig) {
-        self.session.iter_mut().for_each(|session| session.relearn(cluster));
-        self.moves.iter_mut().for_each(|entry| entry.call.relearn(cluster));
+    pub fn handle_metadata(&mut self, cluster: &ClusterConfig) {
+        self.session.iter_mut().for_each(|session| session.handle_metadata(cluster));
+        self.moves.iter_mut().for_each(|entry| entry.call.handle_metadata(cluster));
     }
 
     /// Does what is due.
     pub fn poll(&mut self, turn: &mut Turn<'_>) {
-        let campaign = turn.view.campaign.take();
-        let cancelled = campaign.as_ref().is_some_and(|campaign| campaign.cancelled);
+        let reassignment = turn.view.reassignment.take();
+        let cancelled = reassignment.as_ref().is_some_and(|reassignment| reassignment.cancelled);
         let orders = &mut self.orders;
         self.moves.retain_mut(|entry| {
             let fate = entry.poll(cancelled, turn);
-            orders
-                .extend(fate.map(|fate| encode(&Order::Settle(entry.campaign, entry.index, fate))));
+            orders.extend(
+                fate.map(|fate| encode(&Order::Settle(entry.reassignment, entry.index, fate))),
+            );
             fate.is_none()
         });
-        match &campaign {
-            Some(campaign) if campaign.is_running() => self.begin(campaign, turn),
+        match &reassignment {
+            Some(reassignment) if reassignment.is_running() => self.begin(reassignment, turn),
             _ => self.begun.clear(),
         }
-        turn.view.campaign = campaign;
+        turn.view.reassignment = reassignment;
         self.send_orders(turn);
     }
 
@@ -93,33 +94,38 @@ impl Steward {
         }
     }
 
-    fn begin(&mut self, campaign: &Campaign, turn: &mut Turn<'_>) {
+    fn begin(&mut self, reassignment: &Reassignment, turn: &mut Turn<'_>) {
         // The steps of one log are made in order, each once the one before has its fate.
         let mut busy = BTreeSet::new();
-        for (index, step) in (0..).zip(&campaign.steps).filter(|(_, step)| step.fate.is_none()) {
-            if !campaign.cancelled && self.moves.len() >= campaign.max_moves.max(1).into() {
+        for (index, step) in (0..).zip(&reassignment.steps).filter(|(_, step)| step.fate.is_none())
+        {
+            if !reassignment.cancelled && self.moves.len() >= reassignment.max_moves.max(1).into() {
                 break;
             }
-            if !busy.insert(step.log) || !self.begun.insert((campaign.id, index)) {
+            if !busy.insert(step.log) || !self.begun.insert((reassignment.id, index)) {
                 continue;
             }
             let log = turn.cluster.any_log_by_key(LogKey(step.log));
-            let Some(log) = log.filter(|_| !campaign.cancelled) else {
-                self.orders.push_back(encode(&Order::Settle(campaign.id, index, Fate::Cancelled)));
+            let Some(log) = log.filter(|_| !reassignment.cancelled) else {
+                self.orders.push_back(encode(&Order::Settle(
+                    reassignment.id,
+                    index,
+                    MoveOutcome::Cancelled,
+                )));
                 continue;
             };
-            if step.errand != Errand::Lead {
-                self.orders.push_back(encode(&Order::Start(campaign.id, index)));
+            if step.kind != MoveKind::Lead {
+                self.orders.push_back(encode(&Order::Start(reassignment.id, index)));
             }
             let deadline = turn.now() + patience(step, log);
             let call = CommandCall::new(
                 Arc::clone(log),
                 turn.random.u64(..),
-                step.command(campaign.id),
+                step.command(reassignment.id),
                 deadline,
             );
-            let (campaign, step) = (campaign.id, *step);
-            self.moves.push(Move { campaign, index, step, deadline, call, again_at: None });
+            let (reassignment, step) = (reassignment.id, *step);
+            self.moves.push(Move { reassignment, index, step, deadline, call, again_at: None });
             turn.listen(log.key);
             turn.alarm.wake_now();
         }
@@ -145,37 +151,37 @@ impl Steward {
         if self.orders.is_empty() && self.moves.is_empty() {
             session.close();
         }
-        session.speak(&mut turn.alarm, turn.outbox);
+        session.poll_transmit(&mut turn.alarm, turn.outbox);
     }
 }
 
 /// How long a move may go without progress. A leader needs time to see that a majority is missing.
 fn patience(step: &Step, log: &LogSettings) -> u64 {
-    log.handoff_timeout + step.reseat().map_or(0, |_| 4 * log.timing.leader_timeout)
+    log.handoff_timeout + step.conf_change().map_or(0, |_| 4 * log.timing.leader_timeout)
 }
 
 impl Move {
     /// Goes on with the move, and returns its fate once it has one.
-    fn poll(&mut self, cancelled: bool, turn: &mut Turn<'_>) -> Option<Fate> {
+    fn poll(&mut self, cancelled: bool, turn: &mut Turn<'_>) -> Option<MoveOutcome> {
         // A call that is over asks for a turn at once, again and again.
         if self.call.outcome.is_none() {
-            self.call.speak(&mut turn.alarm, turn.outbox);
+            self.call.poll_transmit(&mut turn.alarm, turn.outbox);
         }
         let overdue = turn.alarm.due(self.deadline);
         let outcome = match self.call.outcome {
-            None => return overdue.then_some(Fate::TimedOut),
-            Some(Err(refusal)) => return Some(Fate::Refused(refusal)),
+            None => return overdue.then_some(MoveOutcome::TimedOut),
+            Some(Err(refusal)) => return Some(MoveOutcome::Refused(refusal)),
             Some(Ok(outcome)) => outcome,
         };
-        if outcome == RESEATED || self.step.errand == Errand::Lead {
-            return Some(Fate::Moved);
+        if outcome == CONF_CHANGED || self.step.kind == MoveKind::Lead {
+            return Some(MoveOutcome::Moved);
         } else if cancelled {
-            return Some(Fate::Cancelled);
+            return Some(MoveOutcome::Cancelled);
         }
         let log = self.call.log();
         match outcome {
-            UNHEARD if overdue => return Some(Fate::Refused(Refusal::TargetDead)),
-            STALLED if overdue => return Some(Fate::Refused(Refusal::TargetDiskFull)),
+            UNHEARD if overdue => return Some(MoveOutcome::Refused(Refusal::TargetDead)),
+            STALLED if overdue => return Some(MoveOutcome::Refused(Refusal::TargetDiskFull)),
             UNHEARD | STALLED => {}
             _ => self.deadline = turn.now() + patience(&self.step, log),
         }

@@ -15,12 +15,12 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-pub use controller::Steward;
-pub use plan::{Aim, plan};
+pub use controller::Controller;
+pub use plan::{RebalanceGoal, plan};
 pub use registry::Change;
 use registry::Registry;
 
-use crate::config::{Campaign, Fate, MAX_REVOKED, View};
+use crate::config::{MAX_REVOKED, MoveOutcome, Reassignment, View};
 use crate::format::Message;
 use crate::service::{Context, Service};
 use crate::types::{NodeId, Tag};
@@ -36,9 +36,9 @@ pub enum Order {
     /// Records logs that the cluster is founded with, and whether they are the last.
     Assign(Vec<(u32, Vec<NodeId>)>, bool),
     /// Begins a rebalance, unless one is running.
-    Begin(Campaign),
+    Begin(Reassignment),
     /// Records the fate of one step of a rebalance.
-    Settle(u64, u32, Fate),
+    Settle(u64, u32, MoveOutcome),
     /// Asks that the running rebalance begin no more moves.
     Cancel,
     /// Revokes the key with this id, unless too many are.
@@ -55,27 +55,28 @@ pub enum Question {
     /// Answered by a [`View`].
     View,
     /// Answered by a page of the amendments that are newer than this.
-    Roster(u64),
+    Metadata(u64),
 }
 
 /// The built-in log's service.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Catalog {
+pub struct MetadataService {
     view: View,
     registry: Registry,
 }
 
-impl Catalog {
+impl MetadataService {
     fn carry_out(&mut self, order: Order, now_ns: u64) -> Option<()> {
-        let running = self.view.campaign.as_mut().filter(|campaign| campaign.is_running());
+        let running =
+            self.view.reassignment.as_mut().filter(|reassignment| reassignment.is_running());
         match order {
             Order::Tag(id, Some(tag)) => _ = self.view.tags.insert(id, tag),
             Order::Tag(id, None) => _ = self.view.tags.remove(&id),
             Order::Assign(logs, last) => self.registry.assign(logs, last),
             Order::Begin(_) | Order::Amend(_) if running.is_some() => return None,
-            Order::Begin(campaign) => {
-                self.registry.admit(&campaign, now_ns)?;
-                self.view.campaign = Some(campaign);
+            Order::Begin(reassignment) => {
+                self.registry.admit(&reassignment, now_ns)?;
+                self.view.reassignment = Some(reassignment);
             }
             Order::Amend(change) => self.registry.change(change, now_ns)?,
             Order::Start(id, index) => {
@@ -84,7 +85,7 @@ impl Catalog {
             Order::Settle(id, index, fate) => {
                 let step = running?.open_step(id, index)?;
                 step.fate = Some(fate);
-                if fate == Fate::Moved
+                if fate == MoveOutcome::Moved
                     && let Some(gone) = self.registry.end(step, now_ns)
                 {
                     self.view.tags.remove(&gone);
@@ -101,20 +102,20 @@ impl Catalog {
     }
 }
 
-impl Service for Catalog {
+impl Service for MetadataService {
     fn on_message(&mut self, cx: &mut Context<'_>, message: Message<'_>) {
         let done = postcard::from_bytes(message.bytes())
             .ok()
             .and_then(|order| self.carry_out(order, cx.timestamp_ns()));
-        (self.view.roster, self.view.founded) =
-            (self.registry.roster.version(), self.registry.founded);
+        (self.view.metadata, self.view.founded) =
+            (self.registry.metadata.version(), self.registry.founded);
         cx.reply(message.session(), &[done.is_some().into()]);
     }
 
     fn on_query(&self, query: &[u8], answer: &mut Vec<u8>) {
         match postcard::from_bytes(query) {
             Ok(Question::View) => answer.extend(encode(&self.view)),
-            Ok(Question::Roster(after)) => self.registry.roster.page(after, answer),
+            Ok(Question::Metadata(after)) => self.registry.metadata.page(after, answer),
             Err(_) => {}
         }
     }
@@ -130,10 +131,10 @@ impl Service for Catalog {
     fn restore(&mut self, input: &mut dyn io::Read) -> io::Result<()> {
         let mut bytes = Vec::new();
         input.read_to_end(&mut bytes)?;
-        let Ok((SNAPSHOT_VERSION, catalog)) = postcard::from_bytes(&bytes) else {
+        let Ok((SNAPSHOT_VERSION, metadata_log)) = postcard::from_bytes(&bytes) else {
             return Err(io::Error::other("its format is not one that this release reads"));
         };
-        *self = catalog;
+        *self = metadata_log;
         Ok(())
     }
 }

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::balance::{Choice, balance};
 use crate::client_proto::{LogStatus, MemberStatus, Status};
-use crate::config::{Errand, Step};
+use crate::config::{MoveKind, Step};
 use crate::types::{LogKey, NodeId, Obstacle, Refusal, Tag, first_line};
 
 /// What a rebalance is for.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
-pub enum Aim {
+pub enum RebalanceGoal {
     /// Each leader on the first of its log's replicas.
     Preferred,
     /// As many leaders on each node.
@@ -30,23 +30,28 @@ pub struct Plan {
 }
 
 /// Plans for the logs in `only`, or for all if that is empty.
-pub fn plan(aim: Aim, only: &[String], status: &Status, tags: &BTreeMap<NodeId, Tag>) -> Plan {
-    if aim == Aim::Spread {
+pub fn plan(
+    aim: RebalanceGoal,
+    only: &[String],
+    status: &Status,
+    tags: &BTreeMap<NodeId, Tag>,
+) -> Plan {
+    if aim == RebalanceGoal::Spread {
         return super::spread::spread(only, status, tags);
     }
     let mut plan = Plan::default();
     let chosen = |log: &LogStatus| only.is_empty() || only.contains(&log.name);
     let mut led = Vec::new();
     for log in &status.logs {
-        let concerned =
-            chosen(log) && !matches!(aim, Aim::Drain(node) if !log.replicas.contains(&node));
+        let concerned = chosen(log)
+            && !matches!(aim, RebalanceGoal::Drain(node) if !log.replicas.contains(&node));
         match log.leader {
             Some(leader) => led.push((log, leader)),
             None if concerned => plan.skip(log, "it has no leader".into()),
             None => {}
         }
     }
-    if aim == Aim::Preferred {
+    if aim == RebalanceGoal::Preferred {
         led.sort_by_key(|(log, _)| log.follows.is_some());
         for (log, leader) in led.into_iter().filter(|(log, _)| chosen(log)) {
             let Some(&first) = log.replicas.first().filter(|first| **first != leader) else {
@@ -84,14 +89,18 @@ pub fn plan(aim: Aim, only: &[String], status: &Status, tags: &BTreeMap<NodeId, 
     let followed: BTreeSet<LogKey> = status.logs.iter().filter_map(|log| log.follows).collect();
     let mut choices = Vec::new();
     for &(log, leader) in &led {
-        let must_leave =
-            if let Aim::Drain(node) = aim { node == leader } else { tags.contains_key(&leader) };
+        let must_leave = if let RebalanceGoal::Drain(node) = aim {
+            node == leader
+        } else {
+            tags.contains_key(&leader)
+        };
         let others = || {
             log.members.iter().filter(|member| {
                 member.id != leader
                     && chosen(log)
                     && (must_leave
-                        || (aim == Aim::Even && !followed.contains(&LogKey::of(&log.name))))
+                        || (aim == RebalanceGoal::Even
+                            && !followed.contains(&LogKey::of(&log.name))))
             })
         };
         let mut allowed: Vec<NodeId> = others()
@@ -152,7 +161,7 @@ impl Plan {
     fn shift(&mut self, log: &LogStatus, from: NodeId, to: NodeId) {
         self.steps.push(Step {
             log: LogKey::of(&log.name).0,
-            errand: Errand::Lead,
+            kind: MoveKind::Lead,
             from,
             to,
             fate: None,

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Amendment, Campaign, MAX_AMENDMENTS, NodeEntry, Roster, Step};
-use crate::types::{CATALOG, LogKey, MAX_LOGS, Membership, NodeId};
+use crate::config::{
+    ClusterMetadata, MAX_METADATA_RECORDS, MetadataRecord, NodeEntry, Reassignment, Step,
+};
+use crate::types::{LogKey, MAX_LOGS, METADATA_LOG, Membership, NodeId};
 
 /// An operator's change to the roster.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,7 +27,7 @@ pub enum Change {
 /// The roster, and the logs that the cluster was founded with.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Registry {
-    pub roster: Roster,
+    pub metadata: ClusterMetadata,
     /// The holders of the founding logs. The first amendment moves them into the roster.
     founding: BTreeMap<u32, Vec<NodeId>>,
     /// All founding logs are recorded.
@@ -42,80 +44,81 @@ impl Registry {
 
     pub fn change(&mut self, change: Change, now_ns: u64) -> Option<()> {
         self.list_founding(now_ns)?;
-        let roster = &self.roster;
-        let has_room = roster.count() + 3 <= MAX_AMENDMENTS;
-        let amendments = match change {
-            Change::Node(entry) if has_room => vec![Amendment::Node(entry)],
+        let metadata = &self.metadata;
+        let has_room = metadata.count() + 3 <= MAX_METADATA_RECORDS;
+        let records = match change {
+            Change::Node(entry) if has_room => vec![MetadataRecord::Node(entry)],
             Change::AddLog(key, table, holders)
                 if has_room
-                    && roster.holders(LogKey(key)).is_none()
-                    && !roster.is_log_gone(LogKey(key))
-                    && LogKey(key) != LogKey::of(CATALOG)
-                    && roster.all_holders().count() < MAX_LOGS
-                    && !holders.iter().any(|id| roster.is_node_gone(*id)) =>
+                    && metadata.holders(LogKey(key)).is_none()
+                    && !metadata.is_log_gone(LogKey(key))
+                    && LogKey(key) != LogKey::of(METADATA_LOG)
+                    && metadata.all_holders().count() < MAX_LOGS
+                    && !holders.iter().any(|id| metadata.is_node_gone(*id)) =>
             {
-                vec![Amendment::Log(key, table), Amendment::Holders(key, holders)]
+                vec![MetadataRecord::Log(key, table), MetadataRecord::Holders(key, holders)]
             }
-            Change::Found(key, founders) if roster.is_unfounded(LogKey(key)) => {
-                vec![Amendment::Founders(key, founders)]
+            Change::Found(key, founders) if metadata.is_unfounded(LogKey(key)) => {
+                vec![MetadataRecord::Founders(key, founders)]
             }
             Change::RemoveLog(key)
-                if roster.holders(LogKey(key)).is_some() && roster.all_holders().count() > 1 =>
+                if metadata.holders(LogKey(key)).is_some()
+                    && metadata.all_holders().count() > 1 =>
             {
-                vec![Amendment::LogGone(key)]
+                vec![MetadataRecord::LogGone(key)]
             }
             Change::ListLogs => Vec::new(),
             _ => return None,
         };
-        amendments.iter().all(Amendment::fits).then(|| {
-            amendments.into_iter().for_each(|amendment| self.amend(amendment, now_ns));
+        records.iter().all(MetadataRecord::fits).then(|| {
+            records.into_iter().for_each(|record| self.amend(record, now_ns));
         })
     }
 
     /// Lets a campaign begin, if all its steps are allowed. One that changes replica sets voids the
     /// commands of those before it, which a deposed steward or a slow network may still deliver.
-    pub fn admit(&mut self, campaign: &Campaign, now_ns: u64) -> Option<()> {
-        campaign.steps.iter().all(|step| self.allows(step)).then_some(())?;
-        if campaign.steps.iter().any(|step| step.reseat().is_some()) {
+    pub fn admit(&mut self, reassignment: &Reassignment, now_ns: u64) -> Option<()> {
+        reassignment.steps.iter().all(|step| self.allows(step)).then_some(())?;
+        if reassignment.steps.iter().any(|step| step.conf_change().is_some()) {
             self.list_founding(now_ns)?;
-            self.amend(Amendment::Campaign(campaign.id), now_ns);
+            self.amend(MetadataRecord::Reassignment(reassignment.id), now_ns);
         }
         Some(())
     }
 
     /// Whether a step may be part of a campaign. A node leaves the built-in log last of all.
     fn allows(&self, step: &Step) -> bool {
-        let Some(reseat) = step.reseat() else { return true };
+        let Some(conf_change) = step.conf_change() else { return true };
         let mut holders =
-            self.roster.all_holders().chain(self.founding.values().map(Vec::as_slice));
-        let leaver = reseat.leave.filter(|_| LogKey(step.log) == LogKey::of(CATALOG));
+            self.metadata.all_holders().chain(self.founding.values().map(Vec::as_slice));
+        let leaver = conf_change.leave.filter(|_| LogKey(step.log) == LogKey::of(METADATA_LOG));
         self.founded
-            && !reseat.join.is_some_and(|(id, _)| self.roster.is_node_gone(id))
+            && !conf_change.join.is_some_and(|(id, _)| self.metadata.is_node_gone(id))
             && !leaver.is_some_and(|id| holders.any(|holders| holders.contains(&id)))
     }
 
     /// A step begins: the node that joins opens its replica.
     pub fn begin(&mut self, step: &Step, now_ns: u64) -> Option<()> {
-        let (id, _) = step.reseat()?.join?;
+        let (id, _) = step.conf_change()?.join?;
         self.list_founding(now_ns)?;
         let holders =
-            self.roster.holders(LogKey(step.log)).filter(|holders| !holders.contains(&id))?;
-        let more = Amendment::Holders(step.log, [holders, &[id]].concat());
+            self.metadata.holders(LogKey(step.log)).filter(|holders| !holders.contains(&id))?;
+        let more = MetadataRecord::Holders(step.log, [holders, &[id]].concat());
         more.fits().then(|| self.amend(more, now_ns))
     }
 
     /// A step has succeeded: the node that left deletes its replica. Returns it, if it has left
     /// the cluster.
     pub fn end(&mut self, step: &Step, now_ns: u64) -> Option<NodeId> {
-        let id = step.reseat()?.leave?;
+        let id = step.conf_change()?.leave?;
         self.list_founding(now_ns)?;
-        if LogKey(step.log) == LogKey::of(CATALOG) {
-            self.amend(Amendment::NodeGone(id), now_ns);
+        if LogKey(step.log) == LogKey::of(METADATA_LOG) {
+            self.amend(MetadataRecord::NodeGone(id), now_ns);
             return Some(id);
         }
-        let holders = self.roster.holders(LogKey(step.log))?;
+        let holders = self.metadata.holders(LogKey(step.log))?;
         let fewer = holders.iter().copied().filter(|other| *other != id).collect();
-        self.amend(Amendment::Holders(step.log, fewer), now_ns);
+        self.amend(MetadataRecord::Holders(step.log, fewer), now_ns);
         None
     }
 
@@ -123,13 +126,13 @@ impl Registry {
     fn list_founding(&mut self, now_ns: u64) -> Option<()> {
         self.founded.then(|| {
             for (key, holders) in std::mem::take(&mut self.founding) {
-                self.amend(Amendment::Holders(key, holders), now_ns);
+                self.amend(MetadataRecord::Holders(key, holders), now_ns);
             }
         })
     }
 
     /// Stamps are times, not counts, so that none comes twice even if the log loses its tail.
-    fn amend(&mut self, amendment: Amendment, now_ns: u64) {
-        self.roster.merge(now_ns.max(self.roster.version().saturating_add(1)), amendment);
+    fn amend(&mut self, record: MetadataRecord, now_ns: u64) {
+        self.metadata.merge(now_ns.max(self.metadata.version().saturating_add(1)), record);
     }
 }

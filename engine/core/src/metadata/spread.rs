@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::plan::Plan;
 use crate::client_proto::{LogStatus, NodeStatus, Status};
-use crate::config::{Errand, MAX_REPLICA_STEPS, Step};
+use crate::config::{MAX_REPLICA_STEPS, MoveKind, Step};
 use crate::types::{LogKey, NodeId, Tag};
 
 struct Spread<'a> {
@@ -135,7 +135,7 @@ impl Spread<'_> {
                 let Some(place) = joiners.iter().position(fits) else { return true };
                 steps.push(Step {
                     log: LogKey::of(&log.name).0,
-                    errand: Errand::Replace(leaver.voter || leaver.regaining),
+                    kind: MoveKind::Replace(leaver.voter || leaver.regaining),
                     from: leaver.id,
                     to: joiners.remove(place),
                     fate: None,

@@ -7,14 +7,14 @@ use viesti_archive::{Error as DiskError, Fs};
 use viesti_transport::frame;
 use viesti_transport::frame::Frame;
 
-use crate::apply::Applier;
+use crate::apply::ServiceHost;
 use crate::client_proto::MemberStatus;
-use crate::config::{Amendment, ClusterConfig, NodeEntry};
-use crate::format::{ENTRY, Entry, EpochStart, Limits, Record};
+use crate::config::{ClusterConfig, MetadataRecord, NodeEntry};
+use crate::format::{ENTRY, Entry, EpochStart, HardState, Limits};
 use crate::member::Recovered;
 use crate::storage::{MAX_READ, Store};
 use crate::types::{
-    Epoch, Error, Incarnation, LogSettings, MAX_MEMBERS, NodeId, Reason, Result, Seat,
+    Epoch, Error, Incarnation, LogSettings, MAX_MEMBERS, MemberConfig, NodeId, Reason, Result,
 };
 
 /// The lost majority may have held elections that this member never heard of. Should any of them
@@ -45,7 +45,7 @@ impl ForcedRecovery {
     #[doc(hidden)]
     pub fn of(recovered: &Recovered, id: NodeId, others: &[MemberStatus]) -> Self {
         let (end, ends) = (recovered.journal.end(), others.iter().map(|it| (it.id, it.appended)));
-        let voters = recovered.journal.membership().voters().map(|seat| seat.id);
+        let voters = recovered.journal.membership().voters().map(|member| member.id);
         Self {
             log: recovered.settings.name.clone(),
             end,
@@ -68,16 +68,16 @@ pub fn reassert(
     forced: &[Arc<LogSettings>],
     wall_ns: u64,
 ) -> Result<u64> {
-    let stamp = wall_ns.max(known.roster.version().saturating_add(1));
+    let stamp = wall_ns.max(known.metadata.version().saturating_add(1));
     let entry = NodeEntry { observer: false, ..known.entry(id)? };
-    let mut amendments = vec![Amendment::Campaign(stamp), Amendment::Node(entry)];
+    let mut records = vec![MetadataRecord::Reassignment(stamp), MetadataRecord::Node(entry)];
     for log in forced.iter().filter_map(|log| known.log_by_key(log.key)) {
         let mut holders = log.holders.clone();
         holders.extend((!holders.contains(&id)).then_some(id));
-        amendments.push(Amendment::Holders(log.key.0, holders));
+        records.push(MetadataRecord::Holders(log.key.0, holders));
     }
-    known.amend((stamp..u64::MAX).zip(amendments));
-    Ok(known.roster.version().min(u64::MAX - 1))
+    known.amend((stamp..u64::MAX).zip(records));
+    Ok(known.metadata.version().min(u64::MAX - 1))
 }
 
 impl<F: Fs> Store<F> {
@@ -91,10 +91,10 @@ impl<F: Fs> Store<F> {
             self.forsake(0).map_err(Error::storage)?;
         }
         // A member that was still catching up may lack the frame that seated it.
-        if membership.seat(id).is_none() {
-            membership.seats.truncate(MAX_MEMBERS - 1);
+        if membership.member(id).is_none() {
+            membership.members.truncate(MAX_MEMBERS - 1);
             let (incarnation, zone) = (record.incarnation, String::new());
-            membership.seats.push(Seat {
+            membership.members.push(MemberConfig {
                 id,
                 incarnation,
                 voter: true,
@@ -103,16 +103,19 @@ impl<F: Fs> Store<F> {
                 zone,
             });
         }
-        for seat in &mut membership.seats {
-            if seat.id == id {
-                (seat.incarnation, seat.voter, seat.regaining) = (record.incarnation, true, false);
-                seat.priority = seat.priority.max(1);
-            } else if seat.voter || seat.regaining {
-                (seat.incarnation, seat.voter, seat.regaining) = (Incarnation::NOBODY, false, true);
+        for member in &mut membership.members {
+            if member.id == id {
+                (member.incarnation, member.voter, member.regaining) =
+                    (record.incarnation, true, false);
+                member.priority = member.priority.max(1);
+            } else if member.voter || member.regaining {
+                (member.incarnation, member.voter, member.regaining) =
+                    (Incarnation::NOBODY, false, true);
             }
         }
         // Should an operator force two survivors, they must not share an election.
-        let place = membership.seats.iter().position(|seat| seat.id == id).unwrap_or(0) as u32;
+        let place =
+            membership.members.iter().position(|member| member.id == id).unwrap_or(0) as u32;
         let election =
             leap(record.election).saturating_add(place * (ELECTION_LEAP / MAX_MEMBERS as u32));
         (record.election, record.voted_for) = (election, Some(id));
@@ -123,19 +126,19 @@ impl<F: Fs> Store<F> {
     }
 
     /// Applies all that the recovered member holds, committed or not, for forcing commits it.
-    pub fn replay(&mut self, Recovered { mut applier, .. }: Recovered) -> Result<Applier> {
-        while applier.applied() < self.segments.end().position {
-            let (from, read) = (applier.applied(), self.segments.read(applier.applied(), MAX_READ));
+    pub fn replay(&mut self, Recovered { mut host, .. }: Recovered) -> Result<ServiceHost> {
+        while host.applied() < self.segments.end().position {
+            let (from, read) = (host.applied(), self.segments.read(host.applied(), MAX_READ));
             let (_, bytes) = read.map_err(Error::storage)?;
-            let rest = |applier: &Applier| &bytes[(applier.applied() - from) as usize..];
-            while let Ok(frame) = Frame::trusted(rest(&applier), applier.applied())
-                && applier.apply_offline(&frame)
+            let rest = |host: &ServiceHost| &bytes[(host.applied() - from) as usize..];
+            while let Ok(frame) = Frame::trusted(rest(&host), host.applied())
+                && host.apply_offline(&frame)
             {}
-            if applier.applied() == from {
+            if host.applied() == from {
                 break;
             }
         }
-        Ok(applier)
+        Ok(host)
     }
 
     /// Hands a restored log to the founders of its new `cluster`, and returns a hash of the result.
@@ -149,10 +152,10 @@ impl<F: Fs> Store<F> {
         let origin =
             encode(&(cluster, first, self.segments.end(), &membership, limits), Vec::new())?;
         let incarnation = Incarnation::restored(xxhash_rust::xxh3::xxh3_64(&origin));
-        membership.seats.iter_mut().for_each(|seat| seat.incarnation = incarnation);
-        let election = leap(journal.outline().last_election());
+        membership.members.iter_mut().for_each(|member| member.incarnation = incarnation);
+        let election = leap(journal.epoch_index().last_election());
         (record.incarnation, record.election, record.voted_for) = (incarnation, election, None);
-        let leader = membership.voters().next().map_or(NodeId(0), |seat| seat.id);
+        let leader = membership.voters().next().map_or(NodeId(0), |member| member.id);
         let epoch = Epoch { election, handoffs: 0 };
         let start = EpochStart { epoch, leader, reason: Reason::Restored, limits };
         (record.founder, record.upgraded) = (false, true);
@@ -168,7 +171,7 @@ impl<F: Fs> Store<F> {
     fn begin(
         &mut self,
         entries: impl IntoIterator<Item = Entry<'static>>,
-        mut record: Record,
+        mut record: HardState,
         time_ns: u64,
     ) -> Result<()> {
         let (mut frames, mut at) = (Vec::new(), self.segments.end());

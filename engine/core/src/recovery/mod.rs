@@ -6,19 +6,19 @@ use std::io::BufReader;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use viesti_archive::{Error as DiskError, Fs, Identity, NodeDirectory, Segments, Snapshots};
+use viesti_archive::{Error as DiskError, Fs, Identity, NodeDirectory, Segments, SnapshotStore};
 use viesti_transport::frame::{Frame, Mark};
 use viesti_transport::term::TermBuffers;
 
 pub use force::{ForcedRecovery, reassert};
 
-use crate::apply::Applier;
+use crate::apply::ServiceHost;
 use crate::config::ClusterConfig;
-use crate::format::{Entry, Outline, Record};
+use crate::format::{Entry, EpochIndex, HardState};
 use crate::log::Journal;
 use crate::member::Recovered;
 use crate::service::{Service, State, snapshot};
-use crate::snapshot::{Held, Shelf};
+use crate::snapshot::{Held, Snapshots};
 use crate::storage::formats::{check_directory, check_service};
 use crate::storage::vote_file::VoteFile;
 use crate::storage::{MAX_READ, MIN_READ, Starts, Store};
@@ -34,10 +34,10 @@ pub fn format<F: Fs>(fs: &F, cluster: &ClusterConfig, id: NodeId, random: u64) -
     let directory = NodeDirectory::open(fs.clone(), path, identity).map_err(Error::storage)?;
     cluster.held_by(id).try_for_each(|log| {
         let mut file = VoteFile::open(fs, &directory, &log.name, Run::default())?;
-        file.found(&Record {
+        file.found(&HardState {
             founder: true,
             formatted_among: cluster.nodes.len() as u8,
-            ..Record::new(incarnation)
+            ..HardState::new(incarnation)
         })
         .map_err(Error::storage)
     })
@@ -98,12 +98,12 @@ pub fn recover_beside<F: Fs>(
     let starts = Starts::load(directory)?;
     let record_file = VoteFile::open(fs, directory, &settings.name, run)?;
     // Without its record a member has forgotten its votes, so it must not pass for the old one.
-    let mut record = record_file.record().unwrap_or(Record::new(newcomer));
-    let snapshots = Snapshots::open(fs.clone(), &path).map_err(Error::storage)?;
+    let mut record = record_file.record().unwrap_or(HardState::new(newcomer));
+    let snapshots = SnapshotStore::open(fs.clone(), &path).map_err(Error::storage)?;
     let restored = restore(&snapshots, &mut *service, &settings)?;
     let snapshot = restored.as_ref().map(|(_, state)| state.applied);
-    let (mut outline, state) = restored.unwrap_or_default();
-    let note = |frame: Frame<'_>| note(&mut outline, &frame);
+    let (mut epoch_index, state) = restored.unwrap_or_default();
+    let note = |frame: Frame<'_>| note(&mut epoch_index, &frame);
     let (segments, damage) =
         Segments::open(fs.clone(), &path, settings.segment_length, state.applied, note)
             .map_err(Error::storage)?;
@@ -134,7 +134,7 @@ pub fn recover_beside<F: Fs>(
             Some(run) if terms.owner() == Some(run.0) => {
                 let is_copy = terms.is_copy() || store.record.are_terms_old(terms, &store.segments);
                 let may_stay = settings.durability == Durability::Replicated;
-                let end = archive_tail(terms, &mut store.segments, &mut outline, may_stay)?;
+                let end = archive_tail(terms, &mut store.segments, &mut epoch_index, may_stay)?;
                 tail_end = Some(end).filter(|end| *end != store.segments.end());
                 end.position >= terms.end() && !is_copy
             }
@@ -143,8 +143,8 @@ pub fn recover_beside<F: Fs>(
         record.exposed = record.exposed.filter(|_| tail_end.is_some());
         record.recovering |= (!whole && !planted!("overlook-lost-memory")) || damage.is_some();
         record.at_rest.take_if(|end| *end != tail_end.unwrap_or(store.segments.end()).position);
-        if outline.last_election() > record.election {
-            (record.election, record.voted_for) = (outline.last_election(), None);
+        if epoch_index.last_election() > record.election {
+            (record.election, record.voted_for) = (epoch_index.last_election(), None);
         }
         // The record stops resting on the old term buffers before they are emptied, and rests on
         // the new ones only after, so that a crash in between is not taken for a loss.
@@ -168,24 +168,27 @@ pub fn recover_beside<F: Fs>(
     let (first, end) = (store.segments.start(), store.segments.end());
     let committed = store.segments.committed();
     let held = survey(&store.snapshots, first.position..=state.applied.position)?;
-    let shelf = Shelf::new(held, snapshot.map(|_| state.timestamp_ns), first.position);
+    let snapshots = Snapshots::new(held, snapshot.map(|_| state.timestamp_ns), first.position);
     Ok(move |terms| {
         let journal =
-            Journal::new(terms, (first, end), committed, outline, settings.founders.clone())
+            Journal::new(terms, (first, end), committed, epoch_index, settings.founders.clone())
                 .with_tail(tail_end);
-        let applier = Applier::new(service, state, snapshot);
-        (Recovered { settings, record, journal, applier, shelf }, store)
+        let host = ServiceHost::new(service, state, snapshot);
+        (Recovered { settings, record, journal, host, snapshots }, store)
     })
 }
 
-fn note(outline: &mut Outline, frame: &Frame<'_>) {
+fn note(epoch_index: &mut EpochIndex, frame: &Frame<'_>) {
     if let Some(entry) = Entry::of(frame) {
-        outline.note(frame.position(), entry);
+        epoch_index.note(frame.position(), entry);
     }
 }
 
 /// The snapshots at these positions whose headers are intact. The scrub checks the rest of them.
-fn survey<F: Fs>(snapshots: &Snapshots<F>, positions: RangeInclusive<u64>) -> Result<Vec<Held>> {
+fn survey<F: Fs>(
+    snapshots: &SnapshotStore<F>,
+    positions: RangeInclusive<u64>,
+) -> Result<Vec<Held>> {
     let info = |position| {
         let mut file = snapshots.read(position).ok()?;
         let service_version = snapshot::Versions::read(&mut file).ok()?.service;
@@ -202,10 +205,10 @@ fn survey<F: Fs>(snapshots: &Snapshots<F>, positions: RangeInclusive<u64>) -> Re
 
 /// Restores the newest snapshot that is intact.
 fn restore<F: Fs>(
-    snapshots: &Snapshots<F>,
+    snapshots: &SnapshotStore<F>,
     service: &mut dyn Service,
     settings: &LogSettings,
-) -> Result<Option<(Outline, State)>> {
+) -> Result<Option<(EpochIndex, State)>> {
     for position in snapshots.list().map_err(Error::storage)?.into_iter().rev() {
         // It is checked first because a service that has read half a snapshot cannot go back.
         match snapshots.check(position) {
@@ -238,14 +241,14 @@ fn restore<F: Fs>(
 fn archive_tail<F: Fs>(
     terms: &TermBuffers,
     segments: &mut Segments<F>,
-    outline: &mut Outline,
+    epoch_index: &mut EpochIndex,
     may_stay: bool,
 ) -> Result<Mark, DiskError> {
     let (mut at, mut has_room) = (segments.end(), true);
     while at.position < terms.end() {
         let (bytes, mut length) = (terms.slice(at.position, terms.end()), 0);
         while let Ok(frame) = Frame::check(&bytes[length..], at) {
-            note(outline, &frame);
+            note(epoch_index, &frame);
             (at, length) = (frame.end(), length + frame.bytes().len());
         }
         if length == 0 {

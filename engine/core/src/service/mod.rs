@@ -12,7 +12,7 @@ use std::io;
 
 pub use context::{Context, context, state_of};
 pub use links::{Link, Links};
-pub use output_hashes::{NOTES_PER_FRAME, Trail};
+pub use output_hashes::{NOTES_PER_FRAME, OutputHashes};
 pub use sessions::{Receipt, Session, Sessions, split_reply};
 pub use state::{Effect, State};
 
@@ -140,4 +140,13 @@ impl Service for PlainLog {
 /// What members compare `service` by.
 pub fn name_of(service: &dyn Service) -> ServiceName {
     ServiceName::new(service.name(), service.version() == snapshot::PLAIN)
+}
+
+/// Runs a callback of the service, and turns a panic into its message.
+pub(crate) fn guarded<T>(callback: impl FnOnce() -> T) -> Result<T, String> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(callback)).map_err(|panic| {
+        let text = panic.downcast_ref::<&str>().copied();
+        let text = text.or_else(|| panic.downcast_ref::<String>().map(String::as_str));
+        text.unwrap_or("no message").into()
+    })
 }

@@ -26,7 +26,7 @@ pub struct Note {
 
 /// One member's latest notes.
 #[derive(Default)]
-pub struct Trail {
+pub struct OutputHashes {
     /// The frame at which this member first differed from a leader.
     pub diverged_at: Option<u64>,
     /// The notes are complete, and not yet compared, from this position on.
@@ -36,7 +36,7 @@ pub struct Trail {
     notes: VecDeque<Note>,
 }
 
-impl Trail {
+impl OutputHashes {
     /// The trail of a service that stands at `position`, with the running hash `hash`.
     pub fn at(position: u64, hash: u64) -> Self {
         Self {

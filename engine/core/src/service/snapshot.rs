@@ -3,9 +3,9 @@
 use std::io;
 use std::io::{Read, Write};
 
+use super::guarded;
 use super::{Context, Service, State};
-use crate::apply::guarded;
-use crate::format::{Message, Outline};
+use crate::format::{EpochIndex, Message};
 
 /// The engine's part of a snapshot of an upgraded log has `Additions` at its end.
 const VERSION: u32 = 2;
@@ -55,7 +55,7 @@ pub struct Head {
     /// The version of the service that wrote it.
     pub service_version: u32,
     /// The outline of the log up to it.
-    pub outline: Outline,
+    pub epoch_index: EpochIndex,
     /// The engine's replicated state.
     pub state: State,
 }
@@ -67,8 +67,8 @@ pub struct Preamble {
 }
 
 /// The engine's part of a snapshot at the state's position.
-pub fn preamble(state: &State, outline: &Outline) -> io::Result<Preamble> {
-    let bytes = postcard::to_stdvec(&(outline.at(state.applied.position), state))
+pub fn preamble(state: &State, epoch_index: &EpochIndex) -> io::Result<Preamble> {
+    let bytes = postcard::to_stdvec(&(epoch_index.at(state.applied.position), state))
         .map_err(io::Error::other)?;
     Ok(match state.additions() {
         None => Preamble { format: FIRST_VERSION, bytes },
@@ -109,22 +109,22 @@ fn read_head_for(own_version: u32, input: &mut dyn Read) -> io::Result<Head> {
     let (mut length, mut body) = ([0; 8], Vec::new());
     input.read_exact(&mut length)?;
     input.take(u64::from_le_bytes(length)).read_to_end(&mut body)?;
-    let ((outline, mut state), rest): ((Outline, State), _) =
+    let ((epoch_index, mut state), rest): ((EpochIndex, State), _) =
         postcard::take_from_bytes(&body).map_err(io::Error::other)?;
     if versions.format == VERSION {
         state.add(postcard::from_bytes(rest).map_err(io::Error::other)?);
     }
-    state.sessions.resume_in(outline.last_election());
+    state.sessions.resume_in(epoch_index.last_election());
     if !state.is_plausible() {
         return Err(io::Error::other("it holds a position that no log reaches"));
     }
-    Ok(Head { service_version: versions.service, outline, state })
+    Ok(Head { service_version: versions.service, epoch_index, state })
 }
 
 /// Reads a whole snapshot into `service`, and returns the engine's part.
-pub fn read(service: &mut dyn Service, input: &mut dyn Read) -> io::Result<(Outline, State)> {
+pub fn read(service: &mut dyn Service, input: &mut dyn Read) -> io::Result<(EpochIndex, State)> {
     let own_version = service.version();
-    let Head { service_version, outline, state } = read_head_for(own_version, input)?;
+    let Head { service_version, epoch_index, state } = read_head_for(own_version, input)?;
     let restore = || match service_version == own_version {
         true => service.restore(input),
         false => service.restore_older(service_version, input),
@@ -136,13 +136,13 @@ pub fn read(service: &mut dyn Service, input: &mut dyn Read) -> io::Result<(Outl
             "the service did not read all of it, so another one wrote it",
         ));
     }
-    Ok((outline, state))
+    Ok((epoch_index, state))
 }
 
 /// Stands in for any service, where only the engine's part of a snapshot is wanted.
-pub struct Skimmer;
+pub struct StateSkipper;
 
-impl Service for Skimmer {
+impl Service for StateSkipper {
     fn on_message(&mut self, _: &mut Context<'_>, _: Message<'_>) {}
 
     fn snapshot(&self, _: &mut dyn io::Write) -> io::Result<()> {
@@ -169,7 +169,7 @@ mod tests {
     #[test]
     fn a_snapshot_that_the_service_does_not_read_to_its_end_is_refused() {
         let mut bytes = Vec::new();
-        let preamble = preamble(&State::default(), &Outline::default()).unwrap();
+        let preamble = preamble(&State::default(), &EpochIndex::default()).unwrap();
         write(&preamble, &crate::service::PlainLog, &mut bytes).unwrap();
         assert!(read(&mut crate::service::PlainLog, &mut &bytes[..]).is_ok());
         bytes.push(0);
@@ -183,8 +183,8 @@ mod tests {
             let mut state = State::default();
             state.applied.position = position;
             let mut bytes = Vec::new();
-            write_head(0, &preamble(&state, &Outline::default()).unwrap(), &mut bytes).unwrap();
-            assert_eq!(read(&mut Skimmer, &mut &bytes[..]).is_ok(), is_good);
+            write_head(0, &preamble(&state, &EpochIndex::default()).unwrap(), &mut bytes).unwrap();
+            assert_eq!(read(&mut StateSkipper, &mut &bytes[..]).is_ok(), is_good);
         }
     }
 }

@@ -6,7 +6,7 @@ use zerocopy::FromBytes;
 
 use super::sessions::Doubt;
 use super::timers::Timers;
-use super::{Context, Links, Service, Sessions, Trail, split_reply};
+use super::{Context, Links, OutputHashes, Service, Sessions, split_reply};
 use crate::format::{Batch, Entry, LINK, Limits, LinkHeader};
 use crate::stream::ByteQueue;
 use crate::types::{Budget, CloseReason, LINK_PREFIX, LogKey, Reason, Run, ServiceName, SessionId};
@@ -80,7 +80,7 @@ pub struct State {
     pub position: u64,
     /// This member's hashes that have not been compared with a leader's yet.
     #[serde(skip)]
-    pub trail: Trail,
+    pub output_hashes: OutputHashes,
     /// Messages applied that the member has not counted yet.
     #[serde(skip)]
     pub messages: u64,
@@ -219,7 +219,7 @@ impl State {
         }
         self.applied = frame.end();
         if self.output_hash != hash {
-            self.trail.note(frame.position(), self.output_hash);
+            self.output_hashes.note(frame.position(), self.output_hash);
         }
         effect
     }
@@ -330,7 +330,7 @@ impl State {
                 Some(Effect::LinkBroken(reason))
             }
             Entry::Hashes { from, until, notes } => {
-                self.trail.compare(from, until, notes).map(Effect::Diverged)
+                self.output_hashes.compare(from, until, notes).map(Effect::Diverged)
             }
             Entry::Stop { snapshot, runs } => {
                 runs.contains(&run).then_some(Effect::Stop { snapshot })

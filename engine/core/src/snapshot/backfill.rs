@@ -2,11 +2,11 @@
 
 use viesti_transport::frame::{Frame, FrameError, MAX_LENGTH, Mark};
 
-use crate::client_proto::Heard;
+use crate::client_proto::Incoming;
 use crate::log::Journal;
 use crate::step::Turn;
 use crate::storage::{Backfill, Backfilled, Task};
-use crate::types::{Happening, NodeId, SECOND};
+use crate::types::{EventKind, NodeId, SECOND};
 use crate::wire::{Address, Request, Response};
 
 /// Each write is synced, so fewer bytes than this wait for more.
@@ -74,16 +74,17 @@ impl Backfiller {
         missing.max((start < journal.first()).into())
     }
 
-    pub fn hear(&mut self, heard: &Heard<'_>, now: u64) {
-        let Some(fetch) = self.fetch.as_mut().filter(|fetch| fetch.source == Some(heard.from))
+    pub fn handle_response(&mut self, incoming: &Incoming<'_>, now: u64) {
+        let Some(fetch) = self.fetch.as_mut().filter(|fetch| fetch.source == Some(incoming.from))
         else {
             return;
         };
-        match heard.response {
+        match incoming.response {
             Response::Chunk { position, until } => {
                 let known = fetch.received().checked_sub(position);
-                let new =
-                    known.and_then(|known| heard.bytes.get(known as usize..)).unwrap_or_default();
+                let new = known
+                    .and_then(|known| incoming.bytes.get(known as usize..))
+                    .unwrap_or_default();
                 if !new.is_empty() && fetch.bytes.len() < LEAST_WRITE + 2 * MAX_LENGTH {
                     fetch.bytes.extend_from_slice(new);
                     (fetch.heard_at, fetch.burst_over) = (now, fetch.received() >= until);
@@ -119,7 +120,7 @@ impl Backfiller {
             self.advance(journal, turn);
         } else if is_caught_up && !journal.disk_full() && turn.alarm.due(self.begin_at) {
             if self.since.is_none() {
-                turn.record(Happening::Incomplete { start: start.position, first }, None);
+                turn.record(EventKind::Incomplete { start: start.position, first }, None);
                 turn.listen(turn.settings.key);
             }
             (self.since, self.tidy) = (self.since.or(Some(turn.now())), false);
@@ -158,9 +159,9 @@ impl Backfiller {
             let others = || {
                 journal
                     .membership()
-                    .seats
+                    .members
                     .iter()
-                    .map(|seat| seat.id)
+                    .map(|member| member.id)
                     .filter(|id| *id != turn.me.node)
             };
             fetch.source =
@@ -201,7 +202,7 @@ impl Backfiller {
             Backfilled::Closed => self.begin_at = now + turn.settings.timing.leader_timeout,
             Backfilled::Joined(first) => {
                 turn.record(
-                    Happening::Backfilled(first.position),
+                    EventKind::Backfilled(first.position),
                     self.since.take().map(|since| now - since),
                 );
                 return Some(first);

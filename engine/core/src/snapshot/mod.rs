@@ -18,18 +18,18 @@ use receive::Receiver;
 pub use repair::serve_fetch;
 use retain::{Bounds, Retainer};
 use schedule::{Own, Scheduler};
-use scrub::Scrubber;
-pub use scrubber::Healer;
+use scrub::SnapshotScrubber;
+pub use scrubber::Scrubber;
 use send::Sender;
 
-use crate::apply::Applier;
-use crate::client_proto::Heard;
-use crate::consensus::{Footing, Replica};
+use crate::apply::ServiceHost;
+use crate::client_proto::Incoming;
+use crate::consensus::{LogMatch, Replica};
 use crate::format::Entry;
 use crate::log::Journal;
 use crate::step::Turn;
 use crate::storage::{Backfilled, Copied, Task, Unread};
-use crate::types::{Epoch, Error, Happening, NodeId, Result};
+use crate::types::{Epoch, Error, EventKind, NodeId, Result};
 use crate::wire::{Activity, Address, Digest, Offer, OfferTerms, Response, SnapshotInfo};
 
 /// A member whose snapshot failed leaves the next ones to others for this many leader timeouts.
@@ -40,8 +40,8 @@ const REST_AFTER_FAILURE_TIMEOUTS: u64 = 50;
 pub struct Parts<'a> {
     pub journal: &'a mut Journal,
     pub replica: &'a mut Replica,
-    pub applier: &'a mut Applier,
-    pub healer: &'a mut Healer,
+    pub host: &'a mut ServiceHost,
+    pub scrubber: &'a mut Scrubber,
 }
 
 /// How many snapshots a member has come by in this run.
@@ -72,7 +72,7 @@ impl Held {
 
 /// One member's snapshots.
 #[derive(Default)]
-pub struct Shelf {
+pub struct Snapshots {
     /// What the member has come by.
     pub tallies: Tallies,
     /// Ascending, and all at positions that the log passes through.
@@ -84,11 +84,11 @@ pub struct Shelf {
     sender: Sender,
     receiver: Receiver,
     retainer: Retainer,
-    scrubber: Scrubber,
+    scrubber: SnapshotScrubber,
     backfiller: Backfiller,
 }
 
-impl Shelf {
+impl Snapshots {
     /// The snapshots `held` at a start, the newest of them from the log's time `newest_ns`, beside
     /// an archive that starts at `first`.
     pub fn new(held: Vec<Held>, newest_ns: Option<u64>, first: u64) -> Self {
@@ -149,35 +149,35 @@ impl Shelf {
         // Clients are waiting for a new leader's service, and a cut for the snapshot thread.
         let leads = parts.replica.leader().is_some();
         if (self.ordered && leads) || parts.journal.is_cutting() {
-            parts.applier.cancel_snapshot();
+            parts.host.cancel_snapshot();
         }
-        self.ordered = parts.applier.has_ordered_snapshot() && (self.ordered || !leads);
+        self.ordered = parts.host.has_ordered_snapshot() && (self.ordered || !leads);
         self.pass_over_damage(&mut parts, turn)?;
         self.receiver.poll(self.newest(), &mut parts, turn);
 
-        let Parts { journal, replica, applier, .. } = parts;
-        if applier.applied() < journal.first()
+        let Parts { journal, replica, host, .. } = parts;
+        if host.applied() < journal.first()
             && !journal.is_cutting()
             && let Some(position) = self.newest().filter(|newest| *newest >= journal.first())
         {
-            applier.restore(position, turn);
+            host.restore(position, turn);
         }
         self.sender.poll(&self.held, turn);
         self.scrubber.poll(&self.held, turn);
 
         // A sweep would delete the segments that a backfill has just brought.
-        let is_upgraded = replica.ballot.record.upgraded;
+        let is_upgraded = replica.vote_store.record.upgraded;
         let idle = !journal.is_cutting() && !self.receiver.is_adopting();
         if idle
-            && !applier.is_snapshotting()
+            && !host.is_snapshotting()
             && !self.backfiller.is_busy()
             && self.retainer.is_due(turn)
         {
-            let state = &applier.state;
+            let state = &host.state;
             let start = state.start.filter(|_| state.start_set_at <= journal.archived());
             let bounds = Bounds {
                 agreed: self.scheduler.agreed.map(|digest| digest.position),
-                needed: schedule::needed_from(replica.leader(), journal, applier.applied(), turn),
+                needed: schedule::needed_from(replica.leader(), journal, host.applied(), turn),
                 start: start.map_or(if is_upgraded { 0 } else { u64::MAX }, |start| start.position),
                 now_ns: replica
                     .leader_mut()
@@ -186,22 +186,22 @@ impl Shelf {
             };
             self.retainer.poll(&mut self.held, &self.sender, bounds, journal, turn);
         }
-        if let Some(start) = applier.state.start.filter(|_| idle && !self.retainer.is_busy()) {
+        if let Some(start) = host.state.start.filter(|_| idle && !self.retainer.is_busy()) {
             let is_caught_up = replica.known_commit().is_some_and(|commit| {
-                applier.applied() + turn.settings.term_length as u64 / 8 >= commit
-                    && applier.applied() >= journal.commit()
+                host.applied() + turn.settings.term_length as u64 / 8 >= commit
+                    && host.applied() >= journal.commit()
             });
             self.backfiller.poll(start, is_caught_up, journal, turn);
         }
 
-        applier.snapshot = self.held.last().map(|held| held.info.mark);
-        applier.activity = self.activity(applier, journal, turn);
+        host.snapshot = self.held.last().map(|held| held.info.mark);
+        host.activity = self.activity(host, journal, turn);
         if let Some(leader) = replica.leader_mut().filter(|_| self.scheduler.is_due(turn)) {
             let end = journal.end();
             let offer = self.scheduler.poll(
                 Own { held: &self.held, needs, is_upgraded, may_order },
                 leader,
-                applier,
+                host,
                 journal,
                 turn,
             );
@@ -213,10 +213,10 @@ impl Shelf {
         Ok(())
     }
 
-    fn activity(&self, applier: &Applier, journal: &Journal, turn: &Turn<'_>) -> Activity {
-        let unable = !applier.is_sound()
-            || applier.is_stopped()
-            || applier.applied() < journal.first()
+    fn activity(&self, host: &ServiceHost, journal: &Journal, turn: &Turn<'_>) -> Activity {
+        let unable = !host.is_sound()
+            || host.is_stopped()
+            || host.applied() < journal.first()
             || journal.disk_full()
             || turn.now() < self.rest_until;
         match self.receiver.fetching() {
@@ -228,17 +228,17 @@ impl Shelf {
 
     /// Gets past damage that no peer can mend. Only what retention has released is given up for that.
     fn pass_over_damage(&mut self, parts: &mut Parts<'_>, turn: &mut Turn<'_>) -> Result<()> {
-        let start = parts.applier.state.start.map_or(0, |start| start.position);
-        let released = parts.healer.unmended(turn).filter(|damage| *damage < start);
-        let Some(damage) = released.or(parts.healer.beyond_repair(turn)) else { return Ok(()) };
+        let start = parts.host.state.start.map_or(0, |start| start.position);
+        let released = parts.scrubber.unmended(turn).filter(|damage| *damage < start);
+        let Some(damage) = released.or(parts.scrubber.beyond_repair(turn)) else { return Ok(()) };
         let after = |position| {
             self.held.iter().find(|held| held.position() > position).map(|held| held.info.mark)
         };
         // A missing segment may reach past the service, though it begins before.
-        let (next, ahead) = (after(damage), after(damage.max(parts.applier.applied())));
+        let (next, ahead) = (after(damage), after(damage.max(parts.host.applied())));
         let first =
-            match parts.replica.ballot.record.upgraded {
-                true => parts.applier.state.start.filter(|start| {
+            match parts.replica.vote_store.record.upgraded {
+                true => parts.host.state.start.filter(|start| {
                     damage < start.position && self.newest() >= Some(start.position)
                 }),
                 false => next,
@@ -246,19 +246,19 @@ impl Shelf {
         if parts.journal.is_cutting() {
             return Ok(());
         }
-        let was_lent = parts.applier.is_lent();
+        let was_lent = parts.host.is_lent();
         if let Some(first) = first {
-            turn.record(Happening::Abandoned { damage, first: first.position }, None);
+            turn.record(EventKind::Abandoned { damage, first: first.position }, None);
             turn.submit(Task::Anchor(first));
             parts.journal.forget_before(first);
-            parts.healer.forget_before(first.position);
+            parts.scrubber.forget_before(first.position);
             self.retainer.hurry();
         } else if let Some(next) = ahead {
-            parts.applier.restore(next.position, turn);
-            if parts.applier.is_lent() && !was_lent {
+            parts.host.restore(next.position, turn);
+            if parts.host.is_lent() && !was_lent {
                 turn.submit(Task::Anchor(next));
             }
-        } else if parts.healer.hides_cut() && parts.replica.footing() == Footing::Unknown {
+        } else if parts.scrubber.hides_cut() && parts.replica.log_match() == LogMatch::Unknown {
             // It cannot fetch a snapshot before it has cut its log, nor cut it before that.
             let problem = "its archive is damaged there, and no other member has those frames";
             let help = "start the node again; it cuts the damage and recovers from the others";
@@ -274,34 +274,34 @@ impl Shelf {
         }
     }
 
-    fn add(&mut self, new: Held, applier: &mut Applier) {
+    fn add(&mut self, new: Held, host: &mut ServiceHost) {
         self.held.retain(|other| other.position() != new.position());
         self.held.insert(self.held.partition_point(|other| other.position() < new.position()), new);
         self.sender.forget(new.position());
-        applier.snapshot = self.held.last().map(|held| held.info.mark);
-        self.scheduler.note(new.position(), applier.state.timestamp_ns);
+        host.snapshot = self.held.last().map(|held| held.info.mark);
+        self.scheduler.note(new.position(), host.state.timestamp_ns);
         self.retainer.hurry();
     }
 
     /// The service has written a snapshot of this length and checksum, or has failed to.
-    pub fn taken(&mut self, written: Option<(u64, u32)>, applier: &mut Applier, turn: &Turn<'_>) {
+    pub fn taken(&mut self, written: Option<(u64, u32)>, host: &mut ServiceHost, turn: &Turn<'_>) {
         let Some((length, checksum)) = written else {
             let rest = REST_AFTER_FAILURE_TIMEOUTS * turn.settings.timing.leader_timeout;
             // A report that said `Ready` before the next poll would bring another order.
-            applier.activity = Activity::Unable;
+            host.activity = Activity::Unable;
             return self.rest_until = turn.now() + rest;
         };
         self.tallies.taken += 1;
-        let (mark, service_version) = (applier.state.applied, applier.service_version);
+        let (mark, service_version) = (host.state.applied, host.service_version);
         let digest = Digest { position: mark.position, service_version, checksum, borrowed: false };
-        self.add(Held { info: SnapshotInfo { mark, length }, digest }, applier);
+        self.add(Held { info: SnapshotInfo { mark, length }, digest }, host);
     }
 
     /// The snapshot at `position` was damaged. The leader's next offer replaces it.
     pub fn lost(&mut self, position: u64, turn: &mut Turn<'_>) {
         if let Some(place) = self.held.iter().position(|held| held.position() == position) {
             self.held.remove(place);
-            turn.record(Happening::SnapshotDamaged(position), None);
+            turn.record(EventKind::SnapshotDamaged(position), None);
         }
     }
 
@@ -312,14 +312,14 @@ impl Shelf {
 
     /// The leader of `epoch` wants a snapshot at or beyond `at_least`.
     pub fn on_order(&mut self, epoch: Epoch, at_least: u64, parts: Parts<'_>, turn: &mut Turn<'_>) {
-        let Parts { journal, replica, applier, .. } = parts;
+        let Parts { journal, replica, host, .. } = parts;
         if epoch == replica.epoch()
             && replica.following().is_some()
-            && self.activity(applier, journal, turn) == Activity::Ready
+            && self.activity(host, journal, turn) == Activity::Ready
             && self.newest() < Some(at_least)
-            && at_least <= applier.applied()
+            && at_least <= host.applied()
         {
-            self.ordered |= applier.begin_snapshot(turn);
+            self.ordered |= host.begin_snapshot(turn);
         }
     }
 
@@ -337,9 +337,9 @@ impl Shelf {
     }
 
     /// Takes a response, which may belong to a snapshot on its way here.
-    pub fn hear(&mut self, heard: &Heard<'_>, now: u64) {
-        self.receiver.hear(heard, now);
-        self.backfiller.hear(heard, now);
+    pub fn handle_response(&mut self, incoming: &Incoming<'_>, now: u64) {
+        self.receiver.handle_response(incoming, now);
+        self.backfiller.handle_response(incoming, now);
     }
 
     /// A step in getting back the history is over.
@@ -355,7 +355,7 @@ impl Shelf {
         let end = parts.journal.end_mark();
         if let Some(held) = self.receiver.completed(step, &mut parts, turn) {
             self.tallies.copied += 1;
-            self.add(held, parts.applier);
+            self.add(held, parts.host);
             if parts.journal.end_mark() != end {
                 self.retainer.replaced(held.position());
             }
@@ -411,17 +411,17 @@ impl Shelf {
         parts: Parts<'_>,
         turn: &mut Turn<'_>,
     ) {
-        let Parts { journal, replica, applier, healer } = parts;
+        let Parts { journal, replica, host, scrubber } = parts;
         if self.retainer.purged(first.position) {
-            turn.record(Happening::Purged(first.position), None);
+            turn.record(EventKind::Purged(first.position), None);
             journal.forget_before(first);
-            healer.forget_before(first.position);
+            scrubber.forget_before(first.position);
         }
         if let (Some(leader), Some(start), Some(expired)) =
-            (replica.leader_mut(), applier.state.start, expired)
+            (replica.leader_mut(), host.state.start, expired)
             && expired.position > start.position
             && journal.batch_room() > 0
-            && !applier.is_stopped()
+            && !host.is_stopped()
             && expired.position <= self.scheduler.start_limit
         {
             leader.append(Entry::Start(expired), journal, turn);

@@ -4,12 +4,12 @@
 use std::sync::Arc;
 
 use super::{Held, Parts};
-use crate::client_proto::{FetchFailure, Heard, SnapshotFetch, Talk};
-use crate::consensus::Footing;
-use crate::format::Outline;
+use crate::client_proto::{ClientProtocol, FetchFailure, Incoming, SnapshotFetch};
+use crate::consensus::LogMatch;
+use crate::format::EpochIndex;
 use crate::step::Turn;
 use crate::storage::{Copied, Replace, SnapshotJob, Task};
-use crate::types::{Happening, NodeId};
+use crate::types::{EventKind, NodeId};
 use crate::wire::{Digest, Offer, OfferTerms, SnapshotInfo};
 
 /// Each write is synced, so fewer bytes than this wait for more.
@@ -26,9 +26,9 @@ enum Purpose {
 enum Stage {
     Finding,
     Streaming(SnapshotInfo),
-    Whole(Held, Box<Outline>),
+    Whole(Held, Box<EpochIndex>),
     /// The outline is that of a snapshot which replaces the log.
-    Adopting(Held, Option<Box<Outline>>),
+    Adopting(Held, Option<Box<EpochIndex>>),
 }
 
 struct Transfer {
@@ -68,9 +68,9 @@ impl Receiver {
         matches!(stage, Some(Stage::Whole(..) | Stage::Adopting(..)))
     }
 
-    pub fn hear(&mut self, heard: &Heard<'_>, now: u64) {
+    pub fn handle_response(&mut self, incoming: &Incoming<'_>, now: u64) {
         if let Some(transfer) = &mut self.transfer {
-            transfer.fetch.hear(heard.clone(), now);
+            transfer.fetch.handle_response(incoming.clone(), now);
         }
     }
 
@@ -82,27 +82,27 @@ impl Receiver {
         parts: &Parts<'_>,
         turn: &Turn<'_>,
     ) -> Option<Purpose> {
-        let Parts { journal, replica, applier, healer } = parts;
+        let Parts { journal, replica, host, scrubber } = parts;
         let first = self.offer.map_or(0, |(_, offer, _)| offer.first);
-        if newest >= Some(position) || journal.is_cutting() || applier.is_stopped() {
+        if newest >= Some(position) || journal.is_cutting() || host.is_stopped() {
             return None;
         }
-        match replica.footing() {
-            Footing::Unknown => None,
-            Footing::Superseded => (position >= first).then_some(Purpose::Replace),
+        match replica.log_match() {
+            LogMatch::Unknown => None,
+            LogMatch::Superseded => (position >= first).then_some(Purpose::Replace),
             // The log here is a start of the leader's, so the snapshot holds all that was reported.
-            Footing::Aligned if journal.end() < first => {
+            LogMatch::Aligned if journal.end() < first => {
                 (position >= first).then_some(Purpose::Replace)
             }
             // It may be behind the newest for as long as the log is busy, so it holds on to this one.
-            Footing::Aligned if applier.is_odd => {
+            LogMatch::Aligned if host.is_odd => {
                 (position >= journal.first()).then_some(Purpose::Keep)
             }
-            Footing::Aligned => {
+            LogMatch::Aligned => {
                 // A service that is still on its way there may be told to take this very snapshot.
-                let of_use = applier.applied() >= position
-                    || applier.applied() < journal.first()
-                    || healer.beyond_repair(turn).is_some_and(|damage| damage < position);
+                let of_use = host.applied() >= position
+                    || host.applied() < journal.first()
+                    || scrubber.beyond_repair(turn).is_some_and(|damage| damage < position);
                 (of_use && (journal.first()..=journal.end()).contains(&position))
                     .then_some(Purpose::Keep)
             }
@@ -135,7 +135,7 @@ impl Receiver {
         if self.busy
             || self.refused == Some(position)
             || parts.journal.disk_full()
-            || (parts.applier.is_snapshotting() && parts.applier.applied() >= position)
+            || (parts.host.is_snapshotting() && parts.host.applied() >= position)
             || self.purpose(position, newest, parts, turn).is_none()
             || !turn.alarm.due(self.begin_at)
         {
@@ -160,7 +160,7 @@ impl Receiver {
     fn advance(&mut self, purpose: Purpose, parts: &mut Parts<'_>, turn: &mut Turn<'_>) {
         let Some(Transfer { position, fetch, stage, .. }) = &mut self.transfer else { return };
         let (position, timing) = (*position, turn.settings.timing);
-        fetch.speak(&mut turn.alarm, turn.outbox);
+        fetch.poll_transmit(&mut turn.alarm, turn.outbox);
         let silent = turn.alarm.due(fetch.heard_at + PATIENCE_TIMEOUTS * timing.leader_timeout);
         let found = fetch.found.map(|found| found.filter(|info| info.mark.position == position));
         if self.busy {
@@ -182,7 +182,7 @@ impl Receiver {
                 || (silent && fetch.waiting() > 0) =>
             {
                 let ((offset, bytes), last) = (fetch.take(), fetch.is_complete());
-                let service_version = parts.applier.service_version;
+                let service_version = parts.host.service_version;
                 turn.alarm.wake_now();
                 SnapshotJob::Receive { position, offset, bytes, last, service_version }
             }
@@ -200,24 +200,26 @@ impl Receiver {
             return parts.journal.hurry(transfer.position);
         }
         if transfer.terms.is_some_and(|terms| terms.is_provisional) {
-            let (ballot, least) = (&mut parts.replica.ballot, transfer.position + 1);
-            if ballot.record.quarantined_at < Some(least) {
-                (ballot.record.quarantined_at, parts.applier.is_odd) = (Some(least), true);
-                turn.record(Happening::Unconfirmed(transfer.position), None);
+            let (vote_store, least) = (&mut parts.replica.vote_store, transfer.position + 1);
+            if vote_store.record.quarantined_at < Some(least) {
+                (vote_store.record.quarantined_at, parts.host.is_odd) = (Some(least), true);
+                turn.record(EventKind::Unconfirmed(transfer.position), None);
                 turn.alarm.wake_now();
             }
-            if !ballot.is_synced() {
+            if !vote_store.is_synced() {
                 return;
             }
         }
-        let Stage::Whole(held, outline) = std::mem::replace(&mut transfer.stage, Stage::Finding)
+        let Stage::Whole(held, epoch_index) =
+            std::mem::replace(&mut transfer.stage, Stage::Finding)
         else {
             return;
         };
         self.busy = true;
-        transfer.stage = Stage::Adopting(held, (purpose == Purpose::Replace).then_some(outline));
+        transfer.stage =
+            Stage::Adopting(held, (purpose == Purpose::Replace).then_some(epoch_index));
         if purpose == Purpose::Replace {
-            parts.replica.lose_footing();
+            parts.replica.lose_log_match();
             let how = if parts.journal.end() <= transfer.released {
                 Replace::Delete
             } else {
@@ -239,7 +241,7 @@ impl Receiver {
     fn refuse(&mut self, turn: &mut Turn<'_>) {
         if let Some(transfer) = self.transfer.take() {
             self.refused = Some(transfer.position);
-            turn.record(Happening::SnapshotRefused(transfer.position), None);
+            turn.record(EventKind::SnapshotRefused(transfer.position), None);
         }
     }
 
@@ -258,27 +260,27 @@ impl Receiver {
                 transfer.fetch.start(cursor);
                 transfer.fetch.heard_at = turn.now();
             }
-            (Copied::Whole(outline, digest), &mut Stage::Streaming(info)) => {
+            (Copied::Whole(epoch_index, digest), &mut Stage::Streaming(info)) => {
                 let digest = Digest {
                     borrowed: transfer.terms.is_none_or(|terms| terms.digest.borrowed),
                     ..digest
                 };
                 if transfer.terms.is_none_or(|terms| terms.digest == digest) {
-                    transfer.stage = Stage::Whole(Held { info, digest }, outline);
+                    transfer.stage = Stage::Whole(Held { info, digest }, epoch_index);
                 } else {
                     // The source has another snapshot of that position than the one that was agreed on.
                     self.afresh = true;
                     self.give_up(turn.settings.timing.heartbeat(), turn);
                 }
             }
-            (Copied::Adopted, Stage::Adopting(held, outline)) => {
+            (Copied::Adopted, Stage::Adopting(held, epoch_index)) => {
                 let (held, info) = (*held, held.info);
-                if let Some(outline) = outline.take() {
-                    parts.journal.was_replaced(info.mark, *outline, turn.me.run);
-                    parts.healer.forget_before(u64::MAX);
+                if let Some(epoch_index) = epoch_index.take() {
+                    parts.journal.was_replaced(info.mark, *epoch_index, turn.me.run);
+                    parts.scrubber.forget_before(u64::MAX);
                 }
                 let took = turn.now() - transfer.began;
-                turn.record(Happening::SnapshotCopied(info.mark.position), Some(took));
+                turn.record(EventKind::SnapshotCopied(info.mark.position), Some(took));
                 (self.transfer, self.ask_leader) = (None, false);
                 return Some(held);
             }

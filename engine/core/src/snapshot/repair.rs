@@ -32,7 +32,7 @@ pub(super) struct Repair {
 
 impl Repair {
     pub fn new(position: u64, journal: &Journal, start_at: u64) -> Self {
-        let election = journal.outline().election_at(position);
+        let election = journal.epoch_index().election_at(position);
         Self {
             position,
             since: start_at,
@@ -65,7 +65,7 @@ impl Repair {
             return None;
         }
         // The peer's frames of this election may go on beyond ours.
-        let end = journal.outline().through(self.election, journal.end()).position;
+        let end = journal.epoch_index().through(self.election, journal.end()).position;
         self.bytes
             .truncate(end.saturating_sub(self.position).min(self.bytes.len() as u64) as usize);
         if Frame::trusted(&self.bytes, self.position).is_ok() {
@@ -76,7 +76,8 @@ impl Repair {
             (self.peer, self.heard_at) = (self.peer + 1, turn.now());
         }
         self.ask_at = turn.now() + heartbeat;
-        let others = || journal.membership().seats.iter().filter(|seat| seat.id != turn.me.node);
+        let others =
+            || journal.membership().members.iter().filter(|member| member.id != turn.me.node);
         let peer = others().nth(self.peer.checked_rem(others().count())?)?.id;
         turn.tell(peer, Peer::Fetch(self.election, self.wanted()));
         None
@@ -95,11 +96,11 @@ pub fn serve_fetch(
         return turn.tell(to, Peer::Lacks(position));
     }
     // An election that is too old to be remembered counts as 0, and its frames are long committed.
-    let own = journal.outline().election_at(position);
+    let own = journal.epoch_index().election_at(position);
     if own != election && own.min(election) > 0 {
         return;
     }
-    let end = journal.outline().through(own, journal.end()).position;
+    let end = journal.epoch_index().through(own, journal.end()).position;
     let bytes = journal.read(position, end.min(position.saturating_add(BURST)), turn);
     let until = position.saturating_add(bytes.len() as u64);
     burst(position, bytes, |position, bytes| {

@@ -73,7 +73,7 @@ impl Retainer {
             self.sweeping = true;
             let kept = held.iter().map(Held::position).collect();
             turn.submit(Task::Snapshot(SnapshotJob::Sweep { kept, first: self.start }));
-            journal.trim_outline(oldest.min(needed));
+            journal.trim_epoch_index(oldest.min(needed));
         }
 
         let settings = turn.settings;

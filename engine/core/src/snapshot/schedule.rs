@@ -4,13 +4,13 @@
 use arrayvec::ArrayVec;
 
 use super::Held;
-use super::survey::Census;
-use crate::apply::Applier;
+use super::survey::SnapshotSurvey;
+use crate::apply::ServiceHost;
 use crate::consensus::{Leader, Progress};
 use crate::format::Entry;
 use crate::log::Journal;
 use crate::step::Turn;
-use crate::types::{Happening, MAX_MEMBERS, NodeId, Run};
+use crate::types::{EventKind, MAX_MEMBERS, NodeId, Run};
 use crate::wire::{Activity, Digest, Offer, OfferTerms, Peer};
 
 /// How many leader timeouts pass with too few members fit for a snapshot, before the leader takes part.
@@ -70,26 +70,26 @@ impl Scheduler {
         &mut self,
         own: Own<'_>,
         leader: &mut Leader,
-        applier: &mut Applier,
+        host: &mut ServiceHost,
         journal: &mut Journal,
         turn: &mut Turn<'_>,
     ) -> Option<(Offer, Option<OfferTerms>)> {
         self.look_at = turn.now() + turn.settings.timing.heartbeat();
         if !own.is_upgraded {
             return self
-                .poll_unverified(own.may_order, leader, applier, journal, turn)
+                .poll_unverified(own.may_order, leader, host, journal, turn)
                 .map(|offer| (offer, None));
         }
-        let census = Census::of(leader, (own.held, self.agreed), applier, journal, turn);
-        self.agreed = census.agreed.map(|(digest, _)| digest).or(self.agreed);
-        self.record(&census, own.may_order, leader, journal, turn);
-        self.start_limit = match census.is_whole(turn.me.node, leader, journal.membership()) {
-            true => census.covered(),
-            false => census.agreed_position(),
+        let survey = SnapshotSurvey::of(leader, (own.held, self.agreed), host, journal, turn);
+        self.agreed = survey.agreed.map(|(digest, _)| digest).or(self.agreed);
+        self.record(&survey, own.may_order, leader, journal, turn);
+        self.start_limit = match survey.is_whole(turn.me.node, leader, journal.membership()) {
+            true => survey.covered(),
+            false => survey.agreed_position(),
         };
         let own_newest = own.held.last().map(|held| held.digest);
         let (election, first, me) = (leader.epoch.election, journal.first(), turn.me.node);
-        let start = applier.state.start.map_or(0, |start| start.position);
+        let start = host.state.start.map_or(0, |start| start.position);
         let offer = |(digest, holder): (Digest, NodeId)| {
             (
                 Offer { election, position: digest.position, holder, first },
@@ -102,9 +102,9 @@ impl Scheduler {
             follower.health.is_some_and(|health| health.diverged && !health.quarantined)
         });
         let least = least_position(journal);
-        let mut is_needed = own.needs.is_some_and(|needs| census.agreed_position() < needs)
-            && census.takers.len() >= 2
-            && !census.is_disputed();
+        let mut is_needed = own.needs.is_some_and(|needs| survey.agreed_position() < needs)
+            && survey.takers.len() >= 2
+            && !survey.is_disputed();
         // Without the members that lack the log, no frame could commit that orders a better snapshot.
         let membership = journal.membership();
         let with_log = live(leader, turn).filter(|it| {
@@ -126,28 +126,28 @@ impl Scheduler {
             let needs = if is_awaited { least } else { needs };
             // With no second opinion to be had, a member that cannot go on takes the leader's word.
             let is_whole =
-                census.is_whole(follower.id, leader, journal.membership()) && !outputs_differ;
+                survey.is_whole(follower.id, leader, journal.membership()) && !outputs_differ;
 
             let is_stuck = lacks_log || !follower.is_quarantined();
             let may_borrow = is_awaited
-                || ((census.is_disputed() || census.takers.len() < 2) && (is_whole || is_stuck));
+                || ((survey.is_disputed() || survey.takers.len() < 2) && (is_whole || is_stuck));
             let borrowed = own_newest
-                .filter(|digest| may_borrow && applier.is_sound() && digest.position >= needs);
-            let source = match census.agreed_position() >= needs
-                && !(is_awaited && census.is_holder_stalled && borrowed.is_some())
+                .filter(|digest| may_borrow && host.is_sound() && digest.position >= needs);
+            let source = match survey.agreed_position() >= needs
+                && !(is_awaited && survey.is_holder_stalled && borrowed.is_some())
             {
-                true => census.agreed,
+                true => survey.agreed,
                 false => borrowed.map(|digest| (Digest { borrowed: true, ..digest }, me)),
             };
             is_needed |= source.is_none()
                 && needs > 0
-                && (may_borrow || (census.takers.len() >= 2 && !census.is_disputed()));
+                && (may_borrow || (survey.takers.len() >= 2 && !survey.is_disputed()));
             if let Some((offer, terms)) =
                 source.map(offer).filter(|(offer, _)| follower.report.snapshot < offer.position)
             {
                 let is_provisional = terms.digest.borrowed
                     && (!is_whole
-                        || (is_awaited && census.takers.len() >= 2 && !census.is_disputed()));
+                        || (is_awaited && survey.takers.len() >= 2 && !survey.is_disputed()));
                 turn.tell_with(
                     follower.id,
                     Peer::Offer(offer),
@@ -156,13 +156,13 @@ impl Scheduler {
             }
         }
 
-        let is_due = self.is_wanted(census.covered(), leader, journal, turn);
+        let is_due = self.is_wanted(survey.covered(), leader, journal, turn);
         if (is_due || is_needed) && own.may_order && leader.is_established(journal) {
-            self.order(&census, is_needed, leader, journal, turn);
+            self.order(&survey, is_needed, leader, journal, turn);
         } else {
             self.unserved_since = None;
         }
-        let newer = census
+        let newer = survey
             .agreed
             .filter(|(digest, _)| own_newest.is_none_or(|own| own.position < digest.position));
         newer.map(offer).map(|(offer, terms)| (offer, Some(terms)))
@@ -171,14 +171,14 @@ impl Scheduler {
     /// Leaves word of the newest snapshot for a member that starts from its own of that position.
     fn record(
         &mut self,
-        census: &Census,
+        survey: &SnapshotSurvey,
         may_append: bool,
         leader: &mut Leader,
         journal: &mut Journal,
         turn: &mut Turn<'_>,
     ) {
         // A log that stands still there needs none, and would take the frame for growth.
-        if let Some((digest, _)) = census.agreed
+        if let Some((digest, _)) = survey.agreed
             && may_append
             && (self.logged + 1..journal.end()).contains(&digest.position)
             && journal.batch_room() > 0
@@ -186,10 +186,10 @@ impl Scheduler {
         {
             self.logged = digest.position;
         }
-        if let Some(position) = census.contradiction().filter(|position| *position > self.disputed)
+        if let Some(position) = survey.contradiction().filter(|position| *position > self.disputed)
         {
             self.disputed = position;
-            turn.record(Happening::SnapshotsDiffer(position), None);
+            turn.record(EventKind::SnapshotsDiffer(position), None);
         }
     }
 
@@ -214,13 +214,13 @@ impl Scheduler {
 
     fn order(
         &mut self,
-        census: &Census,
+        survey: &SnapshotSurvey,
         is_urgent: bool,
         leader: &mut Leader,
         journal: &mut Journal,
         turn: &Turn<'_>,
     ) {
-        let (takers, me) = (&census.takers, turn.me.node);
+        let (takers, me) = (&survey.takers, turn.me.node);
         // One at a time, and no faster than they reach the leader.
         let (end, ordered) = &self.order;
         let is_busy = takers.iter().any(|taker| {
@@ -228,7 +228,7 @@ impl Scheduler {
                 || (ordered.contains(&taker.run) && taker.settled < *end && *end <= journal.end())
         });
         // Where two have disagreed, only all can tell who is right.
-        let is_everyone = census.dissenters() >= 2;
+        let is_everyone = survey.dissenters() >= 2;
         let count = if is_everyone { takers.len() } else { takers.len().min(2) };
         let others = || takers.iter().filter(|taker| taker.id != me);
         let fit = || takers.iter().filter(|taker| taker.is_fit).copied();
@@ -269,11 +269,11 @@ impl Scheduler {
         &mut self,
         may_order: bool,
         leader: &mut Leader,
-        applier: &mut Applier,
+        host: &mut ServiceHost,
         journal: &Journal,
         turn: &mut Turn<'_>,
     ) -> Option<Offer> {
-        let own = applier.standing();
+        let own = host.standing();
         let holder = live(leader, turn)
             .filter(|follower| {
                 (own.snapshot.max(1)..=journal.end()).contains(&follower.report.snapshot)
@@ -320,7 +320,7 @@ impl Scheduler {
             && own.activity == Activity::Ready
             && own.applied >= at_least
         {
-            applier.begin_snapshot(turn);
+            host.begin_snapshot(turn);
         }
         (position > own.snapshot).then_some(offer)
     }
@@ -328,7 +328,7 @@ impl Scheduler {
 
 /// Without a snapshot from here on, no member that has lost its log could be brought back.
 fn least_position(journal: &Journal) -> u64 {
-    journal.first().max(journal.outline().horizon().map_or(0, |(at, _)| at + 1))
+    journal.first().max(journal.epoch_index().horizon().map_or(0, |(at, _)| at + 1))
 }
 
 pub(super) fn live<'a>(

@@ -6,14 +6,14 @@ use crate::storage::{SnapshotJob, Task};
 use crate::types::SECOND;
 
 #[derive(Default)]
-pub(super) struct Scrubber {
+pub(super) struct SnapshotScrubber {
     /// The snapshot that the pass has come to, and the offset in it.
     next: (u64, u64),
     /// Never, while a piece is being read.
     step_at: u64,
 }
 
-impl Scrubber {
+impl SnapshotScrubber {
     /// Has the next piece read, if that is due.
     #[inline]
     pub fn poll(&mut self, held: &[Held], turn: &mut Turn<'_>) {

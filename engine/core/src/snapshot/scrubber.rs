@@ -6,7 +6,7 @@ use super::repair::Repair;
 use crate::log::Journal;
 use crate::step::Turn;
 use crate::storage::Task;
-use crate::types::{Error, Happening, Result, SECOND};
+use crate::types::{Error, EventKind, Result, SECOND};
 use crate::wire::Fetched;
 
 /// How long a leader waits for a peer to supply damaged frames that are not committed.
@@ -25,7 +25,7 @@ enum Checking {
 
 /// One member's scrub and repair.
 #[derive(Default)]
-pub struct Healer {
+pub struct Scrubber {
     /// How far the present pass has come, and where it ends.
     pass: Option<(u64, u64)>,
     step_at: u64,
@@ -42,7 +42,7 @@ pub struct Healer {
     hides_cut: bool,
 }
 
-impl Healer {
+impl Scrubber {
     /// Where the archive is known to be damaged.
     pub fn damage(&self) -> Option<u64> {
         self.found.map(|(position, _)| position)
@@ -131,7 +131,7 @@ impl Healer {
             (checking, Err(position)) => {
                 if self.found.is_none() {
                     self.found = Some((position, turn.now()));
-                    turn.record(Happening::Damaged(position), None);
+                    turn.record(EventKind::Damaged(position), None);
                 }
                 // A repair that the disk refused is not repeated at once.
                 let pause = if let Checking::Repair = checking {
@@ -156,7 +156,7 @@ impl Healer {
                     self.suspect(position);
                 } else if let Some((position, since)) = self.found.take() {
                     self.hides_cut = false;
-                    turn.record(Happening::Repaired(position), Some(turn.now() - since));
+                    turn.record(EventKind::Repaired(position), Some(turn.now() - since));
                 }
             }
         }

@@ -4,7 +4,7 @@ use arrayvec::ArrayVec;
 
 use super::Held;
 use super::schedule::{is_stalled, live};
-use crate::apply::Applier;
+use crate::apply::ServiceHost;
 use crate::consensus::{Leader, Progress};
 use crate::log::Journal;
 use crate::step::Turn;
@@ -23,7 +23,7 @@ pub(super) struct Taker {
     pub settled: u64,
 }
 
-pub(super) struct Census {
+pub(super) struct SnapshotSurvey {
     /// The last in line to lead comes first, and the leader itself last.
     pub takers: ArrayVec<Taker, MAX_MEMBERS>,
     /// The newest snapshot that two members' own services have written alike, and who holds it.
@@ -32,12 +32,12 @@ pub(super) struct Census {
     pub is_holder_stalled: bool,
 }
 
-impl Census {
+impl SnapshotSurvey {
     /// `known` is a snapshot that was agreed on, though only one member may hold it now.
     pub fn of(
         leader: &Leader,
         (held, known): (&[Held], Option<Digest>),
-        applier: &Applier,
+        host: &ServiceHost,
         journal: &Journal,
         turn: &Turn<'_>,
     ) -> Self {
@@ -51,7 +51,7 @@ impl Census {
         };
 
         // A follower is named if it can be, so that the copies cost the leader's clients nothing.
-        let own = held.iter().filter(|_| applier.is_sound()).map(|held| (held.digest, me.node));
+        let own = held.iter().filter(|_| host.is_sound()).map(|held| (held.digest, me.node));
         let digests = || {
             own.clone().chain(sound().filter_map(|follower| Some((newest(follower)?, follower.id))))
         };
@@ -93,17 +93,17 @@ impl Census {
             sound().filter_map(taker).take(MAX_MEMBERS - 1).collect();
         takers.sort_unstable_by_key(|taker| {
             (
-                membership.seat(taker.id).is_some_and(|seat| seat.voter),
+                membership.member(taker.id).is_some_and(|member| member.voter),
                 membership.rank(taker.id, turn),
             )
         });
-        let activity = applier.standing().activity;
-        takers.extend((activity != Activity::Unable && applier.is_sound()).then(|| Taker {
+        let activity = host.standing().activity;
+        takers.extend((activity != Activity::Unable && host.is_sound()).then(|| Taker {
             id: me.node,
             run: me.run,
             newest: held.last().map(|held| held.digest),
             is_fit: activity == Activity::Ready,
-            settled: if activity == Activity::Busy { 0 } else { applier.applied() },
+            settled: if activity == Activity::Busy { 0 } else { host.applied() },
         }));
         Self { takers, agreed, is_holder_stalled: agreed.is_some_and(|(_, id)| has_stalled(id)) }
     }
@@ -140,10 +140,10 @@ impl Census {
 
     /// Whether each voter but `needy` can take a snapshot or is quarantined, so that no opinion is missing.
     pub fn is_whole(&self, needy: NodeId, leader: &Leader, membership: &Membership) -> bool {
-        membership.voters().all(|seat| {
-            seat.id == needy
-                || self.takers.iter().any(|taker| taker.id == seat.id)
-                || leader.follower(seat.id).is_some_and(Progress::is_quarantined)
+        membership.voters().all(|member| {
+            member.id == needy
+                || self.takers.iter().any(|taker| taker.id == member.id)
+                || leader.follower(member.id).is_some_and(Progress::is_quarantined)
         })
     }
 

@@ -2,6 +2,7 @@
 
 mod counters;
 mod neighbours;
+mod rank;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -14,7 +15,7 @@ pub use neighbours::Neighbours;
 
 use crate::config::{ClusterConfig, View};
 use crate::storage::Task;
-use crate::types::{Alarm, Events, Happening, Incarnation, LogKey, LogSettings, NodeId, Recorded};
+use crate::types::{Alarm, EventKind, Events, Incarnation, LogKey, LogSettings, NodeId, Recorded};
 use crate::wire::{Address, Outbox, Peer, PeerPacket, Response, Sender};
 
 /// A zone's name.
@@ -113,7 +114,7 @@ impl Turn<'_> {
 
     /// Whether a node is tagged. The built-in log ignores tags.
     pub fn is_offline(&self, id: NodeId) -> bool {
-        self.view.tags.contains_key(&id) && !self.settings.is_catalog()
+        self.view.tags.contains_key(&id) && !self.settings.is_metadata_log()
     }
 
     /// Has this member hear what another log answers to this node as a client.
@@ -127,14 +128,14 @@ impl Turn<'_> {
     }
 
     /// Records an event, with how long it took in nanoseconds.
-    pub fn record(&mut self, happening: Happening, duration: Option<u64>) {
-        if self.settings.is_catalog() && !happening.is_alarming() {
+    pub fn record(&mut self, kind: EventKind, duration: Option<u64>) {
+        if self.settings.is_metadata_log() && !kind.is_alarming() {
             return;
         }
         self.events.push(Recorded {
             time_ns: self.wall_ns,
             log: Arc::clone(self.settings),
-            happening,
+            kind,
             duration,
         });
     }

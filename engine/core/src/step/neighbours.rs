@@ -1,9 +1,8 @@
 //! Which other nodes live. One heartbeat between two nodes stands for all their quiet logs.
 
-use crate::agent::Acquaintance;
 use crate::config::ClusterConfig;
 use crate::types::{LogKey, NodeId, Run};
-use crate::wire::{Address, Outbox, Peer, PeerPacket, Sender};
+use crate::wire::{Address, Outbox, Peer, PeerPacket, Sender, Start};
 
 /// A packet that says nothing, for the sake of its datagram's header.
 pub(crate) const BEAT: PeerPacket =
@@ -14,6 +13,25 @@ const MOST_PROBE_INTERVAL: u64 = 250 * crate::types::MILLISECOND;
 const PADDING: [u8; 9000] = [0; 9000];
 /// A path that brings only short datagrams for this many leader timeouts is narrower than `mtu`.
 const NARROW_AFTER_TIMEOUTS: u64 = 5;
+
+/// How far one node has come with one peer.
+#[derive(Default)]
+pub(crate) struct PeerKnowledge {
+    /// What the peer remembers of this node, and the run that said so.
+    pub knows: Option<(Option<Start>, Run)>,
+    /// Its wall clock, and the monotonic time at which that was heard.
+    pub clock: Option<(u64, u64)>,
+    /// The start that is stored for it is not its present one.
+    pub is_outdated: bool,
+    pub greeted_at: u64,
+    pub greet_at: u64,
+}
+
+impl PeerKnowledge {
+    pub fn has_vouched(&self) -> bool {
+        self.knows.is_some()
+    }
+}
 
 struct Neighbour {
     id: NodeId,
@@ -33,7 +51,7 @@ struct Neighbour {
     up_since: u64,
     /// The newest wire version that it reads, once it has said so.
     newest: Option<u8>,
-    acquaintance: Acquaintance,
+    knowledge: PeerKnowledge,
 }
 
 /// The other nodes, as one node hears them.
@@ -46,12 +64,12 @@ pub struct Neighbours {
 impl Neighbours {
     pub(crate) fn new(cluster: &ClusterConfig, me: NodeId) -> Self {
         let mut neighbours = Self { all: Vec::new(), monotonic: 0 };
-        neighbours.relearn(cluster, me);
+        neighbours.handle_metadata(cluster, me);
         neighbours
     }
 
     /// Takes the nodes from a newer roster.
-    pub(crate) fn relearn(&mut self, cluster: &ClusterConfig, me: NodeId) {
+    pub(crate) fn handle_metadata(&mut self, cluster: &ClusterConfig, me: NodeId) {
         self.all.retain(|neighbour| cluster.find(neighbour.id).is_some());
         for id in cluster.node_ids() {
             if id != me && self.get(id).is_none() {
@@ -67,7 +85,7 @@ impl Neighbours {
                     full_heard_at: None,
                     up_since: 0,
                     newest: None,
-                    acquaintance: Acquaintance::default(),
+                    knowledge: PeerKnowledge::default(),
                 });
             }
         }
@@ -101,7 +119,7 @@ impl Neighbours {
     pub fn wall_ns(&self, id: NodeId, own_ns: u64) -> Option<u64> {
         let neighbour = self.get(id).filter(|neighbour| neighbour.up)?;
         let (wall_ns, at) =
-            if self.is_old(id) { (own_ns, self.monotonic) } else { neighbour.acquaintance.clock? };
+            if self.is_old(id) { (own_ns, self.monotonic) } else { neighbour.knowledge.clock? };
         Some(wall_ns.saturating_add(self.monotonic.saturating_sub(at)))
     }
 
@@ -109,15 +127,17 @@ impl Neighbours {
     #[inline]
     pub(crate) fn has_vouched(&self, id: NodeId) -> bool {
         self.get(id).is_some_and(|neighbour| {
-            neighbour.acquaintance.has_vouched() || neighbour.newest == Some(1)
+            neighbour.knowledge.has_vouched() || neighbour.newest == Some(1)
         })
     }
 
     /// Each node that could read a greeting, with the run heard last.
-    pub(crate) fn acquaintances(&mut self) -> impl Iterator<Item = (Sender, &mut Acquaintance)> {
+    pub(crate) fn knowledge_of_peers(
+        &mut self,
+    ) -> impl Iterator<Item = (Sender, &mut PeerKnowledge)> {
         let new = self.all.iter_mut().filter(|neighbour| neighbour.newest != Some(1));
         new.map(|neighbour| {
-            (Sender { node: neighbour.id, run: neighbour.runs[0].0 }, &mut neighbour.acquaintance)
+            (Sender { node: neighbour.id, run: neighbour.runs[0].0 }, &mut neighbour.knowledge)
         })
     }
 
@@ -148,12 +168,11 @@ impl Neighbours {
         let restarted = neighbour.runs[0].0 != sender.run;
         if restarted {
             neighbour.runs[1] = neighbour.runs[0];
-            (neighbour.acquaintance.greet_at, neighbour.full_due_at) = (0, 0);
+            (neighbour.knowledge.greet_at, neighbour.full_due_at) = (0, 0);
         }
         neighbour.runs[0] = (sender.run, now);
         if !neighbour.up {
-            (neighbour.acquaintance.greet_at, neighbour.probe_at, neighbour.full_due_at) =
-                (0, 0, 0);
+            (neighbour.knowledge.greet_at, neighbour.probe_at, neighbour.full_due_at) = (0, 0, 0);
             neighbour.up_since = now;
         }
         (neighbour.unreachable, neighbour.newest) = (false, Some(newest));

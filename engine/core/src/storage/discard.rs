@@ -32,7 +32,7 @@ pub fn discard_released<F: Fs>(
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
         outcome => outcome.map_err(Error::system(format!("list {}", logs.display())))?,
     };
-    names.retain(|name| cluster.roster.releases(LogKey::of(name), id));
+    names.retain(|name| cluster.metadata.releases(LogKey::of(name), id));
     names.sort_unstable();
     names.iter().try_for_each(|name| discard(fs, directory, name))?;
     Ok(names)

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use viesti_archive::{Fs, NodeDirectory, RecordFile, Snapshots};
+use viesti_archive::{Fs, NodeDirectory, RecordFile, SnapshotStore};
 
 use super::vote_file;
 use crate::service::Service;
@@ -28,12 +28,16 @@ pub fn check_service<F: Fs>(
     log: &str,
     service: &dyn Service,
 ) -> Result<()> {
-    let snapshots = Snapshots::inspect(fs.clone(), &directory.log_path(log));
+    let snapshots = SnapshotStore::inspect(fs.clone(), &directory.log_path(log));
     let check = |snapshots| check_snapshots(&snapshots, log, service.version());
     snapshots.map_err(Error::storage)?.map_or(Ok(()), check)
 }
 
-fn check_snapshots<F: Fs>(snapshots: &Snapshots<F>, log: &str, service_version: u32) -> Result<()> {
+fn check_snapshots<F: Fs>(
+    snapshots: &SnapshotStore<F>,
+    log: &str,
+    service_version: u32,
+) -> Result<()> {
     for position in snapshots.list().map_err(Error::storage)? {
         // Damage is for recovery to pass over.
         let versions = snapshots.read(position).ok().map(|mut file| Versions::read(&mut file));

@@ -8,8 +8,8 @@ use std::path::Path;
 use viesti_archive::{FOUNDING_FILE, Fs, RecordFile};
 
 use super::vote_file;
-use crate::config::{Amendment, ClusterConfig};
-use crate::types::CATALOG;
+use crate::config::{ClusterConfig, MetadataRecord};
+use crate::types::METADATA_LOG;
 use crate::wire::encode;
 
 /// Copies the nodes and logs of `file` into the node's directory at `path`, unless a copy is in force.
@@ -19,7 +19,7 @@ pub fn remember_founding<F: Fs>(fs: &F, path: &Path, file: &ClusterConfig) {
     }
     // A node with a full disk must still start.
     if let Err(error) =
-        viesti_archive::save_roster(fs, path, FOUNDING_FILE, &encode(&file.founding()))
+        viesti_archive::save_metadata(fs, path, FOUNDING_FILE, &encode(&file.founding()))
     {
         log!(WARN, "the founding nodes and logs are not stored: {error}");
     }
@@ -27,9 +27,9 @@ pub fn remember_founding<F: Fs>(fs: &F, path: &Path, file: &ClusterConfig) {
 
 /// The copy, if it is intact and the node has been part of the cluster. Until then the cluster file
 /// may yet be corrected.
-pub(super) fn load<F: Fs>(fs: &F, path: &Path) -> Option<Vec<Amendment>> {
-    let bytes = viesti_archive::load_roster(fs, path, FOUNDING_FILE).ok()??;
-    let record = RecordFile::read(fs.clone(), &path.join("logs").join(CATALOG)).ok()??;
-    let (record, _) = vote_file::decode(&record, CATALOG).ok()?;
+pub(super) fn load<F: Fs>(fs: &F, path: &Path) -> Option<Vec<MetadataRecord>> {
+    let bytes = viesti_archive::load_metadata(fs, path, FOUNDING_FILE).ok()??;
+    let record = RecordFile::read(fs.clone(), &path.join("logs").join(METADATA_LOG)).ok()??;
+    let (record, _) = vote_file::decode(&record, METADATA_LOG).ok()?;
     postcard::from_bytes(&bytes).ok().filter(|_| record.election > 0)
 }

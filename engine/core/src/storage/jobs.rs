@@ -5,11 +5,11 @@ use std::io::{BufReader, BufWriter, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use viesti_archive::{Error as DiskError, Fs, SnapshotCursor, Snapshots};
+use viesti_archive::{Error as DiskError, Fs, SnapshotCursor, SnapshotStore};
 use viesti_transport::frame::Mark;
 
 use super::Done;
-use crate::format::Outline;
+use crate::format::EpochIndex;
 use crate::service::{Service, State, snapshot};
 use crate::wire::Digest;
 
@@ -52,7 +52,7 @@ pub enum Copied {
     /// The bytes are on disk.
     Stored,
     /// So were the last ones. These are the outline of the log up to the snapshot, and its digest.
-    Whole(Box<Outline>, Digest),
+    Whole(Box<EpochIndex>, Digest),
     /// The copy is now one of the log's snapshots.
     Adopted,
     /// A newer release or service wrote it, and nothing of it is kept.
@@ -63,7 +63,7 @@ pub enum Copied {
 
 impl SnapshotJob {
     /// Does the job.
-    pub fn run<F: Fs>(self, snapshots: &Snapshots<F>) -> Done {
+    pub fn run<F: Fs>(self, snapshots: &SnapshotStore<F>) -> Done {
         match self {
             Self::Take { at, preamble, service, cancelled } => {
                 let outcome = take(snapshots, at, &preamble, &*service, &cancelled);
@@ -121,7 +121,7 @@ impl<W: Write> Write for Cancellable<'_, W> {
 }
 
 fn take<F: Fs>(
-    snapshots: &Snapshots<F>,
+    snapshots: &SnapshotStore<F>,
     at: Mark,
     preamble: &snapshot::Preamble,
     service: &dyn Service,
@@ -140,7 +140,7 @@ fn take<F: Fs>(
 }
 
 fn restore<F: Fs>(
-    snapshots: &Snapshots<F>,
+    snapshots: &SnapshotStore<F>,
     position: u64,
     service: &mut dyn Service,
 ) -> Result<Box<State>, Unread> {
@@ -151,7 +151,7 @@ fn restore<F: Fs>(
     read.map(|(_, state)| Box::new(state)).map_err(|error| Unread::Failed(error.to_string()))
 }
 
-fn unread<F: Fs>(snapshots: &Snapshots<F>, position: u64, error: DiskError) -> Unread {
+fn unread<F: Fs>(snapshots: &SnapshotStore<F>, position: u64, error: DiskError) -> Unread {
     log!(ERROR, "{error}");
     if !matches!(error, DiskError::Damaged { .. }) {
         return Unread::Failed(error.to_string());
@@ -162,7 +162,7 @@ fn unread<F: Fs>(snapshots: &Snapshots<F>, position: u64, error: DiskError) -> U
 }
 
 fn receive<F: Fs>(
-    snapshots: &Snapshots<F>,
+    snapshots: &SnapshotStore<F>,
     position: u64,
     (offset, bytes): (u64, &[u8]),
     last: bool,
@@ -189,7 +189,7 @@ fn receive<F: Fs>(
     }
     let (service_version, checksum) = (head.service_version, reader.digest()?);
     Ok(Copied::Whole(
-        Box::new(head.outline),
+        Box::new(head.epoch_index),
         Digest { position, service_version, checksum, borrowed: false },
     ))
 }

@@ -3,15 +3,15 @@
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use viesti_archive::{Error as DiskError, Fs, ROSTER_FILE};
+use viesti_archive::{Error as DiskError, Fs, METADATA_FILE};
 
-use crate::config::{Amendment, ClusterConfig, Stamped};
+use crate::config::{ClusterConfig, MetadataRecord, Stamped};
 use crate::types::{Error, NodeId, Result};
 
 /// What the file holds in its envelope.
 #[derive(Serialize, Deserialize)]
 struct Content {
-    amendments: Vec<Stamped>,
+    records: Vec<Stamped>,
     /// The addresses that the cluster file had when this was written.
     filed: Vec<(NodeId, String)>,
 }
@@ -21,11 +21,11 @@ pub fn save<F: Fs>(
     fs: &F,
     directory: &Path,
     file: &ClusterConfig,
-    amendments: Vec<Stamped>,
+    records: Vec<Stamped>,
 ) -> Result<()> {
     let filed = file.nodes.iter().map(|node| (node.id, node.written.clone())).collect();
-    let content = crate::wire::encode(&Content { amendments, filed });
-    viesti_archive::save_roster(fs, directory, ROSTER_FILE, &content).map_err(Error::storage)
+    let content = crate::wire::encode(&Content { records, filed });
+    viesti_archive::save_metadata(fs, directory, METADATA_FILE, &content).map_err(Error::storage)
 }
 
 /// The cluster as node `id` last knew it: `file`, with all that the cluster was founded with, and
@@ -34,33 +34,36 @@ pub fn amended<F: Fs>(fs: &F, file: &ClusterConfig, id: NodeId) -> Result<Cluste
     let mut cluster = ClusterConfig { own_id: Some(id), ..file.clone() };
     let directory = &file.node(id)?.directory;
     cluster.restore_founding(super::founding_file::load(fs, directory).unwrap_or_default());
-    let Some(Content { mut amendments, filed }) = load(fs, directory)? else {
+    let Some(Content { mut records, filed }) = load(fs, directory)? else {
         return Ok(cluster);
     };
     // An address that has been edited since is the newer word, as when a whole cluster has moved.
-    for (_, amendment) in &mut amendments {
-        if let Amendment::Node(entry) = amendment
+    for (_, record) in &mut records {
+        if let MetadataRecord::Node(entry) = record
             && let Some(node) = file.find(entry.id)
             && !filed.contains(&(node.id, node.written.clone()))
         {
             entry.address.clone_from(&node.written);
         }
     }
-    cluster.amend(amendments);
+    cluster.amend(records);
     Ok(cluster)
 }
 
 fn load<F: Fs>(fs: &F, directory: &Path) -> Result<Option<Content>> {
     let refusal = |what: &str, help| {
-        Error::settings(format!("{} {what}", directory.join(ROSTER_FILE).display()), help)
+        Error::settings(format!("{} {what}", directory.join(METADATA_FILE).display()), help)
     };
     let bytes =
-        viesti_archive::load_roster(fs, directory, ROSTER_FILE).map_err(|error| match error {
-            DiskError::Damaged { .. } => {
-                refusal("is damaged", "copy the file of that name from another node's directory")
-            }
-            other => Error::storage(other),
-        })?;
+        viesti_archive::load_metadata(fs, directory, METADATA_FILE).map_err(
+            |error| match error {
+                DiskError::Damaged { .. } => refusal(
+                    "is damaged",
+                    "copy the file of that name from another node's directory",
+                ),
+                other => Error::storage(other),
+            },
+        )?;
     // The bytes are intact, so what is not understood is a kind of amendment that came later.
     bytes.map(|bytes| postcard::from_bytes(&bytes)).transpose().map_err(|_| {
         let help = "run the release that wrote it, or a later one";
@@ -84,11 +87,11 @@ mod tests {
 
     fn with_node_1_moved(base: &Path) {
         let moved = file(base, 20).entry(NodeId(1)).unwrap();
-        save(&RealFs, base, &file(base, 10), vec![(5, Amendment::Node(moved))]).unwrap();
+        save(&RealFs, base, &file(base, 10), vec![(5, MetadataRecord::Node(moved))]).unwrap();
     }
 
     #[test]
-    fn the_roster_overrides_the_file_until_the_file_is_edited() {
+    fn the_metadata_overrides_the_file_until_the_file_is_edited() {
         let base = tempfile::tempdir().unwrap();
         with_node_1_moved(base.path());
         let port = |filed| {
@@ -101,7 +104,7 @@ mod tests {
     #[test]
     fn a_damaged_or_newer_copy_is_refused_and_left_as_it_is() {
         let base = tempfile::tempdir().unwrap();
-        let path = base.path().join(ROSTER_FILE);
+        let path = base.path().join(METADATA_FILE);
         let cases = [
             (0, false, "is damaged"),
             (8, false, "is damaged"),

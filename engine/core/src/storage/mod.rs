@@ -11,7 +11,7 @@ mod starts;
 mod task;
 pub mod vote_file;
 
-use viesti_archive::{Error as DiskError, Fs, Segments, Snapshots, StartsFile, Watched};
+use viesti_archive::{Error as DiskError, Fs, Segments, SnapshotStore, StartsFile, Watched};
 use viesti_transport::frame::{Frame, Mark};
 use viesti_transport::term::Lease;
 
@@ -23,7 +23,7 @@ pub use starts::{Recall, Starts};
 pub use task::{Chunk, Done, Flushed, Task};
 use vote_file::VoteFile;
 
-use crate::format::Record;
+use crate::format::HardState;
 use crate::types::Error;
 use crate::wire::SnapshotInfo;
 
@@ -44,7 +44,7 @@ pub struct Store<F: Fs> {
     pub(crate) segments: Segments<F>,
     /// The earlier frames that are being gathered.
     pub(crate) history: Option<Segments<F>>,
-    pub(crate) snapshots: Snapshots<F>,
+    pub(crate) snapshots: SnapshotStore<F>,
     pub(crate) read_length: usize,
     /// Where a read last failed. Peers and readers keep asking for the same frames.
     pub(crate) unread: Option<u64>,
@@ -54,7 +54,7 @@ pub struct Store<F: Fs> {
 
 impl<F: Fs> Store<F> {
     /// The log's snapshots, for the thread that writes them.
-    pub fn snapshots(&self) -> &Snapshots<F> {
+    pub fn snapshots(&self) -> &SnapshotStore<F> {
         &self.snapshots
     }
 
@@ -228,7 +228,7 @@ impl<F: Fs> Store<F> {
         }
     }
 
-    pub(crate) fn save(&mut self, record: &Record) -> Result<(), DiskError> {
+    pub(crate) fn save(&mut self, record: &HardState) -> Result<(), DiskError> {
         self.record.save(record, &mut self.segments)
     }
 }

@@ -4,7 +4,7 @@ use viesti_transport::frame::Mark;
 use viesti_transport::term::Lease;
 
 use super::{Backfill, Backfilled, Copied, Purge, Replace, SnapshotJob, Starts, Unread};
-use crate::format::Record;
+use crate::format::HardState;
 use crate::service::{Service, State};
 use crate::types::Error;
 use crate::wire::SnapshotInfo;
@@ -53,7 +53,7 @@ pub enum Task {
     /// Set aside everything from this mark on.
     Cut(Mark),
     /// Replace the vote record.
-    Save(Record),
+    Save(HardState),
     /// Fetch frames, the first of which holds this position.
     Read(u64),
     /// Write, read or remove snapshots. This alone may run beside the log's other tasks.

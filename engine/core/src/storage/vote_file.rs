@@ -5,7 +5,7 @@ use viesti_archive::{Error as DiskError, Fs, NodeDirectory, RecordFile, Segments
 use viesti_transport::term::TermBuffers;
 
 use super::Starts;
-use crate::format::Record;
+use crate::format::HardState;
 use crate::types::{Error, Result, Run};
 
 /// The release before reads this one, and passes over all that follows its own fields.
@@ -31,7 +31,7 @@ pub(super) struct Ties {
 pub(crate) struct VoteFile<F: Fs> {
     file: RecordFile<F>,
     /// What was saved last.
-    saved: Option<(Record, Ties)>,
+    saved: Option<(HardState, Ties)>,
     run: Run,
     directory: u64,
     /// Where the cut under way will leave the archive.
@@ -57,7 +57,7 @@ impl<F: Fs> VoteFile<F> {
         })
     }
 
-    pub fn record(&self) -> Option<Record> {
+    pub fn record(&self) -> Option<HardState> {
         self.saved.map(|(record, _)| record)
     }
 
@@ -89,14 +89,18 @@ impl<F: Fs> VoteFile<F> {
     }
 
     /// Saves the record of a member that has no frames yet.
-    pub fn found(&mut self, record: &Record) -> Result<(), DiskError> {
+    pub fn found(&mut self, record: &HardState) -> Result<(), DiskError> {
         self.write(
             record,
             Ties { vote_file: self.file.file().id(), directory: self.directory, ..Ties::default() },
         )
     }
 
-    pub fn save(&mut self, record: &Record, segments: &mut Segments<F>) -> Result<(), DiskError> {
+    pub fn save(
+        &mut self,
+        record: &HardState,
+        segments: &mut Segments<F>,
+    ) -> Result<(), DiskError> {
         let (vote_file, extent_file) = (self.file.file().id(), segments.extent_file().id());
         let synced = segments.synced().position.min(self.cut_at.unwrap_or(u64::MAX));
         self.write(
@@ -157,7 +161,7 @@ impl<F: Fs> VoteFile<F> {
         self.file.file().check()
     }
 
-    fn write(&mut self, record: &Record, ties: Ties) -> Result<(), DiskError> {
+    fn write(&mut self, record: &HardState, ties: Ties) -> Result<(), DiskError> {
         let version = if record.upgraded || record.founder { VERSION } else { FIRST_VERSION };
         let mut bytes = [0; viesti_archive::MAX_RECORD_LENGTH];
         let bytes = postcard::to_slice(&(version, record, ties), &mut bytes);
@@ -167,7 +171,7 @@ impl<F: Fs> VoteFile<F> {
     }
 }
 
-pub(super) fn decode(bytes: &[u8], log: &str) -> Result<(Record, Ties)> {
+pub(super) fn decode(bytes: &[u8], log: &str) -> Result<(HardState, Ties)> {
     // Each field that the first format lacks reads as false, `None` or 0 from a zero byte.
     match postcard::from_bytes(&[bytes, &[0; 32]].concat()) {
         Ok((FIRST_VERSION | VERSION, record, ties)) => Ok((record, ties)),

@@ -81,7 +81,7 @@ pub enum Cause {
     #[error("a rebalance moved it")]
     Rebalance,
     #[error("the leader was to lose its vote")]
-    Reseat,
+    ConfChange,
     #[error("the leader was quarantined")]
     Quarantine,
 }
@@ -114,7 +114,7 @@ impl Reason {
 /// An event as the agent records it, with no text and no allocation.
 #[derive(Copy, Clone, Debug, Eq, PartialEq, thiserror::Error)]
 #[allow(missing_docs, reason = "each variant's message describes it")]
-pub enum Happening {
+pub enum EventKind {
     #[error("looks for a leader because {0}")]
     Looking(Trigger),
     #[error("got no majority in election {0}")]
@@ -270,7 +270,7 @@ pub enum Stall {
     Handoff,
 }
 
-impl Happening {
+impl EventKind {
     /// One word to filter by.
     pub fn kind(&self) -> &'static str {
         match self {
@@ -355,7 +355,7 @@ pub struct Recorded {
     /// The log that it concerns.
     pub log: Arc<LogSettings>,
     /// What happened.
-    pub happening: Happening,
+    pub kind: EventKind,
     /// How long it took, in nanoseconds.
     pub duration: Option<u64>,
 }
@@ -367,8 +367,8 @@ impl Recorded {
             time_ns: self.time_ns,
             node,
             log: self.log.name.clone(),
-            kind: self.happening.kind().into(),
-            text: first_line(self.happening),
+            kind: self.kind.kind().into(),
+            text: first_line(self.kind),
             duration_us: self.duration.map(|duration| duration / MICROSECOND),
         }
     }

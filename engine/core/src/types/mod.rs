@@ -16,18 +16,18 @@ mod settings;
 mod time;
 mod totals;
 
-pub use conf_change::{RESEATED, Reseat, STALLED, UNHEARD};
+pub use conf_change::{CONF_CHANGED, ConfChange, STALLED, UNHEARD};
 pub use error::{CloseReason, Error, OfferError, Refusal, Result};
-pub use event::{Cause, Event, Events, Happening, Reason, Recorded, Stall, Trigger, first_line};
+pub use event::{Cause, Event, EventKind, Events, Reason, Recorded, Stall, Trigger, first_line};
 pub use ids::{Epoch, Incarnation, LogEnd, LogKey, NodeId, Role, Run, SessionId};
 pub use location::{HostName, Location, Resolver};
-pub use membership::{Membership, Rank, Seat};
+pub use membership::{MemberConfig, Membership, Rank};
 pub use placement::{Obstacle, Tag};
 pub use service_name::ServiceName;
 pub use session_name::{LINK_PREFIX, is_unnamed, unnamed_session};
 pub use settings::{
-    CATALOG, Durability, LogSettings, MAX_ENTRY_FRAME, MAX_LOGS, MAX_MEMBERS, MAX_MESSAGE,
-    MAX_NAME, MAX_VOTERS, MAX_ZONE, NodeSettings, Placement, Timing,
+    Durability, LogSettings, MAX_ENTRY_FRAME, MAX_LOGS, MAX_MEMBERS, MAX_MESSAGE, MAX_NAME,
+    MAX_VOTERS, MAX_ZONE, METADATA_LOG, NodeSettings, Placement, Timing,
 };
 pub use time::{Alarm, Budget, MICROSECOND, MILLISECOND, SECOND, nanoseconds};
 pub use totals::Totals;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Incarnation, LogKey, MILLISECOND, Membership, NodeId, SECOND, Seat};
+use super::{Incarnation, LogKey, MILLISECOND, MemberConfig, Membership, NodeId, SECOND};
 
 /// The most voters a log may have.
 pub const MAX_VOTERS: usize = 7;
@@ -69,8 +69,8 @@ pub struct NodeSettings {
 
 impl NodeSettings {
     /// Its seat in a log that it founds.
-    pub fn seat(&self) -> Seat {
-        Seat {
+    pub fn member(&self) -> MemberConfig {
+        MemberConfig {
             id: self.id,
             incarnation: Incarnation::FOUNDER,
             voter: !self.observer,
@@ -158,8 +158,8 @@ pub struct LogSettings {
 
 impl LogSettings {
     /// Whether this is the built-in log.
-    pub fn is_catalog(&self) -> bool {
-        self.name == CATALOG
+    pub fn is_metadata_log(&self) -> bool {
+        self.name == METADATA_LOG
     }
     /// `id`, if that node holds this log.
     pub fn member(&self, id: NodeId) -> super::Result<NodeId> {
@@ -194,4 +194,4 @@ impl LogSettings {
 }
 
 /// The built-in log's name. No other may start with a dot.
-pub const CATALOG: &str = ".cluster";
+pub const METADATA_LOG: &str = ".cluster";

@@ -57,7 +57,7 @@ pub enum Request<'a> {
     /// were asked for before.
     ReadSnapshot { position: u64, offset: u64, until: u64 },
     /// Asks the node for the amendments that are newer than `after`.
-    Roster { after: u64 },
+    Metadata { after: u64 },
     /// Asks a node that holds no log to stop.
     Dismiss,
     /// Answers [`Response::Verify`]: this client has had the session's replies up to `seen`, the
@@ -134,7 +134,7 @@ pub enum Response {
     /// The member holds no snapshot at `position`.
     SnapshotGone { position: u64 },
     /// The first amendments that are newer than `after` follow.
-    Roster { after: u64 },
+    Metadata { after: u64 },
     /// The log starts at `start`, but this member holds it only from `first`, and is fetching the
     /// rest. Another member may have it.
     Incomplete { start: u64, first: u64 },
@@ -276,7 +276,7 @@ pub enum Command {
     /// Hand off to this member, as a step of a rebalance.
     Rebalance(NodeId),
     /// Take the next step towards another replica set.
-    Reseat(crate::types::Reseat),
+    ConfChange(crate::types::ConfChange),
     /// Give up the history before this position, which nobody holds.
     RaiseStart(u64),
     /// End a session.
@@ -361,7 +361,7 @@ pub struct Condition {
     /// Its disk is full or hangs, or its service gets no work done.
     pub stalled: bool,
     /// The members that it does not hear, or whose longest datagrams do not reach it.
-    pub unheard: super::SeatSet,
+    pub unheard: super::MemberSet,
     /// How long ago it last found its files in place.
     pub checked_ms_ago: u64,
 }

@@ -25,7 +25,7 @@ struct Header {
     run: U64,
     node: U16,
     newest: u8,
-    roster: U64,
+    metadata: U64,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -62,7 +62,7 @@ impl Sender {
 
 /// Why a datagram was dropped.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
-pub enum Junk {
+pub enum DecodeError {
     /// It is cut, changed, or not Viesti's.
     Malformed,
     /// It belongs to another cluster.
@@ -80,7 +80,7 @@ pub struct Datagram<'a> {
     /// The newest wire version that the sender reads.
     pub newest: u8,
     /// The version of the sender's roster.
-    pub roster: u64,
+    pub metadata: u64,
     rest: &'a [u8],
 }
 
@@ -106,28 +106,28 @@ impl<'a> Datagram<'a> {
     }
 
     /// Checks that `bytes` are a whole datagram of `cluster`.
-    pub fn open(bytes: &'a [u8], cluster: u64) -> Result<Self, Junk> {
-        let (header, rest) = Header::ref_from_prefix(bytes).map_err(|_| Junk::Malformed)?;
+    pub fn open(bytes: &'a [u8], cluster: u64) -> Result<Self, DecodeError> {
+        let (header, rest) = Header::ref_from_prefix(bytes).map_err(|_| DecodeError::Malformed)?;
         if header.magic != MAGIC {
-            return Err(Junk::Malformed);
+            return Err(DecodeError::Malformed);
         }
         if !SPOKEN.reads(header.version) {
-            return Err(Junk::Version);
+            return Err(DecodeError::Version);
         }
         let class = match header.class {
             1 => Class::Peer,
             2 => Class::Request,
             3 => Class::Response,
-            _ => return Err(Junk::Malformed),
+            _ => return Err(DecodeError::Malformed),
         };
         if header.checksum.get() != checksum(class, bytes) {
-            return Err(Junk::Malformed);
+            return Err(DecodeError::Malformed);
         }
         if header.cluster.get() != cluster {
-            return Err(Junk::Foreign);
+            return Err(DecodeError::Foreign);
         }
         let sender = Sender { node: NodeId(header.node.get()), run: Run(header.run.get()) };
-        Ok(Self { class, sender, newest: header.newest, roster: header.roster.get(), rest })
+        Ok(Self { class, sender, newest: header.newest, metadata: header.metadata.get(), rest })
     }
 }
 
@@ -143,15 +143,15 @@ impl<'a> Iterator for Datagram<'a> {
 }
 
 /// What a process writes into every header.
-pub(super) struct Letterhead {
+pub(super) struct HeaderFields {
     pub cluster: u64,
     pub sender: Sender,
-    pub roster: u64,
+    pub metadata: u64,
 }
 
 /// Writes the header in front of the packets that `datagram` already holds.
-pub(super) fn close(datagram: &mut [u8], head: &Letterhead, class: Class, version: u8) {
-    let Letterhead { cluster, sender, roster } = *head;
+pub(super) fn close(datagram: &mut [u8], head: &HeaderFields, class: Class, version: u8) {
+    let HeaderFields { cluster, sender, metadata } = *head;
     let header = Header {
         magic: MAGIC,
         version,
@@ -161,7 +161,7 @@ pub(super) fn close(datagram: &mut [u8], head: &Letterhead, class: Class, versio
         run: sender.run.0.into(),
         node: sender.node.0.into(),
         newest: SPOKEN.newest,
-        roster: roster.into(),
+        metadata: metadata.into(),
     };
     datagram[..HEADER_LENGTH].copy_from_slice(header.as_bytes());
     let checksum = checksum(class, datagram).to_le_bytes();

@@ -13,12 +13,12 @@ pub use client::{
     Opened, QUERY_PANICKED, Replies, Request, Response, SessionStatus, SnapshotInfo, Target,
     Ticket, burst,
 };
-pub use envelope::{Class, Datagram, Junk, Packet, Sender};
+pub use envelope::{Class, Datagram, DecodeError, Packet, Sender};
 pub use outbox::{Address, Outbox, ReturnAddress};
 pub use peer::{
-    Activity, Align, AlignRequest, Data, Digest, Fetched, Greeting, Health, Note, Offer,
-    OfferTerms, Output, Past, Peer, PeerPacket, Report, SeatSet, Start, Testimony, Verdict, Vote,
-    VoteRequest,
+    Activity, Align, AlignRequest, Data, Digest, Fetched, Greeting, Health, InquiryReply,
+    MemberSet, Note, Offer, OfferTerms, Output, Past, Peer, PeerPacket, Report, Start, Verdict,
+    Vote, VoteRequest,
 };
 pub use version::SPOKEN;
 

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 use zerocopy::IntoBytes;
 
-use super::envelope::{HEADER_LENGTH, Letterhead, PACKET_HEADER_LENGTH, PacketHeader};
+use super::envelope::{HEADER_LENGTH, HeaderFields, PACKET_HEADER_LENGTH, PacketHeader};
 use super::{Class, Request, Response, SPOKEN, Sender, envelope};
 use crate::types::{LogKey, NodeId};
 
@@ -86,7 +86,7 @@ struct Slot {
 /// Datagrams waiting to be sent, in slots of one datagram each. Neighbouring full slots for one
 /// address leave in a single segmented send.
 pub struct Outbox {
-    head: Letterhead,
+    head: HeaderFields,
     /// The wire version that members are spoken to in.
     agreed: u8,
     datagram_length: usize,
@@ -101,7 +101,7 @@ impl Outbox {
     pub fn new(cluster: u64, sender: Sender, datagram_length: usize, capacity: usize) -> Self {
         let capacity = capacity + RESERVED_SLOTS;
         Self {
-            head: Letterhead { cluster, sender, roster: 0 },
+            head: HeaderFields { cluster, sender, metadata: 0 },
             agreed: SPOKEN.oldest,
             datagram_length,
             bytes: vec![0; capacity * datagram_length].into(),
@@ -112,8 +112,8 @@ impl Outbox {
     }
 
     /// Sets the roster's version that every datagram shows.
-    pub fn show_roster(&mut self, version: u64) {
-        self.head.roster = version;
+    pub fn show_metadata(&mut self, version: u64) {
+        self.head.metadata = version;
     }
 
     /// Sets the wire version that all nodes read.

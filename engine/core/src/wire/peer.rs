@@ -68,7 +68,7 @@ pub enum Peer {
     /// To every node, from a member that could found a log or fork it: what do you know of it?
     Inquiry,
     /// The answer, also from a node that holds no replica.
-    Testimony(Testimony),
+    InquiryReply(InquiryReply),
     /// Follower to leader: what it holds and runs.
     Health(Health),
     /// Follower to leader: the hash of its service's output, unasked or for an audit.
@@ -111,7 +111,7 @@ pub struct Greeting {
 
 /// What a node knows of a log.
 #[derive(Copy, Clone, Debug, Serialize, Deserialize)]
-pub struct Testimony {
+pub struct InquiryReply {
     /// A hash of the replicas that its cluster file gives the log, and of which of them vote.
     pub replicas: u32,
     /// The durability that its file gives the log.
@@ -153,23 +153,23 @@ pub struct Health {
     /// Its service has work, and has long done none.
     pub stalled: bool,
     /// The members that it does not hear, or whose longest datagrams do not reach it.
-    pub unheard: SeatSet,
+    pub unheard: MemberSet,
     /// The longest message that its term buffers hold.
     pub max_message: u32,
 }
 
 /// Some members of a replica set, by the order of their seats.
 #[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
-pub struct SeatSet(u16);
+pub struct MemberSet(u16);
 
-impl SeatSet {
+impl MemberSet {
     /// The members for which `wanted` holds.
     #[inline]
     pub fn of(membership: &Membership, wanted: impl Fn(NodeId) -> bool) -> Self {
         Self(
             (0..u16::BITS)
-                .zip(&membership.seats)
-                .map(|(bit, seat)| u16::from(wanted(seat.id)) << bit)
+                .zip(&membership.members)
+                .map(|(bit, member)| u16::from(wanted(member.id)) << bit)
                 .sum(),
         )
     }

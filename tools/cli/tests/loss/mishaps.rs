@@ -182,15 +182,15 @@ impl Bed {
 
     /// Changes `right` to `wrong` in a stopped node's newest snapshot, with right checksums.
     pub fn falsify_snapshot(&self, id: u16, right: &str, wrong: &str) {
-        use viesti_archive::{RealFs, Snapshots};
+        use viesti_archive::{RealFs, SnapshotStore};
         let (log, scratch) = (self.directory(id).join("logs/log-0"), tempfile::tempdir().unwrap());
-        let snapshots = Snapshots::inspect(RealFs, &log).unwrap().unwrap();
+        let snapshots = SnapshotStore::inspect(RealFs, &log).unwrap().unwrap();
         let position = *snapshots.list().unwrap().last().unwrap();
         let (mut reader, mut content) = (snapshots.read(position).unwrap(), Vec::new());
         reader.read_to_end(&mut content).unwrap();
         let at = memchr::memmem::rfind(&content, right.as_bytes()).unwrap();
         content[at..at + right.len()].copy_from_slice(wrong.as_bytes());
-        let drafts = Snapshots::open(RealFs, scratch.path()).unwrap();
+        let drafts = SnapshotStore::open(RealFs, scratch.path()).unwrap();
         let mut writer = drafts.create(reader.mark()).unwrap();
         std::io::Write::write_all(&mut writer, &content).unwrap();
         writer.finish().unwrap();

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use viesti_core::client_proto::{Heard, Replay, Talk};
+use viesti_core::client_proto::{ClientProtocol, Incoming, Replay};
 use viesti_core::types::{Alarm, LogKey, Run};
 use viesti_core::wire::{Address, Outbox, Response, Sender};
 
@@ -165,7 +165,7 @@ fn last_question(answers: [Response; 3]) -> (u16, Replay) {
     let mut replay = Replay::new(Arc::clone(&log), NodeId(0), true, None, 0);
     let (mut outbox, mut asked) = (Outbox::new(0, Sender::CLIENT, 1400, 4), NodeId(0));
     for now in (0..30).map(|step| step * 10_000_000) {
-        replay.speak(&mut Alarm::at(now), &mut outbox);
+        replay.poll_transmit(&mut Alarm::at(now), &mut outbox);
         outbox.drain(|to, _, _| {
             let Address::Node(id) = to else { panic!("a reader asks nodes") };
             asked = id;
@@ -177,7 +177,10 @@ fn last_question(answers: [Response; 3]) -> (u16, Replay) {
         if first <= replay.position() {
             break;
         }
-        replay.hear(Heard { from: asked, via: None, log: log.key, response, bytes: &[] }, now);
+        replay.handle_response(
+            Incoming { from: asked, via: None, log: log.key, response, bytes: &[] },
+            now,
+        );
     }
     (asked.0, replay)
 }

@@ -24,7 +24,7 @@ fn decode(bytes: &[u8]) -> (String, Vec<String>) {
     let text = "name = 'released'\ndurability = 'disk'\nnode = [{id = 0, address = '127.0.0.1:1'}]";
     let cluster = ClusterConfig::parse(text, "/".as_ref()).unwrap().id();
     let datagram = Datagram::open(bytes, cluster).unwrap();
-    let Datagram { class, sender, newest, roster, .. } = datagram;
+    let Datagram { class, sender, newest, metadata, .. } = datagram;
     let packet = |packet: Packet<'_>| {
         let show = |fields: &dyn std::fmt::Debug, tail: &[u8]| {
             format!("{fields:?} and {} bytes for {:08x}", tail.len(), packet.log.0)
@@ -38,7 +38,7 @@ fn decode(bytes: &[u8]) -> (String, Vec<String>) {
         };
         format!("{class:?}::{}", shown.unwrap())
     };
-    (format!("{sender:?}, newest {newest}, roster {roster}"), datagram.map(packet).collect())
+    (format!("{sender:?}, newest {newest}, roster {metadata}"), datagram.map(packet).collect())
 }
 
 fn meaning(bytes: &[u8]) -> String {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use viesti_core::config::{Amendment, View};
+use viesti_core::config::{MetadataRecord, View};
 use viesti_core::format::Entry;
 use viesti_core::metadata::{Order, Question};
 use viesti_core::wire::{Condition, OfferTerms, Past, PeerPacket, Request, Response};
@@ -25,7 +25,7 @@ macro_rules! codecs {
 }
 
 const CODECS: [(&str, Codec); 8] =
-    codecs![PeerPacket, Request, Response, Entry, Amendment, Order, Question, View];
+    codecs![PeerPacket, Request, Response, Entry, MetadataRecord, Order, Question, View];
 
 /// What follows some packets from the second set on.
 const TRAILERS: [(&str, Codec); 3] = codecs![Condition, OfferTerms, Past];

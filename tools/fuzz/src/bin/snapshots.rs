@@ -4,7 +4,7 @@
 use std::io::{Read, Write};
 use std::path::Path;
 
-use viesti_archive::Snapshots;
+use viesti_archive::SnapshotStore;
 use viesti_fuzz::files::{self, FILES, LOG};
 use viesti_fuzz::script::Script;
 
@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         (0..=script.choose(4)).for_each(|_| files::edit(bytes, script));
     }
     let disk = files::disk_with(&files);
-    let snapshots = Snapshots::open(disk.clone(), Path::new(LOG)).unwrap();
+    let snapshots = SnapshotStore::open(disk.clone(), Path::new(LOG)).unwrap();
     let position = snapshots.list().unwrap()[0];
     let mut content = Vec::new();
     let read = snapshots.read(position).ok().and_then(|mut reader| {

@@ -57,9 +57,9 @@ impl Checks {
                 continue;
             };
             let voters = || {
-                set.voters().filter_map(|seat| {
-                    Some(&self.nodes[usize::from(seat.id.0)])
-                        .filter(|seen| seen.incarnation == Some(seat.incarnation))
+                set.voters().filter_map(|member| {
+                    Some(&self.nodes[usize::from(member.id.0)])
+                        .filter(|seen| seen.incarnation == Some(member.incarnation))
                 })
             };
             if !set.votes(NodeId(node), incarnation)
@@ -83,13 +83,13 @@ impl Checks {
     }
 
     pub(super) fn check_harm(&mut self, node: u16, member: &Member) {
-        let ballot = &member.replica.ballot;
+        let vote_store = &member.replica.vote_store;
         // A salvage can cut away every snapshot, and a purged log is then of no use.
-        let unharmed = ballot.record.recovering && !self.seen(node).harm.any();
+        let unharmed = vote_store.record.recovering && !self.seen(node).harm.any();
         let forsaken = unharmed && self.retention.is_on() && self.frames.any_salvage();
         let Seen { harm, promise, .. } = self.seen(node);
         harm.lost |= forsaken;
-        if ballot.record.recovering {
+        if vote_store.record.recovering {
             demand!(
                 harm.any() || harm.moved,
                 "durability",
@@ -97,7 +97,7 @@ impl Checks {
             );
             // It knows that it may have forgotten votes, and the leaders' checker sees what comes of that.
             promise.take_if(|_| harm.rolled_back);
-        } else if ballot.is_synced() {
+        } else if vote_store.is_synced() {
             harm.lost = false;
         }
     }
@@ -122,7 +122,7 @@ impl Checks {
         }
         self.check_change_kept(node, log);
         let membership = member.journal.membership();
-        let voters = || membership.voters().map(|seat| &self.nodes[usize::from(seat.id.0)]);
+        let voters = || membership.voters().map(|config| &self.nodes[usize::from(config.id.0)]);
         let intact = voters().filter(|seen| !seen.harm.any() && !seen.harm.moved).count();
         demand!(
             intact < membership.majority(),

@@ -24,7 +24,7 @@ impl Checks {
 
     /// A process starts with the log `new`. Comes before anything else is noted of it.
     pub(super) fn check_recall(&mut self, node: u16, member: &Member, new: FrameId) {
-        let (seen, record) = (&self.nodes[usize::from(node)], member.replica.ballot.record);
+        let (seen, record) = (&self.nodes[usize::from(node)], member.replica.vote_store.record);
         let owed = self.frames.shared(self.frames.through(seen.end, seen.held), self.log.tip);
         let owed = owed.max(seen.owed);
         // Another incarnation has promised nothing, and a salvage may have taken the frames back.
@@ -45,7 +45,7 @@ impl Checks {
     pub(super) fn note_held(&mut self, node: u16, member: &Member) {
         let seen = &mut self.nodes[usize::from(node)];
         seen.held = member.journal.held(self.durability);
-        seen.recovering = member.replica.ballot.record.recovering;
+        seen.recovering = member.replica.vote_store.record.recovering;
         if seen.owed != FrameId::default()
             && (!self.log.losses.is_empty()
                 || self.frames[seen.end].salvaged_in > 0

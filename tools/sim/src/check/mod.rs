@@ -9,7 +9,7 @@ mod frames;
 mod history;
 mod leaders;
 mod log;
-mod seats;
+mod members;
 mod states;
 mod time;
 
@@ -116,7 +116,7 @@ impl Checks {
         let end = self.frames.find(member.journal.end_mark());
         demand!(end.is_some(), "equal logs", "node {node} starts with frames that nobody appended");
         // A process may die between writing a snapshot and saying so.
-        member.applier.snapshot.iter().for_each(|mark| self.retention.snapshot(mark.position));
+        member.host.snapshot.iter().for_each(|mark| self.retention.snapshot(mark.position));
         self.check_recall(node, member, end.unwrap_or_default());
         let seen = self.seen(node);
         (seen.end, seen.leads) = (end.unwrap_or_default(), None);

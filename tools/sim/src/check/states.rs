@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use viesti_archive::Snapshots;
+use viesti_archive::SnapshotStore;
 use viesti_archive::memory::MemoryFs;
 use viesti_core::format::Entry;
 use viesti_core::member::Member;
@@ -33,7 +33,7 @@ impl Checks {
         deployed: Deployed,
         flaw: Option<Flaw>,
     ) {
-        self.seen(node).is_confined = member.applier.is_odd;
+        self.seen(node).is_confined = member.host.is_odd;
         self.check_origin(node, flaw);
         let is_odd = deployed != Deployed::Right || flaw.is_some();
         self.any_odd |= is_odd;
@@ -46,14 +46,14 @@ impl Checks {
     }
 
     pub(super) fn check_state(&mut self, node: u16, member: &Member) {
-        let state = &member.applier.state;
+        let state = &member.host.state;
         if state.is_within_frame() {
             return;
         }
         let (position, seen) = (state.applied.position, self.seen(node));
         // The snapshot that heals it may be of an earlier time.
         let was_quarantined = seen.quarantined;
-        seen.quarantined = member.applier.is_odd;
+        seen.quarantined = member.host.is_odd;
         let before = std::mem::replace(&mut seen.applied, position);
         if before == position {
             return;
@@ -74,7 +74,7 @@ impl Checks {
         if self.seen(node).is_odd {
             return;
         }
-        let alarm = state.trail.diverged_at.filter(|_| self.deterministic && !self.any_odd);
+        let alarm = state.output_hashes.diverged_at.filter(|_| self.deterministic && !self.any_odd);
         demand!(alarm.is_none(), "no false alarm", "node {node} reports a divergence at {alarm:?}");
         let own = (state.output_hash, state.timestamp_ns);
         let first = *self.frames[id.unwrap_or_default()].state.get_or_insert(own);
@@ -90,7 +90,7 @@ impl Checks {
         &mut self,
         node: u16,
         at: Mark,
-        files: &Snapshots<MemoryFs>,
+        files: &SnapshotStore<MemoryFs>,
         coverage: &mut Coverage,
     ) {
         let mut bytes = Vec::new();

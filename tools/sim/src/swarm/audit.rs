@@ -3,22 +3,22 @@
 
 use viesti_core::config::Stamped;
 use viesti_core::storage::metadata_file;
-use viesti_core::types::{LogKey, Placement, Seat};
+use viesti_core::types::{LogKey, MemberConfig, Placement};
 
 use super::ending::is_idle;
 use super::load::NOWHERE;
 use super::plan::SPARE_LOGS;
-use super::storm::Storm;
+use super::random_run::RandomRun;
 use crate::check::demand;
-use crate::{Aim, CATALOG, CloseReason, LogView, NodeId, Order, Reached, Sim};
+use crate::{CloseReason, LogView, METADATA_LOG, NodeId, Order, Reached, RebalanceGoal, Sim};
 
-impl Storm<'_> {
+impl RandomRun<'_> {
     /// Takes the tags off, and lets the orders and the campaign end.
     pub fn finish_orders(&mut self) {
         self.demand("every order is given", |sim| !sim.has_orders());
         // A datagram that is still on its way could yet change a replica set.
         self.sim.run_for(self.plan.weather.longest_delay);
-        self.demand("the built-in log is applied", |sim| sim.log(CATALOG).is_settled());
+        self.demand("the built-in log is applied", |sim| sim.log(METADATA_LOG).is_settled());
         for node in self.sim.nodes() {
             if self.sim.tag_of(node).is_some() {
                 self.sim.order(&Order::Tag(NodeId(node), None));
@@ -28,7 +28,7 @@ impl Storm<'_> {
             is_idle(sim) && sim.nodes().all(|node| sim.tag_of(node).is_none())
         });
         self.demand("every node has stored the roster, and holds its logs or has left", |sim| {
-            sim.nodes().all(|node| obeys_roster(sim, node))
+            sim.nodes().all(|node| obeys_metadata(sim, node))
         });
     }
 
@@ -36,7 +36,7 @@ impl Storm<'_> {
         self.demand("every link has its replies", |sim| {
             sim.is_settled() && sim.logs().all(|log| log.books().is_answered())
         });
-        self.audit_seats();
+        self.audit_members();
         self.audit_books();
         self.demand("every log that reclaims or follows is in place", |sim| {
             sim.is_settled() && misplaced(sim).all(|placement| placement == Placement::Manual)
@@ -46,7 +46,7 @@ impl Storm<'_> {
             let mut leaders = sim.logs().flat_map(|log| log.leading()?.replica.leader());
             leaders.all(|leader| leader.followers().iter().all(|it| !it.report.disk_full))
         });
-        let plan = self.sim.plan(Aim::Preferred);
+        let plan = self.sim.plan(RebalanceGoal::Preferred);
         if !plan.steps.is_empty() {
             self.sim.begin_rebalance(plan.steps, 2);
         }
@@ -55,23 +55,24 @@ impl Storm<'_> {
         });
     }
 
-    fn audit_seats(&mut self) {
+    fn audit_members(&mut self) {
         let sim = &mut *self.sim;
         for log in sim.all_logs() {
-            let holders = if log.name() == CATALOG { sim.listed_nodes() } else { log.holders() };
-            for seat in log.seats() {
-                let record = log.member(seat.id.0).map(|member| member.replica.ballot.record);
+            let holders =
+                if log.name() == METADATA_LOG { sim.listed_nodes() } else { log.holders() };
+            for config in log.members() {
+                let record = log.member(config.id.0).map(|member| member.replica.vote_store.record);
                 demand!(
-                    holders.contains(&seat.id.0)
-                        && record.is_some_and(|it| it.incarnation == seat.incarnation),
+                    holders.contains(&config.id.0)
+                        && record.is_some_and(|it| it.incarnation == config.incarnation),
                     "every seat has its replica",
-                    "{} has {seat:?}, with {record:?} and the holders {holders:?}",
+                    "{} has {config:?}, with {record:?} and the holders {holders:?}",
                     log.name()
                 );
             }
         }
         for log in SPARE_LOGS {
-            if sim.roster().is_log_gone(LogKey::of(log)) {
+            if sim.metadata().is_log_gone(LogKey::of(log)) {
                 sim.coverage.hit(Reached::LogRemoved);
             } else if sim.log(log).exists() {
                 sim.coverage.hit(Reached::LogAdded);
@@ -94,7 +95,7 @@ impl Storm<'_> {
             }
             let is_excused = |(other, reason): &(String, CloseReason)| {
                 *reason == CloseReason::UnknownLog
-                    && (other == NOWHERE || sim.roster().is_log_gone(LogKey::of(other)))
+                    && (other == NOWHERE || sim.metadata().is_log_gone(LogKey::of(other)))
             };
             demand!(
                 own.closed.is_empty() && own.broken.iter().all(is_excused),
@@ -117,19 +118,20 @@ impl Storm<'_> {
 
 /// Whether a listed node has the roster on its disk, the logs that it is given, and no frame of
 /// another. One that was removed must have stopped, unless it never had a seat.
-fn obeys_roster(sim: &Sim, node: u16) -> bool {
+fn obeys_metadata(sim: &Sim, node: u16) -> bool {
     let (host, id) = (&sim.hosts[usize::from(node)], NodeId(node));
     let frames = |log: LogView<'_>| log.member(node).map(|member| member.journal.end());
     if !sim.listed_nodes().contains(&node) {
-        return frames(sim.log(CATALOG)).unwrap_or(0) == 0;
+        return frames(sim.log(METADATA_LOG)).unwrap_or(0) == 0;
     }
-    let amendments =
-        |cluster: &viesti_core::config::ClusterConfig| Vec::<Stamped>::from(cluster.roster.clone());
+    let records = |cluster: &viesti_core::config::ClusterConfig| {
+        Vec::<Stamped>::from(cluster.metadata.clone())
+    };
     let stored = metadata_file::amended(&host.fs, &host.file, id).expect("its roster can be read");
     let mut logs = (0..sim.logs.len() - 1).map(|index| sim.view(index));
-    amendments(&stored) == amendments(&sim.cluster)
+    records(&stored) == records(&sim.cluster)
         && logs.all(|log| match frames(log) {
-            Some(end) => end == 0 || !sim.roster().releases(log.settings().key, id),
+            Some(end) => end == 0 || !sim.metadata().releases(log.settings().key, id),
             None => !log.holders().contains(&node) && !log.has_files(node),
         })
 }
@@ -141,18 +143,19 @@ fn misplaced(sim: &Sim) -> impl Iterator<Item = Placement> {
     sim.logs().filter_map(move |log| {
         let followed = log.settings().follow.and_then(|key| sim.view(sim.by_key[&key]).leader());
         let zone = followed.and_then(|node| {
-            let seat = log.seats().iter().find(|seat| seat.id.0 == node);
-            seat.map(|seat| &seat.zone).or(sim.all_nodes[usize::from(node)].zone.as_ref())
+            let member = log.members().iter().find(|member| member.id.0 == node);
+            member.map(|member| &member.zone).or(sim.all_nodes[usize::from(node)].zone.as_ref())
         });
-        let servers = log.seats().iter().rev().filter(|seat| seat.priority > 0);
-        let rank = |seat: &&Seat| (seat.voter && Some(&seat.zone) == zone, seat.priority);
+        let servers = log.members().iter().rev().filter(|member| member.priority > 0);
+        let rank =
+            |member: &&MemberConfig| (member.voter && Some(&member.zone) == zone, member.priority);
         let placement = log.settings().placement;
         let best = if placement == Placement::Manual {
-            log.seats().first()
+            log.members().first()
         } else {
             servers.max_by_key(rank)
         };
-        let best = best.filter(|seat| seat.voter && seat.priority > 0)?;
+        let best = best.filter(|member| member.voter && member.priority > 0)?;
         (log.leader() != Some(best.id.0)).then_some(placement)
     })
 }

@@ -1,9 +1,9 @@
 //! How much harm a run may do while every promise must still hold.
 
-use viesti_core::types::Reseat;
+use viesti_core::types::ConfChange;
 
 use super::plan::Ruin;
-use super::storm::Storm;
+use super::random_run::RandomRun;
 use crate::{Deployed, Durability, LogView, Reached};
 
 /// The nodes that may be among one log's voters, as bit sets. A command that was given up may still
@@ -32,7 +32,7 @@ impl Electorate {
     }
 }
 
-impl Storm<'_> {
+impl RandomRun<'_> {
     /// The nodes that count as harmed now.
     pub fn harmed(&self) -> u16 {
         if let Ruin::Decay(victims) = self.plan.ruin {
@@ -49,7 +49,7 @@ impl Storm<'_> {
     }
 
     /// Takes note of a change to a log's members, unless it could leave the harmed nodes a majority.
-    pub fn admit(&mut self, log: usize, goal: Reseat) -> bool {
+    pub fn admit(&mut self, log: usize, goal: ConfChange) -> bool {
         let mut new = self.electorates[log];
         match goal.join {
             Some((id, true)) => new.promoted |= 1 << id.0,
@@ -61,7 +61,7 @@ impl Storm<'_> {
             return false;
         }
         if self.harmed() != 0 {
-            self.sim.coverage.hit(Reached::ReseatBesideHarm);
+            self.sim.coverage.hit(Reached::ConfChangeBesideHarm);
         }
         self.electorates[log] = new;
         true
@@ -108,11 +108,11 @@ impl Storm<'_> {
 }
 
 fn is_whole(log: LogView<'_>, node: u16) -> bool {
-    if !log.seats().is_empty() && log.replicas().all(|other| other != node) {
+    if !log.members().is_empty() && log.replicas().all(|other| other != node) {
         return log.member(node).map_or(!log.has_files(node), |it| it.journal.end() == 0);
     }
     !log.is_odd(node)
-        && log.member(node).is_some_and(|member| member.applier.is_sound())
+        && log.member(node).is_some_and(|member| member.host.is_sound())
         && log.is_reinstated(node)
         && log.stores_history(node)
         && !log.flawed_snapshots(node).contains(&true)

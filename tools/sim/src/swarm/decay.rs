@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use viesti_archive::Fs;
 
 use super::plan::pick;
-use super::storm::Storm;
-use crate::{Durability, Happening, Reached, millis};
+use super::random_run::RandomRun;
+use crate::{Durability, EventKind, Reached, millis};
 
 /// Rot in bytes that were synced less than 250 ms before a power cut passes for a torn write. The
 /// rest of this is for the sync itself.
@@ -14,7 +14,7 @@ const AGE_MS: u64 = 250 + 20;
 /// What a segment holds before its frames.
 const HEADER_LENGTH: usize = 4096;
 
-impl Storm<'_> {
+impl RandomRun<'_> {
     pub fn decay(&mut self, node: u16) -> bool {
         let rotted = &mut self.charts[usize::from(node)].record_rotted;
         let suffix = match self.plan.random.u8(..8) {
@@ -73,8 +73,8 @@ impl Storm<'_> {
         self.plan.lulls = false;
         let known = self.sim.events(node).len();
         self.interlude(millis(AGE_MS), |_| false);
-        let is_cut = |event: &Happening| {
-            matches!(event, Happening::TailCut { .. } | Happening::Overruled { .. })
+        let is_cut = |event: &EventKind| {
+            matches!(event, EventKind::TailCut { .. } | EventKind::Overruled { .. })
         };
         if !self.sim.is_running(node) || self.sim.events(node)[known..].iter().any(is_cut) {
             return false;

@@ -4,29 +4,29 @@ use std::time::Duration;
 
 use viesti_core::client_proto::Replay;
 
-use super::mischief::Mischief;
-use super::storm::Storm;
+use super::fault::Fault;
+use super::random_run::RandomRun;
 use crate::check::demand;
 use crate::conversation::Conversation;
-use crate::{Happening, LogView, Party, Reached, Sim, Weather, secs};
+use crate::{EventKind, LogView, Party, Reached, Sim, Weather, secs};
 
 /// How long a healed cluster has for each demand.
 const GRACE: Duration = secs(3);
 
-impl Storm<'_> {
+impl RandomRun<'_> {
     pub fn end(&mut self) {
         self.sim.note("the faults end");
         self.sim.heal();
         self.sim.set_weather(Weather::default());
-        self.plan.menu.retain(|mischief| *mischief != Mischief::CrashInRecovery);
+        self.plan.menu.retain(|fault| *fault != Fault::CrashInRecovery);
         for node in self.sim.nodes() {
             self.mend(node);
         }
-        self.drive_until("every node whose files are gone has stopped", |storm| {
-            !storm.sim.nodes().any(|node| storm.must_stop(node))
+        self.drive_until("every node whose files are gone has stopped", |run| {
+            !run.sim.nodes().any(|node| run.must_stop(node))
         });
         self.heal_states();
-        if self.sim.has_catalog {
+        if self.sim.has_metadata_log {
             self.finish_orders();
         }
         self.finish_calls();
@@ -43,7 +43,7 @@ impl Storm<'_> {
         });
         self.finish_reader();
         self.read_history();
-        if self.sim.has_catalog {
+        if self.sim.has_metadata_log {
             self.audit();
         }
         demand!(
@@ -99,20 +99,20 @@ impl Storm<'_> {
 
     /// Keeps the load up, so that every corrupt state shows, until none is left.
     fn heal_states(&mut self) {
-        self.drive_until("every member's state is the majority's", |storm| {
+        self.drive_until("every member's state is the majority's", |run| {
             // A member that has differed three times waits for the operator to restart it.
-            for node in storm.sim.nodes() {
-                let chart = &mut storm.charts[usize::from(node)];
+            for node in run.sim.nodes() {
+                let chart = &mut run.charts[usize::from(node)];
                 let is_incurable =
-                    |log: LogView<'_>| log.events(node).contains(&Happening::Incurable);
-                if chart.corruptions >= 3 && storm.sim.logs().any(is_incurable) {
+                    |log: LogView<'_>| log.events(node).contains(&EventKind::Incurable);
+                if chart.corruptions >= 3 && run.sim.logs().any(is_incurable) {
                     chart.corruptions = 0;
-                    storm.kill(node);
+                    run.kill(node);
                 }
             }
-            let sim = &*storm.sim;
+            let sim = &*run.sim;
             let is_sound = |log: LogView<'_>, node: u16| {
-                storm.charts[usize::from(node)].harmed_in.is_none()
+                run.charts[usize::from(node)].harmed_in.is_none()
                     || (log.member(node).is_some()
                         && !log.is_odd(node)
                         && log.flawed_snapshots(node).last() != Some(&true))
@@ -121,24 +121,20 @@ impl Storm<'_> {
             let is_healed = members().all(|(log, node)| is_sound(log, node));
             // One that is known to be odd must heal on an idle log too.
             let is_known =
-                |log: LogView<'_>, node| log.member(node).is_some_and(|it| !it.applier.is_sound());
+                |log: LogView<'_>, node| log.member(node).is_some_and(|it| !it.host.is_sound());
             let hidden =
                 members().find(|(log, node)| !is_sound(*log, *node) && !is_known(*log, *node));
             let hidden = hidden.map(|(log, _)| log.index);
             if let Some(log) = hidden
-                && storm.plan.random.u8(..4) == 0
+                && run.plan.random.u8(..4) == 0
             {
-                if storm.sim.has_catalog
-                    && storm
-                        .load
-                        .sessions
-                        .iter()
-                        .all(|it| storm.sim.log_of_caller(*it).index != log)
+                if run.sim.has_metadata_log
+                    && run.load.sessions.iter().all(|it| run.sim.log_of_caller(*it).index != log)
                 {
-                    storm.sim.focus = log;
-                    storm.load.sessions.push(storm.sim.begin_client(""));
+                    run.sim.focus = log;
+                    run.load.sessions.push(run.sim.begin_client(""));
                 }
-                storm.work();
+                run.work();
             }
             is_healed
         });
@@ -169,8 +165,8 @@ impl Storm<'_> {
         };
         let all: Vec<_> = self.sim.all_logs().flat_map(members).collect();
         let mut unread = all.clone();
-        self.drive_until("the logs' history can be read from each member", |storm| {
-            let sim = &mut *storm.sim;
+        self.drive_until("the logs' history can be read from each member", |run| {
+            let sim = &mut *run.sim;
             unread.retain_mut(|(log, node, last, reader)| {
                 // A member that is still fetching history refuses, and so does one that has just purged.
                 if let Some(refused) = reader.take_if(|it| sim.first_held(*it).is_some()) {
@@ -202,7 +198,7 @@ impl Storm<'_> {
     }
 
     pub fn demand(&mut self, what: &str, done: impl Fn(&Sim) -> bool) {
-        self.drive_until(what, |storm| done(storm.sim));
+        self.drive_until(what, |run| done(run.sim));
     }
 
     /// Runs until `done` holds, while starting stopped nodes, ending suspensions and giving seats back.
@@ -216,7 +212,7 @@ impl Storm<'_> {
             if resuming.is_none_or(|call| self.sim.outcome(call).is_some()) {
                 let asked = self.load.calls.len();
                 self.resume();
-                resuming = self.load.calls.get(asked).copied().or_else(|| self.restore_seats());
+                resuming = self.load.calls.get(asked).copied().or_else(|| self.restore_members());
             }
             self.sim.run_for(Duration::from_nanos(self.timeout / 8));
         }
@@ -241,5 +237,5 @@ pub(super) fn is_at_rest(sim: &Sim, client: Party) -> bool {
 
 /// Whether no campaign runs.
 pub(super) fn is_idle(sim: &Sim) -> bool {
-    sim.campaign().is_none_or(|campaign| !campaign.is_running())
+    sim.reassignment().is_none_or(|reassignment| !reassignment.is_running())
 }

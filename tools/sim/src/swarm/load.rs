@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::plan::pick;
-use super::storm::Storm;
+use super::random_run::RandomRun;
 use crate::Party;
 
 /// A log that no cluster has.
@@ -25,12 +25,12 @@ pub(super) struct Load {
     offered: u64,
 }
 
-impl Storm<'_> {
+impl RandomRun<'_> {
     /// Does a little of what clients do.
     pub fn work(&mut self) {
         self.load.sessions.retain(|client| self.sim.session(*client).closed.is_none());
-        if self.load.sessions.len() < if self.sim.has_catalog { 4 } else { 2 } {
-            self.focus_any(|log| !log.settings().is_catalog());
+        if self.load.sessions.len() < if self.sim.has_metadata_log { 4 } else { 2 } {
+            self.focus_any(|log| !log.settings().is_metadata_log());
             let name = pick(&mut self.plan.random, &["", "", "desk"]);
             self.load.sessions.push(self.sim.begin_client(name));
         }
@@ -68,7 +68,7 @@ impl Storm<'_> {
     /// The logs that a client's next messages go on to, over links.
     fn route(&mut self, client: Party) -> String {
         // A log that may be removed sends nothing on, or the books would not add up.
-        if !self.sim.has_catalog || !self.sim.log_of_caller(client).is_founding() {
+        if !self.sim.has_metadata_log || !self.sim.log_of_caller(client).is_founding() {
             return String::new();
         }
         let random = &mut self.plan.random;
@@ -99,7 +99,7 @@ impl Storm<'_> {
             self.load.offered += 1;
             let longest = if random.u8(..100) == 0 { max_message } else { usual };
             let length = random.usize(..=longest);
-            let message = if self.sim.has_catalog {
+            let message = if self.sim.has_metadata_log {
                 format!("{:x<length$}", format!("{route}|{}", self.load.offered)).into_bytes()
             } else {
                 let mut message = self.load.offered.to_le_bytes().to_vec();

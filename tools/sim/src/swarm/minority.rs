@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use viesti_core::types::{RESEATED, Reseat, Seat};
+use viesti_core::types::{CONF_CHANGED, ConfChange, MemberConfig};
 
 use super::ending::{is_at_rest, is_idle};
-use super::mischief::Mischief;
+use super::fault::Fault;
 use super::pick;
-use super::storm::Storm;
+use super::random_run::RandomRun;
 use crate::{Command, LogView, NodeId, Order, Party, Reached, Refusal, Sim, Target, Weather};
 
 /// A healthy majority has this many leader timeouts for each demand.
@@ -20,8 +20,8 @@ const EXCUSED_AFTER_TIMEOUTS: u64 = 3;
 const NOTICE_TIMEOUTS: u64 = 7;
 
 /// What may befall a node of the minority for good, beside what it has.
-const LASTING: [Mischief; 11] = {
-    use Mischief::*;
+const LASTING: [Fault; 11] = {
+    use Fault::*;
     [Stall, Stall, HoldSnapshots, Full, NarrowPath, OneWay, OneWay, Hide, Freeze, Kill, Isolate]
 };
 
@@ -46,7 +46,7 @@ impl Duty<'_> {
     }
 }
 
-impl Storm<'_> {
+impl RandomRun<'_> {
     /// Mends a majority and the links within it, leaves the other nodes broken or breaks them, and
     /// demands writes, queries, a snapshot and commands, and of many logs an order and the links' replies.
     pub fn outlast(&mut self) {
@@ -77,11 +77,11 @@ impl Storm<'_> {
         let majority = &voters[..];
         self.sim.note(format_args!("the faults of nodes {majority:?} end"));
         self.sim.set_weather(Weather::default());
-        self.plan.menu.retain(|mischief| *mischief != Mischief::CrashInRecovery);
+        self.plan.menu.retain(|fault| *fault != Fault::CrashInRecovery);
         for node in self.sim.nodes().filter(|node| !majority.contains(node)) {
             for _ in 0..self.plan.random.u8(..3) {
-                let mischief = pick(&mut self.plan.random, &LASTING);
-                self.strike(mischief, node);
+                let fault = pick(&mut self.plan.random, &LASTING);
+                self.strike(fault, node);
             }
         }
         majority.iter().for_each(|node| self.mend(*node));
@@ -118,12 +118,12 @@ impl Storm<'_> {
             && self.demand_handoff(duty, target)
             && self.demand_writes(duty);
         self.sim.focus = subject;
-        if !is_served || !self.sim.has_catalog {
+        if !is_served || !self.sim.has_metadata_log {
             return is_served && broken.first().is_none_or(|node| self.demand_removal(duty, *node));
         }
         let is_linked = self.demand_order(duty)
-            && self.demand_of(duty, "every link has its replies", |storm| {
-                storm.sim.logs().all(|log| log.books().is_answered())
+            && self.demand_of(duty, "every link has its replies", |run| {
+                run.sim.logs().all(|log| log.books().is_answered())
             });
         if is_linked {
             self.sim.coverage.hit(Reached::LinksOutlasted);
@@ -134,14 +134,14 @@ impl Storm<'_> {
     /// Asks until `target` leads, for as long as it is allowed to.
     fn demand_handoff(&mut self, duty: Duty<'_>, target: u16) -> bool {
         let mut call = None;
-        self.demand_of(duty, &format!("node {target} is handed the lead"), |storm| {
-            let (sim, id) = (&mut *storm.sim, NodeId(target));
-            let may_lead = |it: &Seat| it.id == id && it.voter && it.priority > 0;
+        self.demand_of(duty, &format!("node {target} is handed the lead"), |run| {
+            let (sim, id) = (&mut *run.sim, NodeId(target));
+            let may_lead = |it: &MemberConfig| it.id == id && it.voter && it.priority > 0;
             // A state that is in doubt waits for a second member to confirm it.
             let is_doubted = sim.focused().member(target).is_some_and(|it| {
-                !it.applier.is_sound() || it.applier.state.trail.diverged_at.is_some()
+                !it.host.is_sound() || it.host.state.output_hashes.diverged_at.is_some()
             });
-            if !sim.focused().seats().iter().any(may_lead)
+            if !sim.focused().members().iter().any(may_lead)
                 || sim.tag_of(target).is_some()
                 || sim.focused().is_odd(target)
                 || is_doubted
@@ -151,7 +151,7 @@ impl Storm<'_> {
             call.take_if(|call| {
                 sim.outcome(*call).is_some_and(|it| it.is_err_and(|why| !duty.excuses(why, sim)))
             });
-            let timeout = Duration::from_nanos(COMMAND_TIMEOUTS * storm.timeout);
+            let timeout = Duration::from_nanos(COMMAND_TIMEOUTS * run.timeout);
             let call = *call.get_or_insert_with(|| {
                 sim.begin_command(Command::Resign(Target::Node(id)), timeout)
             });
@@ -161,20 +161,20 @@ impl Storm<'_> {
 
     /// Asks until a broken voter has left, unless the run could not bear that or the log needs it.
     fn demand_removal(&mut self, duty: Duty<'_>, node: u16) -> bool {
-        let goal = Reseat { join: None, leave: Some(NodeId(node)), campaign: 0 };
+        let goal = ConfChange { join: None, leave: Some(NodeId(node)), reassignment: 0 };
         if self.plan.random.u8(..4) > 0 || !self.admit(self.sim.focus, goal) {
             return true;
         }
         let mut call = None;
-        self.demand_of(duty, &format!("node {node} is removed"), |storm| {
-            let timeout = Duration::from_nanos(COMMAND_TIMEOUTS * storm.timeout);
+        self.demand_of(duty, &format!("node {node} is removed"), |run| {
+            let timeout = Duration::from_nanos(COMMAND_TIMEOUTS * run.timeout);
             let asked = *call
-                .get_or_insert_with(|| storm.sim.begin_command(Command::Reseat(goal), timeout));
-            storm.load.calls.extend((!storm.load.calls.contains(&asked)).then_some(asked));
-            match storm.sim.outcome(asked) {
-                Some(Ok(RESEATED)) => storm.sim.coverage.hit(Reached::BrokenRemoved),
+                .get_or_insert_with(|| run.sim.begin_command(Command::ConfChange(goal), timeout));
+            run.load.calls.extend((!run.load.calls.contains(&asked)).then_some(asked));
+            match run.sim.outcome(asked) {
+                Some(Ok(CONF_CHANGED)) => run.sim.coverage.hit(Reached::BrokenRemoved),
                 Some(Err(Refusal::LastHistory | Refusal::LastServer)) => {}
-                Some(Err(why)) if duty.excuses(why, storm.sim) => {}
+                Some(Err(why)) if duty.excuses(why, run.sim) => {}
                 outcome => {
                     call.take_if(|_| outcome.is_some());
                     return false;
@@ -187,23 +187,23 @@ impl Storm<'_> {
     /// If `wait` would pass, kills `node` and demands a write of each log, with every fault left in place.
     pub fn spare(&mut self, node: u16) -> bool {
         self.may_wait > 0
-            && self.aside(|storm| {
-                storm.may_wait -= 1;
-                storm.sim.run_for(Duration::from_nanos(NOTICE_TIMEOUTS * storm.timeout));
+            && self.aside(|run| {
+                run.may_wait -= 1;
+                run.sim.run_for(Duration::from_nanos(NOTICE_TIMEOUTS * run.timeout));
                 // What has been asked for or is yet to strike would be a second failure.
-                let calls = &storm.load.calls;
-                let is_calm = calls.iter().all(|call| storm.sim.outcome(*call).is_some())
-                    && is_idle(storm.sim)
-                    && !storm.sim.has_orders()
-                    && storm.sim.hosts.iter().all(|host| !host.fs.will_fail_sync());
+                let calls = &run.load.calls;
+                let is_calm = calls.iter().all(|call| run.sim.outcome(*call).is_some())
+                    && is_idle(run.sim)
+                    && !run.sim.has_orders()
+                    && run.sim.hosts.iter().all(|host| !host.fs.will_fail_sync());
                 let can_spare = |log: LogView<'_>| log.voters().len() >= 3;
                 let passes =
-                    is_calm && storm.sim.logs().any(can_spare) && storm.sim.hindrance().is_none();
+                    is_calm && run.sim.logs().any(can_spare) && run.sim.hindrance().is_none();
                 if passes {
-                    storm.may_wait = 0;
-                    storm.kill(node);
-                    storm.demand_writes(Duty::AllBut(node));
-                    storm.sim.coverage.hit(Reached::Spared);
+                    run.may_wait = 0;
+                    run.kill(node);
+                    run.demand_writes(Duty::AllBut(node));
+                    run.sim.coverage.hit(Reached::Spared);
                 }
                 passes
             })
@@ -221,7 +221,7 @@ impl Storm<'_> {
 
     fn demand_order(&mut self, duty: Duty<'_>) -> bool {
         let order = self.sim.order(&Order::Tag(NodeId(0), None));
-        self.demand_of(duty, "an order is given", |storm| storm.sim.is_over(order))
+        self.demand_of(duty, "an order is given", |run| run.sim.is_over(order))
     }
 
     fn demand_write(&mut self, duty: Duty<'_>) -> bool {
@@ -230,11 +230,11 @@ impl Storm<'_> {
         let what = format!("a message commits in {}", self.sim.focused().name());
         // A session may expire, or end with a salvage that is over only now.
         let mut client: Option<(Party, bool)> = None;
-        let served = self.demand_of(duty, &what, |storm| {
-            if !storm.sim.focused().exists() {
+        let served = self.demand_of(duty, &what, |run| {
+            if !run.sim.focused().exists() {
                 return true;
             }
-            let sim = &mut *storm.sim;
+            let sim = &mut *run.sim;
             client.take_if(|(client, _)| sim.session(*client).closed.is_some());
             let (party, has_offered) = client.get_or_insert_with(|| (sim.begin_client(""), false));
             if *has_offered {
@@ -242,7 +242,7 @@ impl Storm<'_> {
             }
             *has_offered = sim.session(*party).id.is_some();
             if *has_offered {
-                storm.burst(*party, if has_links { "log-0" } else { "" });
+                run.burst(*party, if has_links { "log-0" } else { "" });
             }
             false
         });
@@ -253,20 +253,20 @@ impl Storm<'_> {
     fn demand_query(&mut self, duty: Duty<'_>) -> bool {
         let query = self.sim.begin_query(b"tally", None);
         self.load.queries.push(query);
-        self.demand_of(duty, "a query is answered", |storm| storm.sim.answer(query).is_some())
+        self.demand_of(duty, "a query is answered", |run| run.sim.answer(query).is_some())
     }
 
     fn demand_command(&mut self, duty: Duty<'_>, command: Command) -> bool {
         let mut call = None;
-        self.demand_of(duty, &format!("{command:?} is done"), |storm| {
+        self.demand_of(duty, &format!("{command:?} is done"), |run| {
             // A leader whose disk is full may hear nobody that could take it, and gives way.
-            call.take_if(|call| storm.sim.outcome(*call) == Some(Err(Refusal::SnapshotFailed)));
+            call.take_if(|call| run.sim.outcome(*call) == Some(Err(Refusal::SnapshotFailed)));
             let call = *call.get_or_insert_with(|| {
-                storm.ask(command.clone());
-                storm.load.calls[storm.load.calls.len() - 1]
+                run.ask(command.clone());
+                run.load.calls[run.load.calls.len() - 1]
             });
             // A change that was asked for earlier may have taken the seat.
-            matches!(storm.sim.outcome(call), Some(Ok(_) | Err(Refusal::NotMember)))
+            matches!(run.sim.outcome(call), Some(Ok(_) | Err(Refusal::NotMember)))
         })
     }
 
@@ -307,35 +307,38 @@ impl Storm<'_> {
     /// Whether those of `nodes` that are intact are a majority, with one that may lead, of the
     /// committed replica set and of any that one of them holds.
     fn is_healthy(&self, log: LogView<'_>, nodes: &[u16]) -> bool {
-        let is_intact = |seat: &&Seat| {
-            let node = seat.id.0;
+        let is_intact = |config: &&MemberConfig| {
+            let node = config.id.0;
             nodes.contains(&node)
                 && self.harmed() >> node & 1 == 0
                 && log.member(node).is_some_and(|member| {
-                    let record = &member.replica.ballot.record;
-                    record.incarnation == seat.incarnation && !record.recovering
+                    let record = &member.replica.vote_store.record;
+                    record.incarnation == config.incarnation && !record.recovering
                 })
         };
         // A member that had to take one peer's word for a snapshot needs a second to confirm it.
         let is_trusted = |node: &u16| {
-            log.member(*node).is_some_and(|it| it.replica.ballot.record.quarantined_at.is_none())
+            log.member(*node)
+                .is_some_and(|it| it.replica.vote_store.record.quarantined_at.is_none())
         };
         let can_confirm = nodes.iter().filter(|node| is_trusted(node)).count() >= 2;
-        let may_lead = |seat: &Seat| seat.priority > 0 && (can_confirm || is_trusted(&seat.id.0));
-        let bears = |seats: &[Seat]| {
-            let voters = || seats.iter().filter(|seat| seat.voter);
+        let may_lead = |config: &MemberConfig| {
+            config.priority > 0 && (can_confirm || is_trusted(&config.id.0))
+        };
+        let bears = |configs: &[MemberConfig]| {
+            let voters = || configs.iter().filter(|config| config.voter);
             2 * voters().filter(is_intact).count() > voters().count()
                 && voters().filter(is_intact).any(may_lead)
         };
         let mut members = nodes.iter().filter_map(|node| log.member(*node));
         // Founding takes a majority of all nodes, or all voters if they were formatted separately.
         let is_founded = |node: &u16| {
-            log.member(*node).is_some_and(|it| it.journal.outline().membership().is_some())
+            log.member(*node).is_some_and(|it| it.journal.epoch_index().membership().is_some())
         };
         let may_found =
             !self.plan.formats_separately && 2 * nodes.len() > self.sim.listed_nodes().len();
         (may_found || nodes.iter().any(is_founded))
-            && bears(log.seats())
-            && members.all(|member| bears(&member.journal.membership().seats))
+            && bears(log.members())
+            && members.all(|member| bears(&member.journal.membership().members))
     }
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use strum::VariantArray;
 use viesti_archive::memory::PutBack;
-use viesti_core::member::Life;
+use viesti_core::member::Lifecycle;
 
 use super::plan::pick;
-use super::storm::{Step, Storm};
+use super::random_run::{RandomRun, Step};
 use crate::{Backup, Deployed, Reached};
 
 /// Older copies of a node than these, but for its first, are dropped.
@@ -44,10 +44,10 @@ enum Part {
     Log,
     Directory,
     /// Only a node that runs the built-in log has one.
-    Roster,
+    Metadata,
 }
 
-impl Storm<'_> {
+impl RandomRun<'_> {
     /// Gives one node a cluster file with other `replicas`, before any has started.
     pub fn found_from_odd_file(&mut self) {
         self.focus_any(|log| log.is_founding());
@@ -161,9 +161,10 @@ impl Storm<'_> {
 
     /// Deletes some part of the node's directory, or puts it back.
     fn meddle(&mut self, node: u16, how: Option<PutBack>) -> bool {
-        let parts = &Part::VARIANTS[..Part::VARIANTS.len() - usize::from(!self.sim.has_catalog)];
+        let parts =
+            &Part::VARIANTS[..Part::VARIANTS.len() - usize::from(!self.sim.has_metadata_log)];
         // Few runs have these files, so they are favoured where they are.
-        let rare = [(Part::Roster, "roster"), (Part::Snapshot, "snapshot")].into_iter();
+        let rare = [(Part::Metadata, "roster"), (Part::Snapshot, "snapshot")].into_iter();
         let rare = rare.filter(|(_, suffix)| !self.sim.files(node, suffix).is_empty());
         let parts: Vec<_> =
             rare.flat_map(|(part, _)| [part; 5]).chain(parts.iter().copied()).collect();
@@ -173,10 +174,10 @@ impl Storm<'_> {
         }
         // In place, a whole directory is as good as a volume: only peers or shared memory can tell.
         let is_plain = !in_place || !matches!(part, Part::Log | Part::Directory);
-        let Some(backup) = self.any_backup(node, |storm, backup| {
+        let Some(backup) = self.any_backup(node, |run, backup| {
             is_plain
-                || storm.sim.is_running(node)
-                || storm.sim.sightings.all_saw_past(node, backup.starts, &storm.sim.active_nodes())
+                || run.sim.is_running(node)
+                || run.sim.sightings.all_saw_past(node, backup.starts, &run.sim.active_nodes())
         }) else {
             return false;
         };
@@ -196,8 +197,8 @@ impl Storm<'_> {
         self.sim.coverage.hit(row);
         let (starts, is_running) =
             (Some(self.sim.sightings.starts(node)), self.sim.is_running(node));
-        let member = self.sim.focused().member(node).filter(|it| it.life != Life::Stopped);
-        let bereft = member.map(|it| (self.sim.focus, it.replica.ballot.record.incarnation));
+        let member = self.sim.focused().member(node).filter(|it| it.life != Lifecycle::Stopped);
+        let bereft = member.map(|it| (self.sim.focus, it.replica.vote_store.record.incarnation));
         let chart = &mut self.charts[usize::from(node)];
         if in_place {
             (chart.overwritten, chart.needs_power_in) = (true, starts);
@@ -226,7 +227,7 @@ impl Storm<'_> {
     ) -> Option<(PathBuf, Reached)> {
         let (suffix, row) = match part {
             Part::Identity => ("identity", Reached::IdentityHit),
-            Part::Roster => ("roster", Reached::RosterHit),
+            Part::Metadata => ("roster", Reached::MetadataHit),
             Part::Vote => ("vote", Reached::VoteHit),
             Part::Extent => ("extent", Reached::ExtentHit),
             Part::Segment => ("segment", Reached::SegmentHit),
@@ -235,7 +236,7 @@ impl Storm<'_> {
             Part::Directory => return Some((self.sim.directory(node), Reached::DirectoryHit)),
         };
         let (of_node, of_log) =
-            (matches!(part, Part::Identity | Part::Roster), self.sim.focused().directory(node));
+            (matches!(part, Part::Identity | Part::Metadata), self.sim.focused().directory(node));
         files.retain(|path| {
             path.to_string_lossy().ends_with(suffix) && (of_node || path.starts_with(&of_log))
         });
@@ -244,13 +245,13 @@ impl Storm<'_> {
 
     fn perhaps_restart(&mut self, node: u16) {
         if self.plan.random.bool() {
-            self.later(Step::Strike(super::mischief::Mischief::Kill, node));
+            self.later(Step::Strike(super::fault::Fault::Kill, node));
         }
     }
 
     fn roll_back(&mut self, node: u16) -> bool {
-        let is_known = |storm: &Self, backup: &Backup| {
-            storm.sim.sightings.all_saw_past(node, backup.starts, &storm.sim.active_nodes())
+        let is_known = |run: &Self, backup: &Backup| {
+            run.sim.sightings.all_saw_past(node, backup.starts, &run.sim.active_nodes())
         };
         let Some(backup) = self.any_backup(node, is_known) else { return false };
         self.sim.power_loss(node);
@@ -261,13 +262,14 @@ impl Storm<'_> {
 
     fn replace_terms(&mut self, node: u16) -> bool {
         // A copy of this run that the archive has not passed is what a kill at that time would have left.
-        let backup =
-            self.any_backup(node, |storm, backup| {
-                backup.starts < storm.sim.sightings.starts(node)
-                    || storm.sim.focused().member(node).is_some_and(|it| {
-                        it.journal.archived() > backup.terms(storm.sim.focus).end()
-                    })
-            });
+        let backup = self.any_backup(node, |run, backup| {
+            backup.starts < run.sim.sightings.starts(node)
+                || run
+                    .sim
+                    .focused()
+                    .member(node)
+                    .is_some_and(|it| it.journal.archived() > backup.terms(run.sim.focus).end())
+        });
         let backup = backup.filter(|_| self.plan.random.bool());
         self.sim.replace_terms(node, backup.as_ref());
         self.perhaps_restart(node);

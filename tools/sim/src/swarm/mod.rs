@@ -3,17 +3,17 @@
 
 mod audit;
 mod budget;
+mod conf_change;
 mod decay;
 mod ending;
+mod fault;
 mod load;
 mod minority;
-mod mischief;
 mod mishap;
 mod plan;
+mod random_run;
 mod report;
-mod reseat;
 mod reshape;
-mod storm;
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -23,7 +23,7 @@ pub use report::{Failure, Report};
 
 use crate::{Coverage, Detail};
 use plan::{Plan, has_many_logs, pick};
-use storm::Storm;
+use random_run::RandomRun;
 
 /// Which seeds to run, and how.
 pub struct Options {
@@ -43,7 +43,7 @@ pub fn run_seed(seed: u64, detail: Detail) -> Result<Coverage, Failure> {
     let file = builder.layout.summary();
     let mut sim = builder.trace(detail).formatted();
     sim.note(format_args!("seed {seed}: {file}"));
-    match catch_unwind(AssertUnwindSafe(|| Storm::new(&mut sim, plan).run())) {
+    match catch_unwind(AssertUnwindSafe(|| RandomRun::new(&mut sim, plan).run())) {
         Ok(()) => Ok(sim.coverage.clone()),
         Err(panic) => Err(Failure::of(seed, &*panic, sim.standings(), sim.trace.tail())),
     }

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use strum::VariantArray;
 
-use super::mischief::Mischief;
+use super::fault::Fault;
 use super::mishap::Mishap;
 use crate::{Builder, Durability, Sim, Weather, micros};
 
@@ -27,7 +27,7 @@ pub(super) enum Ruin {
 pub(super) struct Plan {
     pub random: Rng,
     /// Only some kinds of fault, so that those strike often enough to meet.
-    pub menu: Vec<Mischief>,
+    pub menu: Vec<Fault>,
     pub ruin: Ruin,
     /// Only some kinds of mishap, likewise.
     pub mishaps: Vec<Mishap>,
@@ -49,7 +49,7 @@ pub(super) struct Plan {
     /// The chance that a new leader is exiled.
     pub regicide: f32,
     /// Nodes are now and then struck just as they begin a chore.
-    pub ambushes_chores: bool,
+    pub ambushes_node_tasks: bool,
     /// How many leader timeouts the faults go on for.
     pub timeouts: u64,
 }
@@ -91,28 +91,24 @@ impl Plan {
             0..15 => Ruin::Blackouts,
             _ => Ruin::Catastrophe,
         };
-        let kinds =
-            Mischief::VARIANTS.iter().copied().filter(|it| is_many || !it.needs_many_logs());
+        let kinds = Fault::VARIANTS.iter().copied().filter(|it| is_many || !it.needs_many_logs());
         let mut menu: Vec<_> = kinds.filter(|_| random.u8(..5) < 2).collect();
-        menu.extend([
-            Mischief::Ruin,
-            pick(random, &[Mischief::Kill, Mischief::Isolate, Mischief::Resign]),
-        ]);
+        menu.extend([Fault::Ruin, pick(random, &[Fault::Kill, Fault::Isolate, Fault::Resign])]);
 
         let mut mishaps =
             (0..random.u8(1..4)).map(|_| pick(random, Mishap::VARIANTS)).collect::<Vec<_>>();
         if ruin == Ruin::Mishaps {
-            menu.extend([Mischief::Ruin; 3]);
+            menu.extend([Fault::Ruin; 3]);
             if mishaps.contains(&Mishap::CorruptSnapshot) {
-                menu.push(Mischief::Snapshot);
+                menu.push(Fault::Snapshot);
             }
         }
         // One change alone shows little.
         if is_many {
-            menu.push(Mischief::Rebalance);
-            menu.extend(std::iter::repeat_n(Mischief::Reseat, pick(random, &[0, 2, 6])));
-        } else if menu.contains(&Mischief::Reseat) && ruin == Ruin::Blackouts {
-            menu.extend([Mischief::Reseat; 4]);
+            menu.push(Fault::Rebalance);
+            menu.extend(std::iter::repeat_n(Fault::ConfChange, pick(random, &[0, 2, 6])));
+        } else if menu.contains(&Fault::ConfChange) && ruin == Ruin::Blackouts {
+            menu.extend([Fault::ConfChange; 4]);
         }
 
         let mut chance =
@@ -130,7 +126,7 @@ impl Plan {
         let mut timeouts = pick(random, &[4, 5, 5, 6, 10]);
         let (builder, purges) = housekeeping(builder, random);
         if purges {
-            menu.push(Mischief::Straggle);
+            menu.push(Fault::Straggle);
             timeouts += 3;
         }
         let formats_separately = random.u8(..8) == 0;
@@ -143,7 +139,7 @@ impl Plan {
         let builder =
             if is_many { logs(builder, (voters, observers), ruin, random) } else { builder };
         let plan = Self {
-            ambushes_chores: is_many && random.bool(),
+            ambushes_node_tasks: is_many && random.bool(),
             formats_separately,
             has_latecomer,
             has_odd_file,

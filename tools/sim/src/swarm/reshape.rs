@@ -5,11 +5,11 @@ use viesti_core::types::LogKey;
 
 use super::budget::Electorate;
 use super::ending::is_idle;
-use super::mischief::Mischief;
+use super::fault::Fault;
 use super::plan::{Ruin, SPARE_LOGS, pick};
-use super::storm::Storm;
+use super::random_run::RandomRun;
 use crate::operator::step;
-use crate::{Aim, CATALOG, Errand, NodeId, Order, Party, Reached, Step, Tag};
+use crate::{METADATA_LOG, MoveKind, NodeId, Order, Party, Reached, RebalanceGoal, Step, Tag};
 
 /// With fewer, the last node of the founding file could go, and its clients would know nobody.
 const LEAST_NODES: usize = 3;
@@ -23,7 +23,7 @@ pub(super) struct Reshaping {
     ordered_out: u16,
 }
 
-impl Storm<'_> {
+impl RandomRun<'_> {
     /// Has the operator do some `work`, unless it is at other work.
     pub fn reshape(&mut self, work: impl FnOnce(&mut Self)) -> bool {
         if std::mem::replace(&mut self.reshaping.is_busy, true) {
@@ -35,10 +35,12 @@ impl Storm<'_> {
     }
 
     pub fn rebalance(&mut self, node: u16) {
-        let aim =
-            pick(&mut self.plan.random, &[Aim::Preferred, Aim::Even, Aim::Drain(NodeId(node))]);
-        let plan = self.aside(|storm| storm.sim.plan(aim));
-        self.campaign(plan.steps);
+        let aim = pick(
+            &mut self.plan.random,
+            &[RebalanceGoal::Preferred, RebalanceGoal::Even, RebalanceGoal::Drain(NodeId(node))],
+        );
+        let plan = self.aside(|run| run.sim.plan(aim));
+        self.reassignment(plan.steps);
     }
 
     /// Makes one change, or begins it. Whatever fails is left half done.
@@ -53,14 +55,17 @@ impl Storm<'_> {
             4 => self.add_log(),
             5 => self.remove_log(),
             6 => {
-                let plan = self.aside(|storm| storm.sim.plan(Aim::Spread));
+                let plan = self.aside(|run| run.sim.plan(RebalanceGoal::Spread));
                 plan.steps.iter().for_each(|_| self.sim.coverage.hit(Reached::SpreadPlanned));
-                self.campaign(plan.steps);
+                self.reassignment(plan.steps);
             }
             // Changes of one log in quick succession are what late commands can confuse.
             _ => {
-                let log =
-                    if self.plan.random.u8(..8) == 0 { CATALOG.into() } else { self.any_log() };
+                let log = if self.plan.random.u8(..8) == 0 {
+                    METADATA_LOG.into()
+                } else {
+                    self.any_log()
+                };
                 let node = self.any_listed();
                 for _ in 0..self.plan.random.u8(1..4) {
                     self.wait(3 * self.timeout, is_idle);
@@ -70,7 +75,7 @@ impl Storm<'_> {
                         (other != log && self.plan.random.bool())
                             .then(|| self.change_of(&other, node)),
                     );
-                    self.campaign(steps);
+                    self.reassignment(steps);
                 }
             }
         }
@@ -81,7 +86,7 @@ impl Storm<'_> {
     }
 
     fn any_log(&mut self) -> String {
-        self.focus_any(|log| !log.settings().is_catalog());
+        self.focus_any(|log| !log.settings().is_metadata_log());
         self.sim.focused().name().into()
     }
 
@@ -90,41 +95,44 @@ impl Storm<'_> {
     }
 
     fn change_of(&mut self, log: &str, node: u16) -> Step {
-        let seats = self.sim.log(log).seats();
-        let other = self.plan.random.choice(seats).map(|seat| (seat.id.0, seat.voter));
-        let (own, chance) = (seats.iter().find(|seat| seat.id.0 == node), self.plan.random.u8(..4));
+        let members = self.sim.log(log).members();
+        let other = self.plan.random.choice(members).map(|member| (member.id.0, member.voter));
+        let (own, chance) =
+            (members.iter().find(|member| member.id.0 == node), self.plan.random.u8(..4));
         match (own, other) {
-            (Some(_), _) if chance > 0 && log != CATALOG => step(log, Errand::Leave, node, node),
-            (Some(seat), _) => step(log, Errand::Join(!seat.voter), node, node),
-            (None, Some((old, voter))) if chance > 1 && log != CATALOG => {
-                step(log, Errand::Replace(voter), old, node)
+            (Some(_), _) if chance > 0 && log != METADATA_LOG => {
+                step(log, MoveKind::Leave, node, node)
             }
-            (None, _) => step(log, Errand::Join(self.plan.random.u8(..4) > 0), node, node),
+            (Some(member), _) => step(log, MoveKind::Join(!member.voter), node, node),
+            (None, Some((old, voter))) if chance > 1 && log != METADATA_LOG => {
+                step(log, MoveKind::Replace(voter), old, node)
+            }
+            (None, _) => step(log, MoveKind::Join(self.plan.random.u8(..4) > 0), node, node),
         }
     }
 
     /// Begins a campaign, and may strike one of those that it needs.
-    fn campaign(&mut self, mut steps: Vec<Step>) {
+    fn reassignment(&mut self, mut steps: Vec<Step>) {
         steps.retain(|step| {
-            step.reseat().is_none_or(|goal| self.admit(self.sim.log_of(step).index, goal))
+            step.conf_change().is_none_or(|goal| self.admit(self.sim.log_of(step).index, goal))
         });
         let Some(last) = steps.last().copied() else { return };
         let id = self.sim.begin_rebalance(steps, self.plan.random.u16(1..=3));
-        self.wait(self.timeout, |sim| sim.campaign().is_some_and(|it| it.id == id));
+        self.wait(self.timeout, |sim| sim.reassignment().is_some_and(|it| it.id == id));
         if self.plan.random.u8(..3) > 0 {
             return;
         }
         let pause = self.plan.random.u64(..self.timeout / 2) >> self.plan.random.u8(..4);
         self.wait(pause, |_| false);
-        let leaders = [self.sim.log(CATALOG), self.sim.log_of(&last)].map(|log| log.leader());
+        let leaders = [self.sim.log(METADATA_LOG), self.sim.log_of(&last)].map(|log| log.leader());
         let victims = [leaders[0], leaders[1], Some(last.from.0), Some(last.to.0)];
         let Some(victim) = pick(&mut self.plan.random, &victims) else { return };
-        use Mischief::{Close, Freeze, Isolate, Kill, PowerLoss};
-        let mischief =
+        use Fault::{Close, Freeze, Isolate, Kill, PowerLoss};
+        let fault =
             pick(&mut self.plan.random, &[Kill, Kill, Freeze, Freeze, Isolate, PowerLoss, Close]);
         match self.plan.random.u8(..8) {
             0 => _ = self.sim.order(&Order::Cancel),
-            _ => _ = self.strike(mischief, victim),
+            _ => _ = self.strike(fault, victim),
         }
     }
 
@@ -144,11 +152,11 @@ impl Storm<'_> {
         self.reshaping.listings.push(order);
         if self.await_order(order) && self.sim.listed_nodes().contains(&node) {
             self.sim.coverage.hit(Reached::NodeAdded);
-            self.campaign(vec![step(CATALOG, Errand::Join(true), node, node)]);
+            self.reassignment(vec![step(METADATA_LOG, MoveKind::Join(true), node, node)]);
             self.wait(3 * self.timeout, is_idle);
             let logs: Vec<String> = self.sim.logs().map(|log| log.name().into()).collect();
             let steps = logs.iter().map(|log| self.change_of(log, node)).collect();
-            self.campaign(steps);
+            self.reassignment(steps);
         }
     }
 
@@ -157,22 +165,22 @@ impl Storm<'_> {
         if self.plan.random.u8(..4) == 0 {
             let order = self.sim.order(&Order::Tag(NodeId(node), Some(Tag::PermanentOffline)));
             self.await_order(order);
-            let plan = self.aside(|storm| storm.sim.plan(Aim::Spread));
-            self.campaign(plan.steps);
+            let plan = self.aside(|run| run.sim.plan(RebalanceGoal::Spread));
+            self.reassignment(plan.steps);
             self.wait(6 * self.timeout, is_idle);
         }
         let logs = self.sim.logs().filter(|log| log.holders().contains(&node));
         let leave = |log: crate::LogView<'_>| match log.holders().contains(&heir) {
-            true => step(log.name(), Errand::Leave, node, node),
-            false => step(log.name(), Errand::Replace(true), node, heir),
+            true => step(log.name(), MoveKind::Leave, node, node),
+            false => step(log.name(), MoveKind::Replace(true), node, heir),
         };
-        self.campaign(logs.map(leave).collect());
+        self.reassignment(logs.map(leave).collect());
         self.wait(6 * self.timeout, is_idle);
         // Removals that are still on their way count too.
         let stays = |other: &u16| *other != node && self.reshaping.ordered_out >> other & 1 == 0;
         if self.sim.listed_nodes().into_iter().filter(stays).count() >= LEAST_NODES {
             self.reshaping.ordered_out |= 1 << node;
-            self.campaign(vec![step(CATALOG, Errand::Leave, node, node)]);
+            self.reassignment(vec![step(METADATA_LOG, MoveKind::Leave, node, node)]);
         }
     }
 
@@ -198,7 +206,7 @@ impl Storm<'_> {
         self.wait(2 * self.timeout, |sim| {
             holders.iter().all(|node| sim.log(log).member(*node).is_some())
         });
-        if self.sim.roster().is_unfounded(LogKey::of(log))
+        if self.sim.metadata().is_unfounded(LogKey::of(log))
             && let Some(order) = self.sim.found_log(log)
         {
             self.await_order(order);

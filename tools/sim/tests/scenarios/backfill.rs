@@ -1,9 +1,9 @@
 //! Members that lack history which no retention has released.
 
 use viesti_archive::Fs;
-use viesti_sim::{Builder, Command, Durability, Happening, Party, Refusal, Sim, millis, secs};
+use viesti_sim::{Builder, Command, Durability, EventKind, Party, Refusal, Sim, millis, secs};
 
-use crate::hoard::Shelves;
+use crate::hoard::Stores;
 use crate::support::{Script, ranked};
 
 /// A log with a snapshot after so many KiB, and that snapshot's position.
@@ -99,11 +99,11 @@ fn history_that_no_member_holds_is_missed_until_an_operator_gives_it_up() {
     let beyond = sim.end(0) + (1 << 20);
     assert_eq!(sim.command(Command::RaiseStart(beyond)), Err(Refusal::NoSuchStart));
     sim.command(Command::RaiseStart(position)).unwrap();
-    assert_eq!(events!(sim, all, Happening::StartRaised(_)), 1);
+    assert_eq!(events!(sim, all, EventKind::StartRaised(_)), 1);
     for _ in 0..2 {
         sim.quiesce();
         for node in sim.nodes() {
-            assert_eq!(sim.member(node).applier.state.start.unwrap().position, position);
+            assert_eq!(sim.member(node).host.state.start.unwrap().position, position);
             assert_eq!((sim.counter(node, "incomplete"), gathered(&sim, node)), (0, 0));
         }
         sim.nodes().for_each(|node| sim.restart(node));

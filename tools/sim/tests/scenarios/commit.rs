@@ -1,6 +1,6 @@
 //! What commits, and what a service is shown.
 
-use viesti_sim::{Durability, Happening, Party, Peer, Role, Sim, Verdict, millis, secs};
+use viesti_sim::{Durability, EventKind, Party, Peer, Role, Sim, Verdict, millis, secs};
 
 use crate::support::{Script, ranked};
 use crate::witness::{Witness, seen, seen_by_all};
@@ -42,7 +42,7 @@ fn a_returning_leaders_old_position_commits_nothing() {
     });
     sim.run_for(millis(100));
     assert_eq!(sim.commit_position(1), before_y);
-    assert_eq!(events!(sim, 0, Happening::TailCut { .. }), 1);
+    assert_eq!(events!(sim, 0, EventKind::TailCut { .. }), 1);
 
     sim.clear_filter();
     sim.flush(client);
@@ -124,12 +124,12 @@ fn cut_power_in_catch_up(durability: Durability, steps: u64) -> bool {
 
     sim.restart(0);
     let standing = |sim: &Sim| {
-        let (journal, ballot) = (&sim.member(0).journal, &sim.member(0).replica.ballot);
-        (journal.end(), journal.archived(), journal.is_cutting(), ballot.is_synced())
+        let (journal, vote_store) = (&sim.member(0).journal, &sim.member(0).replica.vote_store);
+        (journal.end(), journal.archived(), journal.is_cutting(), vote_store.is_synced())
     };
     for _ in 0..steps {
         if sim.member(0).journal.archived() == sim.end(1) {
-            assert_eq!(events!(sim, 0, Happening::TailCut { .. }), 1);
+            assert_eq!(events!(sim, 0, EventKind::TailCut { .. }), 1);
             return false;
         }
         let before = standing(&sim);

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use viesti_archive::{Access, File, Fs};
 use viesti_core::service::PlainLog;
-use viesti_sim::{Cause, Durability, Happening, NodeId, Party, Reason, Sim, millis, secs};
+use viesti_sim::{Cause, Durability, EventKind, NodeId, Party, Reason, Sim, millis, secs};
 
 use crate::support::{DURABILITIES, Script, ranked};
 
@@ -102,14 +102,14 @@ fn the_scrub_repairs_rot_in_a_different_place_on_every_node() {
         rot_at(&mut sim, node, positions[index] + 100);
     }
 
-    sim.run_until(|sim| events!(sim, all, Happening::Repaired(_)) == 3);
+    sim.run_until(|sim| events!(sim, all, EventKind::Repaired(_)) == 3);
     for (node, index) in (0..).zip(rotten) {
         let frame = positions[index - 1] + 1024..positions[index];
-        let names_frame = |event: &_| matches!(event, Happening::Damaged(at) if frame.contains(at));
+        let names_frame = |event: &_| matches!(event, EventKind::Damaged(at) if frame.contains(at));
         assert!(sim.events(node).iter().any(names_frame), "node {node} names the frame");
     }
     assert_eq!(sim.epoch(0), epoch);
-    assert_eq!(events!(sim, all, Happening::Recovering(_)), 0);
+    assert_eq!(events!(sim, all, EventKind::Recovering(_)), 0);
     sim.nodes().for_each(|node| assert_files_whole(&mut sim, node));
 }
 
@@ -118,7 +118,7 @@ fn the_scrub_passes_over_a_peer_that_has_the_same_rot() {
     let (mut sim, positions) = scrubbed();
     rot_at(&mut sim, 0, positions[5] + 100);
     rot_at(&mut sim, 1, positions[5] + 200);
-    sim.run_until(|sim| events!(sim, all, Happening::Repaired(_)) == 2);
+    sim.run_until(|sim| events!(sim, all, EventKind::Repaired(_)) == 2);
     assert_files_whole(&mut sim, 0);
     assert_files_whole(&mut sim, 1);
 }
@@ -130,7 +130,7 @@ fn the_scrub_refetches_a_missing_segment() {
         let before = segments(&mut sim, node);
         sim.disk(node).remove(&before[index]).unwrap();
 
-        sim.run_until(|sim| events!(sim, node, Happening::Repaired(_)) > 0);
+        sim.run_until(|sim| events!(sim, node, EventKind::Repaired(_)) > 0);
         assert_eq!(segments(&mut sim, node), before);
         assert_files_whole(&mut sim, node);
     }
@@ -159,7 +159,7 @@ fn a_leader_repairs_the_rot_that_a_follower_catching_up_runs_into() {
 
     sim.restart(2);
     assert!(sim.run_within(secs(5), Sim::is_settled), "it does not wait for the scrub");
-    assert_eq!(events!(sim, 0, Happening::Repaired(_)), 1);
+    assert_eq!(events!(sim, 0, EventKind::Repaired(_)), 1);
     sim.assert_holds_the_log(2);
 }
 
@@ -189,7 +189,7 @@ fn a_leader_whose_disk_fills_hands_off_and_recovers() {
 
         sim.fill_disk(0, false);
         sim.quiesce();
-        assert_eq!(events!(sim, 0, Happening::DiskFreed), 1);
+        assert_eq!(events!(sim, 0, EventKind::DiskFreed), 1);
         assert_files_whole(&mut sim, 0);
     }
 }
@@ -250,7 +250,7 @@ fn a_disk_that_is_full_during_a_cut_only_delays_it() {
         sim.run_for(millis(500));
         sim.fill_disk(0, false);
         sim.quiesce();
-        assert_eq!(events!(sim, 0, Happening::TailCut { .. }), 1);
+        assert_eq!(events!(sim, 0, EventKind::TailCut { .. }), 1);
         assert_eq!(sim.committed().len(), 20);
         assert_files_whole(&mut sim, 0);
     }

@@ -1,6 +1,6 @@
 //! How the loss of a leader is noticed, and what is not taken for one.
 
-use viesti_sim::{Happening, NodeId, Reason, Role, Sim, Trigger, millis, secs};
+use viesti_sim::{EventKind, NodeId, Reason, Role, Sim, Trigger, millis, secs};
 
 use crate::support::{DURABILITIES, Script, ranked};
 use crate::witness::{Witness, common_history, seen_by_all};
@@ -16,7 +16,7 @@ fn a_leader_that_hears_nothing_steps_down_and_the_others_elect() {
     assert_eq!(sim.roles(&[0, 1, 2]), [Role::Leading, Role::Following, Role::Following]);
 
     sim.run_for(millis(150));
-    assert_eq!(events!(sim, 0, Happening::Looking(Trigger::LostMajority)), 1);
+    assert_eq!(events!(sim, 0, EventKind::Looking(Trigger::LostMajority)), 1);
     assert_eq!(sim.leader(), Some(1));
     sim.commit(client, b"order");
     let epoch = sim.epoch(1);
@@ -63,7 +63,7 @@ fn a_machine_that_stalls_with_all_its_nodes_causes_no_election() {
         }
         sim.commit(client, b"order");
     }
-    assert_eq!(events!(sim, all, Happening::Looking(_)), 0);
+    assert_eq!(events!(sim, all, EventKind::Looking(_)), 0);
 }
 
 #[test]

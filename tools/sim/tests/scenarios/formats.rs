@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use viesti_archive::memory::MemoryFs;
-use viesti_archive::{Access, File, Fs, RecordFile, Snapshots};
-use viesti_core::metadata::Catalog;
+use viesti_archive::{Access, File, Fs, RecordFile, SnapshotStore};
+use viesti_core::metadata::MetadataService;
 use viesti_core::service::Service;
-use viesti_sim::{Command, Happening, Sim, secs};
+use viesti_sim::{Command, EventKind, Sim, secs};
 use viesti_transport::checksum::crc32c;
 
-use crate::hoard::{Hoard, Shelves, purging};
+use crate::hoard::{Hoard, Stores, purging};
 use crate::support::{Script, ranked};
 
 fn contents(disk: &MemoryFs) -> Vec<(PathBuf, Vec<u8>)> {
@@ -57,7 +57,7 @@ fn raise_envelope(disk: &MemoryFs, path: &Path) {
 /// Adds one to a byte of the content of the node's snapshot.
 fn raise_in_snapshot(sim: &mut Sim, node: u16, offset: usize) {
     let snapshots =
-        Snapshots::inspect(sim.disk(node), &sim.focused().directory(node)).unwrap().unwrap();
+        SnapshotStore::inspect(sim.disk(node), &sim.focused().directory(node)).unwrap().unwrap();
     let (mut reader, mut content) =
         (snapshots.read(*snapshots.list().unwrap().last().unwrap()).unwrap(), Vec::new());
     reader.read_to_end(&mut content).unwrap();
@@ -100,8 +100,8 @@ fn a_snapshot_with_newer_engine_state_is_refused_untouched() {
 }
 
 #[test]
-fn a_snapshot_of_a_newer_catalog_is_refused_untouched() {
-    let mut sim = stored(|_| Catalog::default());
+fn a_snapshot_of_a_newer_metadata_log_is_refused_untouched() {
+    let mut sim = stored(|_| MetadataService::default());
     raise_in_snapshot(&mut sim, 0, 4);
     assert_refused_untouched(&mut sim, "of the service wrote it");
 }
@@ -141,7 +141,7 @@ fn an_install_of_a_newer_service_or_format_is_refused_untouched() {
         };
         let before = logs(&mut sim);
         sim.run_for(secs(3));
-        assert_eq!(events!(sim, 2, Happening::SnapshotRefused(_)), 1);
+        assert_eq!(events!(sim, 2, EventKind::SnapshotRefused(_)), 1);
         assert!(logs(&mut sim) == before, "a file was changed");
         if !newer_format {
             version.set(2);

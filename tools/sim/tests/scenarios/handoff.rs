@@ -1,7 +1,7 @@
 //! Planned changes of leader.
 
 use viesti_core::format::Entry;
-use viesti_sim::{Cause, Command, Happening, NodeId, Party, Peer, Reason, Refusal, Role, Sent};
+use viesti_sim::{Cause, Command, EventKind, NodeId, Party, Peer, Reason, Refusal, Role, Sent};
 use viesti_sim::{Sim, Target, Trigger, Verdict, millis, secs};
 use viesti_transport::frame::Frame;
 
@@ -90,8 +90,8 @@ fn a_thousand_transfers_under_a_flood_all_land_the_first_time() {
         flood.run_until(&mut sim, |sim| sim.outcome(call).is_some());
         assert_eq!((sim.outcome(call), sim.role(target)), (Some(Ok(target.into())), Role::Leading));
     }
-    assert_eq!(events!(sim, all, Happening::Leading(_, Reason::HandedOver(..))), 1000);
-    assert_eq!(events!(sim, all, Happening::Looking(_)), 0);
+    assert_eq!(events!(sim, all, EventKind::Leading(_, Reason::HandedOver(..))), 1000);
+    assert_eq!(events!(sim, all, EventKind::Looking(_)), 0);
     assert!(sim.session(flood.client).committed.len() > 10_000);
     flood.finish(&mut sim);
 }
@@ -108,7 +108,7 @@ fn a_target_that_trails_the_other_follower_takes_over_the_first_time() {
     let call = sim.begin_command(resign_to(2), secs(5));
     flood.run_until(&mut sim, |sim| sim.outcome(call).is_some());
     assert_eq!((sim.outcome(call), sim.leader()), (Some(Ok(2)), Some(2)));
-    assert_eq!(events!(sim, all, Happening::Leading(..)), 2);
+    assert_eq!(events!(sim, all, EventKind::Leading(..)), 2);
     flood.finish(&mut sim);
 }
 
@@ -167,7 +167,7 @@ fn a_successor_that_dies_after_the_end_of_stream_costs_one_election() {
         sim.commit(client, b"order");
         let leader = sim.await_leader();
         assert_eq!(sim.epoch(leader).election, epoch.election + 1);
-        assert_eq!(events!(sim, 0, Happening::Looking(Trigger::SuccessorMissing(NodeId(2)))), 1);
+        assert_eq!(events!(sim, 0, EventKind::Looking(Trigger::SuccessorMissing(NodeId(2)))), 1);
         sim.run_until(|sim| sim.outcome(call).is_some());
         assert_eq!(sim.outcome(call), Some(Err(Refusal::TargetDead)));
     }

@@ -69,7 +69,7 @@ pub fn purging() -> Builder {
 }
 
 /// Shorthands for snapshots.
-pub trait Shelves {
+pub trait Stores {
     fn first(&self, node: u16) -> u64;
     fn newest(&self, node: u16) -> u64;
     /// What a node's [`Hoard`] answers.
@@ -79,13 +79,13 @@ pub trait Shelves {
     fn snapshot_and_purge(&mut self, client: Party) -> u64;
 }
 
-impl Shelves for Sim {
+impl Stores for Sim {
     fn first(&self, node: u16) -> u64 {
         self.member(node).journal.first()
     }
 
     fn newest(&self, node: u16) -> u64 {
-        self.member(node).applier.snapshot_position().unwrap_or(0)
+        self.member(node).host.snapshot_position().unwrap_or(0)
     }
 
     #[track_caller]

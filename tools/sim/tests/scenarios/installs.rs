@@ -6,10 +6,10 @@ use std::rc::Rc;
 use viesti_archive::{File, Fs};
 use viesti_core::wire::Response;
 use viesti_sim::{
-    Builder, Command, Durability, Happening, Packet, Party, Role, Sim, Verdict, millis, secs,
+    Builder, Command, Durability, EventKind, Packet, Party, Role, Sim, Verdict, millis, secs,
 };
 
-use crate::hoard::{Hoard, Shelves, purging};
+use crate::hoard::{Hoard, Stores, purging};
 use crate::support::{DURABILITIES, Script};
 
 /// Node 2 is stopped after one message, and the others have purged what follows it.
@@ -50,13 +50,13 @@ fn a_follower_stopped_while_the_others_snapshot_and_purge_gets_a_snapshot_and_th
         let (mut sim, client, position) = left_behind(purging().durability(durability));
         sim.restart(2);
         sim.settle();
-        assert!(sim.events(2).contains(&Happening::SnapshotInstalled(position)));
+        assert!(sim.events(2).contains(&EventKind::SnapshotInstalled(position)));
         assert_eq!((sim.first(2), sim.counter(2, "snapshots_installed_total")), (position, 1));
         assert_eq!(sim.query_at(2, b""), sim.query_at(0, b""));
         // The session came with the snapshot.
         assert_eq!(sim.transfer(2), Ok(2));
         sim.commit(client, b"after");
-        assert_eq!(events!(sim, all, Happening::MtuTooLarge(_) | Happening::Recovering(_)), 0);
+        assert_eq!(events!(sim, all, EventKind::MtuTooLarge(_) | EventKind::Recovering(_)), 0);
     }
 }
 
@@ -76,7 +76,7 @@ fn a_leader_that_needs_the_member_for_a_majority_still_sends_the_snapshot() {
     sim.kill(0);
     sim.restart(2);
     sim.commit(client, b"needs node 2");
-    assert_eq!((sim.first(2), events!(sim, 2, Happening::SnapshotCopied(_))), (position, 1));
+    assert_eq!((sim.first(2), events!(sim, 2, EventKind::SnapshotCopied(_))), (position, 1));
 
     sim.run_for(secs(10));
     assert_eq!(sim.counter(2, "quarantined"), 0, "the log records that two members agreed on it");
@@ -93,10 +93,10 @@ fn a_member_that_has_only_the_leaders_word_for_a_snapshot_serves_no_client_until
     sim.restart(2);
     sim.commit(client, b"needs node 2");
     sim.run_for(secs(10));
-    assert!(sim.events(2).contains(&Happening::Unconfirmed(position)));
+    assert!(sim.events(2).contains(&EventKind::Unconfirmed(position)));
     assert_eq!(sim.counter(2, "quarantined"), 1);
     sim.restart(0);
-    sim.run_until(|sim| events!(sim, 2, Happening::Healed(_)) == 1);
+    sim.run_until(|sim| events!(sim, 2, EventKind::Healed(_)) == 1);
     sim.settle();
     assert_eq!(sim.query_at(2, b""), sim.query_at(0, b""));
 }
@@ -180,7 +180,7 @@ fn a_disk_that_fills_at_any_step_of_an_install_only_delays_it() {
 fn a_leader_whose_disk_fills_during_an_install_hands_off_and_the_install_ends() {
     let (mut sim, client, _) = left_behind(heavy(1 << 20).set("catch_up_rate", "1MiB"));
     sim.restart(2);
-    sim.run_until(|sim| sim.member(2).shelf.is_fetching());
+    sim.run_until(|sim| sim.member(2).snapshots.is_fetching());
     sim.fill_disk(0, true);
     sim.write_kibibytes(client, 20);
     assert_eq!(sim.await_successor(0), 1);
@@ -216,7 +216,7 @@ fn a_member_whose_log_is_damaged_at_its_newest_snapshot_gets_a_snapshot_and_the_
     sim.restart(2);
     assert!(sim.is_recovering(2));
     sim.settle();
-    assert_eq!(events!(sim, 2, Happening::SnapshotInstalled(_)), 1);
+    assert_eq!(events!(sim, 2, EventKind::SnapshotInstalled(_)), 1);
     assert_eq!(sim.hoard(2), "165 Some(0)");
 }
 
@@ -248,7 +248,7 @@ fn a_service_stuck_on_damage_that_the_peers_have_purged_is_given_a_snapshot() {
     sim.disk(2).flip(&oldest, 4096 + sim.applied(2) + 2000);
     sim.hold_snapshots(2, false);
     sim.settle();
-    assert_eq!(events!(sim, 2, Happening::Abandoned { .. }), 1);
+    assert_eq!(events!(sim, 2, EventKind::Abandoned { .. }), 1);
     assert_eq!((sim.hoard(2), sim.counter(2, "damaged")), ("80 Some(0)".into(), 0));
 }
 
@@ -264,8 +264,8 @@ fn a_missing_segment_that_reaches_past_a_snapshot_costs_only_what_retention_has_
     sim.hold_snapshots(2, false);
     sim.settle();
     sim.quiesce();
-    assert!(sim.events(2).contains(&Happening::SnapshotInstalled(newest)));
-    assert_eq!(events!(sim, 2, Happening::Abandoned { .. }), 1);
+    assert!(sim.events(2).contains(&EventKind::SnapshotInstalled(newest)));
+    assert_eq!(events!(sim, 2, EventKind::Abandoned { .. }), 1);
     assert_eq!((sim.first(2), sim.hoard(2)), (sim.first(0), "80 Some(0)".into()));
     assert!(sim.focused().stores_history(2) && sim.counter(2, "damaged") == 0);
 }
@@ -291,10 +291,10 @@ fn a_member_from_before_the_elections_that_the_leader_remembers_is_given_a_snaps
     sim.command(Command::Snapshot).unwrap();
     sim.quiesce();
     let leader = sim.await_leader();
-    assert!(sim.member(leader).journal.outline().horizon().is_some());
+    assert!(sim.member(leader).journal.epoch_index().horizon().is_some());
     sim.restart(0);
     sim.settle();
-    assert_eq!(events!(sim, 0, Happening::SnapshotInstalled(_)), 1);
+    assert_eq!(events!(sim, 0, EventKind::SnapshotInstalled(_)), 1);
     assert_eq!(sim.hoard(0), "2 Some(0)");
 }
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use viesti_core::types::Epoch;
 use viesti_sim::{
-    Aim, CATALOG, Campaign, Command, Fate, LogView, NodeId, Order, Reached, Refusal, Sim, Tag,
-    Target, millis, secs,
+    Command, LogView, METADATA_LOG, MoveOutcome, NodeId, Order, Reached, Reassignment,
+    RebalanceGoal, Refusal, Sim, Tag, Target, millis, secs,
 };
 
 use crate::links::trade;
@@ -26,13 +26,15 @@ fn counts(sim: &Sim) -> Vec<usize> {
     sim.nodes().map(|node| leaders.iter().filter(|it| **it == Some(node)).count()).collect()
 }
 
-fn fates(campaign: &Campaign, fate: Option<Fate>) -> usize {
-    campaign.steps.iter().filter(|step| step.fate == fate).count()
+fn fates(reassignment: &Reassignment, fate: Option<MoveOutcome>) -> usize {
+    reassignment.steps.iter().filter(|step| step.fate == fate).count()
 }
 
 fn await_moves(sim: &mut Sim, count: usize) {
-    sim.run_until(|sim| sim.campaign().is_some_and(|it| fates(it, Some(Fate::Moved)) >= count));
-    assert!(sim.campaign().unwrap().is_running());
+    sim.run_until(|sim| {
+        sim.reassignment().is_some_and(|it| fates(it, Some(MoveOutcome::Moved)) >= count)
+    });
+    assert!(sim.reassignment().unwrap().is_running());
 }
 
 /// So many logs on three nodes, after node 0 has died and returned.
@@ -65,18 +67,21 @@ fn quiet_failover(strike: fn(&mut Sim, u16)) -> Duration {
 fn a_drain_of_400_logs_is_bounded_and_ends_though_a_target_dies() {
     let mut sim = Sim::voters(4).set("term_length", "4KiB").logs(400).elected();
     sim.tag(0, Some(Tag::TemporaryOffline));
-    let (led, plan) = (counts(&sim)[0], sim.plan(Aim::Drain(NodeId(0))));
+    let (led, plan) = (counts(&sim)[0], sim.plan(RebalanceGoal::Drain(NodeId(0))));
     assert!(led >= 90 && plan.steps.len() == led, "{led} leaders, and {plan:?}");
     let victim = plan.steps[led - 1].to;
     let id = sim.begin_rebalance(plan.steps, 8);
     await_moves(&mut sim, 30);
     sim.kill(victim.0);
 
-    let campaign = sim.await_rebalance(id);
+    let reassignment = sim.await_rebalance(id);
     assert_eq!(sim.most_moves_at_once(), 8);
-    assert!(fates(&campaign, Some(Fate::Refused(Refusal::TargetDead))) > 0);
-    for step in campaign.steps.iter().filter(|step| step.to != victim) {
-        assert_eq!((step.fate, sim.log_of(step).leader()), (Some(Fate::Moved), Some(step.to.0)));
+    assert!(fates(&reassignment, Some(MoveOutcome::Refused(Refusal::TargetDead))) > 0);
+    for step in reassignment.steps.iter().filter(|step| step.to != victim) {
+        assert_eq!(
+            (step.fate, sim.log_of(step).leader()),
+            (Some(MoveOutcome::Moved), Some(step.to.0))
+        );
     }
 }
 
@@ -85,46 +90,49 @@ fn twelve_logs_go_back_in_four_moves_under_load_and_a_second_run_moves_nothing()
     let mut sim = lopsided(12);
     let clients: Vec<_> =
         (0..12).map(|log| sim.focus(&format!("log-{log}")).begin_client("")).collect();
-    let plan = sim.plan(Aim::Preferred);
+    let plan = sim.plan(RebalanceGoal::Preferred);
     let id = sim.begin_rebalance(plan.steps, 2);
-    while sim.campaign().is_none_or(Campaign::is_running) {
+    while sim.reassignment().is_none_or(Reassignment::is_running) {
         clients.iter().for_each(|client| sim.queue(*client, ""));
         sim.run_for(millis(1) / 4);
     }
-    assert_eq!(fates(&sim.await_rebalance(id), Some(Fate::Moved)), 4);
+    assert_eq!(fates(&sim.await_rebalance(id), Some(MoveOutcome::Moved)), 4);
     sim.run_until(|sim| clients.iter().all(|client| sim.session(*client).in_flight == 0));
     assert_eq!(counts(&sim), [4, 4, 4]);
-    assert_eq!(sim.plan(Aim::Preferred).steps, []);
+    assert_eq!(sim.plan(RebalanceGoal::Preferred).steps, []);
 }
 
 #[test]
 fn a_rebalance_outlives_the_leader_of_the_built_in_log() {
     let mut sim = lopsided(30);
-    let plan = sim.plan(Aim::Preferred);
+    let plan = sim.plan(RebalanceGoal::Preferred);
     let id = sim.begin_rebalance(plan.steps, 1);
     await_moves(&mut sim, 3);
-    let steward = sim.focus(CATALOG).await_leader();
-    assert_ne!(steward, 0);
-    sim.kill(steward);
+    let controller = sim.focus(METADATA_LOG).await_leader();
+    assert_ne!(controller, 0);
+    sim.kill(controller);
 
-    let campaign = sim.await_rebalance(id);
-    assert_eq!(fates(&campaign, Some(Fate::Moved)), 10);
-    assert!(campaign.steps.iter().all(|step| sim.log_of(step).leader() == Some(0)));
+    let reassignment = sim.await_rebalance(id);
+    assert_eq!(fates(&reassignment, Some(MoveOutcome::Moved)), 10);
+    assert!(reassignment.steps.iter().all(|step| sim.log_of(step).leader() == Some(0)));
     assert_eq!(sim.coverage().count(Reached::RebalanceInherited), 1);
 }
 
 #[test]
 fn a_cancelled_rebalance_begins_no_more_moves() {
     let mut sim = lopsided(30);
-    let plan = sim.plan(Aim::Preferred);
+    let plan = sim.plan(RebalanceGoal::Preferred);
     let id = sim.begin_rebalance(plan.steps, 1);
     await_moves(&mut sim, 1);
     sim.order(&Order::Cancel);
-    let campaign = sim.await_rebalance(id);
+    let reassignment = sim.await_rebalance(id);
     sim.run_for(secs(1));
-    let moved = fates(&campaign, Some(Fate::Moved));
+    let moved = fates(&reassignment, Some(MoveOutcome::Moved));
     assert!(moved < 10);
-    assert_eq!((fates(&campaign, Some(Fate::Cancelled)), counts(&sim)[0]), (10 - moved, moved));
+    assert_eq!(
+        (fates(&reassignment, Some(MoveOutcome::Cancelled)), counts(&sim)[0]),
+        (10 - moved, moved)
+    );
 }
 
 #[test]
@@ -137,7 +145,7 @@ fn logs_serve_and_elect_while_the_built_in_log_has_no_leader() {
     sim.restart(1);
     trade(&mut sim, 10);
     assert_eq!(sim.log("book").books().received, 20);
-    assert_eq!((sim.log(CATALOG).leader(), sim.tag_of(4)), (None, None));
+    assert_eq!((sim.log(METADATA_LOG).leader(), sim.tag_of(4)), (None, None));
 
     sim.restart(3);
     sim.run_until(|sim| sim.is_over(order));
@@ -190,7 +198,7 @@ fn late_news_of_a_closed_port_does_not_leave_a_member_of_a_quiet_log_for_dead() 
     sim.run_until(|sim| sim.log("log-0").is_quiet());
     sim.report_closed_port(sim.log("log-0").leader().unwrap(), 0);
     sim.run_for(LEADER_TIMEOUT / 4);
-    let plan = sim.plan(Aim::Preferred);
+    let plan = sim.plan(RebalanceGoal::Preferred);
     assert_eq!((plan.steps.len(), plan.skipped), (1, vec![]));
 }
 
@@ -214,7 +222,7 @@ fn a_following_log_moves_to_the_zone_of_the_other_leader() {
     let before = epochs(&sim);
     sim.run_for(secs(3));
     assert_eq!(epochs(&sim), before);
-    let plan = sim.plan(Aim::Preferred);
+    let plan = sim.plan(RebalanceGoal::Preferred);
     assert!(plan.steps.is_empty() && plan.skipped[0].1.contains("placement"), "{plan:?}");
 }
 
@@ -225,10 +233,10 @@ fn a_rebalance_keeps_a_following_log_beside_the_other() {
         builder.log("orders", &[0, 2, 1]).set("placement", "follow").set("follow", "book");
     let mut sim = builder.elected();
     assert!(sim.run_within(secs(2), |sim| leaders(sim) == [Some(0); 2]));
-    assert!(sim.plan(Aim::Even).steps.is_empty());
+    assert!(sim.plan(RebalanceGoal::Even).steps.is_empty());
 
     sim.tag(0, Some(Tag::TemporaryOffline));
-    let plan = sim.plan(Aim::Drain(NodeId(0)));
+    let plan = sim.plan(RebalanceGoal::Drain(NodeId(0)));
     assert_eq!((plan.steps.len(), plan.steps[0].to), (2, plan.steps[1].to));
     let id = sim.begin_rebalance(plan.steps, 2);
     sim.await_rebalance(id);
@@ -248,7 +256,7 @@ fn a_following_log_is_judged_by_where_the_other_is_going() {
         let mut sim = builder.elected();
         sim.focus("book").command(Command::Resign(Target::Node(NodeId(1)))).unwrap();
         assert!(sim.run_within(secs(5), |sim| leaders(sim) == [Some(1); 2]));
-        let plan = sim.plan(Aim::Preferred);
+        let plan = sim.plan(RebalanceGoal::Preferred);
         assert_eq!((plan.steps.len(), plan.skipped.len()), (moves, 2 - moves), "{plan:?}");
     }
 }
@@ -272,10 +280,10 @@ fn a_tagged_node_leads_only_when_nobody_else_can() {
 #[should_panic(expected = "a move counts only once its target has led")]
 fn the_checkers_notice_a_move_that_is_counted_and_was_not_made() {
     let mut sim = lopsided(3);
-    let plan = sim.plan(Aim::Preferred);
+    let plan = sim.plan(RebalanceGoal::Preferred);
     sim.kill(0);
     let id = sim.begin_rebalance(plan.steps, 1);
     await_moves(&mut sim, 0);
-    sim.order(&Order::Settle(id, 0, Fate::Moved));
+    sim.order(&Order::Settle(id, 0, MoveOutcome::Moved));
     sim.await_rebalance(id);
 }

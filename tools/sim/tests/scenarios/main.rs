@@ -7,7 +7,6 @@
 mod support;
 
 mod backfill;
-mod campaigns;
 mod commit;
 mod disks;
 mod elections;
@@ -25,6 +24,7 @@ mod placement;
 mod quarantine;
 mod reads;
 mod reasons;
+mod reassignments;
 mod recovery;
 mod refusals;
 mod retention;

@@ -1,14 +1,14 @@
 //! Changes of one log's replica set.
 
-use viesti_core::types::{RESEATED, Reseat};
-use viesti_sim::{Command, Happening, NodeId, Refusal, Role, Sim, micros, millis, secs};
+use viesti_core::types::{CONF_CHANGED, ConfChange};
+use viesti_sim::{Command, EventKind, NodeId, Refusal, Role, Sim, micros, millis, secs};
 
 use crate::flood::Flood;
 use crate::support::{DURABILITIES, Script, ranked, resign_to};
 
 fn change(join: Option<(u16, bool)>, leave: Option<u16>) -> Command {
     let join = join.map(|(node, voter)| (NodeId(node), voter));
-    Command::Reseat(Reseat { join, leave: leave.map(NodeId), campaign: 0 })
+    Command::ConfChange(ConfChange { join, leave: leave.map(NodeId), reassignment: 0 })
 }
 
 fn promotion(node: u16) -> Command {
@@ -27,7 +27,7 @@ fn removal(node: u16) -> Command {
 #[track_caller]
 fn pursue(sim: &mut Sim, command: Command) -> Result<(), Refusal> {
     let deadline = sim.now() + secs(5);
-    while sim.command(command.clone())? != RESEATED {
+    while sim.command(command.clone())? != CONF_CHANGED {
         assert!(sim.now() < deadline, "{command:?} does not end");
         sim.run_for(millis(1));
     }
@@ -38,7 +38,7 @@ fn pursue(sim: &mut Sim, command: Command) -> Result<(), Refusal> {
 #[track_caller]
 fn voters(sim: &mut Sim) -> Vec<u16> {
     let leader = sim.await_leader();
-    sim.member(leader).journal.membership().voters().map(|seat| seat.id.0).collect()
+    sim.member(leader).journal.membership().voters().map(|member| member.id.0).collect()
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn a_transfer_to_a_member_that_has_not_seen_its_promotion_waits_or_is_refused() 
     sim.run_until(|sim| sim.outcome(call).is_some());
     assert_eq!((sim.outcome(call), sim.leader()), (Some(Ok(3)), Some(3)));
     sim.commit(client, b"after");
-    assert_eq!(events!(sim, all, Happening::Looking(_)), 0);
+    assert_eq!(events!(sim, all, EventKind::Looking(_)), 0);
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn demoting_the_target_at_any_step_of_a_transfer_costs_no_election() {
         flood.finish(&mut sim);
         sim.settle();
         assert_eq!(sim.role(2), Role::Observing);
-        assert_eq!(events!(sim, all, Happening::Looking(_)), 0);
+        assert_eq!(events!(sim, all, EventKind::Looking(_)), 0);
     }
     outcomes.retain(|outcome| *outcome != Err(Refusal::TargetObserver));
     assert!(outcomes.len() > 30 && outcomes.iter().all(|outcome| *outcome == Ok(2)));
@@ -152,7 +152,7 @@ fn a_change_commits_only_once_it_is_synced_and_the_next_waits_for_that() {
         let second = sim.begin_command(Command::SetPriority(NodeId(1), 0), secs(5));
         sim.run_for(millis(20));
         assert!(sim.nodes().all(|node| sim.end(node) > before));
-        assert_eq!(events!(sim, all, Happening::MembershipChanged(_)), 1);
+        assert_eq!(events!(sim, all, EventKind::MembershipChanged(_)), 1);
         assert_eq!((sim.commit_position(0), sim.outcome(second)), (before, None));
 
         sim.nodes().for_each(|node| sim.stall_disk(node, false));

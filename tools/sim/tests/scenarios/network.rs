@@ -1,6 +1,6 @@
 //! Paths that lose a client's traffic, or only the long datagrams.
 
-use viesti_sim::{Happening, NodeId, Sim, millis, secs};
+use viesti_sim::{EventKind, NodeId, Sim, millis, secs};
 
 use crate::flood::Flood;
 use crate::support::{Script, ranked};
@@ -31,7 +31,7 @@ fn a_follower_that_gets_heartbeats_but_no_full_datagrams_is_named_with_the_mtu()
     let client = sim.client();
     sim.limit_mtu(2, 1300);
     sim.commit(client, &[b'x'; 4000]);
-    let warning = Happening::MtuTooLarge(NodeId(2));
+    let warning = EventKind::MtuTooLarge(NodeId(2));
     assert!(sim.run_within(secs(5), |sim| sim.events(0).contains(&warning)));
     assert!(warning.to_string().contains("`mtu`"));
     assert!(sim.end(2) < sim.end(1));
@@ -58,5 +58,5 @@ fn the_mtu_that_the_warning_asks_for_mends_the_path() {
     sim.limit_mtu(client, 1300);
     sim.commit(client, &[b'x'; 4000]);
     sim.assert_holds_the_log(2);
-    assert_eq!(events!(sim, all, Happening::MtuTooLarge(_)), 0);
+    assert_eq!(events!(sim, all, EventKind::MtuTooLarge(_)), 0);
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use viesti_sim::{Cause, Command, Happening, NodeId, Reason, Refusal, Role, Sim, Target};
+use viesti_sim::{Cause, Command, EventKind, NodeId, Reason, Refusal, Role, Sim, Target};
 use viesti_sim::{millis, secs};
 
 use crate::support::{Script, ranked, resign_to};
@@ -21,7 +21,7 @@ fn bereaved(reclaim_after: &str) -> Sim {
 }
 
 fn reclaims(sim: &Sim) -> usize {
-    events!(sim, all, Happening::Leading(_, Reason::HandedOver(_, Cause::Reclaim)))
+    events!(sim, all, EventKind::Leading(_, Reason::HandedOver(_, Cause::Reclaim)))
 }
 
 fn time_until(sim: &mut Sim, done: impl FnMut(&Sim) -> bool) -> Duration {
@@ -118,7 +118,7 @@ fn a_preferred_node_that_is_behind_does_not_reclaim() {
     sim.restart(0);
     sim.run_for(secs(2));
     assert_eq!((sim.role(0), sim.leader()), (Role::Following, Some(1)));
-    assert_eq!(events!(sim, 1, Happening::Refused(..)), 0, "no move was even tried");
+    assert_eq!(events!(sim, 1, EventKind::Refused(..)), 0, "no move was even tried");
 
     sim.clear_filter();
     assert!(time_until(&mut sim, |sim| sim.leader() == Some(0)) >= millis(200));

@@ -4,9 +4,9 @@ use std::io;
 
 use viesti_core::format::Message;
 use viesti_core::service::{Context, Service};
-use viesti_sim::{Happening, Sim, secs};
+use viesti_sim::{EventKind, Sim, secs};
 
-use crate::hoard::Shelves;
+use crate::hoard::Stores;
 use crate::support::{Script, ranked};
 
 /// Counts messages. No two nodes write the same count as the same bytes, as with a hash map.
@@ -54,9 +54,9 @@ fn a_leader_that_is_the_odd_one_is_quarantined_hands_off_and_heals() {
 
     sim.run_until(|sim| quarantined(sim).is_empty());
     sim.settle();
-    assert_eq!(events!(sim, all, Happening::Quarantined(_)), 1);
-    assert_eq!(events!(sim, 0, Happening::Healed(_)), 1);
-    assert_eq!(events!(sim, all, Happening::Looking(_)), 0);
+    assert_eq!(events!(sim, all, EventKind::Quarantined(_)), 1);
+    assert_eq!(events!(sim, 0, EventKind::Healed(_)), 1);
+    assert_eq!(events!(sim, all, EventKind::Looking(_)), 0);
     assert_eq!(sim.query_at(0, b""), sim.query_at(2, b""));
     assert_eq!(sim.transfer(0), Ok(0));
     sim.commit(bystander, b"after");
@@ -69,15 +69,15 @@ fn a_service_that_differs_three_times_stays_quarantined_and_its_member_still_cou
     for strike in 1..=3 {
         sim.corrupt_state(2, 0);
         sim.commit(client, b"order");
-        sim.run_until(|sim| events!(sim, 2, Happening::Quarantined(_)) == strike);
+        sim.run_until(|sim| events!(sim, 2, EventKind::Quarantined(_)) == strike);
         sim.run_for(secs(5));
-        assert_eq!(events!(sim, 2, Happening::Healed(_)), strike.min(2));
-        assert_eq!(events!(sim, 2, Happening::Incurable), usize::from(strike == 3));
+        assert_eq!(events!(sim, 2, EventKind::Healed(_)), strike.min(2));
+        assert_eq!(events!(sim, 2, EventKind::Incurable), usize::from(strike == 3));
     }
-    let snapshots = events!(sim, all, Happening::Snapshot(_));
+    let snapshots = events!(sim, all, EventKind::Snapshot(_));
     sim.run_for(secs(30));
     assert_eq!(quarantined(&sim), [2]);
-    assert_eq!(events!(sim, all, Happening::Snapshot(_)), snapshots);
+    assert_eq!(events!(sim, all, EventKind::Snapshot(_)), snapshots);
     assert!(sim.transfer(2).is_err());
     sim.kill(1);
     sim.commit(client, b"needs node 2");
@@ -89,7 +89,7 @@ fn snapshots_that_differ_only_in_their_bytes_still_purge_and_bring_back_a_wiped_
     let builder = builder.set("snapshot_bytes", "32KiB").set("retain_bytes", "0B");
     let mut sim = builder.nondeterministic().elected();
     let client = sim.client();
-    let taken = |sim: &Sim| events!(sim, all, Happening::Snapshot(_));
+    let taken = |sim: &Sim| events!(sim, all, EventKind::Snapshot(_));
     for _ in 0..4 {
         sim.write_kibibytes(client, 40);
         sim.run_for(secs(12));
@@ -105,5 +105,5 @@ fn snapshots_that_differ_only_in_their_bytes_still_purge_and_bring_back_a_wiped_
     let at_rest = taken(&sim);
     sim.run_for(secs(60));
     assert_eq!(taken(&sim), at_rest);
-    assert_eq!(events!(sim, all, Happening::Quarantined(_)), 0);
+    assert_eq!(events!(sim, all, EventKind::Quarantined(_)), 0);
 }

@@ -1,6 +1,6 @@
 //! Members that have lost data, and logs that have lost a majority.
 
-use viesti_sim::{CloseReason, Durability, Happening, NodeId, Party, Reason, Role, Sim, Verdict};
+use viesti_sim::{CloseReason, Durability, EventKind, NodeId, Party, Reason, Role, Sim, Verdict};
 use viesti_sim::{millis, secs};
 
 use crate::support::{DURABILITIES, Script, is_vote, is_vote_request, ranked};
@@ -13,7 +13,7 @@ fn assert_no_leader_emerges(sim: &mut Sim) {
 }
 
 fn has_vote(sim: &Sim, judge: u16, node: u16) -> bool {
-    let incarnation = sim.member(node).replica.ballot.record.incarnation;
+    let incarnation = sim.member(node).replica.vote_store.record.incarnation;
     sim.member(judge).journal.membership().votes(NodeId(node), incarnation)
 }
 
@@ -25,7 +25,7 @@ fn killing_every_node_loses_nothing_that_only_the_term_buffers_held() {
     assert!(sim.nodes().all(|node| sim.member(node).journal.archived() < position));
     sim.nodes().for_each(|node| sim.restart(node));
     sim.commit(client, b"next");
-    assert_eq!(events!(sim, all, Happening::Recovering(_)), 0);
+    assert_eq!(events!(sim, all, EventKind::Recovering(_)), 0);
     sim.nodes().for_each(|node| sim.assert_holds_the_log(node));
 }
 
@@ -66,7 +66,7 @@ fn a_recovering_member_does_not_vote_for_a_log_that_lacks_what_it_acknowledged()
 
     sim.restart(0);
     assert_eq!(sim.settle(), 0);
-    assert_eq!(events!(sim, 1, Happening::Recovered(_)), 1);
+    assert_eq!(events!(sim, 1, EventKind::Recovered(_)), 1);
     sim.kill(0);
     assert_eq!(sim.settle(), 1);
     sim.assert_holds_the_log(1);
@@ -98,7 +98,7 @@ fn a_salvage_takes_the_freshest_log() {
     sim.restart(1);
     assert!(sim.end(0) < sim.end(2));
     assert_eq!(sim.settle(), 2);
-    assert_eq!(events!(sim, 2, Happening::Leading(_, Reason::Salvaged)), 1);
+    assert_eq!(events!(sim, 2, EventKind::Leading(_, Reason::Salvaged)), 1);
     assert_eq!(sim.committed(), [b"only in term buffers"]);
     sim.assert_holds_the_log(0);
 }
@@ -182,7 +182,7 @@ fn forcing_recovery_serves_from_one_survivor_and_the_others_regain_their_votes()
         sim.restart(0);
         sim.restart(1);
         sim.run_until(|sim| has_vote(sim, 2, 0) && has_vote(sim, 2, 1) && sim.is_settled());
-        assert_eq!(events!(sim, 1, Happening::TailCut { .. }), 1);
+        assert_eq!(events!(sim, 1, EventKind::TailCut { .. }), 1);
         sim.kill(2);
         assert_eq!(sim.settle(), 0);
         assert_eq!(seen_by_all(&mut sim), ["kept", "closed LostTail", "anew"]);

@@ -1,6 +1,6 @@
 //! Each reason to refuse a transfer. The old leader serves throughout.
 
-use viesti_sim::{Command, Happening, Refusal, Sim, Target, millis, secs};
+use viesti_sim::{Command, EventKind, Refusal, Sim, Target, millis, secs};
 
 use crate::support::{Script, ranked, resign_to};
 
@@ -20,7 +20,7 @@ fn assert_refused(sim: &mut Sim, command: Command, refusal: Refusal) {
     }
     assert_eq!(sim.outcome(call), Some(Err(refusal)));
     assert_eq!((sim.leader(), sim.epoch(0)), (Some(0), epoch));
-    assert!(sim.events(0).contains(&Happening::Refused("hand off", refusal)));
+    assert!(sim.events(0).contains(&EventKind::Refused("hand off", refusal)));
 }
 
 #[test]

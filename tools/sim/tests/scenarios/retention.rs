@@ -1,8 +1,8 @@
 //! Retention: what is purged, and what never is.
 
-use viesti_sim::{Command, Happening, Packet, Party, Verdict, millis, secs};
+use viesti_sim::{Command, EventKind, Packet, Party, Verdict, millis, secs};
 
-use crate::hoard::{Hoard, Shelves, purging};
+use crate::hoard::{Hoard, Stores, purging};
 use crate::support::{Script, ranked};
 
 #[test]
@@ -101,7 +101,7 @@ fn a_leader_keeps_the_log_for_a_member_that_is_catching_up() {
         sim.first(0) > 180 << 10
     });
     sim.settle();
-    assert_eq!(events!(sim, 2, Happening::SnapshotInstalled(_)), 0);
+    assert_eq!(events!(sim, 2, EventKind::SnapshotInstalled(_)), 0);
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn a_source_keeps_the_snapshot_that_is_being_fetched_though_newer_ones_come() {
         sent.from == Party::Node(2) && sent.packets.iter().any(is_find)
     });
     sim.restart(2);
-    sim.run_until(|sim| sim.member(2).shelf.is_fetching());
+    sim.run_until(|sim| sim.member(2).snapshots.is_fetching());
     while sim.newest(2) == 0 {
         sim.write_kibibytes(client, 20);
         sim.begin_command(Command::Snapshot, secs(5));

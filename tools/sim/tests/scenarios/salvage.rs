@@ -1,8 +1,8 @@
 //! Power cuts and rollbacks: who leads after one, and which sessions it ends.
 
-use viesti_core::types::Reseat;
+use viesti_core::types::ConfChange;
 use viesti_sim::{
-    CloseReason, Command, Durability, Happening, NodeId, PutBack, Reason, Role, Sim, micros,
+    CloseReason, Command, Durability, EventKind, NodeId, PutBack, Reason, Role, Sim, micros,
     millis, secs,
 };
 
@@ -10,7 +10,7 @@ use crate::support::{Script, ranked};
 use crate::witness::{Witness, seen_by_all};
 
 fn doubtful_elections(sim: &Sim) -> usize {
-    sim.count_events(|it| matches!(it, Happening::Leading(_, reason) if reason.may_lose_tail()))
+    sim.count_events(|it| matches!(it, EventKind::Leading(_, reason) if reason.may_lose_tail()))
 }
 
 #[test]
@@ -25,7 +25,7 @@ fn an_observers_fresher_log_wins_a_salvage_and_it_hands_off() {
     assert!((0..3).all(|node| sim.end(node) < position));
 
     assert!(sim.settle() < 3);
-    assert_eq!(events!(sim, 3, Happening::Leading(_, Reason::Salvaged)), 1);
+    assert_eq!(events!(sim, 3, EventKind::Leading(_, Reason::Salvaged)), 1);
     assert_eq!((doubtful_elections(&sim), sim.role(3)), (1, Role::Observing));
     sim.commit(client, b"next");
     assert_eq!(seen_by_all(&mut sim), ["only in term buffers", "next"]);
@@ -59,8 +59,9 @@ fn a_power_cut_at_any_step_from_three_voters_to_two_ends_no_session() {
             let mut sim = ranked(3).seed(seed).service(Witness::on).elected();
             let client = sim.client();
             sim.commit(client, b"before");
-            let demotion = Reseat { join: Some((NodeId(2), false)), leave: None, campaign: 0 };
-            let call = sim.begin_command(Command::Reseat(demotion), secs(5));
+            let demotion =
+                ConfChange { join: Some((NodeId(2), false)), leave: None, reassignment: 0 };
+            let call = sim.begin_command(Command::ConfChange(demotion), secs(5));
             sim.run_for(micros(delay));
             sizes[sim.member(0).journal.membership().voters().count()] += 1;
             sim.abandon(call);
@@ -129,7 +130,7 @@ fn a_peer_notices_a_rolled_back_member_however_often_that_has_restarted_unseen()
 
         sim.restart(2);
         assert!(!sim.run_within(secs(3), |sim| sim.roles(&[1, 2]).contains(&Role::Leading)));
-        assert_eq!(events!(sim, 1, Happening::Forgot), 1, "after {restarts} restarts");
+        assert_eq!(events!(sim, 1, EventKind::Forgot), 1, "after {restarts} restarts");
         sim.restart(0);
         assert_eq!(sim.settle(), 0);
         sim.commit(client, b"next");

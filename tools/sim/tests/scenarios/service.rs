@@ -2,14 +2,14 @@
 
 use std::io::Read;
 
-use viesti_archive::Snapshots;
-use viesti_sim::{Command, Happening, Refusal, Sim, micros, millis, secs};
+use viesti_archive::SnapshotStore;
+use viesti_sim::{Command, EventKind, Refusal, Sim, micros, millis, secs};
 
 use crate::support::{Script, ranked};
 use crate::witness::{Witness, common_history, seen_by_all};
 
 fn snapshot_bytes(sim: &mut Sim, node: u16, position: u64) -> Vec<u8> {
-    let snapshots = Snapshots::open(sim.disk(node), &sim.focused().directory(node)).unwrap();
+    let snapshots = SnapshotStore::open(sim.disk(node), &sim.focused().directory(node)).unwrap();
     let mut bytes = Vec::new();
     snapshots.read(position).unwrap().read_to_end(&mut bytes).unwrap();
     bytes
@@ -28,8 +28,8 @@ fn snapshots_taken_while_sessions_open_are_the_same_bytes_everywhere() {
             }
             sim.run_for(micros(20));
         }
-        sim.run_until(|sim| sim.member(0).applier.is_snapshotting());
-        let open = sim.member(0).applier.state.sessions.open.len();
+        sim.run_until(|sim| sim.member(0).host.is_snapshotting());
+        let open = sim.member(0).host.state.sessions.open.len();
         assert!((1..40).contains(&open), "the snapshot falls among the openings");
 
         sim.run_until(|sim| sim.outcome(call.unwrap()).is_some());
@@ -97,7 +97,7 @@ fn a_failed_snapshot_is_discarded_and_reported_and_traffic_goes_on() {
     assert_eq!(sim.command(Command::Snapshot), Err(Refusal::SnapshotFailed));
     sim.commit(client, b"water");
     sim.settle();
-    assert_eq!(events!(sim, all, Happening::SnapshotFailed(_)), 3);
+    assert_eq!(events!(sim, all, EventKind::SnapshotFailed(_)), 3);
     assert_eq!(sim.disk(0).files(), files);
 
     let position = sim.command(Command::Snapshot).unwrap();
@@ -113,7 +113,7 @@ fn a_snapshot_fails_only_if_every_disk_is_full_and_traffic_goes_on() {
     sim.quiesce();
     sim.fill_disk(0, true);
     assert!(sim.command(Command::Snapshot).is_ok());
-    assert_eq!(events!(sim, 0, Happening::SnapshotFailed(_)), 1);
+    assert_eq!(events!(sim, 0, EventKind::SnapshotFailed(_)), 1);
     sim.nodes().for_each(|node| sim.fill_disk(node, true));
     assert_eq!(sim.command(Command::Snapshot), Err(Refusal::SnapshotFailed));
     sim.commit(client, b"order");
@@ -129,7 +129,7 @@ fn a_service_that_is_not_deterministic_raises_the_alarm_at_the_exact_frame() {
         let client = sim.client();
         sim.write_kibibytes(client, 70);
         sim.quiesce();
-        assert_eq!(events!(sim, all, Happening::Diverged(_)), 0);
+        assert_eq!(events!(sim, all, EventKind::Diverged(_)), 0);
 
         sim.commit(client, b"before");
         let frame = sim.end(0);
@@ -138,10 +138,10 @@ fn a_service_that_is_not_deterministic_raises_the_alarm_at_the_exact_frame() {
         sim.write_kibibytes(client, 70);
         sim.quiesce();
         for node in sim.nodes() {
-            let alarms = events!(sim, node, Happening::Diverged(_));
-            let judged = events!(sim, node, Happening::Quarantined(_) | Happening::Healed(_));
+            let alarms = events!(sim, node, EventKind::Diverged(_));
+            let judged = events!(sim, node, EventKind::Quarantined(_) | EventKind::Healed(_));
             let standing = sim.counter(node, "diverged_position");
-            assert_eq!(alarms, usize::from(sim.events(node).contains(&Happening::Diverged(frame))));
+            assert_eq!(alarms, usize::from(sim.events(node).contains(&EventKind::Diverged(frame))));
             if voters == 2 {
                 assert_eq!((alarms, standing, judged), (node.into(), u64::from(node) * frame, 0));
             } else {

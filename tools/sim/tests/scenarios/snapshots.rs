@@ -1,13 +1,13 @@
 //! Automatic snapshots: who takes them, and how they reach the others.
 
-use viesti_sim::{Command, Happening, Sim, Target, Weather, millis, secs, toggle};
+use viesti_sim::{Command, EventKind, Sim, Target, Weather, millis, secs, toggle};
 
-use crate::hoard::{Hoard, Shelves};
+use crate::hoard::{Hoard, Stores};
 use crate::support::{DURABILITIES, Script, ranked};
 use crate::witness::Witness;
 
 fn takers(sim: &Sim) -> Vec<u16> {
-    sim.nodes().filter(|node| events!(sim, *node, Happening::Snapshot(_)) > 0).collect()
+    sim.nodes().filter(|node| events!(sim, *node, EventKind::Snapshot(_)) > 0).collect()
 }
 
 #[track_caller]
@@ -43,11 +43,11 @@ fn a_snapshot_by_interval_waits_for_its_time_and_for_the_log_to_grow() {
     sim.run_for(secs(3));
     assert_eq!(takers(&sim), []);
     sim.run_for(secs(20));
-    assert_eq!(events!(sim, all, Happening::Snapshot(_)), 2);
+    assert_eq!(events!(sim, all, EventKind::Snapshot(_)), 2);
     let client = sim.client();
     sim.commit(client, b"news");
     sim.run_for(secs(2));
-    assert_eq!(events!(sim, all, Happening::Snapshot(_)), 4);
+    assert_eq!(events!(sim, all, EventKind::Snapshot(_)), 4);
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn the_snapshot_toggle_still_has_every_member_take_one() {
     sim.quiesce();
     assert_eq!(await_one_snapshot_everywhere(&mut sim), position);
     assert_eq!(takers(&sim), [0, 1, 2, 3]);
-    assert_eq!(events!(sim, all, Happening::SnapshotCopied(_)), 0);
+    assert_eq!(events!(sim, all, EventKind::SnapshotCopied(_)), 0);
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn a_leader_takes_the_snapshot_only_if_too_few_others_can_and_nobody_copies_it_u
     sim.run_until(|sim| sim.newest(0) > 0);
     sim.quiesce();
     assert_eq!((takers(&sim), sim.newest(1), sim.newest(2)), (vec![0], 0, 0));
-    assert_eq!([1, 2].map(|node| events!(sim, node, Happening::SnapshotFailed(_))), [1, 1]);
+    assert_eq!([1, 2].map(|node| events!(sim, node, EventKind::SnapshotFailed(_))), [1, 1]);
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn a_member_whose_service_is_lent_out_counts_towards_commits_through_many_terms(
         sim.kill(1);
         sim.hold_snapshots(2, true);
         sim.write_kibibytes(client, 5);
-        sim.run_until(|sim| sim.member(2).applier.is_lent());
+        sim.run_until(|sim| sim.member(2).host.is_lent());
         let applied = sim.applied(2);
         sim.write_kibibytes(client, 300);
         assert_eq!((sim.applied(2), takers(&sim)), (applied, vec![3]));
@@ -104,7 +104,7 @@ fn a_handoff_passes_over_a_member_whose_service_is_lent_out() {
     sim.kill(2);
     sim.hold_snapshots(1, true);
     sim.commit(client, &[0; 2048]);
-    sim.run_until(|sim| sim.member(1).applier.is_lent());
+    sim.run_until(|sim| sim.member(1).host.is_lent());
     sim.restart(2);
     sim.run_for(millis(100));
     assert_eq!(sim.command(Command::Resign(Target::Best)), Ok(2));
@@ -117,14 +117,14 @@ fn a_member_that_wins_an_election_calls_its_service_back() {
     sim.kill(1);
     sim.hold_snapshots(2, true);
     sim.write_kibibytes(client, 5);
-    sim.run_until(|sim| sim.member(2).applier.is_lent());
+    sim.run_until(|sim| sim.member(2).host.is_lent());
     sim.kill(0);
     sim.restart(1);
     sim.run_until(|sim| sim.member(2).replica.leader().is_some());
     sim.hold_snapshots(2, false);
     sim.run_until(|sim| sim.newest(2) > 0);
     assert_eq!((sim.leader(), takers(&sim)), (Some(2), vec![1, 3]));
-    assert_eq!(events!(sim, all, Happening::SnapshotFailed(_)), 0);
+    assert_eq!(events!(sim, all, EventKind::SnapshotFailed(_)), 0);
 }
 
 #[test]
@@ -154,8 +154,8 @@ fn a_damaged_snapshot_is_found_by_the_scrub_and_refetched() {
     let position = sim.command(Command::Snapshot).unwrap();
     for node in [0, 1] {
         sim.rot(node, "snapshot").unwrap();
-        sim.run_until(|sim| sim.events(node).contains(&Happening::SnapshotCopied(position)));
-        assert!(sim.events(node).contains(&Happening::SnapshotDamaged(position)));
+        sim.run_until(|sim| sim.events(node).contains(&EventKind::SnapshotCopied(position)));
+        assert!(sim.events(node).contains(&EventKind::SnapshotDamaged(position)));
     }
     sim.restart(1);
     assert_eq!(sim.newest(1), position);
@@ -180,5 +180,5 @@ fn a_second_shutdown_during_one_reports_no_failure() {
     let mut sim = ranked(1).elected();
     assert_eq!([(); 2].map(|()| sim.flip(0, toggle::SHUTDOWN)), [DONE; 2]);
     sim.run_until(|sim| !sim.is_running(0));
-    assert_eq!(events!(sim, 0, Happening::Snapshot(_)), 1);
+    assert_eq!(events!(sim, 0, EventKind::Snapshot(_)), 1);
 }

@@ -1,12 +1,12 @@
 //! A leader gives way when it gets no work done, and only to a member that could do better.
 
-use viesti_core::types::{RESEATED, Reseat, Stall};
-use viesti_sim::{Command, Durability, Happening, NodeId, PutBack, Refusal, Sim, millis, secs};
+use viesti_core::types::{CONF_CHANGED, ConfChange, Stall};
+use viesti_sim::{Command, Durability, EventKind, NodeId, PutBack, Refusal, Sim, millis, secs};
 
 use crate::support::{Script, ranked, resign_to};
 
 fn gave_way(sim: &Sim, node: u16, stall: Stall) -> bool {
-    sim.events(node).contains(&Happening::GaveWay(stall))
+    sim.events(node).contains(&EventKind::GaveWay(stall))
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn a_leader_stays_through_a_snapshot_that_takes_all_members_long() {
     sim.run_for(secs(10));
     sim.nodes().for_each(|node| sim.hold_snapshots(node, false));
     sim.run_until(|sim| sim.outcome(call).is_some());
-    assert_eq!(sim.count_events(|event| matches!(event, Happening::GaveWay(_))), 0);
+    assert_eq!(sim.count_events(|event| matches!(event, EventKind::GaveWay(_))), 0);
 }
 
 #[test]
@@ -99,7 +99,7 @@ fn a_sector_that_gives_eio_is_healed_as_rot_is() {
     let first = sim.focused().directory(1).join("00000000000000000000.segment");
     sim.break_sector(1, &first, 3 * 4096);
     assert!(!sim.focused().stores_history(1));
-    sim.run_until(|sim| sim.events(1).iter().any(|event| matches!(event, Happening::Repaired(_))));
+    sim.run_until(|sim| sim.events(1).iter().any(|event| matches!(event, EventKind::Repaired(_))));
     assert!(sim.focused().stores_history(1));
 }
 
@@ -153,7 +153,7 @@ fn a_stop_on_a_disk_too_full_for_the_vote_record_loses_nothing() {
 #[test]
 fn a_vote_record_of_another_directory_makes_a_stranger() {
     let mut sim = ranked(3).elected();
-    let incarnation = |sim: &Sim| sim.member(2).replica.ballot.record.incarnation;
+    let incarnation = |sim: &Sim| sim.member(2).replica.vote_store.record.incarnation;
     let first = incarnation(&sim);
     sim.stop(2);
     let backup = sim.back_up(2);
@@ -179,7 +179,7 @@ fn a_first_directory_that_is_put_back_is_noticed_by_a_peer_that_has_met_only_the
     sim.put_back(0, &backup, &sim.directory(0), PutBack::Exactly);
     sim.restart(0);
     sim.run_for(millis(3000));
-    assert_eq!((events!(sim, 0, Happening::Forgot), sim.leader()), (1, None));
+    assert_eq!((events!(sim, 0, EventKind::Forgot), sim.leader()), (1, None));
     sim.restart(1);
     sim.settle();
     assert_eq!(sim.copies(b"order"), 1);
@@ -198,10 +198,10 @@ fn a_voter_that_runs_and_hears_no_leader_holds_up_no_removal() {
     let mut sim = ranked(5).started();
     sim.block(0, 4);
     sim.await_leader();
-    let goal = Reseat { join: None, leave: Some(NodeId(3)), campaign: 0 };
+    let goal = ConfChange { join: None, leave: Some(NodeId(3)), reassignment: 0 };
     let removed = (0..100).any(|_| {
         sim.run_for(millis(50));
-        sim.command(Command::Reseat(goal)) == Ok(RESEATED)
+        sim.command(Command::ConfChange(goal)) == Ok(CONF_CHANGED)
     });
     assert!(removed);
 }
@@ -216,7 +216,7 @@ fn members_that_break_off_inside_a_frame_are_not_taken_for_odd() {
         sim.flush(client);
         sim.settle();
     }
-    assert_eq!(sim.count_events(|event| matches!(event, Happening::Quarantined(_))), 0);
+    assert_eq!(sim.count_events(|event| matches!(event, EventKind::Quarantined(_))), 0);
 }
 
 #[test]

@@ -64,7 +64,7 @@ impl Script for Sim {
     }
 
     fn applied(&self, node: u16) -> u64 {
-        self.member(node).applier.applied()
+        self.member(node).host.applied()
     }
 
     fn copies(&self, message: &[u8]) -> usize {

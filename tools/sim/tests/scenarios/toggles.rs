@@ -1,6 +1,6 @@
 //! The control toggle, and the actions behind it.
 
-use viesti_sim::{Command, Happening, Refusal, Sim, millis, secs, toggle};
+use viesti_sim::{Command, EventKind, Refusal, Sim, millis, secs, toggle};
 
 use crate::support::{Script, ranked};
 use crate::witness::{Witness, seen, seen_by_all};
@@ -57,8 +57,8 @@ fn a_suspension_that_never_committed_never_happened() {
     sim.commit(client, b"order");
     sim.heal();
     sim.settle();
-    assert_eq!(events!(sim, 0, Happening::TailCut { .. }), 1);
-    assert_eq!(events!(sim, all, Happening::Suspended(_)), 0);
+    assert_eq!(events!(sim, 0, EventKind::TailCut { .. }), 1);
+    assert_eq!(events!(sim, all, EventKind::Suspended(_)), 0);
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn replay_ignores_shutdown_and_abort() {
         assert_eq!(sim.flip(0, value), DONE);
         sim.run_until(|sim| !sim.is_running(0) && !sim.is_running(1));
         let snapshots = if value == toggle::SHUTDOWN { 2 } else { 0 };
-        assert_eq!(events!(sim, all, Happening::Snapshot(_)), snapshots);
+        assert_eq!(events!(sim, all, EventKind::Snapshot(_)), snapshots);
 
         sim.nodes().for_each(|node| sim.restart(node));
         sim.commit(client, b"after");
@@ -106,7 +106,7 @@ fn replay_ignores_shutdown_and_abort() {
         for node in sim.nodes() {
             assert_eq!(seen(&mut sim, node), ["before", "after"]);
         }
-        assert_eq!(events!(sim, all, Happening::Stopping(_)), 2);
+        assert_eq!(events!(sim, all, EventKind::Stopping(_)), 2);
     }
 }
 
@@ -118,5 +118,5 @@ fn a_shutdown_stops_a_follower_that_has_just_restarted() {
     sim.restart(2);
     sim.command(Command::Shutdown).unwrap();
     assert!(sim.run_within(secs(5), |sim| sim.nodes().all(|node| !sim.is_running(node))));
-    assert_eq!(events!(sim, all, Happening::Snapshot(_)), 3);
+    assert_eq!(events!(sim, all, EventKind::Snapshot(_)), 3);
 }

@@ -6,11 +6,11 @@ mod released;
 use network::*;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use super::door::{BURST, COOKIE_PERIOD};
-use super::guests::{GRACE, SILENCE};
+use super::admission::{BURST, COOKIE_PERIOD};
+use super::inbound_sessions::{GRACE, SILENCE};
 use super::link::KEEPALIVE;
 use super::session::{END_AFTER, RENEW_AFTER, RENEW_AFTER_DATAGRAMS};
-use super::wire::{Answer, Initiation, Knock, Offer, Opening, kind};
+use super::wire::{Answer, Hello, Initiation, Offer, Opening, kind};
 use super::*;
 
 #[test]
@@ -83,14 +83,19 @@ fn a_change_of_any_byte_of_a_handshake_is_refused_and_the_true_one_goes_on() {
         for first in (0..length).step_by(BURST as usize / 2) {
             let mut network = Network::new();
             network.run_with(|sent| sent.bytes[3] != kind);
-            let (sent, guests) = (network.captured(kind), network.sides[NODE].guests());
+            let (sent, inbound_sessions) =
+                (network.captured(kind), network.sides[NODE].inbound_sessions());
             for at in (first..length).take(BURST as usize / 2) {
                 let mut changed = sent.clone();
                 changed.bytes[at] ^= 0x10;
                 network.deliver(changed);
             }
             assert!(!network.dropped.contains(&Dropped::Busy));
-            assert_eq!(network.sides[NODE].guests(), guests, "kind {kind} from byte {first}");
+            assert_eq!(
+                network.sides[NODE].inbound_sessions(),
+                inbound_sessions,
+                "kind {kind} from byte {first}"
+            );
             assert!(!network.sides[CLIENT].is_connected(), "kind {kind} from byte {first}");
             network.under_way.clear();
             network.deliver(sent);
@@ -108,18 +113,24 @@ fn a_replayed_handshake_displaces_nothing() {
     network.run_for(2 * COOKIE_PERIOD, KEEPALIVE);
     network.deliver(initiation);
     assert_eq!(network.dropped, [Dropped::Replayed, Dropped::Stranger, Dropped::Stranger]);
-    assert_eq!((network.round_trip(CLIENT).index, network.sides[NODE].guests()), (before.index, 1));
+    assert_eq!(
+        (network.round_trip(CLIENT).index, network.sides[NODE].inbound_sessions()),
+        (before.index, 1)
+    );
 }
 
 #[test]
 fn a_copied_initiation_is_worthless_with_a_fresh_cookie() {
     let mut network = Network::connected();
-    network.deliver(Sent { from: 9, ..network.captured(kind::KNOCK) });
+    network.deliver(Sent { from: 9, ..network.captured(kind::HELLO) });
     let offer = Offer::read_from_bytes(&network.under_way.pop_back().unwrap().bytes).unwrap();
     let copy = Initiation::read_from_bytes(&network.captured(kind::INITIATION).bytes).unwrap();
     let bytes = Initiation { cookie: offer.cookie, ..copy }.as_bytes().into();
     network.deliver(Sent { from: 9, to: NODE, bytes });
-    assert_eq!((&network.dropped[..], network.sides[NODE].guests()), (&[Dropped::Stranger][..], 1));
+    assert_eq!(
+        (&network.dropped[..], network.sides[NODE].inbound_sessions()),
+        (&[Dropped::Stranger][..], 1)
+    );
 }
 
 #[test]
@@ -149,7 +160,7 @@ fn wrong_keys_are_refused_with_the_reason_and_leave_nothing() {
     network.run();
     assert!(!network.sides[thief].is_connected());
     assert_eq!(network.dropped[..4], [Dropped::RefusedKey; 4]);
-    assert_eq!((network.opened.len(), network.sides[NODE].guests()), (0, 1));
+    assert_eq!((network.opened.len(), network.sides[NODE].inbound_sessions()), (0, 1));
 }
 
 #[test]
@@ -181,7 +192,7 @@ fn revoking_ends_a_live_session() {
     network.now += SECOND;
     network.send(CLIENT, NODE, b"order");
     network.run();
-    assert_eq!((network.opened.len(), network.sides[NODE].guests()), (0, 0));
+    assert_eq!((network.opened.len(), network.sides[NODE].inbound_sessions()), (0, 0));
     assert_eq!(network.fault(CLIENT), Some(Fault::Refused(Rejection::Revoked)));
 }
 
@@ -207,7 +218,7 @@ fn garbage_leaves_no_state_and_draws_no_larger_reply() {
         replies += usize::from(drawn > 0);
     }
     assert!(replies > 1000);
-    assert_eq!((network.opened.len(), network.sides[NODE].guests()), (0, 1));
+    assert_eq!((network.opened.len(), network.sides[NODE].inbound_sessions()), (0, 1));
     network.round_trip(CLIENT);
 }
 
@@ -215,8 +226,8 @@ fn garbage_leaves_no_state_and_draws_no_larger_reply() {
 fn a_host_that_fails_its_handshakes_is_soon_ignored_and_others_are_not() {
     let mut network = Network::new();
     for token in 0..1000 {
-        let knock = Knock { opening: Opening::new(kind::KNOCK, token), ..Knock::new_zeroed() };
-        network.deliver(Sent { from: 9, to: NODE, bytes: knock.as_bytes().into() });
+        let hello = Hello { opening: Opening::new(kind::HELLO, token), ..Hello::new_zeroed() };
+        network.deliver(Sent { from: 9, to: NODE, bytes: hello.as_bytes().into() });
         let offer = Offer::read_from_bytes(&network.under_way.pop_back().unwrap().bytes).unwrap();
         let opening = Opening::new(kind::INITIATION, token);
         let junk = Initiation { opening, cookie: offer.cookie, ..Initiation::new_zeroed() };
@@ -236,10 +247,10 @@ fn a_crowd_gets_in_a_few_at_a_time() {
     let key = network.key(Role::Reader);
     (1..crowd).for_each(|_| _ = network.add_client(key.clone()));
     network.run();
-    assert_eq!(network.sides[NODE].guests(), BURST as usize);
+    assert_eq!(network.sides[NODE].inbound_sessions(), BURST as usize);
     network.run_for(SECOND, MILLISECOND);
     assert!(network.sides[CLIENT..].iter().all(Sealer::is_connected));
-    assert_eq!(network.sides[NODE].guests(), crowd);
+    assert_eq!(network.sides[NODE].inbound_sessions(), crowd);
 }
 
 #[test]
@@ -251,7 +262,7 @@ fn a_handshake_survives_loss() {
             network.run_with(|_| random.u8(..10) >= 3);
         }
         network.round_trip(CLIENT);
-        assert_eq!(network.sides[NODE].guests(), 1, "seed {seed}");
+        assert_eq!(network.sides[NODE].inbound_sessions(), 1, "seed {seed}");
     }
 }
 
@@ -300,7 +311,10 @@ fn sessions_are_renewed_by_time_by_count_and_for_new_keys_and_lose_nothing() {
             assert_eq!(network.round_trip(CLIENT).caller, before.caller);
         }
         network.run_for(2 * GRACE, KEEPALIVE);
-        assert_eq!((network.sides[NODE].take_handshakes(), network.sides[NODE].guests()), (2, 1));
+        assert_eq!(
+            (network.sides[NODE].take_handshakes(), network.sides[NODE].inbound_sessions()),
+            (2, 1)
+        );
         assert_eq!(network.dropped, []);
     }
 }
@@ -308,9 +322,9 @@ fn sessions_are_renewed_by_time_by_count_and_for_new_keys_and_lose_nothing() {
 #[test]
 fn a_session_that_cannot_be_renewed_ends() {
     let mut network = Network::connected();
-    while network.sides[NODE].guests() == 1 && network.now < 2 * END_AFTER {
+    while network.sides[NODE].inbound_sessions() == 1 && network.now < 2 * END_AFTER {
         network.now += 10 * SECOND;
-        network.run_with(|sent| sent.bytes[3] != kind::KNOCK);
+        network.run_with(|sent| sent.bytes[3] != kind::HELLO);
     }
     assert_eq!((network.now, network.sides[CLIENT].is_connected()), (1 + END_AFTER, false));
 }
@@ -321,12 +335,12 @@ fn a_node_forgets_clients_that_leave_or_fall_silent() {
     let leaver = network.add_client(network.key(Role::Reader));
     network.run();
     network.sides.remove(leaver).close(&mut sender(leaver, &mut network.under_way));
-    assert_eq!(network.sides[NODE].guests(), 2);
+    assert_eq!(network.sides[NODE].inbound_sessions(), 2);
     network.run();
-    assert_eq!(network.sides[NODE].guests(), 1);
+    assert_eq!(network.sides[NODE].inbound_sessions(), 1);
     network.now += SILENCE;
     network.poll(NODE);
-    assert_eq!(network.sides[NODE].guests(), 0);
+    assert_eq!(network.sides[NODE].inbound_sessions(), 0);
     network.round_trip(CLIENT);
 }
 
@@ -347,13 +361,13 @@ fn the_table_has_a_limit_for_each_key_and_keeps_room_for_nodes() {
     let mut network = Network::connected();
     let keys = [Role::Writer; 3].map(|role| network.key(role));
     let mut handshake = noise::begin(&keys[0], None, &Initiation::new_zeroed()).unwrap();
-    let (mut guests, mut count) = (guests::Guests::default(), 0u128);
+    let (mut inbound_sessions, mut count) = (inbound_sessions::InboundSessions::default(), 0u128);
     let held = keys.map(|Key { certificate, .. }| {
-        while let Some(index) = guests.vacancy(&certificate.public, Role::Writer, 0) {
+        while let Some(index) = inbound_sessions.vacancy(&certificate.public, Role::Writer, 0) {
             count += 1;
-            guests.insert(guests::Guest {
+            inbound_sessions.insert(inbound_sessions::InboundSession {
                 session: session::Session::new(&mut handshake, (index, 0), certificate, 0),
-                stage: guests::Stage::Unproven,
+                stage: inbound_sessions::Stage::Unproven,
                 address: address(CLIENT),
                 caller: 0,
                 ends_at: 0,
@@ -364,10 +378,10 @@ fn the_table_has_a_limit_for_each_key_and_keeps_room_for_nodes() {
                 answer: FromZeros::new_zeroed(),
             });
         }
-        guests.count()
+        inbound_sessions.count()
     });
     assert_eq!(held, [MAX_SESSIONS_PER_KEY, MAX_SESSIONS, MAX_SESSIONS]);
-    network.sides[NODE].host.as_mut().unwrap().guests = guests;
+    network.sides[NODE].host.as_mut().unwrap().inbound_sessions = inbound_sessions;
     let clients = [Role::Operator, Role::Node(1)].map(|role| network.add_client(network.key(role)));
     network.run();
     assert_eq!(network.fault(clients[0]), Some(Fault::Refused(Rejection::Full)));

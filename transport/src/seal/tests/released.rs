@@ -60,7 +60,7 @@ fn replies(session: &mut Session) -> [Vec<u8>; 2] {
 }
 
 #[test]
-fn a_knock_of_version_1_draws_the_same_offer_whatever_its_padding() {
+fn a_hello_of_version_1_draws_the_same_offer_whatever_its_padding() {
     let mut network = Network::new();
     network.sides[NODE] = Sealer::node(node_key(), trust(&node_key())).unwrap();
     for padding in [0, 0xff] {

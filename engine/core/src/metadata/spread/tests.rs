@@ -86,7 +86,7 @@ fn an_observing_node_is_given_nothing_and_its_replica_moves_without_a_vote() {
     assert_eq!(loads(&plan(&status, &[]), &status)[4..], [2, 0]);
     let plan = plan(&status, &[(4, GOING)]);
     assert_eq!(loads(&plan, &status), [2, 2, 2, 2, 0, 0]);
-    assert!(plan.steps.iter().all(|step| step.errand == Errand::Replace(false)), "{plan:?}");
+    assert!(plan.steps.iter().all(|step| step.kind == MoveKind::Replace(false)), "{plan:?}");
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn a_member_that_is_regaining_its_vote_is_replaced_by_a_voter() {
     let mut status = status(&[""; 4], &[], &[vec![0, 1, 2]]);
     let member = &mut status.logs[0].members[2];
     (member.voter, member.regaining) = (false, true);
-    assert_eq!(plan(&status, &[(2, GOING)]).steps[0].errand, Errand::Replace(true));
+    assert_eq!(plan(&status, &[(2, GOING)]).steps[0].kind, MoveKind::Replace(true));
 }
 
 #[test]

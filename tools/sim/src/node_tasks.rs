@@ -2,7 +2,7 @@
 
 use viesti_archive::NodeDirectory;
 use viesti_archive::memory::MemoryFs;
-use viesti_core::agent::{Chore, Chored};
+use viesti_core::agent::{NodeTask, NodeTaskDone};
 use viesti_core::config::ClusterConfig;
 use viesti_core::storage::{self, metadata_file};
 use viesti_core::types::{LogKey, NodeId, Result};
@@ -11,25 +11,25 @@ use crate::{Reached, Sim};
 
 impl Sim {
     /// Gives the agent the outcome of its chore, and takes the next.
-    pub(crate) fn poll_keeper(&mut self, node: u16) {
+    pub(crate) fn poll_node_worker(&mut self, node: u16) {
         let host = &mut self.hosts[usize::from(node)];
-        if let Some(log) = host.take_chored() {
+        if let Some(log) = host.handle_node_task() {
             let member = host.member(log).expect("the agent takes what was opened");
             self.logs[log].checks.started(node, member);
             self.coverage.hit(Reached::ReplicaOpened);
         }
-        let Some(process) = host.process.as_deref_mut().filter(|it| it.chore.is_none()) else {
+        let Some(process) = host.process.as_deref_mut().filter(|it| it.node_task.is_none()) else {
             return;
         };
-        let Some(chore) = process.agent.next_chore() else { return };
-        let discarded = match &chore {
-            Chore::Discard(index, ..) => Some(process.slots[index].log),
+        let Some(node_task) = process.agent.next_node_task() else { return };
+        let discarded = match &node_task {
+            NodeTask::Discard(index, ..) => Some(process.slots[index].log),
             _ => None,
         };
         // The keeper may be busy for as long as a large snapshot takes to restore.
         let most = self.logs[0].settings.timing.leader_timeout >> self.random.u32(..8);
-        process.chore = Some((self.now + self.random.u64(..most), chore));
-        self.in_chore = Some(node);
+        process.node_task = Some((self.now + self.random.u64(..most), node_task));
+        self.in_node_task = Some(node);
         if let Some(log) = discarded {
             host.indices.remove(&log);
             self.deleting(node, log);
@@ -37,25 +37,25 @@ impl Sim {
     }
 
     /// Does the chore under way, if there is one.
-    pub(crate) fn do_chore(&mut self, node: u16) -> Result<()> {
+    pub(crate) fn do_node_task(&mut self, node: u16) -> Result<()> {
         let host = &mut self.hosts[usize::from(node)];
         let Some(mut process) = host.process.take() else { return Ok(()) };
-        let outcome = process.chore.take().map(|(_, chore)| match chore {
-            Chore::Save(amendments) => {
+        let outcome = process.node_task.take().map(|(_, node_task)| match node_task {
+            NodeTask::Save(records) => {
                 let path =
                     host.file.find(NodeId(node)).expect("its file lists it").directory.clone();
-                metadata_file::save(&host.fs, &path, &host.file, amendments)?;
-                Ok((Chored::Done, None))
+                metadata_file::save(&host.fs, &path, &host.file, records)?;
+                Ok((NodeTaskDone::Done, None))
             }
-            Chore::Open(index, settings, newcomer) => {
+            NodeTask::Open(index, settings, newcomer) => {
                 let log = self.by_key[&settings.key];
                 let (service, gauges) = process.hooks.service(node, &settings, &mut self.services);
                 let lives = (process.run, newcomer);
                 let open = host.recover(&process.directory, lives, (log, settings), service)?;
                 let (recovered, slot) = open(host, gauges);
-                Ok((Chored::Opened(index, Box::new(recovered)), Some(slot)))
+                Ok((NodeTaskDone::Opened(index, Box::new(recovered)), Some(slot)))
             }
-            Chore::Discard(index, settings, member) => {
+            NodeTask::Discard(index, settings, member) => {
                 for (_, task) in process.lanes.take(|owner| owner == index) {
                     process.execute(index, task);
                 }
@@ -64,13 +64,13 @@ impl Sim {
                 drop(member);
                 host.next_terms.remove(&self.by_key[&settings.key]);
                 storage::discard(&host.fs, &process.directory, &settings.name)?;
-                Ok((Chored::Done, None))
+                Ok((NodeTaskDone::Done, None))
             }
         });
         let mut result = Ok(());
         if let Some(outcome) = outcome {
             let outcome = outcome.map_err(|error| result = Err(error));
-            process.chored = Some(outcome.unwrap_or((Chored::Failed, None)));
+            process.done_task = Some(outcome.unwrap_or((NodeTaskDone::Failed, None)));
             process.rouse(self.now, &mut self.random);
         }
         host.process = Some(process);
@@ -78,10 +78,10 @@ impl Sim {
     }
 
     /// Does the chore that is due, which may fail only for a fault of the disk.
-    pub(crate) fn finish_chore(&mut self, node: u16) {
+    pub(crate) fn finish_node_task(&mut self, node: u16) {
         let fs = &self.hosts[usize::from(node)].fs;
         let may_fail = fs.is_full() || fs.will_fail_sync();
-        if let Err(error) = self.do_chore(node) {
+        if let Err(error) = self.do_node_task(node) {
             let host = &self.hosts[usize::from(node)];
             assert!(
                 may_fail || host.is_tampered || host.deployed != crate::Deployed::Right,
@@ -109,7 +109,7 @@ impl Sim {
     }
 
     fn deleting(&mut self, node: u16, log: usize) {
-        let is_gone = self.roster().is_log_gone(self.logs[log].settings.key);
+        let is_gone = self.metadata().is_log_gone(self.logs[log].settings.key);
         let log = &mut self.logs[log];
         self.trace.note(self.now, format_args!("    node {node} deletes {}", log.settings.name));
         log.checks.deleting(node, is_gone);

@@ -31,7 +31,7 @@ pub(super) enum Stage {
     Replaced,
 }
 
-pub(super) struct Guest {
+pub(super) struct InboundSession {
     pub session: Session,
     pub stage: Stage,
     pub address: SocketAddr,
@@ -48,31 +48,31 @@ pub(super) struct Guest {
 }
 
 #[derive(Default)]
-pub(super) struct Guests {
-    slots: Vec<Option<Box<Guest>>>,
+pub(super) struct InboundSessions {
+    slots: Vec<Option<Box<InboundSession>>>,
     free: Vec<u32>,
     by_caller: BTreeMap<u64, u32>,
     by_cookie: BTreeMap<Cookie, u32>,
     per_key: BTreeMap<[u8; 32], usize>,
 }
 
-impl Guests {
+impl InboundSessions {
     pub fn count(&self) -> usize {
         self.by_cookie.len()
     }
 
     #[inline]
-    pub fn get(&mut self, index: u32) -> Option<&mut Guest> {
-        let guest = self.slots.get_mut((index & SLOT_MASK) as usize)?.as_deref_mut()?;
-        (guest.session.index == index).then_some(guest)
+    pub fn get(&mut self, index: u32) -> Option<&mut InboundSession> {
+        let inbound = self.slots.get_mut((index & SLOT_MASK) as usize)?.as_deref_mut()?;
+        (inbound.session.index == index).then_some(inbound)
     }
 
     #[inline]
-    pub fn of_caller(&mut self, caller: u64) -> Option<&mut Guest> {
+    pub fn of_caller(&mut self, caller: u64) -> Option<&mut InboundSession> {
         self.get(*self.by_caller.get(&caller)?)
     }
 
-    pub fn of_cookie(&mut self, cookie: &Cookie) -> Option<&mut Guest> {
+    pub fn of_cookie(&mut self, cookie: &Cookie) -> Option<&mut InboundSession> {
         self.get(*self.by_cookie.get(cookie)?)
     }
 
@@ -86,21 +86,21 @@ impl Guests {
     }
 
     /// Adds a session whose index is the latest [`vacancy`](Self::vacancy).
-    pub fn insert(&mut self, guest: Guest) {
-        let index = guest.session.index;
+    pub fn insert(&mut self, inbound: InboundSession) {
+        let index = inbound.session.index;
         if self.free.pop().is_none() {
             self.slots.push(None);
         }
-        self.by_cookie.insert(guest.cookie, index);
-        *self.per_key.entry(guest.session.peer.public).or_default() += 1;
-        self.slots[(index & SLOT_MASK) as usize] = Some(Box::new(guest));
+        self.by_cookie.insert(inbound.cookie, index);
+        *self.per_key.entry(inbound.session.peer.public).or_default() += 1;
+        self.slots[(index & SLOT_MASK) as usize] = Some(Box::new(inbound));
     }
 
     /// Makes a session its caller's current one.
     pub fn prove(&mut self, index: u32, now: u64) {
-        let Some(guest) = self.get(index) else { return };
-        guest.stage = Stage::Current;
-        let caller = guest.caller;
+        let Some(inbound) = self.get(index) else { return };
+        inbound.stage = Stage::Current;
+        let caller = inbound.caller;
         if let Some(old) = self.by_caller.insert(caller, index).and_then(|old| self.get(old)) {
             (old.stage, old.ends_at) = (Stage::Replaced, now + GRACE);
         }
@@ -108,22 +108,24 @@ impl Guests {
 
     pub fn remove(&mut self, index: u32) {
         let slot = index & SLOT_MASK;
-        let Some(guest) = self.slots.get_mut(slot as usize).and_then(Option::take) else { return };
+        let Some(inbound) = self.slots.get_mut(slot as usize).and_then(Option::take) else {
+            return;
+        };
         self.free.push(slot);
-        self.by_cookie.remove(&guest.cookie);
-        if guest.stage == Stage::Current {
-            self.by_caller.remove(&guest.caller);
+        self.by_cookie.remove(&inbound.cookie);
+        if inbound.stage == Stage::Current {
+            self.by_caller.remove(&inbound.caller);
         }
-        let public = &guest.session.peer.public;
+        let public = &inbound.session.peer.public;
         match self.per_key.get_mut(public) {
             Some(held) if *held > 1 => *held -= 1,
             _ => _ = self.per_key.remove(public),
         }
     }
 
-    pub fn retain(&mut self, keep: impl Fn(&Guest) -> bool) {
+    pub fn retain(&mut self, keep: impl Fn(&InboundSession) -> bool) {
         for slot in 0..self.slots.len() {
-            if self.slots[slot].as_deref().is_some_and(|guest| !keep(guest)) {
+            if self.slots[slot].as_deref().is_some_and(|inbound| !keep(inbound)) {
                 self.remove(slot as u32);
             }
         }

@@ -8,7 +8,7 @@ use crate::folder::Folder;
 use crate::fs::{Access, Fs};
 
 /// The file of the roster, in the node's directory.
-pub const ROSTER_FILE: &str = "roster";
+pub const METADATA_FILE: &str = "roster";
 /// That of the nodes and logs from before the roster, beside it.
 pub const FOUNDING_FILE: &str = "founding";
 const MAGIC: Magic = b"VSTIROST";
@@ -16,7 +16,7 @@ const MAGIC: Magic = b"VSTIROST";
 const MAX_LENGTH: u64 = 128 << 20;
 
 /// Durably replaces the file `name` in the node's directory at `path`, all or nothing.
-pub fn save_roster<F: Fs>(fs: &F, path: &Path, name: &str, content: &[u8]) -> Result<(), Error> {
+pub fn save_metadata<F: Fs>(fs: &F, path: &Path, name: &str, content: &[u8]) -> Result<(), Error> {
     let (node, mut bytes) =
         (Folder::at(fs.clone(), path), vec![0; envelope::OVERHEAD + content.len()]);
     let draft_name = format!("{name}.new");
@@ -28,7 +28,7 @@ pub fn save_roster<F: Fs>(fs: &F, path: &Path, name: &str, content: &[u8]) -> Re
 }
 
 /// The bytes last saved as `name` in the node's directory at `path`, if any were.
-pub fn load_roster<F: Fs>(fs: &F, path: &Path, name: &str) -> Result<Option<Vec<u8>>, Error> {
+pub fn load_metadata<F: Fs>(fs: &F, path: &Path, name: &str) -> Result<Option<Vec<u8>>, Error> {
     read(&Folder::at(fs.clone(), path), name)
 }
 

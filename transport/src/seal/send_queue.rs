@@ -8,12 +8,12 @@ use super::wire::Initiation;
 /// Any more in one duty cycle are dropped, as the network might have done.
 const CAPACITY: usize = 64;
 
-pub(super) struct Post {
+pub(super) struct SendQueue {
     bytes: Vec<u8>,
     datagrams: Vec<(SocketAddr, Range<usize>)>,
 }
 
-impl Post {
+impl SendQueue {
     pub fn new() -> Self {
         let bytes = Vec::with_capacity(CAPACITY * size_of::<Initiation>());
         Self { bytes, datagrams: Vec::with_capacity(CAPACITY) }

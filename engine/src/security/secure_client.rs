@@ -10,9 +10,9 @@ use viesti_transport::seal;
 use viesti_transport::seal::{Role, Sealer};
 
 use super::explain::{self, Told};
-use super::gate::REVIEW_INTERVAL;
 use super::keyring::Keyring;
 use super::keys::KeyId;
+use super::secure_server::REVIEW_INTERVAL;
 use crate::{Cluster, Error, NodeId, Result};
 use viesti_core::config::ClusterConfig;
 
@@ -21,7 +21,7 @@ use viesti_core::config::ClusterConfig;
 const LISTEN_INTERVAL: u64 = MILLISECOND;
 
 /// Between a client and its socket.
-pub enum Pass {
+pub enum SecureClient {
     /// The cluster has no keys, unless a node has said otherwise.
     Plain { refused: bool },
     /// The cluster has keys and this client has none, so only shared memory is open to it.
@@ -41,7 +41,7 @@ pub struct Sealing {
     refused_since: Option<u64>,
 }
 
-impl Pass {
+impl SecureClient {
     /// `by_memory` says whether the client can do without a key.
     pub fn open(cluster: &Cluster, by_memory: bool) -> Result<Self> {
         if !cluster.is_sealed() {
@@ -172,8 +172,8 @@ impl Pass {
             Self::Plain { .. } | Self::Keyless => Ok(()),
             Self::Sealed(sealing) => {
                 let sealer = &mut sealing.sealer;
-                if let Some(deed) = sealer.take_forbidden() {
-                    return Err(explain::forbidden(deed, sealer.certificate()));
+                if let Some(permission) = sealer.take_forbidden() {
+                    return Err(explain::forbidden(permission, sealer.certificate()));
                 }
                 if sealer.shut_out(now).is_some() {
                     return sealing.give_up(now);

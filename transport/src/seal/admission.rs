@@ -34,7 +34,7 @@ impl Limit {
     }
 }
 
-pub(super) struct Door {
+pub(super) struct Admission {
     secret: hmac::Key,
     hasher: RandomState,
     clients: Limit,
@@ -42,7 +42,7 @@ pub(super) struct Door {
     hosts: Box<[Limit]>,
 }
 
-impl Door {
+impl Admission {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
             secret: hmac::Key::new(hmac::HMAC_SHA256, &random::<32>()?),

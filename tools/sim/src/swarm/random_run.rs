@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use viesti_core::member::{Life, Member};
-use viesti_core::types::{Error, Incarnation, LogSettings, Reseat};
+use viesti_core::member::{Lifecycle, Member};
+use viesti_core::types::{ConfChange, Error, Incarnation, LogSettings};
 
 use super::budget::Electorate;
+use super::fault::Fault;
 use super::load::Load;
-use super::mischief::Mischief;
 use super::plan::{Plan, Ruin, pick};
 use super::reshape::Reshaping;
 use crate::{
-    Backup, Deployed, Durability, Happening, LogView, NodeId, Party, Reached, Sim, micros,
+    Backup, Deployed, Durability, EventKind, LogView, NodeId, Party, Reached, Sim, micros,
 };
 
 /// Something to do at a set time.
@@ -22,7 +22,7 @@ pub(super) enum Step {
     Work,
     /// A fault, and the time of the next.
     Trouble,
-    Strike(Mischief, u16),
+    Strike(Fault, u16),
     /// Starts the nodes that stopped by themselves.
     Supervise,
     Start(u16),
@@ -39,7 +39,7 @@ pub(super) enum Step {
     Heal,
     Resume,
     /// Goes on with a change of the replica set, whose latest command is this.
-    Pursue(Reseat, Party),
+    Pursue(ConfChange, Party),
 }
 
 /// What the run remembers of a node. A field that ends in `_in` names one of its runs, by how many
@@ -69,7 +69,7 @@ pub(super) struct Chart {
     pub needs_power_in: Option<u32>,
 }
 
-pub(super) struct Storm<'a> {
+pub(super) struct RandomRun<'a> {
     pub sim: &'a mut Sim,
     pub plan: Plan,
     pub timeout: u64,
@@ -88,7 +88,7 @@ pub(super) struct Storm<'a> {
     planned: u64,
 }
 
-impl<'a> Storm<'a> {
+impl<'a> RandomRun<'a> {
     pub fn new(sim: &'a mut Sim, plan: Plan) -> Self {
         Self {
             timeout: sim.settings().timing.leader_timeout,
@@ -188,7 +188,7 @@ impl<'a> Storm<'a> {
 
     /// Brings one of the logs that are `wanted` into focus.
     pub fn focus_any(&mut self, wanted: impl Fn(LogView<'_>) -> bool) {
-        if self.sim.has_catalog {
+        if self.sim.has_metadata_log {
             let logs: Vec<_> =
                 self.sim.all_logs().filter(|it| wanted(*it)).map(|it| it.index).collect();
             self.sim.focus = pick(&mut self.plan.random, &logs);
@@ -205,7 +205,7 @@ impl<'a> Storm<'a> {
 
     /// Holds the agenda back until `done` holds. False if `limit` passes first.
     pub fn interlude(&mut self, limit: Duration, done: impl FnMut(&Sim) -> bool) -> bool {
-        self.aside(|storm| storm.sim.run_within(limit, done))
+        self.aside(|run| run.sim.run_within(limit, done))
     }
 
     /// Holds the agenda back for as long as `work` takes.
@@ -238,35 +238,34 @@ impl<'a> Storm<'a> {
 
     /// The windows that matter last microseconds, and faults at random times would miss them.
     fn lie_in_wait(&mut self) {
-        if let Some(node) = self.sim.in_chore.take()
-            && self.plan.ambushes_chores
+        if let Some(node) = self.sim.in_node_task.take()
+            && self.plan.ambushes_node_tasks
             && self.plan.random.u8(..12) == 0
         {
-            let mischief = pick(&mut self.plan.random, &[Mischief::Kill, Mischief::PowerLoss]);
-            self.after(0, Step::Strike(mischief, node));
+            let fault = pick(&mut self.plan.random, &[Fault::Kill, Fault::PowerLoss]);
+            self.after(0, Step::Strike(fault, node));
         }
         let Some((node, log)) = self.sim.in_transition.take() else { return };
         self.sim.focus = log;
         // The more logs, the more transitions.
         let share = 1.0 / self.sim.logs.len() as f32;
         let random = &mut self.plan.random;
-        let crowned = matches!(self.sim.events(node).last(), Some(Happening::Leading(..)));
-        let installs = self
-            .sim
-            .focused()
-            .member(node)
-            .is_some_and(|member| member.journal.is_cutting() && member.shelf.is_fetching());
+        let crowned = matches!(self.sim.events(node).last(), Some(EventKind::Leading(..)));
+        let installs =
+            self.sim.focused().member(node).is_some_and(|member| {
+                member.journal.is_cutting() && member.snapshots.is_fetching()
+            });
         if installs && random.u8(..3) == 0 {
-            let mischief = pick(random, &[Mischief::Kill, Mischief::PowerLoss, Mischief::Full]);
-            self.after(0, Step::Strike(mischief, node));
+            let fault = pick(random, &[Fault::Kill, Fault::PowerLoss, Fault::Full]);
+            self.after(0, Step::Strike(fault, node));
         } else if crowned && random.f32() < self.plan.regicide * share {
             // Some leaders get to commit a little first, which leaves rival tails of many lengths.
             let most = pick(random, &[0, 0, self.timeout]);
-            self.within(most, Step::Strike(Mischief::Exile, node));
+            self.within(most, Step::Strike(Fault::Exile, node));
         } else if random.f32() < self.plan.ambush * share {
-            let mischief = pick(random, &self.plan.menu);
+            let fault = pick(random, &self.plan.menu);
             let most = pick(random, &[0, 100_000, 1_000_000]);
-            self.within(most, Step::Strike(mischief, node));
+            self.within(most, Step::Strike(fault, node));
         }
     }
 
@@ -280,12 +279,12 @@ impl<'a> Storm<'a> {
                 self.focus_any(|_| true);
                 let node = self.sim.leader().filter(|_| self.plan.random.bool());
                 let node = node.unwrap_or_else(|| self.any_node());
-                let mischief = pick(&mut self.plan.random, &self.plan.menu);
-                self.take(Step::Strike(mischief, node));
+                let fault = pick(&mut self.plan.random, &self.plan.menu);
+                self.take(Step::Strike(fault, node));
                 self.within(self.timeout * 3 / 2, Step::Trouble);
             }
-            Step::Strike(mischief, node) => {
-                if self.strike(mischief, node) {
+            Step::Strike(fault, node) => {
+                if self.strike(fault, node) {
                     self.sim.coverage.hit(Reached::Fault);
                 }
             }
@@ -334,9 +333,13 @@ impl<'a> Storm<'a> {
         let host = &self.sim.hosts[usize::from(node)];
         if let Some(process) = &host.process {
             let is_stopped = |(_, log, member): (_, &LogSettings, &Member)| {
-                member.life == Life::Stopped && !self.sim.roster().releases(log.key, NodeId(node))
+                member.life == Lifecycle::Stopped
+                    && !self.sim.metadata().releases(log.key, NodeId(node))
             };
-            if self.sim.has_catalog && !process.is_closing && process.agent.held().any(is_stopped) {
+            if self.sim.has_metadata_log
+                && !process.is_closing
+                && process.agent.held().any(is_stopped)
+            {
                 self.sim.close(node);
             }
             return;
@@ -349,7 +352,7 @@ impl<'a> Storm<'a> {
         if self.plan.has_long_terms && self.sim.may_change_terms(node) && self.plan.random.bool() {
             self.lengthen_terms(node);
         }
-        if self.plan.menu.contains(&Mischief::CrashInRecovery) && self.plan.random.bool() {
+        if self.plan.menu.contains(&Fault::CrashInRecovery) && self.plan.random.bool() {
             self.sim.crash_in_recovery(node, self.plan.random.u64(..40));
             if self.plan.random.bool() && self.may_lose_power(node) {
                 self.power_off(node);
@@ -381,7 +384,7 @@ impl<'a> Storm<'a> {
         self.is_still(node, chart.must_stop_in)
             && chart.bereft.is_some_and(|(log, incarnation)| {
                 let member = self.sim.view(log).member(node);
-                member.is_some_and(|it| it.replica.ballot.record.incarnation == incarnation)
+                member.is_some_and(|it| it.replica.vote_store.record.incarnation == incarnation)
             })
     }
 
@@ -395,9 +398,9 @@ impl<'a> Storm<'a> {
         let may_halt = self.sim.logs.iter().any(|log| log.checks.may_halt(node));
         // No term holds a frame longer than itself. So a member that had no seat while the others'
         // terms grew stops, until its own are raised too.
-        let lacked_seat = |it: &Electorate| (it.demoted | it.promoted) >> node & 1 == 1;
+        let lacked_membership = |it: &Electorate| (it.demoted | it.promoted) >> node & 1 == 1;
         if self.plan.has_long_terms
-            && self.electorates.iter().any(lacked_seat)
+            && self.electorates.iter().any(lacked_membership)
             && error.to_string().contains("quarter of this node's `term_length`")
         {
             return self.lengthen_terms(node);
@@ -426,5 +429,5 @@ impl<'a> Storm<'a> {
 
 fn electorate(log: LogView<'_>) -> Electorate {
     let founders = log.settings().founders.voters().filter(|_| log.exists());
-    Electorate { founders: founders.map(|seat| 1 << seat.id.0).sum(), ..Electorate::default() }
+    Electorate { founders: founders.map(|member| 1 << member.id.0).sum(), ..Electorate::default() }
 }

@@ -5,13 +5,13 @@ use std::time::Duration;
 use strum::VariantArray;
 
 use super::plan::{Ruin, pick};
-use super::storm::{Step, Storm};
-use crate::{CATALOG, Command, LogView, NodeId, Order, Reached, Tag, Target, toggle};
+use super::random_run::{RandomRun, Step};
+use crate::{Command, LogView, METADATA_LOG, NodeId, Order, Reached, Tag, Target, toggle};
 
 const YEAR_MS: i64 = 365 * 24 * 3600 * 1000;
 
 #[derive(Copy, Clone, Debug, Eq, PartialEq, VariantArray)]
-pub(super) enum Mischief {
+pub(super) enum Fault {
     Kill,
     KillAll,
     Close,
@@ -50,7 +50,7 @@ pub(super) enum Mischief {
     Straggle,
     /// A member joins, leaves, is replaced, or gains or loses its vote. With many logs, nodes and
     /// logs come and go too.
-    Reseat,
+    ConfChange,
     /// A node is tagged offline, or its tag is taken off.
     Tag,
     Rebalance,
@@ -60,19 +60,19 @@ pub(super) enum Mischief {
     RestartAll,
 }
 
-impl Mischief {
+impl Fault {
     pub fn needs_many_logs(self) -> bool {
         matches!(self, Self::Tag | Self::Rebalance | Self::Lull | Self::RestartAll)
     }
 }
 
-impl Storm<'_> {
+impl RandomRun<'_> {
     /// Deals a fault and plans its end. False if that fault cannot be dealt now.
-    pub fn strike(&mut self, mischief: Mischief, node: u16) -> bool {
+    pub fn strike(&mut self, fault: Fault, node: u16) -> bool {
         let other = self.any_node();
-        let takes_log = matches!(mischief, Mischief::Resign | Mischief::Snapshot | Mischief::Ruin);
-        if matches!(mischief, Mischief::Toggle | Mischief::Command)
-            || (takes_log && self.sim.focused().name() != CATALOG)
+        let takes_log = matches!(fault, Fault::Resign | Fault::Snapshot | Fault::Ruin);
+        if matches!(fault, Fault::Toggle | Fault::Command)
+            || (takes_log && self.sim.focused().name() != METADATA_LOG)
         {
             self.focus_founding();
         }
@@ -81,26 +81,26 @@ impl Storm<'_> {
         }
         let (sim, random) = (&mut *self.sim, &mut self.plan.random);
         let running = sim.is_running(node);
-        match mischief {
-            Mischief::Kill | Mischief::CrashInRecovery if running => self.kill(node),
-            Mischief::Straggle if running => {
+        match fault {
+            Fault::Kill | Fault::CrashInRecovery if running => self.kill(node),
+            Fault::Straggle if running => {
                 sim.kill(node);
                 self.charts[usize::from(node)].awaited = true;
                 self.after(3 * self.timeout, Step::Start(node));
                 (0..6).for_each(|_| self.within(2 * self.timeout, Step::Work));
             }
-            Mischief::KillAll => sim.nodes().for_each(|node| self.kill(node)),
-            Mischief::Close if running => sim.close(node),
-            Mischief::PowerLoss => return self.cut_power(node),
-            Mischief::Freeze if running => {
+            Fault::KillAll => sim.nodes().for_each(|node| self.kill(node)),
+            Fault::Close if running => sim.close(node),
+            Fault::PowerLoss => return self.cut_power(node),
+            Fault::Freeze if running => {
                 sim.freeze(node);
                 self.later(Step::Thaw(node));
             }
-            Mischief::ClockJump => {
+            Fault::ClockJump => {
                 let most = pick(random, &[5, 100, 100_000_000]);
                 sim.jump_clock(node, random.i64(-most..=most));
             }
-            Mischief::WrongClock if !self.plan.odd_clocks.is_empty() => {
+            Fault::WrongClock if !self.plan.odd_clocks.is_empty() => {
                 let is_odd = self.plan.odd_clocks.contains(&node);
                 let node = if is_odd { node } else { pick(random, &self.plan.odd_clocks) };
                 let error_ms = pick(random, &[YEAR_MS, YEAR_MS, -YEAR_MS]);
@@ -112,13 +112,13 @@ impl Storm<'_> {
                     self.later(Step::JumpClock(node, -error_ms));
                 }
             }
-            Mischief::Partition => {
+            Fault::Partition => {
                 let (side, rest): (Vec<_>, Vec<_>) =
                     sim.nodes().partition(|one| *one == node || random.u8(..4) == 0);
                 sim.partition(&side, &rest);
                 self.later(Step::Heal);
             }
-            Mischief::Isolate => {
+            Fault::Isolate => {
                 // Clients that still reach a deposed leader are the more dangerous.
                 match random.u8(..3) {
                     0 => sim.isolate(node),
@@ -126,17 +126,17 @@ impl Storm<'_> {
                 }
                 self.later(Step::Heal);
             }
-            Mischief::Exile => {
+            Fault::Exile => {
                 sim.heal();
                 sim.partition(&[node], &sim.others(node));
             }
-            Mischief::Maroon if running => {
+            Fault::Maroon if running => {
                 sim.partition(&[node], &sim.others(node));
                 sim.freeze(node);
                 self.after(self.timeout * 3 / 2, Step::Thaw(node));
                 self.after(self.timeout * 2, Step::Heal);
             }
-            Mischief::OneWay => {
+            Fault::OneWay => {
                 match random.u8(..4) {
                     0 => sim.deafen(node),
                     1 => sim.mute(node),
@@ -145,28 +145,28 @@ impl Storm<'_> {
                 }
                 self.later(Step::Heal);
             }
-            Mischief::NarrowPath => {
+            Fault::NarrowPath => {
                 sim.limit_mtu(node, random.usize(120..1200));
                 self.later(Step::Heal);
             }
-            Mischief::Stall => {
+            Fault::Stall => {
                 sim.stall_disk(node, true);
                 self.later(Step::ReleaseDisk(node));
             }
-            Mischief::Hide => {
+            Fault::Hide => {
                 sim.hide(node);
                 self.later(Step::Heal);
             }
-            Mischief::HoldSnapshots => {
+            Fault::HoldSnapshots => {
                 sim.hold_snapshots(node, true);
                 self.later(Step::ReleaseSnapshots(node));
             }
-            Mischief::Slow => {
+            Fault::Slow => {
                 sim.slow_down(node, Duration::from_nanos(self.timeout / 100));
                 self.later(Step::SpeedUp(node));
             }
-            Mischief::Spare => return self.spare(other),
-            Mischief::Full => {
+            Fault::Spare => return self.spare(other),
+            Fault::Full => {
                 if random.u8(..4) == 0 {
                     sim.copy_on_write(node);
                 }
@@ -174,27 +174,29 @@ impl Storm<'_> {
                 self.charts[usize::from(node)].full = true;
                 self.later(Step::FreeDisk(node));
             }
-            Mischief::FailedSync => {
+            Fault::FailedSync => {
                 sim.fail_next_sync(node);
                 self.charts[usize::from(node)].sync_fails = true;
             }
-            Mischief::Ruin => return self.ruin(node),
-            Mischief::Reseat if sim.has_catalog => return self.reshape(Self::change_something),
-            Mischief::Reseat => return self.reseat(node),
-            Mischief::Rebalance => return self.reshape(|storm| storm.rebalance(node)),
-            Mischief::Tag => {
+            Fault::Ruin => return self.ruin(node),
+            Fault::ConfChange if sim.has_metadata_log => {
+                return self.reshape(Self::change_something);
+            }
+            Fault::ConfChange => return self.conf_change(node),
+            Fault::Rebalance => return self.reshape(|run| run.rebalance(node)),
+            Fault::Tag => {
                 let tag =
                     pick(random, &[None, Some(Tag::TemporaryOffline), Some(Tag::PermanentOffline)]);
                 self.sim.order(&Order::Tag(NodeId(other), tag));
             }
-            Mischief::Lull => self.lull(),
-            Mischief::RestartAll => self.restart_all(),
-            Mischief::Resign => {
+            Fault::Lull => self.lull(),
+            Fault::RestartAll => self.restart_all(),
+            Fault::Resign => {
                 let target = if random.bool() { Target::Best } else { Target::Node(NodeId(other)) };
                 self.ask(Command::Resign(target));
             }
-            Mischief::Snapshot => self.ask(Command::Snapshot),
-            Mischief::Toggle if sim.focused().member(node).is_some() => {
+            Fault::Snapshot => self.ask(Command::Snapshot),
+            Fault::Toggle if sim.focused().member(node).is_some() => {
                 let target = (u64::from(other) + 1) << 32;
                 let value = random.u64(..10);
                 let value =
@@ -202,7 +204,7 @@ impl Storm<'_> {
                 sim.write_toggle(node, value);
                 self.later(Step::Resume);
             }
-            Mischief::Command => {
+            Fault::Command => {
                 let command = match random.u8(..8) {
                     0 | 1 => Command::Suspend,
                     2 => Command::Shutdown,
@@ -227,7 +229,7 @@ impl Storm<'_> {
     /// Ends the suspension of each log whose leader is in one.
     pub fn resume(&mut self) {
         let is_suspended =
-            |log: &LogView<'_>| log.leading().is_some_and(|it| it.applier.state.suspended);
+            |log: &LogView<'_>| log.leading().is_some_and(|it| it.host.state.suspended);
         let logs: Vec<_> = self.sim.logs().filter(is_suspended).map(|log| log.index).collect();
         let focus = self.sim.focus;
         for log in logs {
@@ -241,14 +243,13 @@ impl Storm<'_> {
         self.load.sessions.iter().for_each(|client| self.sim.leave(*client));
         let quiet = Duration::from_nanos(self.timeout * self.plan.random.u64(2..6));
         self.interlude(quiet, |_| false);
-        let next =
-            pick(&mut self.plan.random, &[Mischief::Kill, Mischief::Freeze, Mischief::OneWay]);
+        let next = pick(&mut self.plan.random, &[Fault::Kill, Fault::Freeze, Fault::OneWay]);
         self.sim.leader().into_iter().for_each(|leader| _ = self.strike(next, leader));
     }
 
     fn restart_all(&mut self) {
         let asked = self.load.calls.len();
-        for log in self.founding_logs().chain([self.sim.log(CATALOG).index]) {
+        for log in self.founding_logs().chain([self.sim.log(METADATA_LOG).index]) {
             self.sim.focus = log;
             self.ask(Command::Snapshot);
         }
@@ -314,7 +315,7 @@ impl Storm<'_> {
         let (founders, chart) =
             (&self.sim.logs[0].settings.founders, self.charts[usize::from(survivor)]);
         let mut voters: Vec<_> =
-            founders.voters().map(|seat| seat.id.0).filter(|id| *id != survivor).collect();
+            founders.voters().map(|member| member.id.0).filter(|id| *id != survivor).collect();
         if self.forced || chart.full || chart.sync_fails || self.sim.now < 2 * self.timeout {
             return false;
         }

@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
 use viesti_archive::{NodeDirectory, RealFs};
-use viesti_core::agent::{Agent, Chore, Chored};
+use viesti_core::agent::{Agent, NodeTask, NodeTaskDone};
 use viesti_core::member::Recovered;
 use viesti_core::storage::metadata_file;
 use viesti_core::types::{Incarnation, LogSettings};
@@ -16,7 +16,7 @@ use viesti_transport::control::ControlFile;
 use viesti_transport::term::TermWatch;
 
 use super::term_store::TermStore;
-use super::workers::Shelves;
+use super::workers::Stores;
 use super::{Services, shared_memory, workers};
 use crate::{Cluster, Error, Result};
 
@@ -30,32 +30,33 @@ pub(super) struct Tools {
     pub me: Sender,
     pub directory: NodeDirectory<RealFs>,
     pub services: Services,
-    pub shelves: Shelves,
+    pub stores: Stores,
     pub slots: usize,
     pub terms: TermStore,
     pub watches: mpsc::Sender<TermWatch>,
 }
 
 /// The agent's end of that thread. The node's directory stays locked until this is dropped.
-pub(super) struct Keeper {
-    chores: Option<SyncSender<Chore>>,
-    outcomes: Receiver<Chored>,
+pub(super) struct NodeWorker {
+    node_tasks: Option<SyncSender<NodeTask>>,
+    outcomes: Receiver<NodeTaskDone>,
     busy: bool,
     thread: Option<JoinHandle<Result<()>>>,
 }
 
-impl Keeper {
+impl NodeWorker {
     pub fn spawn(mut tools: Tools, agent: Waker, core: Option<usize>) -> Result<Self> {
-        let ((chores, to_do), (report, outcomes)) = (mpsc::sync_channel(1), mpsc::sync_channel(1));
+        let ((node_tasks, to_do), (report, outcomes)) =
+            (mpsc::sync_channel(1), mpsc::sync_channel(1));
         let work = move || {
             let mut last_failure = String::new();
-            for chore in to_do {
-                let outcome = tools.carry_out(chore).unwrap_or_else(|error| {
+            for node_task in to_do {
+                let outcome = tools.carry_out(node_task).unwrap_or_else(|error| {
                     let failure = error.to_string();
                     if std::mem::replace(&mut last_failure, failure.clone()) != failure {
                         log!(ERROR, "{failure}");
                     }
-                    Chored::Failed
+                    NodeTaskDone::Failed
                 });
                 let _ = report.send(outcome);
                 agent.wake();
@@ -63,7 +64,7 @@ impl Keeper {
             Ok(())
         };
         let thread = Some(workers::spawn("viesti-keeper", core, work)?);
-        Ok(Self { chores: Some(chores), outcomes, busy: false, thread })
+        Ok(Self { node_tasks: Some(node_tasks), outcomes, busy: false, thread })
     }
 
     /// Gives the agent the outcome of its chore, and takes the next.
@@ -72,22 +73,23 @@ impl Keeper {
         if self.busy {
             match self.outcomes.try_recv() {
                 Ok(outcome) => {
-                    if let Chored::Opened(index, log) = &outcome {
+                    if let NodeTaskDone::Opened(index, log) = &outcome {
                         control.give_slot(*index, &log.settings.name);
                     }
-                    agent.chored(outcome, control);
+                    agent.done_task(outcome, control);
                 }
                 Err(TryRecvError::Empty) => return,
                 // The user's maker of services has panicked.
                 Err(TryRecvError::Disconnected) => _ = self.thread.take().map(workers::join),
             }
         }
-        let chore = agent.next_chore();
-        if let Some(Chore::Discard(index, ..)) = chore {
+        let node_task = agent.next_node_task();
+        if let Some(NodeTask::Discard(index, ..)) = node_task {
             control.give_slot(index, "");
         }
-        self.busy =
-            chore.zip(self.chores.as_ref()).is_some_and(|(chore, to)| to.send(chore).is_ok());
+        self.busy = node_task
+            .zip(self.node_tasks.as_ref())
+            .is_some_and(|(node_task, to)| to.send(node_task).is_ok());
     }
 
     /// Waits for the chore under way, and drops its outcome.
@@ -98,31 +100,31 @@ impl Keeper {
     }
 }
 
-impl Drop for Keeper {
+impl Drop for NodeWorker {
     fn drop(&mut self) {
-        self.chores = None;
+        self.node_tasks = None;
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
 impl Tools {
-    fn carry_out(&mut self, chore: Chore) -> Result<Chored> {
-        match chore {
-            Chore::Save(amendments) => {
+    fn carry_out(&mut self, node_task: NodeTask) -> Result<NodeTaskDone> {
+        match node_task {
+            NodeTask::Save(records) => {
                 let path = &self.file.config.node(self.me.node)?.directory;
-                metadata_file::save(&RealFs, path, &self.file.config, amendments)?;
+                metadata_file::save(&RealFs, path, &self.file.config, records)?;
             }
-            Chore::Open(index, log, newcomer) => {
-                return Ok(Chored::Opened(index, Box::new(self.open(index, log, newcomer)?)));
+            NodeTask::Open(index, log, newcomer) => {
+                return Ok(NodeTaskDone::Opened(index, Box::new(self.open(index, log, newcomer)?)));
             }
-            Chore::Discard(index, log, member) => {
-                self.shelves.release(index);
+            NodeTask::Discard(index, log, member) => {
+                self.stores.release(index);
                 drop(member);
                 storage::discard(&RealFs, &self.directory, &log.name)?;
                 self.terms.remove(&log.name);
             }
         }
-        Ok(Chored::Done)
+        Ok(NodeTaskDone::Done)
     }
 
     fn open(
@@ -147,7 +149,7 @@ impl Tools {
         let adopt =
             recovery::recover_beside(&RealFs, &self.directory, log, &mut terms, service, lives)?;
         let (recovered, store) = adopt(terms);
-        self.shelves.adopt(index, store);
+        self.stores.adopt(index, store);
         Ok(recovered)
     }
 }

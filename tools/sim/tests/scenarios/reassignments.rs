@@ -1,7 +1,8 @@
 //! Campaigns that change nodes and replicas, and the roster that follows them.
 
 use viesti_sim::{
-    Builder, CATALOG, Errand, Fate, Party, Reached, Refusal, Role, Sim, Verdict, millis, secs,
+    Builder, METADATA_LOG, MoveKind, MoveOutcome, Party, Reached, Refusal, Role, Sim, Verdict,
+    millis, secs,
 };
 
 use crate::support::{Script, is_vote_request};
@@ -17,7 +18,7 @@ fn admit(sim: &mut Sim, node: u16) {
     sim.restart(node);
     let order = sim.list_node(node);
     sim.run_until(|sim| sim.is_over(order));
-    assert_eq!(sim.change(CATALOG, Errand::Join(true), node, node), Fate::Moved);
+    assert_eq!(sim.change(METADATA_LOG, MoveKind::Join(true), node, node), MoveOutcome::Moved);
 }
 
 #[test]
@@ -29,9 +30,9 @@ fn all_three_nodes_are_replaced_beneath_a_client_and_a_link() {
         admit(&mut sim, new);
         for log in ["orders", "book"] {
             (0..100).for_each(|_| sim.queue(client, format!("book|{:200}", "")));
-            assert_eq!(sim.change(log, Errand::Replace(true), old, new), Fate::Moved);
+            assert_eq!(sim.change(log, MoveKind::Replace(true), old, new), MoveOutcome::Moved);
         }
-        assert_eq!(sim.change(CATALOG, Errand::Leave, old, old), Fate::Moved);
+        assert_eq!(sim.change(METADATA_LOG, MoveKind::Leave, old, old), MoveOutcome::Moved);
         sim.run_until(|sim| !sim.is_running(old));
         assert!(!sim.log("orders").has_files(old) && !sim.log("book").has_files(old));
     }
@@ -49,14 +50,17 @@ fn a_replacement_whose_target_dies_takes_no_vote_away_and_can_be_repeated() {
     let mut sim = with_spare_nodes(1).elected();
     admit(&mut sim, 3);
     sim.write("orders", 10, "");
-    let id = sim.begin_change("orders", Errand::Replace(true), 2, 3);
-    sim.run_until(|sim| sim.log("orders").seats().len() == 4);
+    let id = sim.begin_change("orders", MoveKind::Replace(true), 2, 3);
+    sim.run_until(|sim| sim.log("orders").members().len() == 4);
     sim.kill(3);
-    assert_eq!(sim.await_rebalance(id).steps[0].fate, Some(Fate::Refused(Refusal::TargetDead)));
+    assert_eq!(
+        sim.await_rebalance(id).steps[0].fate,
+        Some(MoveOutcome::Refused(Refusal::TargetDead))
+    );
     assert_eq!(sim.log("orders").voters(), [0, 1, 2]);
 
     sim.restart(3);
-    assert_eq!(sim.change("orders", Errand::Replace(true), 2, 3), Fate::Moved);
+    assert_eq!(sim.change("orders", MoveKind::Replace(true), 2, 3), MoveOutcome::Moved);
     assert_eq!(sim.log("orders").voters(), [0, 1, 3]);
 }
 
@@ -64,28 +68,28 @@ fn a_replacement_whose_target_dies_takes_no_vote_away_and_can_be_repeated() {
 fn a_member_whose_disk_is_full_is_given_no_vote() {
     let mut sim = with_spare_nodes(1).set("term_length", "4KiB").elected();
     admit(&mut sim, 3);
-    assert_eq!(sim.change("orders", Errand::Join(false), 3, 3), Fate::Moved);
+    assert_eq!(sim.change("orders", MoveKind::Join(false), 3, 3), MoveOutcome::Moved);
     sim.settle();
-    sim.hold_chores(3, true);
+    sim.hold_node_tasks(3, true);
     sim.fill_disk(3, true);
     sim.write("orders", 300, &format!("|{:200}", ""));
-    let promote = |sim: &mut Sim| sim.change("orders", Errand::Join(true), 3, 3);
-    assert_eq!(promote(&mut sim), Fate::Refused(Refusal::TargetDiskFull));
+    let promote = |sim: &mut Sim| sim.change("orders", MoveKind::Join(true), 3, 3);
+    assert_eq!(promote(&mut sim), MoveOutcome::Refused(Refusal::TargetDiskFull));
 
     sim.fill_disk(3, false);
-    sim.hold_chores(3, false);
+    sim.hold_node_tasks(3, false);
     sim.settle();
-    assert_eq!(promote(&mut sim), Fate::Moved);
+    assert_eq!(promote(&mut sim), MoveOutcome::Moved);
 }
 
 #[test]
 fn a_replica_that_is_deleted_and_given_back_in_one_run_is_a_new_incarnation_each_time() {
     let mut sim = with_spare_nodes(0).elected();
     let incarnations = [(); 2].map(|()| {
-        assert_eq!(sim.change("orders", Errand::Leave, 2, 2), Fate::Moved);
+        assert_eq!(sim.change("orders", MoveKind::Leave, 2, 2), MoveOutcome::Moved);
         sim.run_until(|sim| !sim.log("orders").has_files(2));
-        assert_eq!(sim.change("orders", Errand::Join(true), 2, 2), Fate::Moved);
-        sim.log("orders").seats()[2].incarnation
+        assert_eq!(sim.change("orders", MoveKind::Join(true), 2, 2), MoveOutcome::Moved);
+        sim.log("orders").members()[2].incarnation
     });
     assert_ne!(incarnations[0], incarnations[1]);
 }
@@ -96,19 +100,19 @@ fn a_replica_that_a_restart_would_delete_is_not_given_its_vote_again() {
         let mut sim = with_spare_nodes(0).elected();
         sim.write("orders", 10, "");
         sim.partition(&[2], &[0, 1]);
-        assert_eq!(sim.change("orders", Errand::Leave, 2, 2), Fate::Moved);
+        assert_eq!(sim.change("orders", MoveKind::Leave, 2, 2), MoveOutcome::Moved);
         // The roster that releases the replica is being stored when the next one gives it back.
-        sim.hold_chores(2, true);
+        sim.hold_node_tasks(2, true);
         sim.heal();
         sim.run_for(secs(1));
-        let rejoin = |sim: &mut Sim| sim.change("orders", Errand::Join(true), 2, 2);
-        assert_eq!(rejoin(&mut sim), Fate::Refused(Refusal::TargetDead));
+        let rejoin = |sim: &mut Sim| sim.change("orders", MoveKind::Join(true), 2, 2);
+        assert_eq!(rejoin(&mut sim), MoveOutcome::Refused(Refusal::TargetDead));
 
-        sim.hold_chores(2, false);
+        sim.hold_node_tasks(2, false);
         if restarts {
             sim.restart(2);
         }
-        assert_eq!(rejoin(&mut sim), Fate::Moved);
+        assert_eq!(rejoin(&mut sim), MoveOutcome::Moved);
         assert_eq!(sim.log("orders").voters(), [0, 1, 2]);
     }
 }
@@ -117,8 +121,8 @@ fn a_replica_that_a_restart_would_delete_is_not_given_its_vote_again() {
 fn a_wiped_node_is_observing_while_the_built_in_log_cannot_give_its_vote_back() {
     for builder in [Sim::voters(5), Sim::voters(5).observer(2)] {
         let mut sim = builder.log("orders", &[0, 1, 2]).elected();
-        for log in ["orders", CATALOG] {
-            assert_eq!(sim.change(log, Errand::Join(true), 2, 2), Fate::Moved);
+        for log in ["orders", METADATA_LOG] {
+            assert_eq!(sim.change(log, MoveKind::Join(true), 2, 2), MoveOutcome::Moved);
         }
         [3, 4].into_iter().for_each(|node| sim.kill(node));
         sim.kill(2);
@@ -144,20 +148,20 @@ fn one_odd_cluster_file_does_not_decide_who_holds_the_founding_logs() {
         sim.nodes().for_each(|node| sim.restart(node));
         sim.write("orders", 5, "");
         sim.list_node(0);
-        sim.run_until(|sim| sim.roster().version() > 0);
+        sim.run_until(|sim| sim.metadata().version() > 0);
         sim.write("orders", 5, "");
         assert_eq!(sim.log("orders").holders(), [0, 1, 2], "with the odd file on node {odd}");
     }
 }
 
 #[test]
-fn a_log_is_founded_though_the_roster_changes_while_its_first_candidate_waits_for_its_disk() {
+fn a_log_is_founded_though_the_metadata_changes_while_its_first_candidate_waits_for_its_disk() {
     let mut sim = Sim::voters(3).log("orders", &[0, 1, 2]).formatted();
     sim.format_separately();
     let asked = sim.tap(Verdict::Drop, |sent| sent.from == Party::Node(0) && is_vote_request(sent));
     sim.nodes().for_each(|node| sim.restart(node));
-    sim.run_until(|sim| sim.log(CATALOG).is_settled());
-    let election = |sim: &Sim| sim.member(0).replica.ballot.record.election;
+    sim.run_until(|sim| sim.log(METADATA_LOG).is_settled());
+    let election = |sim: &Sim| sim.member(0).replica.vote_store.record.election;
     let before = election(&sim);
     sim.run_until(|sim| election(sim) > before);
     assert!(asked.get() > 0);
@@ -179,5 +183,5 @@ fn a_log_that_is_added_among_new_nodes_is_upgraded_though_a_member_dies_at_once(
     sim.found_log("book").unwrap();
     sim.kill(1);
     sim.write("book", 1, "");
-    assert!(sim.member(0).applier.state.start.is_some());
+    assert!(sim.member(0).host.state.start.is_some());
 }

@@ -49,13 +49,13 @@ struct Sealing {
 }
 
 /// Between a node's agent and its socket.
-pub struct Gate {
+pub struct SecureServer {
     sealing: Option<Box<Sealing>>,
     /// A knock at a node without keys, and the answer.
     knock: Option<(SocketAddr, [u8; 12])>,
 }
 
-impl Gate {
+impl SecureServer {
     /// For node `id`, which listens at `address`. Its clients will use the node's key too.
     pub fn open(
         cluster: &mut Cluster,
@@ -107,12 +107,12 @@ impl Gate {
                 match sealing.sealer.open(from, bytes, now) {
                     Ok(Some(seal::Opened { bytes, holder, origin })) => {
                         let from = Address::Sealed(origin.caller);
-                        if let Some(deed) = agent.receive_with(
+                        if let Some(permission) = agent.receive_with(
                             Proof::Key(viesti_core::agent::Holder::Proved(holder)),
                             from,
                             bytes,
                         ) {
-                            sealing.sealer.forbid(origin, deed as u8);
+                            sealing.sealer.forbid(origin, permission as u8);
                         }
                     }
                     Ok(None) => {}
@@ -198,7 +198,7 @@ impl Sealing {
             let revoked = &self.trust.revoked | &self.revoked;
             self.sealer.set_trust(Trust { revoked, ..self.trust.clone() });
         }
-        self.sealer.set_nodes(super::pass::addresses(agent.cluster()));
+        self.sealer.set_nodes(super::secure_client::addresses(agent.cluster()));
         self.told.news(&self.sealer, |fault| self.keyring.warn(fault));
         agent.count(NodeCounter::Handshakes, self.sealer.take_handshakes());
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use viesti_core::member::Member;
-use viesti_core::types::{Membership, Seat};
+use viesti_core::types::{MemberConfig, Membership};
 
 use super::{Checks, FrameId, demand};
 use crate::{Coverage, Reached};
@@ -16,8 +16,8 @@ impl Checks {
     }
 
     /// The seats of the newest committed replica set.
-    pub fn committed_seats(&self) -> &[Seat] {
-        self.set_of(self.log.tip).map_or(&[], |set| &set.seats)
+    pub fn committed_members(&self) -> &[MemberConfig] {
+        self.set_of(self.log.tip).map_or(&[], |set| &set.members)
     }
 
     /// The frame of the replica set before the one in `frame`, if there is one.
@@ -47,7 +47,7 @@ impl Checks {
         );
         let [old, new] = [old, new].map(|frame| {
             let voters = self.frames.sets[&frame].voters();
-            voters.map(|seat| (seat.id, seat.incarnation.0)).collect::<BTreeSet<_>>()
+            voters.map(|config| (config.id, config.incarnation.0)).collect::<BTreeSet<_>>()
         });
         demand!(
             old.symmetric_difference(&new).count() <= 1,
@@ -76,13 +76,13 @@ impl Checks {
             return;
         };
         let old = &self.frames.sets[&old];
-        if new.seats.len() < old.seats.len() {
+        if new.members.len() < old.members.len() {
             coverage.hit(Reached::Left);
         }
-        for seat in &new.seats {
+        for member in &new.members {
             match old
-                .seat(seat.id)
-                .map(|old| (old.voter || old.regaining, seat.voter || seat.regaining))
+                .member(member.id)
+                .map(|old| (old.voter || old.regaining, member.voter || member.regaining))
             {
                 None => coverage.hit(Reached::Joined),
                 Some((false, true)) => coverage.hit(Reached::Promoted),
@@ -96,14 +96,16 @@ impl Checks {
     /// files have gone back in time may obey an old roster, which harms it no more than a wipe.
     pub fn deleting(&mut self, node: u16, is_removed: bool) {
         let (seen, set) = (&self.nodes[usize::from(node)], self.frames[self.log.tip].set);
-        let own = |seat: &&Seat| seat.id.0 == node && Some(seat.incarnation) == seen.incarnation;
+        let own = |member: &&MemberConfig| {
+            member.id.0 == node && Some(member.incarnation) == seen.incarnation
+        };
         // A report that was long on its way may seat a halted replica anew, which never hears of it.
-        let matters = |seat: &&Seat| seat.voter || self.frames.contains(seen.end, set);
-        let seat = self.committed_seats().iter().find(own).filter(matters);
+        let matters = |member: &&MemberConfig| member.voter || self.frames.contains(seen.end, set);
+        let member = self.committed_members().iter().find(own).filter(matters);
         demand!(
-            is_removed || seat.is_none() || seen.harm.rolled_back,
+            is_removed || member.is_none() || seen.harm.rolled_back,
             "no seated replica is deleted",
-            "node {node} deletes the replica of {seat:?}"
+            "node {node} deletes the replica of {member:?}"
         );
         let deleted = seen.incarnation.or(seen.deleted);
         self.wiped(node);
@@ -112,7 +114,7 @@ impl Checks {
 
     /// What a deletion has left must never pass for the replica that it was.
     pub(super) fn check_incarnation(&mut self, node: u16, member: &Member) {
-        let (seen, new) = (self.seen(node), Some(member.replica.ballot.record.incarnation));
+        let (seen, new) = (self.seen(node), Some(member.replica.vote_store.record.incarnation));
         demand!(
             seen.deleted != new || seen.harm.rolled_back,
             "a deleted replica stays deleted",
