@@ -76,7 +76,7 @@ impl NodeWorker {
                     if let NodeTaskDone::Opened(index, log) = &outcome {
                         control.give_slot(*index, &log.settings.name);
                     }
-                    agent.done_task(outcome, control);
+                    agent.node_task_done(outcome, control);
                 }
                 Err(TryRecvError::Empty) => return,
                 // The user's maker of services has panicked.
@@ -113,6 +113,17 @@ impl Tools {
             NodeTask::Save(records) => {
                 let path = &self.file.config.node(self.me.node)?.directory;
                 metadata_file::save(&RealFs, path, &self.file.config, records)?;
+            }
+            NodeTask::Check(version) => {
+                let path = &self.file.config.node(self.me.node)?.directory;
+                if !metadata_file::holds(&RealFs, path, version) {
+                    log!(
+                        WARN,
+                        "the file `roster` in {} is gone, damaged or out of date, and is written again",
+                        path.display()
+                    );
+                    return Ok(NodeTaskDone::Failed);
+                }
             }
             NodeTask::Open(index, log, newcomer) => {
                 return Ok(NodeTaskDone::Opened(index, Box::new(self.open(index, log, newcomer)?)));

@@ -148,7 +148,7 @@ impl Host {
         let process = self.process.as_deref_mut()?;
         let (outcome, slot) = process.done_task.take()?;
         let index = if let NodeTaskDone::Opened(index, _) = outcome { Some(index) } else { None };
-        process.agent.done_task(outcome, &self.control);
+        process.agent.node_task_done(outcome, &self.control);
         let (index, slot) = index.zip(slot)?;
         let log = slot.log;
         self.indices.insert(log, index);

@@ -38,15 +38,18 @@ impl Sim {
 
     /// Does the chore under way, if there is one.
     pub(crate) fn do_node_task(&mut self, node: u16) -> Result<()> {
+        let path = self.directory(node);
         let host = &mut self.hosts[usize::from(node)];
         let Some(mut process) = host.process.take() else { return Ok(()) };
         let outcome = process.node_task.take().map(|(_, node_task)| match node_task {
             NodeTask::Save(records) => {
-                let path =
-                    host.file.find(NodeId(node)).expect("its file lists it").directory.clone();
                 metadata_file::save(&host.fs, &path, &host.file, records)?;
                 Ok((NodeTaskDone::Done, None))
             }
+            NodeTask::Check(version) => match metadata_file::holds(&host.fs, &path, version) {
+                true => Ok((NodeTaskDone::Done, None)),
+                false => Ok((NodeTaskDone::Failed, None)),
+            },
             NodeTask::Open(index, settings, newcomer) => {
                 let log = self.by_key[&settings.key];
                 let (service, gauges) = process.hooks.service(node, &settings, &mut self.services);

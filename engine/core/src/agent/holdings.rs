@@ -15,11 +15,15 @@ use crate::types::{Alarm, EventKind, Incarnation, LogKey, LogSettings, SECOND};
 use crate::wire::encode;
 
 const RETRY_AFTER: u64 = SECOND;
+/// The stored metadata is looked for once in this many leader timeouts, in case it has been deleted.
+const CHECK_TIMEOUTS: u64 = 50;
 
 /// Work on a node's files that blocks. There is one at a time, and each ends in a [`NodeTaskDone`].
 pub enum NodeTask {
     /// Store the roster.
     Save(Vec<Stamped>),
+    /// Fail unless the stored metadata has this version.
+    Check(u64),
     /// Recover a member of this log, for the slot of this index. If it has no files, it is this
     /// incarnation: the run alone would not tell it from a replica that was deleted earlier.
     Open(usize, Arc<LogSettings>, Incarnation),
@@ -40,6 +44,7 @@ pub enum NodeTaskDone {
 enum UnderWay {
     /// The roster of this version, which dooms these logs.
     Save(u64, BTreeSet<LogKey>),
+    Check,
     Open(LogKey),
     /// The member in this slot is stopping.
     Halt(usize),
@@ -56,6 +61,7 @@ pub(super) struct Holdings {
     /// When to look for the next chore, unless there is none.
     look_at: Option<u64>,
     under_way: Option<UnderWay>,
+    check_at: u64,
     /// The logs that could not be opened, which wait until the others have been.
     unopened: Vec<LogKey>,
     /// Slots are given out in turn, so that one lies empty for long before it has another log.
@@ -140,14 +146,31 @@ impl Agent {
         // An amendment that has not arrived yet may give back what an earlier one took.
         let behind =
             self.fetch.is_behind() || self.shared.view.metadata > self.cluster.metadata.version();
-        if self.holdings.look_at.is_none_or(|at| self.shared.now < at) || behind || self.closing {
+        if behind || self.closing {
             return None;
+        }
+        if self.holdings.look_at.is_none_or(|at| self.shared.now < at) {
+            return self.next_check();
         }
         match self.holdings.under_way {
             None => self.find_node_task(),
             Some(UnderWay::Halt(index)) => self.take_halted(index),
             Some(_) => None,
         }
+    }
+
+    #[inline]
+    fn next_check(&mut self) -> Option<NodeTask> {
+        let holdings = &mut self.holdings;
+        if self.shared.now < holdings.check_at
+            || holdings.under_way.is_some()
+            || holdings.saved == 0
+        {
+            return None;
+        }
+        holdings.check_at = self.shared.now + CHECK_TIMEOUTS * self.cluster.timing.leader_timeout;
+        holdings.under_way = Some(UnderWay::Check);
+        Some(NodeTask::Check(holdings.saved))
     }
 
     fn find_node_task(&mut self) -> Option<NodeTask> {
@@ -232,10 +255,15 @@ impl Agent {
     }
 
     /// Takes the outcome of the chore under way. `control` is the file that the agent was made with.
-    pub fn done_task(&mut self, outcome: NodeTaskDone, control: &ControlFile) {
+    pub fn node_task_done(&mut self, outcome: NodeTaskDone, control: &ControlFile) {
         match (self.holdings.under_way.take(), outcome) {
             (Some(UnderWay::Save(version, doomed)), NodeTaskDone::Done) => {
-                (self.holdings.saved, self.holdings.doomed) = (version, doomed)
+                (self.holdings.saved, self.holdings.doomed) = (version, doomed);
+                self.holdings.check_at =
+                    self.shared.now + CHECK_TIMEOUTS * self.cluster.timing.leader_timeout;
+            }
+            (Some(UnderWay::Check), NodeTaskDone::Failed) => {
+                (self.holdings.saved, self.holdings.look_at) = (0, Some(0))
             }
             (Some(UnderWay::Save(..)), _) => {
                 self.holdings.look_at = Some(self.shared.now + RETRY_AFTER)

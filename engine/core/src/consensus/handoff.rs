@@ -95,7 +95,7 @@ impl Handoff {
         let must_leave =
             matches!(self.cause, Cause::Caretaker | Cause::DiskFull | Cause::Quarantine);
         let unfit = |follower: &Progress| match must_leave {
-            true => unable(follower, leader, membership),
+            true => unable(follower, leader, membership, turn),
             false => unfit(follower, leader, membership, turn),
         };
         let caught_up = |follower: &Progress| follower.is_caught_up(journal.commit(), turn);
@@ -192,12 +192,17 @@ pub fn unfit(
     membership: &Membership,
     turn: &Turn<'_>,
 ) -> Option<Refusal> {
-    unable(follower, leader, membership)
+    unable(follower, leader, membership, turn)
         .or(turn.is_offline(follower.id).then_some(Refusal::TargetOffline))
 }
 
 /// Why it could not serve as leader.
-pub fn unable(follower: &Progress, leader: &Leader, membership: &Membership) -> Option<Refusal> {
+pub fn unable(
+    follower: &Progress,
+    leader: &Leader,
+    membership: &Membership,
+    turn: &Turn<'_>,
+) -> Option<Refusal> {
     if !follower.votes(membership) {
         Some(Refusal::TargetObserver)
     } else if !membership.serves(follower.id) {
@@ -207,6 +212,6 @@ pub fn unable(follower: &Progress, leader: &Leader, membership: &Membership) -> 
     } else if follower.report.disk_full {
         Some(Refusal::TargetDiskFull)
     } else {
-        (!leader.reaches_majority(follower, membership)).then_some(Refusal::TargetCutOff)
+        (!leader.reaches_majority(follower, membership, turn)).then_some(Refusal::TargetCutOff)
     }
 }

@@ -111,9 +111,18 @@ impl Leader {
     }
 
     /// Whether `target` and a majority of the voters hear each other, as far as they have said.
-    pub fn reaches_majority(&self, target: &Progress, membership: &Membership) -> bool {
+    pub fn reaches_majority(
+        &self,
+        target: &Progress,
+        membership: &Membership,
+        turn: &Turn<'_>,
+    ) -> bool {
+        let time = (turn.now(), turn.settings.timing.leader_timeout);
+        let is_narrow = turn.neighbours.is_up(target.id)
+            && !turn.neighbours.is_heard_in_full(target.id, true, time);
         let is_linked = |id| {
             !target.is_deaf_to(id, membership)
+                && !(id == turn.me.node && is_narrow)
                 && self.follower(id).is_none_or(|other| !other.is_deaf_to(target.id, membership))
         };
         membership.voters().filter(|member| is_linked(member.id)).count() >= membership.majority()

@@ -37,7 +37,7 @@ impl Placer {
         let membership = journal.membership();
         let me = turn.me.node;
         let mut ready = leader.followers().iter().filter(|follower| {
-            unable(follower, leader, membership).is_none()
+            unable(follower, leader, membership, turn).is_none()
                 && follower.is_live(turn)
                 && follower.is_caught_up(journal.commit(), turn)
         });
@@ -130,7 +130,8 @@ impl Placer {
                 // Operators of the last release read this too, and know neither quarantine nor a target
                 // that is cut off.
                 .or(follower.is_quarantined().then_some(Refusal::TargetRecovering))
-                .or((!leader.reaches_majority(follower, membership)).then_some(Refusal::TargetDead))
+                .or((!leader.reaches_majority(follower, membership, turn))
+                    .then_some(Refusal::TargetDead))
                 .or(unfit(follower, leader, membership, turn))
                 .or(follower.report.recovering.then_some(Refusal::TargetRecovering))
                 .or((!is_near(follower, journal, turn)).then_some(Refusal::TargetBehind));

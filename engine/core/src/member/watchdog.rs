@@ -107,7 +107,8 @@ impl Member {
         let awaits_commit = leads && journal.commit() < journal.end();
         watchdog.commit.note(awaits_commit.then(|| journal.commit()), turn.now());
         let caretaker = self.replica.leader().filter(|_| leads && !is_serving);
-        let caught_up = caretaker.map(|leader| successors_reach(leader, journal.membership()));
+        let caught_up =
+            caretaker.map(|leader| successors_reach(leader, journal.membership(), turn));
         watchdog.caretaking.note(caught_up, turn.now());
         watchdog.disk.note((leads && journal.is_disk_failing(turn)).then_some(0), turn.now());
         watchdog
@@ -126,7 +127,7 @@ impl Member {
         let Some(leader) = self.replica.leader() else { return };
         let (membership, applied) = (self.journal.membership(), self.host.applied());
         let is_ready = |follower: &&Progress| {
-            unable(follower, leader, membership).is_none()
+            unable(follower, leader, membership, turn).is_none()
                 && follower.is_live(turn)
                 && follower.is_caught_up(self.journal.commit(), turn)
                 && follower.report.received == self.journal.end()
@@ -238,7 +239,8 @@ impl Member {
         let beyond = || set.voters().filter(|member| is_beyond(member.id));
         // A caretaker stays for a successor that it can catch up itself.
         let has_server = beyond().any(|it| set.serves(it.id))
-            || (stall != Stall::Handoff && well().any(|it| unable(it, leader, set).is_none()));
+            || (stall != Stall::Handoff
+                && well().any(|it| unable(it, leader, set, turn).is_none()));
         // Only a sound leader can heal the others, be it one that may not serve.
         let has_healer =
             self.host.is_odd && well().any(|it| it.health.is_some() && !it.is_quarantined());
@@ -247,7 +249,8 @@ impl Member {
 }
 
 /// How far the voter that could take over and holds most has come.
-fn successors_reach(leader: &Leader, membership: &Membership) -> u64 {
-    let able = leader.followers().iter().filter(|it| unable(it, leader, membership).is_none());
+fn successors_reach(leader: &Leader, membership: &Membership, turn: &Turn<'_>) -> u64 {
+    let able =
+        leader.followers().iter().filter(|it| unable(it, leader, membership, turn).is_none());
     able.map(|follower| follower.report.received).max().unwrap_or(0)
 }

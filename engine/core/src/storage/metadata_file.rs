@@ -50,6 +50,12 @@ pub fn amended<F: Fs>(fs: &F, file: &ClusterConfig, id: NodeId) -> Result<Cluste
     Ok(cluster)
 }
 
+/// Whether the copy in `directory` is intact, and has all records up to `version`.
+pub fn holds<F: Fs>(fs: &F, directory: &Path, version: u64) -> bool {
+    let content = load(fs, directory).ok().flatten();
+    content.is_some_and(|content| content.records.iter().any(|(stamp, _)| *stamp >= version))
+}
+
 fn load<F: Fs>(fs: &F, directory: &Path) -> Result<Option<Content>> {
     let refusal = |what: &str, help| {
         Error::settings(format!("{} {what}", directory.join(METADATA_FILE).display()), help)

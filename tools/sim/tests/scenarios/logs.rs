@@ -287,3 +287,14 @@ fn the_checkers_notice_a_move_that_is_counted_and_was_not_made() {
     sim.order(&Order::Settle(id, 0, MoveOutcome::Moved));
     sim.await_rebalance(id);
 }
+
+#[test]
+fn a_metadata_file_that_is_deleted_under_a_running_node_is_written_again() {
+    let mut sim = Sim::voters(3).logs(2).elected();
+    sim.run_until(|sim| !sim.files(1, "roster").is_empty());
+    sim.run_for(secs(1));
+    let path = sim.files(1, "roster").remove(0);
+    sim.delete(1, &path);
+    sim.run_for(secs(11));
+    assert_eq!(sim.files(1, "roster"), [path]);
+}

@@ -248,3 +248,16 @@ fn a_link_whose_sender_reaches_no_member_goes_through_a_node_without_a_replica()
     crate::links::trade(&mut sim, 10);
     assert_eq!(sim.log("orders").leader(), Some(0));
 }
+
+#[test]
+fn a_caretaker_passes_over_a_successor_whose_long_datagrams_reach_nobody() {
+    let mut sim = Sim::voters(3).priorities(&[0, 2, 1]).elected();
+    let client = sim.client();
+    sim.commit(client, b"one");
+    sim.limit_mtu(1, 137);
+    sim.commit(client, &[7; 1000]);
+    sim.run_until(|sim| sim.leader() == Some(2));
+    let epoch = sim.epoch(2);
+    sim.run_for(secs(5));
+    assert_eq!((sim.leader(), sim.epoch(2)), (Some(2), epoch));
+}
