@@ -210,3 +210,17 @@ fn a_reader_learns_of_a_lost_tail_though_the_new_bytes_look_like_the_start_of_a_
         assert_eq!(sim.delivered(reader).len(), 1);
     }
 }
+
+#[test]
+fn a_crash_while_a_replica_is_first_made_is_not_taken_for_lost_files() {
+    for operations in 0..40 {
+        let mut sim = Sim::voters(3).elected();
+        sim.run_for(secs(1));
+        sim.kill(1);
+        let directory = sim.focused().directory(1);
+        sim.delete(1, &directory);
+        sim.crash_in_recovery(1, operations);
+        sim.restart(1);
+        assert!(!sim.member(1).replica.vote_store.record.forgot, "after {operations} operations");
+    }
+}

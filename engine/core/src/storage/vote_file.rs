@@ -103,6 +103,10 @@ impl<F: Fs> VoteFile<F> {
     ) -> Result<(), DiskError> {
         let (vote_file, extent_file) = (self.file.file().id(), segments.extent_file().id());
         let synced = segments.synced().position.min(self.cut_at.unwrap_or(u64::MAX));
+        // After a crash between the two, a first record beside unstamped segments would look like a loss.
+        if self.saved.is_none() {
+            segments.set_stamp(Stamp { start: record.start, vote_saves: self.file.saves() })?;
+        }
         self.write(
             record,
             Ties {
