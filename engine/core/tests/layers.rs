@@ -105,3 +105,14 @@ fn the_core_uses_no_socket_thread_clock_or_name_lookup() {
         }
     }
 }
+
+#[test]
+fn only_consensus_appends_to_the_log() {
+    for (path, code) in files(&source()) {
+        assert!(
+            !code.contains("journal.append_") || path.starts_with(source().join("consensus")),
+            "{}",
+            path.display()
+        );
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use viesti_core::config::{MAX_REPLICA_STEPS, MoveKind, MoveOutcome, Step, View};
+use viesti_core::config::{MAX_REPLICA_STEPS, MetadataView, MoveKind, MoveOutcome, PlannedMove};
 use viesti_core::metadata::{Change, Order, Question};
 use viesti_core::types::{LogKey, MAX_VOTERS, nanoseconds};
 
@@ -223,7 +223,7 @@ impl Admin {
     /// names of `logs`.
     pub(super) fn survey(&mut self, logs: Option<&[&str]>) -> Result<Status> {
         self.until("the built-in log's first leader", |admin| {
-            let view: View = admin.inquire(Question::View)?;
+            let view: MetadataView = admin.inquire(Question::View)?;
             if view.reassignment.is_some_and(|reassignment| reassignment.is_running()) {
                 return Err(Error::RebalanceRunning);
             }
@@ -248,7 +248,7 @@ impl Admin {
     /// The roster as the built-in log's leader has it, at a time when no change is under way.
     pub(crate) fn settled_metadata(&mut self) -> Result<viesti_core::config::ClusterMetadata> {
         self.until("the roster", |admin| {
-            let view: View = admin.inquire(Question::View)?;
+            let view: MetadataView = admin.inquire(Question::View)?;
             if view.reassignment.is_some_and(|reassignment| reassignment.is_running()) {
                 return Err(Error::RebalanceRunning);
             }
@@ -290,7 +290,7 @@ impl Admin {
 
     fn conf_change_metadata_log(&mut self, kind: MoveKind, from: NodeId, to: NodeId) -> Result<()> {
         let log = self.line.cluster.config.metadata_log.key.0;
-        self.take_steps(vec![Step { log, kind, from, to, fate: None }])
+        self.take_steps(vec![PlannedMove { log, kind, from, to, fate: None }])
     }
 
     fn conf_change(
@@ -302,14 +302,14 @@ impl Admin {
         let chosen = |log: &&LogStatus| only.is_none_or(|names| names.contains(&log.name.as_str()));
         let step = |log: &LogStatus| {
             let (kind, from, to) = kind(log)?;
-            Some(Step { log: LogKey::of(&log.name).0, kind, from, to, fate: None })
+            Some(PlannedMove { log: LogKey::of(&log.name).0, kind, from, to, fate: None })
         };
         let steps: Vec<_> = status.logs.iter().filter(chosen).filter_map(step).collect();
         steps.chunks(MAX_REPLICA_STEPS).try_for_each(|steps| self.take_steps(steps.into()))
     }
 
     /// Has the cluster take the steps, and fails with the first that did not succeed.
-    fn take_steps(&mut self, steps: Vec<Step>) -> Result<()> {
+    fn take_steps(&mut self, steps: Vec<PlannedMove>) -> Result<()> {
         let reassignment = self.reassignment(steps, MAX_MOVES, |_, _| {})?;
         let Some(step) =
             reassignment.steps.iter().find(|step| step.fate != Some(MoveOutcome::Moved))

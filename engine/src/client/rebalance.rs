@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use viesti_core::client_proto::ClientSession;
-use viesti_core::config::{MoveKind, MoveOutcome, Reassignment, Step, View};
+use viesti_core::config::{MetadataView, MoveKind, MoveOutcome, PlannedMove, Reassignment};
 use viesti_core::metadata::{Order, Question, RebalanceGoal, plan};
 use viesti_core::types::{LogKey, METADATA_LOG, Obstacle, SECOND, first_line, nanoseconds};
 use viesti_core::wire::encode;
@@ -188,7 +188,7 @@ impl Admin {
         if let RebalanceGoal::Drain(node) = aim {
             self.line.resolve(|cluster| cluster.config.node(node).map(drop))?;
         }
-        let View { mut tags, reassignment, .. } = self.inquire(Question::View)?;
+        let MetadataView { mut tags, reassignment, .. } = self.inquire(Question::View)?;
         if reassignment.is_some_and(|reassignment| reassignment.is_running()) && !dry_run {
             return Err(Error::RebalanceRunning);
         }
@@ -215,7 +215,7 @@ impl Admin {
     /// Has the cluster take the steps that have no fate, and calls `progress` as they get one.
     pub(super) fn reassignment(
         &mut self,
-        steps: Vec<Step>,
+        steps: Vec<PlannedMove>,
         max_moves: u16,
         mut progress: impl FnMut(&Reassignment, &Cluster),
     ) -> Result<Reassignment> {
@@ -243,7 +243,7 @@ impl Admin {
                 return Err(timed_out("the rebalance, which goes on", self.timeout));
             }
             std::thread::sleep(PROGRESS_INTERVAL);
-            let latest = self.inquire::<View>(Question::View)?.reassignment;
+            let latest = self.inquire::<MetadataView>(Question::View)?.reassignment;
             reassignment = latest
                 .filter(|latest| latest.id == reassignment.id)
                 .ok_or(Error::RebalanceRunning)?;
@@ -268,7 +268,7 @@ impl Admin {
 
     /// The moves of the latest rebalance, running or over, whoever began it.
     pub fn last_rebalance(&mut self) -> Result<Option<RebalanceReport>> {
-        let reassignment = self.inquire::<View>(Question::View)?.reassignment;
+        let reassignment = self.inquire::<MetadataView>(Question::View)?.reassignment;
         Ok(reassignment
             .map(|reassignment| RebalanceReport::of(&reassignment, &[], &self.line.cluster)))
     }

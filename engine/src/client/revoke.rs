@@ -1,6 +1,6 @@
 //! Revoking keys.
 
-use viesti_core::config::{MAX_REVOKED, View};
+use viesti_core::config::{MAX_REVOKED, MetadataView};
 use viesti_core::metadata::{Order, Question};
 
 use super::Admin;
@@ -27,6 +27,11 @@ impl Admin {
 
     /// The keys that [`revoke_key`](Self::revoke_key) has been given.
     pub fn revoked_keys(&mut self) -> Result<Vec<KeyId>> {
-        Ok(self.inquire::<View>(Question::View)?.revoked_keys.into_iter().map(KeyId).collect())
+        Ok(self
+            .inquire::<MetadataView>(Question::View)?
+            .revoked_keys
+            .into_iter()
+            .map(KeyId)
+            .collect())
     }
 }

@@ -123,6 +123,9 @@ impl Sim {
             if member.host.state.is_within_frame() {
                 self.coverage.hit(Reached::BrokeOff);
             }
+            if let Err(rule) = member.check_invariants() {
+                panic!("broken promise \"{rule}\": on node {node}");
+            }
             log.checks.service_is(node, member, slot.gauges.deployed, flaw);
             log.checks.check_cut(node, member, &host.fs, &mut self.coverage);
             log.checks.observe(node, member, &mut self.coverage);

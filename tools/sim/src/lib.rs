@@ -67,7 +67,7 @@ pub use relay::Books;
 pub use sim::Sim;
 pub use trace::Detail;
 pub use viesti_archive::memory::PutBack;
-pub use viesti_core::config::{MoveKind, MoveOutcome, Reassignment, Step};
+pub use viesti_core::config::{MoveKind, MoveOutcome, PlannedMove, Reassignment};
 pub use viesti_core::metadata::{Order, RebalanceGoal};
 pub use viesti_core::types::{
     Cause, CloseReason, Durability, EventKind, METADATA_LOG, NodeId, Reason, Refusal, Role, Tag,

@@ -5,7 +5,7 @@ use std::io;
 
 use serde::de::DeserializeOwned;
 use viesti_core::client_proto::MetadataFetch;
-use viesti_core::config::{ClusterConfig, MoveOutcome, View};
+use viesti_core::config::{ClusterConfig, MetadataView, MoveOutcome};
 use viesti_core::format::Message;
 use viesti_core::metadata::{MetadataService, Question};
 use viesti_core::service::{Context, Service};
@@ -53,7 +53,7 @@ impl Service for Watched {
 /// The built-in log as far as any node has applied it.
 #[derive(Default)]
 pub(crate) struct Moves {
-    pub view: View,
+    pub view: MetadataView,
     applied: u64,
     /// When each rebalance was first seen, by its id.
     began_at: BTreeMap<u64, u64>,
@@ -117,7 +117,7 @@ impl Sim {
         if std::mem::replace(&mut move_requests.applied, applied) == applied {
             return;
         }
-        let view: View = process.hooks.metadata_log.ask(Question::View);
+        let view: MetadataView = process.hooks.metadata_log.ask(Question::View);
         let bound = view.reassignment.as_ref().map_or(0, |reassignment| reassignment.max_moves);
         move_requests.bound = move_requests.bound.max(bound.into());
         if applied > self.moves.applied {
@@ -134,7 +134,7 @@ impl Sim {
         }
     }
 
-    fn check_fates(&mut self, view: View) {
+    fn check_fates(&mut self, view: MetadataView) {
         let old = std::mem::replace(&mut self.moves.view, view).reassignment;
         let Some(reassignment) = &self.moves.view.reassignment else { return };
         let old = old.filter(|old| old.id == reassignment.id);

@@ -7,14 +7,15 @@ use viesti_core::wire::encode;
 
 use crate::conversation::Conversation;
 use crate::{
-    METADATA_LOG, MoveKind, MoveOutcome, Order, Party, Reassignment, RebalanceGoal, Sim, Step, Tag,
+    METADATA_LOG, MoveKind, MoveOutcome, Order, Party, PlannedMove, Reassignment, RebalanceGoal,
+    Sim, Tag,
 };
 
 /// What a rebalance would do.
 #[derive(Debug)]
 pub struct Plan {
     /// The moves.
-    pub steps: Vec<Step>,
+    pub steps: Vec<PlannedMove>,
     /// The logs left alone, each with the reason.
     pub skipped: Vec<(String, String)>,
 }
@@ -46,7 +47,7 @@ impl Sim {
     }
 
     /// The log that a move concerns.
-    pub fn log_of(&self, step: &Step) -> crate::LogView<'_> {
+    pub fn log_of(&self, step: &PlannedMove) -> crate::LogView<'_> {
         self.view(self.by_key[&LogKey(step.log)])
     }
 
@@ -89,7 +90,7 @@ impl Sim {
     }
 
     /// Begins to order a rebalance, and returns its id.
-    pub fn begin_rebalance(&mut self, steps: Vec<Step>, max_moves: u16) -> u64 {
+    pub fn begin_rebalance(&mut self, steps: Vec<PlannedMove>, max_moves: u16) -> u64 {
         let id = self.random.u64(..);
         self.order(&Order::Begin(Reassignment { id, max_moves, cancelled: false, steps }));
         id
@@ -160,6 +161,6 @@ impl Sim {
     }
 }
 
-pub(crate) fn step(log: &str, kind: MoveKind, from: u16, to: u16) -> Step {
-    Step { log: LogKey::of(log).0, kind, from: NodeId(from), to: NodeId(to), fate: None }
+pub(crate) fn step(log: &str, kind: MoveKind, from: u16, to: u16) -> PlannedMove {
+    PlannedMove { log: LogKey::of(log).0, kind, from: NodeId(from), to: NodeId(to), fate: None }
 }

@@ -113,10 +113,10 @@ impl Agent {
             }
         });
         let number = self.greetings.starts.own().number;
-        self.each(|member, turn| {
+        self.each(|member, cx| {
             member.replica.vote_store.record.start = number;
-            if forgot(turn.incarnation) {
-                member.replica.forget(turn);
+            if forgot(cx.node.incarnation) {
+                member.replica.forget(&mut cx.step, &mut cx.effects);
             }
         });
     }

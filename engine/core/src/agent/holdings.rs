@@ -103,11 +103,13 @@ impl Agent {
         }
         let Some(index) = self.metadata_log_index() else { return };
         let mut page = None;
-        self.input(index, |member, turn| match member.host.is_lent() {
+        self.input(index, |member, cx| match member.host.is_lent() {
             true => Ok(()),
-            false => {
-                member.host.query(&encode(&Question::Metadata(have)), page.insert(Vec::new()), turn)
-            }
+            false => member.host.query(
+                &encode(&Question::Metadata(have)),
+                page.insert(Vec::new()),
+                &cx.node,
+            ),
         });
         if let Some(page) = page {
             self.fetch.on_page(have, &page);
@@ -188,9 +190,9 @@ impl Agent {
         }
         if let Some((index, ..)) = released {
             self.holdings.under_way = Some(UnderWay::Halt(index));
-            self.input(index, |member, turn| {
-                turn.record(EventKind::Released, None);
-                member.halt(turn);
+            self.input(index, |member, cx| {
+                cx.effects.record(EventKind::Released, None);
+                member.halt(cx);
                 Ok(())
             });
             return None;
@@ -246,8 +248,8 @@ impl Agent {
         if let Some((index, ..)) =
             was_member.filter(|_| metadata.is_node_gone(me) && metadata.claims.is_empty())
         {
-            self.step(index, |_, turn| {
-                turn.record(EventKind::Removed, None);
+            self.step(index, |_, cx| {
+                cx.effects.record(EventKind::Removed, None);
                 Ok(())
             });
             self.close();
@@ -272,10 +274,10 @@ impl Agent {
                 self.add_member(index, *log, control);
                 self.handle_metadata();
                 let closing = self.closing;
-                self.input(index, |member, turn| {
-                    turn.record(EventKind::Opened, None);
+                self.input(index, |member, cx| {
+                    cx.effects.record(EventKind::Opened, None);
                     if closing {
-                        member.close(turn.now());
+                        member.close(cx.step.now());
                     }
                     Ok(())
                 });

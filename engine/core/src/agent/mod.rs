@@ -19,9 +19,9 @@ pub use permission::{Holder, Permission, Proof};
 use schedule::Schedule;
 
 use crate::client_proto::MetadataFetch;
-use crate::config::{ClusterConfig, View};
+use crate::config::{ClusterConfig, MetadataView};
 use crate::member::{Lifecycle, Member, Recovered};
-use crate::step::{Neighbours, NodeCounter, Turn};
+use crate::step::{Effects, Neighbours, NodeCounter, NodeView, Step, StepContext};
 use crate::storage::{Done, Starts, Task};
 use crate::types::{
     Alarm, Budget, Error, Events, LogKey, LogSettings, MICROSECOND, MILLISECOND, Result,
@@ -53,7 +53,7 @@ struct Shared {
     scratch: Vec<u8>,
     counters: Counters,
     neighbours: Neighbours,
-    view: View,
+    view: MetadataView,
     regaining: bool,
     /// Which members, by index, are clients of which logs.
     listeners: BTreeSet<(LogKey, usize)>,
@@ -110,7 +110,7 @@ impl Agent {
             scratch: Vec::with_capacity(MAX_ANSWER),
             counters: control.node_counters(),
             neighbours: Neighbours::new(cluster, me.node),
-            view: View::default(),
+            view: MetadataView::default(),
             regaining: false,
             listeners: BTreeSet::new(),
         };
@@ -161,7 +161,7 @@ impl Agent {
         (self.shared.wall_ns, self.shared.neighbours.monotonic) = (wall_ns, monotonic);
         self.shared.budget.renew();
         let Some(last) = self.last_reading.replace(monotonic) else {
-            return self.each(|member, turn| member.announce_start(turn));
+            return self.each(|member, cx| member.announce_start(&mut cx.effects));
         };
         // Time in which this process did not run is mostly not counted: the others' silence then
         // says nothing about them, and a busy machine would otherwise call elections.
@@ -183,7 +183,7 @@ impl Agent {
             Done::NoRoomForStarts => self.on_no_room_for_starts(),
             _ => {}
         }
-        self.input(index, |member, turn| member.completed(done, turn));
+        self.input(index, |member, cx| member.completed(done, cx));
     }
 
     /// The first half of a duty cycle. Its datagrams should leave before the second half begins.
@@ -199,7 +199,7 @@ impl Agent {
             for (index, slot) in self.members.iter().enumerate() {
                 if let Some((_, member)) = slot
                     && member.is_active()
-                    && member.control.toggle.request().is_some()
+                    && member.frontend.toggle().request().is_some()
                 {
                     self.schedule.mark(index);
                 }
@@ -305,22 +305,22 @@ impl Agent {
     /// Begins a graceful close of every log.
     pub fn close(&mut self) {
         self.closing = true;
-        self.each(|member, turn| member.close(turn.now()));
+        self.each(|member, cx| member.close(cx.step.now()));
     }
 
     /// Acts on what has happened to the files of the term buffers.
     #[cold]
     pub fn review_terms(&mut self) {
         for index in 0..self.members.len() {
-            self.input(index, |member, turn| {
+            self.input(index, |member, cx| {
                 let Some(loss) = member.journal.terms_loss() else { return Ok(()) };
-                member.journal.lose_terms(turn);
+                member.journal.lose_terms(&mut cx.effects);
                 if loss == viesti_transport::term::TermLoss::Unlinked {
                     return Ok(());
                 }
                 let problem = "another process has written over its term file in shared memory";
                 let help = "start the node again; it fetches what it lacks";
-                Err(Error::halted(&turn.settings.name, member.journal.end(), problem, help))
+                Err(Error::halted(&cx.node.settings.name, member.journal.end(), problem, help))
             });
         }
     }
@@ -373,10 +373,10 @@ impl Agent {
         }
     }
 
-    fn each(&mut self, mut action: impl FnMut(&mut Member, &mut Turn<'_>)) {
+    fn each(&mut self, mut action: impl FnMut(&mut Member, &mut StepContext<'_>)) {
         for index in 0..self.members.len() {
-            self.input(index, |member, turn| {
-                action(member, turn);
+            self.input(index, |member, cx| {
+                action(member, cx);
                 Ok(())
             });
         }
@@ -385,7 +385,7 @@ impl Agent {
     fn input(
         &mut self,
         index: usize,
-        action: impl FnOnce(&mut Member, &mut Turn<'_>) -> Result<()>,
+        action: impl FnOnce(&mut Member, &mut StepContext<'_>) -> Result<()>,
     ) {
         self.schedule.mark(index);
         self.step(index, action);
@@ -394,38 +394,50 @@ impl Agent {
     fn step(
         &mut self,
         index: usize,
-        action: impl FnOnce(&mut Member, &mut Turn<'_>) -> Result<()>,
+        action: impl FnOnce(&mut Member, &mut StepContext<'_>) -> Result<()>,
     ) {
         let Some((settings, member)) = &mut self.members[index] else { return };
         let shared = &mut self.shared;
-        let mut turn = Turn {
+        let incarnation = member.replica.vote_store.record.incarnation;
+        let step = Step {
             alarm: Alarm::at(shared.now),
             budget: &shared.budget,
             wall_ns: shared.wall_ns,
+            random: &mut shared.random,
+        };
+        let node = NodeView {
             me: shared.me,
-            incarnation: member.replica.vote_store.record.incarnation,
+            incarnation,
             settings,
             room_datagrams: shared.room_datagrams,
             is_disk_troubled: shared.is_disk_troubled,
-            outbox: &mut shared.outbox,
-            random: &mut shared.random,
-            scratch: &mut shared.scratch,
-            events: &mut shared.events,
-            index,
-            tasks: &mut shared.tasks,
-            counters: &shared.counters,
             cluster: &self.cluster,
             neighbours: &shared.neighbours,
-            view: &mut shared.view,
+            metadata: &mut shared.view,
+            wanted_zone: member.frontend.wanted_zone(),
             regaining: &mut shared.regaining,
-            wanted_zone: member.follow.zone,
-            listeners: &mut shared.listeners,
         };
-        let outcome = action(member, &mut turn);
+        let effects = Effects {
+            outbox: &mut shared.outbox,
+            scratch: &mut shared.scratch,
+            events: &mut shared.events,
+            counters: &shared.counters,
+            tasks: &mut shared.tasks,
+            listeners: &mut shared.listeners,
+            index,
+            settings,
+            incarnation,
+            wall_ns: shared.wall_ns,
+            neighbours: &shared.neighbours,
+            is_blocked: false,
+        };
+        let cx = &mut StepContext { step, node, effects };
+        let outcome = action(member, cx);
         if outcome.is_err() {
-            member.halt(&mut turn);
+            member.halt(cx);
         }
-        self.schedule.wake_by(index, turn.alarm.wake_at);
+        self.schedule
+            .wake_by(index, if cx.effects.is_blocked { shared.now } else { cx.step.alarm.wake_at });
         if let Err(error) = outcome {
             self.fail(error);
         }

@@ -141,8 +141,8 @@ impl Agent {
                 // The fault would be the client's, and not that of the node that passed it on.
                 self.route_request(caller, (log, index), forwardable(bytes)?, &mut None)?;
             }
-            (request, Some(index)) => self.input(index, |member, turn| {
-                member.on_request((caller.address, caller.newest), request, bytes, turn);
+            (request, Some(index)) => self.input(index, |member, cx| {
+                member.on_request((caller.address, caller.newest), request, bytes, cx);
                 Ok(())
             }),
             (request, None) => self.answer_as_node(caller.address, log, &request),
@@ -255,7 +255,7 @@ impl Agent {
     /// A datagram to `id` met a closed port.
     pub fn unreachable(&mut self, id: NodeId) {
         if self.shared.neighbours.found_closed(id) {
-            self.each(|member, turn| member.on_unreachable(id, turn));
+            self.each(|member, cx| member.on_unreachable(id, &mut cx.step, &mut cx.effects));
         }
     }
 
@@ -265,11 +265,11 @@ impl Agent {
         let deaf = self.holdings.is_doomed(packet.log)
             || !(self.shared.neighbours.has_vouched(sender.node)
                 || matches!(message, Peer::Inquiry | Peer::InquiryReply(_)));
-        self.input(index, |member, turn| {
+        self.input(index, |member, cx| {
             if member.is_active() && !deaf {
-                member.on_peer(from, message, bytes, turn);
+                member.on_peer(from, message, bytes, cx);
             } else {
-                turn.count(NodeCounter::StalePackets);
+                cx.effects.count(NodeCounter::StalePackets);
             }
             Ok(())
         });

@@ -8,7 +8,7 @@ use viesti_transport::frame::{Frame, Mark};
 use crate::consensus::Standing;
 use crate::log::Journal;
 use crate::service::{Effect, Service, State, guarded, snapshot};
-use crate::step::Turn;
+use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::storage::{SnapshotJob, Task};
 use crate::types::{Error, EventKind, Result, Role, Run, ServiceName};
 use crate::wire::{Activity, Output};
@@ -129,9 +129,13 @@ impl ServiceHost {
     }
 
     /// Applies some committed frames, up to and including the first that has an effect.
-    pub fn poll(&mut self, journal: &mut Journal, turn: &mut Turn<'_>) -> Result<Option<Effect>> {
+    pub fn poll(
+        &mut self,
+        journal: &mut Journal,
+        cx: &mut StepContext<'_>,
+    ) -> Result<Option<Effect>> {
         if self.is_snapshotting() {
-            self.lend(journal, turn);
+            self.lend(journal, &mut cx.step, &mut cx.effects);
             return Ok(None);
         }
         let (from, commit) = (self.applied(), journal.commit());
@@ -139,11 +143,11 @@ impl ServiceHost {
         else {
             return Ok(None);
         };
-        let (state, run) = (&mut self.state, turn.me.run);
-        let mut bytes = journal.read(from, commit, turn);
+        let (state, run) = (&mut self.state, cx.node.me.run);
+        let mut bytes = journal.read(from, commit, &mut cx.step, &mut cx.effects);
         // A frame that took several cycles is the last of its own, so that queries get their turn.
         let (until, budget) =
-            (from + if state.is_within_frame() { 1 } else { MAX_BYTES }, turn.budget);
+            (from + if state.is_within_frame() { 1 } else { MAX_BYTES }, cx.step.budget);
         let effect = guarded(|| {
             while state.applied.position < until {
                 let frame = Frame::trusted(bytes, state.applied.position).ok()?;
@@ -155,43 +159,43 @@ impl ServiceHost {
             }
             None
         });
-        let effect = effect.map_err(|message| self.panicked(message, turn))?;
+        let effect = effect.map_err(|message| self.panicked(message, &cx.node))?;
         let applied = self.applied();
         if (applied > from || self.state.is_within_frame()) && applied < commit {
-            turn.alarm.wake_now();
+            cx.step.alarm.wake_now();
         }
         match effect {
             Some(Effect::Unknown) => {
                 let problem = "the log holds a kind of frame that this release does not know";
                 return Err(Error::halted(
-                    &turn.settings.name,
+                    &cx.node.settings.name,
                     applied,
                     problem,
                     "upgrade this node",
                 ));
             }
             Some(Effect::LinkBroken(reason)) => {
-                turn.record(EventKind::LinkBroken(applied, reason), None)
+                cx.effects.record(EventKind::LinkBroken(applied, reason), None)
             }
             Some(Effect::Diverged(position)) => {
-                turn.record(EventKind::Diverged(position), None);
-                turn.alarm.wake_now();
+                cx.effects.record(EventKind::Diverged(position), None);
+                cx.step.alarm.wake_now();
             }
-            Some(Effect::Named) => turn.alarm.wake_now(),
-            Some(Effect::OrderedSnapshot) => _ = self.begin_snapshot(turn),
-            Some(Effect::Suspended(true)) => turn.record(EventKind::Suspended(applied), None),
-            Some(Effect::Suspended(false)) => turn.record(EventKind::Resumed(applied), None),
+            Some(Effect::Named) => cx.step.alarm.wake_now(),
+            Some(Effect::OrderedSnapshot) => _ = self.begin_snapshot(&mut cx.step),
+            Some(Effect::Suspended(true)) => cx.effects.record(EventKind::Suspended(applied), None),
+            Some(Effect::Suspended(false)) => cx.effects.record(EventKind::Resumed(applied), None),
             Some(Effect::Stop { .. }) => {
                 self.stopped = true;
-                turn.record(EventKind::Stopping(applied), None);
+                cx.effects.record(EventKind::Stopping(applied), None);
             }
             _ => {}
         }
         if let Some(Effect::Snapshot | Effect::Stop { snapshot: true }) = effect
             && self.is_sound()
         {
-            self.snapshot_since = Some(turn.now());
-            turn.alarm.wake_now();
+            self.snapshot_since = Some(cx.step.now());
+            cx.step.alarm.wake_now();
         }
         Ok(effect)
     }
@@ -212,15 +216,15 @@ impl ServiceHost {
     }
 
     /// Takes a snapshot where the service stands. False if it is busy.
-    pub fn begin_snapshot(&mut self, turn: &mut Turn<'_>) -> bool {
+    pub fn begin_snapshot(&mut self, step: &mut Step<'_>) -> bool {
         let free = !self.is_snapshotting()
             && !self.is_lent()
             && !self.stopped
             && self.is_sound()
             && !self.state.is_within_frame();
         if free {
-            (self.snapshot_since, self.cancel) = (Some(turn.now()), Some(Arc::default()));
-            turn.alarm.wake_now();
+            (self.snapshot_since, self.cancel) = (Some(step.now()), Some(Arc::default()));
+            step.alarm.wake_now();
         }
         free
     }
@@ -236,11 +240,11 @@ impl ServiceHost {
     }
 
     /// Lends the service out to be given the snapshot at `position`, unless it is busy.
-    pub fn restore(&mut self, position: u64, turn: &mut Turn<'_>) {
+    pub fn restore(&mut self, position: u64, step: &Step<'_>, effects: &mut Effects<'_>) {
         let free = !self.is_snapshotting() && !self.stopped;
         if let Some(service) = self.service.take_if(|_| free) {
-            self.restoring_since = turn.now();
-            turn.submit(Task::Snapshot(SnapshotJob::Restore { position, service }));
+            self.restoring_since = step.now();
+            effects.submit(Task::Snapshot(SnapshotJob::Restore { position, service }));
         }
     }
 
@@ -249,17 +253,18 @@ impl ServiceHost {
         &mut self,
         service: Box<dyn Service>,
         state: Option<State>,
-        turn: &mut Turn<'_>,
+        step: &Step<'_>,
+        effects: &mut Effects<'_>,
     ) {
         let Some(state) = state else { return self.service = Some(service) };
-        let took = turn.now() - self.restoring_since;
+        let took = step.now() - self.restoring_since;
         if !self.is_odd {
-            turn.record(EventKind::SnapshotInstalled(state.applied.position), Some(took));
+            effects.record(EventKind::SnapshotInstalled(state.applied.position), Some(took));
         }
         *self = Self { is_odd: self.is_odd, ..Self::new(service, state, self.snapshot) };
     }
 
-    fn lend(&mut self, journal: &mut Journal, turn: &mut Turn<'_>) {
+    fn lend(&mut self, journal: &mut Journal, step: &mut Step<'_>, effects: &mut Effects<'_>) {
         // A snapshot ahead of the archive would, after a power cut, leave a hole in the log.
         journal.hurry(self.applied());
         if self.is_lent()
@@ -275,37 +280,43 @@ impl ServiceHost {
             && let Some(service) = self.service.take()
         {
             let (at, cancelled) = (self.state.applied, self.cancel.clone().unwrap_or_default());
-            turn.submit(Task::Snapshot(SnapshotJob::Take { at, preamble, service, cancelled }));
+            effects.submit(Task::Snapshot(SnapshotJob::Take { at, preamble, service, cancelled }));
         } else {
-            self.end_snapshot(false, turn);
+            self.end_snapshot(false, step, effects);
         }
     }
 
     /// The snapshot thread gives the service back.
-    pub fn returned(&mut self, service: Box<dyn Service>, succeeded: bool, turn: &mut Turn<'_>) {
+    pub fn returned(
+        &mut self,
+        service: Box<dyn Service>,
+        succeeded: bool,
+        step: &mut Step<'_>,
+        effects: &mut Effects<'_>,
+    ) {
         self.service = Some(service);
-        self.end_snapshot(succeeded, turn);
+        self.end_snapshot(succeeded, step, effects);
     }
 
-    fn end_snapshot(&mut self, succeeded: bool, turn: &mut Turn<'_>) {
-        let took = self.snapshot_since.take().map(|since| turn.now() - since);
+    fn end_snapshot(&mut self, succeeded: bool, step: &mut Step<'_>, effects: &mut Effects<'_>) {
+        let took = self.snapshot_since.take().map(|since| step.now() - since);
         let position = self.applied();
         let cancelled = self.cancel.take().is_some_and(|cancel| cancel.load(Ordering::Relaxed));
         if succeeded {
-            turn.record(EventKind::Snapshot(position), took);
+            effects.record(EventKind::Snapshot(position), took);
         } else if !cancelled {
-            turn.record(EventKind::SnapshotFailed(position), took);
+            effects.record(EventKind::SnapshotFailed(position), took);
         }
-        turn.alarm.wake_now();
+        step.alarm.wake_now();
     }
 
     /// Tells the service its member's role, if that is news.
-    pub fn tell_role(&mut self, role: Role, turn: &Turn<'_>) -> Result<()> {
+    pub fn tell_role(&mut self, role: Role, node: &NodeView<'_>) -> Result<()> {
         let Some(service) = self.service.as_mut().filter(|_| self.role != Some(role)) else {
             return Ok(());
         };
         self.role = Some(role);
-        guarded(|| service.on_role(role)).map_err(|message| self.panicked(message, turn))
+        guarded(|| service.on_role(role)).map_err(|message| self.panicked(message, node))
     }
 
     /// Has the service answer a client's query, or gives the message of its panic. It sees its state
@@ -317,15 +328,15 @@ impl ServiceHost {
     }
 
     /// Has the built-in log's service answer its own node, unless it is lent out.
-    pub fn query(&self, query: &[u8], answer: &mut Vec<u8>, turn: &Turn<'_>) -> Result<()> {
+    pub fn query(&self, query: &[u8], answer: &mut Vec<u8>, node: &NodeView<'_>) -> Result<()> {
         let Some(service) = &self.service else { return Ok(()) };
         guarded(|| service.on_query(query, answer))
-            .map_err(|message| self.panicked(format!("{message} (in a query)"), turn))
+            .map_err(|message| self.panicked(format!("{message} (in a query)"), node))
     }
 
-    fn panicked(&self, message: String, turn: &Turn<'_>) -> Error {
+    fn panicked(&self, message: String, node: &NodeView<'_>) -> Error {
         Error::ServicePanicked {
-            log: turn.settings.name.clone(),
+            log: node.settings.name.clone(),
             position: self.state.position,
             message,
         }

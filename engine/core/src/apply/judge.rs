@@ -5,7 +5,7 @@ use arrayvec::ArrayVec;
 
 use super::ServiceHost;
 use crate::consensus::{Leader, Progress};
-use crate::step::Turn;
+use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::types::{MAX_MEMBERS, Membership, NodeId};
 use crate::wire::{Digest, Output, Peer, Verdict};
 
@@ -53,56 +53,65 @@ impl Judge {
         own_snapshot: Option<Digest>,
         host: &ServiceHost,
         membership: &Membership,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) -> Option<Verdict> {
-        let is_due = turn.now() >= self.look_at;
+        let is_due = cx.step.now() >= self.look_at;
         if !is_due && !self.has_news && (self.suspicion.is_none() || !self.audits.is_empty()) {
             return None;
         }
-        let timing = turn.settings.timing;
+        let timing = cx.node.settings.timing;
         if is_due {
-            self.look_at = turn.now() + timing.heartbeat();
-            if let Some(digest) = compare_snapshots(leader, own_snapshot, membership, turn) {
+            self.look_at = cx.step.now() + timing.heartbeat();
+            if let Some(digest) = compare_snapshots(leader, own_snapshot, membership, cx) {
                 return Some(Verdict::Snapshot(digest));
             }
         }
-        if turn.now() >= self.ends_at {
+        if cx.step.now() >= self.ends_at {
             self.audits.clear();
         }
         let is_new = self.audits.is_empty();
         if is_new {
             let has_diverged = host.state.output_hashes.diverged_at.is_some()
-                || sound(leader, turn)
+                || sound(leader, &cx.step, &cx.node)
                     .any(|follower| follower.health.is_some_and(|health| health.diverged));
             let suspicion = self.suspicion.take().or(has_diverged.then(|| host.applied()))?;
-            self.begin(suspicion, leader, host, turn);
+            self.begin(suspicion, leader, host, &cx.step, &cx.node);
         }
-        turn.alarm.wake_by(self.look_at);
+        cx.step.alarm.wake_by(self.look_at);
         if is_due || is_new {
-            self.ask(leader, turn);
+            self.ask(leader, cx);
         }
         self.has_news = false;
-        self.pronounce(leader, host, membership, turn)
+        self.pronounce(leader, host, membership, &cx.node, &mut cx.effects)
     }
 
     #[cold]
-    fn begin(&mut self, suspicion: u64, leader: &Leader, host: &ServiceHost, turn: &Turn<'_>) {
-        self.ends_at = turn.now() + turn.settings.timing.leader_timeout / 2;
-        let theirs = sound(leader, turn).map(|follower| follower.report.applied);
+    fn begin(
+        &mut self,
+        suspicion: u64,
+        leader: &Leader,
+        host: &ServiceHost,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
+    ) {
+        self.ends_at = step.now() + node.settings.timing.leader_timeout / 2;
+        let theirs = sound(leader, step, node).map(|follower| follower.report.applied);
         for position in theirs.chain([host.applied(), suspicion]) {
             if self.audits.iter().all(|audit| audit.position != position) {
-                let own = host.output_at(position).map(|own| (turn.me.node, own.hash));
+                let own = host.output_at(position).map(|own| (node.me.node, own.hash));
                 self.audits.push(Audit { position, answers: own.into_iter().collect() });
             }
         }
     }
 
-    fn ask(&self, leader: &Leader, turn: &mut Turn<'_>) {
-        let members: ArrayVec<_, MAX_MEMBERS> =
-            sound(leader, turn).map(|follower| follower.id).take(MAX_MEMBERS).collect();
+    fn ask(&self, leader: &Leader, cx: &mut StepContext<'_>) {
+        let members: ArrayVec<_, MAX_MEMBERS> = sound(leader, &cx.step, &cx.node)
+            .map(|follower| follower.id)
+            .take(MAX_MEMBERS)
+            .collect();
         for Audit { position, answers } in &self.audits {
             for id in members.iter().filter(|id| answers.iter().all(|(other, _)| other != *id)) {
-                turn.tell_new(*id, Peer::Audit(*position));
+                cx.effects.send_if_current(*id, Peer::Audit(*position));
             }
         }
     }
@@ -113,9 +122,10 @@ impl Judge {
         leader: &Leader,
         host: &ServiceHost,
         membership: &Membership,
-        turn: &mut Turn<'_>,
+        node: &NodeView<'_>,
+        effects: &mut Effects<'_>,
     ) -> Option<Verdict> {
-        let (me, incarnation) = (turn.me.node, turn.incarnation);
+        let (me, incarnation) = (node.me.node, node.incarnation);
         let votes = |id| {
             leader.follower(id).map_or(id == me && membership.votes(me, incarnation), |follower| {
                 follower.votes(membership)
@@ -136,7 +146,7 @@ impl Judge {
             for &(id, theirs) in answers {
                 match leader.follower(id).and_then(|follower| follower.health) {
                     Some(health) if !health.quarantined && (health.diverged || theirs != hash) => {
-                        turn.tell_new(id, Peer::Verdict(verdict))
+                        effects.send_if_current(id, Peer::Verdict(verdict))
                     }
                     None if id == me && theirs != hash => own = Some(verdict),
                     None if id == me
@@ -156,9 +166,13 @@ impl Judge {
     }
 }
 
-fn sound<'a>(leader: &'a Leader, turn: &'a Turn<'_>) -> impl Iterator<Item = &'a Progress> {
+fn sound<'a>(
+    leader: &'a Leader,
+    step: &'a Step<'_>,
+    node: &'a NodeView<'_>,
+) -> impl Iterator<Item = &'a Progress> {
     let is_sound = |follower: &&Progress| follower.health.is_some_and(|health| !health.quarantined);
-    leader.followers().iter().filter(is_sound).filter(|follower| follower.is_live(turn))
+    leader.followers().iter().filter(is_sound).filter(|follower| follower.is_live(step, node))
 }
 
 /// Tells the followers whose newest snapshot is not that of a majority of voters, and returns the
@@ -167,13 +181,13 @@ fn compare_snapshots(
     leader: &Leader,
     own: Option<Digest>,
     membership: &Membership,
-    turn: &mut Turn<'_>,
+    cx: &mut StepContext<'_>,
 ) -> Option<Digest> {
-    let me = turn.me.node;
-    let theirs = sound(leader, turn).filter_map(|follower| {
+    let me = cx.node.me.node;
+    let theirs = sound(leader, &cx.step, &cx.node).filter_map(|follower| {
         Some((follower.id, follower.votes(membership), follower.health?.snapshot?))
     });
-    let own = own.map(|digest| (me, membership.votes(me, turn.incarnation), digest));
+    let own = own.map(|digest| (me, membership.votes(me, cx.node.incarnation), digest));
     let all: ArrayVec<_, MAX_MEMBERS> = theirs.chain(own).take(MAX_MEMBERS).collect();
     let count = |digest: Digest| {
         all.iter().filter(|(_, votes, other)| *votes && digest.confirms(*other)).count()
@@ -187,7 +201,7 @@ fn compare_snapshots(
         if *id == me {
             is_own_odd = true;
         } else {
-            turn.tell_new(*id, Peer::Verdict(Verdict::Snapshot(majority)));
+            cx.effects.send_if_current(*id, Peer::Verdict(Verdict::Snapshot(majority)));
         }
     }
     is_own_odd.then_some(majority)

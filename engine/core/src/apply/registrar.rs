@@ -8,7 +8,7 @@ use super::ServiceHost;
 use crate::consensus::Leader;
 use crate::format::Entry;
 use crate::log::Journal;
-use crate::step::Turn;
+use crate::step::{NodeView, Step};
 use crate::types::{MAX_MEMBERS, ServiceName};
 
 /// One leader's part in that.
@@ -28,33 +28,36 @@ impl Registrar {
         leader: &mut Leader,
         host: &ServiceHost,
         journal: &mut Journal,
-        turn: &mut Turn<'_>,
+        step: &mut Step<'_>,
+        node: &NodeView<'_>,
     ) {
         let state = &host.state;
         // Clients wait while an upgraded log has no service.
         let is_awaited = state.awaits_service();
-        if (turn.now() < self.look_at && !is_awaited)
+        if (step.now() < self.look_at && !is_awaited)
             || host.applied() < self.appended
             || journal.batch_room() == 0
         {
             return;
         }
-        self.look_at = turn.now() + turn.settings.timing.heartbeat();
+        self.look_at = step.now() + node.settings.timing.heartbeat();
         if state.start.is_none() {
-            let Some(start) = lowest_first(is_upgraded, leader, journal, turn) else { return };
-            self.appended = leader.append(Entry::Start(start), journal, turn).unwrap_or(0);
+            let Some(start) = lowest_first(is_upgraded, leader, journal, step, node) else {
+                return;
+            };
+            self.appended = leader.append(Entry::Start(start), journal, step).unwrap_or(0);
         }
-        if let Some((name, settled)) = next_service(leader, host, journal, turn) {
+        if let Some((name, settled)) = next_service(leader, host, journal, step, node) {
             self.appended = leader
-                .append(Entry::Service { name, settled }, journal, turn)
+                .append(Entry::Service { name, settled }, journal, step)
                 .unwrap_or(self.appended);
         }
         if let Some(recorded) = state.max_message {
-            let wanted = least_held(leader, turn.settings.max_message as u32);
+            let wanted = least_held(leader, node.settings.max_message as u32);
             let all_heard = leader.followers().iter().all(|follower| follower.health.is_some());
             if least_held(leader, recorded) < recorded || (all_heard && wanted > recorded) {
                 self.appended = leader
-                    .append(Entry::MaxMessage(wanted), journal, turn)
+                    .append(Entry::MaxMessage(wanted), journal, step)
                     .unwrap_or(self.appended);
             }
         }
@@ -64,8 +67,8 @@ impl Registrar {
 /// The longest message that the leader may append. A longer frame would stop a member whose
 /// `term_length` has not been raised yet.
 #[inline]
-pub fn max_message(leader: &Leader, recorded: Option<u32>, turn: &Turn<'_>) -> usize {
-    (least_held(leader, recorded.unwrap_or(u32::MAX)) as usize).min(turn.settings.max_message)
+pub fn max_message(leader: &Leader, recorded: Option<u32>, node: &NodeView<'_>) -> usize {
+    (least_held(leader, recorded.unwrap_or(u32::MAX)) as usize).min(node.settings.max_message)
 }
 
 #[inline]
@@ -82,7 +85,8 @@ fn lowest_first(
     is_upgraded: bool,
     leader: &Leader,
     journal: &Journal,
-    turn: &Turn<'_>,
+    step: &Step<'_>,
+    node: &NodeView<'_>,
 ) -> Option<Mark> {
     if is_upgraded && journal.first() == 0 {
         return Some(journal.first_mark());
@@ -92,11 +96,12 @@ fn lowest_first(
         .followers()
         .iter()
         .try_fold(journal.first_mark(), |lowest, follower| {
-            let is_current = follower.is_live(turn) && follower.report.received >= journal.first();
+            let is_current =
+                follower.is_live(step, node) && follower.report.received >= journal.first();
             let first = follower.health.filter(|_| is_current)?.first;
             Some(if first.position < lowest.position { first } else { lowest })
         })
-        .filter(|_| !turn.neighbours.any_is_old())
+        .filter(|_| !node.neighbours.any_is_old())
 }
 
 /// The service to record, and whether a majority of voters runs it.
@@ -104,16 +109,17 @@ fn next_service(
     leader: &Leader,
     host: &ServiceHost,
     journal: &Journal,
-    turn: &mut Turn<'_>,
+    step: &mut Step<'_>,
+    node: &NodeView<'_>,
 ) -> Option<(ServiceName, bool)> {
     let membership = journal.membership();
     let live = || {
         leader
             .followers()
             .iter()
-            .filter(|follower| follower.votes(membership) && follower.is_live(turn))
+            .filter(|follower| follower.votes(membership) && follower.is_live(step, node))
     };
-    let own = membership.votes(turn.me.node, turn.incarnation).then_some(host.service_name);
+    let own = membership.votes(node.me.node, node.incarnation).then_some(host.service_name);
     let theirs = live().filter_map(|follower| Some(follower.health?.service));
     let names: ArrayVec<_, MAX_MEMBERS> = own.into_iter().chain(theirs).take(MAX_MEMBERS).collect();
     let run_by = |least| {
@@ -133,13 +139,13 @@ fn next_service(
             let all_heard = live().all(|follower| follower.health.is_some());
             let likeliest =
                 names.iter().copied().find(|name| !name.is_plain).unwrap_or(host.service_name);
-            let deadline = leader.since + turn.settings.timing.leader_timeout;
+            let deadline = leader.since + node.settings.timing.leader_timeout;
             // Between two services only the voters that are away can decide.
             let is_open = names.len() < membership.voters().count()
                 && names.iter().any(|name| !name.is_plain && *name != likeliest);
             (!is_open
                 && names.len() >= membership.majority()
-                && (all_heard || turn.alarm.due(deadline)))
+                && (all_heard || step.alarm.due(deadline)))
             .then_some((likeliest, false))
         }
     }

@@ -1,7 +1,7 @@
 //! A follower's part: tells its leader what it runs and holds, and what its service has emitted.
 
 use super::ServiceHost;
-use crate::step::Turn;
+use crate::step::{Step, StepContext};
 use crate::types::{Epoch, MICROSECOND, MILLISECOND, NodeId};
 use crate::wire::{Health, Output, Peer};
 
@@ -34,9 +34,9 @@ impl Reporter {
 
     /// The service has applied frames.
     #[inline]
-    pub fn note_output(&mut self, host: &ServiceHost, turn: &mut Turn<'_>) {
+    pub fn note_output(&mut self, host: &ServiceHost, step: &mut Step<'_>) {
         if host.state.applied_hash() != self.hash {
-            turn.alarm.wake_by(*self.output_due_at.get_or_insert(turn.now() + OUTPUT_DELAY));
+            step.alarm.wake_by(*self.output_due_at.get_or_insert(step.now() + OUTPUT_DELAY));
         }
     }
 
@@ -47,17 +47,17 @@ impl Reporter {
         has_reported: bool,
         health: Health,
         host: &ServiceHost,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) {
-        let now = turn.now();
+        let now = cx.step.now();
         if has_reported && std::mem::replace(&mut self.epoch, epoch) != epoch {
             self.health = None;
         }
         let may_speak = self.epoch == epoch;
         if may_speak && (self.health != Some(health) || (has_reported && now >= self.health_at)) {
             (self.health, self.health_at) =
-                (Some(health), now + HEALTH_HEARTBEATS * turn.settings.timing.heartbeat());
-            turn.tell_new(leader, Peer::Health(health));
+                (Some(health), now + HEALTH_HEARTBEATS * cx.node.settings.timing.heartbeat());
+            cx.effects.send_if_current(leader, Peer::Health(health));
             // The last hash may have been lost, or have gone to another leader.
             (self.output_due_at, self.output_at) = (Some(now), 0);
         }
@@ -65,11 +65,12 @@ impl Reporter {
         let (hash, position) = (host.state.applied_hash(), host.applied());
         let is_due = self
             .output_due_at
-            .is_some_and(|at| (has_reported && now >= self.output_at) || turn.alarm.due(at));
+            .is_some_and(|at| (has_reported && now >= self.output_at) || cx.step.alarm.due(at));
         if is_due {
             (self.hash, self.output_due_at, self.output_at) = (hash, None, now + OUTPUT_INTERVAL);
             if may_speak && !health.quarantined {
-                turn.tell_new(leader, Peer::Output(Output { position, hash: hash as u32 }));
+                cx.effects
+                    .send_if_current(leader, Peer::Output(Output { position, hash: hash as u32 }));
             }
         }
     }

@@ -21,8 +21,8 @@ pub use file::SecurityTable;
 pub use metadata::{
     ClusterMetadata, MAX_METADATA_RECORDS, MetadataRecord, NodeEntry, Stamped, read_page,
 };
-pub use reassignment::{MAX_REPLICA_STEPS, MoveKind, MoveOutcome, Reassignment, Step};
-pub use view::{MAX_REVOKED, View};
+pub use reassignment::{MAX_REPLICA_STEPS, MoveKind, MoveOutcome, PlannedMove, Reassignment};
+pub use view::{MAX_REVOKED, MetadataView};
 
 use crate::types::{
     self, Error, LogKey, LogSettings, NodeId, NodeSettings, Resolver, Result, Timing,

@@ -38,7 +38,7 @@ pub enum MoveKind {
 
 /// One move.
 #[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
-pub struct Step {
+pub struct PlannedMove {
     /// The log's key.
     pub log: u32,
     /// What moves.
@@ -51,7 +51,7 @@ pub struct Step {
     pub fate: Option<MoveOutcome>,
 }
 
-impl Step {
+impl PlannedMove {
     /// What it does to the replica set, if anything.
     pub fn conf_change(&self) -> Option<ConfChange> {
         let (join, leave) = match self.kind {
@@ -81,7 +81,7 @@ pub struct Reassignment {
     /// No more moves are to be begun.
     pub cancelled: bool,
     /// The moves, in order.
-    pub steps: Vec<Step>,
+    pub steps: Vec<PlannedMove>,
 }
 
 impl Reassignment {
@@ -91,7 +91,7 @@ impl Reassignment {
     }
 
     /// A step of the campaign `id` that has no fate yet.
-    pub(crate) fn open_step(&mut self, id: u64, index: u32) -> Option<&mut Step> {
+    pub(crate) fn open_step(&mut self, id: u64, index: u32) -> Option<&mut PlannedMove> {
         self.steps.get_mut(index as usize).filter(|step| self.id == id && step.fate.is_none())
     }
 }

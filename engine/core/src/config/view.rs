@@ -9,7 +9,7 @@ use crate::types::{NodeId, Tag};
 
 /// What every node keeps at hand of the built-in log.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct View {
+pub struct MetadataView {
     /// The tagged nodes.
     pub tags: BTreeMap<NodeId, Tag>,
     /// The latest rebalance.

@@ -9,7 +9,7 @@ use super::inquiry::Inquiry;
 use super::{Fitness, PeerId};
 use crate::format::HardState;
 use crate::log::Journal;
-use crate::step::Turn;
+use crate::step::{NodeView, Step, StepContext};
 use crate::types::{LogEnd, MAX_MEMBERS, MemberConfig, Membership, NodeId, Reason, Trigger};
 use crate::wire::{Note, Past, Peer};
 
@@ -83,10 +83,10 @@ impl Canvass {
     }
 
     /// The member has stood, and got no majority.
-    pub fn note_defeat(&mut self, turn: &Turn<'_>) {
+    pub fn note_defeat(&mut self, step: &Step<'_>, node: &NodeView<'_>) {
         self.elections_lost += 1;
         if self.elections_lost.is_multiple_of(YIELD_AFTER) {
-            self.yields_until = turn.now() + YIELD_AFTER * turn.settings.timing.election_timeout;
+            self.yields_until = step.now() + YIELD_AFTER * node.settings.timing.election_timeout;
         }
     }
 
@@ -158,9 +158,9 @@ impl Canvass {
         fitness: Fitness,
         inquiry: &mut Inquiry,
         journal: &mut Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) -> Option<Nomination> {
-        let timing = turn.settings.timing;
+        let timing = cx.node.settings.timing;
         // Nodes that start together still start apart, and the first should not win for that.
         let patience = match self.trigger {
             Trigger::Start if record.election == 0 => {
@@ -169,16 +169,16 @@ impl Canvass {
             Trigger::Start => timing.finalize_wait.max(timing.election_timeout),
             _ => timing.finalize_wait,
         };
-        if turn.alarm.due(self.round_started + timing.election_timeout) {
-            self.enter_round(self.round.saturating_add(1), turn.now());
+        if cx.step.alarm.due(self.round_started + timing.election_timeout) {
+            self.enter_round(self.round.saturating_add(1), cx.step.now());
         }
 
         let founding = is_founding(record, journal);
         let needs_all = founding && self.set_founding_members(record, journal);
         let journal = &*journal;
         let membership = journal.membership();
-        let me = PeerId::own(turn);
-        let rank = membership.rank(me.id, turn);
+        let me = PeerId::own(&cx.node);
+        let rank = membership.rank(me.id, &cx.node);
         let past = Past {
             is_blank: journal.epoch_index().membership().is_none(),
             is_founder: record.founder,
@@ -216,9 +216,8 @@ impl Canvass {
             false => Electorate::of(journal, self.with((me, own))),
         };
         let is_salvage = electorate.salvage && !founding;
-        let may_stand = (!founding
-            || inquiry.allows_founding(record.formatted_among, journal, turn))
-            && (!is_salvage || rolled_back == 0 || inquiry.allows_salvage(journal, turn));
+        let may_stand = (!founding || inquiry.allows_founding(record.formatted_among, journal, cx))
+            && (!is_salvage || rolled_back == 0 || inquiry.allows_salvage(journal, cx));
         let would_vote = |(from, note): &(PeerId, Note)| {
             electorate.includes(*from, note) && note.hears_you && note.log <= own.log
         };
@@ -233,7 +232,7 @@ impl Canvass {
         own.can_stand = (electorate.includes(me, &own) || is_last_copy)
             && may_stand
             && fitness != Fitness::Abstaining
-            && turn.now() >= self.yields_until
+            && cx.step.now() >= self.yields_until
             && !record.outdates(own.log.position, journal)
             && self.with((me, own)).filter(would_vote).count() >= electorate.needed;
         own.proposal = self
@@ -241,8 +240,9 @@ impl Canvass {
             .filter(|(_, note)| note.can_stand && note.log >= own.log)
             .max_by_key(|(_, note)| (note.log, note.rank))
             .map(|(from, _)| from.id);
-        self.tell((own, past), is_salvage, membership, turn);
-        let observers_heard = !is_salvage || self.has_heard_observers(own, membership, turn);
+        self.tell((own, past), is_salvage, membership, cx);
+        let observers_heard =
+            !is_salvage || self.has_heard_observers(own, membership, &mut cx.step, &cx.node);
 
         let supports = |(from, note): &(PeerId, Note)| {
             electorate.includes(*from, note) && note.proposal == Some(me.id)
@@ -251,7 +251,7 @@ impl Canvass {
             || self.with((me, own)).filter(supports).count() < electorate.needed
         {
             // A new round starts with no notes, which is no loss of support.
-            if turn.now() > self.round_started + 2 * timing.heartbeat() {
+            if cx.step.now() > self.round_started + 2 * timing.heartbeat() {
                 self.supported_since = None;
             }
             return None;
@@ -267,9 +267,9 @@ impl Canvass {
             heard.map_or(self.trigger.gone() == Some(member.id), settled)
         });
         let election = self.with((me, own)).map(|(_, note)| note.election).max()?.checked_add(1)?;
-        let since = *self.supported_since.get_or_insert(turn.now());
-        let ready = (unanimous || turn.alarm.due(since + patience))
-            && turn.alarm.due(self.hold_until)
+        let since = *self.supported_since.get_or_insert(cx.step.now());
+        let ready = (unanimous || cx.step.alarm.due(since + patience))
+            && cx.step.alarm.due(self.hold_until)
             && observers_heard;
 
         if !ready {
@@ -298,7 +298,7 @@ impl Canvass {
             && 2 * rolled_back >= voters
             && !std::mem::replace(&mut self.has_leapt, true);
         let election = election.checked_add(if leaps {
-            turn.random.u32(ELECTION_GAP..8 * ELECTION_GAP)
+            cx.step.random.u32(ELECTION_GAP..8 * ELECTION_GAP)
         } else {
             0
         })?;
@@ -311,15 +311,16 @@ impl Canvass {
         &mut self,
         own: Note,
         membership: &Membership,
-        turn: &mut Turn<'_>,
+        step: &mut Step<'_>,
+        node: &NodeView<'_>,
     ) -> bool {
         let has_shown = |id| match self.notes.iter().find(|(from, _)| from.id == id) {
             Some((_, note)) => note.log <= own.log,
-            None => id == turn.me.node || turn.neighbours.is_unreachable(id),
+            None => id == node.me.node || node.neighbours.is_unreachable(id),
         };
-        let since = *self.salvage_since.get_or_insert(turn.now());
+        let since = *self.salvage_since.get_or_insert(step.now());
         membership.members.iter().all(|member| member.voter || has_shown(member.id))
-            || turn.alarm.due(since + OBSERVER_TIMEOUTS * turn.settings.timing.leader_timeout)
+            || step.alarm.due(since + OBSERVER_TIMEOUTS * node.settings.timing.leader_timeout)
     }
 
     fn with(&self, own: (PeerId, Note)) -> impl Iterator<Item = (PeerId, Note)> + Clone {
@@ -331,16 +332,16 @@ impl Canvass {
         (own, past): (Note, Past),
         to_all: bool,
         membership: &Membership,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) {
         // A node that is down is not told the same again. Its return gives this log a turn.
-        let anyone = membership.voters().any(|member| turn.neighbours.is_up(member.id));
-        if self.told == Some(own) && !(anyone && turn.alarm.due(self.tell_at)) {
+        let anyone = membership.voters().any(|member| cx.node.neighbours.is_up(member.id));
+        if self.told == Some(own) && !(anyone && cx.step.alarm.due(self.tell_at)) {
             return;
         }
         self.told = Some(own);
-        self.tell_at = turn.now() + turn.settings.timing.heartbeat();
-        turn.alarm.wake_by(self.tell_at);
+        self.tell_at = cx.step.now() + cx.node.settings.timing.heartbeat();
+        cx.step.alarm.wake_by(self.tell_at);
         // Those heard from may know of a newer replica set, in which this member's word counts.
         let members = || {
             membership
@@ -351,9 +352,9 @@ impl Canvass {
         };
         let heard = self.notes.iter().map(|(from, _)| from.id).chain(self.stragglers.take());
         for id in members().chain(heard.filter(|id| members().all(|seated| seated != *id))) {
-            if id != turn.me.node {
+            if id != cx.node.me.node {
                 let hears_you = self.notes.iter().any(|(from, _)| from.id == id);
-                turn.tell_with(id, Peer::Canvass(Note { hears_you, ..own }), &past);
+                cx.effects.send_with(id, Peer::Canvass(Note { hears_you, ..own }), &past);
             }
         }
     }

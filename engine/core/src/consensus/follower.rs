@@ -3,7 +3,7 @@
 use super::vote_store::VoteStore;
 use super::{LogMatch, Standing};
 use crate::log::{BadFrame, Journal};
-use crate::step::Turn;
+use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::stream::Inbound;
 use crate::types::{Durability, Epoch, Error, EventKind, MILLISECOND, NodeId, Result, Run};
 use crate::wire::{Align, AlignRequest, Data, Peer, Report};
@@ -90,8 +90,8 @@ impl Follower {
     }
 
     /// Waits for the named successor to speak first, since a report could not count before.
-    pub fn await_leader(&mut self, turn: &Turn<'_>) {
-        self.speak_at = turn.now() + LEAST_PROBE_INTERVAL;
+    pub fn await_leader(&mut self, step: &Step<'_>) {
+        self.speak_at = step.now() + LEAST_PROBE_INTERVAL;
     }
 
     /// Speaks to the leader soon: if its port is closed, the answer says so.
@@ -100,22 +100,22 @@ impl Follower {
     }
 
     /// Whether the heartbeats of the leader's node vouch for it, so that no timer need watch it.
-    pub fn is_resting(&self, turn: &Turn<'_>) -> bool {
-        self.quiet.is_some_and(|run| turn.neighbours.watches(self.leader, run))
+    pub fn is_resting(&self, node: &NodeView<'_>) -> bool {
+        self.quiet.is_some_and(|run| node.neighbours.watches(self.leader, run))
     }
 
-    pub fn timed_out(&mut self, turn: &mut Turn<'_>) -> bool {
+    pub fn timed_out(&mut self, step: &mut Step<'_>, node: &NodeView<'_>) -> bool {
         if let Some(run) = self.quiet {
             // The node may live on though its member of this log does not.
-            if self.is_resting(turn)
-                && turn.now() <= self.heard_at + 2 * turn.settings.timing.quiet_interval()
+            if self.is_resting(node)
+                && step.now() <= self.heard_at + 2 * node.settings.timing.quiet_interval()
             {
                 return false;
             }
-            self.heard_at = self.heard_at.max(turn.neighbours.heard_at(self.leader, run));
+            self.heard_at = self.heard_at.max(node.neighbours.heard_at(self.leader, run));
             (self.quiet, self.asked) = (None, true);
         }
-        turn.alarm.due(self.heard_at + turn.settings.timing.leader_timeout)
+        step.alarm.due(self.heard_at + node.settings.timing.leader_timeout)
     }
 
     pub fn on_data(
@@ -124,11 +124,12 @@ impl Follower {
         data: Data,
         bytes: &[u8],
         journal: &mut Journal,
-        turn: &Turn<'_>,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
     ) {
         self.heard = true;
         self.must_sync = data.disk;
-        self.heard_at = turn.now();
+        self.heard_at = step.now();
         self.commit = self.commit.max(data.commit);
         self.probe = self.probe.max(data.probe);
         let Some(stream) = &mut self.stream else { return };
@@ -139,7 +140,7 @@ impl Follower {
             stream.asked(data.position);
         }
         if let Some((position, bytes)) = stream.accept(data.position, bytes, journal.limit()) {
-            journal.store(position, bytes, turn.settings.max_frame());
+            journal.store(position, bytes, node.settings.max_frame());
         }
     }
 
@@ -149,10 +150,11 @@ impl Follower {
         &mut self,
         align: Align,
         journal: &mut Journal,
-        turn: &Turn<'_>,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
     ) -> Option<Alignment> {
         let own = journal.log_end();
-        let current = align.run == turn.me.run
+        let current = align.run == node.me.run
             && align.request.election == self.epoch.election
             && align.request.last == self.shared_at_most.unwrap_or(own.election);
         if !current || self.stream.is_some() || journal.is_cutting() {
@@ -160,7 +162,7 @@ impl Follower {
         }
         self.superseded = align.shared.is_none();
         let theirs = align.shared?;
-        self.speak_at = turn.now();
+        self.speak_at = step.now();
         // One election's log never forks, so its frames need no comparing; and the leader's end,
         // unlike that of an older election, may have moved since it answered.
         if own.election != self.epoch.election {
@@ -181,9 +183,14 @@ impl Follower {
     }
 
     /// Adds what has arrived to the log.
-    pub fn admit(&mut self, journal: &mut Journal, turn: &mut Turn<'_>) -> Result<()> {
+    pub fn admit(
+        &mut self,
+        journal: &mut Journal,
+        node: &NodeView<'_>,
+        effects: &mut Effects<'_>,
+    ) -> Result<()> {
         let Some(stream) = &self.stream else { return Ok(()) };
-        let outcome = journal.admit(stream.received(), turn.settings.max_frame());
+        let outcome = journal.admit(stream.received(), node.settings.max_frame());
         journal.commit_to(self.commit);
         if self.must_sync && self.heard {
             journal.hurry(journal.end());
@@ -192,16 +199,16 @@ impl Follower {
             Ok(()) => Ok(()),
             // Aligning again makes the leader resend from the last good frame.
             Err(BadFrame::Corrupt) => {
-                turn.count(crate::step::NodeCounter::BadFrames);
+                effects.count(crate::step::NodeCounter::BadFrames);
                 self.bad_frames = self.bad_frames.saturating_add(1);
                 if self.bad_frames == FORKED_AFTER_BAD_FRAMES {
-                    turn.record(EventKind::Forked(journal.end()), None);
+                    effects.record(EventKind::Forked(journal.end()), None);
                 }
                 (self.stream, self.quiet, self.speak_at) = (None, None, 0);
                 Ok(())
             }
             Err(BadFrame::TooLong) => Err(Error::halted(
-                &turn.settings.name,
+                &node.settings.name,
                 journal.end(),
                 "the leader sent a frame longer than a quarter of this node's `term_length`",
                 "raise `term_length` to the largest that this log has had",
@@ -215,21 +222,21 @@ impl Follower {
         vote_store: &VoteStore,
         standing: Standing,
         journal: &Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) -> bool {
-        let timer = turn.alarm.due(self.speak_at);
+        let timer = cx.step.alarm.due(self.speak_at);
         let Some(stream) = &mut self.stream else {
             if timer && !journal.is_cutting() {
                 let request = AlignRequest {
                     election: self.epoch.election,
                     last: self.shared_at_most.unwrap_or(journal.log_end().election),
                 };
-                turn.tell_with(
+                cx.effects.send_with(
                     self.leader,
                     Peer::AlignRequest(request),
                     &vote_store.record.forgot.then_some(self.probe),
                 );
-                self.spoke(turn);
+                self.spoke(&mut cx.step, &cx.node);
             }
             return false;
         };
@@ -242,21 +249,21 @@ impl Follower {
             held: journal.held(if self.must_sync {
                 Durability::Disk
             } else {
-                turn.settings.durability
+                cx.node.settings.durability
             }),
             received: stream.received(),
             room: journal.limit().saturating_sub(stream.received()),
-            room_datagrams: turn.room_datagrams,
+            room_datagrams: cx.node.room_datagrams,
             applied: standing.applied,
             snapshot: standing.snapshot,
             activity: standing.activity,
             probe: self.probe,
             recovering: vote_store.record.recovering,
-            disk_full: journal.is_disk_failing(turn),
+            disk_full: journal.is_disk_failing(&cx.step, &cx.node),
             quiet: self.quiet.is_some(),
         };
         let old = &self.reported;
-        let cramped = old.room < turn.settings.term_length as u64 && report.room > old.room;
+        let cramped = old.room < cx.node.settings.term_length as u64 && report.room > old.room;
         let news = (report.epoch, report.held, report.probe, report.snapshot, report.activity)
             != (old.epoch, old.held, old.probe, old.snapshot, old.activity)
             || (report.recovering, report.disk_full, report.quiet)
@@ -264,16 +271,16 @@ impl Follower {
             || report.received >= old.received + ACKNOWLEDGE_EVERY;
         let due = timer || self.asked || (self.heard && (news || cramped));
         if due {
-            turn.tell(self.leader, Peer::Report(report));
+            cx.effects.send(self.leader, Peer::Report(report));
         }
         stream.take_gaps(|gap| {
-            turn.count(crate::step::NodeCounter::NaksSent);
-            turn.tell(self.leader, Peer::Nak(self.epoch, gap));
+            cx.effects.count(crate::step::NodeCounter::NaksSent);
+            cx.effects.send(self.leader, Peer::Nak(self.epoch, gap));
         });
         if due {
             self.reported = report;
             self.asked = false;
-            self.spoke(turn);
+            self.spoke(&mut cx.step, &cx.node);
         }
         due
     }
@@ -283,10 +290,10 @@ impl Follower {
         self.asked = true;
     }
 
-    fn spoke(&mut self, turn: &mut Turn<'_>) {
-        self.spoke_at = turn.now();
+    fn spoke(&mut self, step: &mut Step<'_>, node: &NodeView<'_>) {
+        self.spoke_at = step.now();
         self.speak_at =
-            self.quiet.map_or(turn.now() + turn.settings.timing.heartbeat(), |_| u64::MAX);
-        turn.alarm.wake_by(self.speak_at);
+            self.quiet.map_or(step.now() + node.settings.timing.heartbeat(), |_| u64::MAX);
+        step.alarm.wake_by(self.speak_at);
     }
 }

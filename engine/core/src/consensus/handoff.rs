@@ -5,7 +5,7 @@
 
 use super::{Leader, Progress};
 use crate::log::Journal;
-use crate::step::Turn;
+use crate::step::{NodeView, Step};
 use crate::types::{Cause, MILLISECOND, Membership, NodeId, Refusal, Run};
 use crate::wire::Target;
 
@@ -79,10 +79,16 @@ impl Handoff {
     }
 
     /// Looks at the members again.
-    pub fn poll(&mut self, leader: &mut Leader, journal: &Journal, turn: &mut Turn<'_>) -> Choice {
-        if turn.alarm.due(self.probe_at) {
-            self.probe_at = turn.now() + PROBE_INTERVAL;
-            turn.alarm.wake_by(self.probe_at);
+    pub fn poll(
+        &mut self,
+        leader: &mut Leader,
+        journal: &Journal,
+        step: &mut Step<'_>,
+        node: &NodeView<'_>,
+    ) -> Choice {
+        if step.alarm.due(self.probe_at) {
+            self.probe_at = step.now() + PROBE_INTERVAL;
+            step.alarm.wake_by(self.probe_at);
             leader.probe();
         }
         let first_end = *self.first_end.get_or_insert(journal.end());
@@ -95,29 +101,29 @@ impl Handoff {
         let must_leave =
             matches!(self.cause, Cause::Caretaker | Cause::DiskFull | Cause::Quarantine);
         let unfit = |follower: &Progress| match must_leave {
-            true => unable(follower, leader, membership, turn),
-            false => unfit(follower, leader, membership, turn),
+            true => unable(follower, leader, membership, step, node),
+            false => unfit(follower, leader, membership, step, node),
         };
-        let caught_up = |follower: &Progress| follower.is_caught_up(journal.commit(), turn);
+        let caught_up = |follower: &Progress| follower.is_caught_up(journal.commit(), node);
         let named = leader
             .followers()
             .iter()
             .filter(|follower| Self::names(&self.target, follower.id, membership));
         // One that has not reported to a new leader yet is given the benefit of the doubt, briefly.
-        let is_new = turn.now() < leader.since + turn.settings.timing.leader_timeout;
+        let is_new = step.now() < leader.since + node.settings.timing.leader_timeout;
         // One that answers and gets no frames is passed over in the end.
-        let patience = turn.settings.timing.leader_timeout.min((self.deadline - self.began) / 2);
-        let due_end = if turn.now() < self.began + patience { 0 } else { first_end };
+        let patience = node.settings.timing.leader_timeout.min((self.deadline - self.began) / 2);
+        let due_end = if step.now() < self.began + patience { 0 } else { first_end };
         let best = named.max_by_key(|follower| {
             let fit = unfit(follower).is_none();
-            let live = follower.is_live(turn);
+            let live = follower.is_live(step, node);
             (
                 fit,
                 live,
                 !has_diverged(follower),
                 live && if follower.reported { caught_up(follower) } else { is_new },
                 follower.report.received >= due_end,
-                membership.rank(follower.id, turn),
+                membership.rank(follower.id, node),
             )
         });
         let for_any =
@@ -129,20 +135,20 @@ impl Handoff {
             unfit(best).or((may_stay && has_diverged(best)).then_some(Refusal::TargetQuarantined));
         // What a member said of itself before it fell silent may no longer be true.
         let is_current = |refusal: &Refusal| {
-            best.is_live(turn)
+            best.is_live(step, node)
                 || !matches!(refusal, Refusal::TargetQuarantined | Refusal::TargetDiskFull)
         };
         if let Some(refusal) = refusal.filter(is_current) {
             return Choice::Refused(for_any(refusal));
         }
 
-        if !best.is_live(turn) {
+        if !best.is_live(step, node) {
             self.chase = None;
             // An operator may name a node that is just starting; a closing leader cannot wait.
             let grace =
-                if self.cause == Cause::Close { 0 } else { turn.settings.timing.leader_timeout };
+                if self.cause == Cause::Close { 0 } else { node.settings.timing.leader_timeout };
             let over =
-                turn.alarm.due(self.deadline.min(best.last_heard(turn).max(self.began) + grace));
+                step.alarm.due(self.deadline.min(best.last_heard(node).max(self.began) + grace));
             return if over {
                 Choice::Refused(for_any(Refusal::TargetDead))
             } else {
@@ -156,8 +162,8 @@ impl Handoff {
             return Choice::Ready(best.id, process.run);
         }
         let trailing = best.reported && !caught_up(best);
-        self.chase = trailing.then(|| self.chase(best, journal.end(), turn.now()));
-        match (turn.alarm.due(self.deadline), best.report.recovering) {
+        self.chase = trailing.then(|| self.chase(best, journal.end(), step.now()));
+        match (step.alarm.due(self.deadline), best.report.recovering) {
             (false, _) => Choice::Waiting,
             (true, false) => Choice::Refused(Refusal::TargetBehind),
             (true, true) => Choice::Refused(Refusal::TargetRecovering),
@@ -190,10 +196,11 @@ pub fn unfit(
     follower: &Progress,
     leader: &Leader,
     membership: &Membership,
-    turn: &Turn<'_>,
+    step: &Step<'_>,
+    node: &NodeView<'_>,
 ) -> Option<Refusal> {
-    unable(follower, leader, membership, turn)
-        .or(turn.is_offline(follower.id).then_some(Refusal::TargetOffline))
+    unable(follower, leader, membership, step, node)
+        .or(node.is_offline(follower.id).then_some(Refusal::TargetOffline))
 }
 
 /// Why it could not serve as leader.
@@ -201,7 +208,8 @@ pub fn unable(
     follower: &Progress,
     leader: &Leader,
     membership: &Membership,
-    turn: &Turn<'_>,
+    step: &Step<'_>,
+    node: &NodeView<'_>,
 ) -> Option<Refusal> {
     if !follower.votes(membership) {
         Some(Refusal::TargetObserver)
@@ -212,6 +220,7 @@ pub fn unable(
     } else if follower.report.disk_full {
         Some(Refusal::TargetDiskFull)
     } else {
-        (!leader.reaches_majority(follower, membership, turn)).then_some(Refusal::TargetCutOff)
+        (!leader.reaches_majority(follower, membership, step, node))
+            .then_some(Refusal::TargetCutOff)
     }
 }

@@ -6,7 +6,7 @@
 use arrayvec::ArrayVec;
 
 use crate::log::Journal;
-use crate::step::Turn;
+use crate::step::{Effects, NodeView, StepContext};
 use crate::types::{EventKind, MAX_MEMBERS, NodeId};
 use crate::wire::{InquiryReply, Peer};
 
@@ -25,7 +25,8 @@ impl Inquiry {
         from: NodeId,
         new: InquiryReply,
         is_founder: bool,
-        turn: &mut Turn<'_>,
+        node: &NodeView<'_>,
+        effects: &mut Effects<'_>,
     ) {
         let old = self
             .answers
@@ -34,29 +35,31 @@ impl Inquiry {
             .map(|place| self.answers.remove(place));
         let _ = self.answers.try_push((from, new));
         if is_founder
-            && new.replicas != turn.cluster.hash_of_replicas(turn.settings)
+            && new.replicas != node.cluster.hash_of_replicas(node.settings)
             && old.is_none_or(|(_, old)| old.replicas != new.replicas)
         {
-            turn.record(EventKind::FilesDiffer(from), None);
+            effects.record(EventKind::FilesDiffer(from), None);
         }
         if is_founder
             && old.is_none()
-            && new.durability.is_some_and(|theirs| theirs != turn.settings.durability)
+            && new.durability.is_some_and(|theirs| theirs != node.settings.durability)
         {
-            turn.record(EventKind::DurabilityDiffers(from), None);
+            effects.record(EventKind::DurabilityDiffers(from), None);
         }
     }
 
     /// Whether the member may stand for a salvage in which some voter has gone back in time: every
     /// node that may hold the log has answered, and none with a fresher log.
-    pub fn allows_salvage(&mut self, journal: &Journal, turn: &mut Turn<'_>) -> bool {
-        self.ask(turn);
+    pub fn allows_salvage(&mut self, journal: &Journal, cx: &mut StepContext<'_>) -> bool {
+        self.ask(cx);
         let seated = journal.membership().members.iter().map(|member| member.id);
-        let holders = seated.chain(turn.settings.holders.iter().copied());
-        holders.filter(|id| *id != turn.me.node && turn.cluster.find(*id).is_some()).all(|id| {
-            turn.neighbours.is_old(id)
-                || self.answer(id).is_some_and(|answer| answer.log <= journal.log_end())
-        })
+        let holders = seated.chain(cx.node.settings.holders.iter().copied());
+        holders.filter(|id| *id != cx.node.me.node && cx.node.cluster.find(*id).is_some()).all(
+            |id| {
+                cx.node.neighbours.is_old(id)
+                    || self.answer(id).is_some_and(|answer| answer.log <= journal.log_end())
+            },
+        )
     }
 
     /// Whether the member may stand as a founder: a majority of the nodes has answered with the same
@@ -66,11 +69,11 @@ impl Inquiry {
         &mut self,
         formatted_among: u8,
         journal: &Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) -> bool {
-        self.ask(turn);
-        let (cluster, me, neighbours) = (turn.cluster, turn.me.node, turn.neighbours);
-        let replicas = cluster.hash_of_replicas(turn.settings);
+        self.ask(cx);
+        let (cluster, me, neighbours) = (cx.node.cluster, cx.node.me.node, cx.node.neighbours);
+        let replicas = cluster.hash_of_replicas(cx.node.settings);
         let (mut agreeing, mut all_heard, mut is_behind) = (1, true, false);
         for id in cluster.nodes.iter().map(|node| node.id).filter(|id| *id != me) {
             match self.answer(id) {
@@ -84,24 +87,24 @@ impl Inquiry {
         }
         let (listed, formatted) = (cluster.nodes.len(), usize::from(formatted_among));
         if 2 * listed <= formatted && !std::mem::replace(&mut self.has_complained, true) {
-            turn.record(EventKind::NodesMissing(formatted_among), None);
+            cx.effects.record(EventKind::NodesMissing(formatted_among), None);
         }
         if is_behind || 2 * agreeing <= listed.max(formatted) {
             self.allowed_since = None;
             return false;
         }
-        let since = *self.allowed_since.get_or_insert(turn.now());
-        all_heard || turn.alarm.due(since + turn.settings.timing.election_timeout)
+        let since = *self.allowed_since.get_or_insert(cx.step.now());
+        all_heard || cx.step.alarm.due(since + cx.node.settings.timing.election_timeout)
     }
 
     /// Whether a majority of the voters has the same `replicas` in its cluster files as this member.
-    pub fn confirms_file(&mut self, journal: &Journal, turn: &mut Turn<'_>) -> bool {
-        self.ask(turn);
+    pub fn confirms_file(&mut self, journal: &Journal, cx: &mut StepContext<'_>) -> bool {
+        self.ask(cx);
         let (voters, replicas) =
-            (journal.membership(), turn.cluster.hash_of_replicas(turn.settings));
+            (journal.membership(), cx.node.cluster.hash_of_replicas(cx.node.settings));
         let agrees = |id: NodeId| {
-            id == turn.me.node
-                || turn.neighbours.is_old(id)
+            id == cx.node.me.node
+                || cx.node.neighbours.is_old(id)
                 || self.answer(id).is_some_and(|answer| answer.replicas == replicas)
         };
         voters.voters().filter(|member| agrees(member.id)).count() >= voters.majority()
@@ -111,13 +114,13 @@ impl Inquiry {
         self.answers.iter().find(|(other, _)| *other == id).map(|(_, answer)| *answer)
     }
 
-    fn ask(&mut self, turn: &mut Turn<'_>) {
-        let (cluster, neighbours) = (turn.cluster, turn.neighbours);
+    fn ask(&mut self, cx: &mut StepContext<'_>) {
+        let (cluster, neighbours) = (cx.node.cluster, cx.node.neighbours);
         let up = || cluster.nodes.iter().map(|node| node.id).filter(|id| neighbours.is_up(*id));
-        if up().next().is_some() && turn.alarm.due(self.ask_at) {
-            self.ask_at = turn.now() + 2 * turn.settings.timing.heartbeat();
-            turn.alarm.wake_by(self.ask_at);
-            up().for_each(|id| turn.tell_new(id, Peer::Inquiry));
+        if up().next().is_some() && cx.step.alarm.due(self.ask_at) {
+            self.ask_at = cx.step.now() + 2 * cx.node.settings.timing.heartbeat();
+            cx.step.alarm.wake_by(self.ask_at);
+            up().for_each(|id| cx.effects.send_if_current(id, Peer::Inquiry));
         }
     }
 }

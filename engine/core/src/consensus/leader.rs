@@ -4,10 +4,10 @@ use arrayvec::ArrayVec;
 
 use super::clock::LogClock;
 use super::progress::Forgetful;
-use super::{PeerId, Progress};
+use super::{Appender, PeerId, Progress};
 use crate::format::{EndOfStream, Entry, EpochStart, Limits};
 use crate::log::Journal;
-use crate::step::Turn;
+use crate::step::{NodeView, Step, StepContext};
 use crate::stream::Span;
 use crate::types::{
     Cause, Epoch, EventKind, MAX_MEMBERS, Membership, NodeId, Reason, Run, Trigger,
@@ -42,11 +42,17 @@ pub struct Leader {
 }
 
 impl Leader {
-    pub(super) fn new(epoch: Epoch, reason: Reason, journal: &Journal, turn: &Turn<'_>) -> Self {
+    pub(super) fn new(
+        epoch: Epoch,
+        reason: Reason,
+        journal: &Journal,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
+    ) -> Self {
         let mut leader = Self {
             epoch,
             reason,
-            since: turn.now(),
+            since: step.now(),
             start_end: None,
             followers: Vec::new(),
             ended: None,
@@ -54,21 +60,27 @@ impl Leader {
             probe: 0,
             probe_wanted: false,
             unanimous: ArrayVec::new(),
-            still: ((0, 0), turn.now()),
-            clock: LogClock::new(journal.last_timestamp_ns(), turn.now()),
+            still: ((0, 0), step.now()),
+            clock: LogClock::new(journal.last_timestamp_ns(), step.now()),
         };
         // The others were sent the same end of stream, so a successor need not ask where they are.
         let assumed = matches!(reason, Reason::HandedOver(..)).then(|| journal.end());
-        leader.member(journal.membership(), assumed, turn);
+        leader.track_members(journal.membership(), assumed, step, node);
         leader
     }
 
-    fn member(&mut self, membership: &Membership, assumed: Option<u64>, turn: &Turn<'_>) {
+    fn track_members(
+        &mut self,
+        membership: &Membership,
+        assumed: Option<u64>,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
+    ) {
         self.followers.retain(|follower| membership.member(follower.id).is_some());
         for member in &membership.members {
-            if member.id != turn.me.node && self.follower(member.id).is_none() {
-                let mut follower = Progress::new(member.id, assumed, turn.now());
-                follower.unreachable = turn.neighbours.is_unreachable(member.id);
+            if member.id != node.me.node && self.follower(member.id).is_none() {
+                let mut follower = Progress::new(member.id, assumed, step.now());
+                follower.unreachable = node.neighbours.is_unreachable(member.id);
                 self.followers.push(follower);
             }
         }
@@ -115,28 +127,29 @@ impl Leader {
         &self,
         target: &Progress,
         membership: &Membership,
-        turn: &Turn<'_>,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
     ) -> bool {
-        let time = (turn.now(), turn.settings.timing.leader_timeout);
-        let is_narrow = turn.neighbours.is_up(target.id)
-            && !turn.neighbours.is_heard_in_full(target.id, true, time);
+        let time = (step.now(), node.settings.timing.leader_timeout);
+        let is_narrow = node.neighbours.is_up(target.id)
+            && !node.neighbours.is_heard_in_full(target.id, true, time);
         let is_linked = |id| {
             !target.is_deaf_to(id, membership)
-                && !(id == turn.me.node && is_narrow)
+                && (id != node.me.node || !is_narrow)
                 && self.follower(id).is_none_or(|other| !other.is_deaf_to(target.id, membership))
         };
         membership.voters().filter(|member| is_linked(member.id)).count() >= membership.majority()
     }
 
     /// Whom a member did not hear before it fell silent says nothing of today.
-    pub fn forget_old_links(&mut self, turn: &Turn<'_>) {
-        let silent = self.followers.iter_mut().filter(|follower| !follower.is_live(turn));
+    pub fn forget_old_links(&mut self, step: &Step<'_>, node: &NodeView<'_>) {
+        let silent = self.followers.iter_mut().filter(|follower| !follower.is_live(step, node));
         silent.filter_map(|it| it.health.as_mut()).for_each(|it| it.unheard = Default::default());
     }
 
     /// When a majority of the voters last came further.
-    pub fn advanced_at(&self, journal: &Journal, turn: &Turn<'_>) -> u64 {
-        self.of_majority(turn.now(), |follower| follower.advanced_at, journal, turn)
+    pub fn advanced_at(&self, journal: &Journal, step: &Step<'_>, node: &NodeView<'_>) -> u64 {
+        self.of_majority(step.now(), |follower| follower.advanced_at, journal, node)
     }
 
     /// Stays in office though the other members stop.
@@ -146,13 +159,13 @@ impl Leader {
 
     /// The log's time.
     #[inline]
-    pub fn timestamp_ns(&mut self, turn: &Turn<'_>) -> u64 {
-        self.clock.read(turn)
+    pub fn timestamp_ns(&mut self, step: &Step<'_>) -> u64 {
+        self.clock.read(step)
     }
 
     /// Keeps later timestamps at or above one that the log already holds.
-    pub fn follow_time(&mut self, timestamp_ns: u64, turn: &Turn<'_>) {
-        self.clock.follow(timestamp_ns, turn);
+    pub fn follow_time(&mut self, timestamp_ns: u64, step: &Step<'_>) {
+        self.clock.follow(timestamp_ns, step);
     }
 
     /// Appends an entry and returns the position after it. `None` if that is not possible now.
@@ -160,12 +173,21 @@ impl Leader {
         &mut self,
         entry: Entry<'_>,
         journal: &mut Journal,
-        turn: &Turn<'_>,
+        step: &Step<'_>,
     ) -> Option<u64> {
-        if self.ended.is_some() || self.start_end.is_none() {
-            return None;
-        }
-        journal.append_entry(entry, self.timestamp_ns(turn))
+        self.appender(journal, step)?.entry(entry)
+    }
+
+    /// The right to append, unless the epoch has not begun or has ended.
+    #[inline]
+    pub fn appender<'a>(
+        &mut self,
+        journal: &'a mut Journal,
+        step: &Step<'_>,
+    ) -> Option<Appender<'a>> {
+        let is_open =
+            self.start_end.is_some() && (self.ended.is_none() || planted!("ingress-after-end"));
+        is_open.then(|| Appender { journal, timestamp_ns: self.timestamp_ns(step) })
     }
 
     /// Appends a replica set that differs from the present one by one voter at most.
@@ -173,20 +195,20 @@ impl Leader {
         &mut self,
         new: Membership,
         journal: &mut Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) -> Option<u64> {
         // Majorities of neighbouring replica sets overlap, but only if each change waits for the
         // one before, and for proof that no rival's change can still commit.
         let is_established = self.is_established(journal) || planted!("change-before-epoch-start");
         let is_settled = journal.membership_settled() || planted!("change-before-commit");
         // An observer that has won a salvage is no part of any majority, and only hands off.
-        let votes = journal.membership().votes(turn.me.node, turn.incarnation);
+        let votes = journal.membership().votes(cx.node.me.node, cx.node.incarnation);
         if !(is_established && is_settled && votes) {
             return None;
         }
-        let end = self.append(Entry::Membership(new), journal, turn)?;
-        self.member(journal.membership(), None, turn);
-        turn.record(EventKind::MembershipChanged(end), None);
+        let end = self.append(Entry::Membership(new), journal, &cx.step)?;
+        self.track_members(journal.membership(), None, &cx.step, &cx.node);
+        cx.effects.record(EventKind::MembershipChanged(end), None);
         Some(end)
     }
 
@@ -196,11 +218,11 @@ impl Leader {
         successor: Option<(NodeId, Run)>,
         cause: Cause,
         journal: &mut Journal,
-        turn: &Turn<'_>,
+        step: &Step<'_>,
     ) -> Option<u64> {
         let ending = EndOfStream { epoch: self.epoch, successor, cause };
-        let end = self.append(Entry::EndOfStream(ending), journal, turn)?;
-        self.ended = Some((ending, turn.now()));
+        let end = self.append(Entry::EndOfStream(ending), journal, step)?;
+        self.ended = Some((ending, step.now()));
         // The pause lasts until the successor has the frame, so it gets it first.
         self.followers.sort_by_key(|follower| successor.is_none_or(|(id, _)| id != follower.id));
         Some(end)
@@ -213,8 +235,8 @@ impl Leader {
     }
 
     /// The highest probe that a majority has echoed: no other leader had been elected when it left.
-    pub fn confirmed_probe(&self, journal: &Journal, turn: &Turn<'_>) -> u64 {
-        self.of_majority(self.probe, |follower| follower.report.probe, journal, turn)
+    pub fn confirmed_probe(&self, journal: &Journal, node: &NodeView<'_>) -> u64 {
+        self.of_majority(self.probe, |follower| follower.report.probe, journal, node)
     }
 
     /// The highest value that a majority of voters has reached.
@@ -223,11 +245,11 @@ impl Leader {
         own: u64,
         value: impl Fn(&Progress) -> u64,
         journal: &Journal,
-        turn: &Turn<'_>,
+        node: &NodeView<'_>,
     ) -> u64 {
         let membership = journal.membership();
         let voters = self.followers.iter().filter(|follower| follower.votes(membership));
-        let own = membership.votes(turn.me.node, turn.incarnation).then_some(own);
+        let own = membership.votes(node.me.node, node.incarnation).then_some(own);
         let mut values: ArrayVec<u64, MAX_MEMBERS> =
             voters.map(value).chain(own).take(MAX_MEMBERS).collect();
         values.sort_unstable_by(|a, b| b.cmp(a));
@@ -262,7 +284,7 @@ impl Leader {
         from: PeerId,
         (request, forgot): (AlignRequest, Option<u64>),
         journal: &Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) {
         // After the end of stream, the successor's log may be longer than ours, and a recovering
         // member must not take ours for all that it ever reported.
@@ -270,9 +292,9 @@ impl Leader {
             && self.start_end.is_some()
             && self.ended.is_none();
         let Some(follower) = self.follower_mut(from.id).filter(|_| current) else { return };
-        follower.heard(from, turn.now());
+        follower.heard(from, cx.step.now());
         follower.restart();
-        if forgot.is_some_and(|has_seen| !self.may_remind(from, has_seen, journal, turn)) {
+        if forgot.is_some_and(|has_seen| !self.may_remind(from, has_seen, journal, &cx.node)) {
             return;
         }
         let epoch_index = journal.epoch_index();
@@ -280,7 +302,7 @@ impl Leader {
             epoch_index.horizon().is_some_and(|(_, oldest)| (1..oldest).contains(&request.last));
         let shared = (!forgotten).then(|| epoch_index.through(request.last, journal.end()));
         let align = Align { request, run: from.run, shared, appended: journal.end() };
-        turn.tell_with(from.id, Peer::Align(align), &forgot.is_some());
+        cx.effects.send_with(from.id, Peer::Align(align), &forgot.is_some());
     }
 
     /// Whether a member that has forgotten may take this leader's log for all that it ever promised.
@@ -292,7 +314,7 @@ impl Leader {
         from: PeerId,
         has_seen: u64,
         journal: &Journal,
-        turn: &Turn<'_>,
+        node: &NodeView<'_>,
     ) -> bool {
         let membership = journal.membership();
         if self.unanimous.contains(&from) || !membership.votes(from.id, from.incarnation) {
@@ -307,7 +329,7 @@ impl Leader {
         let has_echoed = |follower: &Progress| {
             follower.forgetful.map_or(follower.report.probe, |it| it.has_seen) >= awaits
         };
-        let own = usize::from(membership.votes(turn.me.node, turn.incarnation));
+        let own = usize::from(membership.votes(node.me.node, node.incarnation));
         let sound = voters().filter(|follower| follower.forgetful.is_none()).count() + own;
         // Until these have committed, a voter of the set before could still win an election.
         self.is_established(journal)
@@ -341,51 +363,60 @@ impl Leader {
     }
 
     /// Why this leader must step down, if it must.
-    pub(super) fn deposed(&self, journal: &Journal, turn: &mut Turn<'_>) -> Option<Trigger> {
-        let timeout = turn.settings.timing.leader_timeout;
+    pub(super) fn deposed(
+        &self,
+        journal: &Journal,
+        step: &mut Step<'_>,
+        node: &NodeView<'_>,
+    ) -> Option<Trigger> {
+        let timeout = node.settings.timing.leader_timeout;
         if let Some((EndOfStream { successor: Some((id, _)), .. }, at)) = self.ended {
             let dead = self.follower(id).is_none_or(|follower| follower.unreachable);
-            return (dead || turn.alarm.due(at + timeout)).then_some(Trigger::SuccessorMissing(id));
+            return (dead || step.alarm.due(at + timeout)).then_some(Trigger::SuccessorMissing(id));
         }
         let heard = |follower: &Progress| {
             if follower.forgetful.is_some() {
                 self.since
-            } else if follower.is_vouched_for(turn) {
-                turn.now()
+            } else if follower.is_vouched_for(node) {
+                step.now()
             } else {
-                follower.last_heard(turn)
+                follower.last_heard(node)
             }
         };
-        let heard_at = self.of_majority(turn.now(), heard, journal, turn);
-        (!self.lingering && heard_at < turn.now() && turn.alarm.due(heard_at + timeout))
+        let heard_at = self.of_majority(step.now(), heard, journal, node);
+        (!self.lingering && heard_at < step.now() && step.alarm.due(heard_at + timeout))
             .then_some(Trigger::LostMajority)
     }
 
     /// Begins the epoch, and founds the log if that is yet to do. With `upgrade`, all its founders
     /// are known to read the newest format.
-    pub(super) fn start(&mut self, upgrade: bool, journal: &mut Journal, turn: &mut Turn<'_>) {
-        self.clock.review(journal.membership(), turn);
+    pub(super) fn start(&mut self, upgrade: bool, journal: &mut Journal, cx: &mut StepContext<'_>) {
+        self.clock.review(journal.membership(), cx);
         if self.start_end.is_none() {
-            let limits = Limits::of(turn.settings);
-            let start =
-                EpochStart { epoch: self.epoch, leader: turn.me.node, reason: self.reason, limits };
+            let limits = Limits::of(cx.node.settings);
+            let start = EpochStart {
+                epoch: self.epoch,
+                leader: cx.node.me.node,
+                reason: self.reason,
+                limits,
+            };
             self.start_end =
-                journal.append_entry(Entry::EpochStart(start), self.timestamp_ns(turn));
+                journal.append_entry(Entry::EpochStart(start), self.timestamp_ns(&cx.step));
         }
         if journal.epoch_index().membership().is_none() {
             let founded =
-                self.append(Entry::Membership(journal.membership().clone()), journal, turn);
+                self.append(Entry::Membership(journal.membership().clone()), journal, &cx.step);
             if founded.is_some() && upgrade {
                 self.start_end = self
-                    .append(Entry::Start(journal.first_mark()), journal, turn)
+                    .append(Entry::Start(journal.first_mark()), journal, &cx.step)
                     .or(self.start_end);
             }
         }
     }
 
-    pub(super) fn advance_commit(&mut self, journal: &mut Journal, turn: &Turn<'_>) {
-        let own = journal.held(turn.settings.durability);
-        let quorum = self.of_majority(own, |follower| follower.report.held, journal, turn);
+    pub(super) fn advance_commit(&mut self, journal: &mut Journal, node: &NodeView<'_>) {
+        let own = journal.held(node.settings.durability);
+        let quorum = self.of_majority(own, |follower| follower.report.held, journal, node);
         // A power loss could undo a change of voters that its majority does not hold yet. What that
         // majority had committed would then be lost, and the old voters would not know.
         if journal.epoch_index().membership().is_some_and(|(position, _)| quorum <= *position) {
@@ -394,30 +425,31 @@ impl Leader {
         // A frame of an older election can lie on a majority and still be cut by a later leader,
         // so it commits only beneath our own epoch start.
         if self.start_end.is_some_and(|end| quorum >= end) || planted!("commit-older-epoch") {
+            assert!(quorum <= journal.end(), "`on_report` takes no position beyond the log's end");
             journal.commit_to(quorum);
         }
     }
 
-    fn is_quiet(&self, turn: &Turn<'_>) -> bool {
+    fn is_quiet(&self, step: &Step<'_>, node: &NodeView<'_>) -> bool {
         let still =
-            turn.now() >= self.still.1 + QUIET_AFTER_HEARTBEATS * turn.settings.timing.heartbeat();
+            step.now() >= self.still.1 + QUIET_AFTER_HEARTBEATS * node.settings.timing.heartbeat();
         still && self.ended.is_none() && !self.lingering
     }
 
     /// Whether the log is quiet and every member knows it or is down.
-    pub(super) fn is_resting(&self, turn: &Turn<'_>) -> bool {
-        self.is_quiet(turn) && self.followers.iter().all(|follower| follower.is_resting(turn))
+    pub(super) fn is_resting(&self, step: &Step<'_>, node: &NodeView<'_>) -> bool {
+        self.is_quiet(step, node) && self.followers.iter().all(|follower| follower.is_resting(node))
     }
 
-    pub(super) fn transmit(&mut self, journal: &mut Journal, turn: &mut Turn<'_>) {
+    pub(super) fn transmit(&mut self, journal: &mut Journal, cx: &mut StepContext<'_>) {
         self.probe += u64::from(std::mem::take(&mut self.probe_wanted));
         let commit = if self.is_established(journal) { journal.commit() } else { 0 };
         if self.still.0 != (journal.end(), self.probe) || commit < journal.end() {
-            self.still = ((journal.end(), self.probe), turn.now());
+            self.still = ((journal.end(), self.probe), cx.step.now());
         }
         let header = Data {
-            quiet: self.is_quiet(turn),
-            disk: turn.settings.durability == crate::types::Durability::Disk,
+            quiet: self.is_quiet(&cx.step, &cx.node),
+            disk: cx.node.settings.durability == crate::types::Durability::Disk,
             epoch: self.epoch,
             position: 0,
             commit,
@@ -430,7 +462,10 @@ impl Leader {
         for follower in &mut self.followers {
             let in_full = settled || follower.votes(journal.membership());
             let until = if in_full { journal.end() } else { journal.commit() };
-            follower.transmit(header, until, journal, turn);
+            follower.transmit(header, until, journal, cx);
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -2,6 +2,7 @@
 //!
 //! This file holds the changes of role. `docs/protocol.md` has the safety argument.
 
+mod appender;
 mod canvass;
 mod clock;
 mod follower;
@@ -14,6 +15,7 @@ mod regain;
 mod vote;
 mod vote_store;
 
+pub use appender::Appender;
 use canvass::Canvass;
 use follower::{Alignment, Follower};
 use inquiry::Inquiry;
@@ -24,7 +26,7 @@ use vote_store::VoteStore;
 
 use crate::format::{EndOfStream, HardState};
 use crate::log::Journal;
-use crate::step::Turn;
+use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::types::{
     Epoch, EventKind, Incarnation, Membership, NodeId, Reason, Result, Role, Run, Trigger,
 };
@@ -42,8 +44,8 @@ pub struct PeerId {
 }
 
 impl PeerId {
-    fn own(turn: &Turn<'_>) -> Self {
-        Self { id: turn.me.node, incarnation: turn.incarnation, run: turn.me.run }
+    fn own(node: &NodeView<'_>) -> Self {
+        Self { id: node.me.node, incarnation: node.incarnation, run: node.me.run }
     }
 }
 
@@ -140,12 +142,12 @@ impl Replica {
     }
 
     /// A peer has shown that the node's directory is older than one of its starts.
-    pub fn forget(&mut self, turn: &mut Turn<'_>) {
+    pub fn forget(&mut self, step: &mut Step<'_>, effects: &mut Effects<'_>) {
         self.vote_store.record.forget();
         self.vote_store.record.at_rest = None;
         (self.alignment, self.owed_vote) = (None, None);
-        turn.record(EventKind::Forgot, None);
-        self.look(Trigger::Start, turn);
+        effects.record(EventKind::Forgot, None);
+        self.look(Trigger::Start, step, effects);
     }
 
     /// What the member is doing.
@@ -219,11 +221,11 @@ impl Replica {
     }
 
     /// Whether the member needs no turn but for input, its own alarms and the quiet interval.
-    pub fn is_resting(&self, turn: &Turn<'_>) -> bool {
+    pub fn is_resting(&self, step: &Step<'_>, node: &NodeView<'_>) -> bool {
         match &self.state {
             State::Looking(_, candidacy) => candidacy.is_none(),
-            State::Following(follower) => follower.is_resting(turn),
-            State::Leading(leader) => leader.is_resting(turn),
+            State::Following(follower) => follower.is_resting(node),
+            State::Leading(leader) => leader.is_resting(step, node),
         }
     }
 
@@ -235,15 +237,15 @@ impl Replica {
     }
 
     /// Asks the other nodes, and returns whether a majority of the voters has this one's `replicas`.
-    pub fn confirms_file(&mut self, journal: &Journal, turn: &mut Turn<'_>) -> bool {
-        self.inquiry.confirms_file(journal, turn)
+    pub fn confirms_file(&mut self, journal: &Journal, cx: &mut StepContext<'_>) -> bool {
+        self.inquiry.confirms_file(journal, cx)
     }
 
     /// Reports at once, if following.
-    pub fn report_now(&mut self, standing: Standing, journal: &Journal, turn: &mut Turn<'_>) {
+    pub fn report_now(&mut self, standing: Standing, journal: &Journal, cx: &mut StepContext<'_>) {
         if let State::Following(follower) = &mut self.state {
             follower.report_now();
-            follower.poll_transmit(&self.vote_store, standing, journal, turn);
+            follower.poll_transmit(&self.vote_store, standing, journal, cx);
         }
     }
 
@@ -253,40 +255,43 @@ impl Replica {
         standing: Standing,
         fitness: Fitness,
         journal: &mut Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) -> Result<()> {
         if let State::Following(follower) = &mut self.state {
-            follower.admit(journal, turn)?;
+            follower.admit(journal, &cx.node, &mut cx.effects)?;
             let (leader, heard) = (follower.leader, follower.heard);
             if let Some(ending) = journal.ending().filter(|ending| ending.epoch == follower.epoch) {
-                self.on_end_of_stream(leader, ending, standing, journal, turn);
-            } else if follower.timed_out(turn) {
+                self.on_end_of_stream(leader, ending, standing, journal, cx);
+            } else if follower.timed_out(&mut cx.step, &cx.node) {
                 self.look(
                     if heard {
                         Trigger::LeaderSilent(leader)
                     } else {
                         Trigger::SuccessorMissing(leader)
                     },
-                    turn,
+                    &mut cx.step,
+                    &mut cx.effects,
                 );
             }
         }
-        if let Some(trigger) = self.leader().and_then(|leader| leader.deposed(journal, turn)) {
-            self.look(trigger, turn);
+        if let Some(trigger) =
+            self.leader().and_then(|leader| leader.deposed(journal, &mut cx.step, &cx.node))
+        {
+            self.look(trigger, &mut cx.step, &mut cx.effects);
         }
         if !journal.is_cutting() {
-            self.reassignment(fitness, journal, turn);
+            self.reassignment(fitness, journal, cx);
         }
         if let State::Leading(leader) = &mut self.state {
-            let is_all_new = turn.outbox.agreed() == crate::wire::SPOKEN.newest;
-            leader.start(self.vote_store.record.founder || is_all_new, journal, turn);
-            leader.advance_commit(journal, turn);
-            regain::poll(leader, journal, turn);
+            let is_all_new = cx.effects.outbox.agreed() == crate::wire::SPOKEN.newest;
+            leader.start(self.vote_store.record.founder || is_all_new, journal, cx);
+            leader.advance_commit(journal, &cx.node);
+            regain::poll(leader, journal, cx);
             self.alignment = leader
                 .start_end()
                 .map(|whole_at| Alignment { election: leader.epoch.election, whole_at });
         }
-        self.check_recovered(journal, turn);
+        self.check_recovered(journal, &cx.node, &mut cx.effects);
         self.vote_store.note_voters(journal);
         Ok(())
     }
@@ -297,28 +302,28 @@ impl Replica {
         &mut self,
         standing: Standing,
         journal: &mut Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) -> bool {
         let mut reported = false;
         match &mut self.state {
             State::Leading(leader) => {
-                leader.advance_commit(journal, turn);
-                leader.transmit(journal, turn);
+                leader.advance_commit(journal, &cx.node);
+                leader.transmit(journal, cx);
                 if leader.is_established(journal) {
                     self.known_commit = journal.commit();
                 }
             }
             State::Following(follower) => {
-                reported = follower.poll_transmit(&self.vote_store, standing, journal, turn)
+                reported = follower.poll_transmit(&self.vote_store, standing, journal, cx)
             }
             State::Looking(..) => {}
         }
         if let Some((candidate, vote)) =
             self.owed_vote.take_if(|_| self.vote_store.is_synced() || planted!("vote-before-sync"))
         {
-            turn.tell(candidate, Peer::Vote(vote));
+            cx.effects.send(candidate, Peer::Vote(vote));
         }
-        self.vote_store.poll(turn);
+        self.vote_store.poll(&mut cx.step, &mut cx.effects);
         reported
     }
 
@@ -328,105 +333,118 @@ impl Replica {
         ending: EndOfStream,
         standing: Standing,
         journal: &mut Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) {
         let next = ending.epoch.after_handoff();
         match ending.successor {
             // To Raft this is one leader changing address. Only the named run may go on: a later
             // one could have led this epoch already, and forgotten what it appended.
-            Some(_) if ending.names(turn.me) && !self.vote_store.record.recovering => {
-                self.lead(next, Reason::HandedOver(from, ending.cause), None, journal, turn);
+            Some(_) if ending.names(cx.node.me) && !self.vote_store.record.recovering => {
+                self.lead(next, Reason::HandedOver(from, ending.cause), None, journal, cx);
             }
-            Some((id, _)) if id != turn.me.node => {
-                self.follow(id, next, journal, turn);
+            Some((id, _)) if id != cx.node.me.node => {
+                self.follow(id, next, journal, cx);
                 if let State::Following(follower) = &mut self.state {
-                    follower.await_leader(turn);
+                    follower.await_leader(&cx.step);
                 }
             }
             successor => {
-                self.report_now(standing, journal, turn);
+                self.report_now(standing, journal, cx);
                 self.floor = next;
                 let trigger =
                     successor.map_or(Trigger::LeaderClosed(from), |_| Trigger::LeaderLeft(from));
-                self.look(trigger, turn);
+                self.look(trigger, &mut cx.step, &mut cx.effects);
             }
         }
     }
 
-    fn reassignment(&mut self, fitness: Fitness, journal: &mut Journal, turn: &mut Turn<'_>) {
+    fn reassignment(&mut self, fitness: Fitness, journal: &mut Journal, cx: &mut StepContext<'_>) {
         let State::Looking(canvass, standing) = &mut self.state else { return };
         if standing.is_none()
             && let Some(nomination) =
-                canvass.poll(&self.vote_store.record, fitness, &mut self.inquiry, journal, turn)
+                canvass.poll(&self.vote_store.record, fitness, &mut self.inquiry, journal, cx)
         {
-            *standing = Candidacy::stand(nomination, &mut self.vote_store, journal, turn);
+            *standing =
+                Candidacy::stand(nomination, &mut self.vote_store, journal, &cx.step, &cx.node);
         }
         self.round = canvass.round;
         let Some(candidacy) = standing else { return };
         let election = candidacy.request.election;
-        match candidacy.poll(&self.vote_store, journal, turn) {
+        match candidacy.poll(&self.vote_store, journal, cx) {
             Tally::Open => {}
             Tally::Won => {
                 let reason = candidacy.doubt.unwrap_or(Reason::Elected(canvass.trigger));
                 // A member that has forgotten wins only with the votes of all, which void any older promise.
                 self.vote_store.record.forgot = false;
-                let took = turn.now() - canvass.since;
+                let took = cx.step.now() - canvass.since;
                 let unanimous = if candidacy.request.salvage {
                     candidacy.votes.take()
                 } else {
                     Default::default()
                 };
-                self.lead(Epoch { election, handoffs: 0 }, reason, Some(took), journal, turn);
+                self.lead(Epoch { election, handoffs: 0 }, reason, Some(took), journal, cx);
                 self.leader_mut()
                     .into_iter()
                     .for_each(|leader| leader.unanimous.clone_from(&unanimous));
             }
             Tally::Failed => {
                 *standing = None;
-                turn.record(EventKind::VoteFailed(election), Some(turn.now() - canvass.since));
-                canvass.enter_round(self.round.saturating_add(1), turn.now());
-                canvass.note_defeat(turn);
+                cx.effects
+                    .record(EventKind::VoteFailed(election), Some(cx.step.now() - canvass.since));
+                canvass.enter_round(self.round.saturating_add(1), cx.step.now());
+                canvass.note_defeat(&cx.step, &cx.node);
                 // Rivals that split the vote must not stand together again.
-                if journal.membership().preferred(turn) != Some(turn.me.node) {
-                    let delay = turn.random.u64(..turn.settings.timing.election_timeout / 2);
-                    canvass.hold_until(turn.now() + delay);
+                if journal.membership().preferred(&cx.node) != Some(cx.node.me.node) {
+                    let delay = cx.step.random.u64(..cx.node.settings.timing.election_timeout / 2);
+                    canvass.hold_until(cx.step.now() + delay);
                 }
-                turn.alarm.wake_now();
+                cx.step.alarm.wake_now();
             }
         }
     }
 
-    fn check_recovered(&mut self, journal: &Journal, turn: &mut Turn<'_>) {
+    fn check_recovered(
+        &mut self,
+        journal: &Journal,
+        node: &NodeView<'_>,
+        effects: &mut Effects<'_>,
+    ) {
         let record = &mut self.vote_store.record;
-        let held = journal.held(turn.settings.durability);
+        let held = journal.held(node.settings.durability);
         let whole = |alignment: Alignment| {
             alignment.election == record.election && held >= alignment.whole_at
         };
         if record.recovering && self.alignment.is_some_and(whole) {
             record.recover();
-            turn.record(EventKind::Recovered(held), None);
+            effects.record(EventKind::Recovered(held), None);
         }
     }
 
     /// Leaves its role, and looks for a leader.
-    pub fn look(&mut self, trigger: Trigger, turn: &mut Turn<'_>) {
-        turn.record(EventKind::Looking(trigger), None);
+    pub fn look(&mut self, trigger: Trigger, step: &mut Step<'_>, effects: &mut Effects<'_>) {
+        effects.record(EventKind::Looking(trigger), None);
         self.inquiry = Inquiry::default();
-        turn.alarm.wake_now();
+        step.alarm.wake_now();
         self.round = self.round.saturating_add(1);
-        self.state = State::Looking(Canvass::new(trigger, self.round, turn.now()), None);
+        self.state = State::Looking(Canvass::new(trigger, self.round, step.now()), None);
     }
 
-    fn follow(&mut self, leader: NodeId, epoch: Epoch, journal: &mut Journal, turn: &mut Turn<'_>) {
+    fn follow(
+        &mut self,
+        leader: NodeId,
+        epoch: Epoch,
+        journal: &mut Journal,
+        cx: &mut StepContext<'_>,
+    ) {
         // What the old leader sent is as good as the new one's, if they share an election.
         if let State::Following(old) = &mut self.state
             && old.epoch.election == epoch.election
         {
-            let _ = old.admit(journal, turn);
+            let _ = old.admit(journal, &cx.node, &mut cx.effects);
         }
         self.vote_store.enter(epoch.election);
         self.floor = epoch;
-        let mut follower = Follower::new(leader, epoch, turn.now());
+        let mut follower = Follower::new(leader, epoch, cx.step.now());
         if self.alignment.is_some_and(|alignment| alignment.election == epoch.election) {
             follower.resume_at(journal.end());
         }
@@ -439,10 +457,10 @@ impl Replica {
         reason: Reason,
         took: Option<u64>,
         journal: &Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) {
-        turn.record(EventKind::Leading(epoch, reason), took);
+        cx.effects.record(EventKind::Leading(epoch, reason), took);
         self.floor = epoch;
-        self.state = State::Leading(Leader::new(epoch, reason, journal, turn));
+        self.state = State::Leading(Leader::new(epoch, reason, journal, &cx.step, &cx.node));
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{PeerId, Replica, State, vote};
 use crate::log::Journal;
-use crate::step::{NodeCounter, Turn};
+use crate::step::{Effects, NodeCounter, Step, StepContext};
 use crate::types::{EventKind, NodeId, Trigger};
 use crate::wire::{Data, Note, Past, Peer, Sender, Vote, VoteRequest, following};
 
@@ -14,32 +14,33 @@ impl Replica {
         message: Peer,
         bytes: &[u8],
         journal: &mut Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) {
         if self.vote_store.record.incarnation.is_estranged_from(from.incarnation) {
             if !std::mem::replace(&mut self.met_stranger, true) {
-                turn.record(EventKind::Estranged(from.id), None);
+                cx.effects.record(EventKind::Estranged(from.id), None);
             }
-            return turn.count(NodeCounter::Foreign);
+            return cx.effects.count(NodeCounter::Foreign);
         }
         match (message, &mut self.state) {
-            (Peer::Data(data), _) => self.on_data(from, data, bytes, journal, turn),
-            (Peer::Canvass(note), _) => self.on_note(from, (note, following(bytes)), journal, turn),
-            (Peer::VoteRequest(request), _) => self.on_vote_request(from, request, journal, turn),
-            (Peer::Overtaken(election), _) => self.on_overtaken(election, journal, turn),
+            (Peer::Data(data), _) => self.on_data(from, data, bytes, journal, cx),
+            (Peer::Canvass(note), _) => self.on_note(from, (note, following(bytes)), journal, cx),
+            (Peer::VoteRequest(request), _) => self.on_vote_request(from, request, journal, cx),
+            (Peer::Overtaken(election), _) => self.on_overtaken(election, journal, cx),
             (Peer::Vote(vote), State::Looking(_, Some(candidacy))) => {
-                candidacy.on_vote(from, vote, journal, turn)
+                candidacy.on_vote(from, vote, journal, &cx.node)
             }
             (Peer::InquiryReply(inquiry_reply), _) => self.inquiry.on_inquiry_reply(
                 from.id,
                 inquiry_reply,
                 self.vote_store.record.founder,
-                turn,
+                &cx.node,
+                &mut cx.effects,
             ),
             (Peer::Align(align), State::Following(follower)) => {
                 let record = &mut self.vote_store.record;
-                if !record.forgot || following(bytes) || turn.neighbours.is_old(from.id) {
-                    let alignment = follower.on_align(align, journal, turn);
+                if !record.forgot || following(bytes) || cx.node.neighbours.is_old(from.id) {
+                    let alignment = follower.on_align(align, journal, &cx.step, &cx.node);
                     record.forgot &= alignment.is_none();
                     self.alignment = alignment.or(self.alignment);
                 }
@@ -49,17 +50,17 @@ impl Replica {
                 .into_iter()
                 .for_each(|follower| follower.health = Some(health)),
             (Peer::Report(report), State::Leading(leader)) => {
-                if !leader.on_report(from, report, journal, turn.now()) {
-                    turn.count(NodeCounter::StalePackets);
+                if !leader.on_report(from, report, journal, cx.step.now()) {
+                    cx.effects.count(NodeCounter::StalePackets);
                 }
             }
             (Peer::Nak(epoch, gap), State::Leading(leader)) if epoch == leader.epoch => {
                 leader.on_nak(from, gap)
             }
             (Peer::AlignRequest(request), State::Leading(leader)) => {
-                leader.on_align_request(from, (request, following(bytes)), journal, turn)
+                leader.on_align_request(from, (request, following(bytes)), journal, cx)
             }
-            _ => turn.count(NodeCounter::StalePackets),
+            _ => cx.effects.count(NodeCounter::StalePackets),
         }
     }
 
@@ -69,11 +70,11 @@ impl Replica {
         data: Data,
         bytes: &[u8],
         journal: &mut Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) {
         let election = self.vote_store.record.election;
         if data.epoch.election < election {
-            turn.tell(from.id, Peer::Overtaken(election));
+            cx.effects.send(from.id, Peer::Overtaken(election));
         }
         let current = match &self.state {
             State::Looking(..) => data.epoch >= self.floor,
@@ -83,16 +84,16 @@ impl Replica {
             State::Leading(_) => data.epoch > self.floor,
         };
         if !current || data.epoch.election < election {
-            return turn.count(NodeCounter::StalePackets);
+            return cx.effects.count(NodeCounter::StalePackets);
         }
         if !matches!(&self.state, State::Following(follower) if follower.epoch == data.epoch) {
-            self.follow(from.id, data.epoch, journal, turn);
+            self.follow(from.id, data.epoch, journal, cx);
         }
         if let State::Following(follower) = &mut self.state {
             if !follower.heard {
-                turn.record(EventKind::Following(from.id, data.epoch), None);
+                cx.effects.record(EventKind::Following(from.id, data.epoch), None);
             }
-            follower.on_data(from.run, data, bytes, journal, turn);
+            follower.on_data(from.run, data, bytes, journal, &cx.step, &cx.node);
             self.known_commit = self.known_commit.max(data.commit);
         }
     }
@@ -102,22 +103,22 @@ impl Replica {
         from: PeerId,
         (note, past): (Note, Past),
         journal: &Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) {
         let in_office = note.election >= self.vote_store.record.election;
         match &mut self.state {
             State::Following(follower) if follower.leader == from.id && in_office => {
-                self.look(Trigger::LeaderLeft(from.id), turn)
+                self.look(Trigger::LeaderLeft(from.id), &mut cx.step, &mut cx.effects)
             }
             State::Following(follower) => follower.probe_leader(),
             State::Leading(leader) => {
                 leader.greet(from.id);
-                self.on_overtaken(note.election, journal, turn);
+                self.on_overtaken(note.election, journal, cx);
             }
             State::Looking(..) => {}
         }
         if let State::Looking(canvass, _) = &mut self.state {
-            canvass.on_note(from, note, past, turn.now());
+            canvass.on_note(from, note, past, cx.step.now());
         }
     }
 
@@ -126,12 +127,12 @@ impl Replica {
         from: PeerId,
         request: VoteRequest,
         journal: &Journal,
-        turn: &mut Turn<'_>,
+        cx: &StepContext<'_>,
     ) {
         // A member that hears a live leader helps nobody to replace it.
         let State::Looking(canvass, candidacy) = &mut self.state else {
             self.probe_leader();
-            return turn.count(NodeCounter::StalePackets);
+            return cx.effects.count(NodeCounter::StalePackets);
         };
         if !vote::grant(
             &mut self.vote_store,
@@ -139,34 +140,34 @@ impl Replica {
             request,
             journal,
         ) {
-            return turn.count(NodeCounter::StalePackets);
+            return cx.effects.count(NodeCounter::StalePackets);
         }
         *candidacy = None;
 
-        canvass.hold_until(turn.now() + turn.settings.timing.election_timeout / 2);
+        canvass.hold_until(cx.step.now() + cx.node.settings.timing.election_timeout / 2);
         self.owed_vote = Some((from.id, Vote { election: request.election, run: from.run }));
     }
 
-    fn on_overtaken(&mut self, election: u32, journal: &Journal, turn: &mut Turn<'_>) {
+    fn on_overtaken(&mut self, election: u32, journal: &Journal, cx: &mut StepContext<'_>) {
         if election > self.vote_store.record.election && self.leader().is_some() {
             self.vote_store.enter(election);
-            self.look(Trigger::Overtaken(election), turn);
+            self.look(Trigger::Overtaken(election), &mut cx.step, &mut cx.effects);
             // A forced survivor needs no other vote, and would win again before it had heard the
             // leader that overtook it.
             if let State::Looking(canvass, _) = &mut self.state
                 && journal.membership().majority() == 1
             {
-                canvass.hold_until(turn.now() + turn.settings.timing.leader_timeout);
+                canvass.hold_until(cx.step.now() + cx.node.settings.timing.leader_timeout);
             }
         }
     }
 
     /// A datagram to `id` met a closed port.
-    pub fn on_unreachable(&mut self, id: NodeId, turn: &mut Turn<'_>) {
+    pub fn on_unreachable(&mut self, id: NodeId, step: &mut Step<'_>, effects: &mut Effects<'_>) {
         match &mut self.state {
             State::Looking(canvass, _) => canvass.forget(id),
             State::Following(follower) if follower.leader == id => {
-                self.look(Trigger::LeaderUnreachable(id), turn)
+                self.look(Trigger::LeaderUnreachable(id), step, effects)
             }
             State::Following(_) => {}
             State::Leading(leader) => leader.on_unreachable(id),

@@ -2,7 +2,7 @@
 
 use super::PeerId;
 use crate::log::Journal;
-use crate::step::Turn;
+use crate::step::{NodeView, Step, StepContext};
 use crate::stream::{MTU_SUSPICION_ASKS, Outbound, Span};
 use crate::types::{EventKind, MICROSECOND, Membership, NodeId, SECOND};
 use crate::wire::{Activity, Address, Data, Health, Peer, Report};
@@ -94,30 +94,30 @@ impl Progress {
     }
 
     /// When it last spoke. While the log is quiet, its node speaks for it.
-    pub fn last_heard(&self, turn: &Turn<'_>) -> u64 {
+    pub fn last_heard(&self, node: &NodeView<'_>) -> u64 {
         let process = self.process.filter(|_| self.report.quiet);
         process
-            .map_or(0, |process| turn.neighbours.heard_at(self.id, process.run))
+            .map_or(0, |process| node.neighbours.heard_at(self.id, process.run))
             .max(self.heard_at)
     }
 
     /// Whether the node's heartbeats vouch for it now, so that no timer need watch it.
-    pub(super) fn is_vouched_for(&self, turn: &Turn<'_>) -> bool {
+    pub(super) fn is_vouched_for(&self, node: &NodeView<'_>) -> bool {
         self.report.quiet
             && !self.unreachable
-            && self.process.is_some_and(|process| turn.neighbours.watches(self.id, process.run))
+            && self.process.is_some_and(|process| node.neighbours.watches(self.id, process.run))
     }
 
     /// Whether a quiet log need not speak to it often.
-    pub(super) fn is_resting(&self, turn: &Turn<'_>) -> bool {
-        self.is_vouched_for(turn) || !turn.neighbours.is_up(self.id)
+    pub(super) fn is_resting(&self, node: &NodeView<'_>) -> bool {
+        self.is_vouched_for(node) || !node.neighbours.is_up(self.id)
     }
 
     /// Whether it has spoken lately.
-    pub fn is_live(&self, turn: &Turn<'_>) -> bool {
+    pub fn is_live(&self, step: &Step<'_>, node: &NodeView<'_>) -> bool {
         !self.unreachable
-            && turn.now()
-                < self.last_heard(turn) + LIVE_HEARTBEATS * turn.settings.timing.heartbeat()
+            && step.now()
+                < self.last_heard(node) + LIVE_HEARTBEATS * node.settings.timing.heartbeat()
     }
 
     /// Whether it has said that it must not serve.
@@ -144,8 +144,8 @@ impl Progress {
     }
 
     /// Whether its service is so near `commit` that it could take over without a pause.
-    pub fn is_caught_up(&self, commit: u64, turn: &Turn<'_>) -> bool {
-        let slack = turn.settings.term_length as u64 / 8;
+    pub fn is_caught_up(&self, commit: u64, node: &NodeView<'_>) -> bool {
+        let slack = node.settings.term_length as u64 / 8;
         self.reported
             && !self.report.recovering
             && self.report.activity != Activity::Busy
@@ -153,15 +153,20 @@ impl Progress {
     }
 
     /// Whether this very incarnation has its seat, knows of that, and is caught up.
-    pub fn is_ready_to_vote(&self, journal: &Journal, turn: &Turn<'_>) -> bool {
+    pub fn is_ready_to_vote(
+        &self,
+        journal: &Journal,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
+    ) -> bool {
         let seated = self.process.zip(journal.membership().member(self.id));
         // In a short log even a member that holds nothing is nearly caught up.
         let holds_set =
             journal.epoch_index().membership().is_some_and(|(at, _)| self.report.held > *at);
         seated.is_some_and(|(process, member)| process.incarnation == member.incarnation)
-            && self.is_live(turn)
+            && self.is_live(step, node)
             && holds_set
-            && self.is_caught_up(journal.commit(), turn)
+            && self.is_caught_up(journal.commit(), node)
     }
 
     pub(super) fn heard(&mut self, from: PeerId, now: u64) {
@@ -232,22 +237,23 @@ impl Progress {
         mut header: Data,
         until: u64,
         journal: &mut Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) {
-        let timing = turn.settings.timing;
-        if self.report.quiet && turn.now() > self.heard_at + 2 * timing.quiet_interval() {
-            (self.heard_at, self.report.quiet) = (self.last_heard(turn), false);
+        let timing = cx.node.settings.timing;
+        if self.report.quiet && cx.step.now() > self.heard_at + 2 * timing.quiet_interval() {
+            (self.heard_at, self.report.quiet) = (self.last_heard(&cx.node), false);
         }
         // What it lacks has been purged, so nothing is sent or asked for until it has a snapshot.
         self.stream.take_if(|stream| stream.acknowledged() < journal.first());
-        let resting = header.quiet && self.is_resting(turn);
+        let resting = header.quiet && self.is_resting(&cx.node);
         header.quiet &= self.report.held.min(self.report.applied) == journal.end();
-        let mut told = !self.unreachable && self.send_bytes(header, until, journal, turn);
+        let mut told = !self.unreachable && self.send_bytes(header, until, journal, cx);
         if let Some(stream) = &mut self.stream {
             header.position = stream.sent();
-            header.ask = !self.unreachable && !resting && stream.ask_due(&mut turn.alarm);
-            if header.ask && stream.asks() == MTU_SUSPICION_ASKS && self.is_live(turn) {
-                turn.record(EventKind::MtuTooLarge(self.id), None);
+            header.ask = !self.unreachable && !resting && stream.ask_due(&mut cx.step.alarm);
+            if header.ask && stream.asks() == MTU_SUSPICION_ASKS && self.is_live(&cx.step, &cx.node)
+            {
+                cx.effects.record(EventKind::MtuTooLarge(self.id), None);
             }
         }
         let heartbeat = timing.heartbeat();
@@ -259,19 +265,19 @@ impl Progress {
         let owed = !told
             && (header.probe > self.told_probe
                 || self.told_at.is_none_or(|at| {
-                    turn.alarm.due(if resting {
-                        timing.next_quiet_turn(turn.settings.key, at)
+                    cx.step.alarm.due(if resting {
+                        timing.next_quiet_turn(cx.node.settings.key, at)
                     } else {
                         at + wait
                     })
                 }));
         if header.ask || owed {
-            turn.tell(self.id, Peer::Data(header));
+            cx.effects.send(self.id, Peer::Data(header));
             told = true;
         }
         if told {
             (self.told_commit, self.told_probe) = (header.commit, header.probe);
-            self.told_at = Some(turn.now());
+            self.told_at = Some(cx.step.now());
         }
     }
 
@@ -280,7 +286,7 @@ impl Progress {
         header: Data,
         until: u64,
         journal: &mut Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) -> bool {
         let end = until.min(self.report.received.saturating_add(self.report.room));
         let mut sent = false;
@@ -290,21 +296,25 @@ impl Progress {
                 break;
             }
             let is_old = !journal.is_recent(span.from);
-            if is_old && !self.may_catch_up(journal.end(), turn) {
+            if is_old && !self.may_catch_up(journal.end(), &mut cx.step, &cx.node) {
                 break;
             }
-            let packet = turn.peer_packet(Peer::Data(Data { position: span.from, ..header }));
-            let bytes = journal.read(span.from, span.to, turn);
+            let packet = cx.effects.peer_packet(Peer::Data(Data { position: span.from, ..header }));
+            let bytes = journal.read(span.from, span.to, &mut cx.step, &mut cx.effects);
             if bytes.is_empty() {
                 break;
             }
-            let length =
-                turn.outbox.send_piece(Address::Node(self.id), turn.settings.key, &packet, bytes);
+            let length = cx.effects.outbox.send_piece(
+                Address::Node(self.id),
+                cx.node.settings.key,
+                &packet,
+                bytes,
+            );
             let Some(stream) = self.stream.as_mut().filter(|_| length > 0) else {
-                turn.alarm.wake_now();
+                cx.step.alarm.wake_now();
                 break;
             };
-            stream.advance(length, turn.now());
+            stream.advance(length, cx.step.now());
             self.datagrams_in_flight += u64::from(is_new);
             if is_old {
                 self.allowance.0 = self.allowance.0.saturating_sub(length as u64);
@@ -315,20 +325,20 @@ impl Progress {
     }
 
     /// Paces bytes from the archive: as fast as the log grows, plus `catch_up_rate`.
-    fn may_catch_up(&mut self, end: u64, turn: &mut Turn<'_>) -> bool {
+    fn may_catch_up(&mut self, end: u64, step: &mut Step<'_>, node: &NodeView<'_>) -> bool {
         let (left, at, old_end) = self.allowance;
         if left > 0 {
             return true;
         }
-        let rate = turn.settings.catch_up_rate;
-        let earned = (u128::from(turn.now() - at) * u128::from(rate) / u128::from(SECOND)) as u64;
-        let grown = end.saturating_sub(old_end).min(turn.settings.term_length as u64 / 4);
+        let rate = node.settings.catch_up_rate;
+        let earned = (u128::from(step.now() - at) * u128::from(rate) / u128::from(SECOND)) as u64;
+        let grown = end.saturating_sub(old_end).min(node.settings.term_length as u64 / 4);
         let burst = CATCH_UP_BURST.min(rate / 64).max(rate / 4096);
         if earned + grown < burst {
-            turn.alarm.wake_by(at + burst * SECOND / rate + 1);
+            step.alarm.wake_by(at + burst * SECOND / rate + 1);
             return false;
         }
-        self.allowance = (earned.min(2 * burst) + grown, turn.now(), end);
+        self.allowance = (earned.min(2 * burst) + grown, step.now(), end);
         true
     }
 }

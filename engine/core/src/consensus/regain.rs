@@ -5,10 +5,10 @@
 
 use super::Leader;
 use crate::log::Journal;
-use crate::step::Turn;
+use crate::step::StepContext;
 use crate::types::{MAX_VOTERS, MemberConfig};
 
-pub(super) fn poll(leader: &mut Leader, journal: &mut Journal, turn: &mut Turn<'_>) {
+pub(super) fn poll(leader: &mut Leader, journal: &mut Journal, cx: &mut StepContext<'_>) {
     let membership = journal.membership();
     leader.challenge_strangers(membership);
     let changed = leader.followers().iter().find_map(|follower| {
@@ -24,7 +24,7 @@ pub(super) fn poll(leader: &mut Leader, journal: &mut Journal, turn: &mut Turn<'
             })
         } else if member.regaining
             && membership.voters().count() < MAX_VOTERS
-            && follower.is_ready_to_vote(journal, turn)
+            && follower.is_ready_to_vote(journal, &cx.step, &cx.node)
         {
             Some(MemberConfig { voter: true, regaining: false, ..member.clone() })
         } else {
@@ -36,5 +36,5 @@ pub(super) fn poll(leader: &mut Leader, journal: &mut Journal, turn: &mut Turn<'
     if let Some(member) = membership.member_mut(changed.id) {
         *member = changed;
     }
-    leader.change_membership(membership, journal, turn);
+    leader.change_membership(membership, journal, cx);
 }

@@ -6,7 +6,7 @@ use super::PeerId;
 use super::canvass::Nomination;
 use super::vote_store::VoteStore;
 use crate::log::Journal;
-use crate::step::Turn;
+use crate::step::{NodeView, Step, StepContext};
 use crate::types::{MAX_MEMBERS, NodeId, Reason};
 use crate::wire::{Peer, Sender, Vote, VoteRequest};
 
@@ -49,25 +49,26 @@ impl Candidacy {
         nomination: Nomination,
         vote_store: &mut VoteStore,
         journal: &Journal,
-        turn: &Turn<'_>,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
     ) -> Option<Self> {
         let Nomination { election, salvage, doubt, canvassed } = nomination;
-        vote_store.vote(election, turn.me).then(|| Self {
+        vote_store.vote(election, node.me).then(|| Self {
             request: VoteRequest { election, log: journal.log_end(), salvage },
             doubt,
             canvassed,
             votes: ArrayVec::new(),
-            ask_at: turn.now(),
-            stood_at: turn.now(),
-            deadline: turn.now() + turn.settings.timing.election_timeout,
+            ask_at: step.now(),
+            stood_at: step.now(),
+            deadline: step.now() + node.settings.timing.election_timeout,
         })
     }
 
-    pub fn on_vote(&mut self, from: PeerId, vote: Vote, journal: &Journal, turn: &Turn<'_>) {
+    pub fn on_vote(&mut self, from: PeerId, vote: Vote, journal: &Journal, node: &NodeView<'_>) {
         // Requests leave before our own vote is synced, so an earlier run may have stood in this
         // same election with a longer log.
         let ours = vote.election == self.request.election
-            && vote.run == turn.me.run
+            && vote.run == node.me.run
             && (!self.request.salvage || self.canvassed.contains(&from));
         if ours
             && journal.membership().votes(from.id, from.incarnation)
@@ -85,28 +86,28 @@ impl Candidacy {
         &mut self,
         vote_store: &VoteStore,
         journal: &Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) -> Tally {
         let membership = journal.membership();
         let needed =
             if self.request.salvage { membership.voters().count() } else { membership.majority() };
-        let own = usize::from(membership.votes(turn.me.node, turn.incarnation));
+        let own = usize::from(membership.votes(cx.node.me.node, cx.node.incarnation));
         if !vote_store.is_synced() {
             // A slow disk is no reason to start over: the next election would wait for it too.
             // The voters' disks may be as slow, as when many logs elect at once.
-            let waited = turn.now() - self.stood_at;
-            self.deadline = turn.now() + turn.settings.timing.election_timeout + 2 * waited;
+            let waited = cx.step.now() - self.stood_at;
+            self.deadline = cx.step.now() + cx.node.settings.timing.election_timeout + 2 * waited;
         } else if self.votes.len() + own >= needed {
             return Tally::Won;
         }
-        if turn.alarm.due(self.deadline) {
+        if cx.step.alarm.due(self.deadline) {
             return Tally::Failed;
         }
-        if turn.alarm.due(self.ask_at) {
-            self.ask_at = turn.now() + turn.settings.timing.heartbeat();
+        if cx.step.alarm.due(self.ask_at) {
+            self.ask_at = cx.step.now() + cx.node.settings.timing.heartbeat();
             for member in membership.voters() {
-                if member.id != turn.me.node && !self.has_vote_of(member.id) {
-                    turn.tell(member.id, Peer::VoteRequest(self.request));
+                if member.id != cx.node.me.node && !self.has_vote_of(member.id) {
+                    cx.effects.send(member.id, Peer::VoteRequest(self.request));
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use crate::format::HardState;
 use crate::log::Journal;
-use crate::step::Turn;
+use crate::step::{Effects, NodeView, Step};
 use crate::storage::Task;
 use crate::types::Run;
 use crate::wire::Sender;
@@ -93,18 +93,18 @@ impl VoteStore {
     }
 
     /// Saves the record if it has changed.
-    pub fn poll(&mut self, turn: &mut Turn<'_>) {
-        if self.retry_at.take_if(|at| turn.alarm.due(*at)).is_some()
+    pub fn poll(&mut self, step: &mut Step<'_>, effects: &mut Effects<'_>) {
+        if self.retry_at.take_if(|at| step.alarm.due(*at)).is_some()
             || (self.saving.is_none() && self.synced != self.record)
         {
             self.saving = Some(self.record);
-            turn.submit(Task::Save(self.record));
+            effects.submit(Task::Save(self.record));
         }
     }
 
     /// The archive has found no room for a save.
-    pub fn found_no_room(&mut self, turn: &Turn<'_>) {
-        self.retry_at = Some(turn.now() + turn.settings.timing.leader_timeout / 2);
+    pub fn found_no_room(&mut self, step: &Step<'_>, node: &NodeView<'_>) {
+        self.retry_at = Some(step.now() + node.settings.timing.leader_timeout / 2);
     }
 
     /// Whether a save waits for room.
@@ -115,5 +115,54 @@ impl VoteStore {
     /// The archive has ended a save.
     pub fn saved(&mut self) {
         self.synced = self.saving.take().unwrap_or(self.synced);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::step::fixture::Fixture;
+    use crate::types::{Incarnation, NodeId};
+
+    fn process(node: u16, run: u64) -> Sender {
+        Sender { node: NodeId(node), run: Run(run) }
+    }
+
+    #[test]
+    fn an_election_has_one_vote_which_a_later_run_of_the_candidate_does_not_inherit() {
+        let mut store = VoteStore::new(HardState::new(Incarnation::FOUNDER));
+        let votes = [
+            (2, process(1, 1)),
+            (2, process(1, 1)),
+            (2, process(2, 1)),
+            (2, process(1, 2)),
+            (1, process(1, 1)),
+            (3, process(2, 1)),
+        ];
+        assert_eq!(
+            votes.map(|(election, candidate)| store.vote(election, candidate)),
+            [true, true, false, false, false, true]
+        );
+    }
+
+    #[test]
+    fn a_vote_is_synced_only_once_its_own_save_has_ended() {
+        let (mut store, mut fixture) =
+            (VoteStore::new(HardState::new(Incarnation::FOUNDER)), Fixture::new());
+        let mut poll = |store: &mut VoteStore| {
+            let cx = &mut fixture.cx();
+            store.poll(&mut cx.step, &mut cx.effects)
+        };
+        store.enter(1);
+        poll(&mut store);
+        store.vote(1, process(1, 1));
+        store.saved();
+        assert!(!store.is_synced());
+        poll(&mut store);
+        store.saved();
+        assert!(store.is_synced());
+        assert!(
+            matches!(fixture.tasks.back(), Some((_, Task::Save(state))) if *state == store.record)
+        );
     }
 }

@@ -7,7 +7,7 @@ use viesti_transport::frame::Mark;
 
 use crate::consensus::{Leader, Progress};
 use crate::log::Journal;
-use crate::step::Turn;
+use crate::step::{NodeView, Step};
 use crate::types::{
     ConfChange, Incarnation, MAX_MEMBERS, MAX_VOTERS, MemberConfig, Membership, NodeId, Refusal,
     STALLED, UNHEARD,
@@ -33,9 +33,10 @@ impl ConfChange {
         start: Option<Mark>,
         leader: &Leader,
         journal: &Journal,
-        turn: &Turn<'_>,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
     ) -> Result<Next, Refusal> {
-        if self.reassignment != turn.cluster.metadata.reassignment() {
+        if self.reassignment != node.cluster.metadata.reassignment() {
             return Ok(Next::Answer(UNHEARD));
         }
         if !journal.membership_settled() {
@@ -50,7 +51,7 @@ impl ConfChange {
             let is_full = new.members.iter().filter(is_owed_vote).count() >= MAX_VOTERS;
             let makes_room =
                 new.members.iter().filter(is_owed_vote).any(|member| Some(member.id) == leaver);
-            let Some(member) = new.member_mut(id) else { return add(id, leaver, new, turn) };
+            let Some(member) = new.member_mut(id) else { return add(id, leaver, new, node) };
             if !voter && (member.voter || member.regaining) {
                 (member.voter, member.regaining) = (false, false);
                 return shrunk(new);
@@ -59,8 +60,8 @@ impl ConfChange {
             if !member.voter
                 && (voter || leaver.is_some() || member.incarnation == Incarnation::NOBODY)
             {
-                match leader.follower(id).filter(|follower| follower.is_live(turn)) {
-                    Some(follower) if follower.is_ready_to_vote(journal, turn) => {}
+                match leader.follower(id).filter(|follower| follower.is_live(step, node)) {
+                    Some(follower) if follower.is_ready_to_vote(journal, step, node) => {}
                     Some(follower) if follower.report.disk_full => {
                         return Ok(Next::Answer(STALLED));
                     }
@@ -72,7 +73,7 @@ impl ConfChange {
             let replaces_dead = makes_room
                 && leaver
                     .and_then(|id| leader.follower(id))
-                    .is_some_and(|leaver| !leaver.is_live(turn) || leaver.report.disk_full);
+                    .is_some_and(|leaver| !leaver.is_live(step, node) || leaver.report.disk_full);
             if voter && !member.voter && !is_full && !replaces_dead {
                 (member.voter, member.regaining) = (true, false);
                 return Ok(Next::Append(new));
@@ -86,7 +87,7 @@ impl ConfChange {
         let Some(leaver) = leaver else { return Ok(Next::Confirm) };
         new.members.retain(|member| member.id != leaver);
         if let Some(start) = start
-            && !has_history(&new, leaver, start.position, (leader, journal), turn)?
+            && !has_history(&new, leaver, start.position, (leader, journal), step, node)?
         {
             return Ok(Next::Answer(0));
         }
@@ -99,19 +100,23 @@ fn add(
     id: NodeId,
     leaver: Option<NodeId>,
     mut new: Membership,
-    turn: &Turn<'_>,
+    node: &NodeView<'_>,
 ) -> Result<Next, Refusal> {
     if new.members.len() >= MAX_MEMBERS {
         return Err(Refusal::TooManyMembers);
     }
     // Each datagram from here then shows a roster in which the node keeps its replica.
-    let listed = turn.settings.holders.contains(&id) && turn.neighbours.is_up(id);
-    let Some(node) = turn.cluster.find(id).filter(|_| listed) else {
+    let listed = node.settings.holders.contains(&id) && node.neighbours.is_up(id);
+    let Some(listing) = node.cluster.find(id).filter(|_| listed) else {
         return Ok(Next::Answer(UNHEARD));
     };
-    let priority = if turn.settings.is_metadata_log() { 1 } else { node.priority };
-    let member =
-        MemberConfig { incarnation: Incarnation::NOBODY, voter: false, priority, ..node.member() };
+    let priority = if node.settings.is_metadata_log() { 1 } else { listing.priority };
+    let member = MemberConfig {
+        incarnation: Incarnation::NOBODY,
+        voter: false,
+        priority,
+        ..listing.member()
+    };
     let place = new.members.iter().position(|member| Some(member.id) == leaver);
     new.members.insert(place.unwrap_or(new.members.len()), member);
     Ok(Next::Append(new))
@@ -124,21 +129,22 @@ fn has_history(
     leaver: NodeId,
     start: u64,
     (leader, journal): (&Leader, &Journal),
-    turn: &Turn<'_>,
+    step: &Step<'_>,
+    node: &NodeView<'_>,
 ) -> Result<bool, Refusal> {
     // A member that runs and has not said what it holds may hold nothing.
     let first = |id| match leader.follower(id) {
         Some(follower) => follower
-            .is_live(turn)
+            .is_live(step, node)
             .then(|| follower.health.map_or(u64::MAX, |health| health.first.position.max(start))),
         None => Some(journal.first().max(start)),
     };
-    let is_new = turn.now() < leader.since + 3 * turn.settings.timing.leader_timeout;
+    let is_new = step.now() < leader.since + 3 * node.settings.timing.leader_timeout;
     let can_fetch = |follower: &Progress| {
         (is_new || follower.health.is_some())
             && !follower.report.disk_full
             && !follower.has_stalled_service()
-            && !follower.is_deaf_to(turn.me.node, journal.membership())
+            && !follower.is_deaf_to(node.me.node, journal.membership())
     };
     let is_awaited = |member: &MemberConfig| {
         (member.voter || member.regaining) && leader.follower(member.id).is_none_or(can_fetch)
@@ -174,15 +180,15 @@ pub(super) fn has_live_majority(
     probe: u64,
     leader: &Leader,
     journal: &Journal,
-    turn: &Turn<'_>,
+    node: &NodeView<'_>,
 ) -> bool {
     let is_fit = |follower: &&Progress| {
         let report = &follower.report;
         follower.votes(new)
             && report.probe >= probe
             && !(report.recovering || report.disk_full)
-            && report.held.saturating_add(turn.settings.term_length as u64) >= journal.commit()
+            && report.held.saturating_add(node.settings.term_length as u64) >= journal.commit()
     };
-    let own = new.votes(turn.me.node, turn.incarnation);
+    let own = new.votes(node.me.node, node.incarnation);
     leader.followers().iter().filter(is_fit).count() + usize::from(own) >= new.majority()
 }

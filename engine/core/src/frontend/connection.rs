@@ -1,9 +1,9 @@
 //! The leader's end of one session's two streams.
 
+use crate::consensus::Appender;
 use crate::format::BatchHeader;
-use crate::log::Journal;
 use crate::service::Session;
-use crate::step::{NodeCounter, Turn};
+use crate::step::{NodeCounter, NodeView, Step, StepContext};
 use crate::stream::{ByteQueue, Inbound, LENGTH_PREFIX, MTU_SUSPICION_ASKS, Outbound, Span};
 use crate::types::{Epoch, EventKind, SessionId};
 use crate::wire::{Address, Ingress, Replies, Response};
@@ -95,10 +95,11 @@ impl Connection {
         ingress: Ingress,
         bytes: &[u8],
         session: &Session,
-        turn: &Turn<'_>,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
     ) {
         if ingress.consumed <= ingress.received && ingress.received <= session.replies.end() {
-            self.outbound.acknowledge(ingress.received, turn.now());
+            self.outbound.acknowledge(ingress.received, step.now());
             self.consumed = self.consumed.max(ingress.consumed);
         }
         if ingress.ask {
@@ -109,7 +110,7 @@ impl Connection {
                 self.stuck.0 == received && ingress.offset.saturating_sub(received) > SMALL;
             self.stuck = (received, if repeated { self.stuck.1.saturating_add(1) } else { 0 });
         }
-        let limit = session.applied_offset.saturating_add(turn.settings.max_in_flight() as u64);
+        let limit = session.applied_offset.saturating_add(node.settings.max_in_flight() as u64);
         let least = if planted!("keep-duplicates") { self.inbound.received() } else { 0 };
         if let Some((offset, bytes)) = self.inbound.accept(ingress.offset.max(least), bytes, limit)
         {
@@ -126,23 +127,22 @@ impl Connection {
         &mut self,
         session: &Session,
         (until, max_message): (u64, usize),
-        timestamp_ns: u64,
-        journal: &mut Journal,
-        turn: &Turn<'_>,
+        log: &mut Appender<'_>,
+        node: &NodeView<'_>,
     ) -> Result<(), TooLong> {
-        let settings = turn.settings;
+        let settings = node.settings;
         // A client that leaves its replies waiting is slowed down long before it is cut off.
         let keeping_up = session.replies.end() - self.consumed.min(session.replies.end())
             <= settings.reply_limit / 4;
         // Nor may it have more in the log than its replies will find room for.
         let allowance = self.amplification.allowance(session, settings.reply_limit / 4);
-        while keeping_up && journal.end() < until {
+        while keeping_up && log.end() < until {
             let unapplied = self.staged.start() - session.applied_offset;
             if unapplied > 0 && unapplied >= allowance {
                 break;
             }
             let arrived = self.staged.slice(self.staged.start(), self.inbound.received());
-            let room = journal.batch_room();
+            let room = log.room();
             let (length, count) = measure(
                 arrived,
                 room.min(MAX_BATCH)
@@ -151,27 +151,22 @@ impl Connection {
                 room,
                 max_message,
             )?;
-            if count == 0 || !journal.append_batch(&self.header(), &arrived[..length], timestamp_ns)
-            {
+            if count == 0 || !log.batch(&self.header(), &arrived[..length]) {
                 break;
             }
             self.staged.consume(self.staged.start() + length as u64);
             self.next_number = self.next_number.wrapping_add(count);
             self.consumed_in_log = self.consumed;
         }
-        self.append_acknowledgement(
-            (settings.reply_limit / 8).min(64 * 1024),
-            timestamp_ns,
-            journal,
-        );
+        self.append_acknowledgement((settings.reply_limit / 8).min(64 * 1024), log);
         Ok(())
     }
 
     /// Lets every replica forget the consumed replies, if they come to `least` bytes.
-    pub fn append_acknowledgement(&mut self, least: u64, timestamp_ns: u64, journal: &mut Journal) {
+    pub fn append_acknowledgement(&mut self, least: u64, log: &mut Appender<'_>) {
         if self.consumed - self.consumed_in_log >= least
-            && journal.batch_room() > 0
-            && journal.append_batch(&self.header(), &[], timestamp_ns)
+            && log.room() > 0
+            && log.batch(&self.header(), &[])
         {
             self.consumed_in_log = self.consumed;
         }
@@ -186,7 +181,7 @@ impl Connection {
     }
 
     /// Sends replies, NAKs and acknowledgements. Returns whether work remains.
-    pub fn transmit(&mut self, session: &Session, epoch: Epoch, turn: &mut Turn<'_>) -> bool {
+    pub fn transmit(&mut self, session: &Session, epoch: Epoch, cx: &mut StepContext<'_>) -> bool {
         let received = self.inbound.received();
         let mut header = Replies { token: self.token, epoch, offset: 0, received, ask: false };
         let mut told = false;
@@ -199,38 +194,39 @@ impl Connection {
                     true => Response::Inherited(header, session.touched_in),
                     false => Response::Replies(header),
                 };
-            let length = turn.outbox.send_piece(self.address, turn.settings.key, &response, bytes);
+            let length =
+                cx.effects.outbox.send_piece(self.address, cx.node.settings.key, &response, bytes);
             if length == 0 {
-                turn.alarm.wake_now();
+                cx.step.alarm.wake_now();
                 break;
             }
-            self.outbound.advance(length, turn.now());
+            self.outbound.advance(length, cx.step.now());
             told = true;
         }
         header.offset = self.outbound.sent();
         // A client that has gone quiet asks for itself when it returns.
-        let present = turn.now() < self.heard_at + 4 * turn.settings.keepalive();
-        header.ask = present && self.outbound.ask_due(&mut turn.alarm);
+        let present = cx.step.now() < self.heard_at + 4 * cx.node.settings.keepalive();
+        header.ask = present && self.outbound.ask_due(&mut cx.step.alarm);
         if (header.ask
             && self.outbound.asks() == MTU_SUSPICION_ASKS
             && self.outbound.sent() - self.outbound.acknowledged() > SMALL
-            && turn.now() < self.heard_at + turn.settings.timing.heartbeat() * 3)
+            && cx.step.now() < self.heard_at + cx.node.settings.timing.heartbeat() * 3)
             || self.stuck.1 == MTU_SUSPICION_ASKS
         {
             self.stuck.1 += 1;
-            turn.record(EventKind::ClientMtuTooLarge(self.id), None);
+            cx.effects.record(EventKind::ClientMtuTooLarge(self.id), None);
         }
         let owed = !told && (self.asked || received >= self.acknowledged + ACKNOWLEDGE_EVERY);
         if header.ask || owed {
-            turn.respond(self.address, &Response::Replies(header));
+            cx.effects.respond(self.address, &Response::Replies(header));
             told = true;
         }
         if told {
             (self.acknowledged, self.asked) = (received, false);
         }
         self.inbound.take_gaps(|gap| {
-            turn.count(NodeCounter::NaksSent);
-            turn.respond(self.address, &Response::Nak { token: self.token, epoch, gap });
+            cx.effects.count(NodeCounter::NaksSent);
+            cx.effects.respond(self.address, &Response::Nak { token: self.token, epoch, gap });
         });
         self.staged.start() < received
             || (present && self.outbound.acknowledged() < session.replies.end())

@@ -3,12 +3,12 @@
 
 use std::collections::VecDeque;
 
-use super::job::{Job, Outcome, Step};
+use super::job::{Job, Outcome, Stage};
 use super::{LeaderState, ToggleWatch};
 use crate::apply::ServiceHost;
 use crate::consensus::Replica;
 use crate::log::Journal;
-use crate::step::Turn;
+use crate::step::{Effects, Step, StepContext};
 use crate::types::{Cause, Epoch, EventKind, Refusal};
 use crate::wire::{Address, Command, Response};
 
@@ -17,7 +17,7 @@ const MAX_OUTCOMES: usize = 16;
 
 /// Who wants a command done.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
-pub enum Origin {
+pub(crate) enum Origin {
     /// The toggle, which holds this value.
     Toggle(u64),
     /// An operator, with the wire version that it reads and the id of the request.
@@ -27,7 +27,7 @@ pub enum Origin {
 }
 
 /// One member's commands.
-pub struct Control {
+pub(super) struct Control {
     /// The member's toggle.
     pub toggle: ToggleWatch,
     job: Option<Job>,
@@ -47,22 +47,22 @@ impl Control {
 
     /// Whether the command under way looks for a successor, or waits for one.
     pub fn is_handing_off(&self) -> bool {
-        matches!(self.job, Some(Job { step: Step::Choose(_) | Step::Switch { .. }, .. }))
+        matches!(self.job, Some(Job { stage: Stage::Choose(_) | Stage::Switch { .. }, .. }))
     }
 
     /// A successor has the snapshot at `position`. That ends a command which waits for this member's.
     pub fn settle_snapshot(&mut self, position: u64) {
         if let Some(job) = &mut self.job
-            && matches!(job.step, Step::Apply { end, snapshot: true } if position >= end)
+            && matches!(job.stage, Stage::Apply { end, snapshot: true } if position >= end)
         {
-            job.step = Step::Done(Ok(position));
+            job.stage = Stage::Done(Ok(position));
         }
     }
 
     /// How far messages may take the log.
     pub fn ingress_until(&self) -> u64 {
         match &self.job {
-            Some(Job { step: Step::Choose(handoff), .. }) => handoff.ingress_until(),
+            Some(Job { stage: Stage::Choose(handoff), .. }) => handoff.ingress_until(),
             _ => u64::MAX,
         }
     }
@@ -74,7 +74,7 @@ impl Control {
         command: Command,
         timeout: u64,
         epoch: Epoch,
-        turn: &mut Turn<'_>,
+        step: &mut Step<'_>,
     ) {
         let what = match command {
             Command::Suspend => "suspend",
@@ -93,20 +93,20 @@ impl Control {
             origin,
             what,
             epoch,
-            began: turn.now(),
-            step: Step::Start(command, timeout),
+            began: step.now(),
+            stage: Stage::Start(command, timeout),
         });
-        turn.alarm.wake_now();
+        step.alarm.wake_now();
     }
 
     /// Answers an operator whose request is under way or over. False if it is new.
-    pub fn recall(&self, client: (Address, u8), id: u64, turn: &mut Turn<'_>) -> bool {
+    pub fn recall(&self, client: (Address, u8), id: u64, effects: &mut Effects<'_>) -> bool {
         let outcome =
             self.outcomes.iter().find(|(other, _)| *other == id).map(|(_, outcome)| *outcome);
         let known = outcome.is_some()
             || matches!(self.job, Some(Job { origin: Origin::Operator(_, other), .. }) if other == id);
         if known {
-            answer(client, id, outcome, turn);
+            answer(client, id, outcome, effects);
         }
         known
     }
@@ -118,7 +118,7 @@ impl Control {
         leader_state: Option<&LeaderState>,
         host: &ServiceHost,
         journal: &Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) {
         let resting = ToggleWatch::resting_value(leader_state.map(|_| host.state.suspended));
         let Some(value) = self.toggle.request() else { return self.toggle.rest_at(resting) };
@@ -134,12 +134,12 @@ impl Control {
             Ok(command) => self.begin(
                 Origin::Toggle(value),
                 command,
-                turn.settings.handoff_timeout,
+                cx.node.settings.handoff_timeout,
                 replica.epoch(),
-                turn,
+                &mut cx.step,
             ),
             Err(refusal) => {
-                turn.record(EventKind::Refused("act on the toggle", refusal), None);
+                cx.effects.record(EventKind::Refused("act on the toggle", refusal), None);
                 self.toggle.answer(value, Err(refusal), resting);
             }
         }
@@ -152,17 +152,17 @@ impl Control {
         leader_state: Option<&mut LeaderState>,
         host: &ServiceHost,
         journal: &mut Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) {
         let Some(job) = &mut self.job else { return };
         let next = match (
-            &job.step,
+            &job.stage,
             replica.leader_mut().filter(|leader| leader.epoch == job.epoch),
             leader_state,
         ) {
-            (Step::Done(_), ..) => None,
-            (Step::Switch { .. }, Some(_), _) => None,
-            (&Step::Switch { end, successor, cause }, None, _) => {
+            (Stage::Done(_), ..) => None,
+            (Stage::Switch { .. }, Some(_), _) => None,
+            (&Stage::Switch { end, successor, cause }, None, _) => {
                 let took_over =
                     replica.epoch().election == job.epoch.election && replica.epoch() > job.epoch;
                 match replica.following() {
@@ -171,34 +171,39 @@ impl Control {
                     following
                         if took_over && (following.is_some() || replica.leader().is_some()) =>
                     {
-                        turn.record(
+                        cx.effects.record(
                             EventKind::HandedOff(successor, cause),
-                            Some(turn.now() - job.began),
+                            Some(cx.step.now() - job.began),
                         );
-                        Some(Step::Done(Ok(successor.0.into())))
+                        Some(Stage::Done(Ok(successor.0.into())))
                     }
-                    _ => Some(Step::Done(Err(Refusal::Deposed))),
+                    _ => Some(Stage::Done(Err(Refusal::Deposed))),
                 }
             }
             (_, Some(leader), Some(leader_state)) => {
-                job.lead(leader, leader_state, host, journal, turn)
+                job.lead(leader, leader_state, host, journal, cx)
             }
-            _ => Some(Step::Done(Err(Refusal::Deposed))),
+            _ => Some(Stage::Done(Err(Refusal::Deposed))),
         };
         if let Some(next) = next {
-            job.step = next;
-            turn.alarm.wake_now();
+            job.stage = next;
+            cx.step.alarm.wake_now();
         }
     }
 
     /// Reports the outcome of a command that is over. `suspended` is `None` out of office.
-    pub fn conclude(&mut self, suspended: Option<bool>, turn: &mut Turn<'_>) {
-        let Some(Job { origin, what, began, step: Step::Done(outcome), .. }) = self.job else {
+    pub fn conclude(
+        &mut self,
+        suspended: Option<bool>,
+        step: &Step<'_>,
+        effects: &mut Effects<'_>,
+    ) {
+        let Some(Job { origin, what, began, stage: Stage::Done(outcome), .. }) = self.job else {
             return;
         };
         self.job = None;
         if let Err(refusal) = outcome {
-            turn.record(EventKind::Refused(what, refusal), Some(turn.now() - began));
+            effects.record(EventKind::Refused(what, refusal), Some(step.now() - began));
         }
         match origin {
             Origin::Toggle(value) => {
@@ -207,7 +212,7 @@ impl Control {
             Origin::Operator(client, id) => {
                 self.outcomes.truncate(MAX_OUTCOMES - 1);
                 self.outcomes.push_front((id, outcome));
-                answer(client, id, Some(outcome), turn);
+                answer(client, id, Some(outcome), effects);
             }
             Origin::Own(_) => {}
         }
@@ -216,16 +221,21 @@ impl Control {
     /// Gives up a search for a successor, so that a closing leader can make its own.
     pub fn abandon_choice(&mut self) {
         if let Some(job) = &mut self.job
-            && matches!(job.step, Step::Choose(_))
+            && matches!(job.stage, Stage::Choose(_))
             && job.origin != Origin::Own(Cause::Close)
         {
-            job.step = Step::Done(Err(Refusal::Deposed));
+            job.stage = Stage::Done(Err(Refusal::Deposed));
         }
     }
 }
 
 /// Tells an operator an outcome, in words that its wire version has.
-fn answer((client, newest): (Address, u8), id: u64, outcome: Option<Outcome>, turn: &mut Turn<'_>) {
+fn answer(
+    (client, newest): (Address, u8),
+    id: u64,
+    outcome: Option<Outcome>,
+    effects: &mut Effects<'_>,
+) {
     let outcome = outcome.map(|outcome| {
         outcome.map_err(|refusal| match refusal {
             Refusal::TargetCutOff if newest < 2 => Refusal::TargetDead,
@@ -234,5 +244,5 @@ fn answer((client, newest): (Address, u8), id: u64, outcome: Option<Outcome>, tu
             refusal => refusal,
         })
     });
-    turn.respond(client, &Response::Outcome { id, outcome });
+    effects.respond(client, &Response::Outcome { id, outcome });
 }

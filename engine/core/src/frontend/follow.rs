@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::client_proto::{Incoming, Locator};
 use crate::config::ClusterConfig;
-use crate::step::{Turn, Zone};
+use crate::step::{StepContext, Zone};
 use crate::types::Membership;
 use crate::wire::Request;
 
@@ -47,18 +47,18 @@ impl Follow {
     }
 
     /// Asks who leads the other log, once each leader timeout.
-    pub fn poll(&mut self, turn: &mut Turn<'_>) {
-        let Some(key) = turn.settings.follow else { return };
+    pub fn poll(&mut self, cx: &mut StepContext<'_>) {
+        let Some(key) = cx.node.settings.follow else { return };
         if self.locator.is_none() {
-            self.locator = turn.cluster.log_by_key(key).map(|log| Locator::new(Arc::clone(log)));
-            turn.listen(key);
+            self.locator = cx.node.cluster.log_by_key(key).map(|log| Locator::new(Arc::clone(log)));
+            cx.effects.listen(key);
         }
         let Some(locator) = &mut self.locator else { return };
-        if turn.alarm.due(self.ask_at) {
-            self.ask_at = turn.now() + turn.settings.timing.leader_timeout;
-            turn.alarm.wake_by(self.ask_at);
+        if cx.step.alarm.due(self.ask_at) {
+            self.ask_at = cx.step.now() + cx.node.settings.timing.leader_timeout;
+            cx.step.alarm.wake_by(self.ask_at);
             for id in &locator.log.holders {
-                turn.outbox.send(crate::wire::Address::Node(*id), key, &Request::Hello);
+                cx.effects.outbox.send(crate::wire::Address::Node(*id), key, &Request::Hello);
             }
         }
     }

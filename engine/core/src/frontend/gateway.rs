@@ -7,11 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use super::connection::Connection;
-use crate::consensus::Leader;
+use crate::consensus::{Appender, Leader};
 use crate::format::Entry;
 use crate::log::Journal;
 use crate::service::{Effect, Session, State};
-use crate::step::{NodeCounter, Turn};
+use crate::step::{Effects, NodeCounter, NodeView, Step, StepContext};
 use crate::stream::Span;
 use crate::types::{CloseReason, Epoch, LINK_PREFIX, LogSettings, MAX_NAME, NodeId, SessionId};
 use crate::wire::{Address, Ingress, Peer, Response, SessionStatus, Ticket};
@@ -82,14 +82,14 @@ impl Gateway {
     pub fn on_open(
         &mut self,
         client: Address,
-        token: u64,
+        (token, name): (u64, &str),
         seen: u64,
-        name: &str,
         state: &State,
-        turn: &mut Turn<'_>,
+        node: &NodeView<'_>,
+        effects: &mut Effects<'_>,
     ) {
         let sessions = &state.sessions;
-        let full = sessions.open.len() + self.opening.len() >= turn.settings.max_sessions;
+        let full = sessions.open.len() + self.opening.len() >= node.settings.max_sessions;
         let held = sessions.by_name(name).map(|(_, session)| session);
         let rival = |opening: &Opening| {
             opening.token == token || (!name.is_empty() && opening.name == name)
@@ -97,23 +97,24 @@ impl Gateway {
         if let Some((id, session)) = sessions.by_token(token) {
             // Another client may have taken the token first, to share the session.
             if session.name == name {
-                turn.respond(client, &Response::Opened(session.opened(id)));
+                effects.respond(client, &Response::Opened(session.opened(id)));
             }
         } else if let Some(reason) = sessions.epitaph(token) {
-            turn.respond(client, &Response::Closed { token, reason });
+            effects.respond(client, &Response::Closed { token, reason });
         } else if self.opening.iter().any(rival)
             || self.opening.len() >= MAX_OPENING
             || name.len() > MAX_NAME
         {
-            turn.count(NodeCounter::StalePackets);
+            effects.count(NodeCounter::StalePackets);
         } else if held.is_some_and(|session| seen < session.claimed_at) {
             // This claim may be older than the holder's. A live client learns better and tries again.
-            turn.respond(
+            effects.respond(
                 client,
                 &Response::Leader { epoch: self.epoch, commit: state.applied.position },
             );
         } else if full && held.is_none() {
-            turn.respond(client, &Response::Closed { token, reason: CloseReason::TooManySessions });
+            effects
+                .respond(client, &Response::Closed { token, reason: CloseReason::TooManySessions });
         } else {
             self.opening.push(Opening { client, token, name: name.into(), appended: false });
         }
@@ -125,11 +126,12 @@ impl Gateway {
         Caller { address: client, can_verify }: Caller,
         ticket: Ticket,
         state: &State,
-        turn: &mut Turn<'_>,
+        step: &Step<'_>,
+        effects: &mut Effects<'_>,
     ) -> Option<&mut Connection> {
         if ticket.epoch != self.epoch {
-            turn.count(NodeCounter::StalePackets);
-            turn.respond(
+            effects.count(NodeCounter::StalePackets);
+            effects.respond(
                 client,
                 &Response::Leader { epoch: self.epoch, commit: state.applied.position },
             );
@@ -145,16 +147,18 @@ impl Gateway {
                         CloseReason::ByOperator if !can_verify => CloseReason::Expired,
                         reason => reason,
                     };
-                    turn.respond(client, &Response::Closed { token, reason })
+                    effects.respond(client, &Response::Closed { token, reason })
                 }
-                Some(_) if can_verify => turn.respond(client, &Response::Verify { token, epoch }),
-                Some(_) => self.on_verify(client, ticket, u64::MAX, state, turn),
+                Some(_) if can_verify => {
+                    effects.respond(client, &Response::Verify { token, epoch })
+                }
+                Some(_) => self.on_verify(client, ticket, u64::MAX, state, effects),
             }
             return None;
         };
         let connection =
             self.connections.entry(id).or_insert_with(|| Connection::new(id, session, client));
-        (connection.address, connection.heard_at) = (client, turn.now());
+        (connection.address, connection.heard_at) = (client, step.now());
         connection.can_verify = can_verify;
         if !std::mem::replace(&mut connection.active, true) {
             self.active.push(id);
@@ -169,12 +173,13 @@ impl Gateway {
         ingress: Ingress,
         bytes: &[u8],
         state: &State,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) {
-        if let Some(connection) = self.connection(client, ingress.ticket, state, turn)
+        if let Some(connection) =
+            self.connection(client, ingress.ticket, state, &cx.step, &mut cx.effects)
             && let Some(session) = state.sessions.open.get(&ingress.ticket.session)
         {
-            connection.on_ingress(ingress, bytes, session, turn);
+            connection.on_ingress(ingress, bytes, session, &cx.step, &cx.node);
         }
     }
 
@@ -185,16 +190,24 @@ impl Gateway {
         ticket: Ticket,
         gap: Span,
         state: &State,
-        turn: &mut Turn<'_>,
+        step: &Step<'_>,
+        effects: &mut Effects<'_>,
     ) {
-        if let Some(connection) = self.connection(client, ticket, state, turn) {
+        if let Some(connection) = self.connection(client, ticket, state, step, effects) {
             connection.on_nak(gap);
         }
     }
 
     /// A client ends its session.
-    pub fn on_close(&mut self, client: Caller, ticket: Ticket, state: &State, turn: &mut Turn<'_>) {
-        if self.connection(client, ticket, state, turn).is_some() {
+    pub fn on_close(
+        &mut self,
+        client: Caller,
+        ticket: Ticket,
+        state: &State,
+        step: &Step<'_>,
+        effects: &mut Effects<'_>,
+    ) {
+        if self.connection(client, ticket, state, step, effects).is_some() {
             self.closing.entry(ticket.session).or_insert(CloseReason::ByClient);
         }
     }
@@ -206,7 +219,7 @@ impl Gateway {
         ticket: Ticket,
         seen: u64,
         state: &State,
-        turn: &mut Turn<'_>,
+        effects: &mut Effects<'_>,
     ) {
         let (Ticket { session: id, token, epoch }, sessions) = (ticket, &state.sessions);
         let Some(replies_end) = sessions.doubt_of(id, token).filter(|_| epoch == self.epoch) else {
@@ -219,7 +232,7 @@ impl Gateway {
             (false, has_missed) => {
                 let reason =
                     if has_missed { CloseReason::LostTail } else { sessions.fate(id, token) };
-                turn.respond(client, &Response::Closed { token, reason });
+                effects.respond(client, &Response::Closed { token, reason });
             }
         }
     }
@@ -232,21 +245,27 @@ impl Gateway {
         reason: CloseReason,
         leader: &mut Leader,
         journal: &mut Journal,
-        turn: &Turn<'_>,
+        step: &Step<'_>,
     ) -> Option<u64> {
         if self.fenced.contains(&id) || journal.batch_room() == 0 {
             return None;
         }
         leader
-            .append(Entry::Close(id, reason), journal, turn)
+            .append(Entry::Close(id, reason), journal, step)
             .inspect(|_| _ = self.fenced.insert(id))
     }
 
     /// Lists the sessions after `after`, as many as fit one answer.
-    pub fn list(&self, after: SessionId, state: &State, turn: &Turn<'_>) -> Vec<SessionStatus> {
+    pub fn list(
+        &self,
+        after: SessionId,
+        state: &State,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
+    ) -> Vec<SessionStatus> {
         let status = |(id, session): (&SessionId, &Session)| {
-            let heard_ago = (turn.now() + timeout(session, turn.settings))
-                .saturating_sub(self.expires_at(*id, session, turn.settings));
+            let heard_ago = (step.now() + timeout(session, node.settings))
+                .saturating_sub(self.expires_at(*id, session, node.settings));
             SessionStatus {
                 id: *id,
                 name: Some(session.name.clone()).filter(|name| !crate::types::is_unnamed(name)),
@@ -265,7 +284,13 @@ impl Gateway {
     }
 
     /// Takes note of a frame that has been applied.
-    pub fn on_effect(&mut self, effect: Effect, state: &State, turn: &mut Turn<'_>) {
+    pub fn on_effect(
+        &mut self,
+        effect: Effect,
+        state: &State,
+        step: &Step<'_>,
+        effects: &mut Effects<'_>,
+    ) {
         let (Effect::Opened(id) | Effect::Closed(id)) = effect else { return };
         self.fenced.remove(&id);
         self.closing.remove(&id);
@@ -274,19 +299,19 @@ impl Gateway {
         if let Some(old) = self.connections.remove(&id)
             && let Some(reason) = state.sessions.epitaph(old.token)
         {
-            turn.respond(old.address, &Response::Closed { token: old.token, reason });
+            effects.respond(old.address, &Response::Closed { token: old.token, reason });
         }
         if let Some(session) = state.sessions.open.get(&id)
             && let Some(index) =
                 self.opening.iter().position(|opening| opening.token == session.token)
         {
             let client = self.opening.remove(index).client;
-            turn.respond(client, &Response::Opened(session.opened(id)));
+            effects.respond(client, &Response::Opened(session.opened(id)));
             if session.doubt.is_none() {
                 self.connections
                     .entry(id)
                     .or_insert(Connection::new(id, session, client))
-                    .heard_at = turn.now();
+                    .heard_at = step.now();
             }
         }
     }
@@ -315,12 +340,18 @@ impl Gateway {
 
     /// Tells the successor how long the silent sessions have left. If that is lost, they get their
     /// whole timeout once more.
-    pub fn bequeath(&self, successor: NodeId, state: &State, turn: &mut Turn<'_>) {
-        let least_silence = GRACE_KEEPALIVES * turn.settings.keepalive();
+    pub fn bequeath(&self, successor: NodeId, state: &State, cx: &mut StepContext<'_>) {
+        let least_silence = GRACE_KEEPALIVES * cx.node.settings.keepalive();
         for (id, session) in &state.sessions.open {
-            let left = self.expires_at(*id, session, turn.settings).saturating_sub(turn.now());
-            if left + least_silence < timeout(session, turn.settings) && turn.outbox.has_room() {
-                turn.tell_new(successor, Peer::Expiry(self.epoch.after_handoff(), *id, left));
+            let left =
+                self.expires_at(*id, session, cx.node.settings).saturating_sub(cx.step.now());
+            if left + least_silence < timeout(session, cx.node.settings)
+                && cx.effects.outbox.has_room()
+            {
+                cx.effects.send_if_current(
+                    successor,
+                    Peer::Expiry(self.epoch.after_handoff(), *id, left),
+                );
             }
         }
     }
@@ -332,12 +363,14 @@ impl Gateway {
         leader: &mut Leader,
         state: &mut State,
         journal: &mut Journal,
-        turn: &mut Turn<'_>,
+        step: &mut Step<'_>,
+        node: &NodeView<'_>,
     ) {
-        let timestamp_ns = leader.timestamp_ns(turn);
-        let max_message = crate::apply::max_message(leader, state.max_message, turn);
+        let timestamp_ns = leader.timestamp_ns(step);
+        let Some(log) = &mut leader.appender(journal, step) else { return };
+        let max_message = crate::apply::max_message(leader, state.max_message, node);
         // Links are let through, or two logs that send to each other could block each other for good.
-        let clogged = state.links.exceed(turn.settings.reply_limit / 4);
+        let clogged = state.links.exceed(node.settings.reply_limit / 4);
         for id in &self.active {
             if let Some(connection) =
                 self.connections.get_mut(id).filter(|_| !self.fenced.contains(id))
@@ -353,9 +386,8 @@ impl Gateway {
                             },
                             max_message,
                         ),
-                        timestamp_ns,
-                        journal,
-                        turn,
+                        log,
+                        node,
                     )
                     .is_err()
             {
@@ -366,18 +398,18 @@ impl Gateway {
         if self.active.len() > 1 {
             self.active.rotate_left(1);
         }
-        if !state.sessions.open.is_empty() && turn.alarm.due(self.sweep_at) {
-            self.sweep(timestamp_ns, state, journal, turn);
+        if !state.sessions.open.is_empty() && step.alarm.due(self.sweep_at) {
+            self.sweep(state, log, step, node);
         }
-        self.append_claims_and_closes(leader, state, journal, turn);
+        self.append_claims_and_closes(leader, state, journal, step);
 
         if self.tick_end <= state.applied.position
             && let Some((deadline_ns, _)) = state.timers.next()
         {
             if deadline_ns > timestamp_ns {
-                turn.alarm.wake_by(turn.now().saturating_add(deadline_ns - timestamp_ns));
+                step.alarm.wake_by(step.now().saturating_add(deadline_ns - timestamp_ns));
             } else if journal.batch_room() > 0 {
-                self.tick_end = leader.append(Entry::Tick, journal, turn).unwrap_or(0);
+                self.tick_end = leader.append(Entry::Tick, journal, step).unwrap_or(0);
             }
         }
     }
@@ -387,13 +419,13 @@ impl Gateway {
         leader: &mut Leader,
         state: &State,
         journal: &mut Journal,
-        turn: &Turn<'_>,
+        step: &Step<'_>,
     ) {
         while journal.batch_room() > 0
             && let Some((id, reason)) = self.closing.pop_first()
         {
             if !self.fenced.contains(&id)
-                && leader.append(Entry::Close(id, reason), journal, turn).is_some()
+                && leader.append(Entry::Close(id, reason), journal, step).is_some()
             {
                 self.fenced.insert(id);
             }
@@ -401,13 +433,13 @@ impl Gateway {
         self.verified.retain(|&session, (token, appended)| {
             let entry = Entry::SessionVerified { session, token: *token };
             *appended = *appended
-                || (journal.batch_room() > 0 && leader.append(entry, journal, turn).is_some());
+                || (journal.batch_room() > 0 && leader.append(entry, journal, step).is_some());
             state.sessions.open.get(&session).is_some_and(|session| session.doubt.is_some())
         });
         for opening in self.opening.iter_mut().filter(|opening| !opening.appended) {
             let entry = Entry::Open { token: opening.token, name: &opening.name };
             opening.appended =
-                journal.batch_room() > 0 && leader.append(entry, journal, turn).is_some();
+                journal.batch_room() > 0 && leader.append(entry, journal, step).is_some();
             if let Some((id, _)) =
                 state.sessions.by_name(&opening.name).filter(|_| opening.appended)
             {
@@ -417,21 +449,27 @@ impl Gateway {
     }
 
     /// Finds the sessions that must end, and logs the acknowledgements of quiet ones.
-    fn sweep(&mut self, timestamp_ns: u64, state: &State, journal: &mut Journal, turn: &Turn<'_>) {
-        self.sweep_at = turn.now() + 2 * turn.settings.keepalive();
-        let grace = GRACE_KEEPALIVES * turn.settings.keepalive();
+    fn sweep(
+        &mut self,
+        state: &State,
+        log: &mut Appender<'_>,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
+    ) {
+        self.sweep_at = step.now() + 2 * node.settings.keepalive();
+        let grace = GRACE_KEEPALIVES * node.settings.keepalive();
         for (id, session) in state.sessions.open.iter().filter(|(id, _)| !self.fenced.contains(id))
         {
             if let Some(connection) = self.connections.get_mut(id) {
-                connection.append_acknowledgement(1, timestamp_ns, journal);
+                connection.append_acknowledgement(1, log);
             }
             let expires_at =
-                self.expires_at(*id, session, turn.settings).max(self.listening_since + grace);
+                self.expires_at(*id, session, node.settings).max(self.listening_since + grace);
             if session.overflowed {
                 self.closing.insert(*id, CloseReason::TooSlow);
             } else if state.sessions.is_superseded_link(&session.name) {
                 self.closing.insert(*id, CloseReason::Replaced);
-            } else if turn.now() >= expires_at
+            } else if step.now() >= expires_at
                 && !session.name.starts_with(LINK_PREFIX)
                 && !self.verified.contains_key(id)
             {
@@ -441,7 +479,7 @@ impl Gateway {
     }
 
     /// Sends what the service has replied, and what clients have asked for again.
-    pub fn transmit(&mut self, state: &mut State, turn: &mut Turn<'_>) {
+    pub fn transmit(&mut self, state: &mut State, cx: &mut StepContext<'_>) {
         let sessions = &mut state.sessions;
         for id in sessions.touched.drain(..) {
             if let Some(connection) = self.connections.get_mut(&id)
@@ -457,17 +495,17 @@ impl Gateway {
                 return false;
             };
             session.touched = false;
-            connection.active = connection.transmit(session, self.epoch, turn);
+            connection.active = connection.transmit(session, self.epoch, cx);
             connection.active
         });
     }
 
     /// Sends the clients on, to `successor` if there is one.
-    pub fn dismiss(self, successor: Option<NodeId>, turn: &mut Turn<'_>) {
+    pub fn dismiss(self, successor: Option<NodeId>, effects: &mut Effects<'_>) {
         let opening = self.opening.iter().map(|opening| opening.client);
         for client in self.connections.values().map(|connection| connection.address).chain(opening)
         {
-            turn.respond(client, &Response::NotLeader { hint: successor });
+            effects.respond(client, &Response::NotLeader { hint: successor });
         }
     }
 }
@@ -479,3 +517,6 @@ fn timeout(session: &Session, settings: &LogSettings) -> u64 {
         settings.named_session_timeout
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -6,7 +6,7 @@ use crate::consensus::Leader;
 use crate::format::Entry;
 use crate::log::Journal;
 use crate::service::{NOTES_PER_FRAME, State};
-use crate::step::Turn;
+use crate::step::Step;
 use crate::types::MILLISECOND;
 
 /// Hashes that do not fill a frame wait this long for more.
@@ -29,21 +29,21 @@ impl HashPublisher {
         leader: &mut Leader,
         state: &State,
         journal: &mut Journal,
-        turn: &mut Turn<'_>,
+        step: &mut Step<'_>,
     ) {
         let mut least = FRAMES_PER_BURST * NOTES_PER_FRAME;
         loop {
             let waiting = state.output_hashes.count_from(self.published);
             let due = waiting > 0
                 && ((is_sending && waiting >= least)
-                    || turn.alarm.due(*self.due_at.get_or_insert(turn.now() + PUBLISH_AFTER)));
+                    || step.alarm.due(*self.due_at.get_or_insert(step.now() + PUBLISH_AFTER)));
             if !due || journal.batch_room() == 0 {
                 return;
             }
             let (from, until, notes) =
                 state.output_hashes.excerpt(self.published, state.applied.position);
             if leader
-                .append(Entry::Hashes { from, until, notes: notes.as_bytes() }, journal, turn)
+                .append(Entry::Hashes { from, until, notes: notes.as_bytes() }, journal, step)
                 .is_none()
             {
                 return;

@@ -1,6 +1,6 @@
 //! Clients that asked who leads, and are told the moment this member does.
 
-use crate::step::Turn;
+use crate::step::{Effects, Step};
 use crate::types::{Epoch, SECOND};
 use crate::wire::{Address, Response};
 
@@ -22,12 +22,18 @@ impl PendingHellos {
     }
 
     /// Tells the waiting clients that this member leads.
-    pub fn announce(&mut self, epoch: Epoch, commit: u64, turn: &mut Turn<'_>) {
-        while turn.has_room()
+    pub fn announce(
+        &mut self,
+        epoch: Epoch,
+        commit: u64,
+        step: &Step<'_>,
+        effects: &mut Effects<'_>,
+    ) {
+        while effects.has_room()
             && let Some((client, until)) = self.0.pop()
         {
-            if turn.now() < until {
-                turn.respond(client, &Response::Leader { epoch, commit });
+            if step.now() < until {
+                effects.respond(client, &Response::Leader { epoch, commit });
             }
         }
     }

@@ -7,7 +7,7 @@ use crate::consensus::Leader;
 use crate::consensus::handoff::{Choice, Handoff};
 use crate::format::Entry;
 use crate::log::Journal;
-use crate::step::Turn;
+use crate::step::StepContext;
 use crate::types::{
     CONF_CHANGED, Cause, CloseReason, ConfChange, Epoch, EventKind, LINK_PREFIX, LogKey, NodeId,
     Refusal,
@@ -16,7 +16,7 @@ use crate::wire::{Activity, Command, Target};
 
 pub(super) type Outcome = Result<u64, Refusal>;
 
-pub(super) enum Step {
+pub(super) enum Stage {
     Start(Command, u64),
     /// A stop names the processes that run now, so the members must first echo this probe.
     Muster {
@@ -60,7 +60,7 @@ pub(super) struct Job {
     pub what: &'static str,
     pub epoch: Epoch,
     pub began: u64,
-    pub step: Step,
+    pub stage: Stage,
 }
 
 impl Job {
@@ -70,17 +70,20 @@ impl Job {
         leader_state: &mut LeaderState,
         host: &ServiceHost,
         journal: &mut Journal,
-        turn: &mut Turn<'_>,
-    ) -> Option<Step> {
-        match &mut self.step {
-            Step::Start(command, timeout) => {
+        cx: &mut StepContext<'_>,
+    ) -> Option<Stage> {
+        match &mut self.stage {
+            Stage::Start(command, timeout) => {
                 let cause =
                     if let Origin::Own(cause) = self.origin { cause } else { Cause::Operator };
-                start(command, (cause, *timeout), leader, (leader_state, host), journal, turn)
+                start(command, (cause, *timeout), leader, (leader_state, host), journal, cx)
             }
-            &mut Step::Muster { probe, snapshot } => {
-                let mut live = leader.followers().iter().filter(|follower| follower.is_live(turn));
-                if leader.confirmed_probe(journal, turn) < probe
+            &mut Stage::Muster { probe, snapshot } => {
+                let mut live = leader
+                    .followers()
+                    .iter()
+                    .filter(|follower| follower.is_live(&cx.step, &cx.node));
+                if leader.confirmed_probe(journal, &cx.node) < probe
                     || live.any(|follower| {
                         follower.reported && follower.report.probe < probe
                             || follower.process.is_none()
@@ -90,94 +93,103 @@ impl Job {
                 }
                 let others =
                     leader.followers().iter().filter_map(|follower| Some(follower.process?.run));
-                leader_state.stopping_runs = others.chain([turn.me.run]).collect();
+                leader_state.stopping_runs = others.chain([cx.node.me.run]).collect();
                 let runs = leader_state.stopping_runs.clone();
-                let end = leader.append(Entry::Stop { snapshot, runs }, journal, turn)?;
+                let end = leader.append(Entry::Stop { snapshot, runs }, journal, &cx.step)?;
                 leader_state.stopping = true;
-                Some(Step::Apply { end, snapshot })
+                Some(Stage::Apply { end, snapshot })
             }
-            &mut Step::Apply { end, snapshot } => {
+            &mut Stage::Apply { end, snapshot } => {
                 // Once a stop is applied nothing else will be, and the log is as stopped as asked.
                 if (host.applied() < end && !host.is_stopped()) || host.is_snapshotting() {
                     return None;
                 }
                 Some(match host.snapshot_position() {
-                    _ if !snapshot => Step::Done(Ok(end)),
+                    _ if !snapshot => Stage::Done(Ok(end)),
                     // A second shutdown is never applied, and the snapshot of the first stands for it.
-                    Some(position) if position >= end.min(host.applied()) => Step::Gather {
+                    Some(position) if position >= end.min(host.applied()) => Stage::Gather {
                         position,
-                        deadline: turn.now() + turn.settings.timing.grace(),
+                        deadline: cx.step.now() + cx.node.settings.timing.grace(),
                     },
-                    _ if host.is_stopped() => Step::Done(Err(Refusal::SnapshotFailed)),
-                    _ => {
-                        Step::Delegate { end, deadline: turn.now() + turn.settings.timing.grace() }
-                    }
+                    _ if host.is_stopped() => Stage::Done(Err(Refusal::SnapshotFailed)),
+                    _ => Stage::Delegate {
+                        end,
+                        deadline: cx.step.now() + cx.node.settings.timing.grace(),
+                    },
                 })
             }
-            &mut Step::Delegate { end, deadline } => {
+            &mut Stage::Delegate { end, deadline } => {
                 let sound = || {
-                    leader.followers().iter().filter(|it| it.is_live(turn) && !it.is_quarantined())
+                    leader
+                        .followers()
+                        .iter()
+                        .filter(|it| it.is_live(&cx.step, &cx.node) && !it.is_quarantined())
                 };
                 if let Some(position) = sound().map(|it| it.report.snapshot).find(|at| *at >= end) {
-                    return Some(Step::Gather { position, deadline });
+                    return Some(Stage::Gather { position, deadline });
                 }
                 let may_come = sound()
                     .any(|it| it.report.applied < end || it.report.activity == Activity::Busy);
-                (!may_come || turn.alarm.due(deadline))
-                    .then_some(Step::Done(Err(Refusal::SnapshotFailed)))
+                (!may_come || cx.step.alarm.due(deadline))
+                    .then_some(Stage::Done(Err(Refusal::SnapshotFailed)))
             }
-            &mut Step::Gather { position, deadline } => {
-                let mut live = leader.followers().iter().filter(|follower| follower.is_live(turn));
+            &mut Stage::Gather { position, deadline } => {
+                let mut live = leader
+                    .followers()
+                    .iter()
+                    .filter(|follower| follower.is_live(&cx.step, &cx.node));
                 let all = live.all(|follower| {
                     follower.report.snapshot >= position
                         || follower.report.applied > position
                         || follower.is_quarantined()
                         || (follower.report.applied < position && follower.has_stalled_service())
                 });
-                (all || turn.alarm.due(deadline)).then_some(Step::Done(Ok(position)))
+                (all || cx.step.alarm.due(deadline)).then_some(Stage::Done(Ok(position)))
             }
-            &mut Step::ConfChange { goal, probe, deadline, timeout } => {
-                let new = match goal.next(host.state.start, leader, journal, turn) {
-                    Err(refusal) => return Some(Step::Done(Err(refusal))),
-                    Ok(Next::Answer(outcome)) => return Some(Step::Done(Ok(outcome))),
+            &mut Stage::ConfChange { goal, probe, deadline, timeout } => {
+                let new = match goal.next(host.state.start, leader, journal, &cx.step, &cx.node) {
+                    Err(refusal) => return Some(Stage::Done(Err(refusal))),
+                    Ok(Next::Answer(outcome)) => return Some(Stage::Done(Ok(outcome))),
                     Ok(Next::Confirm) => {
-                        let confirmed = leader.confirmed_probe(journal, turn) >= probe;
-                        return confirmed.then_some(Step::Done(Ok(CONF_CHANGED)));
+                        let confirmed = leader.confirmed_probe(journal, &cx.node) >= probe;
+                        return confirmed.then_some(Stage::Done(Ok(CONF_CHANGED)));
                     }
                     Ok(Next::Shrink(new))
-                        if !has_live_majority(&new, probe, leader, journal, turn) =>
+                        if !has_live_majority(&new, probe, leader, journal, &cx.node) =>
                     {
-                        return turn
+                        return cx
+                            .step
                             .alarm
                             .due(deadline)
-                            .then_some(Step::Done(Err(Refusal::NoMajority)));
+                            .then_some(Stage::Done(Err(Refusal::NoMajority)));
                     }
                     Ok(Next::Shrink(new) | Next::Append(new)) => new,
                 };
-                if !new.votes(turn.me.node, turn.incarnation) {
-                    return Some(Step::Choose(Handoff::new(
+                if !new.votes(cx.node.me.node, cx.node.incarnation) {
+                    return Some(Stage::Choose(Handoff::new(
                         Target::Best,
                         Cause::ConfChange,
                         timeout,
                         leader,
-                        turn.now(),
+                        cx.step.now(),
                     )));
                 }
-                Some(Step::Apply {
-                    end: leader.change_membership(new, journal, turn)?,
+                Some(Stage::Apply {
+                    end: leader.change_membership(new, journal, cx)?,
                     snapshot: false,
                 })
             }
-            Step::Choose(handoff) => match handoff.poll(leader, journal, turn) {
+            Stage::Choose(handoff) => match handoff.poll(leader, journal, &mut cx.step, &cx.node) {
                 Choice::Waiting => None,
-                Choice::Refused(refusal) => Some(Step::Done(Err(refusal))),
+                Choice::Refused(refusal) => Some(Stage::Done(Err(refusal))),
                 Choice::Ready(successor, run) => {
                     let cause = handoff.cause;
-                    let end = leader.end_stream(Some((successor, run)), cause, journal, turn)?;
-                    Some(Step::Switch { end, successor, cause })
+                    let end =
+                        leader.end_stream(Some((successor, run)), cause, journal, &cx.step)?;
+                    Some(Stage::Switch { end, successor, cause })
                 }
             },
-            Step::Switch { .. } | Step::Done(_) => None,
+            Stage::Switch { .. } | Stage::Done(_) => None,
         }
     }
 }
@@ -189,10 +201,10 @@ fn start(
     leader: &mut Leader,
     (leader_state, host): (&mut LeaderState, &ServiceHost),
     journal: &mut Journal,
-    turn: &mut Turn<'_>,
-) -> Option<Step> {
-    let me = turn.me;
-    let applied = |end| Step::Apply { end, snapshot: false };
+    cx: &mut StepContext<'_>,
+) -> Option<Stage> {
+    let me = cx.node.me;
+    let applied = |end| Stage::Apply { end, snapshot: false };
     let mut changed = match command {
         // Until the log has recorded its service, a member with the wrong one would take part.
         Command::Snapshot | Command::Shutdown if host.state.awaits_service() => return None,
@@ -202,19 +214,19 @@ fn start(
             let end = if suspend == leader_state.suspended {
                 journal.commit()
             } else {
-                leader.append(entry, journal, turn)?
+                leader.append(entry, journal, &cx.step)?
             };
             leader_state.suspended = suspend;
             return Some(applied(end));
         }
         Command::Snapshot => {
-            return Some(Step::Apply {
-                end: leader.append(Entry::Snapshot, journal, turn)?,
+            return Some(Stage::Apply {
+                end: leader.append(Entry::Snapshot, journal, &cx.step)?,
                 snapshot: true,
             });
         }
         Command::Shutdown | Command::Abort => {
-            return Some(Step::Muster {
+            return Some(Stage::Muster {
                 probe: leader.probe(),
                 snapshot: *command == Command::Shutdown,
             });
@@ -227,7 +239,7 @@ fn start(
                 leader,
                 (leader_state, host),
                 journal,
-                turn,
+                cx,
             );
         }
         &Command::RaiseStart(position) => {
@@ -237,23 +249,23 @@ fn start(
             let start =
                 marks.find(|mark| mark.position == position && position <= journal.commit());
             let Some(start) = start.filter(|_| host.state.start.is_some()) else {
-                return Some(Step::Done(Err(Refusal::NoSuchStart)));
+                return Some(Stage::Done(Err(Refusal::NoSuchStart)));
             };
-            let end = leader.append(Entry::Start(start), journal, turn)?;
-            turn.record(EventKind::StartRaised(start.position), None);
+            let end = leader.append(Entry::Start(start), journal, &cx.step)?;
+            cx.effects.record(EventKind::StartRaised(start.position), None);
             return Some(applied(end));
         }
         &Command::CloseSession(id) => {
             let Some(session) = host.state.sessions.open.get(&id) else {
-                return Some(Step::Done(Ok(0)));
+                return Some(Stage::Done(Ok(0)));
             };
             // A link's session may go once the log that sent through it has.
             let sender = session
                 .name
                 .strip_prefix(LINK_PREFIX)
                 .and_then(|rest| u32::from_str_radix(rest.split('/').next()?, 16).ok());
-            if sender.is_some_and(|key| turn.cluster.log_by_key(LogKey(key)).is_some()) {
-                return Some(Step::Done(Err(Refusal::LinkSession)));
+            if sender.is_some_and(|key| cx.node.cluster.log_by_key(LogKey(key)).is_some()) {
+                return Some(Stage::Done(Err(Refusal::LinkSession)));
             }
             // Members of the last release know no other reason that fits.
             let reason = if host.state.start.is_some() {
@@ -261,11 +273,11 @@ fn start(
             } else {
                 CloseReason::Expired
             };
-            return leader_state.gateway.close(id, reason, leader, journal, turn).map(applied);
+            return leader_state.gateway.close(id, reason, leader, journal, &cx.step).map(applied);
         }
         &Command::ConfChange(goal) => {
-            let deadline = turn.now() + 2 * turn.settings.timing.leader_timeout;
-            return Some(Step::ConfChange { goal, probe: leader.probe(), deadline, timeout });
+            let deadline = cx.step.now() + 2 * cx.node.settings.timing.leader_timeout;
+            return Some(Stage::ConfChange { goal, probe: leader.probe(), deadline, timeout });
         }
         Command::Resign(target) => {
             let membership = journal.membership();
@@ -274,10 +286,14 @@ fn start(
                 && membership.serves(me.node)
                 && !leader_state.is_tainted;
             return Some(match in_place {
-                true => Step::Done(Ok(me.node.0.into())),
-                false => {
-                    Step::Choose(Handoff::new(target.clone(), cause, timeout, leader, turn.now()))
-                }
+                true => Stage::Done(Ok(me.node.0.into())),
+                false => Stage::Choose(Handoff::new(
+                    target.clone(),
+                    cause,
+                    timeout,
+                    leader,
+                    cx.step.now(),
+                )),
             });
         }
         Command::SetPriority(..) | Command::SetZone(..) => journal.membership().clone(),
@@ -289,11 +305,11 @@ fn start(
         Command::SetZone(id, zone) if crate::config::check::zone(zone).is_ok() => {
             changed.member_mut(*id).map(|member| member.zone.clone_from(zone))
         }
-        _ => return Some(Step::Done(Err(Refusal::UnknownValue))),
+        _ => return Some(Stage::Done(Err(Refusal::UnknownValue))),
     };
     Some(match (found, changed.can_serve()) {
-        (None, _) => Step::Done(Err(Refusal::NotMember)),
-        (_, false) => Step::Done(Err(Refusal::LastServer)),
-        _ => applied(leader.change_membership(changed, journal, turn)?),
+        (None, _) => Stage::Done(Err(Refusal::NotMember)),
+        (_, false) => Stage::Done(Err(Refusal::LastServer)),
+        _ => applied(leader.change_membership(changed, journal, cx)?),
     })
 }

@@ -1,10 +1,13 @@
 //! What only a serving leader has.
 
-use super::{Gateway, HashPublisher, Linker, Queries};
+use super::gateway::Gateway;
+use super::hash_publisher::HashPublisher;
+use super::linker::Linker;
+use super::queries::Queries;
 
 /// What a leader has once its service has applied the epoch start. Only then does it know where
 /// each session stands, so that no message enters the log twice. It is dropped at the end of stream.
-pub struct LeaderState {
+pub(super) struct LeaderState {
     /// The epoch that it belongs to.
     pub epoch: crate::types::Epoch,
     /// The sessions' traffic.

@@ -11,7 +11,7 @@ use crate::consensus::Leader;
 use crate::format::{Entry, LinkHeader};
 use crate::log::Journal;
 use crate::service::{Link, Links, State};
-use crate::step::Turn;
+use crate::step::{NodeView, Step, StepContext};
 use crate::stream::{LENGTH_PREFIX, split_record};
 use crate::types::{CloseReason, LINK_PREFIX, LogKey, NodeId, OfferError};
 
@@ -70,26 +70,27 @@ impl Linker {
         state: &State,
         leader: &mut Leader,
         journal: &mut Journal,
-        turn: &Turn<'_>,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
     ) {
         for end in &mut self.0 {
             if let Some(link) = state.links.0.iter().find(|link| end.is_of(link)) {
                 let max_piece =
-                    crate::apply::max_message(leader, state.max_message, turn).min(MAX_PIECE);
-                end.append(link, max_piece, leader, journal, turn);
+                    crate::apply::max_message(leader, state.max_message, node).min(MAX_PIECE);
+                end.append(link, max_piece, leader, journal, step, node);
             }
         }
     }
 
     /// Sends what the service has sent.
-    pub fn transmit(&mut self, links: &Links, turn: &mut Turn<'_>) {
+    pub fn transmit(&mut self, links: &Links, cx: &mut StepContext<'_>) {
         self.0.retain(|end| links.0.iter().any(|link| end.is_of(link)));
         for link in &links.0 {
             match self.0.iter_mut().find(|end| end.is_of(link)) {
-                Some(end) => end.transmit(link, turn),
+                Some(end) => end.transmit(link, cx),
                 None => {
-                    self.0.push(End::open(link, turn));
-                    turn.alarm.wake_now();
+                    self.0.push(End::open(link, cx));
+                    cx.step.alarm.wake_now();
                 }
             }
         }
@@ -97,13 +98,13 @@ impl Linker {
 }
 
 impl End {
-    fn open(link: &Link, turn: &mut Turn<'_>) -> Self {
-        let name = format!("{LINK_PREFIX}{:08x}/{}", turn.settings.key.0, link.generation);
-        let log = turn.cluster.logs.iter().find(|log| log.name == *link.log);
+    fn open(link: &Link, cx: &mut StepContext<'_>) -> Self {
+        let name = format!("{LINK_PREFIX}{:08x}/{}", cx.node.settings.key.0, link.generation);
+        let log = cx.node.cluster.logs.iter().find(|log| log.name == *link.log);
         let session =
-            log.map(|log| ClientSession::new(Arc::clone(log), turn.random.u64(..), &name));
+            log.map(|log| ClientSession::new(Arc::clone(log), cx.step.random.u64(..), &name));
         if session.is_some() {
-            turn.listen(link.key());
+            cx.effects.listen(link.key());
         }
         Self {
             key: link.key(),
@@ -130,12 +131,13 @@ impl End {
         max_piece: usize,
         leader: &mut Leader,
         journal: &mut Journal,
-        turn: &Turn<'_>,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
     ) {
         if let Some(session) = self.session.as_mut().filter(|session| session.is_asked_to_verify())
         {
             let probe = *self.probe.get_or_insert_with(|| leader.probe());
-            if leader.confirmed_probe(journal, turn) >= probe {
+            if leader.confirmed_probe(journal, node) >= probe {
                 session.verify(link.incoming.end());
                 self.probe = None;
             }
@@ -156,14 +158,14 @@ impl End {
         if let Some(reason) = self.broken {
             let entry = Entry::LinkBroken { log: self.key.0, generation: self.generation, reason };
             self.break_appended = self.break_appended
-                || (journal.batch_room() > 0 && leader.append(entry, journal, turn).is_some());
+                || (journal.batch_room() > 0 && leader.append(entry, journal, step).is_some());
             return;
         }
         let Some((session, opened)) = opened else { return };
         if link.doubted_after.is_some() {
             let entry = Entry::LinkVerified { log: self.key.0, generation: self.generation };
             self.verified = self.verified
-                || (journal.batch_room() > 0 && leader.append(entry, journal, turn).is_some());
+                || (journal.batch_room() > 0 && leader.append(entry, journal, step).is_some());
             return;
         }
         self.appended = self.appended.max(link.incoming.end());
@@ -178,7 +180,7 @@ impl End {
                 offset: self.appended.into(),
             };
             if (piece.is_empty() && !binds)
-                || !journal.append_link(&header, piece, leader.timestamp_ns(turn))
+                || !leader.appender(journal, step).is_some_and(|mut log| log.link(&header, piece))
             {
                 return;
             }
@@ -187,24 +189,24 @@ impl End {
         }
     }
 
-    fn transmit(&mut self, link: &Link, turn: &mut Turn<'_>) {
+    fn transmit(&mut self, link: &Link, cx: &mut StepContext<'_>) {
         let Some(session) = self.session.as_mut().filter(|_| self.broken.is_none()) else { return };
         // A deposed leader may have claimed the session. Only opening it anew tells if it is lost.
         if let Some(reason) = session.closed() {
-            let fresh = (turn.now() + turn.settings.timing.heartbeat(), reason);
+            let fresh = (cx.step.now() + cx.node.settings.timing.heartbeat(), reason);
             let (at, _) =
                 *self.reopen.insert(self.reopen.filter(|(at, _)| *at > 0).unwrap_or(fresh));
-            if turn.alarm.due(at) {
+            if cx.step.alarm.due(at) {
                 *self = Self {
                     reopen: Some((0, reason)),
                     appended: self.appended,
-                    ..Self::open(link, turn)
+                    ..Self::open(link, cx)
                 };
-                turn.alarm.wake_now();
+                cx.step.alarm.wake_now();
             }
             return;
         }
-        session.deliver_until(link.incoming.start(), turn.now(), |_| {});
+        session.deliver_until(link.incoming.start(), cx.step.now(), |_| {});
         if link.doubted_after.is_none()
             && link.remote.is_some()
             && link.remote == session.opened().map(|opened| opened.session)
@@ -226,6 +228,6 @@ impl End {
                 self.cursor = (offset + (LENGTH_PREFIX + message.len()) as u64, number + 1);
             }
         }
-        session.poll_transmit(&mut turn.alarm, turn.outbox);
+        session.poll_transmit(&mut cx.step.alarm, cx.effects.outbox);
     }
 }

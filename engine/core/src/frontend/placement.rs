@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::consensus::handoff::{unable, unfit};
 use crate::consensus::{Leader, Progress};
 use crate::log::Journal;
-use crate::step::Turn;
+use crate::step::{NodeView, Step};
 use crate::types::{Cause, Epoch, NodeId, Obstacle, Placement, Reason, Refusal, Run, first_line};
 use crate::wire::Target;
 
@@ -32,17 +32,18 @@ impl Placer {
         leader: &Leader,
         is_quarantined: bool,
         journal: &Journal,
-        turn: &mut Turn<'_>,
+        step: &mut Step<'_>,
+        node: &NodeView<'_>,
     ) -> Option<(Target, Cause)> {
         let membership = journal.membership();
-        let me = turn.me.node;
+        let me = node.me.node;
         let mut ready = leader.followers().iter().filter(|follower| {
-            unable(follower, leader, membership, turn).is_none()
-                && follower.is_live(turn)
-                && follower.is_caught_up(journal.commit(), turn)
+            unable(follower, leader, membership, step, node).is_none()
+                && follower.is_live(step, node)
+                && follower.is_caught_up(journal.commit(), node)
         });
-        let failing = journal.is_disk_failing(turn);
-        let is_caretaker = !membership.serves(me) || !membership.votes(me, turn.incarnation);
+        let failing = journal.is_disk_failing(step, node);
+        let is_caretaker = !membership.serves(me) || !membership.votes(me, node.incarnation);
         if is_caretaker || failing || is_quarantined {
             let cause = match (failing, is_quarantined) {
                 (true, _) => Cause::DiskFull,
@@ -51,7 +52,7 @@ impl Placer {
             };
             return ready.next().map(|_| (Target::Best, cause));
         }
-        if turn.settings.placement == Placement::Manual {
+        if node.settings.placement == Placement::Manual {
             return None;
         }
 
@@ -59,13 +60,13 @@ impl Placer {
             self.steady.clear();
         }
         for follower in ready.filter(|follower| {
-            !turn.is_offline(follower.id)
-                && membership.rank(follower.id, turn) > membership.rank(me, turn)
+            !node.is_offline(follower.id)
+                && membership.rank(follower.id, node) > membership.rank(me, node)
         }) {
             if let Some(process) = follower.process
                 && self.steady.iter().all(|(id, ..)| *id != follower.id)
             {
-                self.steady.push((follower.id, process.run, turn.now()));
+                self.steady.push((follower.id, process.run, step.now()));
             }
         }
         // A burst may leave a healthy member a little behind, so it takes more to lose steadiness
@@ -73,44 +74,44 @@ impl Placer {
         self.steady.retain(|(id, run, _)| {
             leader.follower(*id).is_some_and(|follower| {
                 let heard =
-                    turn.now() < follower.last_heard(turn) + turn.settings.timing.leader_timeout;
-                let near = is_near(follower, journal, turn);
+                    step.now() < follower.last_heard(node) + node.settings.timing.leader_timeout;
+                let near = is_near(follower, journal, node);
                 let same = follower.process.is_some_and(|process| process.run == *run);
-                let better = membership.rank(*id, turn) > membership.rank(me, turn);
+                let better = membership.rank(*id, node) > membership.rank(me, node);
                 heard
                     && near
                     && same
                     && better
                     && !follower.unreachable
-                    && unfit(follower, leader, membership, turn).is_none()
+                    && unfit(follower, leader, membership, step, node).is_none()
             })
         });
 
-        if turn.now()
+        if step.now()
             > self.reclaimed_at
-                + FORGIVE_AFTER_WAITS * (turn.settings.reclaim_after << MAX_DOUBLINGS)
+                + FORGIVE_AFTER_WAITS * (node.settings.reclaim_after << MAX_DOUBLINGS)
         {
             self.doublings = 0;
         }
-        let paused_until = Self::paused_until(leader, turn);
-        let wait = self.wait(turn);
-        turn.alarm.due(paused_until.max(self.steady.iter().map(|(.., since)| since + wait).min()?));
+        let paused_until = Self::paused_until(leader, node);
+        let wait = self.wait(node);
+        step.alarm.due(paused_until.max(self.steady.iter().map(|(.., since)| since + wait).min()?));
         let due =
-            self.steady.iter().filter(|(.., since)| turn.now() >= paused_until.max(since + wait));
-        let target = due.map(|(id, ..)| *id).max_by_key(|id| membership.rank(*id, turn))?;
+            self.steady.iter().filter(|(.., since)| step.now() >= paused_until.max(since + wait));
+        let target = due.map(|(id, ..)| *id).max_by_key(|id| membership.rank(*id, node))?;
         self.steady.clear();
         self.doublings = (self.doublings + 1).min(MAX_DOUBLINGS);
-        self.reclaimed_at = turn.now();
+        self.reclaimed_at = step.now();
         Some((Target::Node(target), Cause::Reclaim))
     }
 
-    fn wait(&self, turn: &Turn<'_>) -> u64 {
-        turn.settings.reclaim_after << self.doublings
+    fn wait(&self, node: &NodeView<'_>) -> u64 {
+        node.settings.reclaim_after << self.doublings
     }
 
-    fn paused_until(leader: &Leader, turn: &Turn<'_>) -> u64 {
+    fn paused_until(leader: &Leader, node: &NodeView<'_>) -> u64 {
         match leader.reason {
-            Reason::HandedOver(_, Cause::Operator) => leader.since + turn.settings.reclaim_pause,
+            Reason::HandedOver(_, Cause::Operator) => leader.since + node.settings.reclaim_pause,
             _ => 0,
         }
     }
@@ -119,22 +120,23 @@ impl Placer {
     pub fn obstacles(
         leader: &Leader,
         journal: &Journal,
-        turn: &Turn<'_>,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
     ) -> BTreeMap<NodeId, Obstacle> {
         let membership = journal.membership();
         let magnet =
-            membership.preferred(turn).filter(|_| turn.settings.placement != Placement::Manual);
+            membership.preferred(node).filter(|_| node.settings.placement != Placement::Manual);
         let obstacle = |follower: &Progress| {
-            let refusal = (!follower.is_live(turn))
+            let refusal = (!follower.is_live(step, node))
                 .then_some(Refusal::TargetDead)
                 // Operators of the last release read this too, and know neither quarantine nor a target
                 // that is cut off.
                 .or(follower.is_quarantined().then_some(Refusal::TargetRecovering))
-                .or((!leader.reaches_majority(follower, membership, turn))
+                .or((!leader.reaches_majority(follower, membership, step, node))
                     .then_some(Refusal::TargetDead))
-                .or(unfit(follower, leader, membership, turn))
+                .or(unfit(follower, leader, membership, step, node))
                 .or(follower.report.recovering.then_some(Refusal::TargetRecovering))
-                .or((!is_near(follower, journal, turn)).then_some(Refusal::TargetBehind));
+                .or((!is_near(follower, journal, node)).then_some(Refusal::TargetBehind));
             refusal
                 .map(Obstacle::Refused)
                 .or(magnet.filter(|id| *id != follower.id).map(Obstacle::Outranked))
@@ -147,30 +149,36 @@ impl Placer {
     }
 
     /// Why the preferred member does not lead. `None` if it does.
-    pub fn explain(&self, leader: &Leader, journal: &Journal, turn: &Turn<'_>) -> Option<String> {
+    pub fn explain(
+        &self,
+        leader: &Leader,
+        journal: &Journal,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
+    ) -> Option<String> {
         let membership = journal.membership();
-        let preferred = leader.follower(membership.preferred(turn)?)?;
+        let preferred = leader.follower(membership.preferred(node)?)?;
         let left = |until: u64| {
-            Duration::from_secs(until.saturating_sub(turn.now()).div_ceil(crate::types::SECOND))
+            Duration::from_secs(until.saturating_sub(step.now()).div_ceil(crate::types::SECOND))
         };
-        let paused_until = Self::paused_until(leader, turn);
-        Some(if !preferred.is_live(turn) {
+        let paused_until = Self::paused_until(leader, node);
+        Some(if !preferred.is_live(step, node) {
             "it is down or unreachable".into()
-        } else if let Some(refusal) = unfit(preferred, leader, membership, turn) {
+        } else if let Some(refusal) = unfit(preferred, leader, membership, step, node) {
             first_line(refusal)
         } else if preferred.report.recovering {
             "it is recovering lost data".into()
-        } else if !preferred.is_caught_up(journal.commit(), turn) {
+        } else if !preferred.is_caught_up(journal.commit(), node) {
             format!(
                 "it is {} bytes behind",
                 journal.commit().saturating_sub(preferred.report.applied)
             )
-        } else if turn.settings.placement == Placement::Manual {
+        } else if node.settings.placement == Placement::Manual {
             format!(
                 "placement is manual; `viesti resign --to {}` moves the leader there",
                 preferred.id
             )
-        } else if turn.now() < paused_until {
+        } else if step.now() < paused_until {
             format!(
                 "an operator moved the leader, which pauses reclaim for {:?} more",
                 left(paused_until)
@@ -180,15 +188,15 @@ impl Placer {
                 .steady
                 .iter()
                 .find(|(id, ..)| *id == preferred.id)
-                .map_or(turn.now(), |(.., since)| *since);
-            format!("it must stay caught up for {:?} more", left(since + self.wait(turn)))
+                .map_or(step.now(), |(.., since)| *since);
+            format!("it must stay caught up for {:?} more", left(since + self.wait(node,)))
         })
     }
 }
 
 /// Whether a member is within a burst of the commit position, so that a handoff would soon be ready.
-fn is_near(follower: &Progress, journal: &Journal, turn: &Turn<'_>) -> bool {
+fn is_near(follower: &Progress, journal: &Journal, node: &NodeView<'_>) -> bool {
     follower.reported
-        && follower.report.applied.saturating_add(turn.settings.term_length as u64)
+        && follower.report.applied.saturating_add(node.settings.term_length as u64)
             >= journal.commit()
 }

@@ -8,7 +8,7 @@ use arrayvec::ArrayVec;
 use crate::apply::ServiceHost;
 use crate::consensus::Leader;
 use crate::log::Journal;
-use crate::step::{NodeCounter, Turn};
+use crate::step::{Effects, NodeCounter, NodeView, StepContext};
 use crate::wire::{Address, Freshness, MAX_ANSWER, MAX_QUERY, QUERY_PANICKED, Response};
 
 /// Any more are dropped, and their clients ask again.
@@ -36,11 +36,11 @@ impl Queries {
         query: &[u8],
         leader: &mut Leader,
         journal: &Journal,
-        turn: &mut Turn<'_>,
+        effects: &Effects<'_>,
     ) {
         let Some(query) = ArrayVec::try_from(query).ok().filter(|_| self.0.len() < MAX_WAITING)
         else {
-            return turn.count(NodeCounter::RefusedRequests);
+            return effects.count(NodeCounter::RefusedRequests);
         };
 
         self.0.push_back(Waiting {
@@ -60,28 +60,31 @@ impl Queries {
         gateway: &super::Gateway,
         host: &mut ServiceHost,
         journal: &Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) {
         while let Some(waiting) = self.0.front()
-            && (waiting.probe <= leader.confirmed_probe(journal, turn)
+            && (waiting.probe <= leader.confirmed_probe(journal, &cx.node)
                 || planted!("query-unconfirmed"))
-            && turn.has_room()
+            && cx.effects.has_room()
         {
             let Waiting { client, id, commit, .. } = *waiting;
             match waiting.freshness {
-                Freshness::PositionOnly => send((client, id), commit, &[], turn),
+                Freshness::PositionOnly => {
+                    send((client, id), commit, &[], &cx.node, &mut cx.effects)
+                }
                 _ if host.applied() < commit => break,
                 Freshness::Sessions => {
                     let after = crate::types::SessionId(crate::wire::following(&waiting.query));
-                    let page = crate::wire::encode(&gateway.list(after, &host.state, turn));
-                    send((client, id), host.applied(), &page, turn);
+                    let page =
+                        crate::wire::encode(&gateway.list(after, &host.state, &cx.step, &cx.node));
+                    send((client, id), host.applied(), &page, &cx.node, &mut cx.effects);
                 }
-                _ if answer(client, id, &waiting.query, host, turn) => {}
+                _ if answer(client, id, &waiting.query, host, &cx.node, &mut cx.effects) => {}
                 _ => break,
             }
             self.0.pop_front();
-            if turn.budget.is_spent() {
-                return turn.alarm.wake_now();
+            if cx.step.budget.is_spent() {
+                return cx.step.alarm.wake_now();
             }
         }
     }
@@ -93,33 +96,40 @@ pub fn answer(
     id: u64,
     query: &[u8],
     host: &mut ServiceHost,
-    turn: &mut Turn<'_>,
+    node: &NodeView<'_>,
+    effects: &mut Effects<'_>,
 ) -> bool {
     if host.is_lent() || host.state.is_within_frame() {
         return false;
     }
-    let mut answer = std::mem::take(turn.scratch);
+    let mut answer = std::mem::take(effects.scratch);
     answer.clear();
     if let Err(message) = host.try_query(query, &mut answer) {
         let header =
             Response::Answer { id, position: host.applied(), total: QUERY_PANICKED, offset: 0 };
-        turn.outbox.send_piece(client, turn.settings.key, &header, message.as_bytes());
-        *turn.scratch = answer;
+        effects.outbox.send_piece(client, node.settings.key, &header, message.as_bytes());
+        *effects.scratch = answer;
         return true;
     }
-    send((client, id), host.applied(), &answer, turn);
-    *turn.scratch = answer;
+    send((client, id), host.applied(), &answer, node, effects);
+    *effects.scratch = answer;
     true
 }
 
-fn send((client, id): (Address, u64), position: u64, answer: &[u8], turn: &mut Turn<'_>) {
+fn send(
+    (client, id): (Address, u64),
+    position: u64,
+    answer: &[u8],
+    node: &NodeView<'_>,
+    effects: &mut Effects<'_>,
+) {
     let total = answer.len() as u64;
     // Of an answer that is too long, the client learns only the length.
     let mut rest = if answer.len() > MAX_ANSWER { &[][..] } else { answer };
     let mut offset = 0;
     loop {
         let header = Response::Answer { id, position, total, offset };
-        let length = turn.outbox.send_piece(client, turn.settings.key, &header, rest);
+        let length = effects.outbox.send_piece(client, node.settings.key, &header, rest);
         (rest, offset) = (&rest[length..], offset + length as u64);
         if rest.is_empty() || length == 0 {
             break;

@@ -3,7 +3,7 @@
 use super::waiting::{Idle, Stage, Waiting};
 use crate::log::Journal;
 use crate::service::State;
-use crate::step::{NodeCounter, Turn};
+use crate::step::{Effects, NodeCounter, Step, StepContext};
 use crate::types::{MILLISECOND, SECOND};
 use crate::wire::{Address, MOST_PAUSE, Response, burst};
 
@@ -54,7 +54,8 @@ impl Readers {
         want: Want,
         has_leader: bool,
         commit: u64,
-        turn: &mut Turn<'_>,
+        step: &Step<'_>,
+        effects: &mut Effects<'_>,
     ) {
         let before = self.busy.len();
         self.busy.retain(|(other, ..)| *other != client);
@@ -68,18 +69,18 @@ impl Readers {
                     pause = (count as u64 * PAUSE_PER_READER).clamp(LEAST_PAUSE, MOST_PAUSE);
                 }
                 let wakings = if pause > 0 { MAX_WAKINGS } else { 1 };
-                let reader = Idle { position, until: turn.now() + pause + WAIT_FOR, wakings };
+                let reader = Idle { position, until: step.now() + pause + WAIT_FOR, wakings };
                 self.waiting.insert(client, reader, Stage::Idle);
             }
             _ if self.busy.len() < MAX_BUSY => {
-                self.busy.push((client, want, turn.now() + WAIT_FOR))
+                self.busy.push((client, want, step.now() + WAIT_FOR))
             }
-            _ => turn.count(NodeCounter::RefusedRequests),
+            _ => effects.count(NodeCounter::RefusedRequests),
         }
         if pause > 0 {
-            turn.respond(client, &Response::Stay { commit, pause });
+            effects.respond(client, &Response::Stay { commit, pause });
         } else if is_told {
-            turn.respond(client, &Response::Chunk { position: commit, until: commit });
+            effects.respond(client, &Response::Chunk { position: commit, until: commit });
         }
     }
 
@@ -92,39 +93,39 @@ impl Readers {
         known_commit: Option<u64>,
         state: &State,
         journal: &mut Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) {
         if has_leader {
-            self.led_at = turn.now();
+            self.led_at = cx.step.now();
         }
-        let mut serve = |client, want, turn: &mut Turn<'_>, journal: &mut Journal| {
-            turn.has_room()
+        let mut serve = |client, want, cx: &mut StepContext<'_>, journal: &mut Journal| {
+            cx.effects.has_room()
                 && known_commit
-                    .is_some_and(|commit| serve(client, want, commit, state, journal, turn))
+                    .is_some_and(|commit| serve(client, want, commit, state, journal, cx))
         };
         self.busy.retain(|&(client, want, until)| {
-            !serve(client, want, turn, journal) && turn.now() < until
+            !serve(client, want, cx, journal) && cx.step.now() < until
         });
         if self.waiting.total() > 0 {
-            self.wake(&mut serve, journal, turn);
+            self.wake(&mut serve, journal, cx);
         }
     }
 
     fn wake(
         &mut self,
-        serve: &mut impl FnMut(Address, Want, &mut Turn<'_>, &mut Journal) -> bool,
+        serve: &mut impl FnMut(Address, Want, &mut StepContext<'_>, &mut Journal) -> bool,
         journal: &mut Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) {
-        let now = turn.now();
+        let now = cx.step.now();
         if now >= self.sweep_at {
             self.sweep_at = now + WAIT_FOR;
             self.waiting.sweep(now);
         }
         let is_leaderless =
-            now > self.led_at + LEADERLESS_TIMEOUTS * turn.settings.timing.leader_timeout;
+            now > self.led_at + LEADERLESS_TIMEOUTS * cx.node.settings.timing.leader_timeout;
         if !self.waiting.has(Stage::Woken) {
-            if self.waiting.has(Stage::Unanswered) && turn.alarm.due(self.wake_again_at) {
+            if self.waiting.has(Stage::Unanswered) && cx.step.alarm.due(self.wake_again_at) {
                 self.waiting.wake(Stage::Unanswered);
             } else if std::mem::replace(&mut self.woken_for, journal.commit()) != journal.commit()
                 || is_leaderless
@@ -134,19 +135,19 @@ impl Readers {
         }
         for _ in 0..WOKEN_PER_CYCLE {
             let Some((client, reader)) =
-                turn.has_room().then(|| self.waiting.take_woken()).flatten()
+                cx.effects.has_room().then(|| self.waiting.take_woken()).flatten()
             else {
                 break;
             };
             let want = Want::Bytes(reader.position);
             if reader.position >= journal.commit() {
                 match is_leaderless {
-                    true => turn.respond(client, &Response::NotLeader { hint: None }),
+                    true => cx.effects.respond(client, &Response::NotLeader { hint: None }),
                     false => self.waiting.insert(client, reader, Stage::Idle),
                 }
                 continue;
             }
-            if !serve(client, want, turn, journal)
+            if !serve(client, want, cx, journal)
                 && self.busy.len() < MAX_BUSY
                 && self.busy.iter().all(|(other, ..)| *other != client)
             {
@@ -161,10 +162,10 @@ impl Readers {
             }
         }
         if self.waiting.has(Stage::Woken) || self.woken_for != journal.commit() {
-            turn.alarm.wake_now();
+            cx.step.alarm.wake_now();
         }
         if self.waiting.has(Stage::Unanswered) {
-            turn.alarm.wake_by(self.wake_again_at);
+            cx.step.alarm.wake_by(self.wake_again_at);
         }
     }
 }
@@ -175,7 +176,7 @@ fn serve(
     commit: u64,
     state: &State,
     journal: &mut Journal,
-    turn: &mut Turn<'_>,
+    cx: &mut StepContext<'_>,
 ) -> bool {
     let (Want::Boundary(position) | Want::Bytes(position)) = want;
     if position < journal.first() {
@@ -188,21 +189,28 @@ fn serve(
             None if applied < commit => return false,
             None => Response::NotHeld { first },
         };
-        turn.respond(client, &response);
+        cx.effects.respond(client, &response);
         return true;
     }
     if let Want::Boundary(_) = want {
-        let found = journal.boundary(position, state.applied, turn);
+        let found = journal.boundary(position, state.applied, &mut cx.step, &mut cx.effects);
         return found
-            .map(|boundary| turn.respond(client, &Response::Found { position, boundary, commit }))
+            .map(|boundary| {
+                cx.effects.respond(client, &Response::Found { position, boundary, commit })
+            })
             .is_some();
     }
-    let bytes = journal.read(position, journal.commit().min(position.saturating_add(BURST)), turn);
+    let bytes = journal.read(
+        position,
+        journal.commit().min(position.saturating_add(BURST)),
+        &mut cx.step,
+        &mut cx.effects,
+    );
     let until = position + bytes.len() as u64;
     burst(position, bytes, |position, bytes| {
-        turn.outbox.send_piece(
+        cx.effects.outbox.send_piece(
             client,
-            turn.settings.key,
+            cx.node.settings.key,
             &Response::Chunk { position, until },
             bytes,
         )

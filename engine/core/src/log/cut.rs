@@ -5,7 +5,7 @@ use viesti_transport::frame::Mark;
 use super::Journal;
 use super::flush::Flusher;
 use crate::format::EpochIndex;
-use crate::step::Turn;
+use crate::step::Effects;
 use crate::storage::{Replace, Task};
 use crate::types::{EventKind, Run};
 
@@ -60,13 +60,13 @@ impl Journal {
     }
 
     /// Takes a cut one step further. False if the archive is free to write meanwhile.
-    pub(super) fn advance_cut(&mut self, turn: &mut Turn<'_>) -> bool {
+    pub(super) fn advance_cut(&mut self, effects: &mut Effects<'_>) -> bool {
         let at_rest = self.archived() == self.end() && !self.flusher.is_busy();
         match self.cut {
             Some(Cut::Submitted(_)) => {}
             Some(Cut::Draining(position)) if at_rest => {
                 self.cut = Some(Cut::Submitted(position));
-                turn.submit(if position < self.first() {
+                effects.submit(if position < self.first() {
                     Task::Forsake(position)
                 } else {
                     Task::Locate(position, self.committed())
@@ -74,13 +74,13 @@ impl Journal {
             }
             Some(Cut::Replacing(at, how)) if at_rest => {
                 self.cut = Some(Cut::Submitted(at.position));
-                turn.submit(Task::Adopt { at, replace: Some(how) });
+                effects.submit(Task::Adopt { at, replace: Some(how) });
             }
             // The term buffers go first: after a crash between the two, the archive alone still
             // holds the uncut log, whereas uncut term buffers could not continue a cut archive.
             Some(Cut::Located(at)) if self.terms.rewind(at.position) => {
                 self.cut = Some(Cut::Submitted(at.position));
-                turn.submit(Task::Cut(at));
+                effects.submit(Task::Cut(at));
             }
             _ => return false,
         }
@@ -93,18 +93,18 @@ impl Journal {
     }
 
     /// The cut is called off, for what it would remove must be set aside.
-    pub fn found_no_room(&mut self, turn: &mut Turn<'_>) {
+    pub fn found_no_room(&mut self, effects: &mut Effects<'_>) {
         self.cut = None;
         if !std::mem::replace(&mut self.lacks_room_to_cut, true) {
-            turn.record(EventKind::DiskFull, None);
+            effects.record(EventKind::DiskFull, None);
         }
     }
 
     /// The archive has ended a cut.
-    pub fn was_cut(&mut self, end: Mark, turn: &mut Turn<'_>) {
+    pub fn was_cut(&mut self, end: Mark, effects: &mut Effects<'_>) {
         let (from, to) = (self.end(), end.position);
         let overruled = to < self.committed();
-        turn.record(
+        effects.record(
             if overruled {
                 EventKind::Overruled { from, to }
             } else {

@@ -3,7 +3,7 @@
 use viesti_transport::frame::Mark;
 use viesti_transport::term::TermBuffers;
 
-use crate::step::Turn;
+use crate::step::StepContext;
 use crate::storage::{Flushed, Task};
 use crate::types::{Durability, MILLISECOND};
 
@@ -62,33 +62,33 @@ impl Flusher {
         wanted: u64,
         commit: u64,
         leads: bool,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) {
         if self.busy {
             return;
         }
-        if self.save_mark_at.take_if(|at| turn.alarm.due(*at)).is_some() {
-            turn.submit(Task::SaveMark(commit));
+        if self.save_mark_at.take_if(|at| cx.step.alarm.due(*at)).is_some() {
+            cx.effects.submit(Task::SaveMark(commit));
         }
         if terms.end() == self.archived.position {
-            if self.checkpoint_at.take_if(|at| turn.alarm.due(*at)).is_some() {
-                turn.submit(Task::Checkpoint(commit));
+            if self.checkpoint_at.take_if(|at| cx.step.alarm.due(*at)).is_some() {
+                cx.effects.submit(Task::Checkpoint(commit));
                 self.has_checkpoint = true;
-                turn.alarm.wake_now();
+                cx.step.alarm.wake_now();
             }
             return;
         }
-        let since = *self.waiting_since.get_or_insert(turn.now());
-        let term = turn.settings.term_length as u64;
+        let since = *self.waiting_since.get_or_insert(cx.step.now());
+        let term = cx.node.settings.term_length as u64;
         let (unwritten, unsynced) =
             (terms.end() - self.written, self.written - self.archived.position);
         let awaited =
-            turn.settings.durability == Durability::Disk || self.archived.position < wanted;
+            cx.node.settings.durability == Durability::Disk || self.archived.position < wanted;
         let streaming = !awaited && unwritten >= term / 4;
         let sync_due = awaited
             || unsynced >= TERMS_PER_SYNC * term
-            || turn.alarm.due(since + turn.settings.sync_interval);
-        if !(streaming || sync_due) || !turn.alarm.due(self.retry_at) {
+            || cx.step.alarm.due(since + cx.node.settings.sync_interval);
+        if !(streaming || sync_due) || !cx.step.alarm.due(self.retry_at) {
             return;
         }
         let task = if unwritten == 0 || (streaming && sync_due && unsynced > 0) {
@@ -97,15 +97,15 @@ impl Flusher {
             let Some(lease) = terms.lend() else { return };
             // Where members share a disk, the leader's smaller pieces make it the slowest, so that
             // no follower falls out of its term buffers. Reads for one wait less behind them too.
-            let piece = turn.settings.term_length / if leads { 2 } else { 1 };
-            let piece = piece.max(turn.settings.max_frame());
+            let piece = cx.node.settings.term_length / if leads { 2 } else { 1 };
+            let piece = piece.max(cx.node.settings.max_frame());
             if streaming { Task::Write(lease, piece) } else { Task::Flush(lease, commit) }
         };
         if !matches!(task, Task::Write(..)) {
             self.waiting_since = None;
         }
-        (self.busy, self.began_at, self.has_checkpoint) = (true, turn.now(), false);
-        turn.submit(task);
+        (self.busy, self.began_at, self.has_checkpoint) = (true, cx.step.now(), false);
+        cx.effects.submit(task);
     }
 
     pub fn flushed(&mut self, Flushed { written, archived, disk_full }: Flushed, now: u64) {

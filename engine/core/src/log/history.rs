@@ -1,6 +1,6 @@
 //! Bytes that have left the term buffers, fetched from the archive without waiting for it.
 
-use crate::step::Turn;
+use crate::step::{Effects, Step};
 use crate::storage::{Chunk, Task};
 use crate::types::{MILLISECOND, SECOND};
 
@@ -23,15 +23,21 @@ pub(super) struct History {
 impl History {
     /// The chunk that holds `position`. Asks the archive for it if it is not here, and for the
     /// one after it if that starts below `ahead_until`.
-    pub fn find(&mut self, position: u64, ahead_until: u64, turn: &mut Turn<'_>) -> Option<&Chunk> {
+    pub fn find(
+        &mut self,
+        position: u64,
+        ahead_until: u64,
+        step: &mut Step<'_>,
+        effects: &mut Effects<'_>,
+    ) -> Option<&Chunk> {
         let Some(index) = self.index_of(position) else {
-            self.load(position, turn);
+            self.load(position, step, effects);
             return None;
         };
-        self.chunks[index].1 = turn.now();
+        self.chunks[index].1 = step.now();
         let next = self.chunks[index].0.end();
         if next < ahead_until && self.index_of(next).is_none() {
-            self.load(next, turn);
+            self.load(next, step, effects);
         }
         Some(&self.chunks[index].0)
     }
@@ -40,12 +46,12 @@ impl History {
         self.chunks.iter().position(|(chunk, _)| chunk.holds(position))
     }
 
-    fn load(&mut self, position: u64, turn: &mut Turn<'_>) {
-        self.failed.retain(|(_, retry_at)| !turn.alarm.due(*retry_at));
+    fn load(&mut self, position: u64, step: &mut Step<'_>, effects: &mut Effects<'_>) {
+        self.failed.retain(|(_, retry_at)| !step.alarm.due(*retry_at));
         let failed = self.failed.iter().any(|(failed, _)| *failed == position);
         if !failed && self.loading.len() < MAX_LOADS && !self.loading.contains(&position) {
             self.loading.push(position);
-            turn.submit(Task::Read(position));
+            effects.submit(Task::Read(position));
         }
     }
 
@@ -62,8 +68,8 @@ impl History {
         self.chunks.push((chunk, now));
     }
 
-    pub fn expire(&mut self, turn: &mut Turn<'_>) {
-        self.chunks.retain(|(_, used_at)| !turn.alarm.due(used_at + KEEP_FOR));
+    pub fn expire(&mut self, step: &mut Step<'_>) {
+        self.chunks.retain(|(_, used_at)| !step.alarm.due(used_at + KEEP_FOR));
     }
 
     pub fn clear(&mut self) {

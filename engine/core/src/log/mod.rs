@@ -14,7 +14,7 @@ use flush::Flusher;
 use history::History;
 
 use crate::format::{EndOfStream, EpochIndex};
-use crate::step::Turn;
+use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::storage::{Chunk, Flushed};
 use crate::types::{Durability, EventKind, LogEnd, Membership};
 
@@ -90,9 +90,9 @@ impl Journal {
     }
 
     /// The file of the term buffers is gone: from now on a frame is held only once it is synced.
-    pub fn lose_terms(&mut self, turn: &mut Turn<'_>) {
+    pub fn lose_terms(&mut self, effects: &mut Effects<'_>) {
         if !std::mem::replace(&mut self.terms_lost, true) {
-            turn.record(EventKind::TermsLost, None);
+            effects.record(EventKind::TermsLost, None);
         }
     }
 
@@ -173,10 +173,10 @@ impl Journal {
     }
 
     /// Whether the disk is full, or has sat on one write for so long that another member should lead.
-    pub fn is_disk_failing(&self, turn: &Turn<'_>) -> bool {
-        let patience = STALLED_AFTER_TIMEOUTS * turn.settings.timing.leader_timeout;
+    pub fn is_disk_failing(&self, step: &Step<'_>, node: &NodeView<'_>) -> bool {
+        let patience = STALLED_AFTER_TIMEOUTS * node.settings.timing.leader_timeout;
         self.disk_full()
-            || (self.flusher.is_busy() && turn.now() > self.flusher.began_at + patience)
+            || (self.flusher.is_busy() && step.now() > self.flusher.began_at + patience)
     }
 
     /// Where elections and replica sets start.
@@ -225,7 +225,13 @@ impl Journal {
 
     /// Bytes from `from`, up to `to` at most: a whole frame or more if `from` starts one.
     /// Empty while the archive fetches them.
-    pub fn read(&mut self, from: u64, to: u64, turn: &mut Turn<'_>) -> &[u8] {
+    pub fn read(
+        &mut self,
+        from: u64,
+        to: u64,
+        step: &mut Step<'_>,
+        effects: &mut Effects<'_>,
+    ) -> &[u8] {
         let to = to.min(self.end());
         if self.is_cutting() || from >= to || from < self.first() {
             return &[];
@@ -233,7 +239,7 @@ impl Journal {
         if self.is_recent(from) {
             return self.terms.slice(from, to);
         }
-        self.history.find(from, self.terms.start(), turn).map_or(&[], |chunk| {
+        self.history.find(from, self.terms.start(), step, effects).map_or(&[], |chunk| {
             let bytes = &chunk.bytes[(from - chunk.start) as usize..];
             &bytes[..bytes.len().min((to - from) as usize)]
         })
@@ -241,7 +247,13 @@ impl Journal {
 
     /// A committed frame boundary at or shortly before `position`, once the archive has found one.
     /// `applied` is one that the caller knows.
-    pub fn boundary(&mut self, position: u64, applied: Mark, turn: &mut Turn<'_>) -> Option<Mark> {
+    pub fn boundary(
+        &mut self,
+        position: u64,
+        applied: Mark,
+        step: &mut Step<'_>,
+        effects: &mut Effects<'_>,
+    ) -> Option<Mark> {
         let most = position.min(self.commit.max(applied.position));
         let later =
             |one: Mark, other: Mark| if other.position > one.position { other } else { one };
@@ -250,7 +262,7 @@ impl Journal {
         if known.position >= most || most >= self.archived() {
             return Some(known);
         }
-        let chunk = self.history.find(most, 0, turn)?;
+        let chunk = self.history.find(most, 0, step, effects)?;
         Some(later(known, Mark { position: chunk.start, chain: chunk.chain }))
     }
 
@@ -287,26 +299,27 @@ impl Journal {
     }
 
     /// Gives the archive its next work.
-    pub fn poll(&mut self, leads: bool, turn: &mut Turn<'_>) {
-        self.history.expire(turn);
+    pub fn poll(&mut self, leads: bool, cx: &mut StepContext<'_>) {
+        self.history.expire(&mut cx.step);
         if let Some(position) = self.unsynced_change() {
             self.hurry(position + 1);
         }
         if self.terms_lost {
             self.hurry(self.end());
         }
-        if !self.advance_cut(turn) {
-            self.flusher.poll(&mut self.terms, self.wanted, self.commit, leads, turn);
+        if !self.advance_cut(&mut cx.effects) {
+            self.flusher.poll(&mut self.terms, self.wanted, self.commit, leads, cx);
         }
     }
 
     /// The archive has ended a write.
-    pub fn flushed(&mut self, flushed: Flushed, turn: &mut Turn<'_>) {
+    pub fn flushed(&mut self, flushed: Flushed, step: &Step<'_>, effects: &mut Effects<'_>) {
         let disk_full = flushed.disk_full;
         if disk_full != self.disk_full() {
-            turn.record(if disk_full { EventKind::DiskFull } else { EventKind::DiskFreed }, None);
+            effects
+                .record(if disk_full { EventKind::DiskFull } else { EventKind::DiskFreed }, None);
         }
-        self.flusher.flushed(flushed, turn.now());
+        self.flusher.flushed(flushed, step.now());
         self.terms.release(flushed.written);
     }
 
@@ -328,3 +341,6 @@ impl Journal {
         self.terms
     }
 }
+
+#[cfg(test)]
+pub(crate) mod tests;

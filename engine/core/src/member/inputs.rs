@@ -5,7 +5,7 @@ use crate::client_proto::Incoming;
 use crate::config::ClusterConfig;
 use crate::consensus::{LogMatch, PeerId};
 use crate::snapshot::serve_fetch;
-use crate::step::{NodeCounter, Turn};
+use crate::step::{Effects, NodeCounter, Step, StepContext};
 use crate::storage::{Done, Unread};
 use crate::types::{Error, LogEnd, LogKey, LogSettings, NodeId, Result};
 use crate::wire::{InquiryReply, Peer, following};
@@ -14,14 +14,7 @@ impl Member {
     /// The roster has changed, and `settings` are now this log's.
     pub(crate) fn handle_metadata(&mut self, settings: &LogSettings, cluster: &ClusterConfig) {
         self.replica.set_founders(&settings.founders, &mut self.journal);
-        self.follow.handle_metadata(cluster);
-        if let Some(leader_state) = &mut self.leader_state {
-            leader_state.linker.handle_metadata(cluster);
-            leader_state
-                .controller
-                .iter_mut()
-                .for_each(|controller| controller.handle_metadata(cluster));
-        }
+        self.frontend.handle_metadata(cluster);
     }
 
     /// Takes what another log answers to this node as a client.
@@ -32,27 +25,22 @@ impl Member {
         cluster: &ClusterConfig,
         now: u64,
     ) {
-        self.follow.handle_response(incoming, self.journal.membership(), cluster);
+        self.frontend.handle_response(incoming, self.journal.membership(), cluster, now);
         if incoming.log == key {
             self.snapshots.handle_response(incoming, now);
         }
-        if let Some(leader_state) = &mut self.leader_state {
-            leader_state.linker.handle_response(incoming, now);
-            leader_state
-                .controller
-                .iter_mut()
-                .for_each(|controller| controller.handle_response(incoming, now));
-        }
     }
 
-    pub(crate) fn on_unreachable(&mut self, id: NodeId, turn: &mut Turn<'_>) {
+    pub(crate) fn on_unreachable(
+        &mut self,
+        id: NodeId,
+        step: &mut Step<'_>,
+        effects: &mut Effects<'_>,
+    ) {
         if self.is_active() {
-            self.replica.on_unreachable(id, turn);
+            self.replica.on_unreachable(id, step, effects);
         }
-        if let Some(leader_state) = &mut self.leader_state {
-            leader_state.linker.unreachable(id);
-            leader_state.controller.iter_mut().for_each(|controller| controller.unreachable(id));
-        }
+        self.frontend.unreachable(id);
     }
 
     pub(crate) fn on_peer(
@@ -60,18 +48,18 @@ impl Member {
         from: PeerId,
         message: Peer,
         bytes: &[u8],
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) {
         match message {
             Peer::Fetch(election, position) => {
-                serve_fetch(from.id, election, position, &mut self.journal, turn)
+                serve_fetch(from.id, election, position, &mut self.journal, cx)
             }
-            Peer::Halt(run) if run == turn.me.run => self.halt(turn),
+            Peer::Halt(run) if run == cx.node.me.run => self.halt(cx),
             // A member learns that it runs the wrong service only once it has applied the log's.
             Peer::Health(mut health) => {
                 health.quarantined |=
                     self.host.state.service.is_some_and(|(name, _)| !name.matches(health.service));
-                self.replica.receive(from, Peer::Health(health), bytes, &mut self.journal, turn)
+                self.replica.receive(from, Peer::Health(health), bytes, &mut self.journal, cx)
             }
             Peer::Lacks(position) => self.scrubber.on_lacks(position),
             Peer::Offer(offer) => {
@@ -82,12 +70,12 @@ impl Member {
                     (self.journal.epoch_index(), self.journal.committed());
                 let election =
                     position.checked_sub(1).map_or(0, |last| epoch_index.election_at(last));
-                let replicas = turn.cluster.hash_of_replicas(turn.settings);
-                turn.tell(
+                let replicas = cx.node.cluster.hash_of_replicas(cx.node.settings);
+                cx.effects.send(
                     from.id,
                     Peer::InquiryReply(InquiryReply {
                         replicas,
-                        durability: Some(turn.settings.durability),
+                        durability: Some(cx.node.settings.durability),
                         committed: LogEnd { election, position },
                         log: self.journal.log_end(),
                     }),
@@ -97,12 +85,12 @@ impl Member {
                 if self.replica.log_match() != LogMatch::Aligned
                     || self.replica.following().is_none_or(|(leader, _)| leader != from.id) =>
             {
-                turn.count(NodeCounter::StalePackets)
+                cx.effects.count(NodeCounter::StalePackets)
             }
             Peer::Audit(position) => {
                 if let Some(output) = self.host.output_at(position).filter(|_| self.host.is_sound())
                 {
-                    turn.tell(from.id, Peer::Output(output));
+                    cx.effects.send(from.id, Peer::Output(output));
                 }
             }
             Peer::Output(output) => {
@@ -114,27 +102,22 @@ impl Member {
                     judge.on_output(from.id, output, &self.host);
                 }
             }
-            Peer::Verdict(verdict) => self.on_verdict(verdict, turn),
+            Peer::Verdict(verdict) => self.on_verdict(verdict, &mut cx.step, &mut cx.effects),
             Peer::Expiry(epoch, id, left) => {
-                if self.expiries.last().is_some_and(|(older, ..)| *older < epoch) {
-                    self.expiries.clear();
-                }
-                if self.expiries.len() < turn.settings.max_sessions {
-                    self.expiries.push((epoch, id, turn.now().saturating_add(left)));
-                }
+                self.frontend.inherit(epoch, id, cx.step.now().saturating_add(left), &cx.node)
             }
             Peer::TakeSnapshot(epoch, at_least) => {
                 let (snapshots, parts) = self.parts();
-                snapshots.on_order(epoch, at_least, parts, turn)
+                snapshots.on_order(epoch, at_least, parts, &mut cx.step)
             }
-            Peer::Fetched(header) => self.scrubber.on_fetched(header, bytes, turn.now()),
-            message => self.replica.receive(from, message, bytes, &mut self.journal, turn),
+            Peer::Fetched(header) => self.scrubber.on_fetched(header, bytes, cx.step.now()),
+            message => self.replica.receive(from, message, bytes, &mut self.journal, cx),
         }
     }
 
-    pub(crate) fn completed(&mut self, done: Done, turn: &mut Turn<'_>) -> Result<()> {
+    pub(crate) fn completed(&mut self, done: Done, cx: &mut StepContext<'_>) -> Result<()> {
         match done {
-            Done::Flushed(flushed) => self.journal.flushed(flushed, turn),
+            Done::Flushed(flushed) => self.journal.flushed(flushed, &cx.step, &mut cx.effects),
             Done::Saved(count) => {
                 self.journal.note_vote_saves(count);
                 self.replica.vote_store.saved();
@@ -142,65 +125,67 @@ impl Member {
             Done::StartsSaved | Done::NoRoomForStarts => {}
             Done::NoRoomToFinish(task) => {
                 self.maintenance.unfinished =
-                    Some((task, turn.now() + turn.settings.timing.leader_timeout / 2))
+                    Some((task, cx.step.now() + cx.node.settings.timing.leader_timeout / 2))
             }
-            Done::NoRoomToSave => self.replica.vote_store.found_no_room(turn),
+            Done::NoRoomToSave => self.replica.vote_store.found_no_room(&cx.step, &cx.node),
             Done::FilesChecked { hole, lost_snapshot, next } => {
-                self.files_checked((hole, lost_snapshot), next, turn)
+                self.files_checked((hole, lost_snapshot), next, &cx.step, &mut cx.effects)
             }
-            Done::Scrubbed(position, end) => self.snapshots.scrubbed(position, end, turn),
-            Done::Backfilled(step) => self.snapshots.backfilled(step, &mut self.journal, turn),
-            Done::Checked(outcome) => self.scrubber.checked(outcome, &self.journal, turn),
+            Done::Scrubbed(position, end) => self.snapshots.scrubbed(position, end, cx),
+            Done::Backfilled(progress) => {
+                self.snapshots.backfilled(progress, &mut self.journal, cx)
+            }
+            Done::Checked(outcome) => self.scrubber.checked(outcome, &self.journal, cx),
             Done::Read(position, chunk) => {
                 if chunk.is_none() && position >= self.journal.first() {
                     self.scrubber.suspect(position);
                 }
-                self.journal.loaded(position, chunk, turn.now());
+                self.journal.loaded(position, chunk, cx.step.now());
             }
             Done::Snapshot { service, written } => {
-                self.host.returned(service, written.is_some(), turn);
-                self.snapshots.taken(written, &mut self.host, turn);
+                self.host.returned(service, written.is_some(), &mut cx.step, &mut cx.effects);
+                self.snapshots.taken(written, &mut self.host, &cx.step, &cx.node);
             }
             Done::Restored { service, position, outcome } => match outcome {
                 Ok(state) => {
-                    self.host.restored(service, Some(*state), turn);
+                    self.host.restored(service, Some(*state), &cx.step, &mut cx.effects);
                     self.journal.commit_to(position);
                     self.snapshots.tallies.installed += u64::from(!self.host.is_odd);
-                    self.was_restored(position, turn);
+                    self.was_restored(position, &mut cx.effects);
                 }
                 Err(unread) => {
-                    self.host.restored(service, None, turn);
+                    self.host.restored(service, None, &cx.step, &mut cx.effects);
                     if let Unread::Failed(cause) = unread {
                         let problem = format!("its snapshot cannot be restored: {cause}");
                         let help = "run the same service as the other members";
-                        return Err(Error::halted(&turn.settings.name, position, problem, help));
+                        return Err(Error::halted(&cx.node.settings.name, position, problem, help));
                     }
-                    self.snapshots.lost(position, turn);
+                    self.snapshots.lost(position, &mut cx.effects);
                 }
             },
-            Done::Loaded(position, piece) => self.snapshots.loaded(position, piece, turn),
+            Done::Loaded(position, piece) => self.snapshots.loaded(position, piece, cx),
             Done::Swept(succeeded) => self.snapshots.swept(succeeded),
-            Done::Copied(step) => {
+            Done::Copied(progress) => {
                 let (snapshots, parts) = self.parts();
-                snapshots.copied(step, parts, turn)
+                snapshots.copied(progress, parts, cx)
             }
             Done::Purged { first, expired } => {
                 let (snapshots, parts) = self.parts();
-                snapshots.purged(first, expired, parts, turn)
+                snapshots.purged(first, expired, parts, &cx.step, &mut cx.effects)
             }
             Done::Forsaken(position) => {
                 self.journal.located(None);
                 let problem = "the log lost frames that this member's snapshots stand for";
                 let help = "start the node again; it fetches the log as it is now";
-                return Err(Error::halted(&turn.settings.name, position, problem, help));
+                return Err(Error::halted(&cx.node.settings.name, position, problem, help));
             }
             Done::Located(found) => {
                 // The next alignment asks for the cut again, by when the damage may be mended.
                 self.journal.located(found.inspect_err(|at| self.scrubber.hid_cut(*at)).ok());
             }
-            Done::NoRoomToCut => self.journal.found_no_room(turn),
+            Done::NoRoomToCut => self.journal.found_no_room(&mut cx.effects),
             Done::Cut(end) => {
-                self.journal.was_cut(end, turn);
+                self.journal.was_cut(end, &mut cx.effects);
                 self.scrubber.was_cut();
                 self.snapshots.was_cut(end.position);
                 if end.position < self.host.applied() + u64::from(self.host.state.is_within_frame())
@@ -208,7 +193,7 @@ impl Member {
                     let problem =
                         "the log lost frames that this member's service had already applied";
                     return Err(Error::halted(
-                        &turn.settings.name,
+                        &cx.node.settings.name,
                         end.position,
                         problem,
                         "start the node again; it replays the log as it is now",
@@ -217,7 +202,7 @@ impl Member {
             }
             // Nothing can be said of the disk any more, so nothing more is asked of it.
             Done::Failed(error) => {
-                self.halt(turn);
+                self.halt(cx);
                 self.life = Lifecycle::Stopped;
                 return Err(error);
             }

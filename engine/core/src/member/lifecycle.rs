@@ -1,10 +1,9 @@
 //! How a member stops: it hands off or lingers, drains its archive, and records a clean stop.
 
 use super::Member;
-use crate::frontend::Origin;
-use crate::step::Turn;
+use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::types::{Cause, MILLISECOND, Trigger};
-use crate::wire::{Command, Peer, Target};
+use crate::wire::{Peer, Target};
 
 /// A stopping leader stays this long, so that an operator who missed the outcome can ask again.
 const LEAST_LINGER: u64 = 50 * MILLISECOND;
@@ -42,111 +41,105 @@ impl Member {
     }
 
     /// Stops at once, keeping what the term buffers hold.
-    pub(crate) fn halt(&mut self, turn: &mut Turn<'_>) {
+    pub(crate) fn halt(&mut self, cx: &mut StepContext<'_>) {
         if self.is_active() {
             self.life = Lifecycle::Draining;
             self.host.cancel_snapshot();
-            if let Some(leader_state) = self.leader_state.take() {
-                leader_state.gateway.dismiss(None, turn);
-            }
-            self.control.advance(&mut self.replica, None, &self.host, &mut self.journal, turn);
-            self.control.conclude(None, turn);
-            self.control.toggle.rest_at(crate::frontend::ToggleWatch::resting_value(None));
-            turn.alarm.wake_now();
+            let (frontend, mut backend) = self.halves();
+            frontend.halt(&mut backend, cx);
+            cx.step.alarm.wake_now();
         }
     }
 
-    pub(super) fn wind_down(&mut self, turn: &mut Turn<'_>) {
+    pub(super) fn wind_down(&mut self, cx: &mut StepContext<'_>) {
         let over = match self.life {
             Lifecycle::Running | Lifecycle::Stopped => false,
-            Lifecycle::Closing { since, searched } => self.has_closed(since, searched, turn),
-            Lifecycle::Lingering(since) => self.has_lingered(since, turn),
-            Lifecycle::Draining => return self.drain(turn),
+            Lifecycle::Closing { since, searched } => {
+                self.has_closed(since, searched, &mut cx.step, &cx.node)
+            }
+            Lifecycle::Lingering(since) => self.has_lingered(since, cx),
+            Lifecycle::Draining => return self.drain(&mut cx.step, &mut cx.effects),
         };
         if over {
-            self.replica.report_now(self.host.standing(), &self.journal, turn);
-            self.halt(turn);
+            self.replica.report_now(self.host.standing(), &self.journal, cx);
+            self.halt(cx);
         }
     }
 
-    fn has_closed(&mut self, since: u64, searched: bool, turn: &mut Turn<'_>) -> bool {
-        let patience = turn.settings.timing.leader_timeout;
-        let overdue = turn.alarm.due(since + turn.settings.handoff_timeout + 2 * patience);
+    fn has_closed(
+        &mut self,
+        since: u64,
+        searched: bool,
+        step: &mut Step<'_>,
+        node: &NodeView<'_>,
+    ) -> bool {
+        let patience = node.settings.timing.leader_timeout;
+        let overdue = step.alarm.due(since + node.settings.handoff_timeout + 2 * patience);
         let Some(leader) = self.replica.leader_mut() else {
-            return overdue || self.control.is_idle();
+            return overdue || self.frontend.is_idle();
         };
         if overdue {
             return true;
         }
         if let Some(ending) = leader.ending() {
             let end = self.journal.end();
-            let mut live = leader.followers().iter().filter(|follower| follower.is_live(turn));
+            let mut live =
+                leader.followers().iter().filter(|follower| follower.is_live(step, node));
             return ending.successor.is_none()
                 && live.all(|follower| follower.report.received >= end);
         }
-        if self.leader_state.is_none() && !turn.alarm.due(since + patience) {
+        if !self.frontend.leads() && !step.alarm.due(since + patience) {
             return false;
         }
-        self.control.abandon_choice();
-        if self.control.is_idle() {
-            if searched || self.leader_state.is_none() {
-                leader.end_stream(None, Cause::Close, &mut self.journal, turn);
+        self.frontend.abandon_choice();
+        if self.frontend.is_idle() {
+            if searched || !self.frontend.leads() {
+                leader.end_stream(None, Cause::Close, &mut self.journal, step);
             } else {
                 self.life = Lifecycle::Closing { since, searched: true };
-                let resign = Command::Resign(Target::Best);
-                self.control.begin(
-                    Origin::Own(Cause::Close),
-                    resign,
-                    turn.settings.handoff_timeout,
-                    leader.epoch,
-                    turn,
-                );
+                self.frontend.resign(Target::Best, Cause::Close, leader.epoch, step, node);
             }
         }
         false
     }
 
-    fn has_lingered(&mut self, since: u64, turn: &mut Turn<'_>) -> bool {
-        let (applied, grace) = (self.host.applied(), turn.settings.timing.grace());
-        let settled = !self.host.is_snapshotting() && self.control.is_idle();
+    fn has_lingered(&mut self, since: u64, cx: &mut StepContext<'_>) -> bool {
+        let (applied, grace) = (self.host.applied(), cx.node.settings.timing.grace());
+        let settled = !self.host.is_snapshotting() && self.frontend.is_idle();
         let Some(leader) = self.replica.leader_mut() else { return settled };
         leader.linger();
-        if turn.alarm.due(since + grace / 2) && turn.alarm.due(self.halts_at) {
-            self.halts_at = turn.now() + turn.settings.timing.heartbeat();
-            let named = self
-                .leader_state
-                .as_ref()
-                .map_or(&[][..], |leader_state| &leader_state.stopping_runs);
+        if cx.step.alarm.due(since + grace / 2) && cx.step.alarm.due(self.halts_at) {
+            self.halts_at = cx.step.now() + cx.node.settings.timing.heartbeat();
+            let named = self.frontend.stopping_runs();
             for follower in
                 leader.followers().iter().filter(|follower| follower.report.applied < applied)
             {
                 if let Some(process) =
                     follower.process.filter(|process| named.contains(&process.run))
                 {
-                    turn.tell(follower.id, Peer::Halt(process.run));
+                    cx.effects.send(follower.id, Peer::Halt(process.run));
                 }
             }
         }
         // Members that have been started again must not wait for this one's snapshot, which may hang.
-        let named =
-            self.leader_state.as_ref().map_or(&[][..], |leader_state| &leader_state.stopping_runs);
+        let named = self.frontend.stopping_runs();
         let mut runs = leader.followers().iter().filter_map(|follower| follower.process);
         if !settled
             && runs.any(|process| !named.contains(&process.run))
-            && turn.alarm.due(since + grace)
+            && cx.step.alarm.due(since + grace)
         {
             let theirs = leader.followers().iter().map(|follower| follower.report.snapshot);
-            self.control.settle_snapshot(theirs.max().unwrap_or(0));
-            self.replica.look(Trigger::LostMajority, turn);
+            self.frontend.settle_snapshot(theirs.max().unwrap_or(0));
+            self.replica.look(Trigger::LostMajority, &mut cx.step, &mut cx.effects);
             return false;
         }
         let all_know = leader.followers().iter().all(|follower| {
             follower.report.applied >= applied || follower.unreachable || follower.process.is_none()
         });
-        settled && turn.alarm.due(since + if all_know { LEAST_LINGER } else { grace })
+        settled && cx.step.alarm.due(since + if all_know { LEAST_LINGER } else { grace })
     }
 
-    fn drain(&mut self, turn: &mut Turn<'_>) {
+    fn drain(&mut self, step: &mut Step<'_>, effects: &mut Effects<'_>) {
         self.journal.hurry(self.journal.end());
         if self.journal.is_drained() {
             let record = &mut self.replica.vote_store.record;
@@ -155,13 +148,13 @@ impl Member {
                 record.at_rest = Some(self.journal.end());
             }
         }
-        self.replica.vote_store.poll(turn);
+        self.replica.vote_store.poll(step, effects);
         let archived = self.journal.is_drained()
             || self.journal.disk_full()
             || self.maintenance.unfinished.is_some();
         let vote_store = &self.replica.vote_store;
         if archived && (vote_store.is_saved() || vote_store.lacks_room()) && !self.host.is_lent() {
-            turn.submit(crate::storage::Task::Checkpoint(self.journal.commit()));
+            effects.submit(crate::storage::Task::Checkpoint(self.journal.commit()));
             self.life = Lifecycle::Stopped;
         }
     }

@@ -1,7 +1,7 @@
 //! How a member keeps its record true to its state: quarantine and healing, rest, and its files.
 
 use super::Member;
-use crate::step::Turn;
+use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::storage::Task;
 use crate::types::{Durability, EventKind, SECOND, Trigger};
 use crate::wire::{Health, MemberSet, Verdict};
@@ -47,32 +47,32 @@ impl Maintenance {
 impl Member {
     /// What the member holds and runs.
     #[inline]
-    pub(super) fn health(&self, turn: &Turn<'_>) -> Health {
+    pub(super) fn health(&self, step: &Step<'_>, node: &NodeView<'_>) -> Health {
         Health {
             service: self.host.service_name,
             first: self.journal.first_mark(),
             snapshot: self.snapshots.digest(),
-            needs_snapshot: self.needs_snapshot(turn),
+            needs_snapshot: self.needs_snapshot(step, node),
             quarantined: !self.host.is_sound(),
             diverged: self.host.state.output_hashes.diverged_at.is_some(),
-            max_message: turn.settings.max_held() as u32,
-            stalled: self.watchdog.is_service_stalled(turn),
-            unheard: self.unheard(true, turn),
+            max_message: node.settings.max_held() as u32,
+            stalled: self.watchdog.is_service_stalled(step, node),
+            unheard: self.unheard(true, step, node),
         }
     }
 
     /// The other members that are silent, or whose longest datagrams do not arrive.
     #[inline]
-    pub(super) fn unheard(&self, benefit: bool, turn: &Turn<'_>) -> MemberSet {
-        let time = (turn.now(), turn.settings.timing.leader_timeout);
+    pub(super) fn unheard(&self, benefit: bool, step: &Step<'_>, node: &NodeView<'_>) -> MemberSet {
+        let time = (step.now(), node.settings.timing.leader_timeout);
         MemberSet::of(self.journal.membership(), |id| {
-            id != turn.me.node && !turn.neighbours.is_heard_in_full(id, benefit, time)
+            id != node.me.node && !node.neighbours.is_heard_in_full(id, benefit, time)
         })
     }
 
     /// The least position of a snapshot that the service cannot do without, if none is here.
     #[inline]
-    pub(super) fn needs_snapshot(&self, turn: &Turn<'_>) -> Option<u64> {
+    pub(super) fn needs_snapshot(&self, step: &Step<'_>, node: &NodeView<'_>) -> Option<u64> {
         let to_heal = self
             .replica
             .vote_store
@@ -80,7 +80,7 @@ impl Member {
             .quarantined_at
             .filter(|_| self.maintenance.strikes < MAX_STRIKES);
         let to_begin = Some(self.journal.first()).filter(|first| self.host.applied() < *first);
-        let to_go_on = self.scrubber.beyond_repair(turn).map(|damage| damage + 1);
+        let to_go_on = self.scrubber.beyond_repair(step, node).map(|damage| damage + 1);
         to_heal
             .max(to_begin)
             .max(to_go_on)
@@ -88,7 +88,12 @@ impl Member {
     }
 
     /// Takes a majority's word.
-    pub(super) fn on_verdict(&mut self, verdict: Verdict, turn: &mut Turn<'_>) {
+    pub(super) fn on_verdict(
+        &mut self,
+        verdict: Verdict,
+        step: &mut Step<'_>,
+        effects: &mut Effects<'_>,
+    ) {
         let own = if let Verdict::Output(theirs) = verdict {
             self.host.output_at(theirs.position)
         } else {
@@ -104,27 +109,27 @@ impl Member {
             }
             (Verdict::Output(_), Some(own)) => {
                 let maintenance = &mut self.maintenance;
-                let is_forgiven = turn.now() > maintenance.struck_at + FORGIVE_AFTER;
+                let is_forgiven = step.now() > maintenance.struck_at + FORGIVE_AFTER;
                 maintenance.strikes = if is_forgiven { 1 } else { maintenance.strikes + 1 };
-                maintenance.struck_at = turn.now();
+                maintenance.struck_at = step.now();
                 own.position
             }
             _ => return,
         };
-        turn.record(EventKind::Quarantined(position), None);
+        effects.record(EventKind::Quarantined(position), None);
         if self.maintenance.strikes >= MAX_STRIKES {
-            turn.record(EventKind::Incurable, None);
+            effects.record(EventKind::Incurable, None);
         }
         // Its service writes no snapshot from here on, so any later one is a copy of the majority's.
         let last_own = self.host.applied().max(self.snapshots.newest().unwrap_or(0));
         self.replica.vote_store.record.quarantined_at = Some(last_own + 1);
         self.host.is_odd = true;
         self.host.cancel_snapshot();
-        turn.alarm.wake_now();
+        step.alarm.wake_now();
     }
 
     /// The service has been given the snapshot at `position`.
-    pub(super) fn was_restored(&mut self, position: u64, turn: &mut Turn<'_>) {
+    pub(super) fn was_restored(&mut self, position: u64, effects: &mut Effects<'_>) {
         let record = &mut self.replica.vote_store.record;
         if record
             .quarantined_at
@@ -133,51 +138,51 @@ impl Member {
         {
             self.host.is_odd = false;
             self.snapshots.discard_before(position);
-            turn.record(EventKind::Healed(position), None);
+            effects.record(EventKind::Healed(position), None);
         }
     }
 
     /// Takes the steps that are due.
     #[inline]
-    pub(super) fn keep_up(&mut self, turn: &mut Turn<'_>) {
+    pub(super) fn keep_up(&mut self, cx: &mut StepContext<'_>) {
         let record = &mut self.replica.vote_store.record;
         let before = (record.upgraded, record.at_rest);
         record.upgraded |= self.host.state.start.is_some();
         // Under `disk` a power loss costs nothing, so only a stop is worth the syncs.
-        if turn.settings.durability == Durability::Replicated
+        if cx.node.settings.durability == Durability::Replicated
             && self.journal.is_at_rest()
             && !record.recovering
         {
             record.at_rest = Some(self.journal.end());
         }
         if before != (record.upgraded, record.at_rest) {
-            turn.alarm.wake_now();
+            cx.step.alarm.wake_now();
         }
         if let Some(least) =
             record.quarantined_at.filter(|_| self.maintenance.strikes < MAX_STRIKES)
             && let Some(position) = self.snapshots.newest().filter(|newest| *newest >= least)
             && !self.journal.is_cutting()
         {
-            self.host.restore(position, turn);
+            self.host.restore(position, &cx.step, &mut cx.effects);
         }
         let is_wrong = self.host.is_wrong_service() && self.host.applied() >= self.journal.commit();
         if is_wrong && !std::mem::replace(&mut self.maintenance.is_wrong_service, true) {
-            turn.record(EventKind::WrongService, None);
+            cx.effects.record(EventKind::WrongService, None);
         }
         // Its sessions' streams were of the state that it has given up, so it needs a new epoch.
-        if self.leader_state.as_ref().is_some_and(|leader_state| leader_state.is_tainted)
-            && self.host.is_sound()
-            && self.control.is_idle()
-        {
-            self.replica.look(Trigger::LeaderLeft(turn.me.node), turn);
+        if self.frontend.is_tainted() && self.host.is_sound() && self.frontend.is_idle() {
+            self.replica.look(Trigger::LeaderLeft(cx.node.me.node), &mut cx.step, &mut cx.effects);
         }
-        if let Some((task, _)) = self.maintenance.unfinished.take_if(|(_, at)| turn.alarm.due(*at))
+        if let Some((task, _)) =
+            self.maintenance.unfinished.take_if(|(_, at)| cx.step.alarm.due(*at))
         {
-            turn.submit(*task);
+            cx.effects.submit(*task);
         }
-        if let Some((_, from)) = self.maintenance.check_files.take_if(|(at, _)| turn.now() >= *at) {
-            self.maintenance.check_began_at = turn.now();
-            turn.submit(Task::CheckFiles(from, self.snapshots.newest_info()));
+        if let Some((_, from)) =
+            self.maintenance.check_files.take_if(|(at, _)| cx.step.now() >= *at)
+        {
+            self.maintenance.check_began_at = cx.step.now();
+            cx.effects.submit(Task::CheckFiles(from, self.snapshots.newest_info()));
         }
     }
 
@@ -192,14 +197,15 @@ impl Member {
         &mut self,
         (hole, lost_snapshot): (Option<u64>, Option<u64>),
         next: u64,
-        turn: &mut Turn<'_>,
+        step: &Step<'_>,
+        effects: &mut Effects<'_>,
     ) {
-        lost_snapshot.into_iter().for_each(|position| self.snapshots.lost(position, turn));
+        lost_snapshot.into_iter().for_each(|position| self.snapshots.lost(position, effects));
         let maintenance = &mut self.maintenance;
         maintenance.has_checked_all |= next == 0;
         let is_done = maintenance.has_checked_all && lost_snapshot.is_none();
         maintenance.check_files =
-            Some((turn.now() + if is_done { CHECK_FILES_EVERY } else { 0 }, next));
+            Some((step.now() + if is_done { CHECK_FILES_EVERY } else { 0 }, next));
         // What it has found must first have come to light.
         if is_done && hole.is_none_or(|position| position < self.journal.first()) {
             maintenance.checked_at = maintenance.check_began_at;

@@ -3,7 +3,7 @@
 use viesti_transport::control::Counters;
 
 use super::Member;
-use crate::step::{LogCounter, NodeCounter, Turn};
+use crate::step::{Effects, LogCounter, NodeCounter, NodeView, Step};
 use crate::types::{Epoch, MICROSECOND, MILLISECOND, Totals};
 
 const THRESHOLDS: [(u64, LogCounter); 3] = [
@@ -65,14 +65,14 @@ impl Member {
         meter.add(LogCounter::Messages, std::mem::take(&mut self.host.state.messages));
         meter.add(LogCounter::QueryPanics, std::mem::take(&mut self.host.query_panics));
         meter.note_epoch(self.replica.epoch());
-        meter.note_positions(self.leader_state.is_some(), journal.end(), journal.commit(), now);
+        meter.note_positions(self.frontend.leads(), journal.end(), journal.commit(), now);
     }
 
     /// Sets the counters that say where the member stands.
-    pub(super) fn show(&self, turn: &Turn<'_>) {
+    pub(super) fn show(&self, step: &Step<'_>, node: &NodeView<'_>) {
         let standing = self.host.standing();
         for (counter, value) in [
-            (LogCounter::Role, self.replica.role(&self.journal, turn.me.node) as u64),
+            (LogCounter::Role, self.replica.role(&self.journal, node.me.node) as u64),
             (LogCounter::Epoch, self.replica.epoch().number()),
             (LogCounter::Appended, self.journal.end()),
             (LogCounter::Commit, self.journal.commit()),
@@ -94,7 +94,7 @@ impl Member {
                     .into(),
             ),
             (LogCounter::Quarantined, (!standing.is_sound).into()),
-            (LogCounter::Stalled, (turn.is_disk_troubled || self.is_stalled(turn)).into()),
+            (LogCounter::Stalled, (node.is_disk_troubled || self.is_stalled(step, node)).into()),
             (LogCounter::First, self.journal.first()),
             (LogCounter::SnapshotsTaken, self.snapshots.tallies.taken),
             (LogCounter::SnapshotsCopied, self.snapshots.tallies.copied),
@@ -109,22 +109,22 @@ impl Member {
         self.host.state.output_hashes.diverged_at.or(self.replica.vote_store.record.quarantined_at)
     }
 
-    pub(super) fn totals(&self, turn: &Turn<'_>) -> Totals {
+    pub(super) fn totals(&self, effects: &Effects<'_>) -> Totals {
         let log = |counter: LogCounter| self.meter.counters.get(counter as usize);
-        let node = |counter: NodeCounter| turn.counters.get(counter as usize);
+        let of_node = |counter: NodeCounter| effects.counters.get(counter as usize);
         // Packets of a past epoch come with every change of leader, and are no loss.
         let dropped = (NodeCounter::LABELS.iter().enumerate())
             .filter(|(index, _)| *index != NodeCounter::StalePackets as usize)
             .filter(|(_, label)| label.starts_with("dropped_"))
-            .map(|(index, _)| turn.counters.get(index));
+            .map(|(index, _)| effects.counters.get(index));
         Totals {
             messages: log(LogCounter::Messages),
             commits_timed: log(LogCounter::CommitsTimed),
             commit_time_ns: log(LogCounter::CommitTime),
-            datagrams_received: node(NodeCounter::DatagramsReceived),
-            naks_sent: node(NodeCounter::NaksSent),
-            dropped: dropped.fold(node(NodeCounter::SendFailures), u64::wrapping_add),
-            events: turn.events.count(),
+            datagrams_received: of_node(NodeCounter::DatagramsReceived),
+            naks_sent: of_node(NodeCounter::NaksSent),
+            dropped: dropped.fold(of_node(NodeCounter::SendFailures), u64::wrapping_add),
+            events: effects.events.count(),
         }
     }
 }

@@ -5,7 +5,7 @@
 use super::{Lifecycle, Member};
 use crate::consensus::handoff::unable;
 use crate::consensus::{Fitness, Leader, Progress};
-use crate::step::Turn;
+use crate::step::{NodeView, Step, StepContext};
 use crate::types::{Cause, EventKind, Membership, Stall, Trigger};
 use crate::wire::Activity;
 
@@ -32,9 +32,9 @@ impl Standstill {
     }
 
     #[inline]
-    fn has_lasted(&self, timeouts: u64, turn: &Turn<'_>) -> bool {
-        let patience = timeouts * turn.settings.timing.leader_timeout;
-        self.0.is_some_and(|(_, since)| turn.now() >= since + patience)
+    fn has_lasted(&self, timeouts: u64, step: &Step<'_>, node: &NodeView<'_>) -> bool {
+        let patience = timeouts * node.settings.timing.leader_timeout;
+        self.0.is_some_and(|(_, since)| step.now() >= since + patience)
     }
 }
 
@@ -57,8 +57,8 @@ pub(super) struct Watchdog {
 
 impl Watchdog {
     #[inline]
-    pub fn is_service_stalled(&self, turn: &Turn<'_>) -> bool {
-        self.service.has_lasted(STALLED_AFTER, turn)
+    pub fn is_service_stalled(&self, step: &Step<'_>, node: &NodeView<'_>) -> bool {
+        self.service.has_lasted(STALLED_AFTER, step, node)
     }
 
     /// Whether nothing waits for progress, so that no timer need watch it.
@@ -70,14 +70,14 @@ impl Watchdog {
 impl Member {
     /// How the member should fare in an election.
     #[inline]
-    pub(super) fn fitness(&self, turn: &Turn<'_>) -> Fitness {
+    pub(super) fn fitness(&self, step: &Step<'_>, node: &NodeView<'_>) -> Fitness {
         let is_right = self.host.is_sound() && self.host.state.output_hashes.diverged_at.is_none();
-        if turn.now() < self.watchdog.abstains_until
-            || self.watchdog.vote_store.has_lasted(STALLED_AFTER, turn)
+        if step.now() < self.watchdog.abstains_until
+            || self.watchdog.vote_store.has_lasted(STALLED_AFTER, step, node)
             || matches!(self.life, Lifecycle::Lingering(_))
         {
             Fitness::Abstaining
-        } else if is_right && !self.is_stalled(turn) {
+        } else if is_right && !self.is_stalled(step, node) {
             Fitness::Fit
         } else {
             Fitness::Caretaker
@@ -86,122 +86,145 @@ impl Member {
 
     /// Whether its disk or its service has work that does not get done.
     #[inline]
-    pub(super) fn is_stalled(&self, turn: &Turn<'_>) -> bool {
-        self.journal.is_disk_failing(turn)
+    pub(super) fn is_stalled(&self, step: &Step<'_>, node: &NodeView<'_>) -> bool {
+        self.journal.is_disk_failing(step, node)
             || self.lacks_room()
-            || self.watchdog.is_service_stalled(turn)
+            || self.watchdog.is_service_stalled(step, node)
     }
 
     /// Takes note of progress, and gives way if there has long been none.
     #[inline]
-    pub(super) fn watch_progress(&mut self, turn: &mut Turn<'_>) {
-        let is_serving = self.is_serving(turn);
+    pub(super) fn watch_progress(&mut self, cx: &mut StepContext<'_>) {
+        let is_serving = self.is_serving(&cx.node);
         let Self { host, journal, watchdog, .. } = self;
         let has_work = host.is_lent()
             || host.is_snapshotting()
             || (host.applied() < journal.commit() && !host.is_stopped());
         // Within a frame, every cycle makes progress.
         let has_work = has_work && !host.state.is_within_frame();
-        watchdog.service.note(has_work.then(|| host.applied()), turn.now());
+        watchdog.service.note(has_work.then(|| host.applied()), cx.step.now());
         let leads = self.replica.leader().is_some_and(|leader| leader.ending().is_none());
         let awaits_commit = leads && journal.commit() < journal.end();
-        watchdog.commit.note(awaits_commit.then(|| journal.commit()), turn.now());
+        watchdog.commit.note(awaits_commit.then(|| journal.commit()), cx.step.now());
         let caretaker = self.replica.leader().filter(|_| leads && !is_serving);
-        let caught_up =
-            caretaker.map(|leader| successors_reach(leader, journal.membership(), turn));
-        watchdog.caretaking.note(caught_up, turn.now());
-        watchdog.disk.note((leads && journal.is_disk_failing(turn)).then_some(0), turn.now());
+        let caught_up = caretaker
+            .map(|leader| successors_reach(leader, journal.membership(), &cx.step, &cx.node));
+        watchdog.caretaking.note(caught_up, cx.step.now());
+        watchdog.disk.note(
+            (leads && journal.is_disk_failing(&cx.step, &cx.node)).then_some(0),
+            cx.step.now(),
+        );
         watchdog
             .vote_store
-            .note((!leads && !self.replica.vote_store.is_synced()).then_some(0), turn.now());
+            .note((!leads && !self.replica.vote_store.is_synced()).then_some(0), cx.step.now());
         if !leads || self.life != Lifecycle::Running {
-            watchdog.outdone.note(None, turn.now());
-        } else if turn.now() >= watchdog.review_at {
-            watchdog.review_at = turn.now() + turn.settings.timing.heartbeat() / 2;
-            self.give_way(turn);
+            watchdog.outdone.note(None, cx.step.now());
+        } else if cx.step.now() >= watchdog.review_at {
+            watchdog.review_at = cx.step.now() + cx.node.settings.timing.heartbeat() / 2;
+            self.give_way(cx);
         }
     }
 
-    fn give_way(&mut self, turn: &mut Turn<'_>) {
-        self.replica.leader_mut().into_iter().for_each(|leader| leader.forget_old_links(turn));
+    fn give_way(&mut self, cx: &mut StepContext<'_>) {
+        self.replica
+            .leader_mut()
+            .into_iter()
+            .for_each(|leader| leader.forget_old_links(&cx.step, &cx.node));
         let Some(leader) = self.replica.leader() else { return };
         let (membership, applied) = (self.journal.membership(), self.host.applied());
         let is_ready = |follower: &&Progress| {
-            unable(follower, leader, membership, turn).is_none()
-                && follower.is_live(turn)
-                && follower.is_caught_up(self.journal.commit(), turn)
+            unable(follower, leader, membership, &cx.step, &cx.node).is_none()
+                && follower.is_live(&cx.step, &cx.node)
+                && follower.is_caught_up(self.journal.commit(), &cx.node)
                 && follower.report.received == self.journal.end()
                 && follower.report.applied >= applied
                 && !follower.has_stalled_service()
         };
         let ready = leader.followers().iter().filter(is_ready);
-        let best = ready.max_by_key(|follower| membership.rank(follower.id, turn));
+        let best = ready.max_by_key(|follower| membership.rank(follower.id, &cx.node));
         let successor = best.and_then(|best| Some((best.process?, best.report.snapshot)));
         let watchdog = &mut self.watchdog;
-        let is_outdone = successor.is_some() && watchdog.service.has_lasted(1, turn);
-        watchdog.outdone.note(is_outdone.then_some(applied), turn.now());
+        let is_outdone = successor.is_some() && watchdog.service.has_lasted(1, &cx.step, &cx.node);
+        watchdog.outdone.note(is_outdone.then_some(applied), cx.step.now());
 
         // One that serves and has no command under way hands off by the usual steps.
-        let is_hindered = self.leader_state.is_none()
-            || !(self.control.is_idle() || self.control.is_handing_off());
-        let stall = if is_hindered && self.journal.is_disk_failing(turn) {
+        let is_hindered =
+            !self.frontend.leads() || !(self.frontend.is_idle() || self.frontend.is_handing_off());
+        let stall = if is_hindered && self.journal.is_disk_failing(&cx.step, &cx.node) {
             Some(Stall::Disk)
         } else {
-            watchdog.outdone.has_lasted(HAND_OFF_AFTER - 1, turn).then_some(Stall::Service)
+            watchdog
+                .outdone
+                .has_lasted(HAND_OFF_AFTER - 1, &cx.step, &cx.node)
+                .then_some(Stall::Service)
         };
         if let Some((stall, (to, snapshot))) = stall.zip(successor)
             && let Some(leader) = self.replica.leader_mut()
             && leader
-                .end_stream(Some((to.id, to.run)), Cause::DiskFull, &mut self.journal, turn)
+                .end_stream(Some((to.id, to.run)), Cause::DiskFull, &mut self.journal, &cx.step)
                 .is_some()
         {
-            turn.record(EventKind::GaveWay(stall), None);
-            self.control.settle_snapshot(snapshot);
-            turn.alarm.wake_now();
+            cx.effects.record(EventKind::GaveWay(stall), None);
+            self.frontend.settle_snapshot(snapshot);
+            cx.step.alarm.wake_now();
         } else if let Some(stall) =
-            self.replica.leader().and_then(|it| self.why_step_down(it, turn))
+            self.replica.leader().and_then(|it| self.why_step_down(it, &cx.step, &cx.node))
         {
-            turn.record(EventKind::GaveWay(stall), None);
+            cx.effects.record(EventKind::GaveWay(stall), None);
             self.watchdog.abstains_until =
-                turn.now() + ABSTAIN_FOR * turn.settings.timing.leader_timeout;
-            self.replica.look(Trigger::LostMajority, turn);
+                cx.step.now() + ABSTAIN_FOR * cx.node.settings.timing.leader_timeout;
+            self.replica.look(Trigger::LostMajority, &mut cx.step, &mut cx.effects);
         }
     }
 
     /// The stall that has lasted too long, if the other voters could elect one of their own.
-    fn why_step_down(&self, leader: &Leader, turn: &Turn<'_>) -> Option<Stall> {
-        let stall = self.lasting_stall(leader, turn)?;
+    fn why_step_down(
+        &self,
+        leader: &Leader,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
+    ) -> Option<Stall> {
+        let stall = self.lasting_stall(leader, step, node)?;
         // The others go by the committed replica set, if a change has not reached them.
         let committed = match self.journal.epoch_index().sets_before(u64::MAX) {
             [.., (_, older), (position, _)] if *position >= self.journal.commit() => Some(older),
             _ => None,
         };
         let mut sets = [self.journal.membership()].into_iter().chain(committed);
-        sets.any(|set| self.could_others_elect(set, stall, leader, turn)).then_some(stall)
+        sets.any(|set| self.could_others_elect(set, stall, leader, step, node)).then_some(stall)
     }
 
-    fn lasting_stall(&self, leader: &Leader, turn: &Turn<'_>) -> Option<Stall> {
+    fn lasting_stall(
+        &self,
+        leader: &Leader,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
+    ) -> Option<Stall> {
         let (watchdog, membership) = (&self.watchdog, self.journal.membership());
         let voters = || leader.followers().iter().filter(|follower| follower.votes(membership));
-        let unheard = self.unheard(true, turn);
+        let unheard = self.unheard(true, step, node);
         let linked = voters().filter(|it| {
-            !unheard.has(it.id, membership) && !it.is_deaf_to(turn.me.node, membership)
+            !unheard.has(it.id, membership) && !it.is_deaf_to(node.me.node, membership)
         });
-        let patience = STEP_DOWN_AFTER * turn.settings.timing.leader_timeout;
-        let storing = voters().filter(|it| it.is_live(turn) && !it.report.disk_full);
-        let has_majority_stood = turn.now() >= leader.advanced_at(&self.journal, turn) + patience
+        let patience = STEP_DOWN_AFTER * node.settings.timing.leader_timeout;
+        let storing = voters().filter(|it| it.is_live(step, node) && !it.report.disk_full);
+        let has_majority_stood = step.now()
+            >= leader.advanced_at(&self.journal, step, node) + patience
             || storing.count() + 1 < membership.majority();
         let is_cut_off =
-            linked.count() + 1 < membership.majority() && turn.now() >= leader.since + patience;
-        if is_cut_off || (has_majority_stood && watchdog.commit.has_lasted(STEP_DOWN_AFTER, turn)) {
+            linked.count() + 1 < membership.majority() && step.now() >= leader.since + patience;
+        if is_cut_off
+            || (has_majority_stood && watchdog.commit.has_lasted(STEP_DOWN_AFTER, step, node))
+        {
             Some(Stall::Replication)
-        } else if watchdog.service.has_lasted(STEP_DOWN_AFTER, turn) && watchdog.outdone.0.is_none()
+        } else if watchdog.service.has_lasted(STEP_DOWN_AFTER, step, node)
+            && watchdog.outdone.0.is_none()
         {
             Some(Stall::Service)
-        } else if watchdog.caretaking.has_lasted(STEP_DOWN_AFTER, turn) {
+        } else if watchdog.caretaking.has_lasted(STEP_DOWN_AFTER, step, node) {
             Some(Stall::Handoff)
         } else {
-            watchdog.disk.has_lasted(STALLED_AFTER, turn).then_some(Stall::Disk)
+            watchdog.disk.has_lasted(STALLED_AFTER, step, node).then_some(Stall::Disk)
         }
     }
 
@@ -211,11 +234,12 @@ impl Member {
         set: &Membership,
         stall: Stall,
         leader: &Leader,
-        turn: &Turn<'_>,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
     ) -> bool {
         let is_well = |follower: &&Progress| {
             let report = &follower.report;
-            follower.is_live(turn)
+            follower.is_live(step, node)
                 && !(report.disk_full || report.recovering)
                 && (report.activity != Activity::Busy || stall == Stall::Replication)
                 && !follower.has_stalled_service()
@@ -225,10 +249,10 @@ impl Member {
         let well = || voters().filter(is_well);
         // Of a voter that only the others hear, nothing is known that speaks against it.
         let is_beyond = |id| {
-            id != turn.me.node
+            id != node.me.node
                 && leader.followers().iter().find(|it| it.id == id).is_none_or(|it| {
                     it.votes(set)
-                        && !it.is_live(turn)
+                        && !it.is_live(step, node)
                         && well().any(|other| {
                             // The narrowest paths bring no word of a member's health either.
                             (other.health.is_some() || stall == Stall::Replication)
@@ -240,7 +264,7 @@ impl Member {
         // A caretaker stays for a successor that it can catch up itself.
         let has_server = beyond().any(|it| set.serves(it.id))
             || (stall != Stall::Handoff
-                && well().any(|it| unable(it, leader, set, turn).is_none()));
+                && well().any(|it| unable(it, leader, set, step, node).is_none()));
         // Only a sound leader can heal the others, be it one that may not serve.
         let has_healer =
             self.host.is_odd && well().any(|it| it.health.is_some() && !it.is_quarantined());
@@ -249,8 +273,13 @@ impl Member {
 }
 
 /// How far the voter that could take over and holds most has come.
-fn successors_reach(leader: &Leader, membership: &Membership, turn: &Turn<'_>) -> u64 {
+fn successors_reach(
+    leader: &Leader,
+    membership: &Membership,
+    step: &Step<'_>,
+    node: &NodeView<'_>,
+) -> u64 {
     let able =
-        leader.followers().iter().filter(|it| unable(it, leader, membership, turn).is_none());
+        leader.followers().iter().filter(|it| unable(it, leader, membership, step, node).is_none());
     able.map(|follower| follower.report.received).max().unwrap_or(0)
 }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use super::Order;
 use crate::client_proto::{ClientProtocol, ClientSession, CommandCall, Incoming};
-use crate::config::{ClusterConfig, MoveKind, MoveOutcome, Reassignment, Step};
-use crate::step::Turn;
+use crate::config::{ClusterConfig, MoveKind, MoveOutcome, PlannedMove, Reassignment};
+use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::types::{CONF_CHANGED, LogKey, LogSettings, NodeId, Refusal, STALLED, UNHEARD};
 use crate::wire::encode;
 
@@ -19,7 +19,7 @@ const LOGS_PER_ORDER: usize = 512;
 struct Move {
     reassignment: u64,
     index: u32,
-    step: Step,
+    planned: PlannedMove,
     deadline: u64,
     call: CommandCall,
     /// When a change of members that is not over is asked for again.
@@ -58,28 +58,29 @@ impl Controller {
     }
 
     /// Does what is due.
-    pub fn poll(&mut self, turn: &mut Turn<'_>) {
-        let reassignment = turn.view.reassignment.take();
+    pub fn poll(&mut self, cx: &mut StepContext<'_>) {
+        let reassignment = &cx.node.metadata.reassignment;
         let cancelled = reassignment.as_ref().is_some_and(|reassignment| reassignment.cancelled);
         let orders = &mut self.orders;
         self.moves.retain_mut(|entry| {
-            let fate = entry.poll(cancelled, turn);
+            let fate = entry.poll(cancelled, &mut cx.step, &mut cx.effects);
             orders.extend(
                 fate.map(|fate| encode(&Order::Settle(entry.reassignment, entry.index, fate))),
             );
             fate.is_none()
         });
         match &reassignment {
-            Some(reassignment) if reassignment.is_running() => self.begin(reassignment, turn),
+            Some(reassignment) if reassignment.is_running() => {
+                self.begin(reassignment, &mut cx.step, &cx.node, &mut cx.effects)
+            }
             _ => self.begun.clear(),
         }
-        turn.view.reassignment = reassignment;
-        self.send_orders(turn);
+        self.send_orders(cx);
     }
 
     /// Whether it has yet to order that the founding logs be recorded.
-    pub fn must_assign(&self, turn: &Turn<'_>) -> bool {
-        !self.assigned && !turn.view.founded
+    pub fn must_assign(&self, node: &NodeView<'_>) -> bool {
+        !self.assigned && !node.metadata.founded
     }
 
     /// Orders that. A node that the record leaves out will delete its replica, so the `cluster` must
@@ -94,18 +95,25 @@ impl Controller {
         }
     }
 
-    fn begin(&mut self, reassignment: &Reassignment, turn: &mut Turn<'_>) {
+    fn begin(
+        &mut self,
+        reassignment: &Reassignment,
+        step: &mut Step<'_>,
+        node: &NodeView<'_>,
+        effects: &mut Effects<'_>,
+    ) {
         // The steps of one log are made in order, each once the one before has its fate.
         let mut busy = BTreeSet::new();
-        for (index, step) in (0..).zip(&reassignment.steps).filter(|(_, step)| step.fate.is_none())
+        for (index, planned) in
+            (0..).zip(&reassignment.steps).filter(|(_, planned)| planned.fate.is_none())
         {
             if !reassignment.cancelled && self.moves.len() >= reassignment.max_moves.max(1).into() {
                 break;
             }
-            if !busy.insert(step.log) || !self.begun.insert((reassignment.id, index)) {
+            if !busy.insert(planned.log) || !self.begun.insert((reassignment.id, index)) {
                 continue;
             }
-            let log = turn.cluster.any_log_by_key(LogKey(step.log));
+            let log = node.cluster.any_log_by_key(LogKey(planned.log));
             let Some(log) = log.filter(|_| !reassignment.cancelled) else {
                 self.orders.push_back(encode(&Order::Settle(
                     reassignment.id,
@@ -114,34 +122,34 @@ impl Controller {
                 )));
                 continue;
             };
-            if step.kind != MoveKind::Lead {
+            if planned.kind != MoveKind::Lead {
                 self.orders.push_back(encode(&Order::Start(reassignment.id, index)));
             }
-            let deadline = turn.now() + patience(step, log);
+            let deadline = step.now() + patience(planned, log);
             let call = CommandCall::new(
                 Arc::clone(log),
-                turn.random.u64(..),
-                step.command(reassignment.id),
+                step.random.u64(..),
+                planned.command(reassignment.id),
                 deadline,
             );
-            let (reassignment, step) = (reassignment.id, *step);
-            self.moves.push(Move { reassignment, index, step, deadline, call, again_at: None });
-            turn.listen(log.key);
-            turn.alarm.wake_now();
+            let (reassignment, planned) = (reassignment.id, *planned);
+            self.moves.push(Move { reassignment, index, planned, deadline, call, again_at: None });
+            effects.listen(log.key);
+            step.alarm.wake_now();
         }
     }
 
-    fn send_orders(&mut self, turn: &mut Turn<'_>) {
+    fn send_orders(&mut self, cx: &mut StepContext<'_>) {
         // Every order can be repeated, so those of a session that is lost go into the next.
         self.session.take_if(|session| session.closed().is_some());
         if self.session.is_none() && !self.orders.is_empty() {
             self.session =
-                Some(ClientSession::new(Arc::clone(turn.settings), turn.random.u64(..), ""));
-            turn.listen(turn.settings.key);
+                Some(ClientSession::new(Arc::clone(cx.node.settings), cx.step.random.u64(..), ""));
+            cx.effects.listen(cx.node.settings.key);
         }
         let Some(session) = &mut self.session else { return };
         let before = session.last_committed();
-        session.deliver(turn.now(), |_| {});
+        session.deliver(cx.step.now(), |_| {});
         self.orders.drain(..((session.last_committed() - before) as usize).min(self.orders.len()));
         while self
             .orders
@@ -151,29 +159,34 @@ impl Controller {
         if self.orders.is_empty() && self.moves.is_empty() {
             session.close();
         }
-        session.poll_transmit(&mut turn.alarm, turn.outbox);
+        session.poll_transmit(&mut cx.step.alarm, cx.effects.outbox);
     }
 }
 
 /// How long a move may go without progress. A leader needs time to see that a majority is missing.
-fn patience(step: &Step, log: &LogSettings) -> u64 {
-    log.handoff_timeout + step.conf_change().map_or(0, |_| 4 * log.timing.leader_timeout)
+fn patience(planned: &PlannedMove, log: &LogSettings) -> u64 {
+    log.handoff_timeout + planned.conf_change().map_or(0, |_| 4 * log.timing.leader_timeout)
 }
 
 impl Move {
     /// Goes on with the move, and returns its fate once it has one.
-    fn poll(&mut self, cancelled: bool, turn: &mut Turn<'_>) -> Option<MoveOutcome> {
+    fn poll(
+        &mut self,
+        cancelled: bool,
+        step: &mut Step<'_>,
+        effects: &mut Effects<'_>,
+    ) -> Option<MoveOutcome> {
         // A call that is over asks for a turn at once, again and again.
         if self.call.outcome.is_none() {
-            self.call.poll_transmit(&mut turn.alarm, turn.outbox);
+            self.call.poll_transmit(&mut step.alarm, effects.outbox);
         }
-        let overdue = turn.alarm.due(self.deadline);
+        let overdue = step.alarm.due(self.deadline);
         let outcome = match self.call.outcome {
             None => return overdue.then_some(MoveOutcome::TimedOut),
             Some(Err(refusal)) => return Some(MoveOutcome::Refused(refusal)),
             Some(Ok(outcome)) => outcome,
         };
-        if outcome == CONF_CHANGED || self.step.kind == MoveKind::Lead {
+        if outcome == CONF_CHANGED || self.planned.kind == MoveKind::Lead {
             return Some(MoveOutcome::Moved);
         } else if cancelled {
             return Some(MoveOutcome::Cancelled);
@@ -183,13 +196,13 @@ impl Move {
             UNHEARD if overdue => return Some(MoveOutcome::Refused(Refusal::TargetDead)),
             STALLED if overdue => return Some(MoveOutcome::Refused(Refusal::TargetDiskFull)),
             UNHEARD | STALLED => {}
-            _ => self.deadline = turn.now() + patience(&self.step, log),
+            _ => self.deadline = step.now() + patience(&self.planned, log),
         }
-        let again_at = *self.again_at.get_or_insert(turn.now() + log.timing.heartbeat() / 2);
-        if turn.alarm.due(again_at) {
+        let again_at = *self.again_at.get_or_insert(step.now() + log.timing.heartbeat() / 2);
+        if step.alarm.due(again_at) {
             self.again_at = None;
             self.call.repeat(self.deadline);
-            turn.alarm.wake_now();
+            step.alarm.wake_now();
         }
         None
     }

@@ -20,7 +20,7 @@ pub use plan::{RebalanceGoal, plan};
 pub use registry::Change;
 use registry::Registry;
 
-use crate::config::{MAX_REVOKED, MoveOutcome, Reassignment, View};
+use crate::config::{MAX_REVOKED, MetadataView, MoveOutcome, Reassignment};
 use crate::format::Message;
 use crate::service::{Context, Service};
 use crate::types::{NodeId, Tag};
@@ -52,7 +52,7 @@ pub enum Order {
 /// A query to the built-in log.
 #[derive(Copy, Clone, Debug, Serialize, Deserialize)]
 pub enum Question {
-    /// Answered by a [`View`].
+    /// Answered by a [`MetadataView`].
     View,
     /// Answered by a page of the amendments that are newer than this.
     Metadata(u64),
@@ -61,7 +61,7 @@ pub enum Question {
 /// The built-in log's service.
 #[derive(Default, Serialize, Deserialize)]
 pub struct MetadataService {
-    view: View,
+    view: MetadataView,
     registry: Registry,
 }
 

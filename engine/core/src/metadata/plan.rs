@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::balance::{Choice, balance};
 use crate::client_proto::{LogStatus, MemberStatus, Status};
-use crate::config::{MoveKind, Step};
+use crate::config::{MoveKind, PlannedMove};
 use crate::types::{LogKey, NodeId, Obstacle, Refusal, Tag, first_line};
 
 /// What a rebalance is for.
@@ -24,7 +24,7 @@ pub enum RebalanceGoal {
 #[derive(Debug, Default)]
 pub struct Plan {
     /// The moves.
-    pub steps: Vec<Step>,
+    pub steps: Vec<PlannedMove>,
     /// The logs left alone.
     pub skipped: Vec<(String, String)>,
 }
@@ -159,7 +159,7 @@ impl Plan {
     }
 
     fn shift(&mut self, log: &LogStatus, from: NodeId, to: NodeId) {
-        self.steps.push(Step {
+        self.steps.push(PlannedMove {
             log: LogKey::of(&log.name).0,
             kind: MoveKind::Lead,
             from,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{
-    ClusterMetadata, MAX_METADATA_RECORDS, MetadataRecord, NodeEntry, Reassignment, Step,
+    ClusterMetadata, MAX_METADATA_RECORDS, MetadataRecord, NodeEntry, PlannedMove, Reassignment,
 };
 use crate::types::{LogKey, MAX_LOGS, METADATA_LOG, Membership, NodeId};
 
@@ -87,7 +87,7 @@ impl Registry {
     }
 
     /// Whether a step may be part of a campaign. A node leaves the built-in log last of all.
-    fn allows(&self, step: &Step) -> bool {
+    fn allows(&self, step: &PlannedMove) -> bool {
         let Some(conf_change) = step.conf_change() else { return true };
         let mut holders =
             self.metadata.all_holders().chain(self.founding.values().map(Vec::as_slice));
@@ -98,7 +98,7 @@ impl Registry {
     }
 
     /// A step begins: the node that joins opens its replica.
-    pub fn begin(&mut self, step: &Step, now_ns: u64) -> Option<()> {
+    pub fn begin(&mut self, step: &PlannedMove, now_ns: u64) -> Option<()> {
         let (id, _) = step.conf_change()?.join?;
         self.list_founding(now_ns)?;
         let holders =
@@ -109,7 +109,7 @@ impl Registry {
 
     /// A step has succeeded: the node that left deletes its replica. Returns it, if it has left
     /// the cluster.
-    pub fn end(&mut self, step: &Step, now_ns: u64) -> Option<NodeId> {
+    pub fn end(&mut self, step: &PlannedMove, now_ns: u64) -> Option<NodeId> {
         let id = step.conf_change()?.leave?;
         self.list_founding(now_ns)?;
         if LogKey(step.log) == LogKey::of(METADATA_LOG) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::plan::Plan;
 use crate::client_proto::{LogStatus, NodeStatus, Status};
-use crate::config::{MAX_REPLICA_STEPS, MoveKind, Step};
+use crate::config::{MAX_REPLICA_STEPS, MoveKind, PlannedMove};
 use crate::types::{LogKey, NodeId, Tag};
 
 struct Spread<'a> {
@@ -121,7 +121,7 @@ impl Spread<'_> {
 
     /// The steps from a log's members to those planned. No node is in two, so a step that is repeated
     /// late cannot undo another.
-    fn steps(&self, index: usize) -> Vec<Step> {
+    fn steps(&self, index: usize) -> Vec<PlannedMove> {
         let (log, planned) = &self.logs[index];
         let mut joiners: Vec<_> =
             planned.iter().copied().filter(|id| !log.replicas.contains(id)).collect();
@@ -133,7 +133,7 @@ impl Spread<'_> {
             leavers.retain(|leaver| {
                 let fits = |to: &NodeId| anywhere || self.zone(*to) == self.zone(leaver.id);
                 let Some(place) = joiners.iter().position(fits) else { return true };
-                steps.push(Step {
+                steps.push(PlannedMove {
                     log: LogKey::of(&log.name).0,
                     kind: MoveKind::Replace(leaver.voter || leaver.regaining),
                     from: leaver.id,

@@ -4,7 +4,7 @@ use viesti_transport::frame::{Frame, FrameError, MAX_LENGTH, Mark};
 
 use crate::client_proto::Incoming;
 use crate::log::Journal;
-use crate::step::Turn;
+use crate::step::{Effects, StepContext};
 use crate::storage::{Backfill, Backfilled, Task};
 use crate::types::{EventKind, NodeId, SECOND};
 use crate::wire::{Address, Request, Response};
@@ -102,7 +102,7 @@ impl Backfiller {
         start: Mark,
         is_caught_up: bool,
         journal: &Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) {
         if self.busy || planted!("skip-backfill") {
             return;
@@ -111,28 +111,28 @@ impl Backfiller {
         if first <= start.position {
             (self.fetch, self.since) = (None, None);
             if first > 0 && !std::mem::replace(&mut self.tidy, true) {
-                self.submit(Backfill::Discard, turn);
+                self.submit(Backfill::Discard, &mut cx.effects);
             }
             return;
         }
         self.fetch.take_if(|fetch| fetch.verified.position < start.position);
         if self.fetch.is_some() {
-            self.advance(journal, turn);
-        } else if is_caught_up && !journal.disk_full() && turn.alarm.due(self.begin_at) {
+            self.advance(journal, cx);
+        } else if is_caught_up && !journal.disk_full() && cx.step.alarm.due(self.begin_at) {
             if self.since.is_none() {
-                turn.record(EventKind::Incomplete { start: start.position, first }, None);
-                turn.listen(turn.settings.key);
+                cx.effects.record(EventKind::Incomplete { start: start.position, first }, None);
+                cx.effects.listen(cx.node.settings.key);
             }
-            (self.since, self.tidy) = (self.since.or(Some(turn.now())), false);
-            self.submit(Backfill::Resume(start), turn);
+            (self.since, self.tidy) = (self.since.or(Some(cx.step.now())), false);
+            self.submit(Backfill::Resume(start), &mut cx.effects);
         }
     }
 
-    fn advance(&mut self, journal: &Journal, turn: &mut Turn<'_>) {
+    fn advance(&mut self, journal: &Journal, cx: &mut StepContext<'_>) {
         let Some(fetch) = &mut self.fetch else { return };
-        let (now, timing) = (turn.now(), turn.settings.timing);
+        let (now, timing) = (cx.step.now(), cx.node.settings.timing);
         fetch.verify();
-        let failed = fetch.refused || turn.alarm.due(fetch.heard_at + timing.leader_timeout);
+        let failed = fetch.refused || cx.step.alarm.due(fetch.heard_at + timing.leader_timeout);
         let length = fetch.verified_length();
         if length >= LEAST_WRITE
             || fetch.verified.position >= fetch.until.position
@@ -141,7 +141,7 @@ impl Backfiller {
             let mut frames = std::mem::take(&mut fetch.bytes);
             frames.truncate(length);
             self.fetch = None;
-            return self.submit(Backfill::Append(frames), turn);
+            return self.submit(Backfill::Append(frames), &mut cx.effects);
         }
         if failed {
             fetch.bytes.clear();
@@ -150,41 +150,41 @@ impl Backfiller {
         }
         let (asked_at, asked_from) = fetch.asked;
         let paced =
-            fetch.received().saturating_sub(asked_from) * SECOND / turn.settings.catch_up_rate;
+            fetch.received().saturating_sub(asked_from) * SECOND / cx.node.settings.catch_up_rate;
         let pause = if fetch.burst_over { paced } else { paced + 2 * timing.heartbeat() };
         if fetch.burst_over {
             fetch.heard_at = now;
         }
-        if fetch.source.is_none() || turn.alarm.due(asked_at + pause) {
+        if fetch.source.is_none() || cx.step.alarm.due(asked_at + pause) {
             let others = || {
                 journal
                     .membership()
                     .members
                     .iter()
                     .map(|member| member.id)
-                    .filter(|id| *id != turn.me.node)
+                    .filter(|id| *id != cx.node.me.node)
             };
             fetch.source =
                 self.source.checked_rem(others().count()).and_then(|place| others().nth(place));
             (fetch.asked, fetch.burst_over) = ((now, fetch.received()), false);
             if let Some(source) = fetch.source {
                 let request = Request::Read { position: fetch.received() };
-                turn.outbox.send(Address::Node(source), turn.settings.key, &request);
-                turn.alarm.wake_by(now + 2 * timing.heartbeat());
+                cx.effects.outbox.send(Address::Node(source), cx.node.settings.key, &request);
+                cx.step.alarm.wake_by(now + 2 * timing.heartbeat());
             }
         }
     }
 
-    fn submit(&mut self, step: Backfill, turn: &mut Turn<'_>) {
+    fn submit(&mut self, progress: Backfill, effects: &mut Effects<'_>) {
         self.busy = true;
-        turn.submit(Task::Backfill(step));
+        effects.submit(Task::Backfill(progress));
     }
 
     /// Takes the outcome of a step, and returns the archive's first mark if that has moved.
-    pub fn completed(&mut self, step: Backfilled, turn: &mut Turn<'_>) -> Option<Mark> {
-        let now = turn.now();
+    pub fn completed(&mut self, progress: Backfilled, cx: &mut StepContext<'_>) -> Option<Mark> {
+        let now = cx.step.now();
         (self.busy, self.gathered) = (false, 0);
-        match step {
+        match progress {
             Backfilled::Missing(verified, until) => {
                 self.gathered = verified.position;
                 self.fetch = Some(Fetch {
@@ -199,9 +199,9 @@ impl Backfiller {
                     refused: false,
                 });
             }
-            Backfilled::Closed => self.begin_at = now + turn.settings.timing.leader_timeout,
+            Backfilled::Closed => self.begin_at = now + cx.node.settings.timing.leader_timeout,
             Backfilled::Joined(first) => {
-                turn.record(
+                cx.effects.record(
                     EventKind::Backfilled(first.position),
                     self.since.take().map(|since| now - since),
                 );

@@ -27,7 +27,7 @@ use crate::client_proto::Incoming;
 use crate::consensus::{LogMatch, Replica};
 use crate::format::Entry;
 use crate::log::Journal;
-use crate::step::Turn;
+use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::storage::{Backfilled, Copied, Task, Unread};
 use crate::types::{Epoch, Error, EventKind, NodeId, Result};
 use crate::wire::{Activity, Address, Digest, Offer, OfferTerms, Response, SnapshotInfo};
@@ -144,7 +144,7 @@ impl Snapshots {
         may_order: bool,
         needs: Option<u64>,
         mut parts: Parts<'_>,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) -> Result<()> {
         // Clients are waiting for a new leader's service, and a cut for the snapshot thread.
         let leads = parts.replica.leader().is_some();
@@ -152,18 +152,18 @@ impl Snapshots {
             parts.host.cancel_snapshot();
         }
         self.ordered = parts.host.has_ordered_snapshot() && (self.ordered || !leads);
-        self.pass_over_damage(&mut parts, turn)?;
-        self.receiver.poll(self.newest(), &mut parts, turn);
+        self.pass_over_damage(&mut parts, cx)?;
+        self.receiver.poll(self.newest(), &mut parts, cx);
 
         let Parts { journal, replica, host, .. } = parts;
         if host.applied() < journal.first()
             && !journal.is_cutting()
             && let Some(position) = self.newest().filter(|newest| *newest >= journal.first())
         {
-            host.restore(position, turn);
+            host.restore(position, &cx.step, &mut cx.effects);
         }
-        self.sender.poll(&self.held, turn);
-        self.scrubber.poll(&self.held, turn);
+        self.sender.poll(&self.held, cx);
+        self.scrubber.poll(&self.held, cx);
 
         // A sweep would delete the segments that a backfill has just brought.
         let is_upgraded = replica.vote_store.record.upgraded;
@@ -171,54 +171,60 @@ impl Snapshots {
         if idle
             && !host.is_snapshotting()
             && !self.backfiller.is_busy()
-            && self.retainer.is_due(turn)
+            && self.retainer.is_due(&cx.step)
         {
             let state = &host.state;
             let start = state.start.filter(|_| state.start_set_at <= journal.archived());
             let bounds = Bounds {
                 agreed: self.scheduler.agreed.map(|digest| digest.position),
-                needed: schedule::needed_from(replica.leader(), journal, host.applied(), turn),
+                needed: schedule::needed_from(
+                    replica.leader(),
+                    journal,
+                    host.applied(),
+                    &cx.step,
+                    &cx.node,
+                ),
                 start: start.map_or(if is_upgraded { 0 } else { u64::MAX }, |start| start.position),
                 now_ns: replica
                     .leader_mut()
-                    .map_or(state.timestamp_ns, |leader| leader.timestamp_ns(turn)),
+                    .map_or(state.timestamp_ns, |leader| leader.timestamp_ns(&cx.step)),
                 leads,
             };
-            self.retainer.poll(&mut self.held, &self.sender, bounds, journal, turn);
+            self.retainer.poll(&mut self.held, &self.sender, bounds, journal, cx);
         }
         if let Some(start) = host.state.start.filter(|_| idle && !self.retainer.is_busy()) {
             let is_caught_up = replica.known_commit().is_some_and(|commit| {
-                host.applied() + turn.settings.term_length as u64 / 8 >= commit
+                host.applied() + cx.node.settings.term_length as u64 / 8 >= commit
                     && host.applied() >= journal.commit()
             });
-            self.backfiller.poll(start, is_caught_up, journal, turn);
+            self.backfiller.poll(start, is_caught_up, journal, cx);
         }
 
         host.snapshot = self.held.last().map(|held| held.info.mark);
-        host.activity = self.activity(host, journal, turn);
-        if let Some(leader) = replica.leader_mut().filter(|_| self.scheduler.is_due(turn)) {
+        host.activity = self.activity(host, journal, &cx.step);
+        if let Some(leader) = replica.leader_mut().filter(|_| self.scheduler.is_due(&cx.step)) {
             let end = journal.end();
             let offer = self.scheduler.poll(
                 Own { held: &self.held, needs, is_upgraded, may_order },
                 leader,
                 host,
                 journal,
-                turn,
+                cx,
             );
-            self.receiver.offer = offer.map(|(offer, terms)| (turn.me.node, offer, terms));
+            self.receiver.offer = offer.map(|(offer, terms)| (cx.node.me.node, offer, terms));
             if (self.receiver.offer.is_some() && !self.is_fetching()) || journal.end() > end {
-                turn.alarm.wake_now();
+                cx.step.alarm.wake_now();
             }
         }
         Ok(())
     }
 
-    fn activity(&self, host: &ServiceHost, journal: &Journal, turn: &Turn<'_>) -> Activity {
+    fn activity(&self, host: &ServiceHost, journal: &Journal, step: &Step<'_>) -> Activity {
         let unable = !host.is_sound()
             || host.is_stopped()
             || host.applied() < journal.first()
             || journal.disk_full()
-            || turn.now() < self.rest_until;
+            || step.now() < self.rest_until;
         match self.receiver.fetching() {
             Some(position) => Activity::Fetching(position),
             None if unable => Activity::Unable,
@@ -227,10 +233,12 @@ impl Snapshots {
     }
 
     /// Gets past damage that no peer can mend. Only what retention has released is given up for that.
-    fn pass_over_damage(&mut self, parts: &mut Parts<'_>, turn: &mut Turn<'_>) -> Result<()> {
+    fn pass_over_damage(&mut self, parts: &mut Parts<'_>, cx: &mut StepContext<'_>) -> Result<()> {
         let start = parts.host.state.start.map_or(0, |start| start.position);
-        let released = parts.scrubber.unmended(turn).filter(|damage| *damage < start);
-        let Some(damage) = released.or(parts.scrubber.beyond_repair(turn)) else { return Ok(()) };
+        let released = parts.scrubber.unmended(&cx.step, &cx.node).filter(|damage| *damage < start);
+        let Some(damage) = released.or(parts.scrubber.beyond_repair(&cx.step, &cx.node)) else {
+            return Ok(());
+        };
         let after = |position| {
             self.held.iter().find(|held| held.position() > position).map(|held| held.info.mark)
         };
@@ -248,21 +256,21 @@ impl Snapshots {
         }
         let was_lent = parts.host.is_lent();
         if let Some(first) = first {
-            turn.record(EventKind::Abandoned { damage, first: first.position }, None);
-            turn.submit(Task::Anchor(first));
+            cx.effects.record(EventKind::Abandoned { damage, first: first.position }, None);
+            cx.effects.submit(Task::Anchor(first));
             parts.journal.forget_before(first);
             parts.scrubber.forget_before(first.position);
             self.retainer.hurry();
         } else if let Some(next) = ahead {
-            parts.host.restore(next.position, turn);
+            parts.host.restore(next.position, &cx.step, &mut cx.effects);
             if parts.host.is_lent() && !was_lent {
-                turn.submit(Task::Anchor(next));
+                cx.effects.submit(Task::Anchor(next));
             }
         } else if parts.scrubber.hides_cut() && parts.replica.log_match() == LogMatch::Unknown {
             // It cannot fetch a snapshot before it has cut its log, nor cut it before that.
             let problem = "its archive is damaged there, and no other member has those frames";
             let help = "start the node again; it cuts the damage and recovers from the others";
-            return Err(Error::halted(&turn.settings.name, damage, problem, help));
+            return Err(Error::halted(&cx.node.settings.name, damage, problem, help));
         }
         Ok(())
     }
@@ -284,12 +292,18 @@ impl Snapshots {
     }
 
     /// The service has written a snapshot of this length and checksum, or has failed to.
-    pub fn taken(&mut self, written: Option<(u64, u32)>, host: &mut ServiceHost, turn: &Turn<'_>) {
+    pub fn taken(
+        &mut self,
+        written: Option<(u64, u32)>,
+        host: &mut ServiceHost,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
+    ) {
         let Some((length, checksum)) = written else {
-            let rest = REST_AFTER_FAILURE_TIMEOUTS * turn.settings.timing.leader_timeout;
+            let rest = REST_AFTER_FAILURE_TIMEOUTS * node.settings.timing.leader_timeout;
             // A report that said `Ready` before the next poll would bring another order.
             host.activity = Activity::Unable;
-            return self.rest_until = turn.now() + rest;
+            return self.rest_until = step.now() + rest;
         };
         self.tallies.taken += 1;
         let (mark, service_version) = (host.state.applied, host.service_version);
@@ -298,10 +312,10 @@ impl Snapshots {
     }
 
     /// The snapshot at `position` was damaged. The leader's next offer replaces it.
-    pub fn lost(&mut self, position: u64, turn: &mut Turn<'_>) {
+    pub fn lost(&mut self, position: u64, effects: &mut Effects<'_>) {
         if let Some(place) = self.held.iter().position(|held| held.position() == position) {
             self.held.remove(place);
-            turn.record(EventKind::SnapshotDamaged(position), None);
+            effects.record(EventKind::SnapshotDamaged(position), None);
         }
     }
 
@@ -311,15 +325,15 @@ impl Snapshots {
     }
 
     /// The leader of `epoch` wants a snapshot at or beyond `at_least`.
-    pub fn on_order(&mut self, epoch: Epoch, at_least: u64, parts: Parts<'_>, turn: &mut Turn<'_>) {
+    pub fn on_order(&mut self, epoch: Epoch, at_least: u64, parts: Parts<'_>, step: &mut Step<'_>) {
         let Parts { journal, replica, host, .. } = parts;
         if epoch == replica.epoch()
             && replica.following().is_some()
-            && self.activity(host, journal, turn) == Activity::Ready
+            && self.activity(host, journal, step) == Activity::Ready
             && self.newest() < Some(at_least)
             && at_least <= host.applied()
         {
-            self.ordered |= host.begin_snapshot(turn);
+            self.ordered |= host.begin_snapshot(step);
         }
     }
 
@@ -343,17 +357,22 @@ impl Snapshots {
     }
 
     /// A step in getting back the history is over.
-    pub fn backfilled(&mut self, step: Backfilled, journal: &mut Journal, turn: &mut Turn<'_>) {
-        if let Some(first) = self.backfiller.completed(step, turn) {
+    pub fn backfilled(
+        &mut self,
+        progress: Backfilled,
+        journal: &mut Journal,
+        cx: &mut StepContext<'_>,
+    ) {
+        if let Some(first) = self.backfiller.completed(progress, cx) {
             journal.extend_back(first);
             self.retainer.replaced(first.position);
         }
     }
 
     /// A step of copying a snapshot is over.
-    pub fn copied(&mut self, step: Copied, mut parts: Parts<'_>, turn: &mut Turn<'_>) {
+    pub fn copied(&mut self, progress: Copied, mut parts: Parts<'_>, cx: &mut StepContext<'_>) {
         let end = parts.journal.end_mark();
-        if let Some(held) = self.receiver.completed(step, &mut parts, turn) {
+        if let Some(held) = self.receiver.completed(progress, &mut parts, cx) {
             self.tallies.copied += 1;
             self.add(held, parts.host);
             if parts.journal.end_mark() != end {
@@ -363,9 +382,9 @@ impl Snapshots {
     }
 
     /// A client asks for the newest snapshot at or below `at_most`.
-    pub fn on_find(&self, client: Address, at_most: u64, turn: &mut Turn<'_>) {
+    pub fn on_find(&self, client: Address, at_most: u64, effects: &mut Effects<'_>) {
         let found = self.held.iter().rfind(|held| held.position() <= at_most).map(|held| held.info);
-        turn.respond(client, &Response::SnapshotFound { at_most, found });
+        effects.respond(client, &Response::SnapshotFound { at_most, found });
     }
 
     /// A client asks for these bytes of the snapshot at `position`.
@@ -374,11 +393,11 @@ impl Snapshots {
         client: Address,
         position: u64,
         bytes: (u64, u64),
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) {
         match self.held.iter().find(|held| held.position() == position) {
-            Some(held) => self.sender.on_read(client, &held.info, bytes, turn),
-            None => turn.respond(client, &Response::SnapshotGone { position }),
+            Some(held) => self.sender.on_read(client, &held.info, bytes, cx),
+            None => cx.effects.respond(client, &Response::SnapshotGone { position }),
         }
     }
 
@@ -387,20 +406,20 @@ impl Snapshots {
         &mut self,
         position: u64,
         piece: Result<(u64, Vec<u8>), Unread>,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) {
         if let Err(Unread::Damaged) = piece {
-            self.lost(position, turn);
+            self.lost(position, &mut cx.effects);
         }
-        self.sender.loaded(piece.ok(), turn);
+        self.sender.loaded(piece.ok(), &cx.step, &cx.node);
     }
 
     /// The snapshot at `position` is intact up to an offset, or could not be read.
-    pub fn scrubbed(&mut self, position: u64, end: Result<u64, Unread>, turn: &mut Turn<'_>) {
+    pub fn scrubbed(&mut self, position: u64, end: Result<u64, Unread>, cx: &mut StepContext<'_>) {
         if let Err(Unread::Damaged) = end {
-            self.lost(position, turn);
+            self.lost(position, &mut cx.effects);
         }
-        self.scrubber.checked(end.ok(), turn);
+        self.scrubber.checked(end.ok(), &cx.step, &cx.node);
     }
 
     /// The archive now starts at `first`, and this member's retention would release all before `expired`.
@@ -409,11 +428,12 @@ impl Snapshots {
         first: Mark,
         expired: Option<Mark>,
         parts: Parts<'_>,
-        turn: &mut Turn<'_>,
+        step: &Step<'_>,
+        effects: &mut Effects<'_>,
     ) {
         let Parts { journal, replica, host, scrubber } = parts;
         if self.retainer.purged(first.position) {
-            turn.record(EventKind::Purged(first.position), None);
+            effects.record(EventKind::Purged(first.position), None);
             journal.forget_before(first);
             scrubber.forget_before(first.position);
         }
@@ -424,7 +444,7 @@ impl Snapshots {
             && !host.is_stopped()
             && expired.position <= self.scheduler.start_limit
         {
-            leader.append(Entry::Start(expired), journal, turn);
+            leader.append(Entry::Start(expired), journal, step);
         }
     }
 

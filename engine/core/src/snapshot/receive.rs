@@ -7,7 +7,7 @@ use super::{Held, Parts};
 use crate::client_proto::{ClientProtocol, FetchFailure, Incoming, SnapshotFetch};
 use crate::consensus::LogMatch;
 use crate::format::EpochIndex;
-use crate::step::Turn;
+use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::storage::{Copied, Replace, SnapshotJob, Task};
 use crate::types::{EventKind, NodeId};
 use crate::wire::{Digest, Offer, OfferTerms, SnapshotInfo};
@@ -80,7 +80,8 @@ impl Receiver {
         position: u64,
         newest: Option<u64>,
         parts: &Parts<'_>,
-        turn: &Turn<'_>,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
     ) -> Option<Purpose> {
         let Parts { journal, replica, host, scrubber } = parts;
         let first = self.offer.map_or(0, |(_, offer, _)| offer.first);
@@ -102,33 +103,33 @@ impl Receiver {
                 // A service that is still on its way there may be told to take this very snapshot.
                 let of_use = host.applied() >= position
                     || host.applied() < journal.first()
-                    || scrubber.beyond_repair(turn).is_some_and(|damage| damage < position);
+                    || scrubber.beyond_repair(step, node).is_some_and(|damage| damage < position);
                 (of_use && (journal.first()..=journal.end()).contains(&position))
                     .then_some(Purpose::Keep)
             }
         }
     }
 
-    pub fn poll(&mut self, newest: Option<u64>, parts: &mut Parts<'_>, turn: &mut Turn<'_>) {
+    pub fn poll(&mut self, newest: Option<u64>, parts: &mut Parts<'_>, cx: &mut StepContext<'_>) {
         let election = parts.replica.epoch().election;
         // After another election the log may have lost the frames that the snapshot stands for.
         self.offer
             .take_if(|(_, offer, _)| offer.election != election || newest >= Some(offer.position));
         if self.transfer.is_none() {
-            self.begin(newest, parts, turn);
+            self.begin(newest, parts, cx);
         }
         let Some(transfer) = &self.transfer else { return };
         if matches!(transfer.stage, Stage::Adopting(..)) {
             return;
         }
-        let purpose = self.purpose(transfer.position, newest, parts, turn);
+        let purpose = self.purpose(transfer.position, newest, parts, &cx.step, &cx.node);
         match purpose.filter(|_| transfer.election == election) {
-            Some(purpose) => self.advance(purpose, parts, turn),
+            Some(purpose) => self.advance(purpose, parts, cx),
             None => self.transfer = None,
         }
     }
 
-    fn begin(&mut self, newest: Option<u64>, parts: &Parts<'_>, turn: &mut Turn<'_>) {
+    fn begin(&mut self, newest: Option<u64>, parts: &Parts<'_>, cx: &mut StepContext<'_>) {
         let Some((leader, Offer { election, position, holder, first }, terms)) = self.offer else {
             return;
         };
@@ -136,42 +137,45 @@ impl Receiver {
             || self.refused == Some(position)
             || parts.journal.disk_full()
             || (parts.host.is_snapshotting() && parts.host.applied() >= position)
-            || self.purpose(position, newest, parts, turn).is_none()
-            || !turn.alarm.due(self.begin_at)
+            || self.purpose(position, newest, parts, &cx.step, &cx.node).is_none()
+            || !cx.step.alarm.due(self.begin_at)
         {
             return;
         }
-        let me = turn.me.node;
+        let me = cx.node.me.node;
         let source =
             if holder == me || (self.ask_leader && leader != me) { leader } else { holder };
-        turn.listen(turn.settings.key);
-        let fetch = SnapshotFetch::new(Arc::clone(turn.settings), source, position, turn.now());
+        cx.effects.listen(cx.node.settings.key);
+        let fetch =
+            SnapshotFetch::new(Arc::clone(cx.node.settings), source, position, cx.step.now());
         self.transfer = Some(Transfer {
             position,
             election,
             terms,
             released: terms.map_or(first, |terms| terms.start),
-            began: turn.now(),
+            began: cx.step.now(),
             fetch,
             stage: Stage::Finding,
         });
     }
 
-    fn advance(&mut self, purpose: Purpose, parts: &mut Parts<'_>, turn: &mut Turn<'_>) {
+    fn advance(&mut self, purpose: Purpose, parts: &mut Parts<'_>, cx: &mut StepContext<'_>) {
         let Some(Transfer { position, fetch, stage, .. }) = &mut self.transfer else { return };
-        let (position, timing) = (*position, turn.settings.timing);
-        fetch.poll_transmit(&mut turn.alarm, turn.outbox);
-        let silent = turn.alarm.due(fetch.heard_at + PATIENCE_TIMEOUTS * timing.leader_timeout);
+        let (position, timing) = (*position, cx.node.settings.timing);
+        fetch.poll_transmit(&mut cx.step.alarm, cx.effects.outbox);
+        let silent = cx.step.alarm.due(fetch.heard_at + PATIENCE_TIMEOUTS * timing.leader_timeout);
         let found = fetch.found.map(|found| found.filter(|info| info.mark.position == position));
         if self.busy {
             return;
         }
         let job = match (&*stage, fetch.failure, found) {
-            (Stage::Whole(..), ..) => return self.adopt(purpose, parts, turn),
-            (_, Some(FetchFailure::NewerFormat), _) => return self.refuse(turn),
+            (Stage::Whole(..), ..) => {
+                return self.adopt(purpose, parts, &mut cx.step, &mut cx.effects);
+            }
+            (_, Some(FetchFailure::NewerFormat), _) => return self.refuse(&mut cx.effects),
             (_, Some(_), _) | (_, _, Some(None)) => {
                 self.afresh |= fetch.failure == Some(FetchFailure::Mismatch);
-                return self.give_up(timing.heartbeat(), turn);
+                return self.give_up(timing.heartbeat(), &mut cx.step);
             }
             (Stage::Finding, _, Some(Some(info))) => {
                 *stage = Stage::Streaming(info);
@@ -183,17 +187,23 @@ impl Receiver {
             {
                 let ((offset, bytes), last) = (fetch.take(), fetch.is_complete());
                 let service_version = parts.host.service_version;
-                turn.alarm.wake_now();
+                cx.step.alarm.wake_now();
                 SnapshotJob::Receive { position, offset, bytes, last, service_version }
             }
-            _ if silent => return self.give_up(0, turn),
+            _ if silent => return self.give_up(0, &mut cx.step),
             _ => return,
         };
         self.busy = true;
-        turn.submit(Task::Snapshot(job));
+        cx.effects.submit(Task::Snapshot(job));
     }
 
-    fn adopt(&mut self, purpose: Purpose, parts: &mut Parts<'_>, turn: &mut Turn<'_>) {
+    fn adopt(
+        &mut self,
+        purpose: Purpose,
+        parts: &mut Parts<'_>,
+        step: &mut Step<'_>,
+        effects: &mut Effects<'_>,
+    ) {
         let Some(transfer) = &mut self.transfer else { return };
         // A snapshot ahead of the archive would, after a power cut, cost the log before it.
         if purpose == Purpose::Keep && parts.journal.archived() < transfer.position {
@@ -203,8 +213,8 @@ impl Receiver {
             let (vote_store, least) = (&mut parts.replica.vote_store, transfer.position + 1);
             if vote_store.record.quarantined_at < Some(least) {
                 (vote_store.record.quarantined_at, parts.host.is_odd) = (Some(least), true);
-                turn.record(EventKind::Unconfirmed(transfer.position), None);
-                turn.alarm.wake_now();
+                effects.record(EventKind::Unconfirmed(transfer.position), None);
+                step.alarm.wake_now();
             }
             if !vote_store.is_synced() {
                 return;
@@ -227,38 +237,38 @@ impl Receiver {
             };
             parts.journal.replace(held.info.mark, how);
         } else {
-            turn.submit(Task::Adopt { at: held.info.mark, replace: None });
+            effects.submit(Task::Adopt { at: held.info.mark, replace: None });
         }
     }
 
     /// What is on disk stays there, and the next attempt goes on from it.
-    fn give_up(&mut self, pause: u64, turn: &mut Turn<'_>) {
+    fn give_up(&mut self, pause: u64, step: &mut Step<'_>) {
         (self.transfer, self.ask_leader) = (None, !self.ask_leader);
-        self.begin_at = turn.now() + pause;
-        turn.alarm.wake_by(self.begin_at);
+        self.begin_at = step.now() + pause;
+        step.alarm.wake_by(self.begin_at);
     }
 
-    fn refuse(&mut self, turn: &mut Turn<'_>) {
+    fn refuse(&mut self, effects: &mut Effects<'_>) {
         if let Some(transfer) = self.transfer.take() {
             self.refused = Some(transfer.position);
-            turn.record(EventKind::SnapshotRefused(transfer.position), None);
+            effects.record(EventKind::SnapshotRefused(transfer.position), None);
         }
     }
 
     /// Takes the outcome of a step, and returns the snapshot if that was the last.
     pub fn completed(
         &mut self,
-        step: Copied,
+        progress: Copied,
         parts: &mut Parts<'_>,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) -> Option<Held> {
         self.busy = false;
         let transfer = self.transfer.as_mut()?;
-        match (step, &mut transfer.stage) {
+        match (progress, &mut transfer.stage) {
             (Copied::Stored, _) => {}
             (Copied::Resumed(cursor), _) => {
                 transfer.fetch.start(cursor);
-                transfer.fetch.heard_at = turn.now();
+                transfer.fetch.heard_at = cx.step.now();
             }
             (Copied::Whole(epoch_index, digest), &mut Stage::Streaming(info)) => {
                 let digest = Digest {
@@ -270,26 +280,26 @@ impl Receiver {
                 } else {
                     // The source has another snapshot of that position than the one that was agreed on.
                     self.afresh = true;
-                    self.give_up(turn.settings.timing.heartbeat(), turn);
+                    self.give_up(cx.node.settings.timing.heartbeat(), &mut cx.step);
                 }
             }
             (Copied::Adopted, Stage::Adopting(held, epoch_index)) => {
                 let (held, info) = (*held, held.info);
                 if let Some(epoch_index) = epoch_index.take() {
-                    parts.journal.was_replaced(info.mark, *epoch_index, turn.me.run);
+                    parts.journal.was_replaced(info.mark, *epoch_index, cx.node.me.run);
                     parts.scrubber.forget_before(u64::MAX);
                 }
-                let took = turn.now() - transfer.began;
-                turn.record(EventKind::SnapshotCopied(info.mark.position), Some(took));
+                let took = cx.step.now() - transfer.began;
+                cx.effects.record(EventKind::SnapshotCopied(info.mark.position), Some(took));
                 (self.transfer, self.ask_leader) = (None, false);
                 return Some(held);
             }
-            (Copied::Refused, _) => self.refuse(turn),
+            (Copied::Refused, _) => self.refuse(&mut cx.effects),
             (_, stage) => {
                 if let Stage::Adopting(_, Some(_)) = stage {
                     parts.journal.located(None);
                 }
-                self.give_up(turn.settings.timing.leader_timeout, turn);
+                self.give_up(cx.node.settings.timing.leader_timeout, &mut cx.step);
             }
         }
         None

@@ -6,7 +6,7 @@
 use viesti_transport::frame::Frame;
 
 use crate::log::Journal;
-use crate::step::Turn;
+use crate::step::StepContext;
 use crate::types::NodeId;
 use crate::wire::{Address, Fetched, Peer, burst};
 
@@ -60,8 +60,8 @@ impl Repair {
     }
 
     /// The bytes to write, once they start with a whole frame.
-    pub fn poll(&mut self, journal: &Journal, turn: &mut Turn<'_>) -> Option<Vec<u8>> {
-        if !std::mem::take(&mut self.burst_over) && !turn.alarm.due(self.ask_at) {
+    pub fn poll(&mut self, journal: &Journal, cx: &mut StepContext<'_>) -> Option<Vec<u8>> {
+        if !std::mem::take(&mut self.burst_over) && !cx.step.alarm.due(self.ask_at) {
             return None;
         }
         // The peer's frames of this election may go on beyond ours.
@@ -71,15 +71,15 @@ impl Repair {
         if Frame::trusted(&self.bytes, self.position).is_ok() {
             return Some(std::mem::take(&mut self.bytes));
         }
-        let heartbeat = turn.settings.timing.heartbeat();
-        if turn.now() >= self.heard_at + PATIENCE_HEARTBEATS * heartbeat {
-            (self.peer, self.heard_at) = (self.peer + 1, turn.now());
+        let heartbeat = cx.node.settings.timing.heartbeat();
+        if cx.step.now() >= self.heard_at + PATIENCE_HEARTBEATS * heartbeat {
+            (self.peer, self.heard_at) = (self.peer + 1, cx.step.now());
         }
-        self.ask_at = turn.now() + heartbeat;
+        self.ask_at = cx.step.now() + heartbeat;
         let others =
-            || journal.membership().members.iter().filter(|member| member.id != turn.me.node);
+            || journal.membership().members.iter().filter(|member| member.id != cx.node.me.node);
         let peer = others().nth(self.peer.checked_rem(others().count())?)?.id;
-        turn.tell(peer, Peer::Fetch(self.election, self.wanted()));
+        cx.effects.send(peer, Peer::Fetch(self.election, self.wanted()));
         None
     }
 }
@@ -90,10 +90,10 @@ pub fn serve_fetch(
     election: u32,
     position: u64,
     journal: &mut Journal,
-    turn: &mut Turn<'_>,
+    cx: &mut StepContext<'_>,
 ) {
     if position < journal.first() {
-        return turn.tell(to, Peer::Lacks(position));
+        return cx.effects.send(to, Peer::Lacks(position));
     }
     // An election that is too old to be remembered counts as 0, and its frames are long committed.
     let own = journal.epoch_index().election_at(position);
@@ -101,10 +101,15 @@ pub fn serve_fetch(
         return;
     }
     let end = journal.epoch_index().through(own, journal.end()).position;
-    let bytes = journal.read(position, end.min(position.saturating_add(BURST)), turn);
+    let bytes = journal.read(
+        position,
+        end.min(position.saturating_add(BURST)),
+        &mut cx.step,
+        &mut cx.effects,
+    );
     let until = position.saturating_add(bytes.len() as u64);
     burst(position, bytes, |position, bytes| {
-        let packet = turn.peer_packet(Peer::Fetched(Fetched { election, position, until }));
-        turn.outbox.send_piece(Address::Node(to), turn.settings.key, &packet, bytes)
+        let packet = cx.effects.peer_packet(Peer::Fetched(Fetched { election, position, until }));
+        cx.effects.outbox.send_piece(Address::Node(to), cx.node.settings.key, &packet, bytes)
     });
 }

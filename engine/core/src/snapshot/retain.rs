@@ -3,7 +3,7 @@
 use super::Held;
 use super::send::Sender;
 use crate::log::Journal;
-use crate::step::Turn;
+use crate::step::{Step, StepContext};
 use crate::storage::{Purge, SnapshotJob, Task};
 
 /// The older one, with the log after it, stands in if the newer is found damaged.
@@ -44,8 +44,8 @@ impl Retainer {
         (self.look_at, self.untidy) = (0, true);
     }
 
-    pub fn is_due(&self, turn: &Turn<'_>) -> bool {
-        turn.now() >= self.look_at && !self.is_busy()
+    pub fn is_due(&self, step: &Step<'_>) -> bool {
+        step.now() >= self.look_at && !self.is_busy()
     }
 
     /// Whether files are being removed.
@@ -59,9 +59,9 @@ impl Retainer {
         sender: &Sender,
         Bounds { needed, start, agreed, now_ns, leads }: Bounds,
         journal: &mut Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) {
-        self.look_at = turn.now() + turn.settings.timing.leader_timeout;
+        self.look_at = cx.step.now() + cx.node.settings.timing.leader_timeout;
         let count = held.len();
         let oldest = held.get(count.saturating_sub(KEPT_SNAPSHOTS)).map_or(0, Held::position);
         held.retain(|held| {
@@ -72,11 +72,11 @@ impl Retainer {
         if std::mem::take(&mut self.untidy) || held.len() < count {
             self.sweeping = true;
             let kept = held.iter().map(Held::position).collect();
-            turn.submit(Task::Snapshot(SnapshotJob::Sweep { kept, first: self.start }));
+            cx.effects.submit(Task::Snapshot(SnapshotJob::Sweep { kept, first: self.start }));
             journal.trim_epoch_index(oldest.min(needed));
         }
 
-        let settings = turn.settings;
+        let settings = cx.node.settings;
         let limit = match held[..] {
             [.., newest] if planted!("purge-past-snapshot") => newest.position().max(needed),
             [first, _, _, ..]
@@ -100,7 +100,7 @@ impl Retainer {
         };
         if is_due {
             self.purging = true;
-            turn.submit(Task::Purge(Purge { limit, before, before_ns, start }));
+            cx.effects.submit(Task::Purge(Purge { limit, before, before_ns, start }));
         }
     }
 

@@ -9,7 +9,7 @@ use crate::apply::ServiceHost;
 use crate::consensus::{Leader, Progress};
 use crate::format::Entry;
 use crate::log::Journal;
-use crate::step::Turn;
+use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::types::{EventKind, MAX_MEMBERS, NodeId, Run};
 use crate::wire::{Activity, Digest, Offer, OfferTerms, Peer};
 
@@ -61,8 +61,8 @@ impl Scheduler {
         }
     }
 
-    pub fn is_due(&self, turn: &Turn<'_>) -> bool {
-        turn.now() >= self.look_at
+    pub fn is_due(&self, step: &Step<'_>) -> bool {
+        step.now() >= self.look_at
     }
 
     /// Returns the snapshot that the leader itself should fetch.
@@ -72,23 +72,24 @@ impl Scheduler {
         leader: &mut Leader,
         host: &mut ServiceHost,
         journal: &mut Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) -> Option<(Offer, Option<OfferTerms>)> {
-        self.look_at = turn.now() + turn.settings.timing.heartbeat();
+        self.look_at = cx.step.now() + cx.node.settings.timing.heartbeat();
         if !own.is_upgraded {
             return self
-                .poll_unverified(own.may_order, leader, host, journal, turn)
+                .poll_unverified(own.may_order, leader, host, journal, cx)
                 .map(|offer| (offer, None));
         }
-        let survey = SnapshotSurvey::of(leader, (own.held, self.agreed), host, journal, turn);
+        let survey =
+            SnapshotSurvey::of(leader, (own.held, self.agreed), host, journal, &cx.step, &cx.node);
         self.agreed = survey.agreed.map(|(digest, _)| digest).or(self.agreed);
-        self.record(&survey, own.may_order, leader, journal, turn);
-        self.start_limit = match survey.is_whole(turn.me.node, leader, journal.membership()) {
+        self.record(&survey, own.may_order, leader, journal, &cx.step, &mut cx.effects);
+        self.start_limit = match survey.is_whole(cx.node.me.node, leader, journal.membership()) {
             true => survey.covered(),
             false => survey.agreed_position(),
         };
         let own_newest = own.held.last().map(|held| held.digest);
-        let (election, first, me) = (leader.epoch.election, journal.first(), turn.me.node);
+        let (election, first, me) = (leader.epoch.election, journal.first(), cx.node.me.node);
         let start = host.state.start.map_or(0, |start| start.position);
         let offer = |(digest, holder): (Digest, NodeId)| {
             (
@@ -98,7 +99,7 @@ impl Scheduler {
         };
 
         // Snapshots may differ in form alone, but outputs may not.
-        let outputs_differ = live(leader, turn).any(|follower| {
+        let outputs_differ = live(leader, &cx.step, &cx.node).any(|follower| {
             follower.health.is_some_and(|health| health.diverged && !health.quarantined)
         });
         let least = least_position(journal);
@@ -107,12 +108,12 @@ impl Scheduler {
             && !survey.is_disputed();
         // Without the members that lack the log, no frame could commit that orders a better snapshot.
         let membership = journal.membership();
-        let with_log = live(leader, turn).filter(|it| {
+        let with_log = live(leader, &cx.step, &cx.node).filter(|it| {
             it.votes(membership) && it.report.received >= first && !it.report.disk_full
         });
         let is_blocked = with_log.count() + 1 < membership.majority();
         for follower in leader.followers() {
-            if !follower.is_live(turn) || follower.process.is_none() {
+            if !follower.is_live(&cx.step, &cx.node) || follower.process.is_none() {
                 continue;
             }
             let lacks_log = !follower.reported || follower.report.received < first;
@@ -148,7 +149,7 @@ impl Scheduler {
                 let is_provisional = terms.digest.borrowed
                     && (!is_whole
                         || (is_awaited && survey.takers.len() >= 2 && !survey.is_disputed()));
-                turn.tell_with(
+                cx.effects.send_with(
                     follower.id,
                     Peer::Offer(offer),
                     &Some(OfferTerms { is_provisional, ..terms }),
@@ -156,9 +157,9 @@ impl Scheduler {
             }
         }
 
-        let is_due = self.is_wanted(survey.covered(), leader, journal, turn);
+        let is_due = self.is_wanted(survey.covered(), leader, journal, &cx.step, &cx.node);
         if (is_due || is_needed) && own.may_order && leader.is_established(journal) {
-            self.order(&survey, is_needed, leader, journal, turn);
+            self.order(&survey, is_needed, leader, journal, &cx.step, &cx.node);
         } else {
             self.unserved_since = None;
         }
@@ -175,21 +176,22 @@ impl Scheduler {
         may_append: bool,
         leader: &mut Leader,
         journal: &mut Journal,
-        turn: &mut Turn<'_>,
+        step: &Step<'_>,
+        effects: &mut Effects<'_>,
     ) {
         // A log that stands still there needs none, and would take the frame for growth.
         if let Some((digest, _)) = survey.agreed
             && may_append
             && (self.logged + 1..journal.end()).contains(&digest.position)
             && journal.batch_room() > 0
-            && leader.append(Entry::SnapshotAgreed(digest), journal, turn).is_some()
+            && leader.append(Entry::SnapshotAgreed(digest), journal, step).is_some()
         {
             self.logged = digest.position;
         }
         if let Some(position) = survey.contradiction().filter(|position| *position > self.disputed)
         {
             self.disputed = position;
-            turn.record(EventKind::SnapshotsDiffer(position), None);
+            effects.record(EventKind::SnapshotsDiffer(position), None);
         }
     }
 
@@ -199,12 +201,13 @@ impl Scheduler {
         newest: u64,
         leader: &mut Leader,
         journal: &Journal,
-        turn: &Turn<'_>,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
     ) -> bool {
-        let now_ns = leader.timestamp_ns(turn);
+        let now_ns = leader.timestamp_ns(step);
         self.note(newest, now_ns);
         let since_ns = *self.known_ns.get_or_insert(now_ns);
-        let (settings, grown) = (turn.settings, journal.commit().saturating_sub(newest));
+        let (settings, grown) = (node.settings, journal.commit().saturating_sub(newest));
         let due = settings.snapshot_bytes.is_some_and(|bytes| grown >= bytes)
             || settings
                 .snapshot_interval
@@ -218,9 +221,10 @@ impl Scheduler {
         is_urgent: bool,
         leader: &mut Leader,
         journal: &mut Journal,
-        turn: &Turn<'_>,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
     ) {
-        let (takers, me) = (&survey.takers, turn.me.node);
+        let (takers, me) = (&survey.takers, node.me.node);
         // One at a time, and no faster than they reach the leader.
         let (end, ordered) = &self.order;
         let is_busy = takers.iter().any(|taker| {
@@ -234,7 +238,7 @@ impl Scheduler {
         let fit = || takers.iter().filter(|taker| taker.is_fit).copied();
         // One that is copying or catching up will be fit before long, and spares the leader's clients.
         let is_worth_waiting =
-            (!is_urgent || fit().count() < count) && !self.has_waited(HOPE_TIMEOUTS, turn);
+            (!is_urgent || fit().count() < count) && !self.has_waited(HOPE_TIMEOUTS, step, node);
         let chosen: ArrayVec<_, MAX_MEMBERS> =
             match others().filter(|taker| taker.is_fit).count() >= count {
                 false if is_worth_waiting && others().any(|taker| !taker.is_fit) => ArrayVec::new(),
@@ -246,22 +250,22 @@ impl Scheduler {
         let may_wait = !is_urgent && !is_everyone && leader.followers().len() >= 2;
         if may_wait
             && chosen.iter().any(|taker| taker.id == me)
-            && !self.has_waited(LAST_RESORT_TIMEOUTS, turn)
+            && !self.has_waited(LAST_RESORT_TIMEOUTS, step, node)
         {
             return;
         }
         let runs: ArrayVec<Run, MAX_MEMBERS> = chosen.iter().map(|taker| taker.run).collect();
         if journal.batch_room() > 0
             && let Some(end) =
-                leader.append(Entry::SnapshotBy { runs: runs.to_vec() }, journal, turn)
+                leader.append(Entry::SnapshotBy { runs: runs.to_vec() }, journal, step)
         {
             (self.order, self.unserved_since) = ((end, runs), None);
         }
     }
 
-    fn has_waited(&mut self, timeouts: u64, turn: &Turn<'_>) -> bool {
-        let since = *self.unserved_since.get_or_insert(turn.now());
-        turn.now() >= since + timeouts * turn.settings.timing.leader_timeout
+    fn has_waited(&mut self, timeouts: u64, step: &Step<'_>, node: &NodeView<'_>) -> bool {
+        let since = *self.unserved_since.get_or_insert(step.now());
+        step.now() >= since + timeouts * node.settings.timing.leader_timeout
     }
 
     /// While a member reads only the first format, one member takes each snapshot and all copy it.
@@ -271,29 +275,29 @@ impl Scheduler {
         leader: &mut Leader,
         host: &mut ServiceHost,
         journal: &Journal,
-        turn: &mut Turn<'_>,
+        cx: &mut StepContext<'_>,
     ) -> Option<Offer> {
         let own = host.standing();
-        let holder = live(leader, turn)
+        let holder = live(leader, &cx.step, &cx.node)
             .filter(|follower| {
                 (own.snapshot.max(1)..=journal.end()).contains(&follower.report.snapshot)
             })
             .max_by_key(|follower| follower.report.snapshot);
-        let (position, holder) = holder.map_or((own.snapshot, turn.me.node), |follower| {
+        let (position, holder) = holder.map_or((own.snapshot, cx.node.me.node), |follower| {
             (follower.report.snapshot, follower.id)
         });
         let offer =
             Offer { election: leader.epoch.election, position, holder, first: journal.first() };
         for follower in leader.followers() {
-            if follower.report.snapshot < position && follower.is_live(turn) {
-                turn.tell(follower.id, Peer::Offer(offer));
+            if follower.report.snapshot < position && follower.is_live(&cx.step, &cx.node) {
+                cx.effects.send(follower.id, Peer::Offer(offer));
             }
         }
 
         let at_least = least_position(journal).max(position + 1);
-        let is_due = self.is_wanted(position, leader, journal, turn) && may_order;
+        let is_due = self.is_wanted(position, leader, journal, &cx.step, &cx.node) && may_order;
         let able = || {
-            live(leader, turn).filter(|follower| {
+            live(leader, &cx.step, &cx.node).filter(|follower| {
                 !follower.report.disk_full && follower.report.activity != Activity::Unable
             })
         };
@@ -302,25 +306,28 @@ impl Scheduler {
         let fit = able().filter(|follower| {
             follower.report.activity == Activity::Ready
                 && follower.report.applied >= at_least
-                && follower.is_caught_up(journal.commit(), turn)
+                && follower.is_caught_up(journal.commit(), &cx.node)
         });
         let membership = journal.membership();
         let taker = fit
-            .min_by_key(|follower| (follower.votes(membership), membership.rank(follower.id, turn)))
+            .min_by_key(|follower| {
+                (follower.votes(membership), membership.rank(follower.id, &cx.node))
+            })
             .map(|taker| taker.id);
         let hopeful = able().any(|follower| {
-            follower.report.received >= journal.first() && !is_stalled(follower, turn)
+            follower.report.received >= journal.first() && !is_stalled(follower, &cx.step, &cx.node)
         });
         if !is_due || is_busy || taker.is_some() || hopeful {
             self.unserved_since = None;
             if let Some(taker) = taker.filter(|_| is_due && !is_busy) {
-                turn.tell(taker, Peer::TakeSnapshot(leader.epoch, at_least));
+                cx.effects.send(taker, Peer::TakeSnapshot(leader.epoch, at_least));
             }
-        } else if (self.has_waited(LAST_RESORT_TIMEOUTS, turn) || leader.followers().is_empty())
+        } else if (self.has_waited(LAST_RESORT_TIMEOUTS, &cx.step, &cx.node)
+            || leader.followers().is_empty())
             && own.activity == Activity::Ready
             && own.applied >= at_least
         {
-            host.begin_snapshot(turn);
+            host.begin_snapshot(&mut cx.step);
         }
         (position > own.snapshot).then_some(offer)
     }
@@ -333,13 +340,14 @@ fn least_position(journal: &Journal) -> u64 {
 
 pub(super) fn live<'a>(
     leader: &'a Leader,
-    turn: &'a Turn<'_>,
+    step: &'a Step<'_>,
+    node: &'a NodeView<'_>,
 ) -> impl Iterator<Item = &'a Progress> {
-    leader.followers().iter().filter(|follower| follower.reported && follower.is_live(turn))
+    leader.followers().iter().filter(|follower| follower.reported && follower.is_live(step, node))
 }
 
-pub(super) fn is_stalled(follower: &Progress, turn: &Turn<'_>) -> bool {
-    turn.now() > follower.advanced_at + STALLED_AFTER_TIMEOUTS * turn.settings.timing.leader_timeout
+pub(super) fn is_stalled(follower: &Progress, step: &Step<'_>, node: &NodeView<'_>) -> bool {
+    step.now() > follower.advanced_at + STALLED_AFTER_TIMEOUTS * node.settings.timing.leader_timeout
 }
 
 /// Where the log is still needed from: by this member's service, and on a leader by the members
@@ -348,16 +356,17 @@ pub(super) fn needed_from(
     leader: Option<&Leader>,
     journal: &Journal,
     applied: u64,
-    turn: &Turn<'_>,
+    step: &Step<'_>,
+    node: &NodeView<'_>,
 ) -> u64 {
-    let followers = leader.into_iter().flat_map(|leader| live(leader, turn));
+    let followers = leader.into_iter().flat_map(|leader| live(leader, step, node));
     let needs =
         followers.filter(|follower| !follower.report.disk_full).filter_map(
             |follower| match follower.report.activity {
                 Activity::Fetching(position) if follower.report.received < journal.first() => {
                     Some(position)
                 }
-                _ => Some(follower.report.received).filter(|_| !is_stalled(follower, turn)),
+                _ => Some(follower.report.received).filter(|_| !is_stalled(follower, step, node)),
             },
         );
     needs.filter(|position| *position >= journal.first()).fold(applied, u64::min)

@@ -1,7 +1,7 @@
 //! Reads a member's snapshots back, for behind a purged log they are all that it can start from.
 
 use super::Held;
-use crate::step::Turn;
+use crate::step::{NodeView, Step, StepContext};
 use crate::storage::{SnapshotJob, Task};
 use crate::types::SECOND;
 
@@ -16,8 +16,8 @@ pub(super) struct SnapshotScrubber {
 impl SnapshotScrubber {
     /// Has the next piece read, if that is due.
     #[inline]
-    pub fn poll(&mut self, held: &[Held], turn: &mut Turn<'_>) {
-        if held.is_empty() || !turn.alarm.due(self.step_at) {
+    pub fn poll(&mut self, held: &[Held], cx: &mut StepContext<'_>) {
+        if held.is_empty() || !cx.step.alarm.due(self.step_at) {
             return;
         }
         let (position, offset) = self.next;
@@ -25,18 +25,18 @@ impl SnapshotScrubber {
         if let Some(found) = held.iter().find(is_left).map(Held::position) {
             let offset = if found == position { offset } else { 0 };
             (self.next, self.step_at) = ((found, offset), u64::MAX);
-            turn.submit(Task::Snapshot(SnapshotJob::Scrub { position: found, offset }));
+            cx.effects.submit(Task::Snapshot(SnapshotJob::Scrub { position: found, offset }));
         } else {
-            (self.next, self.step_at) = ((0, 0), turn.now() + turn.settings.scrub_interval);
+            (self.next, self.step_at) = ((0, 0), cx.step.now() + cx.node.settings.scrub_interval);
         }
     }
 
     /// The piece is intact up to `end`, or could not be read.
-    pub fn checked(&mut self, end: Option<u64>, turn: &Turn<'_>) {
+    pub fn checked(&mut self, end: Option<u64>, step: &Step<'_>, node: &NodeView<'_>) {
         let offset = self.next.1;
         let end = end.filter(|end| *end > offset);
         let paced = end.map_or(0, |end| (end - offset).saturating_mul(SECOND));
         self.next.1 = end.unwrap_or(u64::MAX);
-        self.step_at = turn.now() + paced / turn.settings.scrub_rate;
+        self.step_at = step.now() + paced / node.settings.scrub_rate;
     }
 }

@@ -4,7 +4,7 @@
 
 use super::repair::Repair;
 use crate::log::Journal;
-use crate::step::Turn;
+use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::storage::Task;
 use crate::types::{Error, EventKind, Result, SECOND};
 use crate::wire::Fetched;
@@ -78,15 +78,16 @@ impl Scrubber {
     }
 
     /// Where the archive is damaged, if the peers no longer hold those frames.
-    pub fn beyond_repair(&self, turn: &Turn<'_>) -> Option<u64> {
-        self.unmended(turn).filter(|_| self.repair.as_ref().is_some_and(|repair| repair.lacked))
+    pub fn beyond_repair(&self, step: &Step<'_>, node: &NodeView<'_>) -> Option<u64> {
+        self.unmended(step, node)
+            .filter(|_| self.repair.as_ref().is_some_and(|repair| repair.lacked))
     }
 
     /// Where the archive is damaged, if no peer has sent those frames. All may have the same damage.
-    pub fn unmended(&self, turn: &Turn<'_>) -> Option<u64> {
-        let patience = PURGED_PATIENCE_TIMEOUTS * turn.settings.timing.leader_timeout;
+    pub fn unmended(&self, step: &Step<'_>, node: &NodeView<'_>) -> Option<u64> {
+        let patience = PURGED_PATIENCE_TIMEOUTS * node.settings.timing.leader_timeout;
         let repair = self.repair.as_ref()?;
-        (turn.now() > repair.since + patience).then_some(repair.position)
+        (step.now() > repair.since + patience).then_some(repair.position)
     }
 
     /// The log before `first` is no longer held, and neither is its damage.
@@ -112,7 +113,12 @@ impl Scrubber {
     }
 
     /// The archive is intact up to `Ok`, or damaged at `Err`.
-    pub fn checked(&mut self, outcome: Result<u64, u64>, journal: &Journal, turn: &mut Turn<'_>) {
+    pub fn checked(
+        &mut self,
+        outcome: Result<u64, u64>,
+        journal: &Journal,
+        cx: &mut StepContext<'_>,
+    ) {
         let first = journal.first();
         let Some((checking, from)) = self.checking.take() else { return };
         let outcome = match outcome {
@@ -125,29 +131,29 @@ impl Scrubber {
             (Checking::Earlier, Err(position)) => {
                 if let Some(later) = self.repair.take_if(|repair| position < repair.position) {
                     self.postponed.get_or_insert(later.position);
-                    self.repair = Some(Repair::new(position, journal, turn.now()));
+                    self.repair = Some(Repair::new(position, journal, cx.step.now()));
                 }
             }
             (checking, Err(position)) => {
                 if self.found.is_none() {
-                    self.found = Some((position, turn.now()));
-                    turn.record(EventKind::Damaged(position), None);
+                    self.found = Some((position, cx.step.now()));
+                    cx.effects.record(EventKind::Damaged(position), None);
                 }
                 // A repair that the disk refused is not repeated at once.
                 let pause = if let Checking::Repair = checking {
-                    turn.settings.timing.leader_timeout
+                    cx.node.settings.timing.leader_timeout
                 } else {
                     0
                 };
-                self.repair = Some(Repair::new(position, journal, turn.now() + pause));
+                self.repair = Some(Repair::new(position, journal, cx.step.now() + pause));
             }
             (Checking::Pass, Ok(end)) => {
                 let Some((from, until)) = self.pass else { return };
                 self.pass = (from < end && end < until).then_some((end, until));
                 let paced = end.min(until).saturating_sub(from).saturating_mul(SECOND)
-                    / turn.settings.scrub_rate;
-                self.step_at = turn.now()
-                    + if self.pass.is_some() { paced } else { turn.settings.scrub_interval };
+                    / cx.node.settings.scrub_rate;
+                self.step_at = cx.step.now()
+                    + if self.pass.is_some() { paced } else { cx.node.settings.scrub_interval };
             }
             // A hole may be longer than one repair.
             (Checking::Repair, Ok(end)) => self.suspect = Some(end),
@@ -156,14 +162,19 @@ impl Scrubber {
                     self.suspect(position);
                 } else if let Some((position, since)) = self.found.take() {
                     self.hides_cut = false;
-                    turn.record(EventKind::Repaired(position), Some(turn.now() - since));
+                    cx.effects.record(EventKind::Repaired(position), Some(cx.step.now() - since));
                 }
             }
         }
     }
 
     /// Takes the next step, if one is due.
-    pub fn poll(&mut self, is_leader: bool, journal: &Journal, turn: &mut Turn<'_>) -> Result<()> {
+    pub fn poll(
+        &mut self,
+        is_leader: bool,
+        journal: &Journal,
+        cx: &mut StepContext<'_>,
+    ) -> Result<()> {
         if self.checking.is_some() || journal.is_cutting() {
             return Ok(());
         }
@@ -171,37 +182,41 @@ impl Scrubber {
             let position = repair.position;
             // No peer may have these frames, and the cut that removes them may need earlier ones.
             if let Some(earlier) = self.suspect.take_if(|suspect| *suspect < position) {
-                self.submit(Checking::Earlier, Task::Scrub(earlier), turn);
-            } else if let Some(frames) = repair.poll(journal, turn) {
+                self.submit(Checking::Earlier, Task::Scrub(earlier), &mut cx.effects);
+            } else if let Some(frames) = repair.poll(journal, cx) {
                 self.repair = None;
-                self.submit(Checking::Repair, Task::Repair(position, frames), turn);
+                self.submit(Checking::Repair, Task::Repair(position, frames), &mut cx.effects);
             } else if is_leader
                 && position >= journal.commit()
-                && turn.now()
+                && cx.step.now()
                     > repair.since
-                        + UNCOMMITTED_PATIENCE_TIMEOUTS * turn.settings.timing.leader_timeout
+                        + UNCOMMITTED_PATIENCE_TIMEOUTS * cx.node.settings.timing.leader_timeout
             {
                 // Nothing can commit past frames that the leader alone had and cannot read.
                 let problem = "its archive is damaged there, and no other member has those frames";
                 return Err(Error::halted(
-                    &turn.settings.name,
+                    &cx.node.settings.name,
                     position,
                     problem,
                     "start the node again; it cuts the damage and recovers from the others",
                 ));
             }
         } else if let Some(position) = self.suspect.take() {
-            self.submit(Checking::Suspect, Task::Scrub(position), turn);
-        } else if turn.alarm.due(self.step_at) {
+            self.submit(Checking::Suspect, Task::Scrub(position), &mut cx.effects);
+        } else if cx.step.alarm.due(self.step_at) {
             let (position, _) = *self.pass.get_or_insert((journal.first(), journal.archived()));
-            self.submit(Checking::Pass, Task::Scrub(position.max(journal.first())), turn);
+            self.submit(
+                Checking::Pass,
+                Task::Scrub(position.max(journal.first())),
+                &mut cx.effects,
+            );
         }
         Ok(())
     }
 
-    fn submit(&mut self, checking: Checking, task: Task, turn: &mut Turn<'_>) {
+    fn submit(&mut self, checking: Checking, task: Task, effects: &mut Effects<'_>) {
         let (Task::Scrub(from) | Task::Repair(from, _)) = task else { return };
         self.checking = Some((checking, from));
-        turn.submit(task);
+        effects.submit(task);
     }
 }

@@ -1,7 +1,7 @@
 //! Sends snapshots to those who ask, paced, and scrubs them by the same reads.
 
 use super::Held;
-use crate::step::{NodeCounter, Turn};
+use crate::step::{NodeCounter, NodeView, Step, StepContext};
 use crate::storage::{SnapshotJob, Task};
 use crate::types::SECOND;
 use crate::wire::{Address, Response, SnapshotInfo, burst};
@@ -36,22 +36,22 @@ impl Transfer {
         &bytes[..bytes.len().min(self.until.saturating_sub(self.next) as usize)]
     }
 
-    fn send(&mut self, turn: &mut Turn<'_>) {
-        if self.ready().is_empty() || !turn.alarm.due(self.send_at) || !turn.has_room() {
+    fn send(&mut self, cx: &mut StepContext<'_>) {
+        if self.ready().is_empty() || !cx.step.alarm.due(self.send_at) || !cx.effects.has_room() {
             return;
         }
-        let rate = turn.settings.catch_up_rate;
+        let rate = cx.node.settings.catch_up_rate;
         let most = MOST_BURST.min(rate / 64).max(rate / 4096).min(4 * MOST_BURST);
         let bytes = &self.ready()[..self.ready().len().min(most as usize)];
         let sent = burst(self.next, bytes, |offset, bytes| {
             let header = Response::SnapshotChunk { position: self.position, offset };
-            turn.outbox.send_piece(self.client, turn.settings.key, &header, bytes)
+            cx.effects.outbox.send_piece(self.client, cx.node.settings.key, &header, bytes)
         });
         self.next += sent;
         // A turn that comes late is made up for, but a long pause earns no flood.
-        let earliest = turn.now().saturating_sub(2 * most * SECOND / rate);
+        let earliest = cx.step.now().saturating_sub(2 * most * SECOND / rate);
         self.send_at = self.send_at.max(earliest) + sent * SECOND / rate;
-        turn.alarm.wake_by(self.send_at.max(turn.now()));
+        cx.step.alarm.wake_by(self.send_at.max(cx.step.now()));
     }
 }
 
@@ -87,18 +87,18 @@ impl Sender {
         client: Address,
         info: &SnapshotInfo,
         (next, until): (u64, u64),
-        turn: &mut Turn<'_>,
+        cx: &StepContext<'_>,
     ) {
-        let (position, until, now) = (info.mark.position, until.min(info.length), turn.now());
+        let (position, until, now) = (info.mark.position, until.min(info.length), cx.step.now());
         self.transfers.retain(|old| old.client != client || old.position == position);
         if let Some(known) = self.transfers.iter_mut().find(|known| known.client == client) {
             return (known.next, known.until, known.asked_at) = (next, until, now);
         }
         if self.transfers.len() == MAX_TRANSFERS {
-            let idle = IDLE_TIMEOUTS * turn.settings.timing.leader_timeout;
+            let idle = IDLE_TIMEOUTS * cx.node.settings.timing.leader_timeout;
             match self.transfers.iter().position(|old| now > old.asked_at + idle) {
                 Some(place) => drop(self.transfers.remove(place)),
-                None => return turn.count(NodeCounter::RefusedRequests),
+                None => return cx.effects.count(NodeCounter::RefusedRequests),
             }
         }
         let piece = (0, Vec::new());
@@ -113,13 +113,13 @@ impl Sender {
         });
     }
 
-    pub fn poll(&mut self, held: &[Held], turn: &mut Turn<'_>) {
-        let timing = turn.settings.timing;
+    pub fn poll(&mut self, held: &[Held], cx: &mut StepContext<'_>) {
+        let timing = cx.node.settings.timing;
         self.transfers.retain_mut(|transfer| {
-            transfer.send(turn);
+            transfer.send(cx);
             // At a low rate one window can take longer than a snapshot is kept for.
             if !transfer.ready().is_empty() {
-                transfer.asked_at = turn.now();
+                transfer.asked_at = cx.step.now();
             }
             let info = held
                 .iter()
@@ -129,9 +129,9 @@ impl Sender {
                 true => SENT_HEARTBEATS * timing.heartbeat(),
                 false => IN_USE_TIMEOUTS * timing.leader_timeout,
             });
-            info.is_some() && turn.now() < transfer.asked_at + in_use
+            info.is_some() && cx.step.now() < transfer.asked_at + in_use
         });
-        if self.loading.is_some() || held.is_empty() || !turn.alarm.due(self.load_at) {
+        if self.loading.is_some() || held.is_empty() || !cx.step.alarm.due(self.load_at) {
             return;
         }
         let starved =
@@ -142,18 +142,23 @@ impl Sender {
             self.transfers[place..].rotate_left(1);
             self.loading = Some(Loading::Transfer(client, position));
             (position, next)
-        } else if let Some(place) = self.next_to_scrub(held, turn) {
+        } else if let Some(place) = self.next_to_scrub(held, &mut cx.step, &cx.node) {
             self.loading = Some(Loading::Scrub);
             place
         } else {
             return;
         };
-        turn.submit(Task::Snapshot(SnapshotJob::Load { position, offset }));
+        cx.effects.submit(Task::Snapshot(SnapshotJob::Load { position, offset }));
     }
 
-    fn next_to_scrub(&mut self, held: &[Held], turn: &mut Turn<'_>) -> Option<(u64, u64)> {
-        let pause_until = turn.now() + turn.settings.scrub_interval;
-        if !turn.alarm.due(*self.scrub_at.get_or_insert(pause_until)) {
+    fn next_to_scrub(
+        &mut self,
+        held: &[Held],
+        step: &mut Step<'_>,
+        node: &NodeView<'_>,
+    ) -> Option<(u64, u64)> {
+        let pause_until = step.now() + node.settings.scrub_interval;
+        if !step.alarm.due(*self.scrub_at.get_or_insert(pause_until)) {
             return None;
         }
         let next = held
@@ -169,13 +174,13 @@ impl Sender {
     }
 
     /// A read is over, with a piece and where it starts unless it failed.
-    pub fn loaded(&mut self, piece: Option<(u64, Vec<u8>)>, turn: &Turn<'_>) {
+    pub fn loaded(&mut self, piece: Option<(u64, Vec<u8>)>, step: &Step<'_>, node: &NodeView<'_>) {
         let loading = self.loading.take();
         let Some((start, bytes)) = piece else {
             if let Some(Loading::Scrub) = loading {
                 self.scrubbed.1 = u64::MAX;
             }
-            return self.load_at = turn.now() + turn.settings.timing.leader_timeout;
+            return self.load_at = step.now() + node.settings.timing.leader_timeout;
         };
         let end = start + bytes.len() as u64;
         match loading {
@@ -189,8 +194,8 @@ impl Sender {
             }
             _ => {
                 self.scrubbed.1 = if end > self.scrubbed.1 { end } else { u64::MAX };
-                let paced = bytes.len() as u64 * SECOND / turn.settings.scrub_rate;
-                self.scrub_at = Some(turn.now() + paced);
+                let paced = bytes.len() as u64 * SECOND / node.settings.scrub_rate;
+                self.scrub_at = Some(step.now() + paced);
             }
         }
     }

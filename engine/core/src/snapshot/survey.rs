@@ -7,7 +7,7 @@ use super::schedule::{is_stalled, live};
 use crate::apply::ServiceHost;
 use crate::consensus::{Leader, Progress};
 use crate::log::Journal;
-use crate::step::Turn;
+use crate::step::{NodeView, Step};
 use crate::types::{MAX_MEMBERS, Membership, NodeId, Run};
 use crate::wire::{Activity, Digest};
 
@@ -39,11 +39,12 @@ impl SnapshotSurvey {
         (held, known): (&[Held], Option<Digest>),
         host: &ServiceHost,
         journal: &Journal,
-        turn: &Turn<'_>,
+        step: &Step<'_>,
+        node: &NodeView<'_>,
     ) -> Self {
-        let (me, membership) = (turn.me, journal.membership());
+        let (me, membership) = (node.me, journal.membership());
         let sound = || {
-            live(leader, turn)
+            live(leader, step, node)
                 .filter(|follower| follower.health.is_some_and(|health| !health.quarantined))
         };
         let newest = |follower: &Progress| {
@@ -73,12 +74,12 @@ impl SnapshotSurvey {
 
         let taker = |follower: &Progress| {
             let (report, health) = (follower.report, follower.health?);
-            let is_caught_up = follower.is_caught_up(journal.commit(), turn);
+            let is_caught_up = follower.is_caught_up(journal.commit(), node);
             let is_able = report.activity != Activity::Unable
                 && !report.disk_full
                 && health.needs_snapshot.is_none()
                 && report.received >= journal.first()
-                && (is_caught_up || !is_stalled(follower, turn));
+                && (is_caught_up || !is_stalled(follower, step, node));
             let is_settled = report.activity != Activity::Busy
                 && health.snapshot.map_or(0, |it| it.position) == report.snapshot;
             is_able.then_some(Taker {
@@ -94,7 +95,7 @@ impl SnapshotSurvey {
         takers.sort_unstable_by_key(|taker| {
             (
                 membership.member(taker.id).is_some_and(|member| member.voter),
-                membership.rank(taker.id, turn),
+                membership.rank(taker.id, node),
             )
         });
         let activity = host.standing().activity;

@@ -8,7 +8,7 @@ use viesti_archive::memory::PutBack;
 use viesti_core::member::Lifecycle;
 
 use super::plan::pick;
-use super::random_run::{RandomRun, Step};
+use super::random_run::{PlannedMove, RandomRun};
 use crate::{Backup, Deployed, Reached};
 
 /// Older copies of a node than these, but for its first, are dropped.
@@ -62,7 +62,7 @@ impl RandomRun<'_> {
             self.sim.set_replicas(node, Some(&replicas));
             self.charts[usize::from(node)].has_odd_file = true;
             self.harm(node);
-            self.within(6 * self.timeout, Step::Correct(node));
+            self.within(6 * self.timeout, PlannedMove::Correct(node));
         }
     }
 
@@ -127,7 +127,7 @@ impl RandomRun<'_> {
                 let service = pick(&mut self.plan.random, &[Deployed::Nothing, Deployed::Other]);
                 self.sim.deploy(node, service);
                 self.kill(node);
-                self.within(6 * self.timeout, Step::Correct(node));
+                self.within(6 * self.timeout, PlannedMove::Correct(node));
                 true
             }
             Mishap::CorruptState if self.sim.focused().member(node).is_some() => {
@@ -245,7 +245,7 @@ impl RandomRun<'_> {
 
     fn perhaps_restart(&mut self, node: u16) {
         if self.plan.random.bool() {
-            self.later(Step::Strike(super::fault::Fault::Kill, node));
+            self.later(PlannedMove::Strike(super::fault::Fault::Kill, node));
         }
     }
 

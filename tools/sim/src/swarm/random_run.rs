@@ -18,7 +18,7 @@ use crate::{
 
 /// Something to do at a set time.
 #[derive(Copy, Clone)]
-pub(super) enum Step {
+pub(super) enum PlannedMove {
     Work,
     /// A fault, and the time of the next.
     Trouble,
@@ -84,7 +84,7 @@ pub(super) struct RandomRun<'a> {
     pub backups: Vec<Vec<Backup>>,
     ends_at: u64,
     /// Each step with the log that was in focus when it was planned.
-    agenda: BTreeMap<(u64, u64), (Step, usize)>,
+    agenda: BTreeMap<(u64, u64), (PlannedMove, usize)>,
     planned: u64,
 }
 
@@ -120,7 +120,7 @@ impl<'a> RandomRun<'a> {
         }
         if self.plan.ruin == Ruin::Mishaps {
             self.sim.active_nodes().into_iter().for_each(|node| self.back_up(node));
-            self.within(self.timeout, Step::BackUp);
+            self.within(self.timeout, PlannedMove::BackUp);
         }
         if self.plan.has_odd_file {
             self.found_from_odd_file();
@@ -141,9 +141,9 @@ impl<'a> RandomRun<'a> {
             self.sim.coverage.hit(Reached::Latecomer);
             self.interlude(Duration::from_nanos(8 * self.timeout), |sim| sim.leader().is_some());
             self.charts[usize::from(node)].awaited = true;
-            self.within(4 * self.timeout, Step::Start(node));
+            self.within(4 * self.timeout, PlannedMove::Start(node));
         }
-        for step in [Step::Work, Step::Trouble, Step::Supervise] {
+        for step in [PlannedMove::Work, PlannedMove::Trouble, PlannedMove::Supervise] {
             self.within(self.timeout / 2, step);
         }
         while self.agenda.first_key_value().is_some_and(|((due_at, _), _)| *due_at < self.ends_at) {
@@ -220,18 +220,18 @@ impl<'a> RandomRun<'a> {
     }
 
     /// Plans a step for some time within `most`.
-    pub fn within(&mut self, most: u64, step: Step) {
+    pub fn within(&mut self, most: u64, step: PlannedMove) {
         let delay = self.plan.random.u64(..=most);
         self.after(delay, step);
     }
 
-    pub fn after(&mut self, delay: u64, step: Step) {
+    pub fn after(&mut self, delay: u64, step: PlannedMove) {
         self.planned += 1;
         self.agenda.insert((self.sim.now + delay, self.planned), (step, self.sim.focus));
     }
 
     /// Plans the end of a fault: in a moment, about when others notice it, or well after.
-    pub fn later(&mut self, step: Step) {
+    pub fn later(&mut self, step: PlannedMove) {
         let sixteenths = pick(&mut self.plan.random, &[1, 8, 24, 24, 48]);
         self.within(self.timeout * sixteenths / 16, step);
     }
@@ -243,7 +243,7 @@ impl<'a> RandomRun<'a> {
             && self.plan.random.u8(..12) == 0
         {
             let fault = pick(&mut self.plan.random, &[Fault::Kill, Fault::PowerLoss]);
-            self.after(0, Step::Strike(fault, node));
+            self.after(0, PlannedMove::Strike(fault, node));
         }
         let Some((node, log)) = self.sim.in_transition.take() else { return };
         self.sim.focus = log;
@@ -257,65 +257,65 @@ impl<'a> RandomRun<'a> {
             });
         if installs && random.u8(..3) == 0 {
             let fault = pick(random, &[Fault::Kill, Fault::PowerLoss, Fault::Full]);
-            self.after(0, Step::Strike(fault, node));
+            self.after(0, PlannedMove::Strike(fault, node));
         } else if crowned && random.f32() < self.plan.regicide * share {
             // Some leaders get to commit a little first, which leaves rival tails of many lengths.
             let most = pick(random, &[0, 0, self.timeout]);
-            self.within(most, Step::Strike(Fault::Exile, node));
+            self.within(most, PlannedMove::Strike(Fault::Exile, node));
         } else if random.f32() < self.plan.ambush * share {
             let fault = pick(random, &self.plan.menu);
             let most = pick(random, &[0, 100_000, 1_000_000]);
-            self.within(most, Step::Strike(fault, node));
+            self.within(most, PlannedMove::Strike(fault, node));
         }
     }
 
-    fn take(&mut self, step: Step) {
+    fn take(&mut self, step: PlannedMove) {
         match step {
-            Step::Work => {
+            PlannedMove::Work => {
                 self.work();
-                self.within(self.timeout * 2 / 5, Step::Work);
+                self.within(self.timeout * 2 / 5, PlannedMove::Work);
             }
-            Step::Trouble => {
+            PlannedMove::Trouble => {
                 self.focus_any(|_| true);
                 let node = self.sim.leader().filter(|_| self.plan.random.bool());
                 let node = node.unwrap_or_else(|| self.any_node());
                 let fault = pick(&mut self.plan.random, &self.plan.menu);
-                self.take(Step::Strike(fault, node));
-                self.within(self.timeout * 3 / 2, Step::Trouble);
+                self.take(PlannedMove::Strike(fault, node));
+                self.within(self.timeout * 3 / 2, PlannedMove::Trouble);
             }
-            Step::Strike(fault, node) => {
+            PlannedMove::Strike(fault, node) => {
                 if self.strike(fault, node) {
                     self.sim.coverage.hit(Reached::Fault);
                 }
             }
-            Step::Supervise => {
+            PlannedMove::Supervise => {
                 for node in self.sim.nodes() {
                     if !self.charts[usize::from(node)].awaited {
                         self.start(node);
                     }
                 }
-                self.within(self.timeout, Step::Supervise);
+                self.within(self.timeout, PlannedMove::Supervise);
             }
-            Step::Start(node) => self.start(node),
-            Step::Thaw(node) => {
+            PlannedMove::Start(node) => self.start(node),
+            PlannedMove::Thaw(node) => {
                 self.sim.thaw(node);
                 self.query(Some(node));
             }
-            Step::ReleaseDisk(node) => self.sim.stall_disk(node, false),
-            Step::ReleaseSnapshots(node) => self.sim.hold_snapshots(node, false),
-            Step::SpeedUp(node) => self.sim.slow_down(node, Duration::ZERO),
-            Step::FreeDisk(node) => self.free_disk(node),
-            Step::JumpClock(node, milliseconds) => self.sim.jump_clock(node, milliseconds),
-            Step::BackUp => {
+            PlannedMove::ReleaseDisk(node) => self.sim.stall_disk(node, false),
+            PlannedMove::ReleaseSnapshots(node) => self.sim.hold_snapshots(node, false),
+            PlannedMove::SpeedUp(node) => self.sim.slow_down(node, Duration::ZERO),
+            PlannedMove::FreeDisk(node) => self.free_disk(node),
+            PlannedMove::JumpClock(node, milliseconds) => self.sim.jump_clock(node, milliseconds),
+            PlannedMove::BackUp => {
                 self.discharge();
                 let node = self.any_node();
                 self.back_up(node);
-                self.within(self.timeout / 2, Step::BackUp);
+                self.within(self.timeout / 2, PlannedMove::BackUp);
             }
-            Step::Correct(node) => self.correct(node),
-            Step::Heal => self.sim.heal(),
-            Step::Resume => self.resume(),
-            Step::Pursue(goal, call) => self.pursue(goal, call),
+            PlannedMove::Correct(node) => self.correct(node),
+            PlannedMove::Heal => self.sim.heal(),
+            PlannedMove::Resume => self.resume(),
+            PlannedMove::Pursue(goal, call) => self.pursue(goal, call),
         }
     }
 

@@ -9,7 +9,9 @@ use super::fault::Fault;
 use super::plan::{Ruin, SPARE_LOGS, pick};
 use super::random_run::RandomRun;
 use crate::operator::step;
-use crate::{METADATA_LOG, MoveKind, NodeId, Order, Party, Reached, RebalanceGoal, Step, Tag};
+use crate::{
+    METADATA_LOG, MoveKind, NodeId, Order, Party, PlannedMove, Reached, RebalanceGoal, Tag,
+};
 
 /// With fewer, the last node of the founding file could go, and its clients would know nobody.
 const LEAST_NODES: usize = 3;
@@ -94,7 +96,7 @@ impl RandomRun<'_> {
         pick(&mut self.plan.random, &self.sim.listed_nodes())
     }
 
-    fn change_of(&mut self, log: &str, node: u16) -> Step {
+    fn change_of(&mut self, log: &str, node: u16) -> PlannedMove {
         let members = self.sim.log(log).members();
         let other = self.plan.random.choice(members).map(|member| (member.id.0, member.voter));
         let (own, chance) =
@@ -112,7 +114,7 @@ impl RandomRun<'_> {
     }
 
     /// Begins a campaign, and may strike one of those that it needs.
-    fn reassignment(&mut self, mut steps: Vec<Step>) {
+    fn reassignment(&mut self, mut steps: Vec<PlannedMove>) {
         steps.retain(|step| {
             step.conf_change().is_none_or(|goal| self.admit(self.sim.log_of(step).index, goal))
         });

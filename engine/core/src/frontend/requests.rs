@@ -1,0 +1,106 @@
+//! The requests that only a leader can serve.
+
+use super::gateway::Caller;
+use super::{Backend, Frontend, Origin};
+use crate::consensus::Replica;
+use crate::step::{Effects, Step, StepContext};
+use crate::types::Refusal;
+use crate::wire::{Address, Freshness, Request, Response};
+
+impl Frontend {
+    /// Takes a request that only a leader can serve.
+    pub fn on_request(
+        &mut self,
+        (client, newest): (Address, u8),
+        (request, bytes): (Request<'_>, &[u8]),
+        is_running: bool,
+        Backend { journal, replica, host }: &mut Backend<'_>,
+        cx: &mut StepContext<'_>,
+    ) {
+        let serving = self.is_serving(host, journal, &cx.node);
+        let (Some(leader_state), Some(leader)) = (&mut self.leader_state, replica.leader_mut())
+        else {
+            return self.turn_away(client, &request, replica, &cx.step, &mut cx.effects);
+        };
+        let (state, is_sound) = (&host.state, !leader_state.is_tainted);
+        // An observer that has won a salvage only hands off.
+        let votes = journal.membership().votes(cx.node.me.node, cx.node.incarnation);
+        let caller = Caller { address: client, can_verify: newest >= 2 };
+        match request {
+            Request::Ingress(ingress) if is_sound => {
+                leader_state.gateway.on_ingress(caller, ingress, bytes, state, cx)
+            }
+            Request::Nak { ticket, gap } if is_sound => {
+                leader_state.gateway.on_nak(caller, ticket, gap, state, &cx.step, &mut cx.effects)
+            }
+            Request::Open { token, seen, name } if is_sound => leader_state.gateway.on_open(
+                client,
+                (token, name),
+                seen,
+                state,
+                &cx.node,
+                &mut cx.effects,
+            ),
+            Request::Close(ticket) if is_sound => {
+                leader_state.gateway.on_close(caller, ticket, state, &cx.step, &mut cx.effects)
+            }
+            Request::Verify { ticket, seen, election } if is_sound => {
+                // An older election's tail may give as many replies as the lost one did, but other ones.
+                let epoch_index = journal.epoch_index();
+                let is_kept = epoch_index.through(election, journal.end()).election == election
+                    || epoch_index.horizon().is_some_and(|(_, oldest)| election < oldest);
+                let seen = if is_kept { seen } else { u64::MAX };
+                leader_state.gateway.on_verify(client, ticket, seen, state, &mut cx.effects)
+            }
+            Request::Query { id, freshness } if serving || freshness == Freshness::PositionOnly => {
+                leader_state.queries.push(
+                    (client, id),
+                    freshness,
+                    bytes,
+                    leader,
+                    journal,
+                    &cx.effects,
+                );
+            }
+            Request::Command { id, epoch, .. } if epoch != leader_state.epoch => {
+                cx.effects.respond(
+                    client,
+                    &Response::Outcome { id, outcome: Some(Err(Refusal::NotLeader)) },
+                );
+            }
+            // While the leader is busy, the operator's retries are the queue.
+            Request::Command { id, epoch, timeout, command }
+                if self.control.is_idle() && is_running && !leader_state.stopping && votes =>
+            {
+                self.control.begin(
+                    Origin::Operator((client, newest), id),
+                    command,
+                    timeout,
+                    epoch,
+                    &mut cx.step,
+                );
+            }
+            _ => cx.effects.respond(
+                client,
+                &Response::Leader { epoch: leader_state.epoch, commit: journal.commit() },
+            ),
+        }
+    }
+
+    fn turn_away(
+        &mut self,
+        client: Address,
+        request: &Request<'_>,
+        replica: &mut Replica,
+        step: &Step<'_>,
+        effects: &mut Effects<'_>,
+    ) {
+        self.pending_hellos.admit(client, step.now());
+        // A client comes here because it has lost its leader, and may be the first to notice.
+        replica.probe_leader();
+        if !matches!(request, Request::Hello) {
+            let hint = replica.following().map(|(leader, _)| leader);
+            effects.respond(client, &Response::NotLeader { hint });
+        }
+    }
+}

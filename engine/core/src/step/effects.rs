@@ -1,0 +1,97 @@
+//! The queues that take what a step does: datagrams, disk tasks, events and counts.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use viesti_transport::control::Counters;
+
+use super::{Neighbours, NodeCounter};
+use crate::storage::Task;
+use crate::types::{EventKind, Events, Incarnation, LogKey, LogSettings, NodeId, Recorded};
+use crate::wire::{Address, Outbox, Peer, PeerPacket, Response};
+
+/// Where one log's actions go. Nothing here does I/O.
+pub struct Effects<'a> {
+    /// Datagrams to send.
+    pub outbox: &'a mut Outbox,
+    /// A buffer that any step may borrow.
+    pub scratch: &'a mut Vec<u8>,
+    pub(crate) events: &'a mut Events,
+    pub(crate) counters: &'a Counters,
+    pub(crate) tasks: &'a mut VecDeque<(usize, Task)>,
+    pub(crate) listeners: &'a mut BTreeSet<(LogKey, usize)>,
+    /// The outbox was full, so the log gets another step at once.
+    pub(crate) is_blocked: bool,
+    // What the actions are labelled with.
+    pub(crate) index: usize,
+    pub(crate) settings: &'a Arc<LogSettings>,
+    pub(crate) incarnation: Incarnation,
+    pub(crate) wall_ns: u64,
+    pub(crate) neighbours: &'a Neighbours,
+}
+
+impl Effects<'_> {
+    /// Whether the outbox can take more in bulk. If not, this log gets another step once it can.
+    pub fn has_room(&mut self) -> bool {
+        let has_room = self.outbox.has_room();
+        self.is_blocked |= !has_room;
+        has_room
+    }
+
+    /// `message` as this member says it.
+    pub fn peer_packet(&self, message: Peer) -> PeerPacket {
+        PeerPacket { incarnation: self.incarnation, message }
+    }
+
+    /// Sends to another member.
+    pub fn send(&mut self, to: NodeId, message: Peer) {
+        let packet = self.peer_packet(message);
+        self.outbox.send(Address::Node(to), self.settings.key, &packet);
+    }
+
+    /// Sends a kind of packet that wire version 2 added, unless the node could not read it.
+    pub fn send_if_current(&mut self, to: NodeId, message: Peer) {
+        if !self.neighbours.is_old(to) {
+            self.send(to, message);
+        }
+    }
+
+    /// Sends to another member, with a value behind the packet's fields.
+    pub fn send_with(&mut self, to: NodeId, message: Peer, more: &impl serde::Serialize) {
+        let packet = self.peer_packet(message);
+        self.outbox.send_with(Address::Node(to), self.settings.key, &packet, more);
+    }
+
+    /// Sends to a client.
+    pub fn respond(&mut self, to: Address, response: &Response) {
+        self.outbox.send(to, self.settings.key, response);
+    }
+
+    /// Gives the archive or the snapshot thread work.
+    pub fn submit(&mut self, task: Task) {
+        self.tasks.push_back((self.index, task));
+    }
+
+    /// Has this member hear what another log answers to this node as a client.
+    pub fn listen(&mut self, log: LogKey) {
+        self.listeners.insert((log, self.index));
+    }
+
+    /// Adds one to a counter.
+    pub fn count(&self, counter: NodeCounter) {
+        self.counters.add(counter as usize, 1);
+    }
+
+    /// Records an event, with how long it took in nanoseconds.
+    pub fn record(&mut self, kind: EventKind, duration: Option<u64>) {
+        if self.settings.is_metadata_log() && !kind.is_alarming() {
+            return;
+        }
+        self.events.push(Recorded {
+            time_ns: self.wall_ns,
+            log: Arc::clone(self.settings),
+            kind,
+            duration,
+        });
+    }
+}
