@@ -165,7 +165,12 @@ impl Control {
             (&Stage::Switch { end, successor, cause }, None, _) => {
                 let took_over =
                     replica.epoch().election == job.epoch.election && replica.epoch() > job.epoch;
+                // A successor whose disk fails passes the lead on before it has committed anything.
+                let gave_up = took_over
+                    && replica.epoch() > job.epoch.after_handoff()
+                    && journal.commit() <= end;
                 match replica.following() {
+                    _ if gave_up => Some(Stage::Done(Err(Refusal::Deposed))),
                     Some((_, commit)) if took_over && commit <= end => None,
                     None if took_over && replica.awaits_successor() => None,
                     following

@@ -199,3 +199,14 @@ fn a_closing_leader_with_no_successor_lets_the_others_canvass_at_once() {
     sim.restart(0);
     assert_eq!(sim.settle(), 0);
 }
+
+#[test]
+fn a_handoff_to_a_member_whose_disk_is_found_full_is_not_reported_as_done() {
+    let mut sim = crate::support::ranked(3).durability(viesti_sim::Durability::Disk).elected();
+    let client = sim.client();
+    sim.commit(client, b"one");
+    sim.copy_on_write(1, true);
+    sim.fill_disk(1, true);
+    assert!(sim.command(crate::support::resign_to(1)).is_err());
+    assert_ne!(sim.leader(), Some(1));
+}
