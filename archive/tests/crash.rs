@@ -1,11 +1,9 @@
 //! Seeded workloads, stopped at every single disk operation.
 
-mod common;
-
 use std::io::{Read, Write};
 use std::path::Path;
 
-use common::*;
+use crate::common::*;
 use fastrand::Rng;
 use viesti_archive::memory::MemoryFs;
 use viesti_archive::{Error, NodeDirectory, RecordFile, Segments, SnapshotStore};

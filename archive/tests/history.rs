@@ -1,10 +1,8 @@
 //! Frames from before a log's start, gathered in `history/` until they join it.
 
-mod common;
-
 use std::path::Path;
 
-use common::*;
+use crate::common::*;
 use viesti_archive::memory::MemoryFs;
 use viesti_archive::{Error, Segments};
 use viesti_transport::frame::Mark;

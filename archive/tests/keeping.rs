@@ -1,10 +1,8 @@
 //! What is cut is set aside, and what is deleted under an open log is put back.
 
-mod common;
-
 use std::path::Path;
 
-use common::*;
+use crate::common::*;
 use fastrand::Rng;
 use viesti_archive::memory::{MemoryFs, PutBack};
 use viesti_transport::frame::Mark;

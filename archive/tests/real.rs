@@ -1,11 +1,9 @@
 //! The archive on the kernel's file systems.
 
-mod common;
-
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use common::*;
+use crate::common::*;
 use fastrand::Rng;
 use viesti_archive::{Error, Identity, NodeDirectory, RealFs, RecordFile, Segments, verify};
 use viesti_transport::frame::{HEADER_LENGTH, MAX_LENGTH, Mark};

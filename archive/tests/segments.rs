@@ -1,10 +1,8 @@
 //! Segments under torn writes, rot, lost files and a full disk.
 
-mod common;
-
 use std::path::Path;
 
-use common::*;
+use crate::common::*;
 use fastrand::Rng;
 use viesti_archive::memory::MemoryFs;
 use viesti_archive::{Access, Damage, Error, File, Fs, Segments};

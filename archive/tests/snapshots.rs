@@ -1,11 +1,9 @@
 //! Snapshot files, whole and spoiled.
 
-mod common;
-
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
-use common::*;
+use crate::common::*;
 use viesti_archive::memory::MemoryFs;
 use viesti_archive::{Access, Error, File, Fs, SnapshotStore};
 use viesti_transport::frame::Mark;

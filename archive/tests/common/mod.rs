@@ -1,5 +1,4 @@
 //! A log in memory to compare the stored one with.
-#![allow(dead_code, reason = "each test binary uses its own part")]
 
 use std::path::{Path, PathBuf};
 

@@ -3,8 +3,7 @@
 use std::io;
 use std::io::{Read, Write};
 
-use super::guarded;
-use super::{Context, Service, State};
+use super::{Context, Service, State, guarded};
 use crate::format::{EpochIndex, Message};
 
 /// The engine's part of a snapshot of an upgraded log has `Additions` at its end.

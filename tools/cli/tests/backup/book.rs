@@ -12,9 +12,9 @@ use viesti_engine::{
 };
 use viesti_exchange::{Exchange, Generator, Owner, Request, Summary};
 
-use crate::bed::{Bed, STEADY, THREE_VOTERS};
-use crate::process::{PATIENCE, refused, wait_until};
-use crate::vault::*;
+use crate::harness::cluster::{STEADY, THREE_VOTERS, TestCluster};
+use crate::harness::process::{PATIENCE, refused, wait_until};
+use crate::harness::vault::*;
 
 /// How far apart two orders in one frame lie.
 const STRIDE: u64 = 4 + 32;
@@ -28,8 +28,8 @@ struct Trader {
 }
 
 impl Trader {
-    fn new(bed: &Bed) -> Self {
-        let client = Client::builder(&bed.cluster).timeout(PATIENCE).connect().unwrap();
+    fn new(cluster: &TestCluster) -> Self {
+        let client = Client::builder(&cluster.config).timeout(PATIENCE).connect().unwrap();
         Self { client, flow: Generator::new(7), requests: Vec::new(), positions: Vec::new() }
     }
 
@@ -57,9 +57,9 @@ impl Trader {
     }
 
     /// Trades for as long as a backup runs, and returns its report.
-    fn trade_through_backup(&mut self, bed: &Bed, vault: &Vault) -> Value {
+    fn trade_through_backup(&mut self, cluster: &TestCluster, vault: &Vault) -> Value {
         let confirmed = self.last();
-        let mut command = vault.command(bed, "backup --json --timeout 60s");
+        let mut command = vault.command(cluster, "backup --json --timeout 60s");
         let mut backup = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         wait_until("the backup to end", || {
             self.burst();
@@ -116,11 +116,12 @@ impl Service for Witness {
     }
 }
 
-fn venue(settings: &str) -> Bed {
-    let mut bed = Bed::new(&format!("{STEADY}\nsession_timeout = '1h'\n{settings}"), THREE_VOTERS);
-    bed.node_arguments = vec!["--service".into(), "exchange".into()];
-    bed.start_all();
-    bed
+fn venue(settings: &str) -> TestCluster {
+    let mut cluster =
+        TestCluster::new(&format!("{STEADY}\nsession_timeout = '1h'\n{settings}"), THREE_VOTERS);
+    cluster.node_arguments = vec!["--service".into(), "exchange".into()];
+    cluster.start_all();
+    cluster
 }
 
 /// Restores to `position` twice: into one node with another id, to see the book before the old
@@ -128,42 +129,45 @@ fn venue(settings: &str) -> Bed {
 #[track_caller]
 fn expect_book(vault: &Vault, trader: &Trader, position: u64) {
     let (open, ended) = trader.books_at(position);
-    let bed = Bed::new(STEADY, ONE_VOTER);
-    fs::write(&bed.file, fs::read_to_string(&bed.file).unwrap().replace("id = 0", "id = 70"))
-        .unwrap();
-    let (cluster, id) = (Cluster::load(&bed.file).unwrap(), NodeId(70));
+    let test_cluster = TestCluster::new(STEADY, ONE_VOTER);
+    fs::write(
+        &test_cluster.file,
+        fs::read_to_string(&test_cluster.file).unwrap().replace("id = 0", "id = 70"),
+    )
+    .unwrap();
+    let (cluster, id) = (Cluster::load(&test_cluster.file).unwrap(), NodeId(70));
     Restore::new(&cluster, id).until("log-0", position).run(&vault.path, |_, _, _| {}).unwrap();
     let (sender, books) = mpsc::channel();
     let node = Node::start(cluster, id, Witness(Exchange::default(), sender)).unwrap();
     assert_eq!(books.recv_timeout(PATIENCE).unwrap(), (open, CloseReason::LostTail));
     node.close().unwrap();
-    drop(bed);
+    drop(test_cluster);
 
-    let mut bed = vault.restored(STEADY, THREE_VOTERS, &format!("--until {position}"));
-    bed.node_arguments = vec!["--service".into(), "exchange".into()];
-    bed.start_all();
-    for id in bed.ids().map(NodeId) {
-        let answer = bed.admin().query_stale(None, id, &Summary::QUERY).unwrap();
+    let mut test_cluster = vault.restored(STEADY, THREE_VOTERS, &format!("--until {position}"));
+    test_cluster.node_arguments = vec!["--service".into(), "exchange".into()];
+    test_cluster.start_all();
+    for id in test_cluster.ids().map(NodeId) {
+        let answer = test_cluster.admin().query_stale(None, id, &Summary::QUERY).unwrap();
         assert_eq!(Summary::decode(&answer).unwrap(), ended);
     }
-    let mut newcomer = Trader::new(&bed);
+    let mut newcomer = Trader::new(&test_cluster);
     assert!(newcomer.client.session() > trader.client.session());
     newcomer.burst();
-    assert!(bed.settle().members.iter().all(|member| member.diverged_at.is_none()));
+    assert!(test_cluster.settle().members.iter().all(|member| member.diverged_at.is_none()));
 }
 
 #[test]
 fn a_backup_under_load_restores_to_the_same_book_and_to_earlier_ones() {
-    let (vault, bed) = (Vault::new(), venue(""));
-    let mut trader = Trader::new(&bed);
+    let (vault, cluster) = (Vault::new(), venue(""));
+    let mut trader = Trader::new(&cluster);
     (0..100).for_each(|_| trader.burst());
     let early = trader.last();
-    let snapshot = bed.admin().snapshot(None).unwrap();
-    bed.settle();
-    assert_eq!(trader.trade_through_backup(&bed, &vault)["snapshot"], snapshot);
+    let snapshot = cluster.admin().snapshot(None).unwrap();
+    cluster.settle();
+    assert_eq!(trader.trade_through_backup(&cluster, &vault)["snapshot"], snapshot);
     (0..100).for_each(|_| trader.burst());
-    let end = number(&trader.trade_through_backup(&bed, &vault)["end"]);
-    drop(bed);
+    let end = number(&trader.trade_through_backup(&cluster, &vault)["end"]);
+    drop(cluster);
     vault.expect_sound();
 
     for position in
@@ -175,30 +179,34 @@ fn a_backup_under_load_restores_to_the_same_book_and_to_earlier_ones() {
 
 #[test]
 fn a_backup_starts_from_a_snapshot_and_keeps_its_past_when_retention_overtakes_it() {
-    let bed = venue("snapshot_bytes = '32KiB'\nretain_bytes = '128KiB'\nsegment_length = '16KiB'");
-    let (vault, mut trader) = (Vault::new(), Trader::new(&bed));
+    let cluster =
+        venue("snapshot_bytes = '32KiB'\nretain_bytes = '128KiB'\nsegment_length = '16KiB'");
+    let (vault, mut trader) = (Vault::new(), Trader::new(&cluster));
     let purge_past = |trader: &mut Trader, position| {
         wait_until("every node to purge", || {
             (0..10).for_each(|_| trader.burst());
-            bed.ids().all(|id| bed.counters(id)["first_position"] > position)
+            cluster.ids().all(|id| cluster.counters(id)["first_position"] > position)
         })
     };
     purge_past(&mut trader, 0);
-    let first = trader.trade_through_backup(&bed, &vault);
+    let first = trader.trade_through_backup(&cluster, &vault);
     let first_end = number(&first["end"]);
     assert!(number(&first["restorable"][0][0]) > 0, "{first}");
     purge_past(&mut trader, first_end);
-    let second = trader.trade_through_backup(&bed, &vault);
+    let second = trader.trade_through_backup(&cluster, &vault);
     let ranges: Vec<(u64, u64)> = serde_json::from_value(second["restorable"].clone()).unwrap();
     assert_eq!((ranges.len(), &second["restorable"][0]), (2, &first["restorable"][0]));
     (0..10).for_each(|_| trader.burst());
-    drop(bed);
+    drop(cluster);
     vault.expect_sound();
 
     for position in [first_end, ranges[1].0, ranges[1].1] {
         expect_book(&vault, &trader, position);
     }
-    let bed = Bed::new(STEADY, ONE_VOTER);
+    let cluster = TestCluster::new(STEADY, ONE_VOTER);
     let in_the_gap = format!("restore --id 0 --until {}", first_end + 1);
-    refused(&vault.attempt(&bed, &in_the_gap), &format!("to {first_end}, or {} to", ranges[1].0));
+    refused(
+        &vault.attempt(&cluster, &in_the_gap),
+        &format!("to {first_end}, or {} to", ranges[1].0),
+    );
 }

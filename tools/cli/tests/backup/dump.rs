@@ -4,20 +4,21 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, STEADY, numbered};
-use crate::process::{refused, succeeded};
-use crate::vault::*;
+use crate::harness::cluster::{STEADY, TestCluster, numbered};
+use crate::harness::process::{refused, succeeded};
+use crate::harness::vault::*;
 
 #[test]
 fn frames_are_decoded_as_text_and_damage_is_named() {
-    let mut bed = Bed::running(&format!("{STEADY}\nsegment_length = '4KiB'"), ONE_VOTER);
-    let positions = append(&bed, "", "plain\n\x1b[2J\t\"ä\\\n\n");
-    bed.append(&numbered(0..1000));
-    bed.append("last\n");
-    let node = directory(&bed, 0);
+    let mut cluster =
+        TestCluster::running(&format!("{STEADY}\nsegment_length = '4KiB'"), ONE_VOTER);
+    let positions = append(&cluster, "", "plain\n\x1b[2J\t\"ä\\\n\n");
+    cluster.append(&numbered(0..1000));
+    cluster.append("last\n");
+    let node = directory(&cluster, 0);
     refused(&offline("dump", &node), "in use");
-    bed.run("abort");
-    bed.expect_clean_exit(0);
+    cluster.run("abort");
+    cluster.expect_clean_exit(0);
     let before = files(&node);
 
     let text = succeeded(offline("dump", &node));

@@ -5,22 +5,22 @@ use std::path::Path;
 
 use viesti_engine::{NodeId, Role};
 
-use crate::bed::{Bed, STEADY, THREE_VOTERS, numbered};
-use crate::process::{refused, succeeded, wait_until};
-use crate::vault::*;
+use crate::harness::cluster::{STEADY, THREE_VOTERS, TestCluster, numbered};
+use crate::harness::process::{refused, succeeded, wait_until};
+use crate::harness::vault::*;
 
 /// A backup of 1,000 lines, and their positions.
 fn backed_up() -> (Vault, Vec<u64>) {
-    let (vault, bed) = (Vault::new(), Bed::running(STEADY, ONE_VOTER));
-    let positions = append(&bed, "", &numbered(0..1000));
-    vault.take(&bed);
+    let (vault, cluster) = (Vault::new(), TestCluster::running(STEADY, ONE_VOTER));
+    let positions = append(&cluster, "", &numbered(0..1000));
+    vault.take(&cluster);
     (vault, positions)
 }
 
 #[test]
 fn the_new_cluster_has_its_own_voters_and_the_old_ones_shutdown_has_no_force() {
     let vault = Vault::new();
-    let mut old = Bed::running(STEADY, &["", "observer = true"]);
+    let mut old = TestCluster::running(STEADY, &["", "observer = true"]);
     old.append(&numbered(0..100));
     old.settle();
     old.run("shutdown");
@@ -36,99 +36,99 @@ fn the_new_cluster_has_its_own_voters_and_the_old_ones_shutdown_has_no_force() {
     assert!(succeeded(offline("dump", &vault.path)).contains("  shutdown\n"));
 
     let before = files(&vault.path);
-    let mut bed = vault.restored(STEADY, &["observer = true", "", "", ""], "");
+    let mut cluster = vault.restored(STEADY, &["observer = true", "", "", ""], "");
     assert!(files(&vault.path) == before);
     let log = |id| {
-        let mut log = files(&directory(&bed, id).join("logs/log-0"));
+        let mut log = files(&directory(&cluster, id).join("logs/log-0"));
         // They name the node's own files, so that a copy of those is noticed.
         log.remove(Path::new("vote")).unwrap();
         log.remove(Path::new("extent")).unwrap();
         log
     };
     assert!((1..4).all(|id| log(id) == log(0)));
-    succeeded(offline("verify", &directory(&bed, 0)));
-    bed.start_all();
-    let voters: Vec<_> = bed.settle().members.iter().map(|member| member.voter).collect();
+    succeeded(offline("verify", &directory(&cluster, 0)));
+    cluster.start_all();
+    let voters: Vec<_> = cluster.settle().members.iter().map(|member| member.voter).collect();
     assert_eq!(voters, [false, true, true, true]);
-    bed.run("tag 0 temporary-offline --timeout 60s");
+    cluster.run("tag 0 temporary-offline --timeout 60s");
 
-    let leader = bed.leader();
-    bed.kill(leader);
-    bed.append(&numbered(200..300));
-    wipe(&bed, leader);
-    bed.start(leader);
-    bed.expect_log(&numbered(0..300));
+    let leader = cluster.leader();
+    cluster.kill(leader);
+    cluster.append(&numbered(200..300));
+    wipe(&cluster, leader);
+    cluster.start(leader);
+    cluster.expect_log(&numbered(0..300));
     wait_until("the wiped node to vote again", || {
-        bed.status().members[usize::from(leader)].role == Some(Role::Following)
+        cluster.status().members[usize::from(leader)].role == Some(Role::Following)
     });
 }
 
 #[test]
 fn nodes_that_were_not_restored_alike_say_so_and_stay_apart() {
     let (vault, positions) = backed_up();
-    let mut bed = Bed::new(STEADY, THREE_VOTERS);
+    let mut cluster = TestCluster::new(STEADY, THREE_VOTERS);
     // Node 2 stays merely formatted, so it is at odds with neither and counts for neither.
     let fingerprints = [(0, 499), (1, 500)].map(|(id, line)| {
-        vault.restore(&bed, id, &format!("--until {}", positions[line]))["fingerprint"].take()
+        vault.restore(&cluster, id, &format!("--until {}", positions[line]))["fingerprint"].take()
     });
     assert_ne!(fingerprints[0], fingerprints[1]);
-    bed.ids().for_each(|id| bed.start(id));
+    cluster.ids().for_each(|id| cluster.start(id));
     wait_until("the restored nodes to say so", || {
-        let events = bed.admin().events().unwrap();
+        let events = cluster.admin().events().unwrap();
         let says = |id| {
             events.iter().any(|it| it.node == NodeId(id) && it.text.contains("not restored alike"))
         };
         (0..2).all(says)
     });
-    refused(&bed.attempt("append --timeout 2s", "refused\n"), "timed out");
-    assert_eq!((bed.status().leader, bed.status().members[2].appended), (None, 0));
+    refused(&cluster.attempt("append --timeout 2s", "refused\n"), "timed out");
+    assert_eq!((cluster.status().leader, cluster.status().members[2].appended), (None, 0));
 
     // A node that its peers have met may have voted, so restoring it again takes every voter's word.
-    let restore_again = |bed: &mut Bed, id| {
-        bed.kill(id);
-        vault.restore(bed, id, &format!("--until {}", positions[499]));
-        bed.start(id);
+    let restore_again = |cluster: &mut TestCluster, id| {
+        cluster.kill(id);
+        vault.restore(cluster, id, &format!("--until {}", positions[499]));
+        cluster.start(id);
     };
-    restore_again(&mut bed, 2);
-    refused(&bed.attempt("append --timeout 2s", "refused\n"), "timed out");
-    restore_again(&mut bed, 1);
-    bed.append("new\n");
-    bed.expect_log(&(numbered(0..500) + "new\n"));
+    restore_again(&mut cluster, 2);
+    refused(&cluster.attempt("append --timeout 2s", "refused\n"), "timed out");
+    restore_again(&mut cluster, 1);
+    cluster.append("new\n");
+    cluster.expect_log(&(numbered(0..500) + "new\n"));
 }
 
 #[test]
 fn a_majority_that_was_restored_alike_serves_and_the_odd_node_joins_it_once_emptied() {
     let (vault, positions) = backed_up();
-    let mut bed = Bed::new(STEADY, THREE_VOTERS);
+    let mut cluster = TestCluster::new(STEADY, THREE_VOTERS);
     for (id, line) in [(0, 499), (1, 500), (2, 499)] {
-        vault.restore(&bed, id, &format!("--until {}", positions[line]));
-        bed.start(id);
+        vault.restore(&cluster, id, &format!("--until {}", positions[line]));
+        cluster.start(id);
     }
-    bed.append("new\n");
-    wait_until("the odd node to answer", || bed.status().members[1].role.is_some());
-    let odd = bed.status().members.remove(1);
+    cluster.append("new\n");
+    wait_until("the odd node to answer", || cluster.status().members[1].role.is_some());
+    let odd = cluster.status().members.remove(1);
     assert_eq!((odd.role, odd.commit), (Some(Role::Looking), 0));
 
-    bed.kill(1);
-    wipe(&bed, 1);
-    bed.start(1);
-    bed.expect_log(&(numbered(0..500) + "new\n"));
+    cluster.kill(1);
+    wipe(&cluster, 1);
+    cluster.start(1);
+    cluster.expect_log(&(numbered(0..500) + "new\n"));
 }
 
 #[test]
 fn a_killed_restore_does_not_start_and_can_be_run_again() {
     let (vault, _) = backed_up();
-    let mut bed = Bed::new(STEADY, ONE_VOTER);
-    refused(&vault.attempt(&bed, "restore --id 0"), "already holds data");
-    wipe(&bed, 0);
+    let mut cluster = TestCluster::new(STEADY, ONE_VOTER);
+    refused(&vault.attempt(&cluster, "restore --id 0"), "already holds data");
+    wipe(&cluster, 0);
     for limit in [512, 10_000] {
-        kill_at_file_size(&vault.command(&bed, "restore --id 0"), limit);
-        refused(&bed.attempt("node --close-with-stdin --id 0", ""), "no `identity` file");
+        kill_at_file_size(&vault.command(&cluster, "restore --id 0"), limit);
+        refused(&cluster.attempt("node --close-with-stdin --id 0", ""), "no `identity` file");
     }
-    succeeded(vault.attempt(&bed, "restore --id 0"));
-    refused(&vault.attempt(&bed, "restore --id 0"), "already holds data");
-    bed.start_all();
-    bed.expect_log(&numbered(0..1000));
+    succeeded(vault.attempt(&cluster, "restore --id 0"));
+    refused(&vault.attempt(&cluster, "restore --id 0"), "already holds data");
+    cluster.start_all();
+    cluster.expect_log(&numbered(0..1000));
 }
 
 #[test]
@@ -137,37 +137,37 @@ fn each_log_has_its_own_position_and_mistakes_make_nothing() {
         let logs: Vec<_> = names.iter().map(|name| format!("{{name = '{name}'}}")).collect();
         format!("{STEADY}\nlog = [{}]", logs.join(", "))
     };
-    let (vault, old) = (Vault::new(), Bed::running(&logs(&["a", "b"]), ONE_VOTER));
+    let (vault, old) = (Vault::new(), TestCluster::running(&logs(&["a", "b"]), ONE_VOTER));
     let positions = append(&old, "--log a", &numbered(0..10));
     append(&old, "--log b", &numbered(10..20));
     vault.take(&old);
     refused(&vault.attempt(&old, "restore --id 0"), "the old one's name");
     drop(old);
 
-    let mut bed = Bed::new(&logs(&["a", "b", "c"]), ONE_VOTER);
-    wipe(&bed, 0);
-    let attempt = |options: &str| vault.attempt(&bed, &format!("restore --id 0 {options}"));
+    let mut cluster = TestCluster::new(&logs(&["a", "b", "c"]), ONE_VOTER);
+    wipe(&cluster, 0);
+    let attempt = |options: &str| vault.attempt(&cluster, &format!("restore --id 0 {options}"));
     refused(&attempt("--json"), "no finished backup of c");
     refused(&attempt("--log a --until 99999"), "cannot bring a to position 99999");
     refused(&attempt("--log a --until b=0"), "is not restored");
     refused(&attempt("--log d"), "no log \"d\"");
-    refused(&Vault::new().attempt(&bed, "restore --id 0"), "is no backup");
+    refused(&Vault::new().attempt(&cluster, "restore --id 0"), "is no backup");
     for options in ["--until 5", "--until a=5 --until a=6", "--until soon"] {
         assert_eq!(attempt(options).status.code(), Some(2), "{options}");
     }
-    assert!(!directory(&bed, 0).exists());
+    assert!(!directory(&cluster, 0).exists());
 
     let said = succeeded(attempt(&format!("--log a --log b --until a={}", positions[3])));
     assert!(said.ends_with("c: not restored, so it starts empty\n"), "{said}");
-    bed.start_all();
-    let read = |log| bed.run(&format!("read --timeout 60s --log {log}"));
+    cluster.start_all();
+    let read = |log| cluster.run(&format!("read --timeout 60s --log {log}"));
     assert_eq!(["a", "b", "c"].map(read), [numbered(0..4), numbered(10..20), String::new()]);
 }
 
 #[test]
 fn a_log_of_the_backup_is_left_out_only_by_name_or_once_it_was_removed() {
     let (vault, after) = (Vault::new(), Vault::new());
-    let old = Bed::running(&format!("{STEADY}\nlog = [{{name = 'log-0'}}]"), ONE_VOTER);
+    let old = TestCluster::running(&format!("{STEADY}\nlog = [{{name = 'log-0'}}]"), ONE_VOTER);
     let (one, two) = ("'log-0'}]", "'log-0'}, {name = 'added'}]");
     old.edit(|text| text.replace(one, two));
     old.run("log add added --timeout 60s");
@@ -179,16 +179,16 @@ fn a_log_of_the_backup_is_left_out_only_by_name_or_once_it_was_removed() {
     after.take(&old);
     drop(old);
 
-    let bed = Bed::new(STEADY, ONE_VOTER);
-    refused(&vault.attempt(&bed, "restore --id 0"), "the backup holds added");
-    vault.restore(&bed, 0, "--log log-0");
-    after.restore(&bed, 0, "");
-    drop(bed);
-    let mut bed = after.restored(
+    let cluster = TestCluster::new(STEADY, ONE_VOTER);
+    refused(&vault.attempt(&cluster, "restore --id 0"), "the backup holds added");
+    vault.restore(&cluster, 0, "--log log-0");
+    after.restore(&cluster, 0, "");
+    drop(cluster);
+    let mut cluster = after.restored(
         &format!("{STEADY}\nlog = [{{name = 'added'}}, {{name = 'log-0'}}]"),
         ONE_VOTER,
         "",
     );
-    bed.start_all();
-    assert_eq!(bed.run("read --timeout 60s --log added"), "kept\n");
+    cluster.start_all();
+    assert_eq!(cluster.run("read --timeout 60s --log added"), "kept\n");
 }

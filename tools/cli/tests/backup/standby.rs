@@ -5,160 +5,163 @@ use std::process::Stdio;
 
 use viesti_engine::{Client, CloseReason, Error, NodeId};
 
-use crate::bed::{Bed, STEADY, THREE_VOTERS, numbered};
-use crate::process::{PATIENCE, Process, refused, succeeded, wait_for, wait_until};
-use crate::sealed::Sealed;
-use crate::vault::*;
+use crate::harness::cluster::{STEADY, THREE_VOTERS, TestCluster, numbered};
+use crate::harness::process::{PATIENCE, Process, refused, succeeded, wait_for, wait_until};
+use crate::harness::sealed::Sealed;
+use crate::harness::vault::*;
 
 const SITES: &[&str] = &["zone = 'a'", "zone = 'a'", "zone = 'a'", "zone = 'b'\nobserver = true"];
 
-fn level(bed: &Bed, id: usize) {
+fn level(cluster: &TestCluster, id: usize) {
     wait_until("a node to hold every log", || {
-        let logs = bed.admin().status().unwrap().logs;
+        let logs = cluster.admin().status().unwrap().logs;
         logs.iter().all(|log| log.leader.is_some() && log.members[id].applied == log.commit)
     });
 }
 
 #[test]
 fn one_command_promotes_a_standby_in_every_log_and_new_nodes_join_it() {
-    let mut bed = Bed::running(&format!("{STEADY}\nlog = [{{name = 'a'}}]"), SITES);
+    let mut cluster = TestCluster::running(&format!("{STEADY}\nlog = [{{name = 'a'}}]"), SITES);
     // Only the roster knows of the second log.
     let (one, two) = ("{name = 'a'}]", "{name = 'a'}, {name = 'b'}]");
-    bed.edit(|text| text.replace(one, two));
-    bed.run("log add b --timeout 60s");
-    bed.edit(|text| text.replace(two, one));
-    let builder = Client::builder(&bed.cluster).log("a").timeout(PATIENCE);
+    cluster.edit(|text| text.replace(one, two));
+    cluster.run("log add b --timeout 60s");
+    cluster.edit(|text| text.replace(two, one));
+    let builder = Client::builder(&cluster.config).log("a").timeout(PATIENCE);
     let mut client = builder.connect().unwrap();
-    append(&bed, "--log a", &numbered(0..100));
-    append(&bed, "--log b", &numbered(100..200));
-    level(&bed, 3);
-    bed.kill(3);
-    refused(&bed.attempt("force-recover --id 3 --yes", ""), "its majority is not gone");
+    append(&cluster, "--log a", &numbered(0..100));
+    append(&cluster, "--log b", &numbered(100..200));
+    level(&cluster, 3);
+    cluster.kill(3);
+    refused(&cluster.attempt("force-recover --id 3 --yes", ""), "its majority is not gone");
     for id in 0..3 {
-        bed.kill(id);
-        wipe(&bed, id);
+        cluster.kill(id);
+        wipe(&cluster, id);
     }
 
-    refused(&bed.attempt("force-recover --id 3", "a\n"), "not confirmed");
-    let forced = bed.attempt("force-recover --id 3", &format!("{}\n", bed.cluster.name()));
+    refused(&cluster.attempt("force-recover --id 3", "a\n"), "not confirmed");
+    let forced = cluster.attempt("force-recover --id 3", &format!("{}\n", cluster.config.name()));
     let warning = String::from_utf8_lossy(&forced.stderr).into_owned();
     assert!(warning.contains("holds a up to") && warning.contains("holds b up to"), "{warning}");
     succeeded(forced);
-    bed.start(3);
+    cluster.start(3);
     let ending = wait_for("the old session to end", || client.poll(|_| {}).err());
     assert!(matches!(ending, Error::SessionClosed(CloseReason::LostTail)), "{ending}");
-    append(&bed, "--log a", "after\n");
-    append(&bed, "--log b", "after\n");
+    append(&cluster, "--log a", "after\n");
+    append(&cluster, "--log b", "after\n");
 
     // One node returns with an empty disk, one is replaced, and one is given up.
-    bed.start(0);
-    bed.start_new(4, "zone = 'b'");
-    bed.run("member replace 1 4 --timeout 60s");
-    bed.run("member remove 2 --timeout 60s");
+    cluster.start(0);
+    cluster.start_new(4, "zone = 'b'");
+    cluster.run("member replace 1 4 --timeout 60s");
+    cluster.run("member remove 2 --timeout 60s");
     wait_until("the new nodes to vote", || {
-        bed.admin().status().unwrap().logs.iter().all(|log| {
+        cluster.admin().status().unwrap().logs.iter().all(|log| {
             let voters = log.members.iter().filter(|it| it.voter && it.appended == log.commit);
             voters.map(|member| member.id.0).eq([0, 3, 4])
         })
     });
-    bed.kill(3);
+    cluster.kill(3);
     for (log, lines) in [("a", numbered(0..100)), ("b", numbered(100..200))] {
-        append(&bed, &format!("--log {log}"), "last\n");
-        assert_eq!(bed.run(&format!("read --timeout 60s --log {log}")), lines + "after\nlast\n");
+        append(&cluster, &format!("--log {log}"), "last\n");
+        assert_eq!(
+            cluster.run(&format!("read --timeout 60s --log {log}")),
+            lines + "after\nlast\n"
+        );
     }
     let vault = Vault::new();
-    vault.take(&bed);
+    vault.take(&cluster);
     assert!(succeeded(offline("dump --log b", &vault.path)).contains("#1 \"last\"\n"));
 }
 
 #[test]
 fn a_backup_goes_on_through_a_promotion_unless_it_holds_what_the_standby_lacked() {
-    let mut bed = Bed::running(STEADY, SITES);
+    let mut cluster = TestCluster::running(STEADY, SITES);
     let (behind, ahead) = (Vault::new(), Vault::new());
-    bed.append(&numbered(0..100));
-    bed.settle();
-    behind.take(&bed);
-    bed.kill(3);
-    bed.append("lost\n");
-    ahead.take(&bed);
-    (0..3).for_each(|id| bed.kill(id));
-    bed.run("force-recover --id 3 --yes");
-    bed.start(3);
-    bed.append(&numbered(100..200));
-    assert_eq!(bed.status().leader, Some(NodeId(3)));
+    cluster.append(&numbered(0..100));
+    cluster.settle();
+    behind.take(&cluster);
+    cluster.kill(3);
+    cluster.append("lost\n");
+    ahead.take(&cluster);
+    (0..3).for_each(|id| cluster.kill(id));
+    cluster.run("force-recover --id 3 --yes");
+    cluster.start(3);
+    cluster.append(&numbered(100..200));
+    assert_eq!(cluster.status().leader, Some(NodeId(3)));
 
-    assert_eq!(behind.take(&bed)["end"], bed.status().commit);
-    refused(&ahead.attempt(&bed, "backup"), "log-0 has forked");
+    assert_eq!(behind.take(&cluster)["end"], cluster.status().commit);
+    refused(&ahead.attempt(&cluster, "backup"), "log-0 has forked");
     assert!(succeeded(offline("dump", &ahead.path)).contains("#1 \"lost\"\n"));
 }
 
 #[test]
 fn a_survivor_keeps_the_log_that_the_lost_majority_had_taken_from_it() {
-    let mut bed = Bed::running(STEADY, SITES);
-    bed.append(&numbered(0..100));
-    bed.settle();
-    bed.kill(3);
-    bed.run("member remove 3 --timeout 60s");
+    let mut cluster = TestCluster::running(STEADY, SITES);
+    cluster.append(&numbered(0..100));
+    cluster.settle();
+    cluster.kill(3);
+    cluster.run("member remove 3 --timeout 60s");
     wait_until("node 0 to store that", || {
-        let version = |id| fs::read(directory(&bed, id).join("roster")).ok();
-        let nodes = bed.admin().status().unwrap().nodes;
+        let version = |id| fs::read(directory(&cluster, id).join("roster")).ok();
+        let nodes = cluster.admin().status().unwrap().nodes;
         nodes.len() == 3 && version(0).is_some() && (1..3).all(|id| version(id) == version(0))
     });
-    (1..3).for_each(|id| bed.kill(id));
-    wait_until("node 0 to be alone", || bed.status().leader.is_none());
-    refused(&bed.attempt("force-recover --id 3 --yes", ""), "has been removed from log-0");
-    bed.kill(0);
+    (1..3).for_each(|id| cluster.kill(id));
+    wait_until("node 0 to be alone", || cluster.status().leader.is_none());
+    refused(&cluster.attempt("force-recover --id 3 --yes", ""), "has been removed from log-0");
+    cluster.kill(0);
 
-    bed.run("force-recover --id 3 --yes");
-    bed.start(3);
-    bed.append("after\n");
+    cluster.run("force-recover --id 3 --yes");
+    cluster.start(3);
+    cluster.append("after\n");
     // Node 0 brings a roster without node 3. What its services have applied is lost, too.
-    let mut command = bed.command("node --close-with-stdin --id 0");
+    let mut command = cluster.command("node --close-with-stdin --id 0");
     let mut returner = Process::spawn(command.stdin(Stdio::piped()).stderr(Stdio::null()));
     wait_until("node 0 to vote again", || {
         if returner.0.try_wait().unwrap().is_some() {
             returner = Process::spawn(&mut command);
         }
-        let status = bed.status();
+        let status = cluster.status();
         status.members.len() == 4 && status.members[0].voter && status.members[3].up
     });
-    bed.kill(3);
-    bed.start(3);
-    bed.append("last\n");
-    bed.expect_log(&(numbered(0..100) + "after\nlast\n"));
+    cluster.kill(3);
+    cluster.start(3);
+    cluster.append("last\n");
+    cluster.expect_log(&(numbered(0..100) + "after\nlast\n"));
 }
 
 #[test]
 fn the_built_in_log_is_left_alone_while_it_has_a_leader() {
     let logs = "log = [{name = 'a', replicas = [0, 1]}, {name = 'b', replicas = [2, 3, 4]}]";
-    let mut bed = Bed::running(&format!("{STEADY}\n{logs}"), &[""; 5]);
-    append(&bed, "--log a", "before\n");
-    (0..2).for_each(|id| bed.kill(id));
-    bed.run("tag 1 permanent-offline --timeout 60s");
-    bed.run("force-recover --id 0 --yes");
+    let mut cluster = TestCluster::running(&format!("{STEADY}\n{logs}"), &[""; 5]);
+    append(&cluster, "--log a", "before\n");
+    (0..2).for_each(|id| cluster.kill(id));
+    cluster.run("tag 1 permanent-offline --timeout 60s");
+    cluster.run("force-recover --id 0 --yes");
     let forced = |log| {
-        succeeded(offline(&format!("dump --log {log}"), &directory(&bed, 0)))
+        succeeded(offline(&format!("dump --log {log}"), &directory(&cluster, 0)))
             .contains("voters [0],")
     };
     assert_eq!((forced("a"), forced(".cluster")), (true, false));
-    refused(&bed.attempt("force-recover --id 0 --log .cluster --yes", ""), "leads .cluster");
+    refused(&cluster.attempt("force-recover --id 0 --log .cluster --yes", ""), "leads .cluster");
 }
 
 #[test]
 fn a_majority_that_only_the_roster_knows_is_found() {
-    let mut bed = Bed::running(STEADY, &["", "observer = true"]);
-    let stale = fs::read_to_string(&bed.file).unwrap();
-    bed.start_new(2, "");
-    bed.run("member replace 0 2 --timeout 60s");
-    bed.expect_clean_exit(0);
-    let address = bed.address(2).to_string();
+    let mut cluster = TestCluster::running(STEADY, &["", "observer = true"]);
+    let stale = fs::read_to_string(&cluster.file).unwrap();
+    cluster.start_new(2, "");
+    cluster.run("member replace 0 2 --timeout 60s");
+    cluster.expect_clean_exit(0);
+    let address = cluster.address(2).to_string();
     wait_until("the standby to store its roster", || {
-        let roster = fs::read(directory(&bed, 1).join("roster")).unwrap_or_default();
+        let roster = fs::read(directory(&cluster, 1).join("roster")).unwrap_or_default();
         roster.windows(address.len()).any(|part| part == address.as_bytes())
     });
-    bed.kill(1);
-    bed.edit(|_| stale);
-    refused(&bed.attempt("force-recover --id 1 --yes", ""), "node 2 leads log-0");
+    cluster.kill(1);
+    cluster.edit(|_| stale);
+    refused(&cluster.attempt("force-recover --id 1 --yes", ""), "node 2 leads log-0");
 }
 
 #[test]
@@ -185,23 +188,23 @@ fn a_readers_key_backs_up_and_a_nodes_own_key_is_enough_to_force_it() {
     sealed.expect_log(&numbered(0..100));
     drop(sealed);
 
-    let mut bed = vault.restored(STEADY, THREE_VOTERS, "");
-    bed.start_all();
-    bed.expect_log(&numbered(0..100));
+    let mut cluster = vault.restored(STEADY, THREE_VOTERS, "");
+    cluster.start_all();
+    cluster.expect_log(&numbered(0..100));
 }
 
 #[test]
 fn amendments_that_a_survivor_had_not_stored_yet_are_kept() {
-    let mut bed = Bed::running(&format!("{STEADY}\nlog = [{{name = 'a'}}]"), ONE_VOTER);
+    let mut cluster = TestCluster::running(&format!("{STEADY}\nlog = [{{name = 'a'}}]"), ONE_VOTER);
     let (one, two) = ("{name = 'a'}]", "{name = 'a'}, {name = 'b'}]");
-    bed.edit(|text| text.replace(one, two));
-    bed.run("log add b --timeout 60s");
-    bed.edit(|text| text.replace(two, one));
-    append(&bed, "--log b", "kept\n");
-    bed.kill(0);
-    fs::remove_file(directory(&bed, 0).join("roster")).unwrap();
-    bed.run("force-recover --id 0 --yes");
-    bed.start(0);
-    append(&bed, "--log a", "after\n");
-    assert_eq!(bed.run("read --log b --timeout 60s"), "kept\n");
+    cluster.edit(|text| text.replace(one, two));
+    cluster.run("log add b --timeout 60s");
+    cluster.edit(|text| text.replace(two, one));
+    append(&cluster, "--log b", "kept\n");
+    cluster.kill(0);
+    fs::remove_file(directory(&cluster, 0).join("roster")).unwrap();
+    cluster.run("force-recover --id 0 --yes");
+    cluster.start(0);
+    append(&cluster, "--log a", "after\n");
+    assert_eq!(cluster.run("read --log b --timeout 60s"), "kept\n");
 }

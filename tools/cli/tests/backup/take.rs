@@ -4,53 +4,53 @@ use std::fs;
 
 use viesti_engine::NodeId;
 
-use crate::bed::{Bed, STEADY, THREE_VOTERS, numbered};
-use crate::process::{refused, succeeded};
-use crate::vault::*;
+use crate::harness::cluster::{STEADY, THREE_VOTERS, TestCluster, numbered};
+use crate::harness::process::{refused, succeeded};
+use crate::harness::vault::*;
 
 #[test]
 fn each_run_adds_what_is_new_and_spares_the_leader() {
-    let mut bed = Bed::running(STEADY, &["", "", "", "observer = true"]);
+    let mut cluster = TestCluster::running(STEADY, &["", "", "", "observer = true"]);
     let vault = Vault::new();
-    bed.append(&numbered(0..5000));
-    let commit = bed.settle().commit;
-    let first = vault.take(&bed);
+    cluster.append(&numbered(0..5000));
+    let commit = cluster.settle().commit;
+    let first = vault.take(&cluster);
     assert_eq!([&first["node"], &first["end"], &first["added_bytes"]], [3, commit, commit]);
-    assert_eq!(vault.take(&bed)["added_bytes"], 0);
+    assert_eq!(vault.take(&cluster)["added_bytes"], 0);
 
-    bed.kill(3);
-    bed.drop_percent = 5;
-    bed.append(&numbered(5000..20_000));
-    bed.run("snapshot --timeout 60s");
-    let status = bed.settle();
-    let second = vault.take(&bed);
+    cluster.kill(3);
+    cluster.drop_percent = 5;
+    cluster.append(&numbered(5000..20_000));
+    cluster.run("snapshot --timeout 60s");
+    let status = cluster.settle();
+    let second = vault.take(&cluster);
     assert_eq!(number(&second["added_bytes"]), status.commit - commit);
     assert_ne!(Some(NodeId(number(&second["node"]) as u16)), status.leader);
     assert_eq!(second["restorable"], serde_json::json!([[0, status.commit]]));
-    refused(&vault.attempt(&bed, "backup --node 3 --timeout 200ms"), "timed out");
-    refused(&vault.attempt(&bed, "backup --node 9"), "does not hold log-0");
-    refused(&vault.attempt(&bed, "backup --log other"), "no log \"other\"");
+    refused(&vault.attempt(&cluster, "backup --node 3 --timeout 200ms"), "timed out");
+    refused(&vault.attempt(&cluster, "backup --node 9"), "does not hold log-0");
+    refused(&vault.attempt(&cluster, "backup --log other"), "no log \"other\"");
     vault.expect_sound();
-    drop(bed);
+    drop(cluster);
 
-    let mut bed = vault.restored(STEADY, ONE_VOTER, "");
-    bed.start_all();
-    bed.expect_log(&numbered(0..20_000));
+    let mut cluster = vault.restored(STEADY, ONE_VOTER, "");
+    cluster.start_all();
+    cluster.expect_log(&numbered(0..20_000));
 }
 
 #[test]
 fn what_is_not_committed_is_not_backed_up() {
-    let mut bed = Bed::running(STEADY, THREE_VOTERS);
-    let mut client = viesti_engine::Client::connect(&bed.cluster).unwrap();
-    let status = bed.settle();
+    let mut cluster = TestCluster::running(STEADY, THREE_VOTERS);
+    let mut client = viesti_engine::Client::connect(&cluster.config).unwrap();
+    let status = cluster.settle();
     let leader = status.leader.unwrap().0;
-    bed.ids().filter(|id| *id != leader).for_each(|id| bed.kill(id));
+    cluster.ids().filter(|id| *id != leader).for_each(|id| cluster.kill(id));
     client.offer(b"held").unwrap();
-    crate::process::wait_until("the leader to append", || {
+    crate::harness::process::wait_until("the leader to append", || {
         client.poll(|_| {}).unwrap();
-        bed.status().members[usize::from(leader)].appended > status.commit
+        cluster.status().members[usize::from(leader)].appended > status.commit
     });
-    let backup = Vault::new().attempt(&bed, "backup --json --timeout 1s");
+    let backup = Vault::new().attempt(&cluster, "backup --json --timeout 1s");
     refused(&backup, "log-0 has no leader");
     let report: serde_json::Value = serde_json::from_slice(&backup.stdout).unwrap();
     assert_eq!(report["logs"][0]["end"], status.commit);
@@ -58,18 +58,18 @@ fn what_is_not_committed_is_not_backed_up() {
 
 #[test]
 fn a_killed_run_leaves_the_last_backup_whole_and_the_next_goes_on() {
-    let bed = Bed::running(STEADY, ONE_VOTER);
+    let cluster = TestCluster::running(STEADY, ONE_VOTER);
     let vault = Vault::new();
-    bed.append(&numbered(0..1000));
+    cluster.append(&numbered(0..1000));
     for limit in [512, 8192] {
-        kill_at_file_size(&vault.command(&bed, "backup"), limit);
+        kill_at_file_size(&vault.command(&cluster, "backup"), limit);
     }
-    let first = number(&vault.take(&bed)["end"]);
+    let first = number(&vault.take(&cluster)["end"]);
     // Long lines make for several frames, however they are batched.
     let more = format!("{}\n", "x".repeat(9999)).repeat(200);
-    bed.append(&more);
+    cluster.append(&more);
     for limit in [100_000, 700_000, 1_500_000] {
-        kill_at_file_size(&vault.command(&bed, "backup"), limit);
+        kill_at_file_size(&vault.command(&cluster, "backup"), limit);
         vault.expect_sound();
     }
     let interrupted = Vault::new();
@@ -77,71 +77,71 @@ fn a_killed_run_leaves_the_last_backup_whole_and_the_next_goes_on() {
         fs::create_dir_all(interrupted.path.join(&path).parent().unwrap()).unwrap();
         fs::write(interrupted.path.join(path), bytes).unwrap();
     }
-    let last = vault.take(&bed);
+    let last = vault.take(&cluster);
     let added = number(&last["added_bytes"]);
     assert!((1..(number(&last["end"]) - first) / 2).contains(&added), "{last}");
     vault.expect_sound();
-    drop(bed);
+    drop(cluster);
 
     for (vault, lines) in [(interrupted, numbered(0..1000)), (vault, numbered(0..1000) + &more)] {
-        let mut bed = vault.restored(STEADY, ONE_VOTER, "");
-        bed.start_all();
-        bed.expect_log(&lines);
+        let mut cluster = vault.restored(STEADY, ONE_VOTER, "");
+        cluster.start_all();
+        cluster.expect_log(&lines);
     }
 }
 
 #[test]
 fn a_directory_that_is_not_this_clusters_backup_is_refused_untouched() {
     let vault = Vault::new();
-    let mut bed = Bed::running(STEADY, ONE_VOTER);
-    bed.append(&numbered(0..100));
-    vault.take(&bed);
+    let mut cluster = TestCluster::running(STEADY, ONE_VOTER);
+    cluster.append(&numbered(0..100));
+    vault.take(&cluster);
     let before = files(&vault.path);
 
     // The same name with another history: first shorter than the backup, then longer.
-    bed.kill(0);
-    wipe(&bed, 0);
-    bed.run("format --id 0");
-    bed.start_all();
-    refused(&vault.attempt(&bed, "backup"), "log-0 has forked");
-    bed.append(&numbered(0..1000));
-    refused(&vault.attempt(&bed, "backup"), "log-0 has forked");
-    drop(bed);
+    cluster.kill(0);
+    wipe(&cluster, 0);
+    cluster.run("format --id 0");
+    cluster.start_all();
+    refused(&vault.attempt(&cluster, "backup"), "log-0 has forked");
+    cluster.append(&numbered(0..1000));
+    refused(&vault.attempt(&cluster, "backup"), "log-0 has forked");
+    drop(cluster);
 
-    let bed = Bed::running(STEADY, ONE_VOTER);
-    refused(&vault.attempt(&bed, "backup"), "a backup of another cluster");
+    let cluster = TestCluster::running(STEADY, ONE_VOTER);
+    refused(&vault.attempt(&cluster, "backup"), "a backup of another cluster");
     assert!(files(&vault.path) == before);
 
     let other = Vault::new();
     fs::create_dir(&other.path).unwrap();
     fs::write(other.path.join("notes"), "mine").unwrap();
-    refused(&other.attempt(&bed, "backup"), "is no backup");
+    refused(&other.attempt(&cluster, "backup"), "is no backup");
     fs::write(other.path.join("manifest.toml"), "version = 2\nnovelty = 1").unwrap();
-    refused(&other.attempt(&bed, "backup"), "format version 2");
+    refused(&other.attempt(&cluster, "backup"), "format version 2");
     assert_eq!(files(&other.path).len(), 2);
-    refused(&bed.command("backup").arg(directory(&bed, 0)).output().unwrap(), "is in use");
+    refused(&cluster.command("backup").arg(directory(&cluster, 0)).output().unwrap(), "is in use");
 }
 
 #[test]
 fn damage_in_a_backup_is_named_and_what_lies_before_it_restores() {
     let vault = Vault::new();
-    let bed = Bed::running(STEADY, ONE_VOTER);
-    let early = append(&bed, "", "early\n")[0];
-    let late = append(&bed, "", "late\n")[0];
-    vault.take(&bed);
+    let cluster = TestCluster::running(STEADY, ONE_VOTER);
+    let early = append(&cluster, "", "early\n")[0];
+    let late = append(&cluster, "", "late\n")[0];
+    vault.take(&cluster);
     damage(&vault.path, late);
     let before = files(&vault.path);
-    refused(&vault.attempt(&bed, "backup"), "is damaged");
+    refused(&vault.attempt(&cluster, "backup"), "is damaged");
     assert!(files(&vault.path) == before);
     refused(&offline("verify", &vault.path), "is damaged");
-    drop(bed);
+    drop(cluster);
 
-    let mut bed = Bed::new(STEADY, ONE_VOTER);
-    wipe(&bed, 0);
-    refused(&vault.attempt(&bed, "restore --id 0"), ".segment is damaged at position");
-    succeeded(vault.attempt(&bed, &format!("restore --id 0 --until {early}")));
-    bed.start_all();
-    bed.expect_log("early\n");
+    let mut cluster = TestCluster::new(STEADY, ONE_VOTER);
+    wipe(&cluster, 0);
+    refused(&vault.attempt(&cluster, "restore --id 0"), ".segment is damaged at position");
+    succeeded(vault.attempt(&cluster, &format!("restore --id 0 --until {early}")));
+    cluster.start_all();
+    cluster.expect_log("early\n");
 
     fs::remove_dir_all(vault.path.join("logs/log-0")).unwrap();
     refused(&offline("verify", &vault.path), "is damaged");
@@ -149,14 +149,14 @@ fn damage_in_a_backup_is_named_and_what_lies_before_it_restores() {
 
 #[test]
 fn a_backup_whose_first_run_did_not_finish_fails_verify() {
-    let (vault, bed) = (Vault::new(), Bed::running(STEADY, ONE_VOTER));
-    vault.take(&bed);
+    let (vault, cluster) = (Vault::new(), TestCluster::running(STEADY, ONE_VOTER));
+    vault.take(&cluster);
     // This is how a run leaves the manifest until its end.
     let manifest = vault.path.join("manifest.toml");
     let mut content: toml::Table = fs::read_to_string(&manifest).unwrap().parse().unwrap();
     content["log"]["log-0"].as_table_mut().unwrap().remove("end").unwrap();
     fs::write(&manifest, content.to_string()).unwrap();
     refused(&offline("verify", &vault.path), "holds no finished backup");
-    vault.take(&bed);
+    vault.take(&cluster);
     succeeded(offline("verify", &vault.path));
 }

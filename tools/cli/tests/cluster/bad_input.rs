@@ -9,47 +9,47 @@ use viesti_core::types::LogKey;
 use viesti_core::wire::Datagram;
 use viesti_engine::NodeId;
 
-use crate::bed::{Bed, STEADY, THREE_VOTERS, numbered};
-use crate::process::{PATIENCE, refused, wait_for};
+use crate::harness::cluster::{STEADY, THREE_VOTERS, TestCluster, numbered};
+use crate::harness::process::{PATIENCE, refused, wait_for};
 
 /// Runs nodes 0 and 1, and listens in node 2's place for a heartbeat of node 0 as leader.
-fn overhear(bed: &mut Bed) -> Vec<u8> {
+fn overhear(cluster: &mut TestCluster) -> Vec<u8> {
     // A node that is silent gets only probes, so one of node 2's is kept to answer with.
-    let (mut probe, socket) = (vec![0; 1500], UdpSocket::bind(bed.address(0)).unwrap());
+    let (mut probe, socket) = (vec![0; 1500], UdpSocket::bind(cluster.address(0)).unwrap());
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    bed.start(2);
+    cluster.start(2);
     let length = socket.recv(&mut probe).unwrap();
     probe.truncate(length);
-    bed.kill(2);
+    cluster.kill(2);
     drop(socket);
 
-    bed.start(0);
-    bed.start(1);
-    bed.settle();
-    bed.run("resign --to 0");
-    let socket = UdpSocket::bind(bed.cluster.address(NodeId(2)).unwrap()).unwrap();
+    cluster.start(0);
+    cluster.start(1);
+    cluster.settle();
+    cluster.run("resign --to 0");
+    let socket = UdpSocket::bind(cluster.config.address(NodeId(2)).unwrap()).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    socket.connect(bed.cluster.address(NodeId(0)).unwrap()).unwrap();
+    socket.connect(cluster.config.address(NodeId(0)).unwrap()).unwrap();
     let mut datagram = vec![0; 1500];
     // Others concern only the node itself or the built-in log, and would never become stale.
     wait_for("a heartbeat of the log", || {
         socket.send(&probe).unwrap();
         let length = socket.recv(&mut datagram).unwrap();
-        let packets = Datagram::open(&datagram[..length], bed.config().id()).unwrap();
+        let packets = Datagram::open(&datagram[..length], cluster.core_config().id()).unwrap();
         let of_log = packets.filter(|packet| packet.log == LogKey::of("log-0"));
         (of_log.count() == 1).then(|| datagram[..length].into())
     })
 }
 
 fn wrong_datagrams_are_counted_and_change_nothing(backend: &str) {
-    let foreign = overhear(&mut Bed::formatted_together(STEADY, THREE_VOTERS));
-    let mut bed =
-        Bed::formatted_together(&format!("{STEADY}\nbackend = '{backend}'"), THREE_VOTERS);
-    let stale = overhear(&mut bed);
-    bed.start(2);
-    bed.run("resign --to 1");
-    bed.append(&numbered(0..100));
-    let before = bed.settle();
+    let foreign = overhear(&mut TestCluster::formatted_together(STEADY, THREE_VOTERS));
+    let mut cluster =
+        TestCluster::formatted_together(&format!("{STEADY}\nbackend = '{backend}'"), THREE_VOTERS);
+    let stale = overhear(&mut cluster);
+    cluster.start(2);
+    cluster.run("resign --to 1");
+    cluster.append(&numbered(0..100));
+    let before = cluster.settle();
 
     let mut random = fastrand::Rng::with_seed(1);
     let junk = [1, 26, 27, 100, 1472, 9000, 60_000]
@@ -72,19 +72,19 @@ fn wrong_datagrams_are_counted_and_change_nothing(backend: &str) {
     let (leader, follower) = (1, 2);
     for id in [leader, follower] {
         for (label, datagrams) in &kinds {
-            let counted = bed.counters(id)[*label];
+            let counted = cluster.counters(id)[*label];
             // One at a time, so that the socket's buffer loses none.
             for (count, datagram) in (counted + 1..).zip(datagrams) {
-                socket.send_to(datagram, bed.cluster.address(NodeId(id)).unwrap()).unwrap();
-                bed.wait_for_counter(id, label, count);
+                socket.send_to(datagram, cluster.config.address(NodeId(id)).unwrap()).unwrap();
+                cluster.wait_for_counter(id, label, count);
             }
-            assert_eq!(bed.counters(id)[*label], counted + datagrams.len() as u64, "{label}");
+            assert_eq!(cluster.counters(id)[*label], counted + datagrams.len() as u64, "{label}");
         }
     }
 
-    assert_eq!(bed.settle().epoch, before.epoch);
-    bed.append(&numbered(100..200));
-    bed.expect_log(&numbered(0..200));
+    assert_eq!(cluster.settle().epoch, before.epoch);
+    cluster.append(&numbered(100..200));
+    cluster.expect_log(&numbered(0..200));
 }
 
 #[test]
@@ -99,56 +99,56 @@ fn junk_cut_stale_and_foreign_datagrams_on_io_uring() {
 
 #[test]
 fn an_oversized_line_is_refused_and_the_lines_before_it_stay() {
-    let bed = Bed::running(&format!("{STEADY}\nmax_message = 1000"), &[""]);
+    let cluster = TestCluster::running(&format!("{STEADY}\nmax_message = 1000"), &[""]);
     let fitting = format!("first\n\n{}\n", "a".repeat(1000));
-    let output = bed.attempt("append", &format!("{fitting}{}\nlast\n", "b".repeat(1001)));
+    let output = cluster.attempt("append", &format!("{fitting}{}\nlast\n", "b".repeat(1001)));
     refused(&output, "line 4 is longer than the limit of 1000 bytes");
     assert_eq!(String::from_utf8_lossy(&output.stdout).lines().count(), 3);
-    bed.expect_log(&fitting);
+    cluster.expect_log(&fitting);
 }
 
 #[test]
 fn a_wrong_cluster_file_is_named_with_its_fault() {
-    let bed = Bed::new(STEADY, &[""]);
-    let right = fs::read_to_string(&bed.file).unwrap();
-    refused(&bed.attempt("node --id 7", ""), "no node 7");
+    let cluster = TestCluster::new(STEADY, &[""]);
+    let right = fs::read_to_string(&cluster.file).unwrap();
+    refused(&cluster.attempt("node --id 7", ""), "no node 7");
 
-    fs::write(&bed.file, right.replace("durability", "durabilty")).unwrap();
+    fs::write(&cluster.file, right.replace("durability", "durabilty")).unwrap();
     for words in ["node --id 0", "append", "read", "status", "resign", "clean"] {
-        let output = bed.attempt(words, "");
+        let output = cluster.attempt(words, "");
         refused(&output, "unknown field `durabilty`");
-        refused(&output, bed.file.to_str().unwrap());
+        refused(&output, cluster.file.to_str().unwrap());
     }
 
-    fs::write(&bed.file, right.replace("name = 'test-", "name = 'other-")).unwrap();
-    refused(&bed.attempt("node --close-with-stdin --id 0", ""), "another cluster");
+    fs::write(&cluster.file, right.replace("name = 'test-", "name = 'other-")).unwrap();
+    refused(&cluster.attempt("node --close-with-stdin --id 0", ""), "another cluster");
 
-    fs::remove_file(&bed.file).unwrap();
-    refused(&bed.attempt("status", ""), "cannot read the cluster file");
+    fs::remove_file(&cluster.file).unwrap();
+    refused(&cluster.attempt("status", ""), "cannot read the cluster file");
 }
 
 #[test]
 fn a_port_in_use_is_tried_for_a_second_and_then_named() {
-    let mut bed = Bed::new(STEADY, &[""]);
-    let address = bed.cluster.address(NodeId(0)).unwrap();
+    let mut cluster = TestCluster::new(STEADY, &[""]);
+    let address = cluster.config.address(NodeId(0)).unwrap();
     let (holder, began) = (UdpSocket::bind(address).unwrap(), Instant::now());
-    let output = bed.attempt("node --close-with-stdin --id 0", "");
+    let output = cluster.attempt("node --close-with-stdin --id 0", "");
     refused(&output, &format!("{address} is already in use"));
     assert!(began.elapsed() >= Duration::from_secs(1));
-    assert!(!bed.cluster.shared_memory_directory(NodeId(0)).exists());
+    assert!(!cluster.config.shared_memory_directory(NodeId(0)).exists());
 
     drop(holder);
-    bed.start_all();
-    bed.append("line\n");
+    cluster.start_all();
+    cluster.append("line\n");
 }
 
 #[test]
 fn a_second_process_on_a_directory_is_refused_and_the_first_serves_on() {
-    let bed = Bed::running(STEADY, &[""]);
-    bed.append("before\n");
-    refused(&bed.attempt("node --close-with-stdin --id 0", ""), "node 0 is already running");
-    refused(&bed.attempt("format --id 0", ""), "node-0");
-    assert!(bed.run("clean").contains("left alone"));
-    bed.append("after\n");
-    bed.expect_log("before\nafter\n");
+    let cluster = TestCluster::running(STEADY, &[""]);
+    cluster.append("before\n");
+    refused(&cluster.attempt("node --close-with-stdin --id 0", ""), "node 0 is already running");
+    refused(&cluster.attempt("format --id 0", ""), "node-0");
+    assert!(cluster.run("clean").contains("left alone"));
+    cluster.append("after\n");
+    cluster.expect_log("before\nafter\n");
 }

@@ -10,8 +10,8 @@ use std::thread::{self, JoinHandle};
 use rustix::process::Signal;
 use viesti_engine::{Error, NodeId, Refusal, Target};
 
-use crate::bed::{Bed, THREE_VOTERS};
-use crate::process::{Process, wait_for, wait_until};
+use crate::harness::cluster::{THREE_VOTERS, TestCluster};
+use crate::harness::process::{Process, wait_for, wait_until};
 
 const LINES: u64 = 1_000_000;
 const BATCH_LINES: u64 = 1000;
@@ -31,8 +31,8 @@ struct Append {
 }
 
 impl Append {
-    fn start(bed: &Bed) -> Self {
-        let mut command = bed.command("append --timeout 60s");
+    fn start(cluster: &TestCluster) -> Self {
+        let mut command = cluster.command("append --timeout 60s");
         let mut process = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
         let (mut input, output) = (process.0.stdin.take().unwrap(), process.0.stdout.take());
         let (limit, limits) = mpsc::channel();
@@ -94,30 +94,30 @@ impl Append {
 }
 
 /// Floods the log, and freezes its leader at an instant when it holds uncommitted lines.
-fn catch_leader_in_flight(bed: &Bed, append: &mut Append) -> u16 {
+fn catch_leader_in_flight(cluster: &TestCluster, append: &mut Append) -> u16 {
     append.flood();
     let busy = |id| {
-        let counters = bed.counters(id);
+        let counters = cluster.counters(id);
         counters["role"] == LEADING
             && counters["appended_position"] >= counters["commit_position"] + UNCOMMITTED_BYTES
     };
     wait_for("a leader with lines in flight", || {
-        let id = bed.ids().find(|id| busy(*id))?;
-        bed.node(id).freeze();
+        let id = cluster.ids().find(|id| busy(*id))?;
+        cluster.node(id).freeze();
         if busy(id) {
             return Some(id);
         }
-        bed.node(id).thaw();
+        cluster.node(id).thaw();
         None
     })
 }
 
-fn resign(bed: &Bed, append: &mut Append) {
+fn resign(cluster: &TestCluster, append: &mut Append) {
     wait_until("a handoff", || {
-        let leader = catch_leader_in_flight(bed, append);
-        bed.node(leader).thaw();
+        let leader = catch_leader_in_flight(cluster, append);
+        cluster.node(leader).thaw();
         let target = NodeId((leader + 1) % 3);
-        match bed.admin().resign(None, Target::Node(target)) {
+        match cluster.admin().resign(None, Target::Node(target)) {
             Ok(new) => assert_eq!(new, target),
             // At the default timeouts, a stalled machine looks like a failed node.
             Err(Error::Refused { reason: Refusal::Deposed | Refusal::TargetDead, .. }) => {
@@ -129,8 +129,8 @@ fn resign(bed: &Bed, append: &mut Append) {
     });
 }
 
-fn expect_lines(bed: &Bed, id: u16, positions: &[u64]) {
-    let mut command = bed.command(&format!("read --positions --timeout 60s --node {id}"));
+fn expect_lines(cluster: &TestCluster, id: u16, positions: &[u64]) {
+    let mut command = cluster.command(&format!("read --positions --timeout 60s --node {id}"));
     let mut read = Process::spawn(command.stdout(Stdio::piped()));
     let mut output = BufReader::new(read.0.stdout.take().unwrap());
     let mut line = String::new();
@@ -149,44 +149,44 @@ fn a_million_lines_survive(backend: &str, durability: &str, drop_percent: u8) {
         "backend = '{backend}'\ndurability = '{durability}'\n\
          segment_length = '4MiB'\nsession_timeout = '60s'"
     );
-    let mut bed = Bed::new(&settings, THREE_VOTERS);
-    bed.drop_percent = drop_percent;
-    bed.start_all();
-    let mut append = Append::start(&bed);
+    let mut cluster = TestCluster::new(&settings, THREE_VOTERS);
+    cluster.drop_percent = drop_percent;
+    cluster.start_all();
+    let mut append = Append::start(&cluster);
 
     for _ in 0..3 {
-        resign(&bed, &mut append);
+        resign(&cluster, &mut append);
     }
 
-    let leader = catch_leader_in_flight(&bed, &mut append);
-    bed.node(leader).signal(Signal::TERM);
-    bed.node(leader).thaw();
+    let leader = catch_leader_in_flight(&cluster, &mut append);
+    cluster.node(leader).signal(Signal::TERM);
+    cluster.node(leader).thaw();
     append.flood();
     append.pause();
-    bed.expect_clean_exit(leader);
-    bed.start(leader);
-    bed.settle();
+    cluster.expect_clean_exit(leader);
+    cluster.start(leader);
+    cluster.settle();
 
-    let leader = catch_leader_in_flight(&bed, &mut append);
-    bed.kill(leader);
+    let leader = catch_leader_in_flight(&cluster, &mut append);
+    cluster.kill(leader);
     append.flood();
     append.pause();
-    bed.start(leader);
-    bed.settle();
+    cluster.start(leader);
+    cluster.settle();
 
-    let leader = catch_leader_in_flight(&bed, &mut append);
-    bed.ids().filter(|id| *id != leader).for_each(|id| bed.node(id).freeze());
-    bed.ids().for_each(|id| bed.kill(id));
-    bed.ids().for_each(|id| bed.start(id));
+    let leader = catch_leader_in_flight(&cluster, &mut append);
+    cluster.ids().filter(|id| *id != leader).for_each(|id| cluster.node(id).freeze());
+    cluster.ids().for_each(|id| cluster.kill(id));
+    cluster.ids().for_each(|id| cluster.start(id));
     append.flood();
 
     let positions = append.finish();
-    bed.settle();
+    cluster.settle();
     if drop_percent > 0 {
-        assert!(bed.ids().any(|id| bed.counters(id)["naks_sent"] > 0), "nothing was lost");
+        assert!(cluster.ids().any(|id| cluster.counters(id)["naks_sent"] > 0), "nothing was lost");
     }
-    for id in bed.ids() {
-        expect_lines(&bed, id, &positions);
+    for id in cluster.ids() {
+        expect_lines(&cluster, id, &positions);
     }
 }
 

@@ -5,22 +5,22 @@ use std::path::{Path, PathBuf};
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use crate::bed::{Bed, STEADY, numbered};
-use crate::process::wait_until;
+use crate::harness::cluster::{STEADY, TestCluster, numbered};
+use crate::harness::process::wait_until;
 
 /// A one-node cluster on the last core that this process may use, and its agent in `/proc`.
-fn pinned(idle: &str) -> (Bed, PathBuf) {
+fn pinned(idle: &str) -> (TestCluster, PathBuf) {
     let allowed = sched_getaffinity(None).unwrap();
     let core = (0..CpuSet::MAX_CPU).rfind(|core| allowed.is_set(*core)).unwrap().to_string();
-    let mut bed = Bed::new(STEADY, &[""]);
-    bed.node_arguments = ["--cores", &core, "--idle", idle].map(String::from).into();
-    bed.start_all();
-    bed.append(&numbered(0..10_000));
-    let threads = fs::read_dir(format!("/proc/{}/task", bed.node(0).0.id())).unwrap();
+    let mut cluster = TestCluster::new(STEADY, &[""]);
+    cluster.node_arguments = ["--cores", &core, "--idle", idle].map(String::from).into();
+    cluster.start_all();
+    cluster.append(&numbered(0..10_000));
+    let threads = fs::read_dir(format!("/proc/{}/task", cluster.node(0).0.id())).unwrap();
     let mut threads = threads.map(|entry| entry.unwrap().path());
     let agent = threads.find(|thread| field(thread, "Name") == "viesti-agent").unwrap();
     assert_eq!(field(&agent, "Cpus_allowed_list"), core);
-    (bed, agent)
+    (cluster, agent)
 }
 
 fn field(thread: &Path, name: &str) -> String {
@@ -42,17 +42,17 @@ fn ticks(thread: &Path) -> u64 {
 
 #[test]
 fn a_spinning_agent_stays_on_its_core_and_never_sleeps() {
-    let (bed, agent) = pinned("spin");
+    let (cluster, agent) = pinned("spin");
     let (sleeps_before, ticks_before) = (sleeps(&agent), ticks(&agent));
     wait_until("the idle agent to use half a second", || ticks(&agent) >= ticks_before + 50);
     assert_eq!(sleeps(&agent), sleeps_before, "it slept while idle");
-    bed.append(&numbered(0..10_000));
+    cluster.append(&numbered(0..10_000));
     assert_eq!(sleeps(&agent), sleeps_before, "it slept while serving");
 }
 
 #[test]
 fn a_blocking_agent_on_the_same_core_does_sleep() {
-    let (_bed, agent) = pinned("block");
+    let (_cluster, agent) = pinned("block");
     let before = sleeps(&agent);
     wait_until("the agent to sleep", || sleeps(&agent) > before);
 }

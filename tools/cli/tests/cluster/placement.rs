@@ -3,53 +3,53 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::bed::{Bed, STEADY, numbered};
-use crate::process::wait_until;
+use crate::harness::cluster::{STEADY, TestCluster, numbered};
+use crate::harness::process::wait_until;
 
 const ONE_PREFERRED: &[&str] = &["priority = 2", "priority = 1", "priority = 1"];
 const TWO_ONE_ZERO: &[&str] = &["priority = 2", "priority = 1", "priority = 0"];
 
 /// How many events of these nodes, since they last started, say `text`.
-fn count_events(bed: &Bed, ids: &[u16], text: &str) -> usize {
-    let events = bed.admin().events().unwrap();
+fn count_events(cluster: &TestCluster, ids: &[u16], text: &str) -> usize {
+    let events = cluster.admin().events().unwrap();
     events.iter().filter(|event| ids.contains(&event.node.0) && event.text.contains(text)).count()
 }
 
 #[test]
 fn a_stale_preferred_node_never_wins() {
-    let mut bed = Bed::running(STEADY, ONE_PREFERRED);
+    let mut cluster = TestCluster::running(STEADY, ONE_PREFERRED);
     for (round, (fresh, absent)) in (0..).zip([(1, 2), (2, 1), (1, 2), (2, 1)]) {
-        bed.kill(0);
-        bed.append(&numbered(round..round + 1));
-        bed.kill(1);
-        bed.kill(2);
+        cluster.kill(0);
+        cluster.append(&numbered(round..round + 1));
+        cluster.kill(1);
+        cluster.kill(2);
         // The stale node is already canvassing when its only rival starts.
-        bed.start(0);
-        assert_eq!(bed.status().leader, None);
-        bed.start(fresh);
-        assert_eq!(bed.leader(), fresh);
-        assert_eq!(count_events(&bed, &[fresh], "leads epoch"), 1);
-        assert_eq!(count_events(&bed, &[0], "leads epoch"), 0);
-        bed.start(absent);
-        bed.expect_log(&numbered(0..round + 1));
+        cluster.start(0);
+        assert_eq!(cluster.status().leader, None);
+        cluster.start(fresh);
+        assert_eq!(cluster.leader(), fresh);
+        assert_eq!(count_events(&cluster, &[fresh], "leads epoch"), 1);
+        assert_eq!(count_events(&cluster, &[0], "leads epoch"), 0);
+        cluster.start(absent);
+        cluster.expect_log(&numbered(0..round + 1));
     }
 }
 
 /// Each victim returns only as the next one dies, so that the majority left has a stale member.
 fn kill_in_order(order: [u16; 3]) {
-    let mut bed = Bed::running(STEADY, TWO_ONE_ZERO);
+    let mut cluster = TestCluster::running(STEADY, TWO_ONE_ZERO);
     let mut dead = None;
     for (round, victim) in (0..).zip(order) {
-        bed.kill(victim);
+        cluster.kill(victim);
         if let Some(earlier) = dead.replace(victim) {
-            bed.start(earlier);
+            cluster.start(earlier);
         }
-        bed.append(&numbered(round * 100..(round + 1) * 100));
-        let leader = bed.leader();
+        cluster.append(&numbered(round * 100..(round + 1) * 100));
+        let leader = cluster.leader();
         assert!(leader != 2 && leader != victim, "node {leader} leads in {order:?}, step {round}");
     }
-    bed.start(order[2]);
-    bed.expect_log(&numbered(0..300));
+    cluster.start(order[2]);
+    cluster.expect_log(&numbered(0..300));
 }
 
 #[test]
@@ -62,28 +62,33 @@ fn every_order_of_kills_ends_with_a_serving_leader_whose_priority_is_not_zero() 
 #[test]
 #[ignore = "takes over a minute; .ci/run runs it"]
 fn a_flapping_preferred_node_causes_at_most_two_reclaims_and_leads_once_steady() {
-    let mut bed = Bed::running(&format!("{STEADY}\nplacement = 'reclaim'"), ONE_PREFERRED);
-    wait_until("the preferred node to lead", || bed.leader() == 0);
-    let reclaims = |bed: &Bed| {
-        count_events(bed, &[1, 2], "handed off to node 0 because the best-ranked member reclaimed")
+    let mut cluster =
+        TestCluster::running(&format!("{STEADY}\nplacement = 'reclaim'"), ONE_PREFERRED);
+    wait_until("the preferred node to lead", || cluster.leader() == 0);
+    let reclaims = |cluster: &TestCluster| {
+        count_events(
+            cluster,
+            &[1, 2],
+            "handed off to node 0 because the best-ranked member reclaimed",
+        )
     };
-    let before = reclaims(&bed);
+    let before = reclaims(&cluster);
 
     // Four of its lives outlast `reclaim_after`, so without back-off there would be four reclaims.
     // All twenty add up to a minute.
     let mut next_death = Instant::now();
     for death in 0..20 {
-        bed.kill(0);
-        bed.append(&numbered(death..death + 1));
-        bed.start(0);
+        cluster.kill(0);
+        cluster.append(&numbered(death..death + 1));
+        cluster.start(0);
         next_death += Duration::from_secs(if death % 5 == 0 { 7 } else { 2 });
         thread::sleep(next_death.saturating_duration_since(Instant::now()));
     }
-    let while_flapping = reclaims(&bed) - before;
+    let while_flapping = reclaims(&cluster) - before;
     assert!(while_flapping <= 2, "{while_flapping} reclaims");
 
-    wait_until("the steady node to lead", || bed.leader() == 0);
-    wait_until("a reclaim to be on record", || reclaims(&bed) > before);
-    bed.append(&numbered(20..21));
-    bed.expect_log(&numbered(0..21));
+    wait_until("the steady node to lead", || cluster.leader() == 0);
+    wait_until("a reclaim to be on record", || reclaims(&cluster) > before);
+    cluster.append(&numbered(20..21));
+    cluster.expect_log(&numbered(0..21));
 }

@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use memmap2::MmapRaw;
 use serde_json::Value;
 
-use crate::bed::{Bed, STEADY, THREE_VOTERS, numbered};
-use crate::process::{refused, wait_for, wait_until};
+use crate::harness::cluster::{STEADY, THREE_VOTERS, TestCluster, numbered};
+use crate::harness::process::{refused, wait_for, wait_until};
 
 const INACTIVE: u64 = 0;
 const NEUTRAL: u64 = 1;
@@ -33,9 +33,9 @@ struct Toggle {
 
 impl Toggle {
     /// Maps a node's toggle from where `status --json` says it is.
-    fn of(bed: &Bed, id: u16) -> Self {
+    fn of(cluster: &TestCluster, id: u16) -> Self {
         let place = wait_for("the node to answer", || {
-            let status: Value = serde_json::from_str(&bed.run("status --json")).unwrap();
+            let status: Value = serde_json::from_str(&cluster.run("status --json")).unwrap();
             status["logs"][0]["members"][usize::from(id)]["toggle"].as_object().cloned()
         });
         let file = File::options().read(true).write(true).open(place["file"].as_str().unwrap());
@@ -70,88 +70,88 @@ impl Toggle {
     }
 }
 
-fn leaders_toggle(bed: &Bed) -> Toggle {
-    let toggle = Toggle::of(bed, bed.leader());
+fn leaders_toggle(cluster: &TestCluster) -> Toggle {
+    let toggle = Toggle::of(cluster, cluster.leader());
     toggle.rests_at(NEUTRAL);
     toggle
 }
 
-fn snapshots(bed: &Bed) -> Vec<Option<u64>> {
-    bed.settle().members.iter().map(|member| member.snapshot).collect()
+fn snapshots(cluster: &TestCluster) -> Vec<Option<u64>> {
+    cluster.settle().members.iter().map(|member| member.snapshot).collect()
 }
 
 #[test]
 fn suspend_holds_lines_back_until_resume() {
-    let bed = Bed::running(STEADY, THREE_VOTERS);
-    bed.append("before\n");
-    let toggle = leaders_toggle(&bed);
+    let cluster = TestCluster::running(STEADY, THREE_VOTERS);
+    cluster.append("before\n");
+    let toggle = leaders_toggle(&cluster);
 
     assert_eq!(toggle.flip(SUSPEND), DONE);
     toggle.rests_at(SUSPEND);
-    assert!(bed.status().suspended);
-    refused(&bed.attempt("append --timeout 300ms", "during\n"), "suspended");
+    assert!(cluster.status().suspended);
+    refused(&cluster.attempt("append --timeout 300ms", "during\n"), "suspended");
 
     assert_eq!(toggle.flip(RESUME), DONE);
     toggle.rests_at(NEUTRAL);
-    assert!(!bed.status().suspended);
-    bed.append("after\n");
-    bed.expect_log("before\nafter\n");
+    assert!(!cluster.status().suspended);
+    cluster.append("after\n");
+    cluster.expect_log("before\nafter\n");
 }
 
 #[test]
 fn snapshot_is_taken_by_every_node_at_one_position() {
-    let bed = Bed::running(STEADY, THREE_VOTERS);
-    bed.append(&numbered(0..100));
-    assert_eq!(snapshots(&bed), [None; 3]);
-    let (toggle, commit) = (leaders_toggle(&bed), bed.status().commit);
+    let cluster = TestCluster::running(STEADY, THREE_VOTERS);
+    cluster.append(&numbered(0..100));
+    assert_eq!(snapshots(&cluster), [None; 3]);
+    let (toggle, commit) = (leaders_toggle(&cluster), cluster.status().commit);
 
     assert_eq!(toggle.flip(SNAPSHOT), DONE);
     toggle.rests_at(NEUTRAL);
-    wait_until("three snapshots", || snapshots(&bed).iter().all(Option::is_some));
-    let taken = snapshots(&bed);
+    wait_until("three snapshots", || snapshots(&cluster).iter().all(Option::is_some));
+    let taken = snapshots(&cluster);
     assert!(taken[0] > Some(commit) && taken == [taken[0]; 3], "{taken:?}");
 }
 
 #[test]
 fn resign_moves_the_leader_to_the_named_or_the_best_other_node() {
-    let bed = Bed::running(STEADY, &["priority = 3", "priority = 2", "priority = 1"]);
-    bed.run("resign --to 0");
+    let cluster = TestCluster::running(STEADY, &["priority = 3", "priority = 2", "priority = 1"]);
+    cluster.run("resign --to 0");
     for (value, next) in [(RESIGN | (2 + 1) << 32, 2), (RESIGN, 0), (RESIGN, 1)] {
-        let toggle = leaders_toggle(&bed);
+        let toggle = leaders_toggle(&cluster);
         assert_eq!(toggle.flip(value), DONE);
         toggle.rests_at(INACTIVE);
-        assert_eq!(bed.leader(), next);
+        assert_eq!(cluster.leader(), next);
     }
 }
 
 #[test]
 fn shutdown_stops_every_node_with_a_snapshot_and_abort_without() {
     for (value, with_snapshot) in [(SHUTDOWN, true), (ABORT, false)] {
-        let mut bed = Bed::running(STEADY, THREE_VOTERS);
-        bed.append(&numbered(0..100));
-        assert_eq!(leaders_toggle(&bed).flip(value), DONE);
-        bed.ids().for_each(|id| bed.expect_clean_exit(id));
+        let mut cluster = TestCluster::running(STEADY, THREE_VOTERS);
+        cluster.append(&numbered(0..100));
+        assert_eq!(leaders_toggle(&cluster).flip(value), DONE);
+        cluster.ids().for_each(|id| cluster.expect_clean_exit(id));
 
-        bed.start_all();
-        assert!(snapshots(&bed).iter().all(|snapshot| snapshot.is_some() == with_snapshot));
-        bed.append(&numbered(100..200));
-        bed.expect_log(&numbered(0..200));
+        cluster.start_all();
+        assert!(snapshots(&cluster).iter().all(|snapshot| snapshot.is_some() == with_snapshot));
+        cluster.append(&numbered(100..200));
+        cluster.expect_log(&numbered(0..200));
     }
 }
 
 #[test]
 fn a_wrong_value_or_a_followers_toggle_is_refused_and_put_back() {
-    let bed = Bed::running(STEADY, THREE_VOTERS);
-    let (before, toggle) = (bed.settle(), leaders_toggle(&bed));
+    let cluster = TestCluster::running(STEADY, THREE_VOTERS);
+    let (before, toggle) = (cluster.settle(), leaders_toggle(&cluster));
     for (value, code) in
         [(7, UNKNOWN_VALUE), (u64::MAX, UNKNOWN_VALUE), (RESIGN | 99 << 32, NOT_MEMBER)]
     {
         assert_eq!(toggle.flip(value), code, "{value:#x}");
         toggle.rests_at(NEUTRAL);
     }
-    let follower = Toggle::of(&bed, (bed.leader() + 1) % 3);
+    let follower = Toggle::of(&cluster, (cluster.leader() + 1) % 3);
     assert_eq!(follower.flip(ABORT), NOT_LEADER);
     follower.rests_at(INACTIVE);
-    let after = bed.settle();
+    let after = cluster.settle();
     assert_eq!((after.epoch, after.commit), (before.epoch, before.commit));
 }

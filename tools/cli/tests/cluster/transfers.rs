@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use viesti_engine::{Client, ClientEvent, NodeId, OfferError, Reader, Target};
 use viesti_exchange::{Exchange, Generator, Owner, Request};
 
-use crate::bed::{Bed, STEADY, THREE_VOTERS};
-use crate::process::{PATIENCE, wait_until};
+use crate::harness::cluster::{STEADY, THREE_VOTERS, TestCluster};
+use crate::harness::process::{PATIENCE, wait_until};
 
 const TRANSFERS: u64 = 1000;
 const WAIT: Duration = Duration::from_millis(10);
@@ -20,8 +20,8 @@ fn requests() -> impl Iterator<Item = Request> {
 
 /// Offers until it is pushed back, again and again, while `go_on`. Every reply must be the next
 /// one of an exchange that runs alone. Returns each message's position.
-fn flood(bed: &Bed, committed: &AtomicU64, go_on: impl Fn() -> bool) -> Vec<u64> {
-    let mut client = Client::builder(&bed.cluster).timeout(PATIENCE).connect().unwrap();
+fn flood(cluster: &TestCluster, committed: &AtomicU64, go_on: impl Fn() -> bool) -> Vec<u64> {
+    let mut client = Client::builder(&cluster.config).timeout(PATIENCE).connect().unwrap();
     let owner = Owner(client.session().unwrap().0);
     let (mut alone, mut requests) = (Exchange::default(), requests().peekable());
     let (mut expected, mut positions) = (VecDeque::new(), Vec::new());
@@ -58,9 +58,9 @@ fn flood(bed: &Bed, committed: &AtomicU64, go_on: impl Fn() -> bool) -> Vec<u64>
     positions
 }
 
-fn transfer(bed: &Bed, committed: &AtomicU64) {
-    let (mut admin, mut random) = (bed.admin(), fastrand::Rng::with_seed(1));
-    let before = bed.settle();
+fn transfer(cluster: &TestCluster, committed: &AtomicU64) {
+    let (mut admin, mut random) = (cluster.admin(), fastrand::Rng::with_seed(1));
+    let before = cluster.settle();
     let mut leader = before.leader.unwrap();
     for done in 1..=TRANSFERS {
         let seen = committed.load(Relaxed);
@@ -70,26 +70,28 @@ fn transfer(bed: &Bed, committed: &AtomicU64) {
         assert_eq!(leader, target, "transfer {done}");
     }
     // A second try, or an election, would have cost another epoch.
-    let after = bed.status();
+    let after = cluster.status();
     assert_eq!((after.leader, after.epoch), (Some(leader), before.epoch + TRANSFERS));
 }
 
 #[test]
 fn a_thousand_transfers_land_the_first_time_and_lose_nothing() {
-    let mut bed = Bed::new(&format!("{STEADY}\nsession_window = '32KiB'"), THREE_VOTERS);
-    bed.node_arguments = ["--service", "exchange"].map(String::from).into();
-    bed.start_all();
+    let mut cluster =
+        TestCluster::new(&format!("{STEADY}\nsession_window = '32KiB'"), THREE_VOTERS);
+    cluster.node_arguments = ["--service", "exchange"].map(String::from).into();
+    cluster.start_all();
     let committed = AtomicU64::new(0);
     let positions = thread::scope(|scope| {
-        let operator = scope.spawn(|| transfer(&bed, &committed));
-        flood(&bed, &committed, || !operator.is_finished())
+        let operator = scope.spawn(|| transfer(&cluster, &committed));
+        flood(&cluster, &committed, || !operator.is_finished())
     });
-    let events = bed.admin().events().unwrap();
+    let events = cluster.admin().events().unwrap();
     assert!(events.iter().all(|event| event.kind != "refusal"));
 
-    bed.settle();
-    for id in bed.cluster.node_ids() {
-        let mut reader = Reader::builder(&bed.cluster).node(id).timeout(PATIENCE).open().unwrap();
+    cluster.settle();
+    for id in cluster.config.node_ids() {
+        let mut reader =
+            Reader::builder(&cluster.config).node(id).timeout(PATIENCE).open().unwrap();
         let mut sent = positions.iter().zip(requests());
         while reader.position() < reader.end_at_open() {
             let messages = reader.poll(|message| {

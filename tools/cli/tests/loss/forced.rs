@@ -2,55 +2,56 @@
 
 use std::fs;
 
-use crate::bed::{Bed, THREE_VOTERS, numbered};
-use crate::mishaps::*;
-use crate::process::wait_until;
-use crate::sealed::Sealed;
+use crate::harness::cluster::{THREE_VOTERS, TestCluster, numbered};
+use crate::harness::mishaps::*;
+use crate::harness::process::wait_until;
+use crate::harness::sealed::Sealed;
 
 const TWO_LOGS: &str = "log = [{name = 'log-0'}, {name = 'log-1'}]";
 
-fn force_released_replica(bed: &mut Bed, removal: &str) {
-    bed.append_to("log-1", &numbered(0..100));
-    bed.wait();
-    bed.stop(2);
-    bed.run(&format!("{removal} --timeout 60s"));
+fn force_released_replica(cluster: &mut TestCluster, removal: &str) {
+    cluster.append_to("log-1", &numbered(0..100));
+    cluster.wait();
+    cluster.stop(2);
+    cluster.run(&format!("{removal} --timeout 60s"));
     for id in 0..2 {
-        bed.stop(id);
+        cluster.stop(id);
     }
-    (0..2).for_each(|id| fs::remove_dir_all(bed.directory(id).join("logs/log-1")).unwrap());
-    bed.run("force-recover --id 2 --log log-1 --yes");
-    bed.start(2);
-    bed.append_to("log-1", &numbered(100..110));
-    (0..2).for_each(|id| bed.start(id));
+    (0..2).for_each(|id| fs::remove_dir_all(cluster.directory(id).join("logs/log-1")).unwrap());
+    cluster.run("force-recover --id 2 --log log-1 --yes");
+    cluster.start(2);
+    cluster.append_to("log-1", &numbered(100..110));
+    (0..2).for_each(|id| cluster.start(id));
 
-    let replica = bed.directory(2).join("logs/log-1");
+    let replica = cluster.directory(2).join("logs/log-1");
     wait_until("the cluster to list the replica", || !replica.join("claim").exists());
     wait_until("the others to copy it", || {
         assert!(replica.exists(), "the only copy is deleted");
-        let status = bed.json("status");
+        let status = cluster.json("status");
         let members = status["logs"][1]["members"].as_array().unwrap().iter();
         members.filter(|it| it["voter"] == true && it["applied"] != 0).count() == 3
     });
-    bed.kill(2);
-    bed.start(2);
-    (0..3).for_each(|id| bed.expect_read(&format!("--log log-1 --node {id}"), &numbered(0..110)));
+    cluster.kill(2);
+    cluster.start(2);
+    (0..3)
+        .for_each(|id| cluster.expect_read(&format!("--log log-1 --node {id}"), &numbered(0..110)));
 
     // From now on it is a replica like any other.
-    bed.run("member remove 2 --log log-1 --timeout 60s");
+    cluster.run("member remove 2 --log log-1 --timeout 60s");
     wait_until("the replica to be deleted", || !replica.exists());
-    bed.expect_read("--log log-1", &numbered(0..110));
+    cluster.expect_read("--log log-1", &numbered(0..110));
 }
 
 #[test]
 fn a_forced_replica_stays_though_its_log_had_released_it() {
-    let mut bed = Bed::running(&format!("{DISK}\n{TWO_LOGS}"), THREE_VOTERS);
-    force_released_replica(&mut bed, "member remove 2 --log log-1");
+    let mut cluster = TestCluster::running(&format!("{DISK}\n{TWO_LOGS}"), THREE_VOTERS);
+    force_released_replica(&mut cluster, "member remove 2 --log log-1");
 }
 
 #[test]
 fn a_forced_replica_stays_though_its_node_had_been_removed() {
-    let mut bed = Bed::running(&format!("{DISK}\n{TWO_LOGS}"), THREE_VOTERS);
-    force_released_replica(&mut bed, "member remove 2");
+    let mut cluster = TestCluster::running(&format!("{DISK}\n{TWO_LOGS}"), THREE_VOTERS);
+    force_released_replica(&mut cluster, "member remove 2");
 }
 
 #[test]

@@ -4,96 +4,96 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
-use crate::bed::{Bed, THREE_VOTERS, numbered};
-use crate::mishaps::*;
-use crate::process::{refused, wait_until};
-use crate::sessions::{commit, connect};
+use super::sessions::{commit, connect};
+use crate::harness::cluster::{THREE_VOTERS, TestCluster, numbered};
+use crate::harness::mishaps::*;
+use crate::harness::process::{refused, wait_until};
 
 /// A cluster in which node 2 has stopped, so that whatever commits next rests on nodes 0 and 1.
-fn without_node_2() -> Bed {
-    let mut bed = Bed::running(DISK, THREE_VOTERS);
-    bed.wait();
-    bed.stop(2);
-    bed
+fn without_node_2() -> TestCluster {
+    let mut cluster = TestCluster::running(DISK, THREE_VOTERS);
+    cluster.wait();
+    cluster.stop(2);
+    cluster
 }
 
 /// Gives nodes 1 and 2 three seconds to elect, before the only whole copy returns.
 #[track_caller]
-fn expect_no_election_without_node_0(mut bed: Bed) {
-    (1..3).for_each(|id| bed.start(id));
-    (1..3).for_each(|id| bed.wait_until_up(id));
+fn expect_no_election_without_node_0(mut cluster: TestCluster) {
+    (1..3).for_each(|id| cluster.start(id));
+    (1..3).for_each(|id| cluster.wait_until_up(id));
     let began = Instant::now();
     wait_until("an election, or its absence", || {
-        bed.status().leader.is_some() || began.elapsed() > Duration::from_secs(3)
+        cluster.status().leader.is_some() || began.elapsed() > Duration::from_secs(3)
     });
-    let alone = bed.status().leader;
+    let alone = cluster.status().leader;
     assert_eq!(alone, None, "a leader was elected that lacks acknowledged lines");
-    bed.start(0);
-    bed.wait();
-    for id in bed.ids() {
+    cluster.start(0);
+    cluster.wait();
+    for id in cluster.ids() {
         assert!(
-            bed.run(&format!("read --timeout 60s --node {id}")).starts_with(&numbered(0..4000))
+            cluster.run(&format!("read --timeout 60s --node {id}")).starts_with(&numbered(0..4000))
         );
     }
 }
 
 #[test]
 fn a_node_that_is_wiped_and_formatted_again_does_not_vote() {
-    let mut bed = without_node_2();
-    bed.append(&numbered(0..4000));
-    bed.kill_together(0..2);
-    bed.wipe(1);
-    bed.run("format --id 1");
-    expect_no_election_without_node_0(bed);
+    let mut cluster = without_node_2();
+    cluster.append(&numbered(0..4000));
+    cluster.kill_together(0..2);
+    cluster.wipe(1);
+    cluster.run("format --id 1");
+    expect_no_election_without_node_0(cluster);
 }
 
 #[test]
 fn a_node_that_is_put_back_from_a_copy_does_not_vote() {
-    let mut bed = without_node_2();
-    let older = bed.directory(1).with_extension("older");
-    bed.stop(1);
-    copy(&bed.directory(1), &older);
-    bed.start(1);
-    bed.append(&numbered(0..4000));
-    bed.kill_together(0..2);
-    bed.wipe(1);
-    copy(&older, &bed.directory(1));
-    expect_no_election_without_node_0(bed);
+    let mut cluster = without_node_2();
+    let older = cluster.directory(1).with_extension("older");
+    cluster.stop(1);
+    copy(&cluster.directory(1), &older);
+    cluster.start(1);
+    cluster.append(&numbered(0..4000));
+    cluster.kill_together(0..2);
+    cluster.wipe(1);
+    copy(&older, &cluster.directory(1));
+    expect_no_election_without_node_0(cluster);
 }
 
 #[test]
 fn a_node_with_rot_that_is_seconds_old_and_a_power_cut_does_not_vote() {
-    let mut bed = without_node_2();
-    let mut client = connect(&bed, "");
+    let mut cluster = without_node_2();
+    let mut client = connect(&cluster, "");
     commit(&mut client, "line 0").unwrap();
     // The log must never be idle, for that alone records how far it is synced.
-    let first = bed.status().commit;
+    let first = cluster.status().commit;
     let began = Instant::now();
     (1..4000).for_each(|number| _ = commit(&mut client, &format!("line {number}")).unwrap());
     while began.elapsed() < Duration::from_secs(3) {
         commit(&mut client, "filler").unwrap();
     }
-    bed.cut_power(0..2);
+    cluster.cut_power(0..2);
 
     // The first copy of the extent record is written without a sync, so the power cut takes it.
-    let extent = bed.directory(1).join("logs/log-0/extent");
+    let extent = cluster.directory(1).join("logs/log-0/extent");
     let (extent, mut copy) =
         (File::options().read(true).write(true).open(extent).unwrap(), [0; 512]);
     extent.read_exact_at(&mut copy, 4096).unwrap();
     extent.write_all_at(&copy, 0).unwrap();
-    let (segment, offset, mut byte) = (bed.first_segment(1), 4096 + first + 2000, [0]);
+    let (segment, offset, mut byte) = (cluster.first_segment(1), 4096 + first + 2000, [0]);
     segment.read_exact_at(&mut byte, offset).unwrap();
     segment.write_all_at(&[byte[0] ^ 1], offset).unwrap();
-    expect_no_election_without_node_0(bed);
+    expect_no_election_without_node_0(cluster);
 }
 
 #[test]
 fn a_node_whose_directory_is_deleted_stops_with_status_1() {
-    let bed = Bed::new(DISK, ONE_VOTER);
-    let mut node = bed.watch(0);
-    let mut client = connect(&bed, "");
+    let cluster = TestCluster::new(DISK, ONE_VOTER);
+    let mut node = cluster.watch(0);
+    let mut client = connect(&cluster, "");
     commit(&mut client, "before").unwrap();
-    fs::remove_dir_all(bed.directory(0)).unwrap();
+    fs::remove_dir_all(cluster.directory(0)).unwrap();
     let began = Instant::now();
     wait_until("the node to stop", || {
         let _ = client.offer(b"after");
@@ -109,16 +109,17 @@ fn a_node_whose_directory_is_deleted_stops_with_status_1() {
 #[test]
 fn moving_every_directory_of_a_stopped_cluster_loses_nothing_and_ends_no_session() {
     for settings in [DISK, REPLICATED] {
-        let mut bed = Bed::running(&format!("{settings}\nsession_timeout = '1m'"), THREE_VOTERS);
-        let mut client = connect(&bed, "");
-        bed.append(&numbered(0..1000));
+        let mut cluster =
+            TestCluster::running(&format!("{settings}\nsession_timeout = '1m'"), THREE_VOTERS);
+        let mut client = connect(&cluster, "");
+        cluster.append(&numbered(0..1000));
         commit(&mut client, "line 1000").unwrap();
-        bed.wait();
-        bed.ids().for_each(|id| bed.stop(id));
-        bed.ids().for_each(|id| move_through_copy(&bed.directory(id)));
-        bed.start_all();
+        cluster.wait();
+        cluster.ids().for_each(|id| cluster.stop(id));
+        cluster.ids().for_each(|id| move_through_copy(&cluster.directory(id)));
+        cluster.start_all();
         commit(&mut client, "line 1001").unwrap();
-        bed.wait();
-        bed.expect_log(&numbered(0..1002));
+        cluster.wait();
+        cluster.expect_log(&numbered(0..1002));
     }
 }

@@ -5,26 +5,26 @@ use std::io::Write;
 
 use viesti_engine::{Client, ClientEvent};
 
-use crate::bed::{Bed, THREE_VOTERS};
-use crate::mishaps::*;
-use crate::process::{PATIENCE, refused, wait_until};
+use crate::harness::cluster::{THREE_VOTERS, TestCluster};
+use crate::harness::mishaps::*;
+use crate::harness::process::{PATIENCE, refused, wait_until};
 
 /// Each node on a disk of its own. The mounts must be dropped before the bed.
-fn on_small_disks(settings: &str, nodes: &[&str]) -> (Bed, Vec<Mount>) {
-    let bed = Bed::new(settings, nodes);
-    let mounts = bed.ids().map(|id| Mount::tmpfs(&bed.directory(id), "40m")).collect();
-    bed.ids().for_each(|id| _ = bed.run(&format!("format --id {id}")));
-    (bed, mounts)
+fn on_small_disks(settings: &str, nodes: &[&str]) -> (TestCluster, Vec<Mount>) {
+    let cluster = TestCluster::new(settings, nodes);
+    let mounts = cluster.ids().map(|id| Mount::tmpfs(&cluster.directory(id), "40m")).collect();
+    cluster.ids().for_each(|id| _ = cluster.run(&format!("format --id {id}")));
+    (cluster, mounts)
 }
 
-fn fill(bed: &Bed, id: u16) {
-    let path = bed.directory(id).join("filler");
+fn fill(cluster: &TestCluster, id: u16) {
+    let path = cluster.directory(id).join("filler");
     let mut filler = File::options().create(true).append(true).open(path).unwrap();
     while filler.write_all(&[1; 4096]).is_ok() {}
 }
 
-fn reserve_bytes(bed: &Bed, id: u16) -> u64 {
-    fs::metadata(bed.directory(id).join("reserve")).map_or(0, |file| file.len())
+fn reserve_bytes(cluster: &TestCluster, id: u16) -> u64 {
+    fs::metadata(cluster.directory(id).join("reserve")).map_or(0, |file| file.len())
 }
 
 fn kilobytes(count: usize) -> String {
@@ -32,11 +32,11 @@ fn kilobytes(count: usize) -> String {
 }
 
 /// Has nodes acknowledge 2 MB that their disks cannot take, and checks how they stop.
-fn stop_with_full_disks(bed: &Bed, nodes: Vec<Watched>) -> String {
-    bed.wait();
+fn stop_with_full_disks(cluster: &TestCluster, nodes: Vec<Watched>) -> String {
+    cluster.wait();
     // Leaders hand off for a full disk, so the session is opened first.
-    let mut client = Client::builder(&bed.cluster).timeout(PATIENCE).connect().unwrap();
-    bed.ids().for_each(|id| fill(bed, id));
+    let mut client = Client::builder(&cluster.config).timeout(PATIENCE).connect().unwrap();
+    cluster.ids().for_each(|id| fill(cluster, id));
     let (lines, mut committed) = (kilobytes(2000), 0);
     let mut rest = lines.lines().peekable();
     wait_until("the lines to commit", || {
@@ -48,7 +48,7 @@ fn stop_with_full_disks(bed: &Bed, nodes: Vec<Watched>) -> String {
         committed == 2000
     });
     wait_until("all to hold them", || {
-        let status = bed.status();
+        let status = cluster.status();
         status.members.iter().all(|member| member.appended >= status.commit)
     });
     for node in nodes {
@@ -62,39 +62,39 @@ fn stop_with_full_disks(bed: &Bed, nodes: Vec<Watched>) -> String {
 #[test]
 #[ignore = "needs root for its mounts"]
 fn a_stop_that_cannot_archive_exits_with_1_and_clean_saves_the_rest() {
-    let (mut bed, _mounts) = on_small_disks(REPLICATED, THREE_VOTERS);
-    let lines = stop_with_full_disks(&bed, bed.ids().map(|id| bed.watch(id)).collect());
-    bed.run("clean");
-    assert!(bed.ids().all(|id| !bed.shared(id).exists()));
-    bed.ids().for_each(|id| fill(&bed, id));
-    bed.start_all();
-    bed.expect_log(&lines);
+    let (mut cluster, _mounts) = on_small_disks(REPLICATED, THREE_VOTERS);
+    let lines = stop_with_full_disks(&cluster, cluster.ids().map(|id| cluster.watch(id)).collect());
+    cluster.run("clean");
+    assert!(cluster.ids().all(|id| !cluster.shared(id).exists()));
+    cluster.ids().for_each(|id| fill(&cluster, id));
+    cluster.start_all();
+    cluster.expect_log(&lines);
 }
 
 #[test]
 #[ignore = "needs root for its mounts"]
 fn a_tail_that_fits_no_disk_outlasts_starts_and_is_archived_once_there_is_room() {
-    let (mut bed, _mounts) = on_small_disks(REPLICATED, THREE_VOTERS);
-    let lines = stop_with_full_disks(&bed, bed.ids().map(|id| bed.watch(id)).collect());
+    let (mut cluster, _mounts) = on_small_disks(REPLICATED, THREE_VOTERS);
+    let lines = stop_with_full_disks(&cluster, cluster.ids().map(|id| cluster.watch(id)).collect());
     for _ in 0..2 {
-        for id in bed.ids() {
-            let _ = fs::remove_file(bed.directory(id).join("reserve"));
-            fill(&bed, id);
+        for id in cluster.ids() {
+            let _ = fs::remove_file(cluster.directory(id).join("reserve"));
+            fill(&cluster, id);
         }
-        bed.start_all();
-        bed.expect_log(&lines);
-        assert!(!bed.events("recovery").iter().any(|text| text.contains("may have lost")));
-        bed.kill_together(0..3);
+        cluster.start_all();
+        cluster.expect_log(&lines);
+        assert!(!cluster.events("recovery").iter().any(|text| text.contains("may have lost")));
+        cluster.kill_together(0..3);
     }
-    bed.start_all();
-    bed.ids().for_each(|id| fs::remove_file(bed.directory(id).join("filler")).unwrap());
+    cluster.start_all();
+    cluster.ids().for_each(|id| fs::remove_file(cluster.directory(id).join("filler")).unwrap());
     wait_until("the archives and the reserves", || {
-        let members = bed.status().members;
-        members.iter().all(|it| it.archived == it.appended && reserve_bytes(&bed, it.id.0) > 0)
+        let members = cluster.status().members;
+        members.iter().all(|it| it.archived == it.appended && reserve_bytes(&cluster, it.id.0) > 0)
     });
-    bed.ids().for_each(|id| bed.stop(id));
-    bed.start_all();
-    bed.expect_log(&lines);
+    cluster.ids().for_each(|id| cluster.stop(id));
+    cluster.start_all();
+    cluster.expect_log(&lines);
 }
 
 #[test]
@@ -102,21 +102,23 @@ fn a_tail_that_fits_no_disk_outlasts_starts_and_is_archived_once_there_is_room()
 fn full_nodes_start_with_lower_retention_and_purge_their_way_out() {
     for durability in [REPLICATED, DISK] {
         let settings = format!("{durability}\nsegment_length = '256KiB'");
-        let (mut bed, _mounts) = on_small_disks(&settings, THREE_VOTERS);
-        bed.start_all();
-        bed.append(&kilobytes(20_000));
-        bed.settle();
-        bed.ids().for_each(|id| fill(&bed, id));
+        let (mut cluster, _mounts) = on_small_disks(&settings, THREE_VOTERS);
+        cluster.start_all();
+        cluster.append(&kilobytes(20_000));
+        cluster.settle();
+        cluster.ids().for_each(|id| fill(&cluster, id));
         // Under `disk` it never commits.
-        bed.attempt("append --timeout 1s", &kilobytes(2000));
-        bed.kill_together(0..3);
-        bed.ids().for_each(|id| fill(&bed, id));
-        bed.edit(|text| format!("retain_bytes = '1MiB'\nsnapshot_interval = '1s'\n{text}"));
-        bed.start_all();
+        cluster.attempt("append --timeout 1s", &kilobytes(2000));
+        cluster.kill_together(0..3);
+        cluster.ids().for_each(|id| fill(&cluster, id));
+        cluster.edit(|text| format!("retain_bytes = '1MiB'\nsnapshot_interval = '1s'\n{text}"));
+        cluster.start_all();
         wait_until("a purge, and the reserves to be made again", || {
-            bed.append("more\n");
-            let members = bed.status().members;
-            members.iter().all(|it| it.first > 10 << 20 && reserve_bytes(&bed, it.id.0) > 7 << 20)
+            cluster.append("more\n");
+            let members = cluster.status().members;
+            members
+                .iter()
+                .all(|it| it.first > 10 << 20 && reserve_bytes(&cluster, it.id.0) > 7 << 20)
         });
     }
 }
@@ -124,15 +126,15 @@ fn full_nodes_start_with_lower_retention_and_purge_their_way_out() {
 #[test]
 #[ignore = "needs root, for its mounts"]
 fn wait_fails_while_an_idle_follower_has_a_full_disk() {
-    let (mut bed, _mounts) = on_small_disks(DISK, THREE_VOTERS);
-    bed.start_all();
-    bed.run("resign --to 0 --timeout 60s");
-    bed.wait();
-    fill(&bed, 1);
-    let errors = String::from_utf8(bed.attempt("wait --timeout 2s", "").stderr).unwrap();
+    let (mut cluster, _mounts) = on_small_disks(DISK, THREE_VOTERS);
+    cluster.start_all();
+    cluster.run("resign --to 0 --timeout 60s");
+    cluster.wait();
+    fill(&cluster, 1);
+    let errors = String::from_utf8(cluster.attempt("wait --timeout 2s", "").stderr).unwrap();
     assert!(errors.contains("node 1 has a full or hung disk"), "{errors}");
-    assert_eq!(bed.member(1)["stalled"], true);
-    assert!(bed.run("status").contains("ALARM: node 1 is stalled"));
-    fs::remove_file(bed.directory(1).join("filler")).unwrap();
-    bed.wait();
+    assert_eq!(cluster.member(1)["stalled"], true);
+    assert!(cluster.run("status").contains("ALARM: node 1 is stalled"));
+    fs::remove_file(cluster.directory(1).join("filler")).unwrap();
+    cluster.wait();
 }

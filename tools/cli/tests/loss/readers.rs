@@ -11,36 +11,36 @@ use viesti_core::wire::{Address, Outbox, Response, Sender};
 
 use viesti_engine::{Error, NodeId, Reader};
 
-use crate::backups::{back_up, restored};
-use crate::bed::{Bed, THREE_VOTERS, numbered};
-use crate::mishaps::*;
-use crate::process::{PATIENCE, Process, refused, succeeded, wait_for, wait_until};
+use super::backups::{back_up, restored};
+use crate::harness::cluster::{THREE_VOTERS, TestCluster, numbered};
+use crate::harness::mishaps::*;
+use crate::harness::process::{PATIENCE, Process, refused, succeeded, wait_for, wait_until};
 
 #[test]
 fn a_position_beyond_the_end_of_a_restored_log_is_refused() {
-    let (bed, backup) = (Bed::running(DISK, ONE_VOTER), tempfile::tempdir().unwrap());
-    bed.append(&numbered(0..100));
-    succeeded(back_up(&bed, "--timeout 60s", backup.path()));
-    let next = bed.append_to("log-0", &numbered(100..1000))[899] + 1;
-    drop(bed);
-    let bed = restored(backup.path(), "", &[]);
+    let (cluster, backup) = (TestCluster::running(DISK, ONE_VOTER), tempfile::tempdir().unwrap());
+    cluster.append(&numbered(0..100));
+    succeeded(back_up(&cluster, "--timeout 60s", backup.path()));
+    let next = cluster.append_to("log-0", &numbered(100..1000))[899] + 1;
+    drop(cluster);
+    let cluster = restored(backup.path(), "", &[]);
     for options in ["", " --node 0", " --follow"] {
-        let read = bed.attempt(&format!("read --timeout 60s --from {next}{options}"), "");
+        let read = cluster.attempt(&format!("read --timeout 60s --from {next}{options}"), "");
         refused(&read, "beyond the log's end");
     }
 }
 
 #[test]
 fn a_position_that_a_lagging_member_has_not_reached_is_waited_for() {
-    let mut bed = Bed::running(DISK, THREE_VOTERS);
-    bed.wait();
-    bed.stop(0);
-    let last = bed.append_to("log-0", &numbered(0..100_000))[99_999];
+    let mut cluster = TestCluster::running(DISK, THREE_VOTERS);
+    cluster.wait();
+    cluster.stop(0);
+    let last = cluster.append_to("log-0", &numbered(0..100_000))[99_999];
     // The leader's setting paces a member that catches up.
-    bed.edit(|text| format!("catch_up_rate = '1MiB'\n{text}"));
-    (1..3).for_each(|id| bed.stop(id));
-    (0..3).for_each(|id| bed.start(id));
-    let builder = Reader::builder(&bed.cluster).node(NodeId(0)).from(last).timeout(PATIENCE);
+    cluster.edit(|text| format!("catch_up_rate = '1MiB'\n{text}"));
+    (1..3).for_each(|id| cluster.stop(id));
+    (0..3).for_each(|id| cluster.start(id));
+    let builder = Reader::builder(&cluster.config).node(NodeId(0)).from(last).timeout(PATIENCE);
     let (mut reader, mut lines) = (builder.open().unwrap(), Vec::new());
     wait_until("the line", || reader.poll(|it| lines.push(it.bytes().to_vec())).unwrap() > 0);
     assert_eq!(lines, [b"line 99999"]);
@@ -48,74 +48,78 @@ fn a_position_that_a_lagging_member_has_not_reached_is_waited_for() {
 
 #[test]
 fn a_cursor_tells_a_consumer_of_a_restore_only_if_it_had_read_what_is_gone() {
-    let (bed, files) = (Bed::running(DISK, ONE_VOTER), tempfile::tempdir().unwrap());
-    let read = |bed: &Bed, consumer: &str| {
-        let mut command = bed.command("read --timeout 60s");
+    let (cluster, files) = (TestCluster::running(DISK, ONE_VOTER), tempfile::tempdir().unwrap());
+    let read = |cluster: &TestCluster, consumer: &str| {
+        let mut command = cluster.command("read --timeout 60s");
         command.arg("--cursor").arg(files.path().join(consumer)).output().unwrap()
     };
-    bed.append(&numbered(0..50));
-    assert_eq!(succeeded(read(&bed, "early")), numbered(0..50));
-    let last = bed.append_to("log-0", &numbered(50..100))[49];
+    cluster.append(&numbered(0..50));
+    assert_eq!(succeeded(read(&cluster, "early")), numbered(0..50));
+    let last = cluster.append_to("log-0", &numbered(50..100))[49];
     // It also reads the frame that closes the session, which the restore leaves out.
-    assert_eq!(succeeded(read(&bed, "exact")), numbered(0..100));
-    assert_eq!(succeeded(read(&bed, "exact")), "");
-    bed.append(&numbered(100..110));
-    assert_eq!(succeeded(read(&bed, "late")), numbered(0..110));
+    assert_eq!(succeeded(read(&cluster, "exact")), numbered(0..100));
+    assert_eq!(succeeded(read(&cluster, "exact")), "");
+    cluster.append(&numbered(100..110));
+    assert_eq!(succeeded(read(&cluster, "late")), numbered(0..110));
     let backup = files.path().join("backup");
-    succeeded(back_up(&bed, "--timeout 60s", &backup));
-    drop(bed);
+    succeeded(back_up(&cluster, "--timeout 60s", &backup));
+    drop(cluster);
 
-    let bed = restored(&backup, &format!("--until {last}"), &[]);
-    refused(&read(&bed, "late"), "has lost messages");
-    bed.append(&numbered(200..1200));
-    let told = read(&bed, "late");
+    let cluster = restored(&backup, &format!("--until {last}"), &[]);
+    refused(&read(&cluster, "late"), "has lost messages");
+    cluster.append(&numbered(200..1200));
+    let told = read(&cluster, "late");
     refused(&told, "has lost messages");
     assert!(told.stdout.is_empty());
-    assert_eq!(succeeded(read(&bed, "exact")), numbered(200..1200));
-    assert_eq!(succeeded(read(&bed, "early")), numbered(50..100) + &numbered(200..1200));
+    assert_eq!(succeeded(read(&cluster, "exact")), numbered(200..1200));
+    assert_eq!(succeeded(read(&cluster, "early")), numbered(50..100) + &numbered(200..1200));
     std::fs::write(files.path().join("bad"), "4096").unwrap();
-    refused(&read(&bed, "bad"), "no cursor");
+    refused(&read(&cluster, "bad"), "no cursor");
 }
 
 #[test]
 fn a_cursor_outlasts_the_purge_of_its_last_message() {
-    let bed =
-        Bed::running(&format!("{DISK}\nretain_bytes = '0B'\nsegment_length = '4KiB'"), ONE_VOTER);
-    let file = bed.file.with_file_name("cursor");
+    let cluster = TestCluster::running(
+        &format!("{DISK}\nretain_bytes = '0B'\nsegment_length = '4KiB'"),
+        ONE_VOTER,
+    );
+    let file = cluster.file.with_file_name("cursor");
     let read = || {
-        succeeded(bed.command("read --timeout 60s").arg("--cursor").arg(&file).output().unwrap())
+        succeeded(
+            cluster.command("read --timeout 60s").arg("--cursor").arg(&file).output().unwrap(),
+        )
     };
-    let position = bed.append_to("log-0", "old\n")[0];
+    let position = cluster.append_to("log-0", "old\n")[0];
     assert_eq!(read(), "old\n");
-    while bed.status().commit < position + 8192 {
-        viesti_engine::Client::connect(&bed.cluster).unwrap().close().unwrap();
+    while cluster.status().commit < position + 8192 {
+        viesti_engine::Client::connect(&cluster.config).unwrap().close().unwrap();
     }
     assert_eq!(read(), "");
-    (0..2).for_each(|_| drop(bed.run("snapshot --timeout 60s")));
-    wait_until("a purge", || bed.status().members[0].first > position);
-    bed.append("new\n");
+    (0..2).for_each(|_| drop(cluster.run("snapshot --timeout 60s")));
+    wait_until("a purge", || cluster.status().members[0].first > position);
+    cluster.append("new\n");
     assert_eq!(read(), "new\n");
 }
 
 #[test]
 fn a_follower_of_the_log_is_told_of_a_lost_tail_only_if_it_had_read_a_message_in_it() {
     for is_message_lost in [true, false] {
-        let mut bed = Bed::running(DISK, &["", "observer = true"]);
-        let mut reader = Reader::builder(&bed.cluster).timeout(PATIENCE).open().unwrap();
-        bed.append("kept\n");
-        bed.settle();
-        bed.kill(1);
+        let mut cluster = TestCluster::running(DISK, &["", "observer = true"]);
+        let mut reader = Reader::builder(&cluster.config).timeout(PATIENCE).open().unwrap();
+        cluster.append("kept\n");
+        cluster.settle();
+        cluster.kill(1);
         for _ in 0..20 {
-            viesti_engine::Client::connect(&bed.cluster).unwrap().close().unwrap();
+            viesti_engine::Client::connect(&cluster.config).unwrap().close().unwrap();
         }
-        bed.append(if is_message_lost { "lost\n" } else { "" });
-        let end = bed.settle().commit;
+        cluster.append(if is_message_lost { "lost\n" } else { "" });
+        let end = cluster.settle().commit;
         wait_until("the reader", || reader.poll(|_| {}).is_ok() && reader.position() >= end);
-        bed.kill(0);
-        bed.run("force-recover --id 1 --yes");
-        bed.start(1);
-        bed.append("new\n");
-        assert!(bed.status().commit < end);
+        cluster.kill(0);
+        cluster.run("force-recover --id 1 --yes");
+        cluster.start(1);
+        cluster.append("new\n");
+        assert!(cluster.status().commit < end);
         let mut line = Vec::new();
         let polled = wait_for("the reader to notice", || {
             Some(reader.poll(|it| line = it.bytes().to_vec())).filter(|it| !matches!(it, Ok(0)))
@@ -127,21 +131,21 @@ fn a_follower_of_the_log_is_told_of_a_lost_tail_only_if_it_had_read_a_message_in
 
 #[test]
 fn a_read_begins_at_the_start_though_the_leader_holds_less() {
-    let mut bed = Bed::running(DISK, THREE_VOTERS);
-    let lines = bed.damage_at_snapshot(2);
-    bed.settle();
-    bed.run("resign --to 2 --timeout 60s");
-    bed.expect_read("", &lines);
+    let mut cluster = TestCluster::running(DISK, THREE_VOTERS);
+    let lines = cluster.damage_at_snapshot(2);
+    cluster.settle();
+    cluster.run("resign --to 2 --timeout 60s");
+    cluster.expect_read("", &lines);
 }
 
 #[test]
 fn a_read_of_a_member_that_is_fetching_waits_and_then_says_so() {
-    let bed = Bed::new(DISK, ONE_VOTER);
-    let member = UdpSocket::bind(bed.address(0)).unwrap();
+    let cluster = TestCluster::new(DISK, ONE_VOTER);
+    let member = UdpSocket::bind(cluster.address(0)).unwrap();
     member.set_read_timeout(Some(Duration::from_millis(10))).unwrap();
     let mut outbox =
-        Outbox::new(bed.config().id(), Sender { node: NodeId(0), run: Run(1) }, 1400, 4);
-    let mut read = bed.command("read --node 0 --timeout 1s");
+        Outbox::new(cluster.core_config().id(), Sender { node: NodeId(0), run: Run(1) }, 1400, 4);
+    let mut read = cluster.command("read --node 0 --timeout 1s");
     let (mut read, mut asked) = (Process::spawn(read.stderr(Stdio::piped())), 0);
     let status = wait_for("the read to end", || {
         if let Ok((_, reader)) = member.recv_from(&mut [0; 2048]) {
@@ -160,8 +164,8 @@ fn a_read_of_a_member_that_is_fetching_waits_and_then_says_so() {
 
 /// Lets a reader with no `from` ask members that answer so, and returns whom it asked for what last.
 fn last_question(answers: [Response; 3]) -> (u16, Replay) {
-    let bed = Bed::new(DISK, THREE_VOTERS);
-    let log = Arc::clone(&bed.config().logs[0]);
+    let cluster = TestCluster::new(DISK, THREE_VOTERS);
+    let log = Arc::clone(&cluster.core_config().logs[0]);
     let mut replay = Replay::new(Arc::clone(&log), NodeId(0), true, None, 0);
     let (mut outbox, mut asked) = (Outbox::new(0, Sender::CLIENT, 1400, 4), NodeId(0));
     for now in (0..30).map(|step| step * 10_000_000) {

@@ -6,15 +6,15 @@ use std::time::Duration;
 use viesti_engine::{Client, ClientEvent, CloseReason, Error, Result};
 use viesti_exchange::{AccountId, Instruction, Order, Report, Request, Side};
 
-use crate::bed::{Bed, THREE_VOTERS};
-use crate::mishaps::*;
-use crate::process::{PATIENCE, wait_for, wait_until};
+use crate::harness::cluster::{THREE_VOTERS, TestCluster};
+use crate::harness::mishaps::*;
+use crate::harness::process::{PATIENCE, wait_for, wait_until};
 
 const LONG_SESSIONS: &str = "session_timeout = '1m'";
 
 /// A client of the first log. The empty name is none.
-pub fn connect(bed: &Bed, name: &str) -> Client {
-    Client::builder(&bed.cluster).log("log-0").name(name).timeout(PATIENCE).connect().unwrap()
+pub fn connect(cluster: &TestCluster, name: &str) -> Client {
+    Client::builder(&cluster.config).log("log-0").name(name).timeout(PATIENCE).connect().unwrap()
 }
 
 /// Sends a message, and returns its position once it has committed.
@@ -38,10 +38,10 @@ pub fn commit(client: &mut Client, message: &str) -> Result<u64> {
 }
 
 /// Lets every member sync all that it holds, and then be idle.
-fn go_idle(bed: &Bed) {
-    bed.wait();
+fn go_idle(cluster: &TestCluster) {
+    cluster.wait();
     wait_until("every member to sync", || {
-        let logs = bed.admin().status().unwrap().logs;
+        let logs = cluster.admin().status().unwrap().logs;
         logs.iter().all(|log| log.members.iter().all(|it| it.archived == it.appended))
     });
     // Idleness is the absence of anything to wait for.
@@ -50,61 +50,62 @@ fn go_idle(bed: &Bed) {
 
 #[test]
 fn a_client_whose_message_is_gone_is_told_so_after_many_sessions_have_closed() {
-    let mut bed = Bed::running(&format!("{DISK}\n{LONG_SESSIONS}"), &["", "observer = true"]);
-    (0..300).for_each(|_| connect(&bed, "").close().unwrap());
-    bed.wait();
-    bed.stop(1);
-    let mut client = connect(&bed, "");
+    let mut cluster =
+        TestCluster::running(&format!("{DISK}\n{LONG_SESSIONS}"), &["", "observer = true"]);
+    (0..300).for_each(|_| connect(&cluster, "").close().unwrap());
+    cluster.wait();
+    cluster.stop(1);
+    let mut client = connect(&cluster, "");
     commit(&mut client, "lost").unwrap();
-    bed.kill(0);
-    bed.run("force-recover --id 1 --yes");
-    bed.start(1);
+    cluster.kill(0);
+    cluster.run("force-recover --id 1 --yes");
+    cluster.start(1);
     let ending = wait_for("the session to end", || client.poll(|_| {}).err());
     assert!(matches!(ending, Error::SessionClosed(CloseReason::LostTail)), "{ending}");
 }
 
 #[test]
 fn an_open_session_outlasts_a_power_cut_of_idle_nodes() {
-    let mut bed = Bed::running(&format!("{REPLICATED}\n{LONG_SESSIONS}"), THREE_VOTERS);
-    let mut client = connect(&bed, "");
+    let mut cluster = TestCluster::running(&format!("{REPLICATED}\n{LONG_SESSIONS}"), THREE_VOTERS);
+    let mut client = connect(&cluster, "");
     commit(&mut client, "before").unwrap();
-    go_idle(&bed);
-    bed.cut_power(0..3);
-    bed.start_all();
+    go_idle(&cluster);
+    cluster.cut_power(0..3);
+    cluster.start_all();
     commit(&mut client, "after").unwrap();
-    bed.expect_log("before\nafter\n");
+    cluster.expect_log("before\nafter\n");
 }
 
 #[test]
 fn a_named_session_is_resumed_after_a_power_cut_of_idle_nodes() {
-    let mut bed = Bed::running(&format!("{REPLICATED}\n{LONG_SESSIONS}"), THREE_VOTERS);
-    let mut client = connect(&bed, "billing");
+    let mut cluster = TestCluster::running(&format!("{REPLICATED}\n{LONG_SESSIONS}"), THREE_VOTERS);
+    let mut client = connect(&cluster, "billing");
     commit(&mut client, "before").unwrap();
-    go_idle(&bed);
-    bed.cut_power(0..3);
-    bed.start_all();
-    let successor = connect(&bed, "billing");
+    go_idle(&cluster);
+    cluster.cut_power(0..3);
+    cluster.start_all();
+    let successor = connect(&cluster, "billing");
     assert_eq!((successor.resumed(), successor.last_committed()), (true, 1));
 }
 
 #[test]
 fn a_session_outlasts_a_power_cut_of_one_node_as_three_voters_become_two() {
-    let mut bed = Bed::running(&format!("{REPLICATED}\n{LONG_SESSIONS}"), THREE_VOTERS);
-    bed.wait();
-    bed.run("resign --to 0 --timeout 60s");
-    let mut client = connect(&bed, "");
+    let mut cluster = TestCluster::running(&format!("{REPLICATED}\n{LONG_SESSIONS}"), THREE_VOTERS);
+    cluster.wait();
+    cluster.run("resign --to 0 --timeout 60s");
+    let mut client = connect(&cluster, "");
     commit(&mut client, "before").unwrap();
-    bed.run("member demote 2 --timeout 60s");
-    bed.cut_power(0..1);
-    bed.start(0);
+    cluster.run("member demote 2 --timeout 60s");
+    cluster.cut_power(0..1);
+    cluster.start(0);
     commit(&mut client, "after").unwrap();
-    bed.expect_log("before\nafter\n");
+    cluster.expect_log("before\nafter\n");
 }
 
 /// Sends a message to the order manager, and checks that it is accepted.
 #[track_caller]
-fn expect_accepted(bed: &Bed, message: [u8; 32]) {
-    let builder = Client::builder(&bed.cluster).log("log-1").timeout(PATIENCE);
+fn expect_accepted(cluster: &TestCluster, message: [u8; 32]) {
+    let builder = Client::builder(&cluster.config).log("log-1").timeout(PATIENCE);
     let mut client = builder.connect().unwrap();
     client.offer(&message).unwrap();
     let report = wait_for("an answer", || {
@@ -124,21 +125,21 @@ fn expect_accepted(bed: &Bed, message: [u8; 32]) {
 #[test]
 fn a_link_outlasts_a_power_cut_of_idle_nodes() {
     let logs = "log = [{name = 'log-0'}, {name = 'log-1'}]";
-    let mut bed = Bed::new(&format!("{REPLICATED}\n{logs}"), THREE_VOTERS);
-    bed.node_arguments =
+    let mut cluster = TestCluster::new(&format!("{REPLICATED}\n{logs}"), THREE_VOTERS);
+    cluster.node_arguments =
         vec!["--service=log-0=exchange".into(), "--service=log-1=order-manager:log-0".into()];
-    bed.start_all();
+    cluster.start_all();
     let account = AccountId(0);
     let buy = |number| {
         let order =
             Order::Limit { id: account.order_id(number), side: Side::Buy, price: 10, quantity: 1 };
         Request { tag: 0, order }.encode()
     };
-    expect_accepted(&bed, Instruction::Grant { account, credit: 1000 }.encode(0));
-    expect_accepted(&bed, buy(1));
-    go_idle(&bed);
-    bed.cut_power(0..3);
-    bed.start_all();
-    expect_accepted(&bed, buy(2));
-    assert_eq!(bed.events("link"), [""; 0]);
+    expect_accepted(&cluster, Instruction::Grant { account, credit: 1000 }.encode(0));
+    expect_accepted(&cluster, buy(1));
+    go_idle(&cluster);
+    cluster.cut_power(0..3);
+    cluster.start_all();
+    expect_accepted(&cluster, buy(2));
+    assert_eq!(cluster.events("link"), [""; 0]);
 }

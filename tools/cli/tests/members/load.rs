@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use viesti_engine::{Client, Cluster, OfferError, Reader};
 
-use crate::process::{PATIENCE, wait_until};
+use crate::harness::process::{PATIENCE, wait_until};
 
 const IN_FLIGHT: u64 = 16;
 const PAUSE: Duration = Duration::from_millis(2);

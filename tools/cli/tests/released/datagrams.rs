@@ -10,12 +10,12 @@ use viesti_core::config::ClusterConfig;
 use viesti_core::wire::{Class, Datagram, Packet, PeerPacket, Request, Response};
 use viesti_engine::Node;
 
-use crate::bed::{STEADY, THREE_VOTERS, numbered};
-use crate::process::{succeeded, wait_until};
-use crate::relay::Relay;
-use crate::sealed::command;
-use crate::vault::Vault;
-use crate::{hex, released, samples, sets};
+use super::{hex, released, samples, sets};
+use crate::harness::cluster::{STEADY, THREE_VOTERS, numbered};
+use crate::harness::process::{succeeded, wait_until};
+use crate::harness::relay::Relay;
+use crate::harness::sealed::command;
+use crate::harness::vault::Vault;
 
 const FILE: &str = "datagrams.txt";
 
@@ -47,10 +47,10 @@ fn meaning(bytes: &[u8]) -> String {
 }
 
 pub fn make(set: &Path) {
-    let bed = released(&format!("{STEADY}\nsnapshot_bytes = '16KiB'"), THREE_VOTERS);
-    Node::format_all(&bed.cluster).unwrap();
+    let cluster = released(&format!("{STEADY}\nsnapshot_bytes = '16KiB'"), THREE_VOTERS);
+    Node::format_all(&cluster.config).unwrap();
     // Loss brings out the NAKs.
-    let relay = Relay::start(&bed, |bytes| {
+    let relay = Relay::start(&cluster, |bytes| {
         (fastrand::u8(..8) > 0).then(|| bytes.into()).into_iter().collect()
     });
     let run = |words: &str, input: &str| {
@@ -62,7 +62,9 @@ pub fn make(set: &Path) {
     run("append", "first\n");
     run("read", "");
     run("append", &numbered(0..3000));
-    wait_until("a snapshot", || bed.ids().all(|id| bed.counters(id)["snapshot_position"] > 0));
+    wait_until("a snapshot", || {
+        cluster.ids().all(|id| cluster.counters(id)["snapshot_position"] > 0)
+    });
     let vault = Vault::new();
     let backup = format!("backup {}", vault.path.display());
     for words in ["events", "tag 0 temporary-offline", "resign", &backup, "shutdown"] {

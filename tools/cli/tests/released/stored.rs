@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use viesti_engine::{Backup, Client, Cluster, Node, NodeId, Restore, verify};
 
-use crate::bed::{Bed, STEADY};
-use crate::diary::Diary;
-use crate::process::{PATIENCE, refused, wait_until};
-use crate::vault::{ONE_VOTER, Vault, directory, files, wipe};
-use crate::{released, sets};
+use super::diary::Diary;
+use super::{released, sets};
+use crate::harness::cluster::{STEADY, TestCluster};
+use crate::harness::process::{PATIENCE, refused, wait_until};
+use crate::harness::vault::{ONE_VOTER, Vault, directory, files, wipe};
 
 const ORDERS: &str = "{name = 'orders', retain_bytes = '0B', segment_length = '4KiB'}";
 const NOTES: &str = "set timer;send one;heard one;filler;between;tail;";
@@ -20,13 +20,18 @@ fn settings(logs: &str) -> String {
     format!("{STEADY}\nsession_timeout = '1h'\nlog = [{logs}]")
 }
 
-fn start(bed: &Bed) -> Node {
-    let builder = Node::builder(bed.cluster.clone(), NodeId(0));
+fn start(cluster: &TestCluster) -> Node {
+    let builder = Node::builder(cluster.config.clone(), NodeId(0));
     builder.services(|_| Box::new(Diary::default())).start().unwrap()
 }
 
-fn gateway(bed: &Bed) -> Client {
-    Client::builder(&bed.cluster).log("orders").name("gateway").timeout(PATIENCE).connect().unwrap()
+fn gateway(cluster: &TestCluster) -> Client {
+    Client::builder(&cluster.config)
+        .log("orders")
+        .name("gateway")
+        .timeout(PATIENCE)
+        .connect()
+        .unwrap()
 }
 
 fn say(client: &mut Client, text: &str) {
@@ -38,8 +43,8 @@ fn say(client: &mut Client, text: &str) {
     });
 }
 
-fn notes(bed: &Bed, log: &str) -> String {
-    String::from_utf8(bed.admin().query(Some(log), b"").unwrap()).unwrap()
+fn notes(cluster: &TestCluster, log: &str) -> String {
+    String::from_utf8(cluster.admin().query(Some(log), b"").unwrap()).unwrap()
 }
 
 fn copy(from: &Path, to: &Path) {
@@ -50,25 +55,27 @@ fn copy(from: &Path, to: &Path) {
 }
 
 pub fn make(set: &Path) {
-    let bed = released(&settings(ORDERS), ONE_VOTER);
-    Node::format(&bed.cluster, NodeId(0)).unwrap();
-    let node = start(&bed);
-    bed.edit(|text| text.replace(ORDERS, &format!("{ORDERS}, {{name = 'audit'}}")));
-    bed.run("log add audit --timeout 60s");
-    let mut client = gateway(&bed);
+    let cluster = released(&settings(ORDERS), ONE_VOTER);
+    Node::format(&cluster.config, NodeId(0)).unwrap();
+    let node = start(&cluster);
+    cluster.edit(|text| text.replace(ORDERS, &format!("{ORDERS}, {{name = 'audit'}}")));
+    cluster.run("log add audit --timeout 60s");
+    let mut client = gateway(&cluster);
     say(&mut client, "set timer");
     say(&mut client, "send one");
-    wait_until("the link's reply", || notes(&bed, "orders").contains("heard"));
+    wait_until("the link's reply", || notes(&cluster, "orders").contains("heard"));
     say(&mut client, &format!("{:4096}", "filler"));
     for text in ["between", "tail"] {
-        bed.admin().snapshot(Some("orders")).unwrap();
+        cluster.admin().snapshot(Some("orders")).unwrap();
         say(&mut client, text);
     }
-    let first = directory(&bed, 0).join("logs/orders/00000000000000000000.segment");
+    let first = directory(&cluster, 0).join("logs/orders/00000000000000000000.segment");
     wait_until("a purge", || !first.exists());
-    Backup::new(&Cluster::load(&bed.file).unwrap()).run(set.join("backup"), |_, _, _| {}).unwrap();
+    Backup::new(&Cluster::load(&cluster.file).unwrap())
+        .run(set.join("backup"), |_, _, _| {})
+        .unwrap();
     node.close().unwrap();
-    copy(&directory(&bed, 0), &set.join("node"));
+    copy(&directory(&cluster, 0), &set.join("node"));
     // It only holds room on the disk.
     fs::remove_file(set.join("node/reserve")).unwrap();
 }
@@ -76,36 +83,36 @@ pub fn make(set: &Path) {
 #[test]
 fn a_node_goes_on_from_its_directory() {
     for set in sets() {
-        let bed = released(&settings(ORDERS), ONE_VOTER);
-        copy(&set.join("node"), &directory(&bed, 0));
-        let report = verify(directory(&bed, 0), |_, _| {}).unwrap();
+        let cluster = released(&settings(ORDERS), ONE_VOTER);
+        copy(&set.join("node"), &directory(&cluster, 0));
+        let report = verify(directory(&cluster, 0), |_, _| {}).unwrap();
         let [audit, orders] = &report.logs[..] else { panic!("{report:?}") };
         assert!(report.damage.is_empty() && audit.start == 0, "{report:?}");
         assert!(orders.start > 4096 && orders.snapshots.len() == 2, "{report:?}");
 
-        let _node = start(&bed);
-        assert_eq!([notes(&bed, "orders"), notes(&bed, "audit")], [NOTES, "one;"]);
-        assert_eq!(bed.run("read --log orders --timeout 60s"), "between\ntail\n");
+        let _node = start(&cluster);
+        assert_eq!([notes(&cluster, "orders"), notes(&cluster, "audit")], [NOTES, "one;"]);
+        assert_eq!(cluster.run("read --log orders --timeout 60s"), "between\ntail\n");
         let first = format!("the first one held is {}", orders.start);
-        refused(&bed.attempt("read --log orders --from 0", ""), &first);
-        let mut client = gateway(&bed);
+        refused(&cluster.attempt("read --log orders --from 0", ""), &first);
+        let mut client = gateway(&cluster);
         assert_eq!((client.resumed(), client.last_committed()), (true, 5));
         say(&mut client, "cancel timer");
         say(&mut client, "send two");
-        wait_until("the link's reply", || notes(&bed, "orders").contains("heard two"));
-        assert_eq!(notes(&bed, "orders"), format!("{NOTES}cancel timer;send two;heard two;"));
-        assert_eq!(notes(&bed, "audit"), "one;two;");
+        wait_until("the link's reply", || notes(&cluster, "orders").contains("heard two"));
+        assert_eq!(notes(&cluster, "orders"), format!("{NOTES}cancel timer;send two;heard two;"));
+        assert_eq!(notes(&cluster, "audit"), "one;two;");
         // The built-in log's own record of the roster must have come through as well.
-        bed.run("log remove audit --yes --timeout 60s");
+        cluster.run("log remove audit --yes --timeout 60s");
     }
 }
 
 #[test]
 fn an_older_service_is_refused_in_one_log_before_another_is_touched() {
     for set in sets() {
-        let bed = released(&settings(&format!("{{name = 'audit'}}, {ORDERS}")), ONE_VOTER);
-        copy(&set.join("node"), &directory(&bed, 0));
-        let builder = Node::builder(bed.cluster.clone(), NodeId(0));
+        let cluster = released(&settings(&format!("{{name = 'audit'}}, {ORDERS}")), ONE_VOTER);
+        copy(&set.join("node"), &directory(&cluster, 0));
+        let builder = Node::builder(cluster.config.clone(), NodeId(0));
         let error = builder
             .services(|_| Box::new(viesti_kv::Store::default()))
             .start()
@@ -113,22 +120,24 @@ fn an_older_service_is_refused_in_one_log_before_another_is_touched() {
             .unwrap()
             .to_string();
         assert!(error.contains("version 3 of the service wrote it"), "{error}");
-        assert!(files(&directory(&bed, 0)) == files(&set.join("node")));
+        assert!(files(&directory(&cluster, 0)) == files(&set.join("node")));
     }
 }
 
 #[test]
 fn a_backup_restores() {
     for set in sets() {
-        let (vault, bed) =
-            (Vault::new(), Bed::new(&settings("{name = 'audit'}, {name = 'orders'}"), ONE_VOTER));
+        let (vault, cluster) = (
+            Vault::new(),
+            TestCluster::new(&settings("{name = 'audit'}, {name = 'orders'}"), ONE_VOTER),
+        );
         copy(&set.join("backup"), &vault.path);
         vault.expect_sound();
-        wipe(&bed, 0);
-        let logs = Restore::new(&bed.cluster, NodeId(0)).run(&vault.path, |_, _, _| {}).unwrap();
+        wipe(&cluster, 0);
+        let logs = Restore::new(&cluster.config, NodeId(0)).run(&vault.path, |_, _, _| {}).unwrap();
         assert!(logs[1].start > 4096 && logs[1].snapshot > Some(logs[1].start), "{logs:?}");
-        let _node = start(&bed);
-        assert_eq!(notes(&bed, "orders"), format!("{NOTES}lost audit;"));
-        assert_eq!(notes(&bed, "audit"), "one;");
+        let _node = start(&cluster);
+        assert_eq!(notes(&cluster, "orders"), format!("{NOTES}lost audit;"));
+        assert_eq!(notes(&cluster, "audit"), "one;");
     }
 }

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use viesti_core::config::{MetadataRecord, View};
+use viesti_core::config::{MetadataRecord, MetadataView};
 use viesti_core::format::Entry;
 use viesti_core::metadata::{Order, Question};
 use viesti_core::wire::{Condition, OfferTerms, Past, PeerPacket, Request, Response};
 
-use crate::{hex, samples, sets};
+use super::{hex, samples, sets};
 
 /// Decodes the value at the front of some bytes, and gives it as the product writes it and as text.
 type Codec = fn(&[u8]) -> Option<(Vec<u8>, String)>;
@@ -25,7 +25,7 @@ macro_rules! codecs {
 }
 
 const CODECS: [(&str, Codec); 8] =
-    codecs![PeerPacket, Request, Response, Entry, MetadataRecord, Order, Question, View];
+    codecs![PeerPacket, Request, Response, Entry, MetadataRecord, Order, Question, MetadataView];
 
 /// What follows some packets from the second set on.
 const TRAILERS: [(&str, Codec); 3] = codecs![Condition, OfferTerms, Past];

@@ -8,9 +8,9 @@ use std::process::Command;
 
 use viesti_engine::{Node, NodeId};
 
-use crate::bed::{Bed, STEADY, numbered, program};
-use crate::process::{refused, succeeded};
-use crate::sealed::command;
+use crate::harness::cluster::{STEADY, TestCluster, numbered, program};
+use crate::harness::process::{refused, succeeded};
+use crate::harness::sealed::command;
 
 /// The directory and all that is in it.
 fn tree(path: &Path) -> Vec<PathBuf> {
@@ -25,29 +25,29 @@ fn mode(path: &Path) -> u32 {
 #[test]
 fn a_plain_init_keeps_what_it_acknowledged_when_all_nodes_lose_power() {
     // No timer may save what the commit itself has not.
-    let mut bed = Bed::init(&[], "sync_interval = '1h'");
-    bed.start_all();
+    let mut cluster = TestCluster::init(&[], "sync_interval = '1h'");
+    cluster.start_all();
     let lines = numbered(0..5000);
-    bed.append(&lines);
-    bed.ids().for_each(|id| bed.node(id).freeze());
-    for id in bed.ids() {
-        bed.kill(id);
-        fs::remove_dir_all(bed.cluster.shared_memory_directory(NodeId(id))).unwrap();
+    cluster.append(&lines);
+    cluster.ids().for_each(|id| cluster.node(id).freeze());
+    for id in cluster.ids() {
+        cluster.kill(id);
+        fs::remove_dir_all(cluster.config.shared_memory_directory(NodeId(id))).unwrap();
     }
-    bed.start_all();
-    bed.expect_log(&lines);
+    cluster.start_all();
+    cluster.expect_log(&lines);
 }
 
 #[test]
 fn a_plain_init_refuses_one_who_knows_only_its_name_and_ports() {
-    let mut bed = Bed::init(&[], "");
-    bed.start_all();
-    bed.append("secret\n");
+    let mut cluster = TestCluster::init(&[], "");
+    cluster.start_all();
+    cluster.append("secret\n");
     let elsewhere = tempfile::tempdir().unwrap();
     let copy = elsewhere.path().join("cluster.toml");
-    let mut text = format!("name = '{}'\ndurability = 'disk'\n", bed.cluster.name());
-    for id in bed.ids() {
-        text += &format!("[[node]]\nid = {id}\naddress = '{}'\n", bed.address(id));
+    let mut text = format!("name = '{}'\ndurability = 'disk'\n", cluster.config.name());
+    for id in cluster.ids() {
+        text += &format!("[[node]]\nid = {id}\naddress = '{}'\n", cluster.address(id));
     }
     fs::write(&copy, text).unwrap();
     for words in ["read", "append", "status", "abort"] {
@@ -55,12 +55,15 @@ fn a_plain_init_refuses_one_who_knows_only_its_name_and_ports() {
         refused(&output, "has no `authorities`");
         assert!(output.stdout.is_empty(), "{words}");
     }
-    bed.append("more\n");
-    bed.expect_log("secret\nmore\n");
+    cluster.append("more\n");
+    cluster.expect_log("secret\nmore\n");
 
-    let data = bed.cluster.data_directory(NodeId(0)).unwrap();
-    let private =
-        [bed.file.with_file_name("keys"), data, bed.cluster.shared_memory_directory(NodeId(0))];
+    let data = cluster.config.data_directory(NodeId(0)).unwrap();
+    let private = [
+        cluster.file.with_file_name("keys"),
+        data,
+        cluster.config.shared_memory_directory(NodeId(0)),
+    ];
     for directory in private {
         assert_eq!(mode(&directory), 0o700, "{}", directory.display());
     }
@@ -80,9 +83,9 @@ fn no_umask_lets_others_change_what_init_makes() {
 
 #[test]
 fn without_keys_a_node_needs_one_of_three_opt_ins_on_loopback_too() {
-    let bed = Bed::new(STEADY, &[""]);
-    let file = bed.file.with_file_name("bare.toml");
-    let text = fs::read_to_string(&bed.file).unwrap().replace("trusted_network = true\n", "");
+    let cluster = TestCluster::new(STEADY, &[""]);
+    let file = cluster.file.with_file_name("bare.toml");
+    let text = fs::read_to_string(&cluster.file).unwrap().replace("trusted_network = true\n", "");
     fs::write(&file, &text).unwrap();
     // With no input, a node that does start closes at once with status 0.
     let start = |flag: &str| {
@@ -106,21 +109,22 @@ fn without_keys_a_node_needs_one_of_three_opt_ins_on_loopback_too() {
 
 #[test]
 fn init_leaves_out_keys_and_syncs_only_when_told_to() {
-    let mut bed = Bed::init(&["--no-keys", "--durability", "replicated", "--nodes", "1"], "");
-    let text = fs::read_to_string(&bed.file).unwrap();
+    let mut cluster =
+        TestCluster::init(&["--no-keys", "--durability", "replicated", "--nodes", "1"], "");
+    let text = fs::read_to_string(&cluster.file).unwrap();
     for line in ["trusted_network = true", "durability = \"replicated\""] {
         assert!(text.lines().any(|other| other == line), "{text}");
     }
-    assert!(!bed.cluster.is_sealed() && !bed.file.with_file_name("keys").exists());
-    bed.start_all();
-    bed.append("open\n");
-    bed.expect_log("open\n");
+    assert!(!cluster.config.is_sealed() && !cluster.file.with_file_name("keys").exists());
+    cluster.start_all();
+    cluster.append("open\n");
+    cluster.expect_log("open\n");
 }
 
 #[test]
 fn format_if_empty_changes_only_an_empty_directory() {
-    let mut bed = Bed::init(&[], "");
-    let directory = |bed: &Bed, id| bed.cluster.data_directory(NodeId(id)).unwrap();
+    let mut cluster = TestCluster::init(&[], "");
+    let directory = |cluster: &TestCluster, id| cluster.config.data_directory(NodeId(id)).unwrap();
     let contents = |path: PathBuf| -> BTreeMap<_, _> {
         tree(&path)
             .into_iter()
@@ -128,26 +132,27 @@ fn format_if_empty_changes_only_an_empty_directory() {
             .map(|(bytes, path)| (path, bytes))
             .collect()
     };
-    let before = contents(directory(&bed, 0));
-    bed.run("format --id 0 --if-empty");
-    assert_eq!(contents(directory(&bed, 0)), before);
-    refused(&bed.attempt("format --id 0", ""), "holds data");
+    let before = contents(directory(&cluster, 0));
+    cluster.run("format --id 0 --if-empty");
+    assert_eq!(contents(directory(&cluster, 0)), before);
+    refused(&cluster.attempt("format --id 0", ""), "holds data");
 
-    bed.start_all();
-    bed.append("kept\n");
-    bed.run("format --id 0 --if-empty");
-    bed.kill(2);
-    fs::remove_dir_all(directory(&bed, 2)).unwrap();
-    fs::remove_dir_all(bed.cluster.shared_memory_directory(NodeId(2))).unwrap();
-    bed.run("format --id 2 --if-empty");
-    assert!(directory(&bed, 2).join("identity").exists());
-    bed.start(2);
-    bed.expect_log("kept\n");
+    cluster.start_all();
+    cluster.append("kept\n");
+    cluster.run("format --id 0 --if-empty");
+    cluster.kill(2);
+    fs::remove_dir_all(directory(&cluster, 2)).unwrap();
+    fs::remove_dir_all(cluster.config.shared_memory_directory(NodeId(2))).unwrap();
+    cluster.run("format --id 2 --if-empty");
+    assert!(directory(&cluster, 2).join("identity").exists());
+    cluster.start(2);
+    cluster.expect_log("kept\n");
 
     // Neither another node's directory nor a stranger's files pass for this node's.
-    bed.kill(2);
-    fs::copy(directory(&bed, 1).join("identity"), directory(&bed, 2).join("identity")).unwrap();
-    refused(&bed.attempt("format --id 2 --if-empty", ""), "holds data");
-    fs::remove_file(directory(&bed, 2).join("identity")).unwrap();
-    refused(&bed.attempt("format --id 2 --if-empty", ""), "holds data");
+    cluster.kill(2);
+    fs::copy(directory(&cluster, 1).join("identity"), directory(&cluster, 2).join("identity"))
+        .unwrap();
+    refused(&cluster.attempt("format --id 2 --if-empty", ""), "holds data");
+    fs::remove_file(directory(&cluster, 2).join("identity")).unwrap();
+    refused(&cluster.attempt("format --id 2 --if-empty", ""), "holds data");
 }

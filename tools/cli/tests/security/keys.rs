@@ -7,9 +7,9 @@ use std::process::Command;
 
 use viesti_engine::{Admin, Authority, Client, Cluster, Error, KeyInfo, NodeId, Target};
 
-use crate::bed::{Bed, STEADY};
-use crate::process::{PATIENCE, refused, succeeded, wait_for, wait_until};
-use crate::sealed::{Sealed, command, make_authority};
+use crate::harness::cluster::{STEADY, TestCluster};
+use crate::harness::process::{PATIENCE, refused, succeeded, wait_for, wait_until};
+use crate::harness::sealed::{Sealed, command, make_authority};
 
 #[test]
 fn a_wrong_key_is_refused() {
@@ -46,7 +46,7 @@ fn a_wrong_key_is_refused() {
 
 #[test]
 fn a_node_without_keys_is_not_taken_for_one_with_them() {
-    let (plain, vault) = (Bed::running(STEADY, &[""]), tempfile::tempdir().unwrap());
+    let (plain, vault) = (TestCluster::running(STEADY, &[""]), tempfile::tempdir().unwrap());
     let (authority, file) = (vault.path().join("authority.key"), vault.path().join("cluster.toml"));
     let keys = format!("authorities = ['{}']\nclient_key = 'a.key'\n", make_authority(&authority));
     fs::write(&file, keys + &fs::read_to_string(&plain.file).unwrap()).unwrap();
@@ -80,17 +80,17 @@ fn each_role_is_held_to_its_part() {
     assert!(sealed.counters(leader)["dropped_forbidden"] >= 5);
     sealed.expect_log("order\n");
 
-    let gateway = sealed.cluster.clone().with_key(sealed.key("gateway")).unwrap();
+    let gateway = sealed.config.clone().with_key(sealed.key("gateway")).unwrap();
     let mut admin = Admin::connect(&gateway).unwrap();
     admin.set_timeout(PATIENCE);
     assert!(matches!(admin.resign(None, Target::Best), Err(Error::Key { .. })));
     assert_eq!(admin.status().unwrap().logs[0].leader, Some(NodeId(leader)));
     let named = |cluster, name| Client::builder(cluster).name(name).timeout(PATIENCE).connect();
-    named(&sealed.cluster, "desk").unwrap();
+    named(&sealed.config, "desk").unwrap();
     let error = named(&gateway, "desk").err().unwrap().to_string();
     assert!(error.contains("may not hold a session of that name"), "{error}");
     assert!(!named(&gateway, "gateway/1").unwrap().resumed());
-    assert!(named(&sealed.cluster, "gateway/1").unwrap().resumed());
+    assert!(named(&sealed.config, "gateway/1").unwrap().resumed());
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn a_named_session_takes_no_message_under_a_key_of_another_name() {
     let sealed = Sealed::running();
     sealed.issue("writer", "gateway");
     sealed.issue("writer", "other");
-    let gateway = sealed.cluster.clone().with_key(sealed.key("gateway")).unwrap();
+    let gateway = sealed.config.clone().with_key(sealed.key("gateway")).unwrap();
     let mut client = Client::builder(&gateway).name("gateway").timeout(PATIENCE).connect().unwrap();
     // The client goes on with its ticket, as one would who had found that in the log.
     fs::rename(sealed.key("other"), sealed.key("gateway")).unwrap();
@@ -127,10 +127,11 @@ fn an_unnamed_session_takes_no_message_under_a_key_of_another_name() {
 
 #[test]
 fn an_unnamed_session_of_a_key_ends_after_the_short_timeout() {
-    let mut bed = Bed::init(&["--nodes", "1"], "max_sessions = 1\nsession_timeout = '300ms'");
-    bed.start_all();
-    let silent = Client::builder(&bed.cluster).timeout(PATIENCE).connect().unwrap();
-    wait_until("room for another session", || bed.attempt("append", "next\n").status.success());
+    let mut cluster =
+        TestCluster::init(&["--nodes", "1"], "max_sessions = 1\nsession_timeout = '300ms'");
+    cluster.start_all();
+    let silent = Client::builder(&cluster.config).timeout(PATIENCE).connect().unwrap();
+    wait_until("room for another session", || cluster.attempt("append", "next\n").status.success());
     drop(silent);
 }
 
@@ -199,8 +200,8 @@ fn a_revoked_key_is_refused_at_once_and_after_a_restart() {
     assert!(appender.append("before\n"));
     sealed.run(&format!("keys revoke --timeout 60s {id}"));
     assert_eq!(sealed.run("keys revoked --timeout 60s").trim(), id);
-    for node in sealed.cluster.node_ids() {
-        let record = sealed.cluster.data_directory(node).unwrap().join("revoked-keys.toml");
+    for node in sealed.config.node_ids() {
+        let record = sealed.config.data_directory(node).unwrap().join("revoked-keys.toml");
         wait_until("the node to record it", || record.exists());
     }
     assert!(!appender.append("after\n"));

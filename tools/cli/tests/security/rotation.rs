@@ -6,9 +6,9 @@ use std::thread;
 
 use viesti_engine::{Authority, Cluster, KeyInfo, MemberStatus, NodeId};
 
-use crate::bed::numbered;
-use crate::process::{refused, wait_for, wait_until};
-use crate::sealed::{Sealed, make_authority};
+use crate::harness::cluster::numbered;
+use crate::harness::process::{refused, wait_for, wait_until};
+use crate::harness::sealed::{Sealed, make_authority};
 
 /// Does `work` while a writer appends without pause, and then checks the log.
 fn under_load(sealed: &mut Sealed, work: impl FnOnce(&mut Sealed, &dyn Fn())) {
@@ -73,7 +73,8 @@ fn every_key_and_the_authority_are_replaced_under_load_and_nothing_is_lost() {
         )
         .unwrap();
         let words = format!("status --timeout 60s --key {}", sealed.key("retired"));
-        let mut retired = crate::sealed::command(&words, &sealed.file.with_file_name("old.toml"));
+        let mut retired =
+            crate::harness::sealed::command(&words, &sealed.file.with_file_name("old.toml"));
         wait_until("the old key to be refused", || !retired.output().unwrap().status.success());
         refused(&retired.output().unwrap(), "no trusted authority issued it");
     });
@@ -148,7 +149,7 @@ fn all_nodes_are_replaced_under_a_sealed_client_that_knows_none_of_the_new_ones(
             sealed.expect_clean_exit(old);
             progress();
         }
-        sealed.cluster = Cluster::load(&sealed.file).unwrap();
+        sealed.config = Cluster::load(&sealed.file).unwrap();
     });
     // No node that was there when it was revoked is left.
     refused(&sealed.attempt_as("lost", "read", ""), "it is revoked");

@@ -5,10 +5,10 @@ use std::net::UdpSocket;
 
 use viesti_engine::NodeId;
 
-use crate::bed::{Bed, STEADY, THREE_VOTERS, numbered};
-use crate::process::{PATIENCE, succeeded};
-use crate::relay::Relay;
-use crate::sealed::{Sealed, command};
+use crate::harness::cluster::{STEADY, THREE_VOTERS, TestCluster, numbered};
+use crate::harness::process::{PATIENCE, succeeded};
+use crate::harness::relay::Relay;
+use crate::harness::sealed::{Sealed, command};
 
 fn run(relay: &Relay, words: &str, input: &str) -> String {
     let mut file = tempfile::tempfile().unwrap();
@@ -18,8 +18,8 @@ fn run(relay: &Relay, words: &str, input: &str) -> String {
 }
 
 /// Writes, replicates and reads a marked line, and returns how many datagrams showed the mark.
-fn sightings(bed: &Bed) -> usize {
-    let (relay, mark) = (Relay::start(bed, |bytes| vec![bytes.into()]), "buy 100 at 42");
+fn sightings(cluster: &TestCluster) -> usize {
+    let (relay, mark) = (Relay::start(cluster, |bytes| vec![bytes.into()]), "buy 100 at 42");
     let lines = format!("{mark}\n{}\n", mark.repeat(1000));
     run(&relay, "append", &lines);
     assert_eq!(run(&relay, "read", ""), lines);
@@ -32,7 +32,7 @@ fn sightings(bed: &Bed) -> usize {
 #[test]
 fn no_payload_shows_in_a_capture() {
     // Nine datagrams or more each: to the leader, to a follower, and to the reader.
-    assert!(sightings(&Bed::new(STEADY, THREE_VOTERS)) >= 27);
+    assert!(sightings(&TestCluster::new(STEADY, THREE_VOTERS)) >= 27);
     assert_eq!(sightings(&Sealed::new()), 0);
 }
 
@@ -77,7 +77,7 @@ fn a_stranger_draws_no_larger_reply_and_reaches_no_log() {
     let mut sealed = Sealed::new();
     sealed.start(0);
     sealed.run("status --timeout 60s");
-    let node = sealed.cluster.address(NodeId(0)).unwrap();
+    let node = sealed.config.address(NodeId(0)).unwrap();
     let socket = UdpSocket::bind((node.ip(), 0)).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     let (mut random, mut buffer, mut replies) = (fastrand::Rng::with_seed(3), [0; 2048], 0);

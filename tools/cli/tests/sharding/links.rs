@@ -5,25 +5,25 @@ use std::time::Duration;
 use viesti_engine::{Client, ClientEvent};
 use viesti_exchange::{AccountId, Instruction, Order, Position, Rejection, Report, Request, Side};
 
-use crate::bed::{Bed, THREE_VOTERS};
-use crate::process::{PATIENCE, wait_for, wait_until};
-use crate::shards::{IN_ORDER, PREFERRED, expect_reasons, logs};
+use super::shards::{IN_ORDER, PREFERRED, expect_reasons, logs};
+use crate::harness::cluster::{THREE_VOTERS, TestCluster};
+use crate::harness::process::{PATIENCE, wait_for, wait_until};
 
 const BUYER: AccountId = AccountId(0);
 const SELLER: AccountId = AccountId(1);
 
-fn venue(settings: &str, nodes: &[&str]) -> Bed {
-    let mut bed = Bed::new(settings, nodes);
-    bed.node_arguments =
+fn venue(settings: &str, nodes: &[&str]) -> TestCluster {
+    let mut cluster = TestCluster::new(settings, nodes);
+    cluster.node_arguments =
         vec!["--service=log-0=exchange".into(), "--service=log-1=order-manager:log-0".into()];
-    bed.start_all();
-    bed
+    cluster.start_all();
+    cluster
 }
 
 /// Sends one message to the order manager, and returns why it was rejected, if it was.
-fn ask(bed: &Bed, message: [u8; 32]) -> Option<Rejection> {
+fn ask(cluster: &TestCluster, message: [u8; 32]) -> Option<Rejection> {
     let mut client =
-        Client::builder(&bed.cluster).log("log-1").timeout(PATIENCE).connect().unwrap();
+        Client::builder(&cluster.config).log("log-1").timeout(PATIENCE).connect().unwrap();
     client.offer(&message).unwrap();
     wait_for("an answer", || {
         let mut answer = None;
@@ -41,51 +41,57 @@ fn ask(bed: &Bed, message: [u8; 32]) -> Option<Rejection> {
     })
 }
 
-fn grant(bed: &Bed, account: AccountId) {
-    assert_eq!(ask(bed, Instruction::Grant { account, credit: 1000 }.encode(0)), None);
+fn grant(cluster: &TestCluster, account: AccountId) {
+    assert_eq!(ask(cluster, Instruction::Grant { account, credit: 1000 }.encode(0)), None);
 }
 
-fn order(bed: &Bed, account: AccountId, number: u64, quantity: u32) -> Option<Rejection> {
+fn order(
+    cluster: &TestCluster,
+    account: AccountId,
+    number: u64,
+    quantity: u32,
+) -> Option<Rejection> {
     let side = if account == BUYER { Side::Buy } else { Side::Sell };
     let order = Order::Limit { id: account.order_id(number), side, price: 10, quantity };
-    ask(bed, Request { tag: 0, order }.encode())
+    ask(cluster, Request { tag: 0, order }.encode())
 }
 
-fn position(bed: &Bed, account: AccountId) -> Option<Position> {
-    Position::decode(&bed.admin().query(Some("log-1"), &Position::query(account)).unwrap()).unwrap()
+fn position(cluster: &TestCluster, account: AccountId) -> Option<Position> {
+    Position::decode(&cluster.admin().query(Some("log-1"), &Position::query(account)).unwrap())
+        .unwrap()
 }
 
 #[test]
 fn the_link_and_the_credit_in_use_outlast_a_shutdown() {
-    let mut bed = venue(&logs(&[IN_ORDER; 2]), THREE_VOTERS);
-    assert_eq!(position(&bed, BUYER), None);
-    [BUYER, SELLER].into_iter().for_each(|account| grant(&bed, account));
-    assert_eq!(order(&bed, BUYER, 1, 70), None);
-    bed.level(&[0, 1, 2]);
-    bed.run("shutdown");
-    (0..3).for_each(|id| bed.expect_clean_exit(id));
-    bed.start_all();
-    assert_eq!(order(&bed, BUYER, 2, 31), Some(Rejection::NoCredit));
-    assert_eq!(order(&bed, SELLER, 1, 50), None);
-    let held = position(&bed, BUYER).unwrap();
+    let mut cluster = venue(&logs(&[IN_ORDER; 2]), THREE_VOTERS);
+    assert_eq!(position(&cluster, BUYER), None);
+    [BUYER, SELLER].into_iter().for_each(|account| grant(&cluster, account));
+    assert_eq!(order(&cluster, BUYER, 1, 70), None);
+    cluster.level(&[0, 1, 2]);
+    cluster.run("shutdown");
+    (0..3).for_each(|id| cluster.expect_clean_exit(id));
+    cluster.start_all();
+    assert_eq!(order(&cluster, BUYER, 2, 31), Some(Rejection::NoCredit));
+    assert_eq!(order(&cluster, SELLER, 1, 50), None);
+    let held = position(&cluster, BUYER).unwrap();
     assert_eq!((held.shares, held.cash, held.open_buys), (50, -500, 200));
 }
 
 #[test]
 fn a_forced_recovery_of_the_exchange_breaks_the_link_and_freezes_the_accounts() {
-    let mut bed = venue(&logs(&[IN_ORDER; 2]), THREE_VOTERS);
-    grant(&bed, BUYER);
-    assert_eq!(order(&bed, BUYER, 1, 70), None);
-    bed.level(&[0, 1, 2]);
-    (0..3).for_each(|id| bed.kill(id));
-    bed.run("force-recover --id 0 --log log-0 --yes");
-    bed.start(0);
-    wait_until("the survivor to lead", || bed.status().leader.is_some());
-    (1..3).for_each(|id| bed.start(id));
-    wait_until("the account to freeze", || position(&bed, BUYER).unwrap().frozen);
-    assert_eq!(order(&bed, BUYER, 2, 1), Some(Rejection::Frozen));
-    grant(&bed, BUYER);
-    assert_eq!(order(&bed, BUYER, 2, 100), None);
+    let mut cluster = venue(&logs(&[IN_ORDER; 2]), THREE_VOTERS);
+    grant(&cluster, BUYER);
+    assert_eq!(order(&cluster, BUYER, 1, 70), None);
+    cluster.level(&[0, 1, 2]);
+    (0..3).for_each(|id| cluster.kill(id));
+    cluster.run("force-recover --id 0 --log log-0 --yes");
+    cluster.start(0);
+    wait_until("the survivor to lead", || cluster.status().leader.is_some());
+    (1..3).for_each(|id| cluster.start(id));
+    wait_until("the account to freeze", || position(&cluster, BUYER).unwrap().frozen);
+    assert_eq!(order(&cluster, BUYER, 2, 1), Some(Rejection::Frozen));
+    grant(&cluster, BUYER);
+    assert_eq!(order(&cluster, BUYER, 2, 100), None);
 }
 
 #[test]
@@ -95,14 +101,14 @@ fn a_following_leader_joins_the_other_logs_zone_and_a_rebalance_leaves_it_there(
     );
     // A follower asks once each leader timeout where the other leader is.
     let settings = logs(&["replicas = [2, 1, 0]", &follows]).replace("'4s'", "'2s'");
-    let bed = venue(&settings, &["zone = 'a'", "zone = 'b'", "zone = 'c'"]);
+    let cluster = venue(&settings, &["zone = 'a'", "zone = 'b'", "zone = 'c'"]);
     for leader in [1, 2] {
-        bed.place(&[leader]);
-        wait_until("log-1 to follow", || bed.leaders() == [leader, leader]);
+        cluster.place(&[leader]);
+        wait_until("log-1 to follow", || cluster.leaders() == [leader, leader]);
     }
     wait_until("the new leader to know the zone", || {
-        bed.level(&[0, 1, 2])[1].preferred.is_some_and(|id| id.0 == 2)
+        cluster.level(&[0, 1, 2])[1].preferred.is_some_and(|id| id.0 == 2)
     });
-    expect_reasons(&bed.report(PREFERRED)["skipped"], &[("log-1", "again to node 2")]);
-    assert_eq!(bed.leaders(), [2, 2]);
+    expect_reasons(&cluster.report(PREFERRED)["skipped"], &[("log-1", "again to node 2")]);
+    assert_eq!(cluster.leaders(), [2, 2]);
 }

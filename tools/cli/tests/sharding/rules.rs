@@ -1,116 +1,116 @@
 //! What a rebalance or a drain moves, what it skips, and what it refuses.
 
-use crate::bed::{Bed, THREE_VOTERS};
-use crate::process::{refused, wait_until};
-use crate::shards::{IN_ORDER, PREFERRED, expect_reasons, logs, moves};
+use super::shards::{IN_ORDER, PREFERRED, expect_reasons, logs, moves};
+use crate::harness::cluster::{THREE_VOTERS, TestCluster};
+use crate::harness::process::{refused, wait_until};
 
 /// Three running nodes, and for each of `leaders` a log that prefers node 0.
-fn led_by(leaders: &[u16]) -> Bed {
-    let bed = Bed::running(&logs(&vec![IN_ORDER; leaders.len()]), THREE_VOTERS);
-    bed.place(leaders);
-    bed.level(&[0, 1, 2]);
-    bed
+fn led_by(leaders: &[u16]) -> TestCluster {
+    let cluster = TestCluster::running(&logs(&vec![IN_ORDER; leaders.len()]), THREE_VOTERS);
+    cluster.place(leaders);
+    cluster.level(&[0, 1, 2]);
+    cluster
 }
 
 /// Node 1 is second in line and fit to lead, and must not be fallen back on.
 #[track_caller]
-fn expect_skip(bed: &Bed, words: &str) {
-    let report = bed.report(PREFERRED);
+fn expect_skip(cluster: &TestCluster, words: &str) {
+    let report = cluster.report(PREFERRED);
     expect_reasons(&report["skipped"], &[("log-0", words)]);
-    assert_eq!((moves(&report), bed.leaders()), (vec![], vec![2]));
+    assert_eq!((moves(&report), cluster.leaders()), (vec![], vec![2]));
 }
 
 #[test]
 fn a_dead_preferred_node_is_skipped_with_no_fallback() {
-    let mut bed = led_by(&[2]);
-    bed.kill(0);
-    expect_skip(&bed, "node 0, is dead");
+    let mut cluster = led_by(&[2]);
+    cluster.kill(0);
+    expect_skip(&cluster, "node 0, is dead");
 }
 
 #[test]
 fn a_tagged_preferred_node_is_skipped_until_its_tag_is_cleared() {
-    let bed = led_by(&[2]);
+    let cluster = led_by(&[2]);
     for tag in ["temporary-offline", "permanent-offline"] {
-        bed.run(&format!("tag 0 {tag}"));
-        assert_eq!(bed.report("status")["logs"][0]["members"][0]["tag"], tag);
-        assert!(bed.run("status").contains(tag));
-        expect_skip(&bed, tag);
-        refused(&bed.attempt("resign --to 0", ""), "tagged offline");
+        cluster.run(&format!("tag 0 {tag}"));
+        assert_eq!(cluster.report("status")["logs"][0]["members"][0]["tag"], tag);
+        assert!(cluster.run("status").contains(tag));
+        expect_skip(&cluster, tag);
+        refused(&cluster.attempt("resign --to 0", ""), "tagged offline");
     }
-    bed.run("tag 0 none");
-    assert_eq!(moves(&bed.report(PREFERRED)), [(0, 2, 0)]);
+    cluster.run("tag 0 none");
+    assert_eq!(moves(&cluster.report(PREFERRED)), [(0, 2, 0)]);
 }
 
 #[test]
 fn tags_outlast_a_kill_of_every_node_and_steer_elections() {
-    let mut bed = led_by(&[0]);
-    bed.run("tag 1 permanent-offline");
-    (0..3).for_each(|id| bed.kill(id));
-    bed.start_all();
-    wait_until("the tag to be known", || bed.run("status").contains("permanent-offline"));
-    bed.run("tag 2 none");
-    bed.place(&[0]);
-    bed.level(&[0, 1, 2]);
-    bed.kill(0);
-    assert_eq!(bed.leaders(), [2]);
+    let mut cluster = led_by(&[0]);
+    cluster.run("tag 1 permanent-offline");
+    (0..3).for_each(|id| cluster.kill(id));
+    cluster.start_all();
+    wait_until("the tag to be known", || cluster.run("status").contains("permanent-offline"));
+    cluster.run("tag 2 none");
+    cluster.place(&[0]);
+    cluster.level(&[0, 1, 2]);
+    cluster.kill(0);
+    assert_eq!(cluster.leaders(), [2]);
 }
 
 #[test]
 fn a_preferred_node_of_priority_zero_is_skipped() {
-    let bed = led_by(&[2]);
-    bed.run("set 0 --priority 0");
-    expect_skip(&bed, "priority 0");
+    let cluster = led_by(&[2]);
+    cluster.run("set 0 --priority 0");
+    expect_skip(&cluster, "priority 0");
 }
 
 #[test]
 fn the_first_replica_is_preferred_over_a_higher_priority_unless_reclaim_would_undo_that() {
     let reclaims = format!("{IN_ORDER}, placement = 'reclaim'");
-    let bed = Bed::running(&logs(&[&reclaims, IN_ORDER]), &["", "", "priority = 2"]);
-    bed.place(&[2, 2]);
-    bed.level(&[0, 1, 2]);
-    let report = bed.report(PREFERRED);
+    let cluster = TestCluster::running(&logs(&[&reclaims, IN_ORDER]), &["", "", "priority = 2"]);
+    cluster.place(&[2, 2]);
+    cluster.level(&[0, 1, 2]);
+    let report = cluster.report(PREFERRED);
     expect_reasons(&report["skipped"], &[("log-0", "again to node 2")]);
-    assert_eq!((moves(&report), bed.leaders()), (vec![(1, 2, 0)], vec![2, 0]));
+    assert_eq!((moves(&report), cluster.leaders()), (vec![(1, 2, 0)], vec![2, 0]));
 }
 
 #[test]
 fn a_dry_run_changes_nothing_and_a_filter_moves_only_the_logs_named() {
-    let bed = led_by(&[1, 2, 1, 0]);
+    let cluster = led_by(&[1, 2, 1, 0]);
     assert_eq!(
-        moves(&bed.report(&format!("{PREFERRED} --dry-run"))),
+        moves(&cluster.report(&format!("{PREFERRED} --dry-run"))),
         [(0, 1, 0), (1, 2, 0), (2, 1, 0)]
     );
-    assert_eq!(moves(&bed.report("drain 1 --dry-run")).len(), 2);
-    assert!(bed.run(&format!("{PREFERRED} --dry-run")).contains("would move"));
-    assert!(!bed.run("status").contains("offline"));
-    assert_eq!(bed.leaders(), [1, 2, 1, 0]);
-    let report = bed.report(&format!("{PREFERRED} --log log-1 --log log-2"));
-    assert_eq!((moves(&report), bed.leaders()), (vec![(1, 2, 0), (2, 1, 0)], vec![1, 0, 0, 0]));
+    assert_eq!(moves(&cluster.report("drain 1 --dry-run")).len(), 2);
+    assert!(cluster.run(&format!("{PREFERRED} --dry-run")).contains("would move"));
+    assert!(!cluster.run("status").contains("offline"));
+    assert_eq!(cluster.leaders(), [1, 2, 1, 0]);
+    let report = cluster.report(&format!("{PREFERRED} --log log-1 --log log-2"));
+    assert_eq!((moves(&report), cluster.leaders()), (vec![(1, 2, 0), (2, 1, 0)], vec![1, 0, 0, 0]));
 }
 
 #[test]
 fn leader_distribution_evens_the_counts_in_the_fewest_moves() {
-    let bed = led_by(&[1, 1, 1, 1, 1, 2, 1]);
-    assert_eq!(moves(&bed.report("rebalance --goal leader-distribution")).len(), 3);
-    assert_eq!(bed.counts(), [2, 3, 2]);
-    assert_eq!(moves(&bed.report("rebalance --goal LEADER_DISTRIBUTION")), []);
+    let cluster = led_by(&[1, 1, 1, 1, 1, 2, 1]);
+    assert_eq!(moves(&cluster.report("rebalance --goal leader-distribution")).len(), 3);
+    assert_eq!(cluster.counts(), [2, 3, 2]);
+    assert_eq!(moves(&cluster.report("rebalance --goal LEADER_DISTRIBUTION")), []);
 }
 
 #[test]
 fn a_drain_tags_the_node_spreads_its_leaders_and_fails_if_one_must_stay() {
-    let bed = led_by(&[0, 0, 0, 1]);
-    assert_eq!(moves(&bed.report("drain 0")).len(), 3);
-    assert_eq!(bed.counts(), [0, 2, 2]);
-    assert!(bed.run("status").contains("temporary-offline"));
-    assert_eq!(moves(&bed.report("rebalance --goal leader-distribution")), []);
-    bed.report("drain 1");
-    refused(&bed.attempt("drain 2", ""), "is not drained");
-    assert_eq!(bed.counts(), [0, 0, 4]);
+    let cluster = led_by(&[0, 0, 0, 1]);
+    assert_eq!(moves(&cluster.report("drain 0")).len(), 3);
+    assert_eq!(cluster.counts(), [0, 2, 2]);
+    assert!(cluster.run("status").contains("temporary-offline"));
+    assert_eq!(moves(&cluster.report("rebalance --goal leader-distribution")), []);
+    cluster.report("drain 1");
+    refused(&cluster.attempt("drain 2", ""), "is not drained");
+    assert_eq!(cluster.counts(), [0, 0, 4]);
 }
 
 #[test]
 fn wrong_requests_are_turned_down_before_any_node_is_asked() {
-    let bed = Bed::new(&logs(&[IN_ORDER]), THREE_VOTERS);
+    let cluster = TestCluster::new(&logs(&[IN_ORDER]), THREE_VOTERS);
     for (words, cause) in [
         ("rebalance --goal preferred-leader-election,leader-distribution", "cannot be mixed"),
         (
@@ -123,11 +123,11 @@ fn wrong_requests_are_turned_down_before_any_node_is_asked() {
         ("drain 0 --max-moves 0", "1..=256"),
         ("tag 0 offline", "possible values"),
     ] {
-        let output = bed.attempt(words, "");
+        let output = cluster.attempt(words, "");
         assert_eq!(output.status.code(), Some(2), "{words}");
         assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
     }
-    refused(&bed.attempt(&format!("{PREFERRED} --log log-9"), ""), "no log \"log-9\"");
-    refused(&bed.attempt("tag 7 none", ""), "no node 7");
-    refused(&bed.attempt("drain 7", ""), "no node 7");
+    refused(&cluster.attempt(&format!("{PREFERRED} --log log-9"), ""), "no log \"log-9\"");
+    refused(&cluster.attempt("tag 7 none", ""), "no node 7");
+    refused(&cluster.attempt("drain 7", ""), "no node 7");
 }

@@ -3,8 +3,8 @@
 use serde_json::Value;
 use viesti_engine::LogStatus;
 
-use crate::bed::{Bed, STEADY};
-use crate::process::{wait_for, wait_until};
+use crate::harness::cluster::{STEADY, TestCluster};
+use crate::harness::process::{wait_for, wait_until};
 
 pub const TERM_LENGTH: usize = 64 * 1024;
 pub const PREFERRED: &str = "rebalance --goal preferred-leader-election";
@@ -19,7 +19,7 @@ pub fn logs(own: &[impl AsRef<str>]) -> String {
     format!("{STEADY}\nlog = [\n{tables}]")
 }
 
-impl Bed {
+impl TestCluster {
     /// Waits until every log has a leader, and these nodes have applied all that it holds.
     #[track_caller]
     pub fn level(&self, ids: &[u16]) -> Vec<LogStatus> {

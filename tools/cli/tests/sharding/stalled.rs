@@ -9,9 +9,9 @@ use rustix::process::Signal;
 use viesti_engine::{Context, Message, Node, NodeId, PlainLog, Service};
 use viesti_transport::control::ControlFile;
 
-use crate::bed::{Bed, THREE_VOTERS};
-use crate::process::{Process, refused, wait_until};
-use crate::shards::{IN_ORDER, PREFERRED, TERM_LENGTH, expect_reasons, logs, moves};
+use super::shards::{IN_ORDER, PREFERRED, TERM_LENGTH, expect_reasons, logs, moves};
+use crate::harness::cluster::{THREE_VOTERS, TestCluster};
+use crate::harness::process::{Process, refused, wait_until};
 
 /// A plain log whose snapshot lasts until the sender is dropped. Nothing is applied meanwhile.
 struct Gated(Mutex<Receiver<()>>);
@@ -38,40 +38,41 @@ struct Stall {
     // Dropped in this order: the node cannot close during its snapshot.
     gate: Option<Sender<()>>,
     _node: Node,
-    bed: Bed,
+    cluster: TestCluster,
 }
 
 impl Stall {
     /// Near enough for a move to be planned, and too far for it to be made.
     fn new(handoff_timeout: &str) -> Self {
         let stall = Self::trailing_by(TERM_LENGTH / 2, handoff_timeout);
-        stall.bed.wait_until_eligible(0);
+        stall.cluster.wait_until_eligible(0);
         stall
     }
 
     fn trailing_by(length: usize, handoff_timeout: &str) -> Self {
         let first = format!("{IN_ORDER}, handoff_timeout = '{handoff_timeout}'");
-        let mut bed = Bed::formatted_together(&logs(&[&first, IN_ORDER, IN_ORDER]), THREE_VOTERS);
-        (1..3).for_each(|id| bed.start(id));
-        bed.place(&[1, 1, 1]);
-        bed.run("snapshot --log log-0");
+        let mut cluster =
+            TestCluster::formatted_together(&logs(&[&first, IN_ORDER, IN_ORDER]), THREE_VOTERS);
+        (1..3).for_each(|id| cluster.start(id));
+        cluster.place(&[1, 1, 1]);
+        cluster.run("snapshot --log log-0");
         let lines = format!("{:999}\n", "").repeat(length / 1000);
-        assert!(bed.attempt("append --log log-0", &lines).status.success());
+        assert!(cluster.attempt("append --log log-0", &lines).status.success());
         let (gate, opened) = channel();
-        let node = Node::builder(bed.cluster.clone(), NodeId(0)).service(Gated(opened.into()));
-        Self { _node: node.start().unwrap(), gate: Some(gate), bed }
+        let node = Node::builder(cluster.config.clone(), NodeId(0)).service(Gated(opened.into()));
+        Self { _node: node.start().unwrap(), gate: Some(gate), cluster }
     }
 
     /// Returns once the cluster has taken the rebalance on.
     fn begin(&self, options: &str) -> Process {
-        let mut command = self.bed.command(&format!("{PREFERRED} --timeout 60s {options}"));
+        let mut command = self.cluster.command(&format!("{PREFERRED} --timeout 60s {options}"));
         let process = Process::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()));
         wait_until("the rebalance to begin", || self.pending() > 0);
         process
     }
 
     fn pending(&self) -> usize {
-        self.bed.report("rebalance --status")["pending"].as_array().unwrap().len()
+        self.cluster.report("rebalance --status")["pending"].as_array().unwrap().len()
     }
 
     fn finish(&mut self) {
@@ -88,21 +89,21 @@ fn text(pipe: Option<impl Read>) -> String {
 fn a_preferred_node_that_is_not_caught_up_is_skipped() {
     let stall = Stall::trailing_by(3 * TERM_LENGTH / 2, "60s");
     let others = format!("{PREFERRED} --dry-run --log log-1 --log log-2");
-    wait_until("node 0 to be known", || moves(&stall.bed.report(&others)).len() == 2);
-    let report = stall.bed.report(PREFERRED);
+    wait_until("node 0 to be known", || moves(&stall.cluster.report(&others)).len() == 2);
+    let report = stall.cluster.report(PREFERRED);
     expect_reasons(&report["skipped"], &[("log-0", "is not caught up")]);
-    assert_eq!(stall.bed.leaders(), [1, 0, 0]);
+    assert_eq!(stall.cluster.leaders(), [1, 0, 0]);
 }
 
 #[test]
 fn a_move_whose_target_never_leads_fails_the_command_and_spares_the_others() {
     let stall = Stall::new("1s");
-    let output = stall.bed.attempt(&format!("{PREFERRED} --json"), "");
+    let output = stall.cluster.attempt(&format!("{PREFERRED} --json"), "");
     refused(&output, "1 of the moves failed");
     let report = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!(moves(&report), [(1, 1, 0), (2, 1, 0)]);
     expect_reasons(&report["failed"], &[("log-0", "node 0")]);
-    assert_eq!(stall.bed.leaders(), [1, 0, 0]);
+    assert_eq!(stall.cluster.leaders(), [1, 0, 0]);
 }
 
 #[test]
@@ -110,12 +111,15 @@ fn a_move_is_pending_until_its_target_leads_and_survives_the_death_of_the_comman
     let mut stall = Stall::new("60s");
     let command = stall.begin("--max-moves 2");
     wait_until("the other moves to be made", || stall.pending() == 1);
-    assert_eq!(stall.bed.leaders(), [1, 0, 0]);
+    assert_eq!(stall.cluster.leaders(), [1, 0, 0]);
     drop(command);
-    refused(&stall.bed.attempt(PREFERRED, ""), "rebalance");
+    refused(&stall.cluster.attempt(PREFERRED, ""), "rebalance");
     stall.finish();
-    assert_eq!(moves(&stall.bed.report("rebalance --status")), [(0, 1, 0), (1, 1, 0), (2, 1, 0)]);
-    assert_eq!(stall.bed.leaders(), [0, 0, 0]);
+    assert_eq!(
+        moves(&stall.cluster.report("rebalance --status")),
+        [(0, 1, 0), (1, 1, 0), (2, 1, 0)]
+    );
+    assert_eq!(stall.cluster.leaders(), [0, 0, 0]);
 }
 
 #[test]
@@ -123,7 +127,7 @@ fn a_rebalance_survives_ctrl_c_and_the_death_of_the_built_in_logs_leader() {
     let mut stall = Stall::new("60s");
     // Nodes 1 and 2 founded the built-in log, where the higher id ranks first.
     let control =
-        ControlFile::open(&stall.bed.cluster.shared_memory_directory(NodeId(2)).join("control"))
+        ControlFile::open(&stall.cluster.config.shared_memory_directory(NodeId(2)).join("control"))
             .unwrap();
     wait_until("node 2 to lead the built-in log", || {
         let mut counters = control.counters().into_iter();
@@ -136,23 +140,23 @@ fn a_rebalance_survives_ctrl_c_and_the_death_of_the_built_in_logs_leader() {
     command.signal(Signal::INT);
     assert_eq!(command.exit_status().code(), Some(1));
     assert!(text(command.0.stderr.take()).contains("viesti rebalance --cancel"));
-    stall.bed.kill(2);
-    assert_eq!((stall.pending(), stall.bed.leaders()), (3, vec![1, 1, 1]));
+    stall.cluster.kill(2);
+    assert_eq!((stall.pending(), stall.cluster.leaders()), (3, vec![1, 1, 1]));
     stall.finish();
-    assert_eq!(stall.bed.leaders(), [0, 0, 0]);
+    assert_eq!(stall.cluster.leaders(), [0, 0, 0]);
 }
 
 #[test]
 fn cancelling_skips_the_moves_that_the_bound_held_back() {
     let mut stall = Stall::new("60s");
     let mut command = stall.begin("--max-moves 1 --json");
-    assert_eq!(stall.bed.report("rebalance --cancel")["cancelled"], true);
+    assert_eq!(stall.cluster.report("rebalance --cancel")["cancelled"], true);
     wait_until("the waiting moves to be dropped", || stall.pending() == 1);
     stall.finish();
     assert!(command.exit_status().success());
     let report = serde_json::from_str(&text(command.0.stdout.take())).unwrap();
     assert_eq!(moves(&report), [(0, 1, 0)]);
     expect_reasons(&report["skipped"], &[("log-1", "cancelled"), ("log-2", "cancelled")]);
-    assert_eq!(stall.bed.leaders(), [0, 1, 1]);
-    assert_eq!(stall.bed.report("rebalance --cancel")["cancelled"], false);
+    assert_eq!(stall.cluster.leaders(), [0, 1, 1]);
+    assert_eq!(stall.cluster.report("rebalance --cancel")["cancelled"], false);
 }

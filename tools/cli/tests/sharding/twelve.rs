@@ -8,9 +8,9 @@ use std::{fs, thread};
 use serde_json::json;
 use viesti_engine::{Client, Cluster};
 
-use crate::bed::{Bed, THREE_VOTERS, numbered};
-use crate::process::{PATIENCE, succeeded, wait_until};
-use crate::shards::{PREFERRED, logs, moves};
+use super::shards::{PREFERRED, logs, moves};
+use crate::harness::cluster::{THREE_VOTERS, TestCluster, numbered};
+use crate::harness::process::{PATIENCE, succeeded, wait_until};
 
 fn replicas_from_init() -> Vec<String> {
     let directory = tempfile::tempdir().unwrap();
@@ -48,20 +48,20 @@ impl Drop for StopOnDrop<'_> {
 
 #[test]
 fn leaders_stay_lopsided_after_a_kill_until_four_moves_that_lose_nothing() {
-    let mut bed = Bed::running(&logs(&replicas_from_init()), THREE_VOTERS);
-    bed.level(&[0, 1, 2]);
+    let mut test_cluster = TestCluster::running(&logs(&replicas_from_init()), THREE_VOTERS);
+    test_cluster.level(&[0, 1, 2]);
     // The nodes start one after another, so the first elections may have missed one.
-    (0..3).for_each(|id| bed.wait_until_eligible(id));
-    bed.report(PREFERRED);
-    let before = bed.level(&[0, 1, 2]);
-    assert_eq!(bed.counts(), [4, 4, 4]);
+    (0..3).for_each(|id| test_cluster.wait_until_eligible(id));
+    test_cluster.report(PREFERRED);
+    let before = test_cluster.level(&[0, 1, 2]);
+    assert_eq!(test_cluster.counts(), [4, 4, 4]);
 
-    bed.kill(0);
-    assert_eq!(bed.counts(), [0, 6, 6]);
-    bed.start(0);
-    bed.level(&[0, 1, 2]);
-    bed.wait_until_eligible(0);
-    assert_eq!(bed.counts(), [0, 6, 6]);
+    test_cluster.kill(0);
+    assert_eq!(test_cluster.counts(), [0, 6, 6]);
+    test_cluster.start(0);
+    test_cluster.level(&[0, 1, 2]);
+    test_cluster.wait_until_eligible(0);
+    assert_eq!(test_cluster.counts(), [0, 6, 6]);
 
     let (stop, committed) = (AtomicBool::new(false), [const { AtomicU64::new(0) }; 12]);
     let every_stream_advances = || {
@@ -71,29 +71,29 @@ fn leaders_stay_lopsided_after_a_kill_until_four_moves_that_lose_nothing() {
         }
     };
     let sent: Vec<u64> = thread::scope(|scope| {
-        let (stopper, cluster, stop) = (StopOnDrop(&stop), &bed.cluster, &stop);
+        let (stopper, cluster, stop) = (StopOnDrop(&stop), &test_cluster.config, &stop);
         let streams: Vec<_> = (cluster.log_names().into_iter().zip(&committed))
             .map(|(log, count)| scope.spawn(move || stream(cluster, log, count, stop)))
             .collect();
         every_stream_advances();
-        let report = bed.report(PREFERRED);
+        let report = test_cluster.report(PREFERRED);
         assert_eq!(moves(&report), [(0, 1, 0), (3, 2, 0), (6, 1, 0), (9, 2, 0)], "{report}");
         assert_eq!(json!([report["skipped"], report["failed"]]), json!([[], []]));
         every_stream_advances();
         drop(stopper);
         streams.into_iter().map(|stream| stream.join().unwrap()).collect()
     });
-    assert_eq!(bed.counts(), [4, 4, 4]);
+    assert_eq!(test_cluster.counts(), [4, 4, 4]);
 
-    let after = bed.level(&[0, 1, 2]);
+    let after = test_cluster.level(&[0, 1, 2]);
     for (index, (old, new)) in before.iter().zip(&after).enumerate() {
         assert_eq!((old.leader, &old.replicas), (new.leader, &new.replicas));
         assert_eq!(old.epoch == new.epoch, index % 3 != 0, "only node 0's logs changed leader");
-        let read = bed.run(&format!("read --log {} --node 0", new.name));
+        let read = test_cluster.run(&format!("read --log {} --node 0", new.name));
         assert!(read == numbered(0..sent[index]), "{}", new.name);
     }
 
-    let again = bed.report("rebalance --goal PREFERRED_LEADER_ELECTION");
+    let again = test_cluster.report("rebalance --goal PREFERRED_LEADER_ELECTION");
     assert_eq!(json!([again["moved"], again["skipped"], again["failed"]]), json!([[], [], []]));
-    assert!(bed.level(&[]).iter().zip(&after).all(|(new, old)| new.epoch == old.epoch));
+    assert!(test_cluster.level(&[]).iter().zip(&after).all(|(new, old)| new.epoch == old.epoch));
 }

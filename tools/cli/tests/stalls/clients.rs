@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use viesti_engine::{Client, ClientEvent, CloseReason, Cluster, Error, Reader};
 
-use crate::bed::{Bed, THREE_VOTERS, numbered};
-use crate::mishaps::{ONE_VOTER, REPLICATED};
-use crate::process::{PATIENCE, refused, succeeded, wait_for, wait_until};
-use crate::sealed::Sealed;
+use crate::harness::cluster::{THREE_VOTERS, TestCluster, numbered};
+use crate::harness::mishaps::{ONE_VOTER, REPLICATED};
+use crate::harness::process::{PATIENCE, refused, succeeded, wait_for, wait_until};
+use crate::harness::sealed::Sealed;
 
 #[test]
 fn followers_pass_on_what_a_client_may_ask_of_a_leader_that_it_does_not_reach() {
@@ -38,16 +38,16 @@ fn followers_pass_on_what_a_client_may_ask_of_a_leader_that_it_does_not_reach() 
 
 #[test]
 fn hundreds_of_idle_readers_are_refused_nothing_and_all_get_the_next_message() {
-    let bed = Bed::running(REPLICATED, ONE_VOTER);
-    let open = |_| Reader::builder(&bed.cluster).timeout(PATIENCE).open().unwrap();
+    let cluster = TestCluster::running(REPLICATED, ONE_VOTER);
+    let open = |_| Reader::builder(&cluster.config).timeout(PATIENCE).open().unwrap();
     let mut readers: Vec<_> = (0..300).map(open).collect();
-    let before = bed.counters(0)["datagrams_received"];
+    let before = cluster.counters(0)["datagrams_received"];
     wait_until("each reader to have asked a few times", || {
         readers.iter_mut().for_each(|reader| assert_eq!(reader.poll(|_| {}).unwrap(), 0));
-        bed.counters(0)["datagrams_received"] > before + 4 * 300
+        cluster.counters(0)["datagrams_received"] > before + 4 * 300
     });
-    assert_eq!(bed.counters(0)["dropped_overload"], 0);
-    bed.append("news\n");
+    assert_eq!(cluster.counters(0)["dropped_overload"], 0);
+    cluster.append("news\n");
     wait_until("each reader to get the message", || {
         readers
             .retain_mut(|reader| reader.poll(|it| assert_eq!(it.bytes(), b"news")).unwrap() == 0);
@@ -57,31 +57,33 @@ fn hundreds_of_idle_readers_are_refused_nothing_and_all_get_the_next_message() {
 
 #[test]
 fn abandoned_sessions_are_listed_and_closed_to_make_room() {
-    let bed = Bed::running(&format!("{REPLICATED}\nmax_sessions = 300"), ONE_VOTER);
-    let named = |name: &str| Client::builder(&bed.cluster).name(name).timeout(PATIENCE).connect();
+    let cluster = TestCluster::running(&format!("{REPLICATED}\nmax_sessions = 300"), ONE_VOTER);
+    let named =
+        |name: &str| Client::builder(&cluster.config).name(name).timeout(PATIENCE).connect();
     let mut first = named("desk\n0").unwrap();
     (1..300).for_each(|number| drop(named(&format!("desk-{number}")).unwrap()));
-    refused(&bed.attempt("append", "one\n"), "viesti sessions close");
+    refused(&cluster.attempt("append", "one\n"), "viesti sessions close");
 
-    let listed = bed.json("sessions");
+    let listed = cluster.json("sessions");
     let listed = listed["sessions"].as_array().unwrap();
     assert_eq!((listed.len(), &listed[299]["name"]), (300, &"desk-299".into()));
-    assert_eq!(bed.run("sessions").lines().count(), 301);
+    assert_eq!(cluster.run("sessions").lines().count(), 301);
     let id = &listed[0]["id"];
-    assert!(bed.run(&format!("sessions close {id}")).contains("is closed"));
-    assert!(bed.run(&format!("sessions close {id}")).contains("was not open"));
+    assert!(cluster.run(&format!("sessions close {id}")).contains("is closed"));
+    assert!(cluster.run(&format!("sessions close {id}")).contains("was not open"));
     let error = wait_for("the client to be told", || first.poll(|_| {}).err());
     assert!(matches!(error, Error::SessionClosed(CloseReason::ByOperator)), "{error}");
-    bed.append("one\n");
+    cluster.append("one\n");
 }
 
 #[test]
 fn a_dead_clients_session_ends_though_the_leader_moves_more_often_than_its_timeout() {
-    let bed = Bed::running(&format!("{REPLICATED}\nsession_timeout = '3s'"), THREE_VOTERS);
-    let connect = || Client::builder(&bed.cluster).timeout(PATIENCE).connect().unwrap();
+    let cluster =
+        TestCluster::running(&format!("{REPLICATED}\nsession_timeout = '3s'"), THREE_VOTERS);
+    let connect = || Client::builder(&cluster.config).timeout(PATIENCE).connect().unwrap();
     let mut alive = connect();
     std::mem::forget(connect());
-    let mut admin = bed.admin();
+    let mut admin = cluster.admin();
     wait_until("the session to end", || {
         let next = std::time::Instant::now() + Duration::from_millis(700);
         while std::time::Instant::now() < next {
@@ -89,7 +91,7 @@ fn a_dead_clients_session_ends_though_the_leader_moves_more_often_than_its_timeo
             alive.wait(Duration::from_millis(10));
         }
         let leader = admin.resign(None, viesti_engine::Target::Best).unwrap();
-        bed.counters(leader.0)["sessions"] == 1
+        cluster.counters(leader.0)["sessions"] == 1
     });
     alive.close().unwrap();
 }

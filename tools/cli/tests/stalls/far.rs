@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::bed::Bed;
-use crate::mishaps::{ONE_VOTER, REPLICATED};
-use crate::process::succeeded;
+use crate::harness::cluster::TestCluster;
+use crate::harness::mishaps::{ONE_VOTER, REPLICATED};
+use crate::harness::process::succeeded;
 
 const ROUND_TRIP: Duration = Duration::from_millis(200);
 
@@ -34,23 +34,25 @@ fn delay(socket: &UdpSocket, node: SocketAddr, done: &AtomicBool) {
 
 #[test]
 fn a_backup_gets_past_a_message_that_takes_longer_than_its_timeout() {
-    let mut bed = Bed::new(REPLICATED, ONE_VOTER);
-    bed.edit(|text| text.replace("term_length = 1048576", "term_length = '4MiB'"));
-    bed.start_all();
-    bed.append(&format!("{}\n", "x".repeat(1 << 20)));
-    let (node, link) = (bed.address(0), UdpSocket::bind(bed.address(9)).unwrap());
-    let (file, vault) = (bed.file.with_file_name("far.toml"), bed.file.with_file_name("vault"));
-    let text = fs::read_to_string(&bed.file).unwrap();
-    fs::write(&file, text.replace(&node.to_string(), &bed.address(9).to_string())).unwrap();
+    let mut cluster = TestCluster::new(REPLICATED, ONE_VOTER);
+    cluster.edit(|text| text.replace("term_length = 1048576", "term_length = '4MiB'"));
+    cluster.start_all();
+    cluster.append(&format!("{}\n", "x".repeat(1 << 20)));
+    let (node, link) = (cluster.address(0), UdpSocket::bind(cluster.address(9)).unwrap());
+    let (file, vault) =
+        (cluster.file.with_file_name("far.toml"), cluster.file.with_file_name("vault"));
+    let text = fs::read_to_string(&cluster.file).unwrap();
+    fs::write(&file, text.replace(&node.to_string(), &cluster.address(9).to_string())).unwrap();
 
     let done = AtomicBool::new(false);
     let output = thread::scope(|scope| {
         scope.spawn(|| delay(&link, node, &done));
-        let output = bed.command_with(&file, "backup --timeout 3s").arg(&vault).output();
+        let output = cluster.command_with(&file, "backup --timeout 3s").arg(&vault).output();
         done.store(true, Ordering::Relaxed);
         output
     });
     succeeded(output.unwrap());
-    let sizes = crate::mishaps::files(&vault).into_iter().map(|it| it.metadata().unwrap().len());
+    let sizes =
+        crate::harness::mishaps::files(&vault).into_iter().map(|it| it.metadata().unwrap().len());
     assert!(sizes.sum::<u64>() > 1 << 20);
 }

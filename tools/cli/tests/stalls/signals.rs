@@ -2,46 +2,46 @@
 
 use std::process::Command;
 
-use crate::bed::{Bed, STEADY, THREE_VOTERS, program};
-use crate::mishaps::{ONE_VOTER, REPLICATED};
-use crate::process::{refused, wait_until};
+use crate::harness::cluster::{STEADY, THREE_VOTERS, TestCluster, program};
+use crate::harness::mishaps::{ONE_VOTER, REPLICATED};
+use crate::harness::process::{refused, wait_until};
 
 #[test]
 fn the_metrics_show_a_frozen_leader_as_down() {
-    let bed = Bed::running(REPLICATED, ONE_VOTER);
+    let cluster = TestCluster::running(REPLICATED, ONE_VOTER);
     let is_up = || {
-        let page = bed.run("metrics --id 0 --once");
+        let page = cluster.run("metrics --id 0 --once");
         let up = page.lines().find(|line| line.starts_with("viesti_up")).unwrap();
         let is_up = up.rsplit(' ').next().unwrap().parse::<f64>().unwrap() == 1.0;
         assert_eq!(page.contains("viesti_log_role"), is_up);
         is_up
     };
     wait_until("the node to be up", is_up);
-    bed.node(0).freeze();
+    cluster.node(0).freeze();
     assert!(!is_up());
-    bed.node(0).thaw();
+    cluster.node(0).thaw();
     wait_until("the node to be up again", is_up);
 }
 
 #[test]
 fn wait_names_the_step_that_a_log_in_the_file_lacks() {
-    let bed = Bed::running(&format!("{STEADY}\n[[log]]\nname = 'log-0'"), THREE_VOTERS);
-    bed.wait();
-    bed.edit(|text| text + "[[log]]\nname = 'later'\n");
-    refused(&bed.attempt("wait --timeout 2s", ""), "viesti log add later");
-    bed.run("log add later --timeout 60s");
-    bed.wait();
+    let cluster = TestCluster::running(&format!("{STEADY}\n[[log]]\nname = 'log-0'"), THREE_VOTERS);
+    cluster.wait();
+    cluster.edit(|text| text + "[[log]]\nname = 'later'\n");
+    refused(&cluster.attempt("wait --timeout 2s", ""), "viesti log add later");
+    cluster.run("log add later --timeout 60s");
+    cluster.wait();
 }
 
 #[test]
 fn wait_fails_while_only_one_of_three_voters_may_lead() {
-    let bed = Bed::running(STEADY, &["", "priority = 0", "priority = 0"]);
+    let cluster = TestCluster::running(STEADY, &["", "priority = 0", "priority = 0"]);
     wait_until("wait to name the cause", || {
-        let errors = bed.attempt("wait --timeout 200ms", "").stderr;
+        let errors = cluster.attempt("wait --timeout 200ms", "").stderr;
         String::from_utf8_lossy(&errors).contains("only node 0 may lead log-0")
     });
-    bed.run("set 1 --priority 1 --timeout 60s");
-    bed.wait();
+    cluster.run("set 1 --priority 1 --timeout 60s");
+    cluster.wait();
 }
 
 /// Runs the binary under a limit of the shell's.
@@ -59,7 +59,7 @@ fn an_endless_cluster_file_is_refused() {
 
 #[test]
 fn a_low_limit_on_open_files_is_named() {
-    let bed = Bed::new(REPLICATED, ONE_VOTER);
-    let output = limited("-n 12").args(bed.node_command(0).get_args()).output().unwrap();
+    let cluster = TestCluster::new(REPLICATED, ONE_VOTER);
+    let output = limited("-n 12").args(cluster.node_command(0).get_args()).output().unwrap();
     refused(&output, "the limit on open files is 12");
 }

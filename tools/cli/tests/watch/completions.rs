@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::process::succeeded;
+use crate::harness::process::succeeded;
 
 #[test]
 fn bash_completes_commands_and_options() {

@@ -8,8 +8,8 @@ use std::process::{Command, Output};
 use serde_json::Value;
 use viesti_engine::{Authority, Cluster, KeyRole, Node, NodeId};
 
-use crate::bed::{Bed, STEADY, THREE_VOTERS};
-use crate::process::refused;
+use crate::harness::cluster::{STEADY, THREE_VOTERS, TestCluster};
+use crate::harness::process::refused;
 
 /// The texts of one level's findings, each after the name of its check.
 fn found(output: &Output, level: &str) -> Vec<String> {
@@ -31,16 +31,16 @@ fn assert_found(output: &Output, level: &str, check: &str, words: &str) {
 
 /// With no input, a node that does start closes at once with status 0.
 #[track_caller]
-fn assert_stops_a_node(bed: &Bed, options: &str, check: &str, words: &str) {
-    let doctor = bed.attempt(&format!("doctor --json --id 0{options}"), "");
+fn assert_stops_a_node(cluster: &TestCluster, options: &str, check: &str, words: &str) {
+    let doctor = cluster.attempt(&format!("doctor --json --id 0{options}"), "");
     assert_found(&doctor, "fail", check, words);
-    refused(&bed.attempt(&format!("node --close-with-stdin --id 0{options}"), ""), "");
+    refused(&cluster.attempt(&format!("node --close-with-stdin --id 0{options}"), ""), "");
 }
 
-fn edit(bed: &Bed, old: &str, new: &str) {
-    let text = fs::read_to_string(&bed.file).unwrap();
+fn edit(cluster: &TestCluster, old: &str, new: &str) {
+    let text = fs::read_to_string(&cluster.file).unwrap();
     assert!(text.contains(old));
-    fs::write(&bed.file, text.replace(old, new)).unwrap();
+    fs::write(&cluster.file, text.replace(old, new)).unwrap();
 }
 
 fn logs(count: usize, term_length: &str) -> String {
@@ -50,119 +50,124 @@ fn logs(count: usize, term_length: &str) -> String {
 
 #[test]
 fn a_sound_cluster_passes_stopped_or_running_and_nothing_is_changed() {
-    let mut bed = Bed::new(STEADY, THREE_VOTERS);
+    let mut cluster = TestCluster::new(STEADY, THREE_VOTERS);
     let (data, memory) = (
-        bed.cluster.data_directory(NodeId(0)).unwrap(),
-        bed.cluster.shared_memory_directory(NodeId(0)),
+        cluster.config.data_directory(NodeId(0)).unwrap(),
+        cluster.config.shared_memory_directory(NodeId(0)),
     );
     let names = || fs::read_dir(&data).unwrap().count();
     let before = names();
-    assert_found(&bed.attempt("doctor --json", ""), "ok", "cluster_file", "nodes 0, 1, 2");
+    assert_found(&cluster.attempt("doctor --json", ""), "ok", "cluster_file", "nodes 0, 1, 2");
     assert!(names() == before && !memory.exists());
 
-    bed.start_all();
-    assert_found(&bed.attempt("doctor --json", ""), "ok", "peers", "nodes 0, 1, 2 answered");
+    cluster.start_all();
+    assert_found(&cluster.attempt("doctor --json", ""), "ok", "peers", "nodes 0, 1, 2 answered");
     let files = fs::read_dir(&memory).unwrap();
     let taken: u64 = files.map(|file| file.unwrap().metadata().unwrap().blocks() * 512).sum();
-    let needed = Node::needs(&bed.cluster, NodeId(0)).unwrap().shared_memory_bytes;
+    let needed = Node::needs(&cluster.config, NodeId(0)).unwrap().shared_memory_bytes;
     assert!((taken..taken + taken / 10).contains(&needed), "{needed} for {taken}");
 
-    bed.kill(2);
-    assert_found(&bed.attempt("doctor --json --id 0", ""), "warn", "peers", "node 2 does not");
-    assert!(bed.run("doctor --id 0").contains("\n      fix: start it from"));
+    cluster.kill(2);
+    assert_found(&cluster.attempt("doctor --json --id 0", ""), "warn", "peers", "node 2 does not");
+    assert!(cluster.run("doctor --id 0").contains("\n      fix: start it from"));
 }
 
 #[test]
 fn a_bad_file_a_taken_port_and_a_missing_core_stop_a_node() {
-    let bed = Bed::new(STEADY, &[""]);
-    assert_stops_a_node(&bed, " --cores 1023", "cores", "core 1023");
-    let taken = UdpSocket::bind(bed.cluster.address(NodeId(0)).unwrap()).unwrap();
-    assert_stops_a_node(&bed, "", "address", "already in use");
+    let cluster = TestCluster::new(STEADY, &[""]);
+    assert_stops_a_node(&cluster, " --cores 1023", "cores", "core 1023");
+    let taken = UdpSocket::bind(cluster.config.address(NodeId(0)).unwrap()).unwrap();
+    assert_stops_a_node(&cluster, "", "address", "already in use");
     drop(taken);
-    assert_found(&bed.attempt("doctor --json --id 9", ""), "fail", "cluster_file", "no node 9");
-    edit(&bed, "term_length", "term_lenght");
-    assert_stops_a_node(&bed, "", "cluster_file", "term_lenght");
+    assert_found(&cluster.attempt("doctor --json --id 9", ""), "fail", "cluster_file", "no node 9");
+    edit(&cluster, "term_length", "term_lenght");
+    assert_stops_a_node(&cluster, "", "cluster_file", "term_lenght");
 }
 
 #[test]
 fn shared_memory_must_exist_be_large_enough_and_be_tmpfs() {
-    let bed = Bed::new(&logs(400, "1GiB"), &[""]);
+    let cluster = TestCluster::new(&logs(400, "1GiB"), &[""]);
     // No node is started on this, since it would fill what there is.
-    assert_found(&bed.attempt("doctor --json", ""), "fail", "shared_memory", "1.2 TiB more");
-    drop(bed);
+    assert_found(&cluster.attempt("doctor --json", ""), "fail", "shared_memory", "1.2 TiB more");
+    drop(cluster);
 
-    let bed = Bed::new(STEADY, &[""]);
-    let memory = bed.cluster.shared_memory_directory(NodeId(0));
+    let cluster = TestCluster::new(STEADY, &[""]);
+    let memory = cluster.config.shared_memory_directory(NodeId(0));
     fs::write(&memory, "").unwrap();
-    assert_stops_a_node(&bed, "", "shared_memory", "not a directory of this user's");
+    assert_stops_a_node(&cluster, "", "shared_memory", "not a directory of this user's");
     let parent = memory.parent().unwrap().to_str().unwrap();
-    edit(&bed, parent, &format!("{parent}/missing"));
-    assert_stops_a_node(&bed, "", "shared_memory", "cannot write to");
-    edit(&bed, &format!("{parent}/missing"), env!("CARGO_TARGET_TMPDIR"));
-    assert_found(&bed.attempt("doctor --json", ""), "warn", "shared_memory", "not on tmpfs");
+    edit(&cluster, parent, &format!("{parent}/missing"));
+    assert_stops_a_node(&cluster, "", "shared_memory", "cannot write to");
+    edit(&cluster, &format!("{parent}/missing"), env!("CARGO_TARGET_TMPDIR"));
+    assert_found(&cluster.attempt("doctor --json", ""), "warn", "shared_memory", "not on tmpfs");
 }
 
 #[test]
 fn the_data_directory_must_be_the_nodes_own_and_on_a_disk() {
-    let bed = Bed::new(STEADY, &["directory = 'data'"]);
-    let data = bed.cluster.data_directory(NodeId(0)).unwrap();
+    let cluster = TestCluster::new(STEADY, &["directory = 'data'"]);
+    let data = cluster.config.data_directory(NodeId(0)).unwrap();
     fs::remove_dir_all(&data).unwrap();
-    assert_found(&bed.attempt("doctor --json", ""), "warn", "directory", "is not formatted");
+    assert_found(&cluster.attempt("doctor --json", ""), "warn", "directory", "is not formatted");
     fs::write(&data, "").unwrap();
-    assert_stops_a_node(&bed, "", "directory", "cannot write to");
-    edit(&bed, "'data'", "'.'");
-    assert_stops_a_node(&bed, "", "directory", "is no node's directory");
-    edit(&bed, "'.'", &format!("{:?}", bed.cluster.shared_memory_directory(NodeId(9))));
-    assert_found(&bed.attempt("doctor --json", ""), "warn", "directory", "is in memory");
+    assert_stops_a_node(&cluster, "", "directory", "cannot write to");
+    edit(&cluster, "'data'", "'.'");
+    assert_stops_a_node(&cluster, "", "directory", "is no node's directory");
+    edit(&cluster, "'.'", &format!("{:?}", cluster.config.shared_memory_directory(NodeId(9))));
+    assert_found(&cluster.attempt("doctor --json", ""), "warn", "directory", "is in memory");
 }
 
 #[test]
 fn too_few_descriptors_stop_a_node_and_those_asked_for_are_enough() {
-    let bed = Bed::new(&logs(40, "64KiB"), &[""]);
+    let cluster = TestCluster::new(&logs(40, "64KiB"), &[""]);
     let limited = |limit: u64, words: &str| {
-        let command = bed.command(words);
+        let command = cluster.command(words);
         let mut shell = Command::new("sh");
         shell.args(["-c", &format!("ulimit -n {limit} && exec \"$0\" \"$@\"")]);
         shell.arg(command.get_program()).args(command.get_args()).output().unwrap()
     };
     let node = "node --close-with-stdin --id 0";
-    let least = Node::needs(&bed.cluster, NodeId(0)).unwrap().least_descriptors;
+    let least = Node::needs(&cluster.config, NodeId(0)).unwrap().least_descriptors;
     assert_found(&limited(least - 1, "doctor --json"), "fail", "descriptors", "the hard limit is");
     refused(&limited(least - 1, node), "open files");
     assert_found(&limited(least, "doctor --json"), "warn", "descriptors", "the hard limit is");
-    let needed = Node::needs(&bed.cluster, NodeId(0)).unwrap().descriptors;
+    let needed = Node::needs(&cluster.config, NodeId(0)).unwrap().descriptors;
     assert_found(&limited(needed, "doctor --json"), "ok", "descriptors", "");
-    crate::process::succeeded(limited(needed, node));
+    crate::harness::process::succeeded(limited(needed, node));
 }
 
 #[test]
 #[cfg(not(feature = "xdp"))]
 fn a_back_end_that_was_not_built_stops_a_node() {
-    let bed = Bed::new(&format!("{STEADY}\nbackend = 'af_xdp'"), &[""]);
-    assert_stops_a_node(&bed, "", "backend", "built without");
+    let cluster = TestCluster::new(&format!("{STEADY}\nbackend = 'af_xdp'"), &[""]);
+    assert_stops_a_node(&cluster, "", "backend", "built without");
 }
 
 #[test]
 fn a_node_needs_its_own_key_and_asks_its_peers_with_it() {
-    let mut bed = Bed::new(STEADY, &["", ""]);
-    let keys = bed.file.with_file_name("keys");
-    let authority = Authority::create(bed.file.with_file_name("authority.key")).unwrap();
+    let mut cluster = TestCluster::new(STEADY, &["", ""]);
+    let keys = cluster.file.with_file_name("keys");
+    let authority = Authority::create(cluster.file.with_file_name("authority.key")).unwrap();
     edit(
-        &bed,
+        &cluster,
         "term_length",
         &format!("authorities = ['{}']\nterm_length", authority.public_key()),
     );
-    assert_stops_a_node(&bed, "", "key", "node-0.key");
+    assert_stops_a_node(&cluster, "", "key", "node-0.key");
 
-    let sealed = Cluster::load(&bed.file).unwrap();
-    for id in bed.ids() {
+    let sealed = Cluster::load(&cluster.file).unwrap();
+    for id in cluster.ids() {
         let (role, path) = (KeyRole::Node(NodeId(id)), keys.join(format!("node-{id}.key")));
         authority.issue(&sealed, role, "host", path).unwrap();
     }
     let anothers = format!(" --key {}", keys.join("node-1.key").display());
-    assert_stops_a_node(&bed, &anothers, "key", "is not the key of node 0");
+    assert_stops_a_node(&cluster, &anothers, "key", "is not the key of node 0");
 
-    bed.cluster = sealed.with_key(keys.join("node-1.key")).unwrap();
-    bed.start_all();
-    assert_found(&bed.attempt("doctor --json --id 0", ""), "ok", "peers", "nodes 0, 1 answered");
+    cluster.config = sealed.with_key(keys.join("node-1.key")).unwrap();
+    cluster.start_all();
+    assert_found(
+        &cluster.attempt("doctor --json --id 0", ""),
+        "ok",
+        "peers",
+        "nodes 0, 1 answered",
+    );
 }

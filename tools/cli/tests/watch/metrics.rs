@@ -4,8 +4,8 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::Stdio;
 
-use crate::bed::{Bed, STEADY, numbered};
-use crate::process::{PATIENCE, Process, refused, wait_until};
+use crate::harness::cluster::{STEADY, TestCluster, numbered};
+use crate::harness::process::{PATIENCE, Process, refused, wait_until};
 
 struct Exporter {
     address: String,
@@ -13,8 +13,8 @@ struct Exporter {
 }
 
 impl Exporter {
-    fn start(bed: &Bed) -> Self {
-        let mut command = bed.command("metrics --id 0 --listen 127.0.0.1:0");
+    fn start(cluster: &TestCluster) -> Self {
+        let mut command = cluster.command("metrics --id 0 --listen 127.0.0.1:0");
         let mut process = Process::spawn(command.stderr(Stdio::piped()));
         let mut line = String::new();
         BufReader::new(process.0.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
@@ -51,31 +51,31 @@ fn answer(mut stream: &TcpStream) -> String {
 
 #[test]
 fn the_exporter_follows_a_node_through_a_crash_and_a_restart() {
-    let mut bed = Bed::new(STEADY, &[""]);
-    let exporter = Exporter::start(&bed);
+    let mut cluster = TestCluster::new(STEADY, &[""]);
+    let exporter = Exporter::start(&cluster);
     assert_eq!(exporter.value("viesti_up"), Some(0.0));
 
-    bed.start_all();
-    bed.append(&numbered(0..300));
-    bed.wait_for_counter(0, "messages_total", 300);
+    cluster.start_all();
+    cluster.append(&numbered(0..300));
+    cluster.wait_for_counter(0, "messages_total", 300);
     assert_eq!(exporter.value("viesti_up"), Some(1.0));
     assert_eq!(exporter.value("viesti_log_messages_total"), Some(300.0));
-    let page = bed.run("metrics --id 0 --once");
-    for label in bed.counters(0).keys() {
+    let page = cluster.run("metrics --id 0 --once");
+    for label in cluster.counters(0).keys() {
         assert!(page.contains(&format!("From {label} in")), "no {label} in {page}");
     }
 
-    bed.kill(0);
+    cluster.kill(0);
     assert_eq!(exporter.value("viesti_up"), Some(0.0));
     assert_eq!(exporter.value("viesti_log_role"), None);
-    bed.start_all();
+    cluster.start_all();
     wait_until("the role", || exporter.value("viesti_log_role") == Some(2.0));
 }
 
 #[test]
 fn bad_requests_are_refused_and_idle_clients_lose_their_place() {
-    let bed = Bed::new(STEADY, &[""]);
-    let exporter = Exporter::start(&bed);
+    let cluster = TestCluster::new(STEADY, &[""]);
+    let exporter = Exporter::start(&cluster);
     let idle: Vec<_> = (0..16).map(|_| exporter.connect()).collect();
     assert!(answer(&exporter.connect()).starts_with("HTTP/1.1 503"));
     idle.iter().for_each(|stream| assert_eq!(answer(stream), ""));
@@ -91,5 +91,5 @@ fn bad_requests_are_refused_and_idle_clients_lose_their_place() {
         assert!(response.starts_with(&format!("HTTP/1.1 {status}")), "{response}");
     }
     let second = format!("metrics --id 0 --listen {}", exporter.address);
-    refused(&bed.attempt(&second, ""), "cannot listen on");
+    refused(&cluster.attempt(&second, ""), "cannot listen on");
 }

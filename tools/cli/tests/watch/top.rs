@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::bed::{Bed, STEADY, THREE_VOTERS, numbered};
-use crate::process::{Process, refused, wait_until};
+use crate::harness::cluster::{STEADY, THREE_VOTERS, TestCluster, numbered};
+use crate::harness::process::{Process, refused, wait_until};
 
 const SESSION: &str = r#"stty cols 80 rows 24; stty -g >before
 sh -c 'echo $$ >pid; exec "$VIESTI" top --interval 100ms -c "$FILE"'
@@ -20,11 +20,11 @@ struct Terminal {
 }
 
 impl Terminal {
-    fn open(bed: &Bed) -> Self {
+    fn open(cluster: &TestCluster) -> Self {
         let directory = TempDir::new().unwrap();
         let mut command = Command::new("script");
         command.args(["--quiet", "--flush", "--command", SESSION, "/dev/null"]);
-        command.env("VIESTI", env!("CARGO_BIN_EXE_viesti")).env("FILE", &bed.file);
+        command.env("VIESTI", env!("CARGO_BIN_EXE_viesti")).env("FILE", &cluster.file);
         command.env("SHELL", "/bin/sh").env("TERM", "xterm").current_dir(&directory);
         command.stdin(Stdio::piped()).stdout(File::create(directory.path().join("out")).unwrap());
         Self { script: Process::spawn(&mut command), directory }
@@ -80,23 +80,23 @@ impl Drop for Terminal {
 
 #[test]
 fn top_follows_a_start_a_failover_and_a_total_outage() {
-    let mut bed = Bed::new(STEADY, THREE_VOTERS);
-    let mut terminal = Terminal::open(&bed);
+    let mut cluster = TestCluster::new(STEADY, THREE_VOTERS);
+    let mut terminal = Terminal::open(&cluster);
     terminal.wait_for("NO NODE ANSWERS");
-    bed.start_all();
-    bed.append(&numbered(0..100));
-    let old = bed.leader();
+    cluster.start_all();
+    cluster.append(&numbered(0..100));
+    let old = cluster.leader();
     terminal.wait_for("3/3 nodes up 1/1 logs led");
     terminal.wait_for(&format!("{old} LEADING 0B"));
 
-    bed.kill(old);
-    let heir = bed.leader();
+    cluster.kill(old);
+    let heir = cluster.leader();
     terminal.wait_for(&format!("{old} down"));
     terminal.wait_for(&format!("{heir} LEADING"));
     terminal.wait_for(&format!("looks for a leader because the port of leader {old} is closed"));
-    bed.kill(heir);
+    cluster.kill(heir);
     terminal.wait_for("NO LEADER");
-    bed.kill(3 - old - heir);
+    cluster.kill(3 - old - heir);
     terminal.wait_for("NO NODE ANSWERS; what follows is old");
     terminal.press("q");
     terminal.expect_restored();
@@ -104,9 +104,9 @@ fn top_follows_a_start_a_failover_and_a_total_outage() {
 
 #[test]
 fn control_c_and_signals_restore_the_terminal() {
-    let bed = Bed::running(STEADY, &[""]);
+    let cluster = TestCluster::running(STEADY, &[""]);
     for signal in [None, Some(Signal::TERM), Some(Signal::HUP), Some(Signal::QUIT)] {
-        let mut terminal = Terminal::open(&bed);
+        let mut terminal = Terminal::open(&cluster);
         terminal.wait_for("0 LEADING");
         let pid = Pid::from_raw(terminal.read("pid").trim().parse().unwrap()).unwrap();
         match signal {
@@ -119,5 +119,5 @@ fn control_c_and_signals_restore_the_terminal() {
 
 #[test]
 fn without_a_terminal_it_says_what_to_use() {
-    refused(&Bed::new(STEADY, &[""]).attempt("top", ""), "viesti status --json");
+    refused(&TestCluster::new(STEADY, &[""]).attempt("top", ""), "viesti status --json");
 }

@@ -1,0 +1,133 @@
+//! A backup's directory, which outlives the clusters of a test.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use rustix::process::Signal;
+use serde_json::Value;
+use tempfile::TempDir;
+use viesti_engine::NodeId;
+
+use crate::harness::cluster::TestCluster;
+use crate::harness::process::succeeded;
+
+pub const ONE_VOTER: &[&str] = &[""];
+
+pub struct Vault {
+    pub path: PathBuf,
+    _parent: TempDir,
+}
+
+impl Vault {
+    pub fn new() -> Self {
+        let parent = TempDir::with_prefix("viesti-test-").unwrap();
+        Self { path: parent.path().join("backup"), _parent: parent }
+    }
+
+    /// `viesti WORDS DIR -c FILE`
+    pub fn command(&self, cluster: &TestCluster, words: &str) -> Command {
+        let mut command = cluster.command(words);
+        command.arg(&self.path);
+        command
+    }
+
+    pub fn attempt(&self, cluster: &TestCluster, words: &str) -> Output {
+        self.command(cluster, words).output().unwrap()
+    }
+
+    /// Backs up, and returns the report on the first log.
+    #[track_caller]
+    pub fn take(&self, cluster: &TestCluster) -> Value {
+        first_log(self.attempt(cluster, "backup --json --timeout 60s"))
+    }
+
+    /// Restores one node, in place of whatever it had, and returns the report on its first log.
+    #[track_caller]
+    pub fn restore(&self, cluster: &TestCluster, id: u16, options: &str) -> Value {
+        wipe(cluster, id);
+        first_log(self.attempt(cluster, format!("restore --json --id {id} {options}").trim_end()))
+    }
+
+    /// A new cluster, not yet started. No other may be alive in the test, or it could wait for itself.
+    #[track_caller]
+    pub fn restored(&self, settings: &str, nodes: &[&str], options: &str) -> TestCluster {
+        let cluster = TestCluster::new(settings, nodes);
+        let reports: Vec<_> = cluster.ids().map(|id| self.restore(&cluster, id, options)).collect();
+        assert!(reports.iter().all(|report| *report == reports[0]), "{reports:?}");
+        cluster
+    }
+
+    #[track_caller]
+    pub fn expect_sound(&self) {
+        assert!(succeeded(offline("verify", &self.path)).ends_with("no damage\n"));
+    }
+}
+
+#[track_caller]
+pub fn first_log(output: Output) -> Value {
+    serde_json::from_str::<Value>(&succeeded(output)).unwrap()["logs"][0].take()
+}
+
+#[track_caller]
+pub fn number(value: &Value) -> u64 {
+    value.as_u64().unwrap()
+}
+
+/// `viesti WORDS DIRECTORY`
+pub fn offline(words: &str, directory: &Path) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_viesti"));
+    command.args(words.split(' ')).arg(directory).output().unwrap()
+}
+
+pub fn directory(cluster: &TestCluster, id: u16) -> PathBuf {
+    cluster.config.data_directory(NodeId(id)).unwrap()
+}
+
+pub fn wipe(cluster: &TestCluster, id: u16) {
+    if directory(cluster, id).exists() {
+        fs::remove_dir_all(directory(cluster, id)).unwrap();
+    }
+}
+
+/// Appends lines, and returns their positions.
+#[track_caller]
+pub fn append(cluster: &TestCluster, options: &str, lines: &str) -> Vec<u64> {
+    let output = cluster.attempt(format!("append --timeout 60s {options}").trim_end(), lines);
+    succeeded(output).lines().map(|line| line.parse().unwrap()).collect()
+}
+
+/// Every file below `root`, by its path from there.
+pub fn files(root: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let (mut files, mut folders) = (BTreeMap::new(), vec![root.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+            if path.is_dir() {
+                folders.push(path);
+            } else {
+                files.insert(path.strip_prefix(root).unwrap().into(), fs::read(&path).unwrap());
+            }
+        }
+    }
+    files
+}
+
+/// Flips a bit at `position`, in the first segment of log-0 under `root`.
+pub fn damage(root: &Path, position: u64) {
+    let path = root.join("logs/log-0/00000000000000000000.segment");
+    let mut bytes = fs::read(&path).unwrap();
+    bytes[4096 + position as usize] ^= 1;
+    fs::write(path, bytes).unwrap();
+}
+
+/// Has the kernel kill the command in the middle of the write that takes a file past `bytes`.
+#[track_caller]
+pub fn kill_at_file_size(command: &Command, bytes: u64) {
+    let script = format!("ulimit -c 0; ulimit -f {}; exec \"$@\"", bytes / 512);
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &script, "sh"]).arg(command.get_program()).args(command.get_args());
+    let output = shell.output().unwrap();
+    assert_eq!(output.status.signal(), Some(Signal::XFSZ.as_raw()), "{output:?}");
+}

@@ -1,0 +1,14 @@
+//! Tests of real `viesti` processes on loopback, driven as their users drive them.
+
+mod backup;
+mod cluster;
+mod demo;
+mod harness;
+mod loss;
+mod members;
+mod released;
+mod security;
+mod sharding;
+mod snapshots;
+mod stalls;
+mod watch;

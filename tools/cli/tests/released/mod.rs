@@ -1,0 +1,64 @@
+//! What a release stored or sent must be read for good. Each `format-N` here was made by the
+//! first release that wrote it; `docs/formats.md` says how to add one.
+
+mod datagrams;
+mod diary;
+mod stored;
+mod values;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::harness::cluster::TestCluster;
+use crate::harness::vault;
+use viesti_engine::Cluster;
+
+const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/released");
+
+/// The directory of each released format.
+fn sets() -> Vec<PathBuf> {
+    let numbered = (1..).map(|number| Path::new(HERE).join(format!("format-{number}")));
+    let sets: Vec<_> = numbered.take_while(|path| path.exists()).collect();
+    assert!(!sets.is_empty());
+    sets
+}
+
+/// A cluster by the name that every set is marked with. Its nodes have no directories yet.
+fn released(settings: &str, nodes: &[&str]) -> TestCluster {
+    let mut cluster = TestCluster::new(settings, nodes);
+    cluster.ids().for_each(|id| vault::wipe(&cluster, id));
+    cluster.edit(|text| text.replacen(cluster.config.name(), "released", 1));
+    cluster.config = Cluster::load(&cluster.file).unwrap();
+    cluster
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes
+        .iter()
+        .flat_map(|byte| [byte >> 4, byte & 15])
+        .filter_map(|it| char::from_digit(it.into(), 16))
+        .collect()
+}
+
+/// The lines of a file, each of them bytes in hexadecimal and what they mean.
+fn samples(path: &Path) -> Vec<(Vec<u8>, String)> {
+    let sample = |line: &str| {
+        let (digits, meaning) = line.split_once(' ').unwrap();
+        let byte = |at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap();
+        ((0..digits.len()).step_by(2).map(byte).collect(), meaning.into())
+    };
+    let samples: Vec<_> = fs::read_to_string(path).unwrap().lines().map(sample).collect();
+    assert!(!samples.is_empty());
+    samples
+}
+
+#[test]
+#[ignore = "it is no test, but writes the next `format-N`"]
+fn make_the_next_set() {
+    let mut numbered = (1..).map(|number| Path::new(HERE).join(format!("format-{number}")));
+    let set = numbered.find(|path| !path.exists()).unwrap();
+    fs::create_dir(&set).unwrap();
+    stored::make(&set);
+    datagrams::make(&set);
+    values::make(&set);
+}

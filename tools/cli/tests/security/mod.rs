@@ -1,0 +1,6 @@
+//! Sealed clusters of real `viesti` processes on loopback: what they refuse, and what they hide.
+
+mod defaults;
+mod keys;
+mod rotation;
+mod wire;

@@ -1,0 +1,7 @@
+//! One sick node, client or request must not stop a healthy majority, and no signal may say that
+//! all is well when it is not. These run real processes.
+
+mod clients;
+mod far;
+mod nodes;
+mod signals;

@@ -1,0 +1,7 @@
+//! The commands that look at a cluster and its hosts, against real `viesti` processes.
+
+mod completions;
+mod counters;
+mod doctor;
+mod metrics;
+mod top;

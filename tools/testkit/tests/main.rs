@@ -1,0 +1,4 @@
+//! The test kit passes sound services, and finds the bugs of others.
+
+mod bugs;
+mod services;

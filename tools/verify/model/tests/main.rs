@@ -1,0 +1,4 @@
+//! Explores the models in full, within small bounds.
+
+mod canvass;
+mod protocol;
