@@ -8,12 +8,12 @@ use serde::de::DeserializeOwned;
 use crate::{
     cores::Cores,
     interrupt::{self, PATIENCE},
-    options::{Access, Options},
+    options::{Access, Name, Options},
     plan::Plan,
-    process::Process,
+    process::{Process, check_running},
     protocol::{Answer, Step},
     scratch::Scratch,
-    systems::{self, Name, System, Tuning},
+    systems::{self, System, Tuning},
 };
 
 // The order of the fields stops the processes before their files go.
@@ -160,8 +160,4 @@ impl Deployment {
     fn client(&mut self) -> &mut Process {
         self.client.as_mut().expect("launched")
     }
-}
-
-pub fn check_running(nodes: &mut [Option<Process>]) -> Result<()> {
-    nodes.iter_mut().flatten().try_for_each(Process::check_running)
 }

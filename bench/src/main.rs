@@ -15,6 +15,7 @@ mod options;
 mod parts;
 mod plan;
 mod process;
+mod procfs;
 mod protocol;
 mod report;
 mod scenarios;

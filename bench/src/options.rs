@@ -1,11 +1,12 @@
 //! The command line.
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{fmt, net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use serde::{Deserialize, Serialize};
 
-use crate::{parts::Part, plan::PORTS_PER_NODE, systems::Name};
+/// Viesti takes the first port, the floor the second and Aeron the five after it.
+pub const PORTS_PER_NODE: u16 = 8;
 
 /// Measures Viesti beside a floor with no logic and beside Aeron Cluster
 #[derive(Parser, Serialize)]
@@ -434,5 +435,35 @@ impl Arguments {
             Some(conflict) => Err(conflict.1),
             None => Ok(()),
         }
+    }
+}
+
+// The child processes.
+#[derive(Subcommand)]
+pub enum Part {
+    ViestiNode { plan: String, id: u16 },
+    ViestiClient { plan: String },
+    FloorNode { plan: String, id: usize },
+    FloorClient { plan: String },
+    Host { plan: String, id: u16, state_mib: usize },
+    Sessions { plan: String, log: String, count: usize },
+    Janitor { directories: Vec<PathBuf> },
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq, Ord, PartialOrd, ValueEnum, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Name {
+    Viesti,
+    Floor,
+    Aeron,
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(match self {
+            Self::Viesti => "viesti",
+            Self::Floor => "floor",
+            Self::Aeron => "aeron",
+        })
     }
 }

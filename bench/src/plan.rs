@@ -9,12 +9,9 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    options::{Access, Archive, Durability, Idle, Options},
+    options::{Access, Archive, Durability, Idle, Options, PORTS_PER_NODE},
     scratch::Scratch,
 };
-
-/// Viesti takes the first port, the floor the second and Aeron the five after it.
-pub const PORTS_PER_NODE: u16 = 8;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Plan {

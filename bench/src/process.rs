@@ -14,7 +14,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::{Pid, Signal};
 use serde::de::DeserializeOwned;
 
-use crate::{cores, interrupt, report::machine};
+use crate::{cores, interrupt, procfs};
 
 pub struct Process {
     name: String,
@@ -90,7 +90,7 @@ impl Process {
 
     pub fn peak_resident_mib(&self) -> Result<f64> {
         let status = format!("/proc/{}/status", self.child.id());
-        Ok(machine::kilobyte_field(&status, "VmHWM")? as f64 / 1024.0)
+        Ok(procfs::kilobyte_field(&status, "VmHWM")? as f64 / 1024.0)
     }
 
     /// The end of its standard error, ready to follow a message.
@@ -113,4 +113,8 @@ impl Drop for Process {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+pub fn check_running(nodes: &mut [Option<Process>]) -> Result<()> {
+    nodes.iter_mut().flatten().try_for_each(Process::check_running)
 }

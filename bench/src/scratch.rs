@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use crate::{
     options::{Archive, Options},
-    report::machine,
+    procfs,
 };
 
 const PREFIX: &str = "viesti-bench-";
@@ -61,7 +61,7 @@ impl Scratch {
         let space = rustix::fs::statvfs(self.data())?;
         let mut free = space.f_bavail * space.f_frsize;
         if self.archive == Archive::Tmpfs {
-            free = free.min(machine::kilobyte_field("/proc/meminfo", "MemAvailable")? * 1024);
+            free = free.min(procfs::kilobyte_field("/proc/meminfo", "MemAvailable")? * 1024);
         }
         Ok(free / 2)
     }

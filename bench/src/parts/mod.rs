@@ -9,26 +9,13 @@ mod viesti;
 
 use std::{
     io,
-    path::PathBuf,
     sync::mpsc::{self, Receiver},
     thread,
 };
 
 use anyhow::{Result, anyhow};
-use clap::Subcommand;
 
-use crate::{cores, plan::Plan, scratch};
-
-#[derive(Subcommand)]
-pub enum Part {
-    ViestiNode { plan: String, id: u16 },
-    ViestiClient { plan: String },
-    FloorNode { plan: String, id: usize },
-    FloorClient { plan: String },
-    Host { plan: String, id: u16, state_mib: usize },
-    Sessions { plan: String, log: String, count: usize },
-    Janitor { directories: Vec<PathBuf> },
-}
+use crate::{cores, options::Part, plan::Plan, scratch};
 
 pub fn run(part: &Part) -> Result<()> {
     let parse = |plan| serde_json::from_str::<Plan>(plan);

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 use serde_json::{Map, Value, json};
 
 use crate::{
+    options::Name,
     protocol::{self, Histogram},
-    systems::Name,
 };
 
 /// Figures that describe the run and not the system, and so have no ratio.

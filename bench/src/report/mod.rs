@@ -21,8 +21,8 @@ use serde_json::{Value, json};
 
 use crate::{
     cores::Cores,
-    options::{Arguments, Options},
-    systems::{self, Name},
+    options::{Arguments, Name, Options},
+    systems,
 };
 pub use case::{Case, Label, Measurement, median};
 

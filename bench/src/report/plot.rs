@@ -4,7 +4,7 @@ use anyhow::Result;
 use plotters::prelude::*;
 
 use super::{Case, Label, case::curve};
-use crate::systems::Name;
+use crate::options::Name;
 
 struct Line {
     name: Name,

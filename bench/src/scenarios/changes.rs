@@ -9,10 +9,10 @@ use serde::de::IgnoredAny;
 use super::{interleave, warm_up_seconds};
 use crate::{
     deployment::Deployment,
-    options::Options,
+    options::{Name, Options},
     protocol::{self, Answer, Pace, Step},
     report::{Case, Label, Measurement},
-    systems::{Name, Tuning},
+    systems::Tuning,
 };
 
 /// Of ordinary round trips before each change, with all nodes up.

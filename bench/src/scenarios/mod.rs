@@ -18,10 +18,10 @@ use crate::{
     cores::Cores,
     deployment::Deployment,
     interrupt,
-    options::{Failure, Handoff, Idle, Options, Scenario},
+    options::{Failure, Handoff, Idle, Name, Options, Scenario},
     protocol::{Pace, Step},
     report::{Case, Label, Measurement},
-    systems::{self, Name, Tuning},
+    systems::{self, Tuning},
 };
 use changes::Change;
 

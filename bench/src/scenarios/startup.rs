@@ -5,10 +5,10 @@ use anyhow::{Result, ensure};
 use super::interleave;
 use crate::{
     deployment::Deployment,
-    options::Options,
+    options::{Name, Options},
     protocol::{self, Pace, Step},
     report::{Case, Label, Measurement},
-    systems::{Name, Tuning},
+    systems::Tuning,
 };
 
 const FILL_SECONDS: f64 = 300.0;

@@ -11,10 +11,10 @@ use super::{interleave, warm_up_seconds};
 use crate::{
     deployment::Deployment,
     disk,
-    options::{Archive, Options},
+    options::{Archive, Name, Options},
     protocol::{Pace, Step},
     report::{Case, Label, Measurement},
-    systems::{Name, Tuning},
+    systems::Tuning,
 };
 
 /// Enough for a JIT compiler to see every path often, and little enough for any system to bear.

@@ -4,31 +4,15 @@ mod aeron;
 mod floor;
 mod viesti;
 
-use std::{fmt, process::Command};
+use std::process::Command;
 
 use anyhow::{Result, bail};
-use clap::ValueEnum;
-use serde::Serialize;
 
-use crate::{options::Options, plan::Plan, process::Process};
-
-#[derive(Clone, Copy, Debug, Eq, PartialEq, Ord, PartialOrd, ValueEnum, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Name {
-    Viesti,
-    Floor,
-    Aeron,
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.pad(match self {
-            Self::Viesti => "viesti",
-            Self::Floor => "floor",
-            Self::Aeron => "aeron",
-        })
-    }
-}
+use crate::{
+    options::{Name, Options},
+    plan::Plan,
+    process::Process,
+};
 
 /// What Aeron is tuned for. Viesti runs at its defaults in all.
 #[derive(Clone, Copy, PartialEq)]

@@ -8,11 +8,10 @@ use viesti_engine::{Admin, Node, NodeId, Role, Target};
 use super::{System, part};
 use crate::{
     cluster_file::{self, Additions},
-    deployment::check_running,
     interrupt::wait_for,
     options::Options,
     plan::Plan,
-    process::Process,
+    process::{Process, check_running},
 };
 
 pub struct Viesti {
