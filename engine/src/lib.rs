@@ -5,6 +5,8 @@
 //! replays the log, and an [`Admin`] flips the toggles and moves the leader. All of them start
 //! from one [`Cluster`] file.
 
+#![warn(missing_debug_implementations)]
+
 #[macro_use]
 extern crate viesti_core;
 
@@ -56,6 +58,31 @@ pub fn verify(
     report.logs.retain(|log| log.name != viesti_core::types::METADATA_LOG);
     Ok(report)
 }
+
+/// Handles show only their names: they hold sockets, threads and keys.
+macro_rules! debug_by_name {
+    ($($name:ident),*) => {$(
+        impl std::fmt::Debug for $name {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                formatter.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+
+debug_by_name!(
+    Admin,
+    Backup,
+    Client,
+    ClientBuilder,
+    Closer,
+    Driver,
+    Node,
+    NodeBuilder,
+    Reader,
+    ReaderBuilder,
+    Restore
+);
 
 /// Compiles the examples in the README and the manual.
 #[cfg(doctest)]

@@ -14,6 +14,7 @@ use crate::{Error, Finding, Message, Result, SessionId};
 
 /// One frame, decoded.
 #[non_exhaustive]
+#[derive(Debug)]
 pub struct DumpedFrame<'a> {
     /// Its log.
     pub log: &'a str,

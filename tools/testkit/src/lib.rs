@@ -11,6 +11,8 @@
 //! # Ok::<(), viesti_testkit::Failure>(())
 //! ```
 
+#![warn(missing_debug_implementations)]
+
 mod call;
 mod failure;
 mod faults;

@@ -68,6 +68,15 @@ impl Context<'_> {
     }
 }
 
+impl std::fmt::Debug for Context<'_> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter
+            .debug_struct("Context")
+            .field("position", &self.position())
+            .finish_non_exhaustive()
+    }
+}
+
 /// A context on `state`, to repeat a callback outside a node.
 pub fn context(state: &mut State) -> Context<'_> {
     Context { state }
