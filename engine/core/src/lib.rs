@@ -1,12 +1,12 @@
-//! The state machines of Viesti. They use no socket, thread, clock or name lookup: datagrams, results
-//! of disk work and the time go in, and datagrams and disk work come out. Only `storage` and `recovery`
+//! The state machines of Viesti. They use no socket, thread, clock or name lookup: datagrams, disk
+//! results and the time go in, and datagrams and disk tasks come out. Only `storage` and `recovery`
 //! touch files, through the archive's `Fs`, and the agent never calls that code.
 //!
 //! Applications depend on `viesti-engine`, which drives this crate and keeps its API stable.
 //!
-//! The modules are layers. Each imports only those listed before it, which `tests/layers.rs` checks.
+//! The modules are layers. Each imports only those listed before it, as `tests/layers.rs` checks.
 
-/// Whether the planted bug of that name is switched on, as it never is in an ordinary build.
+/// Whether the named planted bug is switched on. Always false without the `planted-bugs` feature.
 macro_rules! planted {
     ($name:literal) => {
         std::cfg_select! {
@@ -16,7 +16,7 @@ macro_rules! planted {
     };
 }
 
-/// Logs a line at a level of `tracing`. On a node's threads it never waits.
+/// Logs a line at a `tracing` level. It never blocks on a node's threads.
 #[macro_export]
 macro_rules! log {
     ($level:ident, $($text:tt)*) => {

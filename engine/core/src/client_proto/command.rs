@@ -1,4 +1,4 @@
-//! An operator's command, followed through changes of leader to its true outcome.
+//! Sends an operator's command, and follows it through changes of leader to its outcome.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ const GIVE_UP_AFTER: u64 = 10 * RESEND_AFTER;
 
 /// One command.
 pub struct CommandCall {
-    /// What came of it, once that is known.
+    /// The outcome, once it is known.
     pub outcome: Option<Result<u64, Refusal>>,
     /// When a leader last said that it is working on it.
     pub under_way_at: Option<u64>,
@@ -21,7 +21,7 @@ pub struct CommandCall {
     deadline: u64,
     /// The leader that was asked, its epoch, and when it last answered.
     asked: Option<(NodeId, Epoch, u64)>,
-    /// A leader that may have begun the command and did not say what came of it.
+    /// A leader that may have begun the command and never reported the outcome.
     lost: Option<NodeId>,
     resend: Resend,
 }
@@ -70,7 +70,7 @@ impl ClientProtocol for CommandCall {
             return;
         }
         self.locator.handle_response(&incoming);
-        // A leader that was asked has more to say, such as that its snapshot failed.
+        // If a leader was asked, wait for its outcome: it may report that its snapshot failed.
         if let (Response::Stopped, Command::Shutdown | Command::Abort, None) =
             (&incoming.response, &self.command, self.asked)
         {
@@ -113,7 +113,7 @@ impl ClientProtocol for CommandCall {
         if self.asked.is_none()
             && let Some(leader) = self.locator.leader
         {
-            // Every other command can be repeated without harm, but this one would move on again.
+            // Other commands are safe to repeat, but this one would move the leadership twice.
             if self.command == Command::Resign(Target::Best)
                 && self.lost.is_some_and(|lost| lost != leader)
             {

@@ -1,4 +1,4 @@
-//! Where a reader stands, and in which history.
+//! A reader's position, with checksums that tell which history it has read.
 
 use std::fmt;
 use std::str::FromStr;
@@ -9,10 +9,10 @@ use crate::types::Error;
 
 /// A reader's place in a log, with a checksum of all that came before it.
 ///
-/// A position alone cannot tell that the log was restored or lost its tail, once it has grown past
-/// that position again. Store the cursor's text beside what was made of the messages, and give it
-/// to [`ReaderBuilder::resume`](crate::ReaderBuilder::resume). It is valid on every member, and in
-/// a cluster restored from a backup that holds all that was read.
+/// A position alone cannot show that the log was restored or lost its tail, once it has grown past
+/// that position again. Store the cursor's text with the results of processing the messages, and
+/// give it to `ReaderBuilder::resume`. It is valid on every member, and in a cluster restored from
+/// a backup that holds all that was read.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
 pub struct Cursor {
     /// The first position wanted.
@@ -27,7 +27,7 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    /// Every message below this position has been given, or was not asked for.
+    /// Every message below this position has been delivered, or was not asked for.
     pub fn position(&self) -> u64 {
         self.from.max(self.needed.position)
     }

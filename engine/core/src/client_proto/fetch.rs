@@ -34,7 +34,7 @@ pub struct SnapshotFetch {
     pub found: Option<Option<SnapshotInfo>>,
     /// Why the fetch has ended early.
     pub failure: Option<FetchFailure>,
-    /// When the fetch last came further, or last had nothing to ask for.
+    /// When the fetch last made progress, or last had nothing to ask for.
     pub heard_at: u64,
     log: Arc<LogSettings>,
     member: NodeId,

@@ -1,8 +1,8 @@
 //! Finds a log's leader, and finds it again.
 //!
-//! A member that does not lead keeps a hello and answers it the moment it does, so a client learns
-//! of a new leader without polling for it. If no leader answers, the nodes are asked to pass
-//! the hello on, and the one that brings the answer carries the rest of the conversation.
+//! A member that does not lead keeps a hello and answers it the moment it does lead, so a client
+//! learns of a new leader without polling. If no leader answers, the client asks the nodes to
+//! forward the hello, and sends later requests through the node that brought the answer.
 
 use std::sync::Arc;
 
@@ -25,15 +25,15 @@ pub struct Locator {
     /// The highest commit position that the leader of that epoch has announced.
     pub commit: u64,
     hint: Option<NodeId>,
-    /// The member that passes requests on, while the leader is not reached directly.
+    /// The node that forwards requests, while the leader is not reached directly.
     via: Option<NodeId>,
     searching_since: Option<u64>,
-    /// The members have been asked to pass a hello on, and the leader has not answered since.
+    /// The members have been asked to forward a hello, and the leader has not answered since.
     is_forwarding: bool,
     unanswered_since: Option<u64>,
     hello: Resend,
     direct_hello: Resend,
-    /// How often a node without a replica has been asked to pass a hello on.
+    /// Which of the nodes without a replica is next asked to forward a hello.
     relays_tried: usize,
 }
 
@@ -77,7 +77,7 @@ impl Locator {
             {
                 self.via = incoming.via;
             }
-            // A node's conversations hear each other's responses, and one may have found another way.
+            // A node's clients share responses. One that came by another route does not prove ours.
             if self.via == incoming.via {
                 (self.unanswered_since, self.searching_since) = (None, None);
             }
@@ -85,7 +85,7 @@ impl Locator {
         self.leader.is_some() && before != (self.leader, self.epoch)
     }
 
-    /// Takes the log's holders from a newer roster.
+    /// Takes the log's holders from newer cluster metadata.
     pub fn handle_metadata(&mut self, cluster: &ClusterConfig) {
         if let Some(log) = cluster
             .any_log_by_key(self.log.key)
@@ -114,7 +114,7 @@ impl Locator {
             || self.unanswered_since.is_some_and(|since| now >= since + DOUBT_AFTER)
     }
 
-    /// Where to send what is meant for `id`, which leads or did.
+    /// The address for the current or former leader `id`: direct, or through the forwarding node.
     #[inline]
     pub fn address(&self, id: NodeId) -> Address {
         self.via
@@ -129,7 +129,7 @@ impl Locator {
         }
     }
 
-    /// Says hello while the leader is unknown or in doubt, or is reached only by way of another member.
+    /// Sends hellos while the leader is unknown, in doubt, or reached only through another node.
     pub fn poll_transmit(&mut self, alarm: &mut Alarm, outbox: &mut Outbox) {
         let patience = self.log.timing.leader_timeout / 2;
         if let Some(leader) = self.leader
@@ -159,7 +159,7 @@ impl Locator {
         }
     }
 
-    /// Says hello to every member by way of one node that has no replica, and so knows no leader.
+    /// Sends a hello to every holder through the next node that has no replica of the log.
     fn try_next_relay(&mut self, outbox: &mut Outbox) {
         let log = &self.log;
         let mut relays = log.nodes.iter().filter(|id| !log.holders.contains(id)).cycle();

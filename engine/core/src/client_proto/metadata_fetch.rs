@@ -1,11 +1,11 @@
-//! Fetches the amendments that a node or a client lacks, from whichever node shows that it has them.
+//! Fetches the metadata records that a node or client lacks, from any node with a newer version.
 
 use super::{ClientProtocol, Incoming, RESEND_AFTER, Resend};
 use crate::config::{ClusterConfig, Stamped, read_page};
 use crate::types::{Alarm, LogKey, NodeId, SECOND};
 use crate::wire::{Address, Class, Datagram, Outbox, Request, Response};
 
-/// A newer roster that nobody has shown for this long is no longer waited for.
+/// A newer metadata version that no node has shown for this long is no longer waited for.
 const FORGET_AFTER: u64 = 2 * SECOND;
 /// A client that has asked in vain for this long may be asking nodes that have been replaced.
 const SUSPECT_AFTER: u64 = 10 * RESEND_AFTER;
@@ -18,27 +18,27 @@ struct Source {
     heard_at: u64,
 }
 
-/// One process's hunt for the newest roster.
+/// Keeps one process's cluster metadata up to date.
 #[derive(Default)]
 pub struct MetadataFetch {
     have: u64,
     source: Option<Source>,
     arrived: Vec<Stamped>,
-    /// The nodes to ask although none has shown a newer roster.
+    /// The nodes to ask although none has shown a newer version.
     canvassed: Vec<NodeId>,
     resend: Resend,
     nodes: Vec<NodeId>,
-    /// Since when a client's conversation has kept asking, and no node has said anything.
+    /// Since when a client has kept sending requests with no answer from any node.
     unheard_since: Option<u64>,
 }
 
 impl MetadataFetch {
-    /// Has the roster of `cluster`.
+    /// Starts from the metadata version of `cluster`.
     pub fn new(cluster: &ClusterConfig) -> Self {
         Self { have: cluster.metadata.version(), nodes: cluster.node_ids(), ..Self::default() }
     }
 
-    /// A datagram from a node shows the version of its roster.
+    /// Notes the metadata version in the header of a datagram from a node.
     #[inline]
     pub fn notice(&mut self, address: Address, version: u64, now: u64) {
         if version > self.have {
@@ -58,20 +58,20 @@ impl MetadataFetch {
         self.canvassed.len()
     }
 
-    /// Whether a node has shown a newer roster.
+    /// Whether a node has shown a newer metadata version.
     #[inline]
     pub fn is_behind(&self) -> bool {
         self.source.is_some()
     }
 
-    /// Takes the first amendments that are newer than `after`.
+    /// Takes a page of the records whose stamps are above `after`.
     pub fn on_page(&mut self, after: u64, page: &[u8]) {
         if after == self.have && self.arrived.is_empty() {
             self.arrived.extend(read_page(page));
         }
     }
 
-    /// Amends `cluster` by what has arrived, and returns whether that changed it.
+    /// Applies the records that have arrived to `cluster`, and returns whether it changed.
     #[inline]
     pub fn apply(&mut self, cluster: &mut ClusterConfig) -> bool {
         if self.arrived.is_empty() {
@@ -117,20 +117,20 @@ impl MetadataFetch {
         }
     }
 
-    /// `protocol`, with this fetch going on beside it.
+    /// Pairs `protocol` with this fetch, so that both run together.
     pub fn beside<'a, T: ClientProtocol>(&'a mut self, protocol: &'a mut T) -> Learning<'a, T> {
         Learning { fetch: self, protocol }
     }
 }
 
-/// A client's conversation, and its fetch of the roster.
+/// A client protocol, with a metadata fetch running beside it.
 pub struct Learning<'a, T> {
     fetch: &'a mut MetadataFetch,
     protocol: &'a mut T,
 }
 
 impl<T: ClientProtocol> Learning<'_, T> {
-    /// Amends `cluster` by what has arrived, and tells the conversation.
+    /// Applies the records that have arrived to `cluster`, and tells the protocol of a change.
     #[inline]
     pub fn apply(&mut self, cluster: &mut ClusterConfig) {
         if self.fetch.apply(cluster) {

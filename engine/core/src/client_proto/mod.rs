@@ -37,7 +37,7 @@ pub(crate) const RESEND_AFTER: u64 = 10 * MILLISECOND;
 pub struct Incoming<'a> {
     /// The node that sent it.
     pub from: NodeId,
-    /// The node that passed it on, if one did.
+    /// The node that forwarded it, if any.
     pub via: Option<NodeId>,
     /// The log that it concerns.
     pub log: LogKey,
@@ -54,7 +54,7 @@ impl<'a> Incoming<'a> {
         datagram.filter_map(move |packet| Self::of(from, packet.log, packet.decode()?))
     }
 
-    /// A packet that `sender` has sent.
+    /// Builds one from a packet that `sender` sent, unwrapping a forwarded response.
     #[inline]
     pub fn of(
         sender: NodeId,
@@ -69,9 +69,9 @@ impl<'a> Incoming<'a> {
     }
 }
 
-/// One conversation with a cluster.
+/// The client's state machine for one exchange with a cluster, such as a session or a query.
 pub trait ClientProtocol {
-    /// Takes a response, which may belong to another conversation.
+    /// Takes a response, which may be meant for another state machine.
     fn handle_response(&mut self, incoming: Incoming<'_>, now: u64);
 
     /// A datagram to `id` met a closed port.
@@ -89,11 +89,11 @@ pub trait ClientProtocol {
         }
     }
 
-    /// The roster has changed, so other nodes may hold the log now.
+    /// The cluster metadata has changed, so other nodes may hold the log now.
     fn handle_metadata(&mut self, _cluster: &ClusterConfig) {}
 }
 
-/// No conversation.
+/// Does nothing.
 impl ClientProtocol for () {
     fn handle_response(&mut self, _: Incoming<'_>, _: u64) {}
 
@@ -102,7 +102,7 @@ impl ClientProtocol for () {
     fn poll_transmit(&mut self, _: &mut Alarm, _: &mut Outbox) {}
 }
 
-/// A conversation, and perhaps a second one beside it.
+/// Runs a protocol, and an optional second one beside it.
 impl<A: ClientProtocol, B: ClientProtocol> ClientProtocol for (&mut A, &mut Option<B>) {
     fn handle_response(&mut self, incoming: Incoming<'_>, now: u64) {
         self.1.iter_mut().for_each(|second| second.handle_response(incoming.clone(), now));
@@ -125,7 +125,7 @@ impl<A: ClientProtocol, B: ClientProtocol> ClientProtocol for (&mut A, &mut Opti
     }
 }
 
-/// A request that is repeated until it is answered.
+/// The timer of a request that is repeated until it is answered.
 #[derive(Default)]
 pub(crate) struct Resend(u64);
 

@@ -5,7 +5,7 @@ use crate::config::ClusterConfig;
 use crate::types::{Alarm, LogKey, NodeId};
 use crate::wire::{Address, Outbox, Request, Response};
 
-/// One round of such requests.
+/// Sends `Dismiss` to those nodes until each has stopped.
 pub struct NodeStop {
     running: Vec<NodeId>,
     resend: Resend,

@@ -11,7 +11,7 @@ use crate::wire::{Address, Freshness, MAX_ANSWER, Outbox, Request, Response};
 pub struct Answered {
     /// The member.
     pub from: NodeId,
-    /// How far its service had come.
+    /// How far its service had applied the log.
     pub position: u64,
     /// The answer's length. If that is over the limit, `bytes` is empty.
     pub total: u64,

@@ -7,7 +7,7 @@ use super::{LogStatus, MemberStatus, Status};
 use crate::types::Role;
 
 impl Status {
-    /// Every log, the built-in one last.
+    /// Every log, with the built-in log `.cluster` last.
     pub fn every_log(&self) -> impl Iterator<Item = &LogStatus> {
         self.logs.iter().chain([&self.metadata_log])
     }
@@ -28,8 +28,8 @@ impl Status {
         self.every_log().find_map(|log| log.hindrance(goals.get(&log.name).copied().unwrap_or(0)))
     }
 
-    /// Names a member that has not looked for its files within the last `waited`, and so may have
-    /// lost them unawares. Asking for the status has each member look.
+    /// Names a member that has not checked its files within the last `waited`, and so may have lost
+    /// them without knowing. Asking for the status makes each member check.
     pub fn unchecked(&self, waited: Duration) -> Option<String> {
         self.every_log().find_map(|log| {
             let late =

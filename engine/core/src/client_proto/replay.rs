@@ -22,14 +22,14 @@ pub struct Replay {
     pub start: Option<Mark>,
     /// The first position held, if that is beyond the one wanted.
     pub not_held: Option<u64>,
-    /// The last member to say that it lacks what is wanted for now, and the first position that it
-    /// holds. `None` once any has given some.
+    /// The last member that answered `Incomplete`, and the first position that it holds. `None`
+    /// once any member has served the reader.
     pub incomplete: Option<(NodeId, u64)>,
     /// A member's log ends before the reader's position. It may only be behind.
     pub is_ahead: bool,
-    /// The log's next frame does not follow the last one delivered, so that one has been lost.
+    /// The log's next frame does not chain to the last one delivered: the log has lost that frame.
     pub forked: bool,
-    /// When a member last answered, or until when it need not.
+    /// When a member last answered, or the end of the pause that it asked for.
     pub heard_at: u64,
     log: Arc<LogSettings>,
     member: NodeId,
@@ -40,13 +40,13 @@ pub struct Replay {
     sought: u64,
     /// How many members in a row have purged what is wanted.
     refusals: usize,
-    /// The first position that any of them holds, and which one that is.
+    /// The lowest first position among those members, and the member that holds it.
     lowest: Option<(u64, NodeId)>,
     /// All members have been asked where their logs start.
     surveyed: bool,
     /// The end of the last frame that held a message, or lay before the first position wanted.
     needed: Mark,
-    /// The place of an earlier reader, until the log has been seen to pass through it.
+    /// The cursor to resume at, until the log's checksums have been found to match it.
     resumed: Option<Cursor>,
     /// Starts at a frame boundary, once one has been found.
     bytes: ByteQueue,
@@ -92,14 +92,14 @@ impl Replay {
         }
     }
 
-    /// Begins anew where `cursor` stands. Nothing is delivered unless the log passes through it.
+    /// Restarts at `cursor`. Nothing is delivered unless the log's checksums match the cursor's.
     pub fn resume(&mut self, cursor: Cursor) {
         let (log, from) = (Arc::clone(&self.log), Some(cursor.position()));
         let new = Self::new(log, self.member, self.may_move, from, self.heard_at);
         *self = Self { resumed: Some(cursor), ..new };
     }
 
-    /// Whether the log has yet to be seen to pass through the cursor that it was resumed at.
+    /// Whether the cursor given to [`resume`](Self::resume) is still to be verified.
     pub fn is_resuming(&self) -> bool {
         self.resumed.is_some()
     }
@@ -110,7 +110,7 @@ impl Replay {
         self.resumed.unwrap_or(Cursor { from, needed, read: self.mark() })
     }
 
-    /// Passes over the frames that have arrived from before the cursor that it was resumed at.
+    /// Skips the frames before the resumed cursor, and sets `forked` if its checksum differs.
     pub fn verify(&mut self) {
         while let Some(Cursor { needed, .. }) = self.resumed.filter(|_| self.start.is_some()) {
             let at = self.mark();
@@ -181,7 +181,7 @@ impl Replay {
             on(at, frame);
             Mark { position, chain: self.chain } = frame.end();
         }
-        // Bytes from the middle of another log's frame can pass for the start of a long one.
+        // After a fork we may be mid-frame, where bytes can pass for the header of a long frame.
         self.forked |=
             self.boundary.take().is_some_and(|at| position < at && at <= self.bytes.end());
         self.bytes.consume(position);
@@ -217,8 +217,8 @@ impl Replay {
         (self.refusals, self.lowest, self.incomplete, self.not_held) = (0, None, None, None);
     }
 
-    /// Members purge at their own pace, and an older one says the same of what it merely lacks. So
-    /// each is asked.
+    /// Tries each member before giving up: members purge at their own pace, and an older release
+    /// also answers `NotHeld` for history that it merely lacks.
     fn on_not_held(&mut self, from: NodeId, first: u64, now: u64) {
         if from != self.member {
             return;
@@ -236,7 +236,7 @@ impl Replay {
             self.move_on();
             return self.resend.hurry();
         }
-        // A member that is fetching it has said that it is not released.
+        // A member answered `Incomplete`, so retention has not released the position: keep trying.
         if self.incomplete.is_some() {
             return self.move_on();
         }
@@ -286,7 +286,7 @@ impl ClientProtocol for Replay {
                 self.served();
                 self.resend.hurry();
             }
-            // Neither is an answer to wait on for ever.
+            // Neither counts as progress, or a reader could wait on such answers for ever.
             Response::NotHeld { first } if first > wanted => {
                 return self.on_not_held(incoming.from, first, now);
             }

@@ -20,7 +20,7 @@ const ACKNOWLEDGE_AFTER: u64 = 500 * MICROSECOND;
 /// ...unless this many bytes are waiting for it.
 const ACKNOWLEDGE_EVERY: u64 = 16 * 1024;
 
-/// What polling a [`Client`](crate::Client) gives.
+/// What polling a `Client` gives.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
 #[non_exhaustive]
 pub enum ClientEvent<'a> {
@@ -74,13 +74,13 @@ pub struct ClientSession {
     replies: ByteQueue,
     inbound: Inbound,
     last_reply: u64,
-    /// The latest election whose frames may have made the replies that have come.
+    /// The newest election whose frames may have produced the replies received.
     replied_in: u32,
     acknowledged: u64,
     acknowledge_at: Option<u64>,
     /// The leader has asked what this client has seen.
     asked_to_verify: bool,
-    /// The answer that is due: an earlier client of the session has had its replies this far.
+    /// Set while a `Verify` is to be sent: how far an earlier client received the replies.
     seen_before: Option<u64>,
     spoke_at: u64,
     request: Resend,
@@ -184,12 +184,12 @@ impl ClientSession {
         Ok(())
     }
 
-    /// Whether the log may have lost its tail, and waits for a link to [`verify`](Self::verify).
+    /// Whether the log may have lost its tail and waits for this link's [`verify`](Self::verify).
     pub fn is_asked_to_verify(&self) -> bool {
         self.asked_to_verify
     }
 
-    /// Tells the leader how far the replies have been had, by this client or up to `seen_before`.
+    /// Tells the leader how far replies were received: by this client, or `seen_before` if greater.
     pub fn verify(&mut self, seen_before: u64) {
         (self.asked_to_verify, self.seen_before) = (false, Some(seen_before));
     }
@@ -263,14 +263,14 @@ impl ClientSession {
         count
     }
 
-    /// How far the last leader's replies are kept. What arrived early may be of a tail that the new one
-    /// lacks, and half a reply of a leader that had diverged must not be joined to another's half.
+    /// How far the old leader's replies are kept. Bytes beyond a gap may come from a tail that the
+    /// new leader lacks, and half a reply from a diverged leader must not be joined to another's.
     fn kept_replies(&self) -> u64 {
         let mut rest = self.arrived(self.replies.start());
         while let Some((.., after)) = split_reply(rest) {
             rest = after;
         }
-        // A link has put its half in the log already.
+        // A link keeps a partial reply, because it has already appended that part to its own log.
         self.inbound.received()
             - if self.name.starts_with(LINK_PREFIX) { 0 } else { rest.len() as u64 }
     }

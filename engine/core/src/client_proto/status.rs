@@ -1,4 +1,4 @@
-//! How a cluster stands, put together from what each member says of itself.
+//! A cluster's status, put together from each member's report.
 
 use std::path::PathBuf;
 
@@ -35,7 +35,7 @@ pub struct NodeStatus {
     /// It answered only by way of another node.
     #[serde(skip)]
     pub(crate) is_relayed: bool,
-    /// Where it stands, or empty.
+    /// Its zone, or empty.
     pub zone: String,
     /// Whether the replicas that it is given have no vote.
     pub observer: bool,
@@ -43,7 +43,7 @@ pub struct NodeStatus {
     pub tag: Option<Tag>,
     /// The wire version that it speaks to other nodes, if it answered.
     pub wire_version: Option<u8>,
-    /// The newest one that it could.
+    /// The newest wire version that it supports, if it answered.
     pub newest_wire_version: Option<u8>,
 }
 
@@ -71,13 +71,13 @@ pub struct LogStatus {
     pub reason: Option<String>,
     /// The best-ranked voter.
     pub preferred: Option<NodeId>,
-    /// Why that one does not lead, while another does.
+    /// Why the preferred member does not lead, while another member does.
     pub preferred_reason: Option<String>,
     /// Its members, by id.
     pub members: Vec<MemberStatus>,
     #[serde(skip)]
     pub(crate) follows: Option<crate::types::LogKey>,
-    /// Of the holders that answered.
+    /// The incarnation of each holder that answered.
     #[serde(skip)]
     #[doc(hidden)]
     pub incarnations: std::collections::BTreeMap<NodeId, crate::types::Incarnation>,
@@ -101,19 +101,19 @@ pub struct MemberStatus {
     pub missing_bytes: u64,
     /// The service that it runs: a name, `unnamed` or `none`.
     pub service: Option<String>,
-    /// It serves no client, for its service or that service's state is not the majority's.
+    /// It serves no client, because its service or that service's state is not the majority's.
     pub quarantined: bool,
     /// Its disk is full or hangs, or its service gets no work done.
     pub stalled: bool,
     /// The members that it does not hear, or whose longest datagrams do not reach it.
     pub unheard: Vec<NodeId>,
-    /// How long ago it last found its files in place. Asking for the status has it look again.
+    /// How long ago it last found its files in place. Asking for the status makes it check again.
     pub checked_ms_ago: u64,
     /// The end of its log.
     pub appended: u64,
     /// How far it knows its log to be committed.
     pub commit: u64,
-    /// How far its service has come.
+    /// How far its service has applied the log.
     pub applied: u64,
     /// How far its archive is synced.
     pub archived: u64,
@@ -123,11 +123,11 @@ pub struct MemberStatus {
     pub recovering: bool,
     /// Where its archive is damaged, until a peer has mended it.
     pub damaged_at: Option<u64>,
-    /// Where its service emitted something else than a leader's did, until a majority clears it or it heals.
+    /// Where its service's output differed from a leader's, until a majority clears it or it heals.
     pub diverged_at: Option<u64>,
     /// Higher leads first, and 0 never serves.
     pub priority: u8,
-    /// Where it stands, or empty.
+    /// Its zone, or empty.
     pub zone: String,
     /// Whether it counts towards majorities.
     pub voter: bool,
@@ -156,7 +156,7 @@ pub struct ToggleLocation {
 }
 
 impl Status {
-    /// The log named `.cluster`, which keeps the roster, the tags and the revoked keys.
+    /// The log named `.cluster`, which keeps the cluster metadata, the tags and the revoked keys.
     pub fn built_in_log(&self) -> &LogStatus {
         &self.metadata_log
     }
@@ -241,7 +241,7 @@ impl MemberStatus {
         report: Option<&MemberReport>,
         (of_log, own): (Condition, Option<Condition>),
     ) -> Self {
-        // A member that is behind may not have applied the frames that say these.
+        // A lagging member may not have applied the log's start or service, so use the newest.
         let first = report.map_or(0, |report| report.first);
         let missing_bytes = match (of_log.start, own) {
             (Some(start), Some(own)) if own.start == Some(start) => own.missing,

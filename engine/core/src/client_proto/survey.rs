@@ -1,4 +1,4 @@
-//! Asks every node the same thing: how its members stand, or what has happened there.
+//! Asks every node for its members' status, or for its events.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,18 +9,18 @@ use crate::wire::{Address, Condition, MemberReport, Outbox, Request, Response, f
 
 /// How many requests one node is sent at a time.
 const BATCH: u64 = 32;
-/// A node that stays silent this long after another has answered is asked by way of that one too.
+/// A node still silent this long after another has answered is also asked through the other.
 const RELAY_AFTER: u64 = 15 * RESEND_AFTER;
 
 /// Gathers the report of every member of every log.
 pub struct StatusSurvey {
     /// The reports so far.
     pub reports: BTreeMap<(LogKey, NodeId), MemberReport>,
-    /// What the members of this release have added to theirs.
+    /// The [`Condition`] after each report. Members of an older release send none.
     pub conditions: BTreeMap<(LogKey, NodeId), Condition>,
     /// When the last of them came.
     pub heard_at: Option<u64>,
-    /// For each node that may yet answer: the logs that it has not, and how many it was just asked.
+    /// For each node that may yet answer: the logs not yet reported, and the requests outstanding.
     missing: BTreeMap<NodeId, (BTreeSet<LogKey>, u64, Resend)>,
     /// The nodes that have answered by way of another, and not directly.
     pub relayed: BTreeSet<NodeId>,

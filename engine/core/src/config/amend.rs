@@ -1,4 +1,4 @@
-//! Applies the roster's amendments to what the cluster file says.
+//! Applies metadata records on top of the cluster file.
 
 use std::sync::Arc;
 
@@ -9,11 +9,11 @@ use crate::types::{
     NodeSettings,
 };
 
-/// The built-in log seats fewer, but a file may list nodes that it has not seated.
+/// The metadata log has fewer members, but a cluster file may list nodes that were never added.
 const MAX_KNOWN_NODES: usize = 4 * MAX_MEMBERS;
 
 impl ClusterConfig {
-    /// Takes the amendments that are newer than its roster.
+    /// Applies the records that are newer than this configuration's cluster metadata.
     pub fn amend(&mut self, records: impl IntoIterator<Item = Stamped>) {
         for (stamp, record) in records {
             if self.metadata.merge(stamp, record.clone()) {
@@ -49,8 +49,8 @@ impl ClusterConfig {
         nodes.chain(logs).collect()
     }
 
-    /// Puts back the nodes, logs and replicas that an earlier file had and this one lacks. Only the
-    /// roster takes any away.
+    /// Puts back the founding nodes, logs and replicas that the cluster file no longer lists.
+    /// Editing the file removes none of them: only a metadata record does.
     pub(crate) fn restore_founding(&mut self, founding: Vec<MetadataRecord>) {
         for entry in founding {
             match entry {
@@ -72,7 +72,7 @@ impl ClusterConfig {
         self.amend([]);
     }
 
-    /// Makes this node, `id`, a holder of a log whatever the roster says.
+    /// Makes this node, `id`, a holder of a log, whatever the cluster metadata says.
     pub fn claim(&mut self, key: LogKey, id: NodeId) {
         self.metadata.claims.insert(key);
         if let Some(log) = self.log_mut(key.0).filter(|log| !log.holders.contains(&id)) {
@@ -80,7 +80,7 @@ impl ClusterConfig {
         }
     }
 
-    /// Goes by the roster again.
+    /// Undoes [`claim`](Self::claim): the cluster metadata decides the log's holders again.
     pub(crate) fn end_claim(&mut self, key: LogKey) {
         self.metadata.claims.remove(&key);
         if let Some(holders) = self.metadata.holders(key) {
@@ -147,7 +147,7 @@ impl ClusterConfig {
         }
     }
 
-    /// A log that the file has keeps the file's settings.
+    /// A log that is already known, as from the cluster file, keeps its settings.
     fn take_log(&mut self, key: LogKey, table: &str) {
         if self.log_by_key(key).is_some() || self.logs.len() >= MAX_LOGS {
             return;
@@ -164,7 +164,7 @@ impl ClusterConfig {
         }
     }
 
-    /// A hash of a log's `replicas`. The built-in log records those of all logs, so its hash covers them.
+    /// A hash of a log's `replicas`. The metadata log records every log's, so its hash covers all.
     pub(crate) fn hash_of_replicas(&self, log: &LogSettings) -> u32 {
         let covered = if log.is_metadata_log() { &self.logs[..] } else { &[] };
         let hashes =
@@ -172,7 +172,7 @@ impl ClusterConfig {
         hashes.fold(log.founders.hash_of_members(), u32::wrapping_add)
     }
 
-    /// A node as the file describes it, for the roster.
+    /// A node's settings, in the form that the cluster metadata stores.
     pub fn entry(&self, id: NodeId) -> crate::types::Result<NodeEntry> {
         let NodeSettings { written, priority, zone, observer, .. } = self.node(id)?.clone();
         Ok(NodeEntry { id, address: written, priority, zone, observer })
@@ -181,7 +181,7 @@ impl ClusterConfig {
 
 fn added_log(cluster: &ClusterConfig, table: &str) -> Option<LogSettings> {
     let table: LogTable = toml::from_str(table).ok()?;
-    // The name becomes a path, which is made and may later be deleted.
+    // The name becomes a directory that is created and later deleted, so `..` must not pass.
     check::name("a log's `name`", &table.name, MAX_NAME).ok()?;
     let nobody = Membership { members: Vec::new(), ordered: false };
     check::log(table, nobody, cluster.timing).ok()

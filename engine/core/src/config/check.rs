@@ -16,7 +16,7 @@ use crate::types::{
     Resolver, Result, SECOND, Timing, nanoseconds,
 };
 
-/// Every node is a member of the built-in log.
+/// Every node is a member of the metadata log.
 const MAX_NODES: u64 = MAX_MEMBERS as u64;
 const YEAR: u64 = 365 * 24 * 3600 * SECOND;
 
@@ -211,7 +211,7 @@ pub(super) fn log(table: LogTable, founders: Membership, timing: Timing) -> Resu
     })
 }
 
-/// The built-in log. The first seven voters vote in it, and it ignores priorities.
+/// The metadata log's settings. The first seven voters vote in it, and it ignores priorities.
 fn metadata_log(
     file: &ClusterTable,
     nodes: &[NodeSettings],
@@ -234,7 +234,7 @@ fn metadata_log(
         term_length,
         scrub_rate: file.scrub_rate,
         scrub_interval: file.scrub_interval,
-        // Nobody sets these for it, and it must not grow for ever.
+        // Users cannot set these for the metadata log, and it must not grow for ever.
         segment_length: Some(ByteSize(MIB)),
         snapshot_bytes: Some(ByteSize(MIB)),
         retain_bytes: Some(ByteSize(4 * MIB)),
@@ -285,7 +285,7 @@ fn founders(table: &LogTable, nodes: &[NodeSettings]) -> Result<Membership> {
     Ok(founders)
 }
 
-/// Names become paths and labels, so they keep to characters that are plain in both.
+/// Checks a name. Names become paths and labels, so only characters that are safe in both pass.
 pub fn name(what: &str, name: &str, limit: usize) -> Result<()> {
     let plain = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
     let starts_well = name.starts_with(|letter: char| letter.is_ascii_alphanumeric());

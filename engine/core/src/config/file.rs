@@ -58,7 +58,7 @@ macro_rules! tables {
                 self
             }
 
-            /// The table in TOML, but for `replicas`.
+            /// The table in TOML, without `replicas`.
             pub fn written(&self) -> String {
                 let settings = [
                     ("name", Some(self.name.value())),

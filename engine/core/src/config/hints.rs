@@ -1,4 +1,4 @@
-//! Guesses what was meant by a wrong line of a cluster file, and finds the line of a wrong value.
+//! Suggests fixes for a wrong line of a cluster file, and finds the line of a wrong value.
 
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
@@ -9,7 +9,7 @@ const USUAL_HELP: &str = "correct that line; docs/settings.md lists every settin
 /// On the Jaro-Winkler scale, where 1 is the same word.
 const LEAST_LIKENESS: f64 = 0.8;
 
-/// What to do about an error of the parser's.
+/// The `help:` text for a parser error.
 pub(super) fn help(error: &toml::de::Error, text: &str) -> String {
     if error.message().starts_with("missing field") {
         return "add it to the table that starts there; docs/settings.md lists every setting"
@@ -24,7 +24,7 @@ pub(super) fn help(error: &toml::de::Error, text: &str) -> String {
         if line.contains(['“', '”', '‘', '’']) {
             return Some("quotes must be straight, like \"this\":".into());
         }
-        // These are all that the reader of sizes says.
+        // These are the only messages that the parser of sizes gives.
         (message.ends_with("parsable string") || message.ends_with("integer overflow"))
             .then(|| "a size is written like \"4MiB\" or \"1.5GB\":".into())
     });
@@ -46,7 +46,7 @@ fn misspelling(message: &str, line: &str) -> Option<String> {
     let elsewhere = (tables.iter().filter(|_| is_setting))
         .flat_map(|(settings, place)| settings.iter().map(|setting| (setting, Some(*place))));
     let value = line.split_once('=').map_or("", |(_, value)| value);
-    // Of equals the last is taken, so a setting that is allowed here wins.
+    // `max_by_key` takes the last of equals, so a setting that is allowed in this table wins.
     let (right, place, _) = (elsewhere.rev().chain(expected.iter().map(|word| (word, None))))
         .filter_map(|(word, place)| Some((word, place, likeness(wrong, word, value)?)))
         .max_by_key(|(.., likeness)| *likeness)?;
@@ -57,13 +57,13 @@ fn misspelling(message: &str, line: &str) -> Option<String> {
     })
 }
 
-/// How well `right` would do in place of `wrong`, if at all. The weightiest sign comes first.
+/// How likely it is that `right` was meant by `wrong`. The fields compare in order.
 #[derive(Clone, Copy, Eq, PartialEq, Ord, PartialOrd)]
 struct Likeness {
     is_same: bool,
-    /// Jaro-Winkler favours a common start and is harsh on short words, so this always counts.
+    /// One edit apart. Jaro-Winkler alone favours a common prefix and is harsh on short words.
     is_one_slip_away: bool,
-    /// It tells `retain_bytes` from `retain_age`, when `retain_size` was written.
+    /// The setting accepts the value, so `retain_size = "1GiB"` suggests `retain_bytes`.
     takes_the_value: bool,
     thousandths: u32,
 }
@@ -82,7 +82,7 @@ fn likeness(wrong: &str, right: &str, value: &str) -> Option<Likeness> {
     })
 }
 
-/// Whether some table takes this line. Serde misses the other settings only after it has.
+/// Whether some table accepts this line. Serde says "missing field" only if the line was valid.
 fn takes(line: &str) -> bool {
     let refusals = [
         toml::from_str::<ClusterTable>(line).err(),
@@ -92,7 +92,7 @@ fn takes(line: &str) -> bool {
     refusals.iter().flatten().any(|error| error.message().starts_with("missing field"))
 }
 
-/// Serde names a table's settings when it refuses one.
+/// Lists a table's settings, by reading them from serde's error for an unknown field.
 fn settings_of<T: DeserializeOwned>() -> Vec<String> {
     let refusal = toml::from_str::<T>("'?' = 0").err();
     refusal.map(|error| quoted(error.message()).into_iter().skip(1).collect()).unwrap_or_default()
@@ -102,7 +102,7 @@ fn quoted(message: &str) -> Vec<String> {
     message.split('`').skip(1).step_by(2).map(Into::into).collect()
 }
 
-/// The line that `problem` speaks of, if there is exactly one that it can mean.
+/// The number of the line that `problem` is about, if exactly one line matches.
 pub(super) fn line(problem: &str, table: &DeTable<'_>, text: &str) -> Option<usize> {
     let mut starts = Vec::new();
     find(problem, table, &mut starts);

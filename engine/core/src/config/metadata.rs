@@ -1,8 +1,8 @@
-//! What has changed since the cluster file was written: nodes, logs, and who holds which.
+//! The cluster metadata: the nodes, logs and holders that changed since the cluster was founded.
 //!
-//! The built-in log makes the amendments, and stamps each with its time. A roster keeps the newest
-//! one of each subject, so whoever has an older roster needs only those with later stamps. It says
-//! whom to ask and which logs to open. Who votes is only ever decided in the log concerned.
+//! The metadata log stamps each record with its time. Only the newest record per subject is kept,
+//! so an older copy catches up by fetching the later stamps. The metadata only says which nodes to
+//! ask and which logs to open. Each log decides its own voters.
 //!
 //! Variants are numbered by their order, so new ones go last.
 
@@ -13,15 +13,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::types::{LogKey, Membership, NodeId};
 
-/// A page holds this many bytes at most, and so does an amendment. It fits the smallest datagram.
+/// The maximum size of a page of records, and so of one record. A page fits the smallest datagram.
 pub const PAGE_LENGTH: usize = 1024;
-/// Three for each log, and room for 20,000 logs and nodes that are gone.
+/// Three records for each log, and room for 20,000 removed logs and nodes.
 pub const MAX_METADATA_RECORDS: usize = 32 * 1024;
 
-/// An amendment, after its stamp.
+/// A stamp and its metadata record.
 pub type Stamped = (u64, MetadataRecord);
 
-/// A `[[node]]`, less what only its own host needs.
+/// A `[[node]]`, without the settings that only its own host needs.
 #[derive(Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "docs/settings.md describes each one")]
 pub struct NodeEntry {
@@ -32,7 +32,7 @@ pub struct NodeEntry {
     pub observer: bool,
 }
 
-/// One change. Logs are named by their keys.
+/// One change to the cluster metadata. A `u32` is a log's key.
 #[derive(Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
 pub enum MetadataRecord {
     /// A node was added, or has moved.
@@ -41,13 +41,13 @@ pub enum MetadataRecord {
     NodeGone(NodeId),
     /// A log was added, with this `[[log]]` in TOML.
     Log(u32, String),
-    /// A log was removed. Its name is not used again, since a node may still have its frames.
+    /// A log was removed. Its name is never reused, since a node may still have its frames.
     LogGone(u32),
-    /// These nodes keep a replica. One is listed before it has a seat, and until it has lost it.
+    /// These nodes keep a replica. A node is listed before it is a member, and until it is removed.
     Holders(u32, Vec<NodeId>),
     /// The first replica set of a log that was added.
     Founders(u32, Membership),
-    /// The campaign with this id is the only one that may change replica sets.
+    /// The reassignment with this id is the only one that may change replica sets.
     Reassignment(u64),
 }
 
@@ -77,13 +77,13 @@ impl MetadataRecord {
     }
 }
 
-/// The amendments in force.
+/// The newest metadata record of each subject.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(from = "Vec<Stamped>", into = "Vec<Stamped>")]
 pub struct ClusterMetadata {
     by_stamp: BTreeMap<u64, MetadataRecord>,
     stamps: BTreeMap<Subject, u64>,
-    /// The logs that this node keeps whoever is listed, since its replica was forced. Not stored here.
+    /// Logs that this node keeps even if unlisted, because it force-recovered them. Not serialized.
     pub(crate) claims: BTreeSet<LogKey>,
 }
 
@@ -94,14 +94,14 @@ impl ClusterMetadata {
         self.by_stamp.last_key_value().map_or(0, |(stamp, _)| *stamp)
     }
 
-    /// How many amendments are in force.
+    /// How many records are kept.
     pub fn count(&self) -> usize {
         self.by_stamp.len()
     }
 
-    /// Takes an amendment that is newer than all others, and returns whether it did.
+    /// Adds a record if it is newer than all others, and returns whether it did.
     pub fn merge(&mut self, stamp: u64, record: MetadataRecord) -> bool {
-        // A lost tail can leave a node with a few that the built-in log never counted.
+        // After a lost tail a node may hold records that the metadata log never counted: allow 2x.
         if stamp <= self.version() || self.count() >= 2 * MAX_METADATA_RECORDS {
             return false;
         }
@@ -117,7 +117,7 @@ impl ClusterMetadata {
         true
     }
 
-    /// Appends to `out` the first amendments that are newer than `after`.
+    /// Appends to `out` the oldest records with stamps above `after`, as many as fit a page.
     pub fn page(&self, after: u64, out: &mut Vec<u8>) {
         let (mut page, mut length) = ([0; PAGE_LENGTH], 0);
         for stamped in self.by_stamp.range((Bound::Excluded(after), Bound::Unbounded)) {
@@ -131,7 +131,7 @@ impl ClusterMetadata {
         self.by_stamp.get(self.stamps.get(&subject)?)
     }
 
-    /// The holders of a log, once anything has been amended.
+    /// The holders of a log, if a record lists them.
     pub fn holders(&self, key: LogKey) -> Option<&[NodeId]> {
         match self.get(Subject::Holders(key.0))? {
             MetadataRecord::Holders(_, holders) => Some(holders),
@@ -147,7 +147,7 @@ impl ClusterMetadata {
         })
     }
 
-    /// The id of the latest campaign that changes replica sets, or 0.
+    /// The id of the latest reassignment that changes replica sets, or 0.
     pub fn reassignment(&self) -> u64 {
         match self.get(Subject::Reassignment) {
             Some(MetadataRecord::Reassignment(id)) => *id,
@@ -171,7 +171,7 @@ impl ClusterMetadata {
         matches!(self.get(Subject::Node(id)), Some(MetadataRecord::NodeGone(_)))
     }
 
-    /// Whether a node is to delete its replica of a log. Silence about a log never says so.
+    /// Whether a node must delete its replica of a log. Never true of a log that has no record.
     pub fn releases(&self, key: LogKey, id: NodeId) -> bool {
         let is_unlisted = self.holders(key).is_some_and(|holders| !holders.contains(&id));
         self.is_log_gone(key) || (is_unlisted && !self.claims.contains(&key))
@@ -192,7 +192,7 @@ impl From<ClusterMetadata> for Vec<Stamped> {
     }
 }
 
-/// The amendments in a page, as far as they can be read.
+/// The records in a page, up to the first that does not decode.
 pub fn read_page(mut page: &[u8]) -> impl Iterator<Item = Stamped> {
     std::iter::from_fn(move || {
         let (stamped, rest) = postcard::take_from_bytes(page).ok()?;

@@ -46,15 +46,15 @@ pub struct ClusterConfig {
     pub(crate) resolver: Resolver,
     /// Where each log is in `logs`.
     pub(crate) places: BTreeMap<LogKey, usize>,
-    /// The amendments that the fields above have had.
+    /// The metadata records that have been applied to the fields above.
     pub metadata: ClusterMetadata,
     /// The node whose view this is, if any.
     pub(crate) own_id: Option<NodeId>,
 }
 
 impl ClusterConfig {
-    /// Checks the text of a cluster file. Relative paths in it start from `base_directory`. Names of
-    /// hosts never resolve.
+    /// Checks the text of a cluster file. Relative paths in it start from `base_directory`. Host
+    /// names are not resolved.
     pub fn parse(text: &str, base_directory: &Path) -> Result<Self> {
         Self::parse_with(text, base_directory, |_, _| Ok(()))
     }
@@ -79,7 +79,7 @@ impl ClusterConfig {
         self.logs.iter().map(|log| log.name.as_str()).collect()
     }
 
-    /// Where a node is reached. `None` if there is no such node, or its host's name has not resolved.
+    /// A node's address. `None` if there is no such node, or its host name has not resolved.
     pub fn address(&self, id: NodeId) -> Option<SocketAddr> {
         self.find(id).and_then(|node| node.address.get())
     }
@@ -89,7 +89,7 @@ impl ClusterConfig {
         self.shared_memory.join(format!("viesti-{}-node-{id}", self.name))
     }
 
-    /// What every datagram and data directory of this cluster is marked with.
+    /// The cluster's id, which every datagram and data directory carries.
     pub fn id(&self) -> u64 {
         xxhash_rust::xxh3::xxh3_64(self.name.as_bytes())
     }
@@ -107,8 +107,8 @@ impl ClusterConfig {
 
     /// What a node binds, on its own host.
     ///
-    /// That is every address of the host if the node's name does not resolve yet, as in a new pod, or
-    /// leads to loopback there while the other nodes are elsewhere, as a host's own name does on Debian.
+    /// It binds the wildcard address if its name does not resolve yet, as in a new pod, or resolves
+    /// to loopback while other nodes are remote, as a host's own name does on Debian.
     pub fn listen_address(&self, id: NodeId) -> Result<SocketAddr> {
         let node = self.node(id)?;
         let is_here =
@@ -169,7 +169,7 @@ impl ClusterConfig {
         })
     }
 
-    /// As [`log`](Self::log), but the built-in log may be named too.
+    /// As [`log`](Self::log), but the metadata log may be named too.
     pub fn any_log(&self, name: Option<&str>) -> Result<&Arc<LogSettings>> {
         if name == Some(crate::types::METADATA_LOG) {
             Ok(&self.metadata_log)
@@ -182,7 +182,7 @@ impl ClusterConfig {
         self.logs.get(*self.places.get(&key)?)
     }
 
-    /// As [`log_by_key`](Self::log_by_key), but the built-in log is found too.
+    /// As `log_by_key`, but the metadata log is found too.
     pub(crate) fn any_log_by_key(&self, key: LogKey) -> Option<&Arc<LogSettings>> {
         if key == self.metadata_log.key { Some(&self.metadata_log) } else { self.log_by_key(key) }
     }
@@ -192,7 +192,7 @@ impl ClusterConfig {
         self.any_log_by_key(key).map_or_else(|| format!("{:08x}", key.0), |log| log.name.clone())
     }
 
-    /// As [`logs_of`](Self::logs_of), and then the built-in log.
+    /// As [`logs_of`](Self::logs_of), and then the metadata log.
     pub fn held_by(&self, id: NodeId) -> impl Iterator<Item = &Arc<LogSettings>> {
         self.logs_of(id).chain([&self.metadata_log])
     }

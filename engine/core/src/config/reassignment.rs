@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use crate::types::{ConfChange, NodeId, Refusal};
 use crate::wire::Command;
 
-/// The most moves of replicas in one campaign, which must fit one answer.
+/// The most replica moves in one reassignment, which must fit one answer to a query.
 pub const MAX_REPLICA_STEPS: usize = 2048;
 
-/// What became of a move.
+/// The outcome of a move.
 #[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
 pub enum MoveOutcome {
     /// The target has committed as leader, or the new replica set has committed.
@@ -23,16 +23,16 @@ pub enum MoveOutcome {
     Cancelled,
 }
 
-/// What a step moves.
+/// The kind of a move.
 #[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
 pub enum MoveKind {
-    /// The leader.
+    /// Moves the leadership to `to`.
     Lead,
-    /// A replica. The new member has a vote, or has none.
+    /// Replaces the member `from` with `to`, which votes if the flag is set.
     Replace(bool),
-    /// Nothing: `to` gets a seat if it has none, with a vote or without.
+    /// Adds `to` unless it is a member already. It votes if the flag is set.
     Join(bool),
-    /// Nothing: `from` loses its seat.
+    /// Removes the member `from`.
     Leave,
 }
 
@@ -41,18 +41,18 @@ pub enum MoveKind {
 pub struct PlannedMove {
     /// The log's key.
     pub log: u32,
-    /// What moves.
+    /// The kind of move.
     pub kind: MoveKind,
-    /// Where it was when the plan was made.
+    /// The source node, as of when the plan was made.
     pub from: NodeId,
-    /// Where it goes.
+    /// The target node.
     pub to: NodeId,
-    /// `None` until it is over.
+    /// The outcome, or `None` until the move is over.
     pub fate: Option<MoveOutcome>,
 }
 
 impl PlannedMove {
-    /// What it does to the replica set, if anything.
+    /// The configuration change that the move needs. `None` for a move of the leadership.
     pub fn conf_change(&self) -> Option<ConfChange> {
         let (join, leave) = match self.kind {
             MoveKind::Lead => return None,
@@ -63,7 +63,7 @@ impl PlannedMove {
         Some(ConfChange { join, leave, reassignment: 0 })
     }
 
-    /// What the campaign with this id asks of the log's leader.
+    /// The command for the log's leader, on behalf of the reassignment with this id.
     pub fn command(&self, reassignment: u64) -> Command {
         self.conf_change().map_or(Command::Rebalance(self.to), |goal| {
             Command::ConfChange(ConfChange { reassignment, ..goal })
@@ -71,7 +71,7 @@ impl PlannedMove {
     }
 }
 
-/// A campaign, running or over.
+/// A reassignment, running or finished.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reassignment {
     /// A number that its operator chose.
@@ -85,12 +85,12 @@ pub struct Reassignment {
 }
 
 impl Reassignment {
-    /// Whether a move has no fate yet.
+    /// Whether any move has no outcome yet.
     pub fn is_running(&self) -> bool {
         self.steps.iter().any(|step| step.fate.is_none())
     }
 
-    /// A step of the campaign `id` that has no fate yet.
+    /// The move at `index`, if this is the reassignment `id` and the move has no outcome yet.
     pub(crate) fn open_step(&mut self, id: u64, index: u32) -> Option<&mut PlannedMove> {
         self.steps.get_mut(index as usize).filter(|step| self.id == id && step.fate.is_none())
     }

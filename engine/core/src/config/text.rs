@@ -12,7 +12,7 @@ use crate::types::{Error, Result};
 
 /// The settings whose value is one of a few words.
 const KEYWORDS: [&str; 3] = ["backend", "durability", "placement"];
-/// The settings whose value is never text, so that quotes around it can mean nothing.
+/// The settings whose value is never a string, so quotes around the value are ignored.
 const UNQUOTED: [&str; 9] = [
     "id",
     "max_sessions",
@@ -60,7 +60,7 @@ fn tables(text: &str) -> Result<Spanned<DeTable<'_>>, toml::de::Error> {
     Ok(table)
 }
 
-/// Undoes what a web page, a chat or an editor adds. Every line keeps its number.
+/// Removes code fences and odd whitespace that pasting adds. Every line keeps its number.
 fn tidy_lines(text: &str) -> String {
     let tidy = |line: &str| {
         let line = line.trim_end();
@@ -78,7 +78,7 @@ fn tidy_table(table: &mut DeTable<'_>) {
     let written = std::mem::take(table);
     let names: Vec<String> = written.keys().map(|key| plain(key.get_ref())).collect();
     for ((mut key, mut value), name) in written.into_iter().zip(&names) {
-        // Of two spellings of one setting, neither may win: the odd one is then refused.
+        // If a setting is given in two spellings, neither is normalized, so the odd one is refused.
         if key.get_ref() != name && names.iter().filter(|other| *other == name).count() == 1 {
             *key.get_mut() = name.clone().into();
         }
@@ -105,7 +105,7 @@ fn tidy_value(setting: &str, value: &mut DeValue<'_>) {
     }
 }
 
-/// A word in small, narrow letters, with `_` between its parts and no full stop.
+/// Normalizes a word: lower case, ASCII for full-width letters, `_` for `-` or space, no final dot.
 fn plain(word: &str) -> String {
     let letter = |letter: char| match letter {
         '-' | ' ' => '_',

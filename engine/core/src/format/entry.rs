@@ -28,9 +28,9 @@ pub const LINK: u8 = 3;
 pub struct LinkHeader {
     /// The key of the log that replied.
     pub log: U32,
-    /// Which link to that log.
+    /// The link's generation, which tells it from earlier links to that log.
     pub generation: U64,
-    /// The link's session there.
+    /// The link's session in that log.
     pub remote: U64,
     /// Where the piece belongs in the stream.
     pub offset: U64,
@@ -117,25 +117,25 @@ pub enum Entry<'a> {
     Resume,
     /// Every member takes a snapshot here.
     Snapshot,
-    /// The processes in `runs` stop, after a snapshot if asked. A later run is not among them,
-    /// which is how replay ignores this frame.
+    /// The processes in `runs` stop, after a snapshot if asked. A restarted node has a new run, so
+    /// it ignores this frame on replay.
     Stop { snapshot: bool, runs: Vec<Run> },
     /// The leader's hashes of its service's output, for the frames from `from` up to `until`.
     Hashes { from: u64, until: u64, notes: &'a [u8] },
-    /// The link of this `generation` to the log with this key cannot go on.
+    /// The link of this `generation` to the log with this key is broken.
     LinkBroken { log: u32, generation: u64, reason: CloseReason },
     /// The log's history starts here, and what lies before may be purged. The first of these
     /// upgrades the log: only after it do the variants below appear, and their rules hold.
     Start(Mark),
-    /// The service that the log runs. Until that is `settled`, a majority may name another.
+    /// The service that the log runs. Until it is `settled`, a majority may name another service.
     Service { name: ServiceName, settled: bool },
-    /// The processes in `runs` take a snapshot here, so that theirs can be compared.
+    /// The processes in `runs` take a snapshot here, so that their snapshots can be compared.
     SnapshotBy { runs: Vec<Run> },
     /// The client that chose `token` has seen nothing that a salvage lost, so its session goes on.
     SessionVerified { session: SessionId, token: u64 },
     /// The other log has seen nothing of this link that a salvage lost, so the link goes on.
     LinkVerified { log: u32, generation: u64 },
-    /// Two members have written this snapshot alike. One that starts from another is quarantined.
+    /// Two members wrote this same snapshot. A member that starts from another one is quarantined.
     SnapshotAgreed(Digest),
     /// Every member's term buffers hold a message of this length.
     MaxMessage(u32),
@@ -148,7 +148,7 @@ impl<'a> Entry<'a> {
     }
 }
 
-/// The start of a leader's time in office.
+/// The first frame of an epoch.
 #[derive(Copy, Clone, Debug, Serialize, Deserialize)]
 pub struct EpochStart {
     /// The epoch.
@@ -174,7 +174,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// The limits that a member with these settings brings as leader.
+    /// The limits that a leader with these settings puts in its epoch start.
     pub fn of(settings: &LogSettings) -> Self {
         Self {
             max_message: settings.max_message as u32,
@@ -184,7 +184,7 @@ impl Limits {
     }
 }
 
-/// The end of a leader's time in office.
+/// The last frame of an epoch whose leader leaves in order.
 #[derive(Copy, Clone, Debug, Serialize, Deserialize)]
 pub struct EndOfStream {
     /// The epoch that ends.
@@ -196,7 +196,7 @@ pub struct EndOfStream {
 }
 
 impl EndOfStream {
-    /// Whether the frame passes the baton to this very process.
+    /// Whether `process` is the successor: both its node and its run must match.
     pub fn names(&self, process: Sender) -> bool {
         self.successor == Some((process.node, process.run))
     }

@@ -1,11 +1,11 @@
-//! What consensus must know of a log without reading it.
+//! The epoch index, which lets consensus compare logs without reading their frames.
 
 use serde::{Deserialize, Serialize};
 
 use super::Entry;
 use crate::types::{LogEnd, Membership};
 
-/// How many elections are remembered from before a snapshot. A member whose log parts from the
+/// How many elections are kept from before a snapshot. A member whose log diverges from the
 /// leader's further back is given the snapshot.
 const KEPT_ELECTIONS: usize = 256;
 
@@ -34,7 +34,7 @@ impl EpochIndex {
         self.memberships.retain(|(start, _)| *start < position);
     }
 
-    /// What a snapshot at `position` keeps. It is the same on every member.
+    /// The index as a snapshot at `position` stores it. It is the same on every member.
     pub fn at(&self, position: u64) -> Self {
         let mut epoch_index = self.clone();
         epoch_index.cut(position);
@@ -42,7 +42,7 @@ impl EpochIndex {
         epoch_index
     }
 
-    /// Forgets what no snapshot from `position` on will keep.
+    /// Drops the entries that no snapshot at or after `position` will store.
     pub fn trim(&mut self, position: u64) {
         let before = self.elections.partition_point(|(start, _)| *start < position);
         self.elections.drain(..before.saturating_sub(KEPT_ELECTIONS));
@@ -50,7 +50,7 @@ impl EpochIndex {
         self.memberships.drain(..before.saturating_sub(1));
     }
 
-    /// The start of the oldest election that is remembered and its number, if any is forgotten.
+    /// The position and number of the oldest election kept, if older ones may have been dropped.
     pub fn horizon(&self) -> Option<(u64, u32)> {
         self.elections
             .first()
@@ -75,7 +75,7 @@ impl EpochIndex {
         self.memberships.last()
     }
 
-    /// The replica sets whose frames begin before `position`, each with where.
+    /// The replica sets whose frames begin before `position`, each with its frame's position.
     pub fn sets_before(&self, position: u64) -> &[(u64, Membership)] {
         &self.memberships[..self.memberships.partition_point(|(start, _)| *start < position)]
     }
@@ -86,7 +86,8 @@ impl EpochIndex {
         changes.rev().take_while(|start| *start >= position).last()
     }
 
-    /// The longest start of this log, which ends at `end`, with no frame newer than `election`.
+    /// The longest prefix of this log, which ends at `end`, with no frame newer than `election`. If
+    /// election 3 starts at 0 and election 5 at 900, `through(4, end)` is election 3, position 900.
     pub fn through(&self, election: u32, end: u64) -> LogEnd {
         let count = self.elections.partition_point(|(_, other)| *other <= election);
         LogEnd {

@@ -11,7 +11,7 @@ pub struct Message<'a> {
     pub(crate) position: u64,
 }
 
-/// A message, to repeat a callback outside a node.
+/// Builds a message, to repeat a callback outside a node.
 pub fn message(bytes: &[u8], session: SessionId, number: u64, position: u64) -> Message<'_> {
     Message { bytes, session, number, position }
 }

@@ -1,4 +1,4 @@
-//! What a log stores: its frames, the index of its elections, and the vote record.
+//! What a log stores: its frames, its epoch index, and the vote record.
 
 mod entry;
 mod epoch_index;

@@ -1,4 +1,4 @@
-//! How the log grows: a leader appends frames, and a follower stores its bytes and admits them.
+//! How the log grows: a leader appends frames, and a follower stores and then verifies them.
 
 use viesti_transport::frame;
 use viesti_transport::frame::{Frame, FrameError};
@@ -8,10 +8,10 @@ use super::Journal;
 use crate::format::{BATCH, BatchHeader, ENTRY, Entry, LINK, LinkHeader};
 use crate::types::MAX_ENTRY_FRAME;
 
-/// Messages leave this much of the term buffers free, so that a leader can still leave.
+/// Messages leave this much of the term buffers free, so that a leader can still end its stream.
 const ENTRY_RESERVE: u64 = 2 * MAX_ENTRY_FRAME as u64;
 
-/// Why received bytes are no part of the log.
+/// Why received bytes were rejected.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
 pub enum BadFrame {
     /// The checksum does not chain.
@@ -68,7 +68,7 @@ impl Journal {
         true
     }
 
-    /// Stores a leader's bytes between the end and the limit. They count once admitted.
+    /// Stores a leader's bytes between the end and the limit. They join the log in `admit`.
     pub fn store(&mut self, mut position: u64, bytes: &[u8], max_frame: usize) {
         for piece in bytes.chunks(max_frame) {
             if let Some(room) = self.terms.slice_mut(position, piece.len()) {

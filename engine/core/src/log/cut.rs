@@ -11,11 +11,11 @@ use crate::types::{EventKind, Run};
 
 #[derive(Copy, Clone)]
 pub(super) enum Cut {
-    /// The archive must first hold everything, so that it can say where the chain stands.
+    /// The archive must first hold everything, so that it can find the checksum at this position.
     Draining(u64),
-    /// The archive has said so, and nothing is removed yet.
+    /// The archive has found the mark to cut at, and nothing is removed yet.
     Located(Mark),
-    /// The archive must first be at rest, and then begins anew at a snapshot.
+    /// The archive must first finish its writes, and then restarts at a snapshot.
     Replacing(Mark, Replace),
     /// The archive is working towards this end.
     Submitted(u64),
@@ -37,8 +37,8 @@ impl Journal {
 
     /// The archive now starts and ends at a snapshot.
     pub fn was_replaced(&mut self, at: Mark, epoch_index: EpochIndex, run: Run) {
-        // The term buffers go last: emptied before the archive, they would make a crash look like a loss.
-        // A start on a full disk has kept the owner that the vote record names.
+        // The term buffers are emptied after the archive, or a crash between would look like loss.
+        // Their owner stays: after a start on a full disk, the vote record names an earlier run.
         let emptied = self.terms.reset(self.terms.owner().unwrap_or(run.0), at.position);
         assert!(emptied, "no write begins while the log is replaced");
         (self.first, self.commit, self.epoch_index) = (at, at.position, epoch_index);
@@ -59,7 +59,7 @@ impl Journal {
         }
     }
 
-    /// Takes a cut one step further. False if the archive is free to write meanwhile.
+    /// Takes a cut one step further. Returns false if the flusher may write meanwhile.
     pub(super) fn advance_cut(&mut self, effects: &mut Effects<'_>) -> bool {
         let at_rest = self.archived() == self.end() && !self.flusher.is_busy();
         match self.cut {
@@ -92,7 +92,7 @@ impl Journal {
         self.cut = at.map(Cut::Located);
     }
 
-    /// The cut is called off, for what it would remove must be set aside.
+    /// Calls off the cut, because the disk has no room to set aside the frames that it removes.
     pub fn found_no_room(&mut self, effects: &mut Effects<'_>) {
         self.cut = None;
         if !std::mem::replace(&mut self.lacks_room_to_cut, true) {

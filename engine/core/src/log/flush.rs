@@ -10,7 +10,7 @@ use crate::types::{Durability, MILLISECOND};
 const RETRY_FULL_DISK_AFTER: u64 = 100 * MILLISECOND;
 /// A quiet archive records exactly how far it is synced after this long.
 const CHECKPOINT_AFTER: u64 = 250 * MILLISECOND;
-/// A busy one records that this long after a sync. Until then, rot there looks like a torn write.
+/// A busy archive does so this long after a sync. Until then, bit rot looks like a torn write.
 const SAVE_MARK_AFTER: u64 = 200 * MILLISECOND;
 /// A stream is synced after this many terms, since each sync idles the disk for a while.
 const TERMS_PER_SYNC: u64 = 4;
@@ -95,8 +95,8 @@ impl Flusher {
             Task::Sync(commit)
         } else {
             let Some(lease) = terms.lend() else { return };
-            // Where members share a disk, the leader's smaller pieces make it the slowest, so that
-            // no follower falls out of its term buffers. Reads for one wait less behind them too.
+            // Where members share a disk, smaller pieces make the leader the slowest writer, so no
+            // follower falls out of its term buffers. Catch-up reads also wait less behind them.
             let piece = cx.node.settings.term_length / if leads { 2 } else { 1 };
             let piece = piece.max(cx.node.settings.max_frame());
             if streaming { Task::Write(lease, piece) } else { Task::Flush(lease, commit) }

@@ -4,13 +4,13 @@ use crate::step::{Effects, Step};
 use crate::storage::{Chunk, Task};
 use crate::types::{MILLISECOND, SECOND};
 
-/// Two chunks each, the present and the next, for a service, two followers and a reader.
+/// Two chunks each, the current and the next, for a service, two followers and a reader.
 const MAX_CHUNKS: usize = 8;
 const MAX_LOADS: usize = 4;
 const KEEP_FOR: u64 = SECOND;
 const RETRY_AFTER: u64 = 100 * MILLISECOND;
 
-/// The chunks used most recently.
+/// An LRU cache of chunks from the archive.
 #[derive(Default)]
 pub(super) struct History {
     /// Each with the time of its last use.

@@ -24,7 +24,7 @@ const STALLED_AFTER_TIMEOUTS: u64 = 5;
 /// The log as one member holds it.
 pub struct Journal {
     terms: TermBuffers,
-    /// Their file is gone, so only what is synced outlives the process.
+    /// The term buffers' file is gone, so only what is synced outlives the process.
     terms_lost: bool,
     end: Mark,
     commit: u64,
@@ -38,7 +38,7 @@ pub struct Journal {
     ending: Option<EndOfStream>,
     last_timestamp_ns: u64,
     flusher: Flusher,
-    /// The archive hurries until it is synced this far.
+    /// The archive syncs without delay until it reaches this position.
     wanted: u64,
     cut: Option<Cut>,
     lacks_room_to_cut: bool,
@@ -73,13 +73,13 @@ impl Journal {
         }
     }
 
-    /// Goes on to `end`, if the term buffers hold frames that did not fit the archive.
+    /// Extends the log to `end`, if the term buffers hold frames that did not fit on the disk.
     pub fn with_tail(self, end: Option<Mark>) -> Self {
         Self { end: end.unwrap_or(self.end), ..self }
     }
 
-    /// Keeps in the term buffers how often the vote record has been saved, so that a start can tell
-    /// an older one.
+    /// Stores the vote record's save count in the term buffers, so that recovery can detect a vote
+    /// record that was rolled back.
     pub fn note_vote_saves(&mut self, count: u64) {
         self.terms.set_note(count);
     }
@@ -136,8 +136,8 @@ impl Journal {
         }
     }
 
-    /// The first change of the replica set that is not on disk. It counts as held only once it is:
-    /// a member that forgot it in a power loss could take the old voters for all, and elect alone.
+    /// The first replica set change that is not synced. It counts as held only once it is: a member
+    /// that lost it in a power cut could go back to the old voters, and elect a leader alone.
     fn unsynced_change(&self) -> Option<u64> {
         self.epoch_index.change_from(self.archived()).filter(|_| !planted!("change-held-unsynced"))
     }
@@ -172,7 +172,7 @@ impl Journal {
         self.flusher.disk_full
     }
 
-    /// Whether the disk is full, or has sat on one write for so long that another member should lead.
+    /// Whether the disk is full, or one write has taken so long that another member should lead.
     pub fn is_disk_failing(&self, step: &Step<'_>, node: &NodeView<'_>) -> bool {
         let patience = STALLED_AFTER_TIMEOUTS * node.settings.timing.leader_timeout;
         self.disk_full()
@@ -199,11 +199,11 @@ impl Journal {
         self.epoch_index.membership().is_some_and(|(position, _)| *position < self.commit)
     }
 
-    /// Where the newest replica set before `position` begins that has other voters than the one before.
+    /// The position of the newest replica set before `position` that changed the voters.
     pub fn voters_changed_at(&self, position: u64) -> Option<u64> {
         let sets = self.epoch_index.sets_before(position);
         let changed = sets.windows(2).rfind(|pair| !pair[1].1.has_voters_of(&pair[0].1));
-        // The founders' incarnations were not known before their set was written.
+        // Compares ids only: the founders' incarnations were unknown until their set was written.
         let is_founding = |set: &Membership| {
             set.voters().map(|member| member.id).eq(self.founders.voters().map(|member| member.id))
         };
@@ -245,8 +245,8 @@ impl Journal {
         })
     }
 
-    /// A committed frame boundary at or shortly before `position`, once the archive has found one.
-    /// `applied` is one that the caller knows.
+    /// A committed frame boundary at or shortly before `position`. `None` while the archive looks
+    /// for one. `applied` is a boundary that the caller already knows.
     pub fn boundary(
         &mut self,
         position: u64,
@@ -281,7 +281,7 @@ impl Journal {
         self.is_drained() && self.flusher.has_checkpoint
     }
 
-    /// The archive has got back the frames from `first` on.
+    /// A backfill has restored the frames from `first` on.
     pub fn extend_back(&mut self, first: Mark) {
         self.first = first;
     }
@@ -293,7 +293,7 @@ impl Journal {
         }
     }
 
-    /// Forgets what no snapshot from `position` on will keep of the outline.
+    /// Drops the epoch index entries that no snapshot at or after `position` will store.
     pub fn trim_epoch_index(&mut self, position: u64) {
         self.epoch_index.trim(position);
     }

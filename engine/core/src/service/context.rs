@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::State;
 use crate::types::SessionId;
 
-/// Being odd, it loses no bit of a hash.
+/// Multiplying by an odd number is reversible, so it loses no bit of a hash.
 const ODD_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// The service's way to reply, to tell the time and to set timers. All of it is replicated.
@@ -21,19 +21,19 @@ impl Context<'_> {
     #[inline]
     pub fn reply(&mut self, session: SessionId, bytes: &[u8]) -> bool {
         let state = &mut *self.state;
-        // With a seed, each reply over 240 bytes would first derive a key of 192.
+        // Not `xxh3_64_with_seed`: for each reply over 240 bytes, it derives a 192-byte secret.
         let mixed = (state.output_hash ^ session.0).wrapping_mul(ODD_MULTIPLIER).rotate_left(32);
         state.output_hash = mixed.wrapping_add(xxh3_64(bytes));
         bytes.len() <= state.limits.max_message as usize
             && state.sessions.reply(session, bytes, state.limits.reply_limit)
     }
 
-    /// Sends `bytes` to the service of another log, where they arrive once and in order, from a
-    /// session that never expires. Its replies come to [`on_link_reply`](super::Service::on_link_reply).
+    /// Sends `bytes` to the service of another log, once and in order, from a session that never
+    /// expires. Its replies come to [`on_link_reply`](super::Service::on_link_reply).
     ///
     /// Returns false, and sends nothing, if `bytes` is longer than `max_message`, if `reply_limit`
-    /// bytes are already waiting for that log, or if this service has links to 64 others. Clients are
-    /// held back well before the second.
+    /// bytes are already waiting for that log, or if this service has links to 64 other logs.
+    /// Clients get back pressure well before `reply_limit` is reached.
     pub fn send(&mut self, log: &str, bytes: &[u8]) -> bool {
         let state = &mut *self.state;
         state.output_hash =

@@ -8,7 +8,6 @@ use super::Receipt;
 use crate::stream::{ByteQueue, LENGTH_PREFIX, split_record};
 use crate::types::{LogKey, MAX_NAME, SessionId};
 
-/// How many other logs one service may send to.
 const MAX_LINKS: usize = 64;
 const FIRST_CAPACITY: usize = 64 * 1024;
 
@@ -19,23 +18,23 @@ pub struct Link {
     pub log: ArrayString<MAX_NAME>,
     /// Rises with each new link, which tells this one from an earlier one that broke.
     pub generation: u64,
-    /// The session in the other log. Nothing is sent before this log has recorded it, so a session
-    /// that is lost there cannot be replaced unnoticed.
+    /// The link's session in the other log. No message is sent until this log has recorded it, so
+    /// if the other log loses the session, a new one cannot replace it unnoticed.
     pub remote: Option<SessionId>,
     /// The messages for which no receipt has entered this log.
     pub messages: ByteQueue,
-    /// The number of the last message for which one has.
+    /// The number of the last message whose receipt is in this log.
     pub last_committed: u64,
-    /// The other log's reply stream: it ends where this log has it, and holds a partial record.
+    /// The other log's reply stream, as far as this log has it. Only a partial record stays here.
     pub incoming: ByteQueue,
-    /// This log may have lost its tail when its last message had this number, and the other log has
-    /// not yet shown that it has no later one. A snapshot keeps it apart.
+    /// The number of the link's last message when this log may have lost its tail. Cleared once the
+    /// other log shows that it has no later message. A snapshot stores it in `Additions`.
     #[serde(skip)]
     pub doubted_after: Option<u64>,
 }
 
 impl Link {
-    /// The other log's name on the wire.
+    /// The other log's key.
     pub fn key(&self) -> LogKey {
         LogKey::of(&self.log)
     }

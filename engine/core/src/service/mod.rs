@@ -42,8 +42,8 @@ pub trait Service: Send + 'static {
     /// node.
     fn restore(&mut self, input: &mut dyn io::Read) -> io::Result<()>;
 
-    /// What the service is called. The log records the first 32 bytes, and a member that runs a service
-    /// of another name serves no client. The default, no name, passes for any.
+    /// What the service is called. The log records the first 32 bytes, and a member that runs a
+    /// service of another name serves no client. The default, no name, matches any name.
     fn name(&self) -> &str {
         ""
     }
@@ -77,8 +77,8 @@ pub trait Service: Send + 'static {
     /// order, through failovers and snapshots of either log.
     fn on_link_reply(&mut self, cx: &mut Context<'_>, log: &str, reply: &[u8]) {}
 
-    /// The link to `log` cannot keep that promise, for instance because a majority lost data. What
-    /// was sent and not answered may or may not have arrived. The next send begins a new link.
+    /// The link to `log` can no longer deliver once and in order, as after a majority lost data.
+    /// Unanswered messages may or may not have arrived. The next send begins a new link.
     fn on_link_broken(&mut self, cx: &mut Context<'_>, log: &str, reason: CloseReason) {}
 
     /// This member's role changed. That differs between members, so it must not affect replicated
@@ -116,8 +116,8 @@ impl<'a> Message<'a> {
     }
 }
 
-/// The service that does nothing, for a log that is only appended to and read. Its snapshots and
-/// those of any other service refuse each other.
+/// The service that does nothing, for a log that is only appended to and read. It refuses the
+/// snapshots of any other service, and other services refuse its snapshots.
 #[derive(Copy, Clone, Debug, Default)]
 pub struct PlainLog;
 
@@ -137,7 +137,7 @@ impl Service for PlainLog {
     }
 }
 
-/// What members compare `service` by.
+/// The name by which members compare `service`.
 pub fn name_of(service: &dyn Service) -> ServiceName {
     ServiceName::new(service.name(), service.version() == snapshot::PLAIN)
 }

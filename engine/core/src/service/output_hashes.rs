@@ -11,9 +11,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 /// How many notes one frame carries.
 pub const NOTES_PER_FRAME: usize = 64;
-/// This many are kept once they have been compared, for the hashes that members exchange.
+/// How many notes are kept once compared, so that members can still exchange those hashes.
 const KEPT_NOTES: usize = 1024;
-/// Older notes are dropped, and their frames go unchecked. The running hash still differs later.
+/// Beyond this many the oldest are dropped unchecked. A divergence still shows in later hashes.
 const MAX_NOTES: usize = 1 << 16;
 
 /// A frame's position, and the low half of the running hash after it.
@@ -37,7 +37,7 @@ pub struct OutputHashes {
 }
 
 impl OutputHashes {
-    /// The trail of a service that stands at `position`, with the running hash `hash`.
+    /// Starts with no notes, for a service that is at `position` with the running hash `hash`.
     pub fn at(position: u64, hash: u64) -> Self {
         Self {
             diverged_at: None,
@@ -77,7 +77,7 @@ impl OutputHashes {
         self.from(position.max(self.since)).len()
     }
 
-    /// The next notes from `position` on, and the stretch of the log that they cover completely.
+    /// A frame's worth of notes from `position` on, after the range of the log that they cover.
     pub fn excerpt(
         &self,
         position: u64,
@@ -89,7 +89,7 @@ impl OutputHashes {
         (from, until, self.from(from).take(NOTES_PER_FRAME).copied().collect())
     }
 
-    /// Compares a leader's notes, and returns the first frame that differs if that is news.
+    /// Compares a leader's notes with ours. Returns the first differing frame, the first time only.
     pub(super) fn compare(&mut self, from: u64, until: u64, theirs: &[u8]) -> Option<u64> {
         let stretch = from.max(self.since)..until;
         let within = |note: &&Note| stretch.contains(&note.position.get());

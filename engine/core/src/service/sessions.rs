@@ -1,4 +1,4 @@
-//! The replicated side of sessions: what each has sent, and the replies that it has not taken.
+//! The replicated side of sessions: what each has sent, and the replies that it has not consumed.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -38,12 +38,12 @@ pub fn split_reply(bytes: &[u8]) -> Option<(bool, &[u8], &[u8])> {
     Some((prefix & RECEIPT != 0, record, rest))
 }
 
-/// What a session had when the log may have lost its tail.
+/// A session's state at the point where the log may have lost its tail.
 #[derive(Copy, Clone, Debug, Serialize, Deserialize)]
 pub struct Doubt {
-    /// The end of its reply stream. A client that has had more has seen what is lost.
+    /// The end of its reply stream. A client that has received more has seen lost frames' replies.
     pub replies_end: u64,
-    /// The voters had been at rest, so a new client, which has seen nothing, may resume it too.
+    /// The voters were idle and synced, so a new client, which cannot verify, may resume it too.
     pub resumable: bool,
 }
 
@@ -54,7 +54,7 @@ pub struct Session {
     pub token: u64,
     /// Its name, or empty.
     pub name: String,
-    /// The position after the frame that gave it to that client.
+    /// The position after the frame that gave the session to that client.
     pub claimed_at: u64,
     /// An earlier client held it.
     pub resumed: bool,
@@ -68,13 +68,13 @@ pub struct Session {
     pub replies: ByteQueue,
     /// A reply was dropped, so no later one may be sent and the leader closes the session.
     pub overflowed: bool,
-    /// Its client must show that it has seen nothing lost. A snapshot keeps it apart.
+    /// Set until its client shows that it saw nothing lost. A snapshot stores it in `Additions`.
     #[serde(skip)]
     pub doubt: Option<Doubt>,
-    /// No frame of a later election has changed it. Not replicated.
+    /// No frame of an election after this one has changed the session. Not replicated.
     #[serde(skip)]
     pub touched_in: u32,
-    /// It is listed as having news for the leader to send. Not replicated.
+    /// It is in [`Sessions::touched`], as the leader has something to send. Not replicated.
     #[serde(skip)]
     pub touched: bool,
 }
@@ -86,7 +86,7 @@ impl Session {
         doubt.resumable &= at_rest;
     }
 
-    /// Where its client stands.
+    /// The answer for a client that opens or resumes this session.
     pub fn opened(&self, id: SessionId) -> Opened {
         let mut rest = self.replies.held();
         let mut waiting = 0;
@@ -122,8 +122,8 @@ pub struct Sessions {
     pub(super) last_id: u64,
     /// The tokens of the latest closed or replaced clients, each with the reason.
     epitaphs: VecDeque<(u64, CloseReason)>,
-    /// Those of these clients whose sessions were in doubt, each with where its replies ended. One that
-    /// has had more is told of the loss instead. A snapshot keeps them apart.
+    /// Token and `replies_end` of each client in `epitaphs` that was in doubt. One that received
+    /// more is told `LostTail` instead. A snapshot stores them in `Additions`.
     #[serde(skip)]
     pub(super) doubted: Vec<(u64, u64)>,
     /// The sessions that have had their `touched` set since the leader last looked.
@@ -135,7 +135,7 @@ pub struct Sessions {
 }
 
 impl Sessions {
-    /// They have been restored from a snapshot that was taken in `election`.
+    /// Call this after restoring a snapshot that was taken in `election`.
     pub(super) fn resume_in(&mut self, election: u32) {
         self.election = election;
         self.open.values_mut().for_each(|session| session.touched_in = election);
@@ -155,7 +155,7 @@ impl Sessions {
         named.map(|(id, session)| (*id, session))
     }
 
-    /// Whether `name` is that of a link whose sender has since begun another, so that it broke.
+    /// Whether `name` is a link's session, and the sending log has since opened a newer link here.
     pub fn is_superseded_link(&self, name: &str) -> bool {
         fn parts(name: &str) -> Option<(&str, u64)> {
             let (log, generation) =
@@ -173,7 +173,7 @@ impl Sessions {
         self.epitaphs.iter().find(|(other, _)| *other == token).map(|(_, reason)| *reason)
     }
 
-    /// How far the client that chose `token` may have had its replies, if that is in doubt.
+    /// If the client with `token` is in doubt: the most of its reply stream that it may have seen.
     pub fn doubt_of(&self, session: SessionId, token: u64) -> Option<u64> {
         match self.open.get(&session).filter(|session| session.token == token) {
             Some(session) => session.doubt.map(|doubt| doubt.replies_end),
@@ -181,10 +181,10 @@ impl Sessions {
         }
     }
 
-    /// What became of a client that once held a session, and holds none in this log.
+    /// Why a client that once held `session` holds no session in this log.
     pub fn fate(&self, session: SessionId, token: u64) -> CloseReason {
-        // Until an epitaph has been dropped, a token with none was claimed in a tail that is gone.
-        // After that it may have been, if the session is older than the latest loss.
+        // A token with no epitaph was claimed in a lost tail, unless its epitaph has been dropped.
+        // Assume that only for a session opened since the latest loss (same high half of the id).
         let is_forgotten = self.epitaphs.len() >= MAX_EPITAPHS
             && session.0 >> 32 == self.last_id >> 32
             && session.0 <= self.last_id;
@@ -213,7 +213,7 @@ impl Sessions {
             let old = std::mem::replace(&mut session.token, token);
             (session.claimed_at, session.resumed, session.applied_offset) = (claimed_at, true, 0);
             let doubt = session.doubt;
-            // A link's next client knows what the last one had seen.
+            // A link stays in doubt: its next client knows what the last one saw, and can verify.
             session.doubt.take_if(|_| !name.starts_with(crate::types::LINK_PREFIX));
             self.bury(old, CloseReason::Replaced, doubt);
             return (id, false);
@@ -237,7 +237,6 @@ impl Sessions {
         (SessionId(self.last_id), true)
     }
 
-    /// Ends a session, if it is open.
     pub(super) fn close(&mut self, id: SessionId, reason: CloseReason) -> bool {
         self.open
             .remove(&id)
@@ -255,8 +254,8 @@ impl Sessions {
         Some(session)
     }
 
-    /// Takes a batch's acknowledgement and writes its receipt. False unless its messages are the
-    /// session's next, in which case they must not be applied.
+    /// Drops the replies that a batch acknowledges, and queues its receipt. Returns false if its
+    /// messages are not the session's next ones. They must then not be applied.
     pub(super) fn begin_batch(&mut self, batch: &Batch<'_>, limit: u64) -> bool {
         let next =
             |session: &&mut Session| session.last_message.checked_add(1) == Some(batch.number);

@@ -9,9 +9,9 @@ use crate::format::{EpochIndex, Message};
 /// The engine's part of a snapshot of an upgraded log has `Additions` at its end.
 const VERSION: u32 = 2;
 const FIRST_VERSION: u32 = 1;
-/// The service version that stands for no service at all.
+/// The service version of `PlainLog`, which stands for no service.
 pub const PLAIN: u32 = u32::MAX - 1;
-/// Takes the snapshots of every service, and writes none.
+/// The service version of [`StateSkipper`], which reads any service's snapshot and writes none.
 pub const ANY_SERVICE: u32 = u32::MAX;
 
 /// What a snapshot's content starts with.
@@ -53,7 +53,7 @@ impl Versions {
 pub struct Head {
     /// The version of the service that wrote it.
     pub service_version: u32,
-    /// The outline of the log up to it.
+    /// The log's epoch index up to the snapshot.
     pub epoch_index: EpochIndex,
     /// The engine's replicated state.
     pub state: State,

@@ -25,7 +25,7 @@ pub enum Effect {
     Snapshot,
     /// This process is one of those that take a snapshot here.
     OrderedSnapshot,
-    /// Two members have written this snapshot alike.
+    /// Two members wrote this same snapshot.
     SnapshotAgreed(Digest),
     /// The log has recorded its service.
     Named,
@@ -53,7 +53,7 @@ pub struct State {
     pub suspended: bool,
     /// A running hash of all that the service has emitted.
     pub output_hash: u64,
-    /// The limits that the latest leader brought.
+    /// The limits from the latest epoch start.
     pub limits: Limits,
     /// The open sessions.
     pub sessions: Sessions,
@@ -63,7 +63,7 @@ pub struct State {
     pub links: Links,
     /// The generation of the newest link.
     pub last_link: u64,
-    /// Where the log's history starts, once the log is upgraded. This and the next two are [`Additions`].
+    /// Where the history starts, once upgraded. Snapshots put this and the next two in `Additions`.
     #[serde(skip)]
     pub start: Option<Mark>,
     /// The log's service, and whether a majority has agreed on it.
@@ -72,7 +72,7 @@ pub struct State {
     /// The longest message that every member is known to hold, once the log has its service.
     #[serde(skip)]
     pub max_message: Option<u32>,
-    /// The end of the frame that set `start`, unless a snapshot brought it. Not replicated.
+    /// The end of the frame that set `start`, or 0 if a snapshot set it. Not replicated.
     #[serde(skip)]
     pub start_set_at: u64,
     /// The position of what is being applied.
@@ -91,7 +91,7 @@ pub struct State {
     partial: Option<Partial>,
 }
 
-/// A frame in which a duty cycle ran out of time.
+/// A frame that is partly applied, because the duty cycle ran out of time.
 #[derive(Copy, Clone)]
 struct Partial {
     /// The running hash before it.
@@ -108,7 +108,7 @@ pub(super) struct Additions {
     max_message: Option<u32>,
     sessions: Vec<(SessionId, Doubt)>,
     closed_sessions: Vec<(u64, u64)>,
-    /// Each by its generation.
+    /// Each doubted link's generation and `doubted_after`.
     links: Vec<(u64, u64)>,
 }
 
@@ -119,13 +119,13 @@ impl State {
         self.start.is_some() && self.service.is_none()
     }
 
-    /// The hash of the service's output up to `applied`, without that of a frame under way.
+    /// The hash of the service's output up to `applied`, leaving out a partly applied frame.
     #[inline]
     pub fn applied_hash(&self) -> u64 {
         self.partial.as_ref().map_or(self.output_hash, |partial| partial.hash)
     }
 
-    /// Whether only some of the frame at `applied` has been, so that the state is that of no position.
+    /// Whether the frame at `applied` is partly applied, so that the state matches no position.
     #[inline]
     pub fn is_within_frame(&self) -> bool {
         self.partial.is_some()
@@ -162,7 +162,7 @@ impl State {
         }
     }
 
-    /// Whether counting on from every position and number here is safe from overflow.
+    /// Whether every position and number is below 2^62, so that counting on cannot overflow.
     pub(super) fn is_plausible(&self) -> bool {
         let sessions = self.sessions.open.values().flat_map(|session| {
             [
@@ -183,8 +183,8 @@ impl State {
             .all(|number| number >> 62 == 0)
     }
 
-    /// Applies the next committed frame, in the process `run`. If the `budget` is spent between two
-    /// callbacks, it must be given the same frame again.
+    /// Applies the next committed frame, in the process `run`. If `budget` is spent between two
+    /// callbacks, this returns early and must be called with the same frame again.
     pub(crate) fn apply(
         &mut self,
         frame: &Frame<'_>,
@@ -224,7 +224,7 @@ impl State {
         effect
     }
 
-    /// Goes on after the messages that are `done`. Returns how many are, if it breaks off.
+    /// Skips the first `done` messages. If the budget runs out, returns how many are done by then.
     fn apply_batch(
         &mut self,
         mut batch: Batch<'_>,
@@ -266,7 +266,7 @@ impl State {
             }
             Entry::EndOfStream(_) | Entry::Membership(_) | Entry::Tick => None,
             Entry::Open { token, name } => {
-                // Nothing says what the last client had seen, so the new one begins afresh.
+                // A new client cannot verify what the last one saw, so it gets a new session.
                 if let Some((id, session)) = self.sessions.by_name(name)
                     && session.doubt.is_some_and(|doubt| !doubt.resumable)
                     && !name.starts_with(LINK_PREFIX)
@@ -338,15 +338,15 @@ impl State {
         }
     }
 
-    /// Clients may have seen commits and replies that are gone, and other logs may have taken
-    /// messages that this one no longer remembers sending.
+    /// Handles an epoch start after which committed frames may be missing. Clients may have seen
+    /// lost commits and replies, and other logs may hold messages that this log forgot sending.
     fn lose_tail(&mut self, reason: Reason, election: u32, service: &mut dyn Service) {
-        // Numbers given out in a lost tail are still known outside, so they must not come again.
+        // Session ids and link generations from the lost tail are known outside: never reuse them.
         let floor = u64::from(election) << 32;
         self.sessions.last_id = self.sessions.last_id.max(floor);
         self.last_link = self.last_link.max(floor);
 
-        // Every voter took part in a salvage, so no older leader can still give its clients more.
+        // Every voter took part in a salvage, so no old leader can still be sending replies.
         if self.start.is_some() && matches!(reason, Reason::Salvaged | Reason::Reopened) {
             if !planted!("skip-verify") {
                 self.sessions

@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, BinaryHeap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-/// More that are due wait for the next tick, so that one frame's work is bounded.
+/// Due timers beyond this many wait for the next tick, so that one frame's work is bounded.
 const MAX_FIRED_AT_ONCE: usize = 1024;
 
-/// Allocates only when more timers are pending than ever before.
+/// The pending timers. Allocates only when more are pending than ever before.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(from = "BTreeMap<u64, u64>", into = "BTreeMap<u64, u64>")]
 pub struct Timers {
     deadlines: HashMap<u64, u64>,
-    /// (deadline, timer), with leftovers of moved and cancelled timers that `deadlines` disowns.
+    /// (deadline, timer). An entry that does not match `deadlines` was moved or cancelled.
     order: BinaryHeap<Reverse<(u64, u64)>>,
 }
 

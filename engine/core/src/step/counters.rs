@@ -23,11 +23,11 @@ counters! {
         DatagramsReceived = "datagrams_received",
         /// Datagrams sent, to sockets and rings.
         DatagramsSent = "datagrams_sent",
-        /// Datagrams or packets that were cut, changed or not Viesti's.
+        /// Datagrams or packets that were truncated, corrupt or not Viesti's.
         Malformed = "dropped_malformed",
         /// Datagrams of another cluster, or packets for a log or from a node not known here.
         Foreign = "dropped_foreign",
-        /// Datagrams of a wire version not spoken here.
+        /// Datagrams of a wire version that this release does not read.
         WrongVersion = "dropped_version",
         /// Packets of a past epoch or role.
         StalePackets = "dropped_stale",
@@ -51,11 +51,11 @@ counters! {
         Handshakes = "handshakes",
         /// Handshakes refused for a wrong or revoked key.
         RefusedKeys = "refused_keys",
-        /// Requests passed on for clients that do not reach the leader.
+        /// Requests forwarded for clients that do not reach the leader.
         Forwarded = "requests_forwarded",
         /// Rises each heartbeat for as long as the agent runs.
         Heartbeats = "heartbeats",
-        /// Batches sent a datagram at a time, for the device cannot segment or the path is narrower than `mtu`.
+        /// Batches sent unsegmented: the device cannot segment, or the path is narrower than `mtu`.
         Unsegmented = "sends_unsegmented",
         /// Lines that were not logged, because their reader had fallen behind.
         LostLogLines = "log_lines_lost",
@@ -73,7 +73,7 @@ counters! {
         Appended = "appended_position",
         /// How far the log here is committed.
         Commit = "commit_position",
-        /// How far the service has come.
+        /// How far the service has applied the log.
         Applied = "applied_position",
         /// How far the archive is synced.
         Archived = "archived_position",
@@ -87,9 +87,9 @@ counters! {
         Messages = "messages_total",
         /// Epochs that the member has led or followed, after its first.
         LeaderChanges = "leader_changes_total",
-        /// Appends that it has timed as leader, one at a time, until they committed.
+        /// Appends whose commit latency it has sampled as leader, one at a time.
         CommitsTimed = "commits_timed_total",
-        /// The time that they took together.
+        /// The sum of those latencies.
         CommitTime = "commit_time_ns_total",
         /// Those that took over 100 µs.
         CommitsOver100us = "commits_over_100us_total",

@@ -1,4 +1,4 @@
-//! The queues that take what a step does: datagrams, disk tasks, events and counts.
+//! The outputs of a step: datagrams, disk tasks, events and counters.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -38,7 +38,7 @@ impl Effects<'_> {
         has_room
     }
 
-    /// `message` as this member says it.
+    /// Wraps `message` with this member's incarnation.
     pub fn peer_packet(&self, message: Peer) -> PeerPacket {
         PeerPacket { incarnation: self.incarnation, message }
     }
@@ -56,7 +56,7 @@ impl Effects<'_> {
         }
     }
 
-    /// Sends to another member, with a value behind the packet's fields.
+    /// Sends to another member, with a value after the packet's fields.
     pub fn send_with(&mut self, to: NodeId, message: Peer, more: &impl serde::Serialize) {
         let packet = self.peer_packet(message);
         self.outbox.send_with(Address::Node(to), self.settings.key, &packet, more);
@@ -72,7 +72,7 @@ impl Effects<'_> {
         self.tasks.push_back((self.index, task));
     }
 
-    /// Has this member hear what another log answers to this node as a client.
+    /// Subscribes this member to the responses that `log` sends to this node as its client.
     pub fn listen(&mut self, log: LogKey) {
         self.listeners.insert((log, self.index));
     }

@@ -1,5 +1,5 @@
-//! What one log's state machines get from their node: the time in a [`Step`], facts in a [`NodeView`],
-//! and the queues for their actions in [`Effects`]. A function takes only those that it uses.
+//! What a log's state machines get from their node: the time in a [`Step`], facts in a
+//! [`NodeView`], and output queues in [`Effects`]. A function takes only the parts that it uses.
 
 mod counters;
 mod effects;
@@ -16,7 +16,7 @@ pub use node_view::{NodeView, Zone};
 
 use crate::types::{Alarm, Budget};
 
-/// All three, for a function that uses all three.
+/// A [`Step`], a [`NodeView`] and [`Effects`], for a function that uses all three.
 #[allow(missing_docs, reason = "each type describes itself")]
 pub struct StepContext<'a> {
     pub step: Step<'a>,
@@ -28,7 +28,7 @@ pub struct StepContext<'a> {
 pub struct Step<'a> {
     /// Monotonic time, and when this log wants its next step.
     pub alarm: Alarm,
-    /// Whether the duty cycle has had its time.
+    /// Whether the duty cycle's time is up.
     pub budget: &'a Budget,
     /// The wall clock, in nanoseconds since 1970.
     pub wall_ns: u64,

@@ -1,27 +1,27 @@
-//! Which other nodes live. One heartbeat between two nodes stands for all their quiet logs.
+//! The failure detector. One heartbeat between two nodes covers all the quiet logs that they share.
 
 use crate::config::ClusterConfig;
 use crate::types::{LogKey, NodeId, Run};
 use crate::wire::{Address, Outbox, Peer, PeerPacket, Sender, Start};
 
-/// A packet that says nothing, for the sake of its datagram's header.
+/// The heartbeat. It carries nothing: only its datagram's header matters.
 pub(crate) const BEAT: PeerPacket =
     PeerPacket { incarnation: crate::types::Incarnation::NOBODY, message: Peer::Beat };
 /// The longest time between two probes of a node that is not up.
 const MOST_PROBE_INTERVAL: u64 = 250 * crate::types::MILLISECOND;
-/// As much as the largest `mtu` takes.
+/// Enough to fill a datagram at the largest `mtu`.
 const PADDING: [u8; 9000] = [0; 9000];
 /// A path that brings only short datagrams for this many leader timeouts is narrower than `mtu`.
 const NARROW_AFTER_TIMEOUTS: u64 = 5;
 
-/// How far one node has come with one peer.
+/// The state of the exchange of greetings with one peer.
 #[derive(Default)]
 pub(crate) struct PeerKnowledge {
-    /// What the peer remembers of this node, and the run that said so.
+    /// The start of ours that the peer has stored, and the peer's run that said so.
     pub knows: Option<(Option<Start>, Run)>,
     /// Its wall clock, and the monotonic time at which that was heard.
     pub clock: Option<(u64, u64)>,
-    /// The start that is stored for it is not its present one.
+    /// The start that we have stored for the peer is not its current one.
     pub is_outdated: bool,
     pub greeted_at: u64,
     pub greet_at: u64,
@@ -37,11 +37,11 @@ struct Neighbour {
     id: NodeId,
     /// The run heard last and the one before, each with when.
     runs: [(Run, u64); 2],
-    /// It has spoken within the leader timeout, and its port has not been found closed since.
+    /// It was heard within the leader timeout, and its port has not been found closed since.
     up: bool,
     unreachable: bool,
     told_at: u64,
-    /// Until then it counts as having just fallen silent.
+    /// Until this time it counts as having just fallen silent: see `tell`.
     farewell_until: u64,
     /// When it is next sent a heartbeat, while it is not up.
     probe_at: u64,
@@ -54,7 +54,7 @@ struct Neighbour {
     knowledge: PeerKnowledge,
 }
 
-/// The other nodes, as one node hears them.
+/// Which other nodes are up, as one node sees it.
 pub struct Neighbours {
     all: Vec<Neighbour>,
     /// The monotonic clock itself, which also counts the time in which this process did not run.
@@ -68,7 +68,7 @@ impl Neighbours {
         neighbours
     }
 
-    /// Takes the nodes from a newer roster.
+    /// Takes the list of nodes from newer cluster metadata.
     pub(crate) fn handle_metadata(&mut self, cluster: &ClusterConfig, me: NodeId) {
         self.all.retain(|neighbour| cluster.find(neighbour.id).is_some());
         for id in cluster.node_ids() {
@@ -109,13 +109,13 @@ impl Neighbours {
         self.get(id).is_some_and(|neighbour| neighbour.newest == Some(1))
     }
 
-    /// Whether any node is.
+    /// Whether any node is known to read only wire version 1.
     pub fn any_is_old(&self) -> bool {
         self.all.iter().any(|neighbour| neighbour.newest == Some(1))
     }
 
-    /// What the node's wall clock shows, if it is up. One that is too old to say is taken to agree
-    /// with `own_ns`.
+    /// An estimate of the node's wall clock, if it is up. A node of wire version 1 does not send
+    /// its clock, and is taken to agree with `own_ns`.
     pub fn wall_ns(&self, id: NodeId, own_ns: u64) -> Option<u64> {
         let neighbour = self.get(id).filter(|neighbour| neighbour.up)?;
         let (wall_ns, at) =
@@ -123,7 +123,7 @@ impl Neighbours {
         Some(wall_ns.saturating_add(self.monotonic.saturating_sub(at)))
     }
 
-    /// Whether the node has had its chance to show that this one's directory is out of date.
+    /// Whether the node has had its chance to show that our directory was rolled back.
     #[inline]
     pub(crate) fn has_vouched(&self, id: NodeId) -> bool {
         self.get(id).is_some_and(|neighbour| {
@@ -141,7 +141,7 @@ impl Neighbours {
         })
     }
 
-    /// Whether the node has spoken lately. Every log gets a turn when this changes.
+    /// Whether the node was heard lately. Every log gets a step when this changes.
     pub fn is_up(&self, id: NodeId) -> bool {
         self.get(id).is_some_and(|neighbour| neighbour.up)
     }
@@ -151,18 +151,18 @@ impl Neighbours {
         self.get(id).is_some_and(|neighbour| neighbour.unreachable)
     }
 
-    /// Whether this very process is up. Every log gets a turn when this changes.
+    /// Whether this run of the node is up. Every log gets a step when this changes.
     pub fn watches(&self, id: NodeId, run: Run) -> bool {
         self.get(id).is_some_and(|neighbour| neighbour.up && neighbour.runs[0].0 == run)
     }
 
-    /// When this very process last spoke, about any log, or 0.
+    /// When this run of the node was last heard, about any log, or 0.
     pub fn heard_at(&self, id: NodeId, run: Run) -> u64 {
         let runs = self.get(id).into_iter().flat_map(|neighbour| neighbour.runs);
         runs.filter(|(other, _)| *other == run).map(|(_, at)| at).max().unwrap_or(0)
     }
 
-    /// Takes note of a datagram, and returns whether its sender is news.
+    /// Notes a datagram. Returns whether its sender has just come up or restarted.
     pub(crate) fn heard(&mut self, sender: Sender, newest: u8, now: u64) -> bool {
         let Some(neighbour) = self.get_mut(sender.node) else { return false };
         let restarted = neighbour.runs[0].0 != sender.run;
@@ -179,7 +179,7 @@ impl Neighbours {
         !std::mem::replace(&mut neighbour.up, true) || restarted
     }
 
-    /// Takes note of a closed port, and returns whether that is news.
+    /// Notes a closed port. Returns false if it was already known to be closed.
     pub(crate) fn found_closed(&mut self, id: NodeId) -> bool {
         self.get_mut(id).is_some_and(|neighbour| {
             neighbour.up = false;
@@ -189,9 +189,9 @@ impl Neighbours {
 
     /// Takes note of datagrams for a node, and returns whether they are to be sent.
     ///
-    /// A node that is not up gets only probes. What the kernel holds for a host that does not answer
-    /// ARP counts against the one send buffer, and would take the room of the nodes that live. But if
-    /// most have just fallen silent, this node may be deaf, and they must learn that it has stepped down.
+    /// A node that is down gets only probes: datagrams that wait for ARP would fill the shared send
+    /// buffer and crowd out live nodes. The exception is when most nodes have just fallen silent.
+    /// This node may then be unable to receive, and they must learn that it has stepped down.
     #[inline]
     pub(crate) fn tell(&mut self, id: NodeId, now: u64) -> bool {
         let Some(neighbour) = self.get_mut(id) else { return true };
@@ -201,8 +201,8 @@ impl Neighbours {
                 && 2 * self.all.iter().filter(|other| other.up).count() < self.all.len())
     }
 
-    /// Sends a heartbeat to each node that is up, and has been sent nothing since `since`. Twice a
-    /// leader timeout it fills its datagram, which shows whether the path would carry the log.
+    /// Sends a heartbeat to each node that is up and has been sent nothing since `since`. Twice per
+    /// leader timeout the heartbeat is padded to a full datagram, to test the path's MTU.
     pub(crate) fn beat(
         &mut self,
         since: u64,
@@ -221,13 +221,13 @@ impl Neighbours {
         }
     }
 
-    /// A heartbeat has come that filled its datagram.
+    /// Notes a heartbeat that filled its datagram.
     pub(crate) fn heard_full(&mut self, id: NodeId, now: u64) {
         self.get_mut(id).into_iter().for_each(|neighbour| neighbour.full_heard_at = Some(now));
     }
 
-    /// Whether the node is up, and its longest datagrams have arrived of late. One that has only just
-    /// come up may be given the `benefit` of the doubt.
+    /// Whether the node is up and its full-size datagrams have arrived lately. With `benefit`, a
+    /// node that has only just come up passes too.
     #[inline]
     pub(crate) fn is_heard_in_full(
         &self,
@@ -244,7 +244,7 @@ impl Neighbours {
         })
     }
 
-    /// Sends one to each of the others that is due it, less often the longer it has been silent. A
+    /// Sends heartbeats to the nodes that are down, less often the longer each has been silent. A
     /// node answers at once when it hears another for the first time.
     pub(crate) fn probe(&mut self, leader_timeout: u64, now: u64, outbox: &mut Outbox) {
         for neighbour in
@@ -262,7 +262,7 @@ impl Neighbours {
         up.map(|neighbour| neighbour.runs[0].1 + timeout).min().unwrap_or(u64::MAX)
     }
 
-    /// Takes the nodes that have been silent for `timeout` to be down.
+    /// Marks the nodes that have been silent for `timeout` as down.
     pub(crate) fn expire(&mut self, timeout: u64, now: u64) {
         for neighbour in &mut self.all {
             if neighbour.up && now >= neighbour.runs[0].1 + timeout {

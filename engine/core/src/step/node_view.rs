@@ -14,17 +14,17 @@ pub type Zone = arrayvec::ArrayString<MAX_ZONE>;
 pub struct NodeView<'a> {
     /// This process.
     pub me: Sender,
-    /// The life of this member's data.
+    /// The incarnation of this member's data.
     pub incarnation: Incarnation,
     /// The log's settings.
     pub settings: &'a Arc<LogSettings>,
     /// How many unacknowledged datagrams a leader may have on their way here.
     pub room_datagrams: u32,
-    /// The node's disk is full or hangs, though no log may have tried it.
+    /// The node's disk is full or hangs, even if this log has not tried to write.
     pub is_disk_troubled: bool,
-    /// The cluster file.
+    /// The cluster file, with the cluster metadata applied.
     pub cluster: &'a ClusterConfig,
-    /// Which other nodes live.
+    /// Which other nodes are up.
     pub neighbours: &'a Neighbours,
     /// What this node has applied of the metadata log.
     pub metadata: &'a mut MetadataView,
@@ -35,20 +35,20 @@ pub struct NodeView<'a> {
 }
 
 impl NodeView<'_> {
-    /// Whether a node is tagged. The built-in log ignores tags.
+    /// Whether a node is tagged offline. The metadata log ignores tags.
     pub fn is_offline(&self, id: NodeId) -> bool {
         self.metadata.tags.contains_key(&id) && !self.settings.is_metadata_log()
     }
 }
 
 impl Membership {
-    /// The one ranking behind elections, RESIGN and reclaim.
+    /// A member's rank. Elections, RESIGN and reclaim all use this one ranking.
     pub fn rank(&self, id: NodeId, node: &NodeView<'_>) -> Rank {
         let mut members = self.members.iter().zip((0..=u8::MAX).rev());
         members.find(|(member, _)| member.id == id).map_or_else(
             Rank::default,
             |(member, earliness)| Rank {
-                // A caretaker is the last resort, wherever it stands.
+                // A member with priority 0 is the last resort, whatever its zone.
                 online: member.priority > 0 && !node.is_offline(id),
                 in_zone: member.priority > 0
                     && !member.zone.is_empty()

@@ -1,27 +1,27 @@
-//! The disk's steps in getting back the frames before a log's first.
+//! The disk tasks of backfill: fetching the history that lies before a member's first frame.
 
 use viesti_archive::{Error as DiskError, Fs};
 use viesti_transport::frame::Mark;
 
 use super::{Store, append_all};
 
-/// One step.
+/// One step of a backfill.
 pub enum Backfill {
-    /// Find how far the frames from the log's start, which is this mark, have been gathered.
+    /// Find how far the frames from this mark, the log's start, have been fetched.
     Resume(Mark),
-    /// Add verified frames to those.
+    /// Append verified frames to those fetched.
     Append(Vec<u8>),
-    /// Delete what has been gathered.
+    /// Delete the frames fetched so far.
     Discard,
 }
 
-/// What came of it.
+/// The result of a [`Backfill`] step.
 pub enum Backfilled {
     /// The frames between these marks are still missing.
     Missing(Mark, Mark),
     /// The archive now starts here.
     Joined(Mark),
-    /// Nothing is being gathered. It may be begun again.
+    /// No backfill is open. `Resume` begins it again.
     Closed,
 }
 
@@ -33,7 +33,7 @@ impl<F: Fs> Store<F> {
                 log!(ERROR, "{error}");
                 self.segments.discard_history().map(|()| Backfilled::Closed)
             }
-            // These files count for nothing yet, so their loss is no reason to stop.
+            // Nothing relies on the backfill's files yet, so losing them does not stop the node.
             Err(DiskError::Vanished { .. }) => self.check_files().map(|()| Backfilled::Closed),
             outcome => outcome,
         }

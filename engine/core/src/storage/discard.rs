@@ -1,4 +1,4 @@
-//! Deletes the replicas that the roster has released.
+//! Deletes the replicas that the cluster metadata has released.
 
 use std::io;
 use std::io::ErrorKind;
@@ -9,8 +9,8 @@ use viesti_archive::{Fs, NodeDirectory};
 use crate::config::ClusterConfig;
 use crate::types::{Error, LogKey, NodeId, Result};
 
-/// Deletes a log's files. The stored roster must release the log until this has succeeded: what an
-/// interruption leaves would otherwise pass for a replica that has kept its promises.
+/// Deletes a log's files. The stored cluster metadata must release the log until this succeeds.
+/// Otherwise a half-deleted replica could be reopened as if it had kept its votes and frames.
 pub fn discard<F: Fs>(fs: &F, directory: &NodeDirectory<F>, log: &str) -> Result<()> {
     let path = directory.log_path(log);
     let remove = || {
@@ -51,7 +51,7 @@ fn remove_tree<F: Fs>(fs: &F, directory: &Path) -> io::Result<()> {
     }
     fs.sync_directory(directory)?;
     match fs.remove_directory(directory) {
-        // An operator has put the log on another disk, behind a link.
+        // An operator has put the log on another disk, behind a symlink.
         Err(error) if error.kind() == ErrorKind::NotADirectory => fs.remove(directory),
         outcome => outcome,
     }

@@ -9,7 +9,7 @@ use crate::service::Service;
 use crate::service::snapshot::{ANY_SERVICE, Versions};
 use crate::types::{Error, Result, Run};
 
-/// Looks at every log in a node's directory.
+/// Checks the formats of every log in a node's directory.
 pub(crate) fn check_directory<F: Fs>(fs: &F, path: &Path) -> Result<()> {
     for log in viesti_archive::check_formats(fs, path).map_err(Error::storage)? {
         let name = log.path.file_name().unwrap_or_default().to_string_lossy();
@@ -21,7 +21,7 @@ pub(crate) fn check_directory<F: Fs>(fs: &F, path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Looks at the snapshots that `service` would be given.
+/// Checks that `service` can read the log's snapshots.
 pub fn check_service<F: Fs>(
     fs: &F,
     directory: &NodeDirectory<F>,
@@ -39,7 +39,7 @@ fn check_snapshots<F: Fs>(
     service_version: u32,
 ) -> Result<()> {
     for position in snapshots.list().map_err(Error::storage)? {
-        // Damage is for recovery to pass over.
+        // A damaged snapshot is no error here: recovery skips it.
         let versions = snapshots.read(position).ok().map(|mut file| Versions::read(&mut file));
         if let Some(reason) = versions.and_then(|read| read.ok()?.refusal(service_version)) {
             let problem = format!("its snapshot is refused: {reason}");
@@ -51,7 +51,7 @@ fn check_snapshots<F: Fs>(
     Ok(())
 }
 
-/// The run whose term buffers a log's vote record rests on.
+/// The run whose term buffers may hold bytes that the member reported and its archive lacks.
 pub fn exposed_run<F: Fs>(fs: &F, directory: &NodeDirectory<F>, log: &str) -> Result<Option<Run>> {
     let bytes = RecordFile::read(fs.clone(), &directory.log_path(log)).map_err(Error::storage)?;
     bytes.map_or(Ok(None), |bytes| Ok(vote_file::decode(&bytes, log)?.0.exposed))

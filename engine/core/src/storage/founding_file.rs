@@ -1,7 +1,7 @@
 //! A node's copy of the nodes and logs that its cluster was founded with.
 //!
-//! The roster holds only changes. Without this, a founding node or log that is taken out of the
-//! cluster file would be gone at the next start, though it still has its votes and its messages.
+//! The cluster metadata holds only changes. Without this copy, a founding node or log that is
+//! deleted from the cluster file would vanish at the next start, though it has votes and messages.
 
 use std::path::Path;
 
@@ -12,7 +12,7 @@ use crate::config::{ClusterConfig, MetadataRecord};
 use crate::types::METADATA_LOG;
 use crate::wire::encode;
 
-/// Copies the nodes and logs of `file` into the node's directory at `path`, unless a copy is in force.
+/// Saves the nodes and logs of `file` in the node directory `path`, unless a copy is in force.
 pub fn remember_founding<F: Fs>(fs: &F, path: &Path, file: &ClusterConfig) {
     if load(fs, path).is_some() {
         return;
@@ -25,8 +25,8 @@ pub fn remember_founding<F: Fs>(fs: &F, path: &Path, file: &ClusterConfig) {
     }
 }
 
-/// The copy, if it is intact and the node has been part of the cluster. Until then the cluster file
-/// may yet be corrected.
+/// The copy, if it is intact and the node has seen an election of the metadata log. Until then the
+/// operator may still correct the cluster file.
 pub(super) fn load<F: Fs>(fs: &F, path: &Path) -> Option<Vec<MetadataRecord>> {
     let bytes = viesti_archive::load_metadata(fs, path, FOUNDING_FILE).ok()??;
     let record = RecordFile::read(fs.clone(), &path.join("logs").join(METADATA_LOG)).ok()??;

@@ -16,22 +16,22 @@ use crate::wire::Digest;
 /// Work that may run beside the log's other tasks. One log's jobs are done in order.
 #[allow(missing_docs, reason = "each variant's comment describes its fields")]
 pub enum SnapshotJob {
-    /// Write a snapshot of a service on loan, all or nothing, unless it is `cancelled` meanwhile.
+    /// Write a snapshot of the lent service, all or nothing, unless it is `cancelled` meanwhile.
     Take {
         at: Mark,
         preamble: snapshot::Preamble,
         service: Box<dyn Service>,
         cancelled: Arc<AtomicBool>,
     },
-    /// Restore a service on loan.
+    /// Restore the lent service from a snapshot.
     Restore { position: u64, service: Box<dyn Service> },
     /// Read the piece of a snapshot's file that holds `offset`.
     Load { position: u64, offset: u64 },
-    /// Check that piece.
+    /// Verify the piece that holds `offset`.
     Scrub { position: u64, offset: u64 },
     /// Find how far the copy of a snapshot has come, or with `afresh` begin it again.
     Resume { at: Mark, afresh: bool },
-    /// Add to a copy, which must be one that a service of `service_version` can read.
+    /// Append to an incoming snapshot, which a service of `service_version` must be able to read.
     Receive { position: u64, offset: u64, bytes: Vec<u8>, last: bool, service_version: u32 },
     /// Remove the old snapshots that are not `kept`, and the segments before `first`.
     Sweep { kept: Vec<u64>, first: u64 },
@@ -41,17 +41,17 @@ pub enum SnapshotJob {
 pub enum Unread {
     /// It was damaged, and has been removed.
     Damaged,
-    /// For this other cause.
+    /// It failed for this other reason.
     Failed(String),
 }
 
-/// What came of a step in copying a snapshot.
+/// The result of a step in copying a snapshot.
 pub enum Copied {
     /// The copy goes on from here.
     Resumed(SnapshotCursor),
     /// The bytes are on disk.
     Stored,
-    /// So were the last ones. These are the outline of the log up to the snapshot, and its digest.
+    /// The whole file is on disk. These are the snapshot's epoch index and its digest.
     Whole(Box<EpochIndex>, Digest),
     /// The copy is now one of the log's snapshots.
     Adopted,
@@ -103,7 +103,7 @@ impl SnapshotJob {
     }
 }
 
-/// Fails every write once it is cancelled, which is how a service is called back.
+/// Fails every write once cancelled, which is the only way to interrupt `Service::snapshot`.
 struct Cancellable<'a, W>(W, &'a AtomicBool);
 
 impl<W: Write> Write for Cancellable<'_, W> {
@@ -156,7 +156,7 @@ fn unread<F: Fs>(snapshots: &SnapshotStore<F>, position: u64, error: DiskError) 
     if !matches!(error, DiskError::Damaged { .. }) {
         return Unread::Failed(error.to_string());
     }
-    // If it stays, a start passes over it and a good copy replaces it.
+    // If this fails, the next start skips the file and a good copy replaces it.
     let _ = snapshots.erase(position);
     Unread::Damaged
 }

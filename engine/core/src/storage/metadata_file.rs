@@ -1,4 +1,4 @@
-//! A node's copy of the roster, by which it knows its peers and its logs as it starts.
+//! A node's copy of the cluster metadata (the file `roster`): its peers and its logs at a start.
 
 use std::path::Path;
 
@@ -8,7 +8,6 @@ use viesti_archive::{Error as DiskError, Fs, METADATA_FILE};
 use crate::config::{ClusterConfig, MetadataRecord, Stamped};
 use crate::types::{Error, NodeId, Result};
 
-/// What the file holds in its envelope.
 #[derive(Serialize, Deserialize)]
 struct Content {
     records: Vec<Stamped>,
@@ -16,7 +15,7 @@ struct Content {
     filed: Vec<(NodeId, String)>,
 }
 
-/// Replaces the copy in `directory`, all or nothing. `file` is the cluster file, unamended.
+/// Atomically replaces the copy in `directory`. `file` is the cluster file with no records applied.
 pub fn save<F: Fs>(
     fs: &F,
     directory: &Path,
@@ -28,8 +27,8 @@ pub fn save<F: Fs>(
     viesti_archive::save_metadata(fs, directory, METADATA_FILE, &content).map_err(Error::storage)
 }
 
-/// The cluster as node `id` last knew it: `file`, with all that the cluster was founded with, and
-/// amended by the copy in the node's directory.
+/// The cluster as node `id` last knew it: `file`, plus the founding nodes and logs, plus the
+/// metadata records stored in the node's directory.
 pub fn amended<F: Fs>(fs: &F, file: &ClusterConfig, id: NodeId) -> Result<ClusterConfig> {
     let mut cluster = ClusterConfig { own_id: Some(id), ..file.clone() };
     let directory = &file.node(id)?.directory;
@@ -37,7 +36,7 @@ pub fn amended<F: Fs>(fs: &F, file: &ClusterConfig, id: NodeId) -> Result<Cluste
     let Some(Content { mut records, filed }) = load(fs, directory)? else {
         return Ok(cluster);
     };
-    // An address that has been edited since is the newer word, as when a whole cluster has moved.
+    // An address edited in the cluster file since the save wins, as when a whole cluster moves.
     for (_, record) in &mut records {
         if let MetadataRecord::Node(entry) = record
             && let Some(node) = file.find(entry.id)
@@ -70,7 +69,7 @@ fn load<F: Fs>(fs: &F, directory: &Path) -> Result<Option<Content>> {
                 other => Error::storage(other),
             },
         )?;
-    // The bytes are intact, so what is not understood is a kind of amendment that came later.
+    // The checksum passed, so a decode error means a kind of record from a later release.
     bytes.map(|bytes| postcard::from_bytes(&bytes)).transpose().map_err(|_| {
         let help = "run the release that wrote it, or a later one";
         refusal("has a format that this release cannot read", help)

@@ -1,4 +1,4 @@
-//! The disk's side of a member: tasks that block, done away from the agent.
+//! A member's blocking disk tasks, which run off the agent's thread.
 
 mod backfill;
 mod discard;
@@ -29,7 +29,7 @@ use crate::wire::SnapshotInfo;
 
 /// About how much one read fetches.
 pub(crate) const MAX_READ: usize = 512 * 1024;
-/// A disk takes as long for less than a page, so a log with short terms would replay slowly.
+/// A read of less than a page takes as long, so a log with short terms would replay slowly.
 pub(crate) const MIN_READ: usize = 4096;
 /// About how much one step of the scrub checks. A sync may have to wait behind it.
 const MAX_SCRUB: usize = 128 * 1024;
@@ -42,13 +42,13 @@ pub struct Store<F: Fs> {
     pub(crate) identity: Watched<F>,
     pub(crate) starts: StartsFile<F>,
     pub(crate) segments: Segments<F>,
-    /// The earlier frames that are being gathered.
+    /// The earlier frames that a backfill has fetched.
     pub(crate) history: Option<Segments<F>>,
     pub(crate) snapshots: SnapshotStore<F>,
     pub(crate) read_length: usize,
-    /// Where a read last failed. Peers and readers keep asking for the same frames.
+    /// Where a read last failed, so that the error is logged once though peers and readers retry.
     pub(crate) unread: Option<u64>,
-    /// The snapshot that is in place for an install which has yet to empty the log.
+    /// The snapshot of an install that has renamed it into place but not yet emptied the log.
     pub(crate) installing: Option<Mark>,
 }
 
@@ -113,7 +113,7 @@ impl<F: Fs> Store<F> {
         outcome.unwrap_or_else(|error| Some(Done::Failed(Error::storage(error))))
     }
 
-    /// Leaves the files as small as they can be, at a stop.
+    /// Trims the files to their contents when the node stops.
     pub fn close(&mut self) -> Result<(), Error> {
         tolerate_full_disk(self.segments.trim()).map(drop).map_err(Error::storage)
     }

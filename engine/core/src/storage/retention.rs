@@ -5,10 +5,10 @@ use viesti_transport::frame::Mark;
 
 use super::{Copied, Done, Store};
 
-/// What retention would remove.
+/// The bounds of a purge.
 #[derive(Copy, Clone)]
 pub struct Purge {
-    /// All from here on is needed.
+    /// Everything from this position on is still needed.
     pub limit: u64,
     /// All before this position is beyond `retain_bytes`.
     pub before: u64,
@@ -38,14 +38,14 @@ impl<F: Fs> Store<F> {
             self.segments.boundary_before(before)
         };
         let expired = match expire() {
-            // Damage hides that boundary. It is mended, or a later purge goes past it.
+            // Damage hides the segment boundary. It gets repaired, or a later purge passes it.
             Err(DiskError::Damaged { .. } | DiskError::NoSpace { .. }) => None,
             outcome => outcome?,
         };
         Ok(Done::Purged { first: self.segments.start(), expired })
     }
 
-    /// Makes a complete copy a snapshot. With `replace`, the log then begins anew at its mark.
+    /// Turns a fully copied snapshot into one of the log's. With `replace`, the log restarts there.
     pub(super) fn adopt(&mut self, at: Mark, replace: Option<Replace>) -> Result<Done, DiskError> {
         if self.installing != Some(at) && !self.put_in_place(at, replace)? {
             return Ok(Done::Copied(Copied::Failed));
@@ -60,7 +60,7 @@ impl<F: Fs> Store<F> {
         Ok(Done::Copied(Copied::Adopted))
     }
 
-    /// False if that is not possible now, and nothing has changed.
+    /// Renames the copy into place. False if that is not possible now; no frame is removed then.
     fn put_in_place(&mut self, at: Mark, replace: Option<Replace>) -> Result<bool, DiskError> {
         let fits = replace.is_some()
             || match self.segments.mark_at(at.position) {
@@ -83,12 +83,12 @@ impl<F: Fs> Store<F> {
         if replace.is_some() && planted!("empty-log-before-install") {
             self.segments.reset(at)?;
         }
-        // The rename is the install: a start empties a log that does not reach its snapshot.
+        // The rename commits the install: recovery empties a log that does not reach its snapshot.
         Ok(super::tolerate_full_disk(self.snapshots.finish_incoming(at.position))?.is_some())
     }
 
-    /// Sets aside every snapshot, of a log that lost committed frames before the first that it holds.
-    /// The next start finds nothing to begin from, sets the frames aside and recovers.
+    /// Sets aside every snapshot, because the log diverges from the leader's before its first
+    /// frame. The next start then has no state to begin from, sets the frames aside and recovers.
     pub(crate) fn forsake(&mut self, position: u64) -> Result<Done, DiskError> {
         for snapshot in self.snapshots.list()?.into_iter().rev() {
             self.snapshots.set_aside(snapshot)?;

@@ -1,5 +1,5 @@
-//! Counts a node's starts, and remembers its peers'. A peer that knows of a start which the
-//! directory does not shows that the directory has gone back in time.
+//! Detects a rolled-back directory. Each node counts its starts and stores its peers' latest. If a
+//! peer has stored our start 8, and our directory says that we told it only 5, it was rolled back.
 
 use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ struct Peer {
     id: NodeId,
     /// Its latest start.
     start: Option<Start>,
-    /// The number of the latest own start that it may have stored.
+    /// The number of our latest start that the peer may have stored.
     told: u64,
 }
 
@@ -22,18 +22,18 @@ struct Peer {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Starts {
     own: Start,
-    /// The loss of any start up to this number has been dealt with.
+    /// Any rollback that lost a start up to this number has been handled.
     settled: u64,
     /// Every log's files have been stamped with this start or a later one.
     pub stamped: u64,
-    /// A vote record from before this start is one that a peer has shown to be out of date.
+    /// A peer has shown a rollback: vote records saved before this start are out of date.
     pub doubted: u64,
     peers: ArrayVec<Peer, { MAX_MEMBERS - 1 }>,
     /// The latest starts of directories that peers have since replaced, and may yet put back.
     replaced: ArrayVec<(NodeId, Start), 2>,
 }
 
-/// What a peer's memory of this node says of its directory.
+/// What the start that a peer has stored for this node says about this node's directory.
 #[derive(Copy, Clone, Eq, PartialEq)]
 pub enum Recall {
     /// The directory knows of that start.
@@ -45,7 +45,7 @@ pub enum Recall {
 }
 
 impl Starts {
-    /// What the directory has stored. A lost file is as good as an old one: the peers notice both.
+    /// Reads the file. A missing one counts as an old one: the peers detect both.
     pub(crate) fn load<F: Fs>(directory: &NodeDirectory<F>) -> Result<Self> {
         let bytes = directory.starts().load().map_err(Error::storage)?;
         let stored = bytes.and_then(|bytes| postcard::from_bytes::<Self>(&bytes).ok());
@@ -64,7 +64,7 @@ impl Starts {
 
     pub(super) fn save<F: Fs>(&self, file: &StartsFile<F>) -> Result<(), DiskError> {
         let mut bytes = [0; viesti_archive::MAX_RECORD_LENGTH];
-        // Only numbers that no node counts up to are too long, and the next start replaces them.
+        // Only absurdly large numbers overflow the buffer, and the next start replaces those.
         postcard::to_slice(self, &mut bytes).map_or(Ok(()), |bytes| file.save(bytes))
     }
 
@@ -77,7 +77,7 @@ impl Starts {
         self.own
     }
 
-    /// Compares a start of this node that `peer` has stored.
+    /// Checks `start`, which `peer` has stored for this node, against this directory's record.
     pub fn recall(&self, peer: NodeId, start: Start) -> Recall {
         let told = self.peer(peer).map_or(0, |peer| peer.told);
         if start.directory != self.own.directory {
@@ -89,7 +89,7 @@ impl Starts {
         }
     }
 
-    /// Gives the present run a number above that of `forgotten`, and doubts all older vote records.
+    /// Handles a rollback: numbers this start above `forgotten`, and doubts all older vote records.
     pub fn overtake(&mut self, forgotten: Start) {
         self.settled = self.settled.max(forgotten.number);
         self.own.number = self.own.number.max(forgotten.number).saturating_add(1);
@@ -101,7 +101,7 @@ impl Starts {
         self.peer(id)?.start
     }
 
-    /// Replaces that.
+    /// Stores `start` as the latest start of the node `id`.
     pub fn note_peer(&mut self, id: NodeId, start: Start) {
         let old = self.change(id, |peer| peer.start.replace(start));
         if let Some(old) = old.filter(|old| old.directory != start.directory) {
@@ -112,8 +112,8 @@ impl Starts {
         }
     }
 
-    /// The peer runs on `directory`. If it has done so before, the start stored then is its stored
-    /// start again. Returns whether that is news.
+    /// Notes that the peer runs on `directory`. If that is a directory that it had replaced, the
+    /// start stored for that directory becomes current again, and this returns true.
     pub fn note_directory(&mut self, id: NodeId, directory: u32) -> bool {
         let found =
             self.replaced.iter().position(|(node, old)| (*node, old.directory) == (id, directory));
@@ -121,7 +121,7 @@ impl Starts {
         old.map(|(_, old)| self.note_peer(id, old)).is_some()
     }
 
-    /// The peer is about to store the present start. Returns whether that is news.
+    /// Notes that the peer is about to store our current start. Returns whether anything changed.
     pub fn note_told(&mut self, id: NodeId) -> bool {
         let number = self.own.number;
         self.change(id, |peer| std::mem::replace(&mut peer.told, number) != number)
@@ -135,7 +135,7 @@ impl Starts {
         let mut peer = self.peer(id).copied().unwrap_or(Peer { id, start: None, told: 0 });
         let outcome = change(&mut peer);
         self.peers.retain(|other| other.id != id);
-        // The node that was met longest ago has been removed from the cluster.
+        // With the table full, the least recently updated peer is taken to have left the cluster.
         if self.peers.is_full() {
             self.peers.remove(0);
         }

@@ -29,7 +29,8 @@ impl Chunk {
     }
 }
 
-/// Work for the disk. A bare number beside a sync or a cut is the commit position.
+/// Work for the disk threads. The last `u64` of `Flush`, `Sync`, `SaveMark`, `Checkpoint` and
+/// `Locate` is the commit position.
 pub enum Task {
     /// Append these bytes of the term buffers, and sync.
     Flush(Lease, u64),
@@ -39,16 +40,16 @@ pub enum Task {
     Sync(u64),
     /// Record exactly how far the archive is synced.
     SaveMark(u64),
-    /// The same, and close the files.
+    /// As `SaveMark`, and close the files.
     Checkpoint(u64),
-    /// Fail if the member's records are no longer on their paths, and look for the segments
-    /// from here on, and for this snapshot.
+    /// Fail if the member's record files were moved or deleted. Also check that the segments from
+    /// this position on, and this snapshot, still exist.
     CheckFiles(u64, Option<SnapshotInfo>),
     /// Replace the node's record of starts.
     SaveStarts(Box<Starts>),
-    /// Take a step in getting back the frames before the log's first.
+    /// Take a step of a backfill.
     Backfill(Backfill),
-    /// Find the mark at the first position, for a cut, and the room to set aside what follows.
+    /// Prepare a cut at the first position: find its mark, and room to set aside what follows.
     Locate(u64, u64),
     /// Set aside everything from this mark on.
     Cut(Mark),
@@ -56,7 +57,7 @@ pub enum Task {
     Save(HardState),
     /// Fetch frames, the first of which holds this position.
     Read(u64),
-    /// Write, read or remove snapshots. This alone may run beside the log's other tasks.
+    /// Write, read or remove snapshots. Only this task may run beside the log's other tasks.
     Snapshot(SnapshotJob),
     /// Check some frames, from the one that holds this position.
     Scrub(u64),
@@ -64,7 +65,7 @@ pub enum Task {
     Repair(u64, Vec<u8>),
     /// Give up the oldest segments.
     Purge(Purge),
-    /// Make the complete copy of a snapshot one of the log's.
+    /// Turn a fully copied snapshot into one of the log's snapshots.
     Adopt {
         /// The snapshot's mark.
         at: Mark,
@@ -73,7 +74,7 @@ pub enum Task {
     },
     /// Let reads begin at this mark, though the frames before it are damaged.
     Anchor(Mark),
-    /// Give up the whole log, which parts from the leader's at this position before its start.
+    /// Give up the whole log: it diverges from the leader's here, before its first frame.
     Forsake(u64),
 }
 
@@ -82,7 +83,7 @@ impl Task {
     pub const MAX_PER_LOG: usize = 24;
 }
 
-/// What came of a task.
+/// The result of a task.
 pub enum Done {
     /// A write or a sync is over.
     Flushed(Flushed),
@@ -92,17 +93,17 @@ pub enum Done {
     NoRoomToCut,
     /// The log now ends here.
     Cut(Mark),
-    /// The vote record is on disk, for the time of this number.
+    /// The vote record is on disk, and has been saved this many times.
     Saved(u64),
-    /// So is the record of starts.
+    /// The record of starts is on disk.
     StartsSaved,
-    /// The disk has no room to rewrite the vote record, as a full one that copies on write has not.
+    /// There is no room to rewrite the vote record, as on a full copy-on-write file system.
     NoRoomToSave,
-    /// The same for the record of starts.
+    /// There is no room to rewrite the record of starts.
     NoRoomForStarts,
-    /// The same for a cut or an install that is past calling off. It must be given again.
+    /// There is no room to finish a cut or install that cannot be undone. Submit the task again.
     NoRoomToFinish(Box<Task>),
-    /// The records are where they were.
+    /// The member's record files are in place.
     FilesChecked {
         /// Where frames are missing.
         hole: Option<u64>,
@@ -111,18 +112,18 @@ pub enum Done {
         /// Where to go on, or 0 after the last segment.
         next: u64,
     },
-    /// A step in getting back earlier frames is over.
+    /// A step of a backfill is over.
     Backfilled(Backfilled),
     /// The frames around a position, unless they could not be read.
     Read(u64, Option<Chunk>),
-    /// The service comes back.
+    /// A snapshot job is over, and returns the lent service.
     Snapshot {
         /// The service, unchanged.
         service: Box<dyn Service>,
         /// The size of the snapshot's file and the checksum of its content, if it is on disk.
         written: Option<(u64, u32)>,
     },
-    /// The service comes back from a restore.
+    /// A restore is over, and returns the lent service.
     Restored {
         /// The service, which is unchanged if the snapshot was damaged.
         service: Box<dyn Service>,
@@ -133,7 +134,7 @@ pub enum Done {
     },
     /// A piece of the file of the snapshot at this position, and where the piece starts.
     Loaded(u64, Result<(u64, Vec<u8>), Unread>),
-    /// How far that file is intact, after a step of the scrub.
+    /// How far the snapshot at this position is intact, after a step of the scrub.
     Scrubbed(u64, Result<u64, Unread>),
     /// A step of copying a snapshot is over.
     Copied(Copied),
@@ -143,10 +144,10 @@ pub enum Done {
     Purged {
         /// Where the archive now starts.
         first: Mark,
-        /// Where it would, had the log's start not held it back.
+        /// Where it would start, if the log's start had not held the purge back.
         expired: Option<Mark>,
     },
-    /// The log is given up, for it parts from the leader's at this position.
+    /// The log was given up, because it diverges from the leader's at this position.
     Forsaken(u64),
     /// The disk failed in a way that leaves its contents unknown.
     Failed(Error),
@@ -154,7 +155,7 @@ pub enum Done {
     Checked(Result<u64, u64>),
 }
 
-/// Where the archive stands.
+/// How far the archive is written and synced.
 #[derive(Copy, Clone)]
 pub struct Flushed {
     /// Its end. What lies below outlives the process, just as the term buffers do.

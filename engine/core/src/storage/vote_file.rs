@@ -8,12 +8,12 @@ use super::Starts;
 use crate::format::HardState;
 use crate::types::{Error, Result, Run};
 
-/// The release before reads this one, and passes over all that follows its own fields.
+/// The previous release reads this version, and ignores the fields that it does not know.
 const FIRST_VERSION: u8 = 1;
-/// Written once the log is upgraded, so that the release before refuses the directory.
+/// Written by a founder or once the log is upgraded, so that the previous release refuses it.
 const VERSION: u8 = 2;
 
-/// How the member's other files stood when the record was saved. 0 is unknown.
+/// The state of the member's other files at the save, to detect copies and rollbacks. 0 is unknown.
 #[derive(Copy, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Ties {
     vote_file: u64,
@@ -22,7 +22,7 @@ pub(super) struct Ties {
     run: Run,
     /// A cut or an install may leave the term buffers ending here, below the archive.
     terms_end: Option<u64>,
-    /// The term buffers are cut before the archive, and that may not have followed yet.
+    /// A cut is under way: the term buffers may be cut while the archive is not yet.
     is_cutting: bool,
     /// The incarnation of the node's directory.
     directory: u64,
@@ -30,7 +30,6 @@ pub(super) struct Ties {
 
 pub(crate) struct VoteFile<F: Fs> {
     file: RecordFile<F>,
-    /// What was saved last.
     saved: Option<(HardState, Ties)>,
     run: Run,
     directory: u64,
@@ -61,7 +60,7 @@ impl<F: Fs> VoteFile<F> {
         self.saved.map(|(record, _)| record)
     }
 
-    /// Whether any of the member's files is a copy, or is older than another one shows.
+    /// Whether any of the member's files is a copy, or is older than another of them says it is.
     pub fn shows_loss(
         &self,
         segments: &Segments<F>,
@@ -103,7 +102,7 @@ impl<F: Fs> VoteFile<F> {
     ) -> Result<(), DiskError> {
         let (vote_file, extent_file) = (self.file.file().id(), segments.extent_file().id());
         let synced = segments.synced().position.min(self.cut_at.unwrap_or(u64::MAX));
-        // After a crash between the two, a first record beside unstamped segments would look like a loss.
+        // Stamp first: after a crash, a first record beside unstamped segments looks like a loss.
         if self.saved.is_none() {
             segments.set_stamp(Stamp { start: record.start, vote_saves: self.file.saves() })?;
         }
@@ -122,8 +121,8 @@ impl<F: Fs> VoteFile<F> {
         segments.set_stamp(Stamp { start: record.start, vote_saves: self.file.saves() })
     }
 
-    /// The archive is about to end at `position`, and the term buffers at `terms_end` meanwhile. A
-    /// start must not take either for a loss.
+    /// Records that the archive is about to end at `position`, and the term buffers at `terms_end`,
+    /// so that recovery after a crash does not take either for data loss.
     pub fn expect_cut(&mut self, position: u64, terms_end: u64) -> Result<(), DiskError> {
         self.terms_end = Some(terms_end);
         let Some((record, ties)) = self.saved else { return Ok(()) };
@@ -138,14 +137,14 @@ impl<F: Fs> VoteFile<F> {
         )
     }
 
-    /// The cut is done, so term buffers that end there are old once the archive has gone on.
+    /// Records that the cut is done, so term buffers that end before the archive are stale again.
     pub fn end_cut(&mut self) -> Result<(), DiskError> {
         self.cut_at = None;
         let Some((record, ties)) = self.saved else { return Ok(()) };
         self.write(&record, Ties { is_cutting: false, ..ties })
     }
 
-    /// Whether `terms` are an earlier state of those that the archive was written from.
+    /// Whether `terms` are a stale copy of the term buffers that the archive was written from.
     pub fn are_terms_old(&self, terms: &TermBuffers, segments: &Segments<F>) -> bool {
         // An install moves the archive's end first, and leaves it empty.
         let is_expected = self.saved.is_some_and(|(_, ties)| {

@@ -4,7 +4,7 @@ use arrayvec::ArrayVec;
 
 use super::Span;
 
-/// How many separate runs of early bytes are kept. More are dropped and sent again.
+/// How many separate spans of out-of-order bytes are kept. More are dropped and sent again.
 const MAX_ISLANDS: usize = 32;
 
 /// Tracks what has arrived of a stream. The caller stores the bytes.
@@ -15,7 +15,7 @@ pub struct Inbound {
     high: u64,
     /// Gaps below this have been NAKed.
     nakked: u64,
-    /// Bytes beyond a gap: sorted, and apart from each other.
+    /// The spans received beyond a gap: sorted, and never touching.
     islands: ArrayVec<Span, MAX_ISLANDS>,
 }
 
@@ -63,7 +63,7 @@ impl Inbound {
         self.islands.try_insert(index, new).is_ok()
     }
 
-    /// The sender has sent up to `sent` and asks to hear of every gap again.
+    /// Handles an ask: the sender has sent up to `sent`, and every gap is to be NAKed again.
     pub fn asked(&mut self, sent: u64) {
         self.high = sent.max(self.received);
         self.nakked = self.received;

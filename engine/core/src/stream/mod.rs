@@ -14,7 +14,7 @@ pub use inbound::Inbound;
 pub use outbound::Outbound;
 pub use queue::{ByteQueue, LENGTH_PREFIX, split_record};
 
-/// This many asks that get through, with no bytes that do, are not chance.
+/// After this many asks that arrive while no data does, the MTU is suspected to be too large.
 pub const MTU_SUSPICION_ASKS: u32 = 24;
 
 /// The bytes of a stream from `from` up to `to`.

@@ -1,4 +1,4 @@
-//! The sending end: what to send next, how fast, and when to ask what became of it.
+//! The sending end: what to send next, how fast, and when to ask for an acknowledgement.
 
 use arrayvec::ArrayVec;
 
@@ -23,9 +23,9 @@ pub struct Outbound {
     window: u64,
     /// Up to here the window doubles each round trip; beyond, it grows by a sixteenth.
     threshold: u64,
-    /// Losses below this were already answered by halving the window.
+    /// A loss below this position has already halved the window.
     halved_until: u64,
-    /// One position whose round trip is being timed, and when it left.
+    /// The position whose round trip is being timed, and when it was sent.
     timed: Option<(u64, u64)>,
     round_trip: u64,
     waiting_since: u64,
@@ -64,7 +64,7 @@ impl Outbound {
         self.asks
     }
 
-    /// Takes the receiver's word that it has everything below `position`.
+    /// Handles an acknowledgement of everything below `position`.
     pub fn acknowledge(&mut self, position: u64, now: u64) {
         if position <= self.acknowledged {
             return;
@@ -87,13 +87,13 @@ impl Outbound {
         self.asks = 0;
     }
 
-    /// Takes the receiver's word that `gap` did not arrive.
+    /// Handles a NAK: `gap` did not arrive.
     pub fn nak(&mut self, gap: Span) {
         let gap = Span { from: gap.from.max(self.acknowledged), to: gap.to.min(self.sent) };
         if gap.from >= gap.to || self.repairs.contains(&gap) {
             return;
         }
-        // The wait for a repair says nothing about the length of the link.
+        // A sample that includes a retransmission would overstate the round trip.
         self.timed = None;
         if gap.to > self.halved_until {
             self.halved_until = self.sent;
@@ -118,7 +118,7 @@ impl Outbound {
         (self.sent < to).then_some(Span { from: self.sent, to })
     }
 
-    /// Records that the first `length` bytes of what [`next`](Self::next) gave have left.
+    /// Records that the first `length` bytes of the span from [`next`](Self::next) were sent.
     pub fn advance(&mut self, length: usize, now: u64) {
         if let Some(repair) = self.repairs.first_mut() {
             repair.from += length as u64;
@@ -147,7 +147,7 @@ impl Outbound {
 
     fn patience(&self) -> u64 {
         let back_off = (LEAST_PATIENCE << (self.asks / 2).min(4)).min(MOST_BACK_OFF);
-        // One stall of the receiver must not make a later loss wait as long.
+        // Capped, so that one long stall of the receiver does not delay later repairs as long.
         back_off + (2 * self.round_trip).min(25 * MOST_BACK_OFF)
     }
 }

@@ -2,8 +2,7 @@
 
 /// Each record starts with its length, as a little-endian `u32`.
 pub const LENGTH_PREFIX: usize = 4;
-/// Where there is room, what is held moves to the front only after this many times as much has
-/// been consumed.
+/// `consume` compacts only once the consumed bytes are this many times the held ones.
 const CONSUMED_PER_MOVED: usize = 4;
 
 /// The first whole record of `bytes`, and what follows it.
@@ -103,7 +102,7 @@ impl ByteQueue {
         }
     }
 
-    /// Uses the room of consumed bytes rather than grow, unless that would move more than it gains.
+    /// Compacts to avoid growing, unless that would move more bytes than it frees.
     #[inline]
     fn make_room(&mut self, length: usize) {
         let short = length > self.bytes.capacity() - self.head;

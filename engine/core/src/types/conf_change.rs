@@ -4,20 +4,20 @@ use serde::{Deserialize, Serialize};
 
 use super::NodeId;
 
-/// The outcome once the goal is reached and committed. Most others mean "ask again".
+/// The leader's answer once the requested replica set has committed. Most others mean "ask again".
 pub const CONF_CHANGED: u64 = u64::MAX;
-/// The outcome while the member that is to join does not answer.
+/// The answer while the joining member is silent, or the request does not match the metadata.
 pub const UNHEARD: u64 = u64::MAX - 1;
-/// The outcome while its disk is full or hangs.
+/// The answer while the joining member's disk is full or hangs.
 pub const STALLED: u64 = u64::MAX - 2;
 
-/// The goal of a change to a replica set.
+/// A configuration change: add a member to a replica set, remove one, or both.
 #[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
 pub struct ConfChange {
-    /// This node is to have a seat, with a vote or without.
+    /// The node to add, and whether it votes.
     pub join: Option<(NodeId, bool)>,
-    /// After that, this one is to have none.
+    /// The node to remove, once `join` is done.
     pub leave: Option<NodeId>,
-    /// The campaign that asks, or 0 before the first. A leader acts only for the one in its roster.
+    /// The requesting reassignment, or 0. A leader obeys only the one in its cluster metadata.
     pub reassignment: u64,
 }

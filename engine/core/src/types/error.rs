@@ -1,4 +1,4 @@
-//! What can go wrong, each with its cause and its fix.
+//! The engine's errors. Each message gives the cause and the fix.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -27,10 +27,10 @@ pub enum Error {
     /// A node's directory cannot be used.
     #[error(transparent)]
     Storage(Box<dyn std::error::Error + Send + Sync>),
-    /// A socket, shared memory or a core cannot be had.
+    /// A socket, shared memory or a CPU core is not available.
     #[error(transparent)]
     Transport(Box<dyn std::error::Error + Send + Sync>),
-    /// The operating system refused something ordinary.
+    /// A call to the operating system failed.
     #[error("cannot {doing}: {source}")]
     #[non_exhaustive]
     System { doing: String, source: io::Error },
@@ -56,11 +56,11 @@ pub enum Error {
     )]
     #[non_exhaustive]
     QueryPanicked { log: String, message: String },
-    /// The node cannot go on with this log.
+    /// The node cannot continue this log.
     #[error("log {log} stopped at position {position}: {problem}\n  help: {help}")]
     #[non_exhaustive]
     Halted { log: String, position: u64, problem: String, help: String },
-    /// Nothing came of a call within its timeout.
+    /// A call did not finish within its timeout.
     #[error(
         "timed out after {after:?} waiting for {waiting_for}\n  \
          help: check that a majority of the nodes run, from this cluster file; `viesti doctor` \
@@ -97,7 +97,7 @@ pub enum Error {
     )]
     #[non_exhaustive]
     BeyondEnd { position: u64, end: u64 },
-    /// No retention has released a position, but the members that a reader may ask lack it.
+    /// Retention has not released the position, but the members that the reader may ask lack it.
     #[error(
         "position {position} cannot be read yet: node {node} holds the log only from {first}, and \
          is fetching the rest\n  help: try again later, or start a member that has it; `viesti \
@@ -265,7 +265,7 @@ pub enum Refusal {
     /// Only the leader acts on requests.
     #[error("this member is not the leader")]
     NotLeader,
-    /// The toggle was set to a value that means nothing.
+    /// The control toggle was set to an unknown value.
     #[error("the toggle's value is unknown")]
     UnknownValue,
     /// The named node holds no replica of the log.
@@ -274,7 +274,7 @@ pub enum Refusal {
     /// The target did not answer.
     #[error("the target is dead or unreachable\n  help: start it, then try again")]
     TargetDead,
-    /// The target may never serve.
+    /// The target has priority 0, so it may not serve clients.
     #[error("the target has priority 0\n  help: raise its priority first")]
     TargetPriorityZero,
     /// The target has no vote.
@@ -292,7 +292,7 @@ pub enum Refusal {
     /// The service or the disk failed to write the snapshot.
     #[error("the snapshot failed and was discarded\n  help: the leader's log output has the cause")]
     SnapshotFailed,
-    /// The leader lost office before it knew the outcome.
+    /// The leader was deposed before it knew the outcome.
     #[error("the leader was deposed, so the outcome is unknown\n  help: check `viesti status`")]
     Deposed,
     /// The change would leave no voter that may serve.
@@ -301,7 +301,7 @@ pub enum Refusal {
     /// The target cannot write to its disk.
     #[error("the target's disk is full or stalled\n  help: free some space on it")]
     TargetDiskFull,
-    /// No other member stands in the named zone.
+    /// No other member is in the named zone.
     #[error("no other member of this log is in that zone\n  help: `viesti status` shows the zones")]
     EmptyZone,
     /// The target's node is tagged offline.
@@ -312,13 +312,13 @@ pub enum Refusal {
         "the change would leave no live majority\n  help: start the other voters, or remove the dead ones first"
     )]
     NoMajority,
-    /// The log has as many voters as it may.
+    /// The log already has the maximum of 7 voters.
     #[error("a log has 7 voters at most\n  help: demote or remove another first")]
     TooManyVoters,
-    /// The log has as many members as it may.
+    /// The log already has the maximum of 16 members.
     #[error("a log has 16 members at most, and a cluster 16 nodes\n  help: remove another first")]
     TooManyMembers,
-    /// The target's service, or its state, is not the majority's.
+    /// The target's service, or that service's state, differs from the majority's.
     #[error(
         "the target has diverged or is quarantined\n  help: `viesti status` says why; name another voter"
     )]
@@ -335,18 +335,18 @@ pub enum Refusal {
          help: start the one that is to leave, or run `viesti give-up-history`"
     )]
     LastHistory,
-    /// The target and a majority of the voters do not hear each other, so it could not stay leader.
+    /// The target is cut off from a majority of the voters, so it could not stay leader.
     #[error(
         "the target does not reach a majority of the voters\n  help: mend its network; `viesti status` names the nodes"
     )]
     TargetCutOff,
-    /// The session is that of a link, which would lose messages or replies with it.
+    /// The session belongs to another log's link. Closing it would lose messages or replies.
     #[error("that session is another log's link\n  help: it ends with the link, or with that log")]
     LinkSession,
 }
 
 impl Refusal {
-    /// The code written beside the toggle. 1 means done.
+    /// The result code that is written beside the control toggle. Code 1 means success.
     pub fn code(self) -> u32 {
         match self {
             Self::Deposed => 2,

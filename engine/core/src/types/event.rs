@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use super::{Epoch, LogSettings, MICROSECOND, NodeId, Refusal};
 
-/// How many events a node remembers.
 const MAX_EVENTS: usize = 4096;
 
 /// Something that a node did or saw: an election, a handoff, a refusal, a fault.
@@ -52,7 +51,7 @@ pub enum Trigger {
 }
 
 impl Trigger {
-    /// The member that the canvass need not wait for.
+    /// The failed or departed member, which the canvass need not wait for.
     pub fn gone(self) -> Option<NodeId> {
         match self {
             Self::LeaderUnreachable(id)
@@ -256,7 +255,7 @@ pub enum EventKind {
     GaveWay(Stall),
 }
 
-/// What a leader does not get done.
+/// Why a leader cannot make progress.
 #[derive(Copy, Clone, Debug, Eq, PartialEq, thiserror::Error)]
 #[allow(missing_docs, reason = "each variant's message describes it")]
 pub enum Stall {
@@ -347,7 +346,7 @@ impl EventKind {
     }
 }
 
-/// A happening, with its time and its log.
+/// An [`EventKind`] with its time and its log.
 #[derive(Clone, Debug)]
 pub struct Recorded {
     /// When, in nanoseconds since 1970.
@@ -374,7 +373,7 @@ impl Recorded {
     }
 }
 
-/// A message without its line of help.
+/// The first line of a message, which leaves out its `help:` line.
 pub fn first_line(message: impl fmt::Display) -> String {
     message.to_string().lines().next().unwrap_or_default().into()
 }
@@ -400,7 +399,7 @@ impl Events {
         self.recent.push_back(event);
     }
 
-    /// How many there have been, the forgotten ones too.
+    /// How many events were ever recorded, including those since dropped.
     pub fn count(&self) -> u64 {
         self.forgotten + self.recent.len() as u64
     }

@@ -1,4 +1,4 @@
-//! The names of things: nodes, sessions, epochs and roles.
+//! Identifiers: nodes, sessions, epochs and roles.
 
 use std::fmt;
 
@@ -14,7 +14,7 @@ impl fmt::Display for NodeId {
     }
 }
 
-/// A client's session with one log. The log never gives a number out twice.
+/// A client's session with one log. The log never reuses an id.
 #[derive(Copy, Clone, Debug, Eq, PartialEq, Ord, PartialOrd, Hash, Serialize, Deserialize)]
 pub struct SessionId(pub u64);
 
@@ -24,12 +24,12 @@ impl fmt::Display for SessionId {
     }
 }
 
-/// One leader's time in office. A later epoch compares greater.
+/// One leader's period of leadership. A later epoch compares greater.
 #[derive(
     Copy, Clone, Debug, Default, Eq, PartialEq, Ord, PartialOrd, Hash, Serialize, Deserialize,
 )]
 pub struct Epoch {
-    /// The election that began this line of leaders.
+    /// The election that chose this leader, or the first leader in its chain of handoffs.
     pub election: u32,
     /// How many handoffs there have been since that election.
     pub handoffs: u32,
@@ -78,7 +78,7 @@ impl fmt::Display for Role {
     }
 }
 
-/// A log's name on the wire: the CRC32C of its name in the cluster file.
+/// A log's id on the wire: the CRC32C of its name in the cluster file.
 #[derive(Copy, Clone, Debug, Eq, PartialEq, Ord, PartialOrd, Hash)]
 pub struct LogKey(pub u32);
 
@@ -91,18 +91,18 @@ impl LogKey {
     }
 }
 
-/// One life of a member's stored data. A wiped disk starts a new one.
+/// Identifies one copy of a member's stored data. A wiped disk starts a new incarnation.
 #[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
 pub struct Incarnation(pub u64);
 
 impl Incarnation {
-    /// Stands for a founder in the replica set that a cluster file gives. It is also the incarnation
-    /// of every founder in the first stored format.
+    /// The placeholder for founders in a replica set that comes from a cluster file. It is also the
+    /// incarnation of every founder in the first stored format.
     pub const FOUNDER: Self = Self(1);
-    /// No data has this one, so a seat with it goes to whichever incarnation speaks.
+    /// Matches no stored data. A member entry with it takes the incarnation that its node reports.
     pub const NOBODY: Self = Self(0);
 
-    /// One that no seat has yet, for a member that is formatted or begins empty.
+    /// A random incarnation, for a member that is formatted or starts empty. Bit 1 is set.
     pub fn newcomer(random: u64) -> Self {
         Self(random | 2)
     }
@@ -112,26 +112,26 @@ impl Incarnation {
         Self(hash & !3 | 4)
     }
 
-    /// Whether a directory that was made anew could have it again.
+    /// Whether a new directory could get this incarnation again: true of all but newcomers.
     pub fn is_repeatable(self) -> bool {
         self.0 & 2 == 0
     }
 
-    /// Whether the two founded different logs under one name, so that their elections and
-    /// positions mean nothing to each other. A newcomer has bit 1 set, and is estranged from none.
+    /// Whether the two members founded different logs under one name, as by restoring different
+    /// backups. Their elections and positions are then unrelated. Never true of a newcomer.
     pub fn is_estranged_from(self, other: Self) -> bool {
         self != other && self.is_repeatable() && other.is_repeatable()
     }
 }
 
-/// One life of a node's process.
+/// Identifies one run of a node's process, from start to exit.
 #[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
 pub struct Run(pub u64);
 
-/// How fresh a log is. Greater is fresher.
+/// How up to date a log is, like Raft's last term and index. Greater is fresher.
 ///
-/// Within one election the log has one writer at a time and never forks, so the position orders
-/// its handoffs too, and only the election is needed of an epoch.
+/// The epoch's handoff count is not needed: within one election the log has one writer at a time
+/// and never forks, so the position alone orders the handoffs.
 #[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Ord, PartialOrd, Serialize, Deserialize)]
 pub struct LogEnd {
     /// The election of the last frame, or 0 for an empty log.

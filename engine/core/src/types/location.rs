@@ -1,15 +1,15 @@
-//! Where a node listens: at a fixed address, or wherever its host's name now points.
+//! A node's address: a fixed one, or a host name that is resolved again and again.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use crossbeam_utils::atomic::AtomicCell;
 
-/// Keeps a name's address up to date for as long as the name lives. The flag says whether it may
-/// wait for the first lookup, which an agent must not.
+/// Keeps a [`HostName`]'s address up to date until the name is dropped. The flag allows it to block
+/// for the first lookup, which an agent must never do.
 pub type Resolver = fn(&Arc<HostName>, bool) -> std::io::Result<()>;
 
-/// A host's name and a port, with where they last pointed.
+/// A host name and a port, with the address that they last resolved to.
 #[derive(Debug)]
 pub struct HostName {
     /// The name.
@@ -25,9 +25,9 @@ pub struct HostName {
 /// A node's address.
 #[derive(Clone, Debug)]
 pub enum Location {
-    /// It was written as numbers.
+    /// Written as an IP address.
     Fixed(SocketAddr),
-    /// It was written as a name.
+    /// Written as a host name.
     Named(Arc<HostName>),
 }
 

@@ -1,4 +1,4 @@
-//! Where log lines go. Whoever drives the agent installs a sink that never waits.
+//! Routes log lines. The agent's driver installs a sink that never blocks.
 
 use std::cell::Cell;
 use std::sync::OnceLock;
@@ -11,7 +11,7 @@ thread_local! {
     static IS_IN_QUERY: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Has `sink` take every line from now on. Only the first call counts.
+/// Sends all later lines to `sink`. Only the first call has an effect.
 pub fn install(sink: fn(Level, String)) {
     SINK.get_or_init(|| sink);
 }
@@ -31,7 +31,7 @@ pub fn write(level: Level, text: String) {
     }
 }
 
-/// Runs a service's query.
+/// Runs `query` with [`is_in_query`] set.
 pub(crate) fn in_query<T>(query: impl FnOnce() -> T) -> T {
     IS_IN_QUERY.set(true);
     let outcome = query();
@@ -39,7 +39,7 @@ pub(crate) fn in_query<T>(query: impl FnOnce() -> T) -> T {
     outcome
 }
 
-/// Whether this thread is in a service's query, whose panic is logged like any other line.
+/// Whether this thread is in a service's query. A panic there is logged as an ordinary line.
 pub fn is_in_query() -> bool {
     IS_IN_QUERY.get()
 }

@@ -5,12 +5,12 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Incarnation, NodeId};
 
-/// One member's place in a log's replica set.
+/// One member's entry in a log's replica set.
 #[derive(Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
 pub struct MemberConfig {
     /// Its node.
     pub id: NodeId,
-    /// The life of its data that the seat belongs to. Another one has no vote.
+    /// The incarnation that this entry is for. Any other incarnation of the node has no vote.
     pub incarnation: Incarnation,
     /// It counts towards majorities.
     pub voter: bool,
@@ -18,7 +18,7 @@ pub struct MemberConfig {
     pub regaining: bool,
     /// Higher leads first, and 0 never serves.
     pub priority: u8,
-    /// Where it stands, or empty.
+    /// Its zone, or empty.
     pub zone: String,
 }
 
@@ -27,11 +27,11 @@ pub struct MemberConfig {
 pub struct Membership {
     /// The members, in the order of `replicas`.
     pub members: Vec<MemberConfig>,
-    /// The operator chose that order, so it ranks the members.
+    /// The operator wrote `replicas`, so an earlier member ranks higher.
     pub ordered: bool,
 }
 
-/// A member's claim to lead. Greater is better, and the fields count in order.
+/// A member's rank as a possible leader. Greater is better, and the fields compare in order.
 #[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Ord, PartialOrd, Serialize, Deserialize)]
 pub struct Rank {
     pub(crate) online: bool,
@@ -42,24 +42,24 @@ pub struct Rank {
 }
 
 impl Rank {
-    /// The claim of the same member when it may not serve.
+    /// The same member's rank as a caretaker: a leader that serves no clients and only hands off.
     pub fn as_caretaker(self) -> Self {
         Self { online: false, in_zone: false, priority: 0, ..self }
     }
 }
 
 impl Membership {
-    /// The seat of a node.
+    /// A node's entry, if the node is a member.
     pub fn member(&self, id: NodeId) -> Option<&MemberConfig> {
         self.members.iter().find(|member| member.id == id)
     }
 
-    /// The seat of a node, to change it.
+    /// A node's entry, for changing.
     pub fn member_mut(&mut self, id: NodeId) -> Option<&mut MemberConfig> {
         self.members.iter_mut().find(|member| member.id == id)
     }
 
-    /// The seats that count towards majorities.
+    /// The members that count towards majorities.
     pub fn voters(&self) -> impl Iterator<Item = &MemberConfig> {
         self.members.iter().filter(|member| member.voter)
     }
@@ -69,18 +69,18 @@ impl Membership {
         self.voters().count() / 2 + 1
     }
 
-    /// Whether this life of a node's data has a vote.
+    /// Whether this incarnation of the node is a voter.
     pub fn votes(&self, id: NodeId, incarnation: Incarnation) -> bool {
         self.member(id).is_some_and(|member| member.voter && member.incarnation == incarnation)
     }
 
-    /// Whether the same incarnations vote in both.
+    /// Whether both replica sets have the same voters, with the same incarnations.
     pub fn has_voters_of(&self, other: &Self) -> bool {
         self.voters().count() == other.voters().count()
             && self.voters().all(|member| other.votes(member.id, member.incarnation))
     }
 
-    /// A hash of which nodes have seats, and which of them vote.
+    /// A hash of which nodes are members and which of them vote, in any order.
     pub fn hash_of_members(&self) -> u32 {
         let hash = |member: &MemberConfig| {
             xxh3_64_with_seed(&member.id.0.to_le_bytes(), member.voter.into()) as u32

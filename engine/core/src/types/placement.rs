@@ -27,11 +27,11 @@ impl fmt::Display for Tag {
     }
 }
 
-/// Why a leader would not move to a member, as that leader sees it.
+/// Why a leader would not hand off to a member.
 #[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
 pub enum Obstacle {
-    /// It would refuse.
+    /// The leader would refuse the handoff.
     Refused(Refusal),
-    /// The log's own `reclaim` or `follow` would move it on, to this member.
+    /// The log's `reclaim` or `follow` placement would move the leadership on to this other member.
     Outranked(NodeId),
 }

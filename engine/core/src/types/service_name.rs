@@ -1,11 +1,11 @@
-//! What tells one service from another.
+//! The name by which members check that they run the same service.
 
 use std::fmt;
 
 use arrayvec::ArrayString;
 use serde::{Deserialize, Serialize};
 
-/// A service, as members compare it.
+/// A service's identity, as members compare it.
 #[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
 pub struct ServiceName {
     /// It is `PlainLog`.
@@ -14,14 +14,14 @@ pub struct ServiceName {
 }
 
 impl ServiceName {
-    /// That of a service called `name`.
+    /// Keeps the first 32 bytes of `name`.
     pub fn new(name: &str, is_plain: bool) -> Self {
         let mut text = ArrayString::new();
         let _ = name.chars().try_for_each(|letter| text.try_push(letter));
         Self { is_plain, text }
     }
 
-    /// Whether the two could be one service. One with no name could be any, but is not none.
+    /// Whether the two could be the same service. An unnamed one matches any but `PlainLog`.
     pub fn matches(self, other: Self) -> bool {
         self.is_plain == other.is_plain
             && (self == other || self.text.is_empty() || other.text.is_empty())

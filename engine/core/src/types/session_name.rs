@@ -1,15 +1,15 @@
-//! The session names that the engine gives.
+//! The session names that the engine generates.
 
-/// Follows the key's name in what an unnamed session is called. No user's name may have it.
+/// Follows the key's name in an unnamed session's name. A name that a user gives may not have it.
 const UNNAMED: &str = "/\0";
 
-/// What an unnamed session of a sealed cluster is called in the log. Whoever reads the log has the
-/// session's token, so only the name can keep other writers from using it.
+/// The name in the log of an unnamed session in a sealed cluster. Any reader of the log sees the
+/// session's token, so only the key's name in here stops other writers from using the session.
 pub fn unnamed_session(key_name: &str, unique: u64) -> String {
     format!("{key_name}{UNNAMED}{unique:016x}")
 }
 
-/// Whether a session that is called so in the log ends with its client.
+/// Whether `name`, as the log records it, is that of a session that ends with its client.
 pub fn is_unnamed(name: &str) -> bool {
     name.is_empty() || name.contains(UNNAMED)
 }

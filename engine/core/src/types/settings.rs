@@ -18,7 +18,7 @@ pub const MAX_NAME: usize = 64;
 pub const MAX_ZONE: usize = 24;
 /// The most that `max_message` may be.
 pub const MAX_MESSAGE: usize = 1 << 20;
-/// No frame but one of messages is longer than this.
+/// The maximum length of a frame that holds an `Entry`.
 pub const MAX_ENTRY_FRAME: usize = 1024;
 const QUIET_GROUPS: u64 = 16;
 
@@ -53,22 +53,22 @@ pub struct NodeSettings {
     pub id: NodeId,
     /// Where it listens, for members and clients alike.
     pub address: super::Location,
-    /// What it binds in place of that, behind NAT or in a container.
+    /// The address that it binds instead, behind NAT or in a container.
     pub listen: Option<std::net::SocketAddr>,
     /// Where it keeps its data.
     pub directory: PathBuf,
     /// Its address as it was written.
     pub written: String,
-    /// The priority of the seats that it is given.
+    /// The priority that its members start with.
     pub priority: u8,
-    /// Their zone, or empty.
+    /// The zone that its members start with, or empty.
     pub zone: String,
-    /// They have no vote.
+    /// Its members start as observers.
     pub observer: bool,
 }
 
 impl NodeSettings {
-    /// Its seat in a log that it founds.
+    /// The node's entry in the replica set of a log that it founds.
     pub fn member(&self) -> MemberConfig {
         MemberConfig {
             id: self.id,
@@ -84,7 +84,7 @@ impl NodeSettings {
 /// The timeouts of consensus, in nanoseconds.
 #[derive(Copy, Clone, Debug)]
 pub struct Timing {
-    /// How long a leader may be silent, and how long it leads without a majority.
+    /// How long followers wait for a silent leader, and a leader for a silent majority.
     pub leader_timeout: u64,
     /// How long a round of canvassing or voting lasts.
     pub election_timeout: u64,
@@ -93,13 +93,13 @@ pub struct Timing {
 }
 
 impl Timing {
-    /// How often the members of a quiet log speak of it. Their nodes' heartbeats cover the rest.
+    /// How often the members of a quiet log exchange packets. Node heartbeats fill the gaps.
     pub fn quiet_interval(&self) -> u64 {
         5 * self.leader_timeout
     }
 
-    /// When a quiet log next has a turn. Logs have theirs in groups: large enough to share datagrams
-    /// and wake-ups, and small enough not to keep a busy log or a neighbour on the core waiting.
+    /// The time of a quiet log's next step. Logs step in 16 staggered groups: large enough to share
+    /// datagrams and wake-ups, and small enough not to delay a busy log or a neighbour on the core.
     pub fn next_quiet_turn(&self, log: LogKey, now: u64) -> u64 {
         let interval = self.quiet_interval();
         let lead = interval / QUIET_GROUPS * (u64::from(log.0) % QUIET_GROUPS);
@@ -110,7 +110,7 @@ impl Timing {
         (10 * self.leader_timeout).min(2 * SECOND)
     }
 
-    /// How often an idle member speaks. It also bounds how long a closed port goes unnoticed.
+    /// The heartbeat interval. It also bounds how long a closed port goes unnoticed.
     pub fn heartbeat(&self) -> u64 {
         self.leader_timeout / 20
     }
@@ -122,11 +122,11 @@ impl Timing {
 pub struct LogSettings {
     pub name: String,
     pub key: LogKey,
-    /// The members that found the log. Later ones are in the log itself.
+    /// The first replica set. Later ones are in the log itself.
     pub founders: Membership,
-    /// The nodes that keep a replica, as far as the roster tells. Not all need have a seat.
+    /// The nodes that keep a replica, by the cluster metadata. Not all need be members.
     pub holders: Vec<NodeId>,
-    /// All nodes of the cluster. Any of them can pass a request on.
+    /// All nodes of the cluster. Any of them can forward a request.
     pub nodes: Vec<NodeId>,
     /// Its `[[log]]` in TOML, with what it inherits and without `replicas`.
     pub table: std::sync::Arc<str>,
@@ -157,7 +157,7 @@ pub struct LogSettings {
 }
 
 impl LogSettings {
-    /// Whether this is the built-in log.
+    /// Whether this is the metadata log.
     pub fn is_metadata_log(&self) -> bool {
         self.name == METADATA_LOG
     }
@@ -172,12 +172,12 @@ impl LogSettings {
         })
     }
 
-    /// The longest frame this log holds. Old frames stay valid when `max_message` is lowered.
+    /// The longest frame. It ignores `max_message`, so old frames stay valid when that is lowered.
     pub fn max_frame(&self) -> usize {
         self.max_held() + MAX_ENTRY_FRAME
     }
 
-    /// The longest message in such a frame.
+    /// The longest message that the term buffers hold.
     pub fn max_held(&self) -> usize {
         (self.term_length / 4).min(MAX_MESSAGE)
     }
@@ -187,11 +187,11 @@ impl LogSettings {
         self.session_window + self.max_message + MAX_ENTRY_FRAME
     }
 
-    /// How often an idle client tells the leader that it lives.
+    /// How often an idle client sends the leader a keepalive.
     pub fn keepalive(&self) -> u64 {
         (self.session_timeout / 8).clamp(MILLISECOND, SECOND / 20)
     }
 }
 
-/// The built-in log's name. No other may start with a dot.
+/// The metadata log's name. No other log's name may start with a dot.
 pub const METADATA_LOG: &str = ".cluster";

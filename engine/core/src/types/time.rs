@@ -1,4 +1,4 @@
-//! Time as the state machines see it: nanoseconds, brought by the caller.
+//! Time as the state machines see it: nanoseconds, supplied by the caller.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,7 +17,7 @@ pub fn nanoseconds(duration: Duration) -> u64 {
     duration.as_nanos().min(1 << 60) as u64
 }
 
-/// The present moment, and the earliest one at which its holder has work again.
+/// The current time, and the earliest time at which the caller must poll again.
 #[derive(Copy, Clone, Debug)]
 pub struct Alarm {
     /// Monotonic time.
@@ -33,7 +33,7 @@ impl Alarm {
         Self { now, wake_at }
     }
 
-    /// Whether `deadline` has come. If not, the alarm rings by then.
+    /// Whether `deadline` has passed. If not, sets the alarm for `deadline` at the latest.
     pub fn due(&mut self, deadline: u64) -> bool {
         if self.now < deadline {
             self.wake_by(deadline);
@@ -52,16 +52,16 @@ impl Alarm {
     }
 }
 
-/// Says when a duty cycle has had its time, so that it can end between two of a service's callbacks.
+/// Tells a duty cycle that its time is up, so that it can end between two service callbacks.
 ///
-/// Whoever drives the agent spends it once a heartbeat, from another thread. A look at it costs a
-/// load, whereas a reading of the clock would cost a tenth of a message.
+/// The agent's driver spends it once per heartbeat, from another thread. Checking it costs one
+/// load, whereas reading the clock would cost a tenth of the time that a message takes.
 #[derive(Clone, Debug, Default)]
 pub struct Budget(Arc<AtomicBool>);
 
 // Relaxed throughout: the flag guards no other data.
 impl Budget {
-    /// Ends the time of the cycle under way.
+    /// Tells the current duty cycle to end.
     pub fn spend(&self) {
         self.0.store(true, Ordering::Relaxed);
     }

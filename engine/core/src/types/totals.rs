@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 pub struct Totals {
     /// Messages that the member gave to its service, also in replay.
     pub messages: u64,
-    /// Appends that it timed as leader, one at a time, until they committed.
+    /// Appends whose commit latency it sampled as leader, one at a time.
     pub commits_timed: u64,
-    /// The time that those took together.
+    /// The sum of those latencies.
     pub commit_time_ns: u64,
     /// Datagrams that its node received, for all logs.
     pub datagrams_received: u64,

@@ -1,4 +1,4 @@
-//! What clients, readers and operators say to nodes, and what they hear back.
+//! The packets between nodes and their clients, readers and operators.
 //!
 //! Variants are numbered by their order, so new ones go last.
 
@@ -21,7 +21,7 @@ pub const MAX_QUERY: usize = 1024;
 pub const MAX_ANSWER: usize = 64 * 1024;
 /// The `total` of the answer to a query in which the service panicked. The panic's message follows.
 pub const QUERY_PANICKED: u64 = u64::MAX;
-/// The longest that a reader is told to pause, and so may take to notice that its member has died.
+/// The longest pause that a reader is given. It may take as long to notice that its member died.
 pub const MOST_PAUSE: u64 = 20 * crate::types::SECOND;
 
 /// A packet from a client to a node.
@@ -32,10 +32,10 @@ pub enum Request<'a> {
     Ingress(Ingress),
     /// Bytes of the reply stream did not arrive.
     Nak { ticket: Ticket, gap: Span },
-    /// Who leads? A member that does not answers once it does.
+    /// Asks who leads. A member that does not lead keeps the hello, and answers if it comes to.
     Hello,
-    /// Opens a session, or resumes the one of that `name`. `seen` is the commit position that the
-    /// leader gave this client, which tells a new claim on the name from a delayed one.
+    /// Opens a session, or resumes the one called `name`. `seen` is the commit position that the
+    /// leader gave this client: it tells a new claim on the name from a delayed duplicate.
     Open { token: u64, seen: u64, name: &'a str },
     /// Ends a session.
     Close(Ticket),
@@ -53,25 +53,24 @@ pub enum Request<'a> {
     Events { from: u64 },
     /// Asks for the member's newest snapshot at or below this position.
     FindSnapshot { at_most: u64 },
-    /// Asks for the bytes from `offset` up to `until` of a snapshot's file, in place of any that
-    /// were asked for before.
+    /// Asks for bytes `offset..until` of a snapshot's file. It replaces any earlier such request.
     ReadSnapshot { position: u64, offset: u64, until: u64 },
-    /// Asks the node for the amendments that are newer than `after`.
+    /// Asks the node for the metadata records whose stamps are above `after`.
     Metadata { after: u64 },
     /// Asks a node that holds no log to stop.
     Dismiss,
-    /// Answers [`Response::Verify`]: this client has had the session's replies up to `seen`, the
-    /// last of them from a leader of `election`.
+    /// Answers [`Response::Verify`]: the client has received replies up to the offset `seen`, and
+    /// the newest of them came from a frame of `election` or earlier.
     Verify { ticket: Ticket, seen: u64, election: u32 },
-    /// A request follows, to be passed on to that node, or else to the leader.
+    /// A request follows, to be forwarded to the node `to`, or to the leader if that is `None`.
     Forward { to: Option<NodeId> },
-    /// Node to node: a request follows that `client` made, with the role and name of its `key` if it
-    /// had one. `newest` is the wire version that it reads.
+    /// Node to node: a request from `client` follows. `key` is the role and name of the client's
+    /// key, if it has one, and `newest` is the newest wire version that the client reads.
     Forwarded { client: ReturnAddress, newest: u8, key: Option<(KeyRole, &'a str)> },
 }
 
 impl Request<'_> {
-    /// Whether a node passes it on: it is one that only a leader acts on, or asks for the status.
+    /// Whether a node may forward this: true of requests for the leader, and of `Status`.
     pub fn may_be_forwarded(&self) -> bool {
         matches!(
             self,
@@ -108,7 +107,7 @@ pub enum Response {
     Opened(Opened),
     /// The session of that `token` is over, or was never opened.
     Closed { token: u64, reason: CloseReason },
-    /// What came of a command. `None` while it is under way.
+    /// A command's outcome, or `None` while it is under way.
     Outcome { id: u64, outcome: Option<Result<u64, Refusal>> },
     /// The bytes from `offset` of an answer of `total` bytes follow, true as of `position`.
     Answer { id: u64, position: u64, total: u64, offset: u64 },
@@ -118,8 +117,8 @@ pub enum Response {
     /// Committed bytes from `position` follow. This burst of them ends at `until`.
     /// With no bytes: the reader should stay, and both are the member's commit position.
     Chunk { position: u64, until: u64 },
-    /// Retention has released the log before `first`. An older member says this too of history
-    /// that it merely lacks.
+    /// Retention has released the log before `first`. A member of an older release also sends this
+    /// where a newer one sends `Incomplete`.
     NotHeld { first: u64 },
     /// The member's state. Its [`Condition`] follows.
     Status(Box<MemberReport>),
@@ -133,18 +132,18 @@ pub enum Response {
     SnapshotChunk { position: u64, offset: u64 },
     /// The member holds no snapshot at `position`.
     SnapshotGone { position: u64 },
-    /// The first amendments that are newer than `after` follow.
+    /// A page of the metadata records whose stamps are above `after` follows.
     Metadata { after: u64 },
     /// The log starts at `start`, but this member holds it only from `first`, and is fetching the
     /// rest. Another member may have it.
     Incomplete { start: u64, first: u64 },
     /// The log may have lost its tail, so the client of that `token` must say what it has seen.
     Verify { token: u64, epoch: Epoch },
-    /// Node to node: a response follows, for a client whose request the receiver passed on.
+    /// Node to node: a response follows, for a client whose request the receiver forwarded.
     Return(ReturnAddress),
-    /// A response of that node follows.
+    /// A forwarded response follows, which this node sent.
     From(NodeId),
-    /// The member has nothing beyond `commit`, and sends the next bytes unasked. The reader need not
+    /// The member has nothing beyond `commit`, and will push the next bytes. The reader need not
     /// ask again for `pause` nanoseconds.
     Stay { commit: u64, pause: u64 },
     /// As `Replies`, of a session whose newest reply came from a frame of this earlier election.
@@ -158,14 +157,14 @@ impl Fields for Response {
 /// A snapshot that a member holds.
 #[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
 pub struct SnapshotInfo {
-    /// The point in the log whose state it is.
+    /// The point in the log at which it was taken.
     pub mark: Mark,
     /// The size of its file in bytes.
     pub length: u64,
 }
 
-/// Gives `send` what is left of `bytes`, with its offset counted from `start`, until it takes no
-/// more. Returns how many bytes it took in all.
+/// Calls `send(offset, rest)` on the unsent rest of `bytes` until it returns 0 or all are sent.
+/// Offsets count from `start`. Returns how many bytes were sent.
 pub fn burst(start: u64, bytes: &[u8], mut send: impl FnMut(u64, &[u8]) -> usize) -> u64 {
     let mut sent = 0;
     while sent < bytes.len()
@@ -192,7 +191,7 @@ pub struct Ticket {
 pub struct Ingress {
     /// Whose they are.
     pub ticket: Ticket,
-    /// Where the bytes belong. With none: how far the client has sent.
+    /// The stream offset of the bytes that follow. If none do: how far the client has sent.
     pub offset: u64,
     /// How far replies have arrived without a gap.
     pub received: u64,
@@ -205,12 +204,12 @@ pub struct Ingress {
 /// The header of a piece of a session's replies.
 #[derive(Copy, Clone, Debug, Serialize, Deserialize)]
 pub struct Replies {
-    /// Whose they are. The session's id would not do: each client that resumes it starts a new
-    /// stream of messages, and `received` is true of one stream only.
+    /// The client's token. The session id is not enough: each client that resumes a session starts
+    /// a new stream of messages, and `received` refers to one stream only.
     pub token: u64,
     /// The sender's epoch.
     pub epoch: Epoch,
-    /// Where the bytes belong. With none: how far the leader has sent.
+    /// The stream offset of the bytes that follow. If none do: how far the leader has sent.
     pub offset: u64,
     /// How far messages have arrived without a gap.
     pub received: u64,
@@ -218,7 +217,7 @@ pub struct Replies {
     pub ask: bool,
 }
 
-/// Where a client stands in a session that it has opened or resumed.
+/// A session's state when a client opens or resumes it.
 #[derive(Copy, Clone, Debug, Serialize, Deserialize)]
 pub struct Opened {
     /// The number that the client chose.
@@ -236,7 +235,7 @@ pub struct Opened {
 }
 
 impl Opened {
-    /// Whether counting on from these numbers is safe from overflow.
+    /// Whether every number is below 2^62, so that counting on cannot overflow.
     pub fn is_plausible(&self) -> bool {
         (self.last_message | self.last_reply | self.reply_offset) >> 62 == 0
     }
@@ -275,9 +274,9 @@ pub enum Command {
     SetZone(NodeId, String),
     /// Hand off to this member, as a step of a rebalance.
     Rebalance(NodeId),
-    /// Take the next step towards another replica set.
+    /// Take the next step of a configuration change.
     ConfChange(crate::types::ConfChange),
-    /// Give up the history before this position, which nobody holds.
+    /// Raise the log's start to this position, giving up earlier history that no member holds.
     RaiseStart(u64),
     /// End a session.
     CloseSession(SessionId),
@@ -312,7 +311,7 @@ pub struct SessionStatus {
     pub silent_ms: u64,
 }
 
-/// One member's account of itself.
+/// One member's answer to [`Request::Status`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "`MemberStatus` and `LogStatus` describe the same fields")]
 pub struct MemberReport {
@@ -341,7 +340,7 @@ pub struct MemberReport {
     pub obstacles: BTreeMap<NodeId, Obstacle>,
     /// On a leader that has committed its epoch start: why it leads.
     pub reason: Option<String>,
-    /// On a leader that is not the preferred member: why that one does not lead.
+    /// On a leader that is not the preferred member: why the preferred member does not lead.
     pub preferred_reason: Option<String>,
 }
 
@@ -350,18 +349,18 @@ pub struct MemberReport {
 pub struct Condition {
     /// The log's start, once the log is upgraded.
     pub start: Option<u64>,
-    /// How many bytes of the history from there the member lacks.
+    /// How many bytes of the history from `start` on the member lacks.
     pub missing: u64,
     /// The service that the member runs.
     pub service: crate::types::ServiceName,
     /// The service that the log has recorded.
     pub log_service: Option<crate::types::ServiceName>,
-    /// It serves no client, for its service or that service's state is not the majority's.
+    /// It serves no client, because its service or that service's state is not the majority's.
     pub quarantined: bool,
     /// Its disk is full or hangs, or its service gets no work done.
     pub stalled: bool,
     /// The members that it does not hear, or whose longest datagrams do not reach it.
     pub unheard: super::MemberSet,
-    /// How long ago it last found its files in place.
+    /// How long ago it last checked that its files are in place.
     pub checked_ms_ago: u64,
 }

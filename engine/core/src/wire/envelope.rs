@@ -35,7 +35,7 @@ pub(super) struct PacketHeader {
     pub log: U32,
 }
 
-/// Who speaks to whom in a datagram, which decides the type of its packets.
+/// The direction of a datagram, which decides the type of its packets.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
 pub enum Class {
     /// Member to member.
@@ -56,18 +56,18 @@ pub struct Sender {
 }
 
 impl Sender {
-    /// What a client calls itself.
+    /// The sender that every client uses.
     pub const CLIENT: Self = Self { node: NodeId(u16::MAX), run: Run(0) };
 }
 
 /// Why a datagram was dropped.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
 pub enum DecodeError {
-    /// It is cut, changed, or not Viesti's.
+    /// It is truncated, corrupt, or not Viesti's.
     Malformed,
     /// It belongs to another cluster.
     Foreign,
-    /// Its wire version is not spoken here.
+    /// This release does not read its wire version.
     Version,
 }
 
@@ -79,7 +79,7 @@ pub struct Datagram<'a> {
     pub sender: Sender,
     /// The newest wire version that the sender reads.
     pub newest: u8,
-    /// The version of the sender's roster.
+    /// The version of the sender's cluster metadata.
     pub metadata: u64,
     rest: &'a [u8],
 }
@@ -142,7 +142,6 @@ impl<'a> Iterator for Datagram<'a> {
     }
 }
 
-/// What a process writes into every header.
 pub(super) struct HeaderFields {
     pub cluster: u64,
     pub sender: Sender,

@@ -22,12 +22,12 @@ pub use peer::{
 };
 pub use version::SPOKEN;
 
-/// The value that follows a packet's fields, or its default if the sender wrote none.
+/// Decodes the optional value after a packet's fields. Gives the default if the sender wrote none.
 pub fn following<T: Default + serde::de::DeserializeOwned>(bytes: &[u8]) -> T {
     postcard::from_bytes(bytes).unwrap_or_default()
 }
 
-/// An order, a question or an answer, as bytes.
+/// Encodes `value` with postcard.
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).expect("plain data with known lengths always encodes")
 }

@@ -15,9 +15,9 @@ const RESERVED_SLOTS: usize = 32;
 const LOOK_BACK_SLOTS: usize = 16;
 /// A stream starts a new datagram rather than put less than this in an old one.
 const LEAST_PIECE: usize = 64;
-/// The longest value behind a packet's fields.
+/// The longest value that may follow a packet's fields.
 const MAX_FOLLOWING: usize = 128;
-/// What a node adds at most to a packet that it passes on: an address, a role and a key's name.
+/// The most that a node adds to a packet that it forwards: an address, a role and a key's name.
 const FORWARDING_ROOM: usize = 64;
 
 /// Where a datagram comes from or goes to.
@@ -29,15 +29,15 @@ pub enum Address {
     Udp(SocketAddr),
     /// A client's slot in shared memory.
     Ring(u16),
-    /// A client that has proved who it is, by a number that no holder of another key can have.
+    /// An authenticated client, by a number that no holder of another key can have.
     Sealed(u64),
-    /// By way of the first node: the second, or else whichever leads.
+    /// Forwarded by the first node to the second, or to the leader if that is `None`.
     Via(NodeId, Option<NodeId>),
-    /// A client whose requests that node has passed on.
+    /// A client whose requests this node has forwarded.
     Behind(NodeId, ReturnAddress),
 }
 
-/// Where a node that passes a request on has it from.
+/// Where a forwarding node received a request from.
 #[derive(Copy, Clone, Debug, Eq, PartialEq, Ord, PartialOrd, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "`Address` describes the same variants")]
 pub enum ReturnAddress {
@@ -73,7 +73,7 @@ impl From<ReturnAddress> for Address {
 
 /// The fields of a packet.
 pub trait Fields: Serialize {
-    /// The datagrams that carry it.
+    /// The class of the datagrams that carry it.
     const CLASS: Class;
 }
 
@@ -83,11 +83,10 @@ struct Slot {
     length: usize,
 }
 
-/// Datagrams waiting to be sent, in slots of one datagram each. Neighbouring full slots for one
-/// address leave in a single segmented send.
+/// Datagrams waiting to be sent, one per slot. Consecutive full slots for the same address go out
+/// in a single segmented send.
 pub struct Outbox {
     head: HeaderFields,
-    /// The wire version that members are spoken to in.
     agreed: u8,
     datagram_length: usize,
     bytes: Box<[u8]>,
@@ -111,7 +110,7 @@ impl Outbox {
         }
     }
 
-    /// Sets the roster's version that every datagram shows.
+    /// Sets the cluster metadata version that every datagram's header carries.
     pub fn show_metadata(&mut self, version: u64) {
         self.head.metadata = version;
     }
@@ -121,7 +120,7 @@ impl Outbox {
         self.agreed = version;
     }
 
-    /// The wire version that members are spoken to in.
+    /// The wire version of datagrams to other members.
     pub fn agreed(&self) -> u8 {
         self.agreed
     }
@@ -141,7 +140,7 @@ impl Outbox {
         self.push(to, log, fields, tail, tail.len());
     }
 
-    /// Queues a packet with a small value behind its fields.
+    /// Queues a packet with a small value after its fields.
     pub fn send_with<F: Fields>(
         &mut self,
         to: Address,

@@ -1,7 +1,7 @@
-//! What the members of a log say to each other.
+//! The packets between the members of a log.
 //!
-//! Variants are numbered by their order, so new ones go last. Those from [`Peer::Greeting`] on are of
-//! wire version 2, as are the values that follow some packets, which version 1 passes over.
+//! Variants are numbered by their order, so new ones go last. Wire version 2 added those from
+//! [`Peer::Greeting`] on, and the values that follow some packets, which version 1 ignores.
 
 use serde::{Deserialize, Serialize};
 use viesti_transport::frame::Mark;
@@ -16,7 +16,7 @@ use crate::types::{
 /// A packet from one member to another.
 #[derive(Copy, Clone, Debug, Serialize, Deserialize)]
 pub struct PeerPacket {
-    /// The life of the sender's stored data.
+    /// The incarnation of the sender's stored data.
     pub incarnation: Incarnation,
     /// What it says.
     pub message: Peer,
@@ -35,10 +35,10 @@ pub enum Peer {
     Report(Report),
     /// Follower to leader: bytes that did not arrive.
     Nak(Epoch, Span),
-    /// Follower to leader: where does my log part from yours? If it has forgotten, the highest
-    /// probe that it has seen follows.
+    /// Follower to leader: where does my log diverge from yours? If the follower may have lost
+    /// votes (`HardState::forgot`), the highest probe that it has seen follows.
     AlignRequest(AlignRequest),
-    /// Leader to follower: the answer. `true` follows if a member that has forgotten may rely on it.
+    /// Leader to follower: the answer. `true` follows if a member that lost votes may rely on it.
     Align(Align),
     /// Between members that have no leader. The sender's [`Past`] follows.
     Canvass(Note),
@@ -46,38 +46,38 @@ pub enum Peer {
     VoteRequest(VoteRequest),
     /// Voter to candidate. A refusal is not sent.
     Vote(Vote),
-    /// To a leader or candidate that this election has overtaken.
+    /// To a leader or candidate: an election with this number has superseded yours.
     Overtaken(u32),
     /// To any member: my frames of this election are damaged from this position.
     Fetch(u32, u64),
     /// The answer. Log bytes follow.
     Fetched(Fetched),
-    /// Node to node, for no log: this process lives.
+    /// Node to node, for no log: a heartbeat.
     Beat,
-    /// From a stopping leader to a run that a committed stop names, and that is too far behind to apply it.
+    /// From a stopping leader, to a run that the committed `Stop` names but that lags too far.
     Halt(Run),
     /// Leader to one follower of a log that is not upgraded: take a snapshot, unless you have one
     /// at or beyond this position.
     TakeSnapshot(Epoch, u64),
-    /// Leader to a follower that lacks the newest snapshot. In an upgraded log, its [`OfferTerms`] follow.
+    /// Leader to a follower that lacks the newest snapshot. If upgraded, [`OfferTerms`] follow.
     Offer(Offer),
-    /// The answer to a `Fetch` from this position, of a member whose log starts beyond it.
+    /// The answer to a `Fetch` from this position, if the member's log starts after it.
     Lacks(u64),
-    /// Node to node, for no log: which start of mine this is, which of yours I know, and my clock.
+    /// Node to node, for no log: my current start, the start of yours that I stored, and my clock.
     Greeting(Greeting),
-    /// To every node, from a member that could found a log or fork it: what do you know of it?
+    /// To every node, from a member that could found or fork a log: what do you know of this log?
     Inquiry,
     /// The answer, also from a node that holds no replica.
     InquiryReply(InquiryReply),
     /// Follower to leader: what it holds and runs.
     Health(Health),
-    /// Follower to leader: the hash of its service's output, unasked or for an audit.
+    /// Follower to leader: the hash of its service's output, unprompted or in answer to `Audit`.
     Output(Output),
     /// Leader to follower: what was your service's hash at this position?
     Audit(u64),
-    /// Leader to follower: what a majority of voters has.
+    /// Leader to follower: the output hash or snapshot that a majority of voters agrees on.
     Verdict(Verdict),
-    /// To the successor that will lead this epoch: the session is silent, and has this long left.
+    /// To the successor that will lead this epoch: a silent session expires in so many nanoseconds.
     Expiry(Epoch, crate::types::SessionId, u64),
 }
 
@@ -92,18 +92,18 @@ pub struct Start {
     pub run: u32,
 }
 
-/// Lets a node find out that its directory has gone back in time, and compare clocks.
+/// Lets a node detect that its directory was rolled back, and compare clocks.
 #[derive(Copy, Clone, Debug, Serialize, Deserialize)]
 pub struct Greeting {
     /// The sender's start.
     pub start: Start,
     /// Its wall clock.
     pub wall_ns: u64,
-    /// The receiver's run that it has heard last.
+    /// The receiver's run that the sender heard last.
     pub to: Run,
-    /// The receiver's start that it has stored.
+    /// The receiver's start that the sender has stored.
     pub knows: Option<Start>,
-    /// The receiver's `knows`, once the sender has stored all that follows from it.
+    /// Echoes the receiver's `knows`, once the sender has checked it and saved the result.
     pub accepts: Option<Option<Start>>,
     /// Asks for a greeting in return.
     pub ask: bool,
@@ -112,7 +112,7 @@ pub struct Greeting {
 /// What a node knows of a log.
 #[derive(Copy, Clone, Debug, Serialize, Deserialize)]
 pub struct InquiryReply {
-    /// A hash of the replicas that its cluster file gives the log, and of which of them vote.
+    /// A hash of the log's replicas in the node's cluster file, and of which of them vote.
     pub replicas: u32,
     /// The durability that its file gives the log.
     pub durability: Option<Durability>,
@@ -122,14 +122,14 @@ pub struct InquiryReply {
     pub log: LogEnd,
 }
 
-/// What a leaderless member's files say of its past.
+/// What a canvassing member's files say about its history.
 #[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
 pub struct Past {
     /// It holds no replica set yet.
     pub is_blank: bool,
     /// It was formatted, so it may found the log.
     pub is_founder: bool,
-    /// Its files were a copy or had gone back in time, and it has not recovered since.
+    /// Its files were a copy or were rolled back, and it has not recovered since.
     pub rolled_back: bool,
     /// When it was last known to run, its archive held all that it had reported.
     pub at_rest: bool,
@@ -146,11 +146,11 @@ pub struct Health {
     pub snapshot: Option<Digest>,
     /// Its service needs a snapshot at this position or later.
     pub needs_snapshot: Option<u64>,
-    /// A majority has found its service's state to differ, or the log has another service.
+    /// Its service's state differs from a majority's, or the log has recorded another service.
     pub quarantined: bool,
     /// Its service's output has differed from some leader's, and no majority has cleared it.
     pub diverged: bool,
-    /// Its service has work, and has long done none.
+    /// Its service has work waiting, and has made no progress for a long time.
     pub stalled: bool,
     /// The members that it does not hear, or whose longest datagrams do not reach it.
     pub unheard: MemberSet,
@@ -158,7 +158,7 @@ pub struct Health {
     pub max_message: u32,
 }
 
-/// Some members of a replica set, by the order of their seats.
+/// A subset of a replica set: one bit per member, in the order of `Membership::members`.
 #[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
 pub struct MemberSet(u16);
 
@@ -180,7 +180,7 @@ impl MemberSet {
     }
 }
 
-/// What tells a snapshot from another one at its position.
+/// Identifies a snapshot's content, so that members can compare their snapshots.
 #[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
 pub struct Digest {
     /// The snapshot's position.
@@ -189,17 +189,17 @@ pub struct Digest {
     pub service_version: u32,
     /// The checksum of its content.
     pub checksum: u32,
-    /// It was copied from a member that no other agreed with, so it is no second opinion.
+    /// It was copied from a member that no other had confirmed, so it cannot confirm that member.
     pub borrowed: bool,
 }
 
 impl Digest {
-    /// Whether two members' own services have written the same.
+    /// Whether two members' own services wrote identical snapshots.
     pub fn confirms(self, other: Self) -> bool {
         self == other && !self.borrowed
     }
 
-    /// Whether equal states would have written both, and did not.
+    /// Whether the snapshots differ although their position and service version are the same.
     pub fn contradicts(self, other: Self) -> bool {
         (self.position, self.service_version) == (other.position, other.service_version)
             && self.checksum != other.checksum
@@ -227,10 +227,10 @@ pub enum Verdict {
 /// What an upgraded log adds to an [`Offer`].
 #[derive(Copy, Clone, Debug, Serialize, Deserialize)]
 pub struct OfferTerms {
-    /// The snapshot's digest. A `borrowed` one is offered only to a member that cannot do without.
+    /// The snapshot's digest. A `borrowed` one is offered only to a member that needs it to go on.
     pub digest: Digest,
 
-    /// It is `borrowed` while a voter that might know better is away, so its taker is quarantined.
+    /// It is `borrowed` and a voter that could refute it is away, so the receiver is quarantined.
     pub is_provisional: bool,
     /// The log's start.
     pub start: u64,
@@ -241,21 +241,21 @@ pub struct OfferTerms {
 pub struct Data {
     /// The sender's epoch.
     pub epoch: Epoch,
-    /// Where the bytes belong. With none: how far the leader has sent.
+    /// The position of the bytes that follow. If none do: how far the leader has sent.
     pub position: u64,
     /// The commit position, or 0 until the sender's epoch start has committed.
     pub commit: u64,
-    /// A number to echo, by which the leader learns that it still leads.
+    /// A number for the follower to echo. A majority of echoes confirms that the sender leads.
     pub probe: u64,
     /// Asks for a report and all NAKs at once.
     pub ask: bool,
     /// The leader's durability is `disk`, so only what is synced may be reported as held.
     pub disk: bool,
-    /// The follower has everything and nothing is happening, so the nodes' heartbeats will do.
+    /// The follower has everything and the log is idle, so the nodes' heartbeats are enough.
     pub quiet: bool,
 }
 
-/// A follower's state: its acknowledgement, its flow control and its vote to commit.
+/// A follower's acknowledgement, flow control and progress. The leader commits by `held`.
 #[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     /// The epoch that it follows.
@@ -268,7 +268,7 @@ pub struct Report {
     pub room: u64,
     /// How many unacknowledged datagrams its socket has room for.
     pub room_datagrams: u32,
-    /// How far its service has come.
+    /// How far its service has applied the log.
     pub applied: u64,
     /// The position of its newest snapshot, or 0.
     pub snapshot: u64,
@@ -311,12 +311,12 @@ pub struct Offer {
     pub first: u64,
 }
 
-/// Asks where an election's frames end in the leader's log.
+/// Asks where an election's frames end in the leader's log, like Kafka's OffsetsForLeaderEpoch.
 #[derive(Copy, Clone, Debug, Serialize, Deserialize)]
 pub struct AlignRequest {
     /// The leader's election.
     pub election: u32,
-    /// The newest election in the follower's log that the leader's may have too.
+    /// The newest election in the follower's log that may also be in the leader's.
     pub last: u32,
 }
 
@@ -327,14 +327,14 @@ pub struct Align {
     pub request: AlignRequest,
     /// The run that asked.
     pub run: Run,
-    /// The leader's newest election that is not after `request.last`, and where it ends.
-    /// `None` if the logs part further back than the leader remembers.
+    /// The leader's newest election that is not after `request.last`, and where its frames end.
+    /// `None` if the logs diverge further back than the leader's epoch index reaches.
     pub shared: Option<LogEnd>,
     /// The end of the leader's log.
     pub appended: u64,
 }
 
-/// The header of a piece of the log that mends a peer's copy.
+/// The header of a piece of the log that answers a [`Peer::Fetch`].
 #[derive(Copy, Clone, Debug, Serialize, Deserialize)]
 pub struct Fetched {
     /// The election of the frames.
@@ -354,7 +354,7 @@ pub struct Note {
     pub election: u32,
     /// How fresh its log is.
     pub log: LogEnd,
-    /// Its claim among equally fresh members.
+    /// Its rank, which decides among equally fresh members.
     pub rank: Rank,
     /// It lost data and has not yet got it back.
     pub recovering: bool,
@@ -373,7 +373,7 @@ pub struct VoteRequest {
     pub election: u32,
     /// How fresh its log is.
     pub log: LogEnd,
-    /// Too few voters are intact, so it asks them all, the recovering ones too.
+    /// Too few voters are intact for a majority, so the candidate asks all, even recovering ones.
     pub salvage: bool,
 }
 
@@ -382,6 +382,6 @@ pub struct VoteRequest {
 pub struct Vote {
     /// The election that it counts in.
     pub election: u32,
-    /// The candidate's run, whose log the voter judged.
+    /// The candidate's run. The vote is for the log that this run had, and void after a restart.
     pub run: Run,
 }

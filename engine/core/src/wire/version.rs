@@ -6,13 +6,13 @@
 /// The wire versions that a release reads and writes.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
 pub struct Versions {
-    /// The first. Clients are spoken to in it, and so is a cluster with a node not heard from yet.
+    /// The oldest. It is used with clients, and among nodes until each has announced its newest.
     pub oldest: u8,
-    /// The last.
+    /// The newest.
     pub newest: u8,
 }
 
-/// Those of this release. Version 2 only adds kinds of packet, and fields behind the old ones.
+/// This release's versions. Version 2 only adds kinds of packet, and values after old fields.
 pub const SPOKEN: Versions = Versions { oldest: 1, newest: 2 };
 
 impl Versions {
