@@ -1,7 +1,7 @@
-//! Nodes tell each other which start of theirs this is, and what their clocks show.
+//! Nodes greet each other with the number of their current start, and with their wall clocks.
 //!
-//! A node takes no packet from a peer until that has said which of the node's starts it remembers.
-//! So a directory that has gone back in time is found out before its members vote or report.
+//! A node takes no packet from a peer until the peer has said which of the node's starts it knows.
+//! So a directory that was rolled back is found out before its members vote or report.
 
 use super::Agent;
 use crate::storage::{Recall, Starts, Task};
@@ -11,17 +11,17 @@ use crate::wire::{Address, Greeting, Peer, PeerPacket, Sender, Start};
 /// Greetings are repeated for the sake of their clocks, once in this many leader timeouts.
 const REPEAT_TIMEOUTS: u64 = 2;
 
-/// The node's record of starts, and its way to the disk.
+/// The node's record of starts, and the saving of it.
 pub(super) struct Greetings {
     starts: Starts,
     changed: bool,
     /// The start that is being saved as this run's.
     saving: Option<Start>,
-    /// The one that the disk has.
+    /// This node's start as it is on disk.
     saved: Start,
     /// No peer is due a greeting before this.
     pub due_at: u64,
-    /// Nor is a save, after one that found no room.
+    /// When to retry a save that found the disk full.
     save_at: u64,
 }
 
@@ -64,7 +64,7 @@ impl Agent {
         *due_at = 0;
 
         *changed |= starts.note_directory(from.node, greeting.start.directory);
-        // The old start is kept until the peer has dealt with it, for it may be all the evidence.
+        // Keep the peer's old start until the peer has seen it: it may alone prove a rollback.
         let stored = starts.of_peer(from.node);
         if stored != Some(greeting.start)
             && greeting.accepts == Some(stored)
@@ -91,12 +91,12 @@ impl Agent {
         self.greetings.changed |= self.greetings.starts.note_told(from.node);
     }
 
-    /// Has the members that may have forgotten `start` count for nothing.
+    /// Marks the members as forgetful, if a peer remembers a `start` that this directory lacks.
     fn recall(&mut self, (peer, its_own): (NodeId, Start), start: Start) {
         let recall = self.greetings.starts.recall(peer, start);
-        // This directory was made together with the peer's, so any other that it knows is a later one.
+        // We were formatted with the peer, so any other directory of ours that it knows is newer.
         let is_older = its_own.directory == self.greetings.starts.own().directory;
-        // A member of a new directory is a stranger, unless it was restored from a backup again.
+        // Members of a new directory have new incarnations, unless restored from the same backup.
         let forgot = |incarnation: Incarnation| match recall {
             Recall::Known => false,
             Recall::OtherDirectory => is_older || incarnation.is_repeatable(),
@@ -131,7 +131,7 @@ impl Agent {
 
     fn greet_now(&mut self) {
         let (now, timing) = (self.shared.now, self.cluster.timing);
-        // The built-in log's slot is never given up.
+        // Save through the metadata log's slot, which is never given up.
         let slot = self.metadata_log_index().or(self.held().next().map(|(index, ..)| index));
         let Greetings { starts, changed, saving, saved, due_at, save_at } = &mut self.greetings;
         if let Some(index) = slot.filter(|_| *changed && saving.is_none() && now >= *save_at) {

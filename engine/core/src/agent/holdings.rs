@@ -1,5 +1,5 @@
-//! Keeps a node's members as its roster wants them: it opens those of logs that the node has been
-//! given, and deletes those that it has lost.
+//! Keeps a node's members in line with the cluster metadata: opens replicas of the logs that the
+//! node has been given, and deletes those of the logs that it has lost.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,34 +15,34 @@ use crate::types::{Alarm, EventKind, Incarnation, LogKey, LogSettings, SECOND};
 use crate::wire::encode;
 
 const RETRY_AFTER: u64 = SECOND;
-/// The stored metadata is looked for once in this many leader timeouts, in case it has been deleted.
+/// The metadata file is checked once in this many leader timeouts, in case it has been deleted.
 const CHECK_TIMEOUTS: u64 = 50;
 
-/// Work on a node's files that blocks. There is one at a time, and each ends in a [`NodeTaskDone`].
+/// Blocking work on a node's files. One runs at a time, and each ends in a [`NodeTaskDone`].
 pub enum NodeTask {
-    /// Store the roster.
+    /// Store the cluster metadata, in the file `roster`.
     Save(Vec<Stamped>),
     /// Fail unless the stored metadata has this version.
     Check(u64),
-    /// Recover a member of this log, for the slot of this index. If it has no files, it is this
-    /// incarnation: the run alone would not tell it from a replica that was deleted earlier.
+    /// Recover a member of this log, for the slot of this index. If it has no files, it gets this
+    /// incarnation: one derived from the run would equal that of a replica deleted in the same run.
     Open(usize, Arc<LogSettings>, Incarnation),
     /// Delete the files of a member that has left this slot, once its tasks are done.
     Discard(usize, Arc<LogSettings>, Box<Member>),
 }
 
-/// What came of a chore.
+/// The outcome of a [`NodeTask`].
 pub enum NodeTaskDone {
-    /// A roster is stored, or a member deleted.
+    /// The metadata is stored or was found in place, or a member is deleted.
     Done,
     /// The member for this slot.
     Opened(usize, Box<Recovered>),
-    /// It is tried again later, but for a deletion: then the node must stop.
+    /// The task is retried later, except for a deletion: then the node must stop.
     Failed,
 }
 
 enum UnderWay {
-    /// The roster of this version, which dooms these logs.
+    /// Saving this version of the metadata, which dooms these logs.
     Save(u64, BTreeSet<LogKey>),
     Check,
     Open(LogKey),
@@ -53,20 +53,20 @@ enum UnderWay {
 
 #[derive(Default)]
 pub(super) struct Holdings {
-    /// The version of the roster on disk.
+    /// The version of the metadata on disk.
     saved: u64,
-    /// The open logs that a restart may delete or leave, by the roster on disk. They hear no peer, or
-    /// a newer roster could seat them, and a crash before that one is stored would then cost a voter.
+    /// Open logs that a restart would give up, by the metadata on disk. They ignore peers: if one
+    /// were added again and the node crashed before saving that, a voter would be deleted.
     doomed: BTreeSet<LogKey>,
-    /// When to look for the next chore, unless there is none.
+    /// When to look for the next node task. `None` if there is nothing to do.
     look_at: Option<u64>,
     under_way: Option<UnderWay>,
     check_at: u64,
     /// The logs that could not be opened, which wait until the others have been.
     unopened: Vec<LogKey>,
-    /// Slots are given out in turn, so that one lies empty for long before it has another log.
+    /// Slots are given out round-robin, so that one stays empty for long before it is reused.
     last_slot: usize,
-    /// How far the built-in log had been applied when it had no newer amendment.
+    /// The metadata log's version when it last had no newer record for this node.
     read_until: u64,
 }
 
@@ -86,7 +86,7 @@ impl Holdings {
 }
 
 impl Agent {
-    /// Takes the amendments that have arrived or been applied, and asks for those that are missing.
+    /// Takes the metadata records that have arrived or been applied, and asks for the missing ones.
     pub(super) fn learn(&mut self) {
         self.read_metadata_log();
         if self.fetch.apply(&mut self.cluster) {
@@ -136,16 +136,16 @@ impl Agent {
         self.holdings.look_at = Some(0);
     }
 
-    /// The roster lists this node for a log that it claimed, and may release it from now on.
+    /// Ends the node's claim on `log`: the metadata now lists the node, and may later release it.
     pub fn end_claim(&mut self, log: LogKey) {
         self.cluster.end_claim(log);
         self.handle_metadata();
     }
 
-    /// The next chore, if one is due and none is under way.
+    /// The next node task, if one is due and none is under way.
     #[inline]
     pub fn next_node_task(&mut self) -> Option<NodeTask> {
-        // An amendment that has not arrived yet may give back what an earlier one took.
+        // A record that has not arrived yet may give back a replica that an earlier one took.
         let behind =
             self.fetch.is_behind() || self.shared.view.metadata > self.cluster.metadata.version();
         if behind || self.closing {
@@ -178,7 +178,7 @@ impl Agent {
     fn find_node_task(&mut self) -> Option<NodeTask> {
         let (metadata, me) = (&self.cluster.metadata, self.shared.me.node);
         let released = self.held().find(|(_, log, member)| {
-            // A new node opens what its file lists, and is given those logs a little later.
+            // Keep empty replicas: a new node opens its file's logs before it is given them.
             metadata.is_log_gone(log.key)
                 || (metadata.releases(log.key, me) && member.journal.end() > 0)
         });
@@ -203,7 +203,7 @@ impl Agent {
         if let Some(log) = missing.cloned() {
             let slots = self.slots;
             let mut in_turn = (1..=slots).map(|step| (self.holdings.last_slot + step) % slots);
-            // With no slot left, the index is one that the chore refuses.
+            // With no slot left, the index is out of range, and the node worker refuses it.
             self.holdings.last_slot = in_turn
                 .find(|index| self.members.get(*index).is_none_or(Option::is_none))
                 .unwrap_or(slots);
@@ -239,7 +239,7 @@ impl Agent {
         Some(NodeTask::Discard(index, log, Box::new(member)))
     }
 
-    /// A node on an empty directory stays: it may be about to be added again.
+    /// Closes a removed node. One with an empty directory stays: it may be about to be added again.
     fn leave_if_removed(&mut self) {
         let me = self.shared.me.node;
         let was_member =
@@ -256,7 +256,7 @@ impl Agent {
         }
     }
 
-    /// Takes the outcome of the chore under way. `control` is the file that the agent was made with.
+    /// Takes the outcome of the node task under way. `control` is the agent's own control file.
     pub fn node_task_done(&mut self, outcome: NodeTaskDone, control: &ControlFile) {
         match (self.holdings.under_way.take(), outcome) {
             (Some(UnderWay::Save(version, doomed)), NodeTaskDone::Done) => {

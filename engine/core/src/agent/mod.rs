@@ -28,14 +28,14 @@ use crate::types::{
 };
 use crate::wire::{Address, MAX_ANSWER, Outbox, Sender};
 
-/// The outbox holds the longest answer at least, and is larger only where the terms are.
+/// The outbox holds at least the longest answer, and grows with the term buffers.
 const LEAST_OUTBOX_DATAGRAMS: usize = 64;
 const MOST_OUTBOX_DATAGRAMS: usize = 512;
 /// How often a node that does not block looks at its toggles.
 const TOGGLE_INTERVAL: u64 = MILLISECOND;
 /// With many logs it looks less often, so that looking takes little of its time.
 const TOGGLE_INTERVAL_PER_LOG: u64 = 20 * MICROSECOND;
-/// A quorum for no more bytes than this takes one bare round trip.
+/// Up to this many uncommitted bytes, a commit takes one bare round trip.
 const FEW_BYTES: u64 = 1024;
 
 /// What all of a node's logs share.
@@ -64,7 +64,7 @@ pub struct Agent {
     cluster: ClusterConfig,
     cluster_id: u64,
     shared: Shared,
-    /// By their slots in the control file, up to the last one that has been used.
+    /// Indexed by slot in the control file, up to the last slot that has been used.
     members: Vec<Option<(Arc<LogSettings>, Member)>>,
     slots: usize,
     fetch: MetadataFetch,
@@ -139,19 +139,19 @@ impl Agent {
         agent
     }
 
-    /// Draws its random numbers from `secret`. Otherwise they follow from its run, which every
-    /// datagram shows, and so would the tokens of its links.
+    /// Seeds the random numbers with `secret`. Otherwise the seed is the run, which every datagram
+    /// shows, so anybody could work out the tokens of the node's links.
     pub fn with_seed(mut self, secret: u64) -> Self {
         self.shared.random.seed(secret);
         self
     }
 
-    /// The cluster file, as the roster amends it.
+    /// The cluster file, with the cluster metadata applied.
     pub fn cluster(&self) -> &ClusterConfig {
         &self.cluster
     }
 
-    /// Ends a duty cycle early when it is spent.
+    /// The budget that the driver spends to end a duty cycle early.
     pub fn budget(&self) -> Budget {
         self.shared.budget.clone()
     }
@@ -163,13 +163,13 @@ impl Agent {
         let Some(last) = self.last_reading.replace(monotonic) else {
             return self.each(|member, cx| member.announce_start(&mut cx.effects));
         };
-        // Time in which this process did not run is mostly not counted: the others' silence then
-        // says nothing about them, and a busy machine would otherwise call elections.
+        // A stall of this process counts as a quarter of a leader timeout at most. The peers'
+        // silence meanwhile says nothing about them, and a busy machine would call elections.
         self.shared.now +=
             monotonic.saturating_sub(last).min(self.cluster.timing.leader_timeout / 4);
     }
 
-    /// Takes what a probe has found of the disk, which an idle log would not notice.
+    /// Takes the result of a disk probe. An idle log would not notice a failing disk by itself.
     pub fn set_disk_troubled(&mut self, is_troubled: bool) {
         if std::mem::replace(&mut self.shared.is_disk_troubled, is_troubled) != is_troubled {
             self.each(|_, _| {});
@@ -216,13 +216,13 @@ impl Agent {
         }
     }
 
-    /// The second half. Returns how many logs had a turn.
+    /// The second half of a duty cycle. Returns how many logs were stepped.
     pub fn serve(&mut self) -> usize {
         let mut served = std::mem::take(&mut self.replicated);
         let mut stopped = false;
         self.awaits_quorum = false;
         for place in 0..served {
-            // So do the logs that find the time used up.
+            // Logs that find the budget spent also keep their place for the next cycle.
             if place > 0 && self.shared.budget.is_spent() {
                 served = place;
                 break;
@@ -243,7 +243,7 @@ impl Agent {
             }
         }
         self.schedule.end_cycle(served);
-        // The built-in log has no reason to outlive the others.
+        // The metadata log closes once all the other logs have stopped.
         let needless = |(settings, member): &(Arc<LogSettings>, Member)| {
             if settings.is_metadata_log() {
                 member.life == Lifecycle::Running
@@ -262,8 +262,8 @@ impl Agent {
         self.awaits_quorum
     }
 
-    /// Hands over the datagrams to send, as [`Outbox::drain`] does, with the cluster that knows each
-    /// node's address.
+    /// Hands over the datagrams to send, as [`Outbox::drain`] does, with the cluster configuration
+    /// that has each node's address.
     pub fn drain_to(&mut self, mut send: impl FnMut(&ClusterConfig, Address, &[u8], usize)) {
         let Shared { outbox, neighbours, now, .. } = &mut self.shared;
         let mut count = 0;
@@ -308,7 +308,7 @@ impl Agent {
         self.each(|member, cx| member.close(cx.step.now()));
     }
 
-    /// Acts on what has happened to the files of the term buffers.
+    /// Handles term files that another process has unlinked or overwritten.
     #[cold]
     pub fn review_terms(&mut self) {
         for index in 0..self.members.len() {

@@ -7,12 +7,12 @@ use crate::service::Sessions;
 use crate::types::{LINK_PREFIX, NodeId};
 use crate::wire::{Class, Freshness, Ingress, Request, Sender, Ticket};
 
-/// What a request amounts to. The numbers travel in the notice that forbids one.
+/// What a request needs. The numbers are sent in the notice that refuses a request.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
 pub enum Permission {
-    /// Ask how things stand.
+    /// Ask for status, events and metadata, and make queries.
     Look = 1,
-    /// Get what a log holds.
+    /// Read a log's frames and snapshots.
     Read = 2,
     /// Hold a session.
     Write = 3,
@@ -25,14 +25,14 @@ pub enum Permission {
 }
 
 impl Permission {
-    /// The one with this number.
+    /// The permission with this number.
     pub fn from_code(code: u8) -> Option<Self> {
         [Self::Look, Self::Read, Self::Write, Self::TakeSession, Self::Operate, Self::BeNode]
             .into_iter()
             .find(|permission| *permission as u8 == code)
     }
 
-    /// There is no catch-all arm, so that no request is added without a thought for who may make it.
+    /// There is no catch-all arm, so that every new request must be given a permission.
     fn of(request: &Request<'_>, scope: Scope<'_>, holder: Holder<'_>) -> Self {
         match request {
             Request::Hello | Request::Status | Request::Events { .. } => Self::Look,
@@ -41,13 +41,13 @@ impl Permission {
             Request::Seek { .. } | Request::Read { .. } => Self::Read,
             Request::FindSnapshot { .. } | Request::ReadSnapshot { .. } => Self::Read,
             Request::Open { name, .. } => Self::of_session(name, scope, holder),
-            // A ticket's token is no proof enough, since whoever reads the log has it.
+            // A ticket's token proves nothing, since every reader of the log can see it.
             Request::Ingress(Ingress { ticket, .. })
             | Request::Nak { ticket, .. }
             | Request::Verify { ticket, .. }
             | Request::Close(ticket) => Self::of_session(scope.name_of(ticket), scope, holder),
             Request::Command { .. } | Request::Dismiss => Self::Operate,
-            // The request within is judged by itself, on both nodes.
+            // The inner request is checked separately, on both nodes.
             Request::Forward { .. } => Self::Look,
             Request::Forwarded { .. } => Self::BeNode,
         }
@@ -76,10 +76,10 @@ impl Permission {
     }
 }
 
-/// The log that a request is made of.
+/// The log that a request is addressed to.
 #[derive(Copy, Clone)]
 pub struct Scope<'a> {
-    /// It is the built-in one.
+    /// Whether it is the metadata log.
     pub is_built_in: bool,
     /// Its sessions, if this node holds it.
     pub sessions: Option<&'a Sessions>,
@@ -88,7 +88,7 @@ pub struct Scope<'a> {
 }
 
 impl Scope<'_> {
-    /// Empty also for a ticket that is good for no session, whose client is told why.
+    /// The ticket's session name. Empty if the ticket is invalid, so that its client is told why.
     fn name_of(&self, ticket: &Ticket) -> &str {
         let session = self.sessions.and_then(|sessions| sessions.open.get(&ticket.session));
         session.filter(|session| session.token == ticket.token).map_or("", |session| &session.name)
@@ -109,7 +109,7 @@ pub enum Proof<'a> {
 pub enum Holder<'a> {
     /// It has shown this certificate.
     Proved(&'a Certificate),
-    /// A node that passes its request on says that the key has this role and name.
+    /// A node that forwards the request says that the key has this role and name.
     Reported(Role, &'a str),
 }
 
@@ -142,7 +142,7 @@ impl<'a> Proof<'a> {
         key.map_or(Self::Trusted, |(role, name)| Self::Key(Holder::Reported(role, name)))
     }
 
-    /// Whether the sender may call itself so. Any key may make a client's requests.
+    /// Whether the datagram may claim to be from `sender`. Any key may send a client's requests.
     #[inline]
     pub fn may_be(self, sender: Sender, class: Class) -> bool {
         match self {
@@ -154,13 +154,13 @@ impl<'a> Proof<'a> {
         }
     }
 
-    /// What is wrong with making `request` of a log, if anything is.
+    /// The permission that `request` needs and the sender lacks, if any.
     #[inline]
     pub fn forbids(self, request: &Request<'_>, scope: Scope<'_>) -> Option<Permission> {
         let Self::Key(holder) = self else { return None };
         let permission = Permission::of(request, scope, holder);
         let is_allowed = match holder.role() {
-            // It still needs the roster, to learn that it has been removed.
+            // A removed node may still fetch the metadata, to learn that it has been removed.
             Role::Node(id) if scope.metadata.is_node_gone(NodeId(id)) => {
                 permission == Permission::Look
             }

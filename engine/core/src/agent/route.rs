@@ -1,4 +1,4 @@
-//! Takes what the network brings to the members that it concerns.
+//! Routes incoming datagrams to the members that they concern.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,6 @@ use crate::wire::{
     Response, ReturnAddress, Sender,
 };
 
-/// Who made a request.
 #[derive(Copy, Clone)]
 struct Caller<'a> {
     address: Address,
@@ -33,7 +32,7 @@ impl Agent {
         self.route(Proof::Trusted, from, bytes, &mut None);
     }
 
-    /// Takes as much of a datagram as `proof` allows, and returns a deed that it did not.
+    /// Takes the packets that `proof` allows, and returns a permission that the sender lacked.
     pub fn receive_with(
         &mut self,
         proof: Proof<'_>,
@@ -45,7 +44,7 @@ impl Agent {
         forbidden
     }
 
-    /// The keys that this node's copy of the built-in log has revoked.
+    /// The keys that this node's copy of the metadata log has revoked.
     pub fn revoked_keys(&self) -> &BTreeSet<u64> {
         &self.shared.view.revoked_keys
     }
@@ -76,7 +75,7 @@ impl Agent {
             self.fetch.notice(from, datagram.metadata, now);
         }
         if class == Class::Peer && (!known || sender.node == self.shared.me.node) {
-            // It may have been removed, and only this tells it to look.
+            // A removed node learns from our header's metadata version that it should fetch.
             if datagram.metadata < self.cluster.metadata.version()
                 && self.cluster.metadata.is_node_gone(sender.node)
             {
@@ -138,7 +137,7 @@ impl Agent {
                     newest,
                     proof: Proof::reported(key),
                 };
-                // The fault would be the client's, and not that of the node that passed it on.
+                // A forbidden request is the client's fault, not that of the forwarding node.
                 self.route_request(caller, (log, index), forwardable(bytes)?, &mut None)?;
             }
             (request, Some(index)) => self.input(index, |member, cx| {
@@ -219,7 +218,7 @@ impl Agent {
                 self.close();
             }
             _ => {
-                // The answer's header shows a client whose roster is old that there is a newer.
+                // The answer's header tells a client with old metadata of the newer version.
                 if self.cluster.metadata.version() > 0 {
                     outbox.send(from, log, &Response::NotLeader { hint: None });
                 }

@@ -1,6 +1,6 @@
-//! Which logs get a turn in this duty cycle, so that quiet ones cost nothing beside a busy one.
+//! Which logs are stepped in this duty cycle, so that quiet logs cost nothing beside a busy one.
 
-/// The logs that have had input, and the times at which the others want a turn.
+/// The logs that have had input, and the times at which the others want a step.
 #[derive(Default)]
 pub(super) struct Schedule {
     wake_at: Vec<u64>,
@@ -44,7 +44,7 @@ impl Schedule {
         self.due.get(place).copied()
     }
 
-    /// Forgets when a log wanted its turn, as that turn begins.
+    /// Clears a log's wake time, as its step begins.
     pub fn reset(&mut self, index: usize) {
         self.wake_at[index] = u64::MAX;
     }
@@ -53,7 +53,7 @@ impl Schedule {
         self.wake_at[index] = self.wake_at[index].min(deadline);
     }
 
-    /// Ends a cycle in which the first `served` logs had their turn.
+    /// Ends a cycle in which the first `served` logs were stepped.
     pub fn end_cycle(&mut self, served: usize) {
         for index in self.due.drain(..served) {
             self.is_due[index] = false;
@@ -61,7 +61,7 @@ impl Schedule {
         }
     }
 
-    /// When the next turn is wanted.
+    /// When the next step is wanted.
     pub fn next(&self) -> u64 {
         if self.due.is_empty() { self.earliest } else { 0 }
     }

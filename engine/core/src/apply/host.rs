@@ -1,4 +1,4 @@
-//! Feeds committed frames to the service, and lends the service out for snapshots.
+//! Feeds committed frames to the service, and lends the service to the snapshot thread.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -26,13 +26,13 @@ pub struct ServiceHost {
     pub activity: Activity,
     /// The service's version.
     pub service_version: u32,
-    /// What it is called.
+    /// The service's name.
     pub service_name: ServiceName,
-    /// A majority has found its state to differ.
+    /// Quarantined: a majority has found that the service's state differs from its own.
     pub is_odd: bool,
-    /// Queries in which it panicked, that the member has not counted yet.
+    /// How many queries have panicked since the counter was last updated.
     pub query_panics: u64,
-    /// Set to call back the snapshot under way, unless the log itself called for that.
+    /// Cancels the snapshot under way. `None` for a snapshot that every member must take.
     cancel: Option<Arc<AtomicBool>>,
     /// When the service was lent out to be restored.
     restoring_since: u64,
@@ -46,7 +46,7 @@ pub struct ServiceHost {
 }
 
 impl ServiceHost {
-    /// Goes on from `state`, which `service` has been brought to.
+    /// Goes on from `state`. `service` must be at the same position.
     pub fn new(service: Box<dyn Service>, mut state: State, snapshot: Option<Mark>) -> Self {
         state.output_hashes =
             crate::service::OutputHashes::at(state.applied.position, state.output_hash);
@@ -84,7 +84,7 @@ impl ServiceHost {
         }
     }
 
-    /// The hash of the service's output up to the frame that ends at `position`, if that is remembered.
+    /// The service's output hash up to the frame that ends at `position`, if still remembered.
     pub fn output_at(&self, position: u64) -> Option<Output> {
         let hash =
             self.state.output_hashes.hash_at(position).filter(|_| position <= self.applied())?;
@@ -102,13 +102,13 @@ impl ServiceHost {
         self.state.service.is_some_and(|(name, _)| !name.matches(self.service_name))
     }
 
-    /// Whether clients and other members may be given what the service says and holds.
+    /// Whether the service's replies and snapshots may be given to clients and other members.
     #[inline]
     pub fn is_sound(&self) -> bool {
         !(self.is_odd || self.is_wrong_service())
     }
 
-    /// Whether the snapshot under way is one that may be called back.
+    /// Whether a snapshot is under way that may be cancelled.
     pub fn has_ordered_snapshot(&self) -> bool {
         self.cancel.is_some()
     }
@@ -145,7 +145,7 @@ impl ServiceHost {
         };
         let (state, run) = (&mut self.state, cx.node.me.run);
         let mut bytes = journal.read(from, commit, &mut cx.step, &mut cx.effects);
-        // A frame that took several cycles is the last of its own, so that queries get their turn.
+        // A frame that took several cycles ends this cycle too, so that queries get to run.
         let (until, budget) =
             (from + if state.is_within_frame() { 1 } else { MAX_BYTES }, cx.step.budget);
         let effect = guarded(|| {
@@ -215,7 +215,7 @@ impl ServiceHost {
         answer
     }
 
-    /// Takes a snapshot where the service stands. False if it is busy.
+    /// Starts a snapshot at the applied position. False if the service is busy or quarantined.
     pub fn begin_snapshot(&mut self, step: &mut Step<'_>) -> bool {
         let free = !self.is_snapshotting()
             && !self.is_lent()
@@ -229,7 +229,7 @@ impl ServiceHost {
         free
     }
 
-    /// Ends a snapshot early that [`begin_snapshot`](Self::begin_snapshot) began.
+    /// Cancels a snapshot that [`begin_snapshot`](Self::begin_snapshot) began.
     pub fn cancel_snapshot(&mut self) {
         let Some(cancel) = &self.cancel else { return };
         // Relaxed: the flag guards no other data.
@@ -239,7 +239,7 @@ impl ServiceHost {
         }
     }
 
-    /// Lends the service out to be given the snapshot at `position`, unless it is busy.
+    /// Has the snapshot thread restore the service from `position`, unless the service is busy.
     pub fn restore(&mut self, position: u64, step: &Step<'_>, effects: &mut Effects<'_>) {
         let free = !self.is_snapshotting() && !self.stopped;
         if let Some(service) = self.service.take_if(|_| free) {
@@ -248,7 +248,7 @@ impl ServiceHost {
         }
     }
 
-    /// The snapshot thread gives the service back: brought to `state`, or else as it was.
+    /// Takes the service back after a restore. `state` is `None` if the restore failed.
     pub fn restored(
         &mut self,
         service: Box<dyn Service>,
@@ -286,7 +286,7 @@ impl ServiceHost {
         }
     }
 
-    /// The snapshot thread gives the service back.
+    /// Takes the service back after a snapshot.
     pub fn returned(
         &mut self,
         service: Box<dyn Service>,
@@ -310,7 +310,7 @@ impl ServiceHost {
         step.alarm.wake_now();
     }
 
-    /// Tells the service its member's role, if that is news.
+    /// Tells the service its member's role, if that has changed.
     pub fn tell_role(&mut self, role: Role, node: &NodeView<'_>) -> Result<()> {
         let Some(service) = self.service.as_mut().filter(|_| self.role != Some(role)) else {
             return Ok(());
@@ -319,15 +319,15 @@ impl ServiceHost {
         guarded(|| service.on_role(role)).map_err(|message| self.panicked(message, node))
     }
 
-    /// Has the service answer a client's query, or gives the message of its panic. It sees its state
-    /// through `&self`, so the panic has changed nothing.
+    /// Has the service answer a client's query, or returns the message of its panic. A query sees
+    /// the state through `&self`, so the panic has changed nothing.
     pub fn try_query(&mut self, query: &[u8], answer: &mut Vec<u8>) -> Result<(), String> {
         let Some(service) = &self.service else { return Ok(()) };
         crate::types::logging::in_query(|| guarded(|| service.on_query(query, answer)))
             .inspect_err(|_| self.query_panics += 1)
     }
 
-    /// Has the built-in log's service answer its own node, unless it is lent out.
+    /// Queries the metadata log's service for its own node. Does nothing while it is lent out.
     pub fn query(&self, query: &[u8], answer: &mut Vec<u8>, node: &NodeView<'_>) -> Result<()> {
         let Some(service) = &self.service else { return Ok(()) };
         guarded(|| service.on_query(query, answer))

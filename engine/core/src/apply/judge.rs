@@ -1,5 +1,5 @@
-//! The leader's part: when two members differ, it asks all for their hashes where each of them
-//! stands, and tells them what a majority of voters has. Its own service is judged like any other.
+//! The leader's check for divergence. When two members' output hashes differ, it collects all
+//! members' hashes and announces the majority's. The leader's own service is judged like any other.
 
 use arrayvec::ArrayVec;
 
@@ -18,7 +18,7 @@ struct Audit {
 /// One leader's audits.
 #[derive(Default)]
 pub struct Judge {
-    /// The round under way. A member that is behind can neither judge nor be judged further on.
+    /// The round under way: one audit for each member's position, since none has hashes beyond it.
     audits: Vec<Audit>,
     ends_at: u64,
     has_news: bool,
@@ -28,7 +28,7 @@ pub struct Judge {
 }
 
 impl Judge {
-    /// A member tells its hash.
+    /// Handles a member's output hash.
     #[inline]
     pub fn on_output(&mut self, from: NodeId, output: Output, host: &ServiceHost) {
         match self.audits.iter_mut().find(|audit| audit.position == output.position) {
@@ -39,13 +39,13 @@ impl Judge {
             None if host.output_at(output.position).is_some_and(|own| own != output) => {
                 self.suspicion = Some(output.position)
             }
-            // A leader that is still replaying is judged where it stands, before it comes to serve.
+            // A leader that is still replaying is audited at its own position, before it serves.
             None if output.position > host.applied() => self.suspicion = Some(host.applied()),
             None => {}
         }
     }
 
-    /// Takes the steps that are due. Returns a verdict that concerns the leader itself.
+    /// Runs the audits that are due. Returns a verdict that concerns the leader itself.
     #[inline]
     pub fn poll(
         &mut self,
@@ -116,7 +116,7 @@ impl Judge {
         }
     }
 
-    /// Tells those that have answered an audit what a majority has, if that could be news to them.
+    /// Sends the majority's hash to the audited members that differ from it or report divergence.
     fn pronounce(
         &self,
         leader: &Leader,
@@ -175,8 +175,8 @@ fn sound<'a>(
     leader.followers().iter().filter(is_sound).filter(|follower| follower.is_live(step, node))
 }
 
-/// Tells the followers whose newest snapshot is not that of a majority of voters, and returns the
-/// majority's if the leader's own is not.
+/// Sends a verdict to followers whose newest snapshot differs from a majority's. Returns the
+/// majority's digest if the leader's own snapshot differs.
 fn compare_snapshots(
     leader: &Leader,
     own: Option<Digest>,

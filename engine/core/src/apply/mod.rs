@@ -1,5 +1,5 @@
-//! The majority judges each member's service: which one it is, what it has emitted, and what its
-//! snapshots hold. `docs/promises.md` has the rules.
+//! Applies committed frames to the service, and checks each member's service against the
+//! majority's: its name, its output and its snapshots. `docs/promises.md` has the rules.
 
 mod host;
 mod judge;

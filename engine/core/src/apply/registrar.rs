@@ -1,5 +1,5 @@
-//! Has the log record what its members agree on: that all read the newest format, where their
-//! history starts, which service they run, and how long a message they hold.
+//! Records in the log what its members agree on: that all read the newest format, where their
+//! history starts, which service they run, and the longest message that all can hold.
 
 use arrayvec::ArrayVec;
 use viesti_transport::frame::Mark;
@@ -11,7 +11,7 @@ use crate::log::Journal;
 use crate::step::{NodeView, Step};
 use crate::types::{MAX_MEMBERS, ServiceName};
 
-/// One leader's part in that.
+/// Appends those records for one leader.
 #[derive(Default)]
 pub struct Registrar {
     /// The end of the last frame that it has appended.
@@ -20,7 +20,7 @@ pub struct Registrar {
 }
 
 impl Registrar {
-    /// Appends what is due. `is_upgraded` if the member has ever applied a frame that upgraded the log.
+    /// Appends what is due. `is_upgraded` says that the member has ever applied a `Start` frame.
     #[inline]
     pub fn poll(
         &mut self,
@@ -80,7 +80,7 @@ fn least_held(leader: &Leader, most: u32) -> u32 {
         .fold(most, u32::min)
 }
 
-/// Where the history of a log starts that every member could read the newest format of.
+/// The start to upgrade the log with: the lowest that any member holds, once all can be upgraded.
 fn lowest_first(
     is_upgraded: bool,
     leader: &Leader,
@@ -91,7 +91,7 @@ fn lowest_first(
     if is_upgraded && journal.first() == 0 {
         return Some(journal.first_mark());
     }
-    // Only a member of this release tells its health. A node of the last could be given a replica.
+    // Only this release sends `Health`. No node may be older, since any could get a replica.
     leader
         .followers()
         .iter()
@@ -129,7 +129,7 @@ fn next_service(
             .find(|name| names.iter().filter(|other| *other == name).count() >= least)
     };
     match (host.state.service, run_by(membership.majority())) {
-        // Forgetting the service on every node is a mistake, whereas renaming it is not.
+        // A settled name changes only if all voters run the new one, and never to no service.
         (Some((old, true)), _) => run_by(membership.voters().count())
             .filter(|new| *new != old && !new.is_plain)
             .map(|new| (new, true)),
@@ -140,7 +140,7 @@ fn next_service(
             let likeliest =
                 names.iter().copied().find(|name| !name.is_plain).unwrap_or(host.service_name);
             let deadline = leader.since + node.settings.timing.leader_timeout;
-            // Between two services only the voters that are away can decide.
+            // If voters run two different services, wait for the absent voters to break the tie.
             let is_open = names.len() < membership.voters().count()
                 && names.iter().any(|name| !name.is_plain && *name != likeliest);
             (!is_open

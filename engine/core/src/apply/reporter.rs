@@ -1,4 +1,4 @@
-//! A follower's part: tells its leader what it runs and holds, and what its service has emitted.
+//! Tells a follower's leader about its health and its service's output hash.
 
 use super::ServiceHost;
 use crate::step::{Step, StepContext};
@@ -21,18 +21,18 @@ pub struct Reporter {
     health_at: u64,
     hash: u64,
     output_at: u64,
-    /// When a hash that has not been told is due.
+    /// When a hash that has not been sent yet is due.
     output_due_at: Option<u64>,
 }
 
 impl Reporter {
-    /// The member has no leader that it could tell anything.
+    /// Stops sending, because the member has no leader that it is aligned with.
     #[inline]
     pub fn fall_silent(&mut self) {
         self.epoch = Epoch::default();
     }
 
-    /// The service has applied frames.
+    /// Schedules the output hash to be sent, if it has changed.
     #[inline]
     pub fn note_output(&mut self, host: &ServiceHost, step: &mut Step<'_>) {
         if host.state.applied_hash() != self.hash {

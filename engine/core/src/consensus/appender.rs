@@ -1,4 +1,4 @@
-//! The one way for a leader's frames into the log.
+//! The handle through which a leader appends frames.
 
 use crate::format::{BatchHeader, Entry, LinkHeader};
 use crate::log::Journal;

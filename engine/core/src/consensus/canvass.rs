@@ -17,21 +17,21 @@ use crate::wire::{Note, Past, Peer};
 const FOUNDING_TIMEOUTS: u64 = 5;
 /// A salvage waits this many leader timeouts for the observers, which may hold more than any voter.
 const OBSERVER_TIMEOUTS: u64 = 5;
-/// Where nobody may remember the newest election, the next is at least this far ahead of the last known.
+/// If the newest election number may be forgotten, a salvage skips at least this many.
 const ELECTION_GAP: u32 = 1 << 12;
-/// A member that has lost this many elections in a row lets the others stand for as many timeouts.
+/// After this many lost elections in a row, a member does not stand for as many election timeouts.
 /// Its supporters may be unable to store their votes, while another member's can.
 const YIELD_AFTER: u64 = 3;
 
 /// The canvass wants this member to stand.
 pub(super) struct Nomination {
-    /// Higher than any that a member has stored.
+    /// Higher than the stored election of every member heard.
     pub election: u32,
-    /// Too few voters are intact or know each other, so all must vote.
+    /// Every voter must vote, because too few are intact or were formatted together.
     pub salvage: bool,
-    /// Why the winner leads, unless it is sure to hold all that was committed.
+    /// Set if the winner may lack committed frames: the reason that its epoch start will give.
     pub doubt: Option<Reason>,
-    /// The processes that it has heard.
+    /// The processes heard in the canvass.
     pub canvassed: ArrayVec<PeerId, MAX_MEMBERS>,
 }
 
@@ -42,9 +42,9 @@ pub(super) struct Canvass {
     round_started: u64,
     /// The newest note of each member heard in this round.
     notes: ArrayVec<(PeerId, Note), MAX_MEMBERS>,
-    /// What each of those has said of its past.
+    /// The [`Past`] that came with each note.
     pasts: ArrayVec<(NodeId, Past), MAX_MEMBERS>,
-    /// Those who spoke from an older round, and may hear of this one from nobody else.
+    /// Members that sent a note of an older round. Nobody else may tell them of this round.
     stragglers: ArrayVec<NodeId, MAX_MEMBERS>,
     told: Option<Note>,
     tell_at: u64,
@@ -124,10 +124,10 @@ impl Canvass {
         self.pasts.iter().find(|(other, _)| *other == id).map(|(_, past)| *past).unwrap_or_default()
     }
 
-    /// Gives the founders' seats their incarnations, and returns whether all must vote.
+    /// Fills in the founders' incarnations, and returns whether every voter must vote.
     ///
-    /// Founders that were formatted together share an incarnation, and a majority of them will do.
-    /// Any other may be a member that was wiped, and only the absent one would know.
+    /// Founders that were formatted together share an incarnation, and a majority of them is
+    /// enough. Any other founder may be a wiped member, and only an absent voter would know that.
     fn set_founding_members(&self, record: &HardState, journal: &mut Journal) -> bool {
         let founders = journal.founders_mut();
         let heard =
@@ -139,7 +139,7 @@ impl Canvass {
         };
         let siblings = founders.voters().filter(|member| is_sibling(member.id)).count() + 1;
         let needs_all = record.recovering || siblings < founders.majority();
-        // Directories that are merely empty may only be unmounted.
+        // An empty directory may be an unmounted volume, so a majority must be formatted.
         let formatted =
             founders.voters().filter(|member| self.past(member.id).is_founder).count() + 1;
         let counts_all = needs_all && formatted >= founders.majority();
@@ -161,7 +161,7 @@ impl Canvass {
         cx: &mut StepContext<'_>,
     ) -> Option<Nomination> {
         let timing = cx.node.settings.timing;
-        // Nodes that start together still start apart, and the first should not win for that.
+        // Nodes never start at the same instant, and the first up should not win for that alone.
         let patience = match self.trigger {
             Trigger::Start if record.election == 0 => {
                 timing.finalize_wait.max(FOUNDING_TIMEOUTS * timing.election_timeout)
@@ -202,7 +202,7 @@ impl Canvass {
             can_stand: false,
             proposal: None,
         };
-        // Intact voters that hold no replica set may be waiting for all, and so for this log.
+        // Founders with no replica set may need every vote, even this recovering member's.
         let is_blank_or_recovering = |member: &MemberConfig| {
             self.with((me, own)).any(|(from, note)| {
                 (from.id, from.incarnation) == (member.id, member.incarnation)
@@ -221,7 +221,7 @@ impl Canvass {
         let would_vote = |(from, note): &(PeerId, Note)| {
             electorate.includes(*from, note) && note.hears_you && note.log <= own.log
         };
-        // An observer stands only with frames that every voter has lost, or that keep them from founding.
+        // An observer stands only if its frames are lost on all voters, or block their founding.
         let mut voters = self.notes.iter().filter(|(from, note)| electorate.includes(*from, note));
         let is_member =
             membership.member(me.id).is_some_and(|member| member.incarnation == me.incarnation);
@@ -256,8 +256,8 @@ impl Canvass {
             }
             return None;
         }
-        // A member with no vote to give cannot bring a better proposal either. A better member that
-        // supports us may only have joined too lately to know that it can stand itself.
+        // Waiting is pointless for a member that has no vote. But a supporter with a better log or
+        // rank may have just joined, and not know yet that it can stand itself.
         let settled = |entry @ (from, note): (PeerId, Note)| {
             !electorate.includes(from, &note)
                 || (supports(&entry) && (note.log, note.rank) <= (own.log, own.rank))
@@ -276,8 +276,8 @@ impl Canvass {
             return None;
         }
 
-        // A frame was committed on a majority, so it is lost only if a majority may have lost it. But
-        // half of the voters may have been all of a later set, if they have forgotten that too.
+        // A committed frame was on a majority, so it is lost only if a majority is recovering. If a
+        // voter was rolled back, half is enough: 2 of 4 may have been all of a later replica set.
         let (voters, past_of) =
             (membership.voters().count(), |id| if id == me.id { past } else { self.past(id) });
         let lossy = || {
@@ -306,7 +306,7 @@ impl Canvass {
         Some(Nomination { election, salvage: electorate.salvage, doubt, canvassed })
     }
 
-    /// Whether each observer has shown that it holds no more than `own`, or has had its time.
+    /// Whether every observer's log is no fresher than `own`, or the wait for them is over.
     fn has_heard_observers(
         &mut self,
         own: Note,
@@ -334,7 +334,7 @@ impl Canvass {
         membership: &Membership,
         cx: &mut StepContext<'_>,
     ) {
-        // A node that is down is not told the same again. Its return gives this log a turn.
+        // An unchanged note is not repeated while no peer is up. A peer's return steps this log.
         let anyone = membership.voters().any(|member| cx.node.neighbours.is_up(member.id));
         if self.told == Some(own) && !(anyone && cx.step.alarm.due(self.tell_at)) {
             return;
@@ -342,7 +342,7 @@ impl Canvass {
         self.told = Some(own);
         self.tell_at = cx.step.now() + cx.node.settings.timing.heartbeat();
         cx.step.alarm.wake_by(self.tell_at);
-        // Those heard from may know of a newer replica set, in which this member's word counts.
+        // Non-members that we heard get the note too: we may be a voter in their newer set.
         let members = || {
             membership
                 .members
@@ -360,16 +360,16 @@ impl Canvass {
     }
 }
 
-/// Whether the member was formatted to found the log from the cluster file, and that is yet to do.
+/// Whether the member was formatted as a founder, and its log has no replica set yet.
 fn is_founding(record: &HardState, journal: &Journal) -> bool {
     record.founder && journal.epoch_index().membership().is_none()
 }
 
-/// Whose word counts in this round, and how many must agree.
+/// Whose support counts in this round, and how many must agree.
 struct Electorate<'a> {
     membership: &'a Membership,
     salvage: bool,
-    /// A majority of the replica set before may have lost frames.
+    /// A majority of the previous replica set may have lost frames.
     older_set_lost: bool,
     needed: usize,
 }
@@ -384,8 +384,8 @@ impl<'a> Electorate<'a> {
         }
     }
 
-    /// Intact voters that all lack the newest replica set go by the one before. If that calls for a
-    /// salvage, they wait for the freshest log, so its holder must see a salvage too.
+    /// If no intact voter holds the newest replica set, they go by the previous one. If that needs
+    /// a salvage, they wait for the freshest log, whose holder must then join the salvage too.
     fn of(journal: &'a Journal, heard: impl Iterator<Item = (PeerId, Note)> + Clone) -> Self {
         let (epoch_index, membership) = (journal.epoch_index(), journal.membership());
         let own = Self::among(membership, heard.clone());

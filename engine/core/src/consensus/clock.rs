@@ -5,16 +5,16 @@ use arrayvec::ArrayVec;
 use crate::step::{Step, StepContext};
 use crate::types::{EventKind, MAX_MEMBERS, Membership, NodeId, SECOND};
 
-/// A clock that is no further than this from the majority's is believed.
+/// The leader uses its own wall clock while that is within this margin of the majority's.
 pub const CLOCK_MARGIN: u64 = SECOND / 2;
 
 pub(super) struct LogClock {
-    /// A log time, and the monotonic time at which it held.
+    /// A log time, and the monotonic time at which it was read.
     anchor: (u64, u64),
-    /// The latest time that a majority of the voters' clocks had passed, likewise.
+    /// The latest time that a majority of voters' clocks had passed, and when it was worked out.
     majority: Option<(u64, u64)>,
     review_at: u64,
-    /// The voters whose clocks have been reported.
+    /// The voters whose clocks an event has already reported as wrong.
     odd: ArrayVec<NodeId, MAX_MEMBERS>,
 }
 
@@ -23,8 +23,8 @@ impl LogClock {
         Self { anchor: (timestamp_ns, now), majority: None, review_at: 0, odd: ArrayVec::new() }
     }
 
-    /// The wall clock, or the majority's if that is far from it. If this is behind the log, the
-    /// log's time runs on a little slow, so that timers still fire and the clocks catch up.
+    /// The own wall clock, or the majority's if the two are far apart. If that is behind the log,
+    /// log time advances at 15/16 speed, so that timers still fire and the clocks catch up.
     #[inline]
     pub fn read(&mut self, step: &Step<'_>) -> u64 {
         let (anchor_ns, at) = self.anchor;
@@ -77,7 +77,7 @@ impl LogClock {
             clocks.get(membership.majority() - 1).map(|(wall_ns, _)| (*wall_ns, cx.step.now()));
         let Some((majority_ns, _)) = self.majority else { return };
 
-        // A reading is late by its way here, so only a clock that is well off is named.
+        // A peer's reading is late by the network delay, so allow twice the margin.
         let is_odd = |wall_ns: u64| wall_ns.abs_diff(majority_ns) > 2 * CLOCK_MARGIN;
         self.odd.retain(|id| clocks.iter().any(|(wall_ns, other)| other == id && is_odd(*wall_ns)));
         if clocks.iter().filter(|(wall_ns, _)| !is_odd(*wall_ns)).count() < membership.majority() {

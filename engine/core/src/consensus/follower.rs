@@ -10,23 +10,23 @@ use crate::wire::{Align, AlignRequest, Data, Peer, Report};
 
 /// Bytes that cannot be reported as held yet are still acknowledged in steps of this.
 const ACKNOWLEDGE_EVERY: u64 = 16 * 1024;
-/// Datagrams have checksums of their own, so this many bad frames are no accident of the network.
+/// Datagrams have their own checksums, so this many bad frames mean a fork, not network damage.
 const FORKED_AFTER_BAD_FRAMES: u32 = 8;
 const LEAST_PROBE_INTERVAL: u64 = MILLISECOND;
 
-/// Proof that the log here is a start of one election's log. It outlasts that election's handoffs.
+/// Proof that this log is a prefix of one election's log. It stays valid across handoffs.
 #[derive(Copy, Clone)]
 pub(super) struct Alignment {
     pub election: u32,
-    /// What the leader had appended when it answered this run. A member that holds this much
-    /// holds all that it can ever have reported.
+    /// The leader's log end when it answered this run. A recovering member that holds this much has
+    /// regained everything that it may ever have reported.
     pub whole_at: u64,
 }
 
 pub(super) struct Follower {
     pub leader: NodeId,
     pub epoch: Epoch,
-    /// False while the leader is only the one that an end of stream named.
+    /// False until the leader speaks. Until then it is only the successor that a handoff named.
     pub heard: bool,
     /// What the leader says is committed.
     pub commit: u64,
@@ -35,12 +35,12 @@ pub(super) struct Follower {
     quiet: Option<Run>,
     /// `None` until the logs are aligned.
     stream: Option<Inbound>,
-    /// The newest election here that the leader may share, once it is known to lack the last.
+    /// Once the leader is known to lack our last election: the newest one that it may still share.
     shared_at_most: Option<u32>,
-    /// The leader does not remember where the logs part.
+    /// The logs diverge before the leader's epoch index starts.
     superseded: bool,
     probe: u64,
-    /// The leader's log is `disk`, whatever this node's cluster file says. Assumed until it speaks.
+    /// The leader's durability is `disk`, whatever this node's file says. True until it speaks.
     must_sync: bool,
     bad_frames: u32,
     asked: bool,
@@ -89,24 +89,24 @@ impl Follower {
         (self.shared_at_most, self.superseded) = (None, false);
     }
 
-    /// Waits for the named successor to speak first, since a report could not count before.
+    /// Lets the named successor speak first: it would drop a report that came before it leads.
     pub fn await_leader(&mut self, step: &Step<'_>) {
         self.speak_at = step.now() + LEAST_PROBE_INTERVAL;
     }
 
-    /// Speaks to the leader soon: if its port is closed, the answer says so.
+    /// Sends to the leader soon, so that a closed port shows itself.
     pub fn probe_leader(&mut self) {
         self.speak_at = self.speak_at.min(self.spoke_at + LEAST_PROBE_INTERVAL);
     }
 
-    /// Whether the heartbeats of the leader's node vouch for it, so that no timer need watch it.
+    /// Whether the log is quiet and node heartbeats show the leader alive, so no timer is needed.
     pub fn is_resting(&self, node: &NodeView<'_>) -> bool {
         self.quiet.is_some_and(|run| node.neighbours.watches(self.leader, run))
     }
 
     pub fn timed_out(&mut self, step: &mut Step<'_>, node: &NodeView<'_>) -> bool {
         if let Some(run) = self.quiet {
-            // The node may live on though its member of this log does not.
+            // The leader's node may outlive its member of this log, so the log must be heard too.
             if self.is_resting(node)
                 && step.now() <= self.heard_at + 2 * node.settings.timing.quiet_interval()
             {
@@ -144,8 +144,8 @@ impl Follower {
         }
     }
 
-    /// Takes the leader's word on where the logs part. It may take several rounds, since each
-    /// log can hold elections that the other lacks.
+    /// Handles the leader's answer on where the logs diverge. Aligning may take several rounds,
+    /// since each log can hold elections that the other lacks.
     pub fn on_align(
         &mut self,
         align: Align,
@@ -163,8 +163,8 @@ impl Follower {
         self.superseded = align.shared.is_none();
         let theirs = align.shared?;
         self.speak_at = step.now();
-        // One election's log never forks, so its frames need no comparing; and the leader's end,
-        // unlike that of an older election, may have moved since it answered.
+        // A log that ends in the leader's own election is never cut: one election's log cannot
+        // fork, and the leader may have appended more since it answered.
         if own.election != self.epoch.election {
             let shared = journal.epoch_index().through(theirs.election, own.position);
             // Ends of different elections cannot be compared: one may lie inside the other's frame.
@@ -240,7 +240,7 @@ impl Follower {
             }
             return false;
         };
-        // A report is a promise to take nothing more from older elections, even after a restart.
+        // A report promises to reject older elections even after a restart, so sync that first.
         if !vote_store.is_synced() {
             return false;
         }

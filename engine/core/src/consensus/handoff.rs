@@ -23,7 +23,7 @@ pub enum Choice {
     Refused(Refusal),
 }
 
-/// How a trailing target is gaining on the log.
+/// Tracks how fast a trailing target catches up, to throttle ingress.
 #[derive(Copy, Clone)]
 struct Chase {
     id: NodeId,
@@ -39,10 +39,10 @@ pub struct Handoff {
     pub cause: Cause,
     began: u64,
     deadline: u64,
-    /// An echo of this shows that a member has lived since the handoff began.
+    /// A member that echoes this probe has been alive since the handoff began.
     first_probe: u64,
     probe_at: u64,
-    /// The log's end when the search began. A target must show that bytes reach it, not just probes.
+    /// The log's end when the search began. A target must show that frames reach it, too.
     first_end: Option<u64>,
     chase: Option<Chase>,
 }
@@ -72,13 +72,13 @@ impl Handoff {
         }
     }
 
-    /// How far the log may grow. While a target trails, that is half as fast as it catches up,
-    /// so that it arrives under any load.
+    /// How far the log may grow. While a target trails, the log grows by 1 byte for every 2 that
+    /// the target applies, so that the target catches up under any load.
     pub fn ingress_until(&self) -> u64 {
         self.chase.map_or(u64::MAX, |chase| chase.ingress_until)
     }
 
-    /// Looks at the members again.
+    /// Probes the members, and picks the best target if it is ready.
     pub fn poll(
         &mut self,
         leader: &mut Leader,
@@ -93,11 +93,11 @@ impl Handoff {
         }
         let first_end = *self.first_end.get_or_insert(journal.end());
         let membership = journal.membership();
-        // Such a member may be the one that is right, but leads only if this leader cannot stay.
+        // A diverged member may be the correct one, but takes over only if this leader must go.
         let may_stay = matches!(self.cause, Cause::Operator | Cause::Reclaim | Cause::Rebalance);
         let has_diverged =
             |follower: &Progress| follower.health.is_some_and(|health| health.diverged);
-        // A tag is a wish, which does not keep a leader that cannot serve.
+        // An offline tag is only a preference: a leader that cannot serve ignores it.
         let must_leave =
             matches!(self.cause, Cause::Caretaker | Cause::DiskFull | Cause::Quarantine);
         let unfit = |follower: &Progress| match must_leave {
@@ -109,9 +109,9 @@ impl Handoff {
             .followers()
             .iter()
             .filter(|follower| Self::names(&self.target, follower.id, membership));
-        // One that has not reported to a new leader yet is given the benefit of the doubt, briefly.
+        // A member that has not yet reported to a new leader counts as caught up, briefly.
         let is_new = step.now() < leader.since + node.settings.timing.leader_timeout;
-        // One that answers and gets no frames is passed over in the end.
+        // After `patience`, a member that echoes probes but receives no frames ranks lower.
         let patience = node.settings.timing.leader_timeout.min((self.deadline - self.began) / 2);
         let due_end = if step.now() < self.began + patience { 0 } else { first_end };
         let best = named.max_by_key(|follower| {
@@ -133,7 +133,7 @@ impl Handoff {
         let Some(best) = best else { return Choice::Refused(for_any(nobody)) };
         let refusal =
             unfit(best).or((may_stay && has_diverged(best)).then_some(Refusal::TargetQuarantined));
-        // What a member said of itself before it fell silent may no longer be true.
+        // A silent member's last word on its quarantine or its disk may be out of date.
         let is_current = |refusal: &Refusal| {
             best.is_live(step, node)
                 || !matches!(refusal, Refusal::TargetQuarantined | Refusal::TargetDiskFull)
@@ -191,7 +191,7 @@ impl Handoff {
     }
 }
 
-/// Why a member should not take over, however far it has come.
+/// Why a member should not take over even if it is caught up: [`unable`], or tagged offline.
 pub fn unfit(
     follower: &Progress,
     leader: &Leader,
@@ -203,7 +203,7 @@ pub fn unfit(
         .or(node.is_offline(follower.id).then_some(Refusal::TargetOffline))
 }
 
-/// Why it could not serve as leader.
+/// Why a member could not serve as leader.
 pub fn unable(
     follower: &Progress,
     leader: &Leader,

@@ -1,7 +1,7 @@
-//! Asks every node what it knows of a log, before a member stands on the word of its own files alone.
+//! Asks every node what it knows of a log, before a member stands on its own files' word alone.
 //!
-//! A founder's replica set comes from its cluster file, and that of a member that has forgotten may
-//! be long outdated. Either could make a majority of voters that the other nodes do not count.
+//! A founder's replica set comes from its cluster file, and a forgetful member's may be long
+//! outdated. Either could win with a majority of voters that the other nodes do not recognize.
 
 use arrayvec::ArrayVec;
 
@@ -15,7 +15,7 @@ pub(super) struct Inquiry {
     answers: ArrayVec<(NodeId, InquiryReply), MAX_MEMBERS>,
     ask_at: u64,
     has_complained: bool,
-    /// Since when a majority of the nodes has let the member stand.
+    /// Since when the replies have allowed the member to stand as a founder.
     allowed_since: Option<u64>,
 }
 
@@ -48,8 +48,8 @@ impl Inquiry {
         }
     }
 
-    /// Whether the member may stand for a salvage in which some voter has gone back in time: every
-    /// node that may hold the log has answered, and none with a fresher log.
+    /// Whether the member may stand in a salvage in which some voter was rolled back: every node
+    /// that may hold the log has replied, and none has a fresher log.
     pub fn allows_salvage(&mut self, journal: &Journal, cx: &mut StepContext<'_>) -> bool {
         self.ask(cx);
         let seated = journal.membership().members.iter().map(|member| member.id);
@@ -62,9 +62,9 @@ impl Inquiry {
         )
     }
 
-    /// Whether the member may stand as a founder: a majority of the nodes has answered with the same
-    /// replicas, and no node that is up has committed frames that the member lacks.
-    /// A file that has since been cut down to fewer nodes makes no majority smaller.
+    /// Whether the member may stand as a founder: a majority of the nodes lists the same replicas,
+    /// and no running node has committed frames that the member lacks. A node formatted among 5
+    /// needs 3 to agree, even if its file has since been cut down to 3 nodes.
     pub fn allows_founding(
         &mut self,
         formatted_among: u8,
@@ -97,7 +97,7 @@ impl Inquiry {
         all_heard || cx.step.alarm.due(since + cx.node.settings.timing.election_timeout)
     }
 
-    /// Whether a majority of the voters has the same `replicas` in its cluster files as this member.
+    /// Whether a majority of the voters has the same `replicas` in its cluster file as this member.
     pub fn confirms_file(&mut self, journal: &Journal, cx: &mut StepContext<'_>) -> bool {
         self.ask(cx);
         let (voters, replicas) =

@@ -19,25 +19,25 @@ const QUIET_AFTER_HEARTBEATS: u64 = 5;
 
 /// One epoch's leader.
 pub struct Leader {
-    /// Its epoch.
+    /// The epoch that it leads.
     pub epoch: Epoch,
-    /// Why it leads.
+    /// Why it became leader.
     pub reason: Reason,
-    /// When it began to.
+    /// When it became leader.
     pub since: u64,
-    /// The position after its epoch start, once the term buffers had room for that.
+    /// The position after the epoch start. `None` until the term buffers have room for that frame.
     start_end: Option<u64>,
     followers: Vec<Progress>,
-    /// The end of stream that it has appended, and when.
+    /// The end of stream, and when it was appended.
     ended: Option<(EndOfStream, u64)>,
     /// The log is stopping, so members that fall silent are no reason to step down.
     lingering: bool,
     probe: u64,
     probe_wanted: bool,
-    /// The log's end and the probe, and since when they have stood still.
+    /// The log's end and the probe number, and since when neither has changed.
     still: ((u64, u64), u64),
     clock: LogClock,
-    /// The processes that elected it, if it took the votes of all.
+    /// The processes that voted for this leader, if the election needed every voter.
     pub(super) unanimous: ArrayVec<PeerId, MAX_MEMBERS>,
 }
 
@@ -63,7 +63,7 @@ impl Leader {
             still: ((0, 0), step.now()),
             clock: LogClock::new(journal.last_timestamp_ns(), step.now()),
         };
-        // The others were sent the same end of stream, so a successor need not ask where they are.
+        // Followers were sent the same end of stream, so a successor assumes they are at its end.
         let assumed = matches!(reason, Reason::HandedOver(..)).then(|| journal.end());
         leader.track_members(journal.membership(), assumed, step, node);
         leader
@@ -98,7 +98,7 @@ impl Leader {
         self.followers.iter().find(|follower| follower.id == id)
     }
 
-    /// The member that `from` speaks for, if this leader has met that process.
+    /// The progress of `from`, if that very process is the one that last spoke for its node.
     pub fn process_mut(&mut self, from: PeerId) -> Option<&mut Progress> {
         self.follower_mut(from.id).filter(|follower| follower.process == Some(from))
     }
@@ -141,18 +141,18 @@ impl Leader {
         membership.voters().filter(|member| is_linked(member.id)).count() >= membership.majority()
     }
 
-    /// Whom a member did not hear before it fell silent says nothing of today.
+    /// Clears silent followers' lists of peers that they do not hear, which are out of date.
     pub fn forget_old_links(&mut self, step: &Step<'_>, node: &NodeView<'_>) {
         let silent = self.followers.iter_mut().filter(|follower| !follower.is_live(step, node));
         silent.filter_map(|it| it.health.as_mut()).for_each(|it| it.unheard = Default::default());
     }
 
-    /// When a majority of the voters last came further.
+    /// The latest time since which a majority of the voters has made progress.
     pub fn advanced_at(&self, journal: &Journal, step: &Step<'_>, node: &NodeView<'_>) -> u64 {
         self.of_majority(step.now(), |follower| follower.advanced_at, journal, node)
     }
 
-    /// Stays in office though the other members stop.
+    /// Keeps leading while the other members stop.
     pub fn linger(&mut self) {
         self.lingering = true;
     }
@@ -197,8 +197,8 @@ impl Leader {
         journal: &mut Journal,
         cx: &mut StepContext<'_>,
     ) -> Option<u64> {
-        // Majorities of neighbouring replica sets overlap, but only if each change waits for the
-        // one before, and for proof that no rival's change can still commit.
+        // Majorities of consecutive replica sets overlap only if each change waits for the last to
+        // commit. It also waits for our epoch start, which shuts out a rival's uncommitted change.
         let is_established = self.is_established(journal) || planted!("change-before-epoch-start");
         let is_settled = journal.membership_settled() || planted!("change-before-commit");
         // An observer that has won a salvage is no part of any majority, and only hands off.
@@ -223,18 +223,18 @@ impl Leader {
         let ending = EndOfStream { epoch: self.epoch, successor, cause };
         let end = self.append(Entry::EndOfStream(ending), journal, step)?;
         self.ended = Some((ending, step.now()));
-        // The pause lasts until the successor has the frame, so it gets it first.
+        // Clients wait until the successor has this frame, so the successor is sent it first.
         self.followers.sort_by_key(|follower| successor.is_none_or(|(id, _)| id != follower.id));
         Some(end)
     }
 
-    /// A number that members echo only if they hear from this leader after now.
+    /// Requests a new probe. A member that echoes its number has heard this leader after this call.
     pub fn probe(&mut self) -> u64 {
         self.probe_wanted = true;
         self.probe + 1
     }
 
-    /// The highest probe that a majority has echoed: no other leader had been elected when it left.
+    /// The highest probe that a majority has echoed. No newer leader existed when it was sent.
     pub fn confirmed_probe(&self, journal: &Journal, node: &NodeView<'_>) -> u64 {
         self.of_majority(self.probe, |follower| follower.report.probe, journal, node)
     }
@@ -286,8 +286,8 @@ impl Leader {
         journal: &Journal,
         cx: &mut StepContext<'_>,
     ) {
-        // After the end of stream, the successor's log may be longer than ours, and a recovering
-        // member must not take ours for all that it ever reported.
+        // After the end of stream the successor's log may be longer than ours, so a recovering
+        // member must not take our end as the bound of what it ever reported.
         let current = request.election == self.epoch.election
             && self.start_end.is_some()
             && self.ended.is_none();
@@ -305,10 +305,10 @@ impl Leader {
         cx.effects.send_with(from.id, Peer::Align(align), &forgot.is_some());
     }
 
-    /// Whether a member that has forgotten may take this leader's log for all that it ever promised.
+    /// Whether a forgetful member, which may have lost votes, may align with this leader.
     ///
-    /// It may have voted for any other voter in a later election, or followed one. So each must first
-    /// show that it still follows this leader or has forgotten too, as all have done in a salvage.
+    /// It may have voted for, or followed, any other voter in a later election. So every voter, not
+    /// just a majority, must first echo a new probe. A salvage's unanimous vote proves as much.
     fn may_remind(
         &mut self,
         from: PeerId,
@@ -331,14 +331,14 @@ impl Leader {
         };
         let own = usize::from(membership.votes(node.me.node, node.incarnation));
         let sound = voters().filter(|follower| follower.forgetful.is_none()).count() + own;
-        // Until these have committed, a voter of the set before could still win an election.
+        // Until the epoch start and replica set commit, a voter of the previous set could win.
         self.is_established(journal)
             && journal.membership_settled()
             && sound >= membership.majority()
             && voters().all(has_echoed)
     }
 
-    /// Probes the members that speak as another incarnation than their seat's.
+    /// Probes members whose incarnation differs from their entry in the replica set.
     #[inline]
     pub(super) fn challenge_strangers(&mut self, membership: &Membership) {
         for follower in self.followers.iter_mut().filter(|follower| follower.proof.is_none()) {
@@ -349,7 +349,7 @@ impl Leader {
         }
     }
 
-    /// A member looks for a leader.
+    /// Sends a heartbeat soon to a member that is looking for a leader.
     pub(super) fn greet(&mut self, id: NodeId) {
         if let Some(follower) = self.follower_mut(id) {
             follower.greet();
@@ -388,8 +388,8 @@ impl Leader {
             .then_some(Trigger::LostMajority)
     }
 
-    /// Begins the epoch, and founds the log if that is yet to do. With `upgrade`, all its founders
-    /// are known to read the newest format.
+    /// Appends the epoch start, and the first replica set if the log has none. `upgrade` says that
+    /// all founders read the newest format, so a new log also gets its `Start` frame.
     pub(super) fn start(&mut self, upgrade: bool, journal: &mut Journal, cx: &mut StepContext<'_>) {
         self.clock.review(journal.membership(), cx);
         if self.start_end.is_none() {
@@ -417,13 +417,13 @@ impl Leader {
     pub(super) fn advance_commit(&mut self, journal: &mut Journal, node: &NodeView<'_>) {
         let own = journal.held(node.settings.durability);
         let quorum = self.of_majority(own, |follower| follower.report.held, journal, node);
-        // A power loss could undo a change of voters that its majority does not hold yet. What that
-        // majority had committed would then be lost, and the old voters would not know.
+        // Commit nothing until a majority of the newest replica set holds that set's frame. Else a
+        // power loss could undo the change, and the old voters would not know of those commits.
         if journal.epoch_index().membership().is_some_and(|(position, _)| quorum <= *position) {
             return;
         }
-        // A frame of an older election can lie on a majority and still be cut by a later leader,
-        // so it commits only beneath our own epoch start.
+        // A frame of an older election can be on a majority and still be cut by a later leader, so
+        // nothing commits until our own epoch start does.
         if self.start_end.is_some_and(|end| quorum >= end) || planted!("commit-older-epoch") {
             assert!(quorum <= journal.end(), "`on_report` takes no position beyond the log's end");
             journal.commit_to(quorum);
@@ -436,7 +436,7 @@ impl Leader {
         still && self.ended.is_none() && !self.lingering
     }
 
-    /// Whether the log is quiet and every member knows it or is down.
+    /// Whether the log is quiet, and every member knows that or is down.
     pub(super) fn is_resting(&self, step: &Step<'_>, node: &NodeView<'_>) -> bool {
         self.is_quiet(step, node) && self.followers.iter().all(|follower| follower.is_resting(node))
     }
@@ -456,8 +456,8 @@ impl Leader {
             probe: self.probe,
             ask: false,
         };
-        // A member with no vote in its own log never stands, and refuses its vote to shorter logs. So
-        // it is sent no replica set or epoch start that a power loss could take from all the voters.
+        // Observers get no uncommitted replica set or epoch start. If a power loss left one only
+        // there, that member would never stand, and would refuse its vote to every shorter log.
         let settled = commit > 0 && journal.membership_settled();
         for follower in &mut self.followers {
             let in_full = settled || follower.votes(journal.membership());

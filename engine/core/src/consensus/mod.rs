@@ -35,11 +35,11 @@ use crate::wire::{Activity, Peer, Vote};
 /// The member that sent a packet.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
 pub struct PeerId {
-    /// Its node.
+    /// The sender's node.
     pub id: NodeId,
-    /// The life of its data.
+    /// Identifies the sender's files. It changes when they are wiped.
     pub incarnation: Incarnation,
-    /// The life of its process.
+    /// Identifies the sender's process. It changes at each restart.
     pub run: Run,
 }
 
@@ -49,38 +49,38 @@ impl PeerId {
     }
 }
 
-/// How far a member's service has come, for its reports.
+/// The state of a member's service, as far as reports to the leader need it.
 #[derive(Copy, Clone)]
 pub struct Standing {
     /// The position after the last frame applied.
     pub applied: u64,
     /// The position of the newest snapshot, or 0.
     pub snapshot: u64,
-    /// What it is doing about snapshots.
+    /// What the member is doing about snapshots.
     pub activity: Activity,
-    /// It is the log's service, and no majority has found its state to differ.
+    /// The service is the one that the log records, and no majority has found it diverged.
     pub is_sound: bool,
 }
 
-/// How fit a member is to lead, beside what its log and its service hold.
+/// Whether a member should lead, apart from how fresh its log is.
 #[derive(Copy, Clone, Eq, PartialEq)]
 pub enum Fitness {
-    /// Nothing speaks against it.
+    /// The member may stand and lead as usual.
     Fit,
-    /// It leads only if no other member can, and then hands off.
+    /// The member leads only if no other can, and then hands off.
     Caretaker,
-    /// It has just given way, and does not stand.
+    /// The member does not stand: it has just stepped down, cannot sync its vote, or is stopping.
     Abstaining,
 }
 
 /// How a member's log relates to its leader's.
 #[derive(Copy, Clone, Eq, PartialEq)]
 pub enum LogMatch {
-    /// It has no leader, or has not found out yet.
+    /// The member has no leader, or has not aligned with the leader yet.
     Unknown,
-    /// It is the leader's log or a start of it.
+    /// The member's log is a prefix of the leader's.
     Aligned,
-    /// It parts from the leader's further back than that remembers, so only a snapshot helps.
+    /// The logs diverge before the leader's epoch index starts, so only a snapshot helps.
     Superseded,
 }
 
@@ -94,17 +94,17 @@ enum State {
 
 /// One member's part in consensus.
 pub struct Replica {
-    /// What it has promised.
+    /// The member's hard state: its election, its vote, and whether it is recovering.
     pub vote_store: VoteStore,
     state: State,
     alignment: Option<Alignment>,
     /// No leader of an earlier epoch is followed.
     floor: Epoch,
     round: u64,
-    /// A vote that leaves once it is synced.
+    /// A granted vote, which is sent once it is synced.
     owed_vote: Option<(NodeId, Vote)>,
     inquiry: Inquiry,
-    /// A member that founded another log has been reported.
+    /// An event has reported a peer that founded a different log of the same name.
     met_stranger: bool,
     known_commit: u64,
 }
@@ -126,9 +126,9 @@ impl Replica {
         }
     }
 
-    /// Gives the journal the replica set that is in force while the log holds none.
+    /// Gives the journal the replica set to use until the log contains one.
     pub fn set_founders(&self, founders: &Membership, journal: &mut Journal) {
-        // A member that stands has given the seats the incarnations of those who are to vote.
+        // A candidate has filled in its voters' incarnations, which must not be overwritten.
         if matches!(self.state, State::Looking(_, Some(_)) | State::Leading(_)) {
             return;
         }
@@ -141,7 +141,7 @@ impl Replica {
         }
     }
 
-    /// A peer has shown that the node's directory is older than one of its starts.
+    /// Marks the member as forgetful: a peer remembers a start that the node's directory lacks.
     pub fn forget(&mut self, step: &mut Step<'_>, effects: &mut Effects<'_>) {
         self.vote_store.record.forget();
         self.vote_store.record.at_rest = None;
@@ -150,7 +150,7 @@ impl Replica {
         self.look(Trigger::Start, step, effects);
     }
 
-    /// What the member is doing.
+    /// The member's current role.
     pub fn role(&self, journal: &Journal, me: NodeId) -> Role {
         match &self.state {
             State::Leading(leader) if leader.ending().is_none() => Role::Leading,
@@ -162,12 +162,12 @@ impl Replica {
         }
     }
 
-    /// The epoch that it leads or follows, or else the last one that it knew.
+    /// The epoch that the member leads or follows, or else the last one that it knew.
     pub fn epoch(&self) -> Epoch {
         self.floor
     }
 
-    /// The leader that it follows, has heard from, and how far that one has committed.
+    /// The leader and its commit position, if the member follows one and has heard from it.
     pub fn following(&self) -> Option<(NodeId, u64)> {
         match &self.state {
             State::Following(follower) if follower.heard => {
@@ -177,7 +177,7 @@ impl Replica {
         }
     }
 
-    /// How its log relates to its leader's.
+    /// How the member's log relates to its leader's.
     pub fn log_match(&self) -> LogMatch {
         match &self.state {
             State::Looking(..) => LogMatch::Unknown,
@@ -186,7 +186,7 @@ impl Replica {
         }
     }
 
-    /// The log is about to be replaced, so it takes no bytes until it is aligned anew.
+    /// Stops taking frames until the log is aligned again. Called before a snapshot replaces it.
     pub fn lose_log_match(&mut self) {
         self.alignment = None;
         if let State::Following(follower) = &mut self.state {
@@ -194,12 +194,12 @@ impl Replica {
         }
     }
 
-    /// Whether it follows a successor that an end of stream named and that has not spoken yet.
+    /// Whether the member follows a handoff's successor and has not heard from it yet.
     pub fn awaits_successor(&self) -> bool {
         matches!(&self.state, State::Following(follower) if !follower.heard)
     }
 
-    /// The highest commit position that a leader has vouched for in this run.
+    /// The highest commit position that any leader has announced to this run.
     pub fn known_commit(&self) -> Option<u64> {
         (self.known_commit > 0).then_some(self.known_commit)
     }
@@ -220,7 +220,7 @@ impl Replica {
         }
     }
 
-    /// Whether the member needs no turn but for input, its own alarms and the quiet interval.
+    /// Whether the member needs a step only on input, on its alarms and once a quiet interval.
     pub fn is_resting(&self, step: &Step<'_>, node: &NodeView<'_>) -> bool {
         match &self.state {
             State::Looking(_, candidacy) => candidacy.is_none(),
@@ -229,14 +229,14 @@ impl Replica {
         }
     }
 
-    /// Somebody doubts the leader. If its port is closed, speaking to it shows that.
+    /// Sends to the leader soon, because somebody doubts it. A closed port then shows at once.
     pub fn probe_leader(&mut self) {
         if let State::Following(follower) = &mut self.state {
             follower.probe_leader();
         }
     }
 
-    /// Asks the other nodes, and returns whether a majority of the voters has this one's `replicas`.
+    /// Asks the other nodes. True once a majority of voters has the same `replicas` in its file.
     pub fn confirms_file(&mut self, journal: &Journal, cx: &mut StepContext<'_>) -> bool {
         self.inquiry.confirms_file(journal, cx)
     }
@@ -296,8 +296,8 @@ impl Replica {
         Ok(())
     }
 
-    /// Sends what is due, with whatever the leader has appended since [`advance`](Self::advance).
-    /// Returns whether a report was among it.
+    /// Sends what is due, including frames appended since [`advance`](Self::advance). Returns
+    /// whether a report was sent.
     pub fn transmit(
         &mut self,
         standing: Standing,
@@ -337,8 +337,8 @@ impl Replica {
     ) {
         let next = ending.epoch.after_handoff();
         match ending.successor {
-            // To Raft this is one leader changing address. Only the named run may go on: a later
-            // one could have led this epoch already, and forgotten what it appended.
+            // To Raft this is one leader changing address. Only the named run may take over: a
+            // restarted successor may have led this epoch already, and lost what it appended.
             Some(_) if ending.names(cx.node.me) && !self.vote_store.record.recovering => {
                 self.lead(next, Reason::HandedOver(from, ending.cause), None, journal, cx);
             }
@@ -374,7 +374,7 @@ impl Replica {
             Tally::Open => {}
             Tally::Won => {
                 let reason = candidacy.doubt.unwrap_or(Reason::Elected(canvass.trigger));
-                // A member that has forgotten wins only with the votes of all, which void any older promise.
+                // A forgetful member wins only unanimously, which voids its forgotten votes.
                 self.vote_store.record.forgot = false;
                 let took = cx.step.now() - canvass.since;
                 let unanimous = if candidacy.request.salvage {
@@ -420,7 +420,7 @@ impl Replica {
         }
     }
 
-    /// Leaves its role, and looks for a leader.
+    /// Leaves the current role, and starts a canvass for a leader.
     pub fn look(&mut self, trigger: Trigger, step: &mut Step<'_>, effects: &mut Effects<'_>) {
         effects.record(EventKind::Looking(trigger), None);
         self.inquiry = Inquiry::default();
@@ -436,7 +436,7 @@ impl Replica {
         journal: &mut Journal,
         cx: &mut StepContext<'_>,
     ) {
-        // What the old leader sent is as good as the new one's, if they share an election.
+        // Within one election the log never forks, so frames from the old leader stay valid.
         if let State::Following(old) = &mut self.state
             && old.epoch.election == epoch.election
         {

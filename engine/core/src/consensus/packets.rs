@@ -1,4 +1,4 @@
-//! What a member makes of each packet from another, in each role.
+//! Handles packets from other members, according to the current role.
 
 use super::{PeerId, Replica, State, vote};
 use crate::log::Journal;
@@ -129,7 +129,7 @@ impl Replica {
         journal: &Journal,
         cx: &StepContext<'_>,
     ) {
-        // A member that hears a live leader helps nobody to replace it.
+        // A member that hears a live leader grants no vote.
         let State::Looking(canvass, candidacy) = &mut self.state else {
             self.probe_leader();
             return cx.effects.count(NodeCounter::StalePackets);
@@ -152,8 +152,8 @@ impl Replica {
         if election > self.vote_store.record.election && self.leader().is_some() {
             self.vote_store.enter(election);
             self.look(Trigger::Overtaken(election), &mut cx.step, &mut cx.effects);
-            // A forced survivor needs no other vote, and would win again before it had heard the
-            // leader that overtook it.
+            // A sole voter, as after a forced recovery, needs no other vote. It would win again
+            // before it had heard the leader that overtook it.
             if let State::Looking(canvass, _) = &mut self.state
                 && journal.membership().majority() == 1
             {

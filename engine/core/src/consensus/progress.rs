@@ -9,7 +9,7 @@ use crate::wire::{Activity, Address, Data, Health, Peer, Report};
 
 /// A new commit position waits this long for data to travel with.
 const COMMIT_DELAY: u64 = 500 * MICROSECOND;
-/// What a successor takes its followers to have room for, until they report.
+/// The report that a leader assumes for a follower until the first real one arrives.
 const ASSUMED: Report = Report {
     epoch: crate::types::Epoch { election: 0, handoffs: 0 },
     held: 0,
@@ -28,41 +28,41 @@ const ASSUMED: Report = Report {
 const LIVE_HEARTBEATS: u64 = 5;
 const CATCH_UP_BURST: u64 = 32 * 1024;
 
-/// A member that has forgotten, and waits to be aligned.
+/// A member that may have lost votes, and waits to be aligned.
 #[derive(Copy, Clone)]
 pub(super) struct Forgetful {
     /// The probe that the other voters must echo first.
     pub awaits: u64,
-    /// The highest one that it has seen itself.
+    /// The highest probe that the forgetful member has seen.
     pub has_seen: u64,
 }
 
 /// One other member, as its leader sees it.
 pub struct Progress {
-    /// Its node.
+    /// The member's node.
     pub id: NodeId,
-    /// The process that last spoke for it in this epoch.
+    /// The process that last spoke for the member in this epoch.
     pub process: Option<PeerId>,
-    /// Its newest report. The positions never go back within a run.
+    /// The newest report. `held`, `applied` and `probe` never decrease within a run.
     pub report: Report,
-    /// Whether it has reported in this epoch.
+    /// Whether the member has reported in this epoch.
     pub reported: bool,
-    /// What it holds and runs, once it has said so.
+    /// What the member holds and runs, once it has said so.
     pub health: Option<Health>,
-    /// Set while it has forgotten what it promised.
+    /// Set while the member is forgetful and has not reported yet.
     pub(super) forgetful: Option<Forgetful>,
-    /// The probe whose echo shows that its process lives, and is no old one whose datagram came late.
+    /// The probe that a new incarnation must echo, to show that it is not an old, delayed datagram.
     pub(super) proof: Option<u64>,
-    /// When its log or its service last came further, or a snapshot kept it from that.
+    /// When its log or its service last advanced. Time spent on a snapshot counts as advancing.
     pub advanced_at: u64,
     /// When it last spoke, or the epoch began.
     heard_at: u64,
     /// Its port was found closed, and it has not spoken since.
     pub unreachable: bool,
-    /// `None` until it is known where its log ends.
+    /// `None` until the leader knows where the member's log ends.
     stream: Option<Outbound>,
     datagrams_in_flight: u64,
-    /// How many bytes from the archive may be sent, and the time and log end it was worked out at.
+    /// How many archive bytes may be sent, and the time and log end of the last refill.
     allowance: (u64, u64, u64),
     told_commit: u64,
     told_probe: u64,
@@ -93,7 +93,7 @@ impl Progress {
         }
     }
 
-    /// When it last spoke. While the log is quiet, its node speaks for it.
+    /// When the member last spoke. While the log is quiet, any datagram of its node counts.
     pub fn last_heard(&self, node: &NodeView<'_>) -> u64 {
         let process = self.process.filter(|_| self.report.quiet);
         process
@@ -101,14 +101,14 @@ impl Progress {
             .max(self.heard_at)
     }
 
-    /// Whether the node's heartbeats vouch for it now, so that no timer need watch it.
+    /// Whether the log is quiet and node heartbeats show the member alive, so no timer is needed.
     pub(super) fn is_vouched_for(&self, node: &NodeView<'_>) -> bool {
         self.report.quiet
             && !self.unreachable
             && self.process.is_some_and(|process| node.neighbours.watches(self.id, process.run))
     }
 
-    /// Whether a quiet log need not speak to it often.
+    /// Whether a quiet log may send to this member only once a quiet interval.
     pub(super) fn is_resting(&self, node: &NodeView<'_>) -> bool {
         self.is_vouched_for(node) || !node.neighbours.is_up(self.id)
     }
@@ -120,22 +120,22 @@ impl Progress {
                 < self.last_heard(node) + LIVE_HEARTBEATS * node.settings.timing.heartbeat()
     }
 
-    /// Whether it has said that it must not serve.
+    /// Whether the member reports that its service is quarantined.
     pub fn is_quarantined(&self) -> bool {
         self.health.is_some_and(|health| health.quarantined)
     }
 
-    /// Whether it has said that its service gets no work done.
+    /// Whether the member reports that its service makes no progress.
     pub fn has_stalled_service(&self) -> bool {
         self.health.is_some_and(|health| health.stalled)
     }
 
-    /// Whether it has said that it does not hear `id`.
+    /// Whether the member reports that it does not hear `id`.
     pub fn is_deaf_to(&self, id: NodeId, membership: &Membership) -> bool {
         self.health.is_some_and(|health| health.unheard.has(id, membership))
     }
 
-    /// Whether its word counts towards majorities.
+    /// Whether this incarnation of the member counts towards majorities.
     pub fn votes(&self, membership: &Membership) -> bool {
         let member = membership.member(self.id);
         self.process.map_or(member.is_some_and(|member| member.voter), |process| {
@@ -152,7 +152,7 @@ impl Progress {
             && self.report.applied.saturating_add(slack) >= commit
     }
 
-    /// Whether this very incarnation has its seat, knows of that, and is caught up.
+    /// Whether this incarnation is in the newest replica set, holds that frame, and is caught up.
     pub fn is_ready_to_vote(
         &self,
         journal: &Journal,
@@ -178,7 +178,7 @@ impl Progress {
         self.unreachable = false;
     }
 
-    /// The member does not know this leader, or not where to go on from.
+    /// Stops the stream until the next report says where the member's log ends.
     pub(super) fn restart(&mut self) {
         self.stream = None;
     }
@@ -190,8 +190,8 @@ impl Progress {
 
     pub(super) fn on_report(&mut self, new: Report, now: u64) {
         let old = self.report;
-        // A member that lost us for a moment has dropped the part of a frame that it acknowledged.
-        // A lower report is most often just a late one, so it counts only once the stream is stuck.
+        // A follower that realigns drops the partial frame that it had acknowledged. But a lower
+        // report is usually just a late one, so the stream rewinds only once it is stuck.
         self.stream.take_if(|stream| new.received < stream.acknowledged() && stream.asks() > 0);
         let stream = match &mut self.stream {
             Some(stream) if self.reported || new.received >= stream.acknowledged() => stream,
@@ -231,7 +231,7 @@ impl Progress {
         }
     }
 
-    /// Sends what the member lacks before `until` and has room for, or else a heartbeat if one is due.
+    /// Sends what the member lacks before `until` and has room for, or else a heartbeat if due.
     pub(super) fn transmit(
         &mut self,
         mut header: Data,
@@ -243,7 +243,7 @@ impl Progress {
         if self.report.quiet && cx.step.now() > self.heard_at + 2 * timing.quiet_interval() {
             (self.heard_at, self.report.quiet) = (self.last_heard(&cx.node), false);
         }
-        // What it lacks has been purged, so nothing is sent or asked for until it has a snapshot.
+        // The bytes that the member needs next are purged, so it must install a snapshot first.
         self.stream.take_if(|stream| stream.acknowledged() < journal.first());
         let resting = header.quiet && self.is_resting(&cx.node);
         header.quiet &= self.report.held.min(self.report.applied) == journal.end();

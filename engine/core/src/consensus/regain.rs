@@ -1,7 +1,7 @@
 //! Gives a member whose disk was wiped its vote back, in two changes of the replica set.
 //!
-//! The first takes the vote from the old incarnation, whose promises are lost. The second gives it
-//! to the new one, once that has caught up.
+//! The first change takes the vote from the old incarnation, whose promises are lost. The second
+//! gives the vote to the new incarnation, once that has caught up.
 
 use super::Leader;
 use crate::log::Journal;

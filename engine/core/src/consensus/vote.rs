@@ -33,10 +33,10 @@ pub(super) enum Tally {
 
 pub(super) struct Candidacy {
     pub request: VoteRequest,
-    /// Why it would lead, unless it is sure to hold all that was committed.
+    /// Set if the candidate may lack committed frames: the reason that its epoch start will give.
     pub doubt: Option<Reason>,
-    /// In a salvage only the votes of these processes count. They ran before it began, so all that
-    /// they may have forgotten is older than every vote.
+    /// In a salvage only these processes' votes count. They were running before the vote began, so
+    /// anything that they have forgotten is older than every vote of this election.
     canvassed: ArrayVec<PeerId, MAX_MEMBERS>,
     pub votes: ArrayVec<PeerId, MAX_MEMBERS>,
     ask_at: u64,

@@ -8,21 +8,22 @@ use crate::types::Run;
 use crate::wire::Sender;
 
 impl HardState {
-    /// Whether a log that ends at `end` lacks a change of voters that this member has stored and lost.
-    /// Its voters may then be those of long ago, and a salvage by them would fork the log.
+    /// Whether a log that ends at `end` lacks a change of voters that this member stored and lost.
+    /// A salvage by that log's outdated voters would fork the log. With `voters_at` 900 and an
+    /// archive cut back to 500, the member neither stands nor votes for a log that ends at 700.
     pub fn outdates(&self, end: u64, journal: &Journal) -> bool {
         self.recovering && self.voters_at > 0 && end.max(journal.archived()) <= self.voters_at
     }
 }
 
-/// The record in memory, which binds at once, and its way to the disk. Nothing that rests on it
-/// may be sent until [`is_synced`](Self::is_synced).
+/// The hard state in memory, which binds at once, and the saving of it. No vote or report that
+/// depends on it may be sent until [`is_synced`](Self::is_synced).
 pub struct VoteStore {
     /// The record as it will be on disk.
     pub record: HardState,
     synced: HardState,
     saving: Option<HardState>,
-    /// When a save that found no room is tried again. The disk may hold either record meanwhile.
+    /// When to retry a save that found the disk full. Until then the disk may hold either record.
     retry_at: Option<u64>,
     /// The position of the stored replica set that `voters_at` was last worked out for.
     noted_set: Option<u64>,
@@ -31,7 +32,7 @@ pub struct VoteStore {
 }
 
 impl VoteStore {
-    /// A ballot whose `record` is on disk.
+    /// A vote store whose `record` is already on disk.
     pub fn new(record: HardState) -> Self {
         Self {
             record,
@@ -51,8 +52,8 @@ impl VoteStore {
         }
     }
 
-    /// Gives the one vote of `election` to `candidate`, unless another has it. A later run of the same
-    /// node is another: it may have won this election already, and forgotten.
+    /// Grants the one vote of `election` to `candidate`, unless another has it. A restarted
+    /// candidate counts as another: its earlier run may have won this election and lost frames.
     pub fn vote(&mut self, election: u32, candidate: Sender) -> bool {
         self.enter(election);
         if election == self.record.election && self.record.voted_for.is_none() {
@@ -62,20 +63,20 @@ impl VoteStore {
             == (self.record.election, self.record.voted_for, self.voted_run)
     }
 
-    /// Keeps `voters_at` in step with the archive, unless that has lost the change.
+    /// Keeps `voters_at` in step with the archive, unless the archive has lost that change.
     pub fn note_voters(&mut self, journal: &Journal) {
         let (epoch_index, kept) = (journal.epoch_index(), journal.kept());
         let newest = epoch_index.sets_before(kept).last().map_or(0, |(position, _)| *position);
         if self.noted_set != Some(newest) && !self.record.outdates(0, journal) {
             self.noted_set = Some(newest);
-            // A change that only a snapshot's outline has lost is as new as it was.
+            // A snapshot's epoch index drops old replica sets. That must not reset `voters_at`.
             let oldest = epoch_index.sets_before(kept).first().map(|(position, _)| *position);
             let trimmed = Some(self.record.voters_at).filter(|at| Some(*at) <= oldest);
             self.record.voters_at = journal.voters_changed_at(kept).or(trimmed).unwrap_or(0);
         }
     }
 
-    /// Whether the disk holds all of the record that is a promise.
+    /// Whether the disk holds the record, except for `at_rest`, which promises nothing.
     pub fn is_synced(&self) -> bool {
         let holds =
             |other: &HardState| HardState { at_rest: self.record.at_rest, ..*other } == self.record;
@@ -87,7 +88,7 @@ impl VoteStore {
         self.saving.is_none() && self.synced == self.record
     }
 
-    /// Whether the next start needs the term buffers, as far as the disk says.
+    /// Whether the record, in memory or on disk, says that the next start needs the term buffers.
     pub fn rests_on_terms(&self) -> bool {
         self.record.exposed.or(self.synced.exposed).is_some()
     }
@@ -102,7 +103,7 @@ impl VoteStore {
         }
     }
 
-    /// The archive has found no room for a save.
+    /// Schedules a retry of a save that found the disk full.
     pub fn found_no_room(&mut self, step: &Step<'_>, node: &NodeView<'_>) {
         self.retry_at = Some(step.now() + node.settings.timing.leader_timeout / 2);
     }
@@ -112,7 +113,7 @@ impl VoteStore {
         self.retry_at.is_some()
     }
 
-    /// The archive has ended a save.
+    /// Notes that the save under way has been synced.
     pub fn saved(&mut self) {
         self.synced = self.saving.take().unwrap_or(self.synced);
     }

@@ -17,13 +17,13 @@ use crate::types::{
 pub(super) enum Next {
     /// End the command with this outcome.
     Answer(u64),
-    /// Answer [`CONF_CHANGED`], once a majority has shown that no other leader knows better. A replica
-    /// is deleted on that word.
+    /// Answer [`CONF_CHANGED`](crate::types::CONF_CHANGED) once a majority confirms this leader. A
+    /// replica is deleted on that answer, so a deposed leader must not give it.
     Confirm,
     /// Append this replica set, which takes no vote away.
     Append(Membership),
-    /// The same, once a majority of its voters has shown that it lives. If it takes the leader's
-    /// own vote away, hand off instead, so that a leader always votes.
+    /// Append this replica set once a majority of its voters has shown that it is alive. If the set
+    /// takes the leader's own vote away, hand off instead, so that a leader always votes.
     Shrink(Membership),
 }
 
@@ -56,7 +56,7 @@ impl ConfChange {
                 (member.voter, member.regaining) = (false, false);
                 return shrunk(new);
             }
-            // A member that has its vote may be down, and one that has just lost it too.
+            // Wait for the joiner to catch up, unless it votes or was just demoted: it may be down.
             if !member.voter
                 && (voter || leaver.is_some() || member.incarnation == Incarnation::NOBODY)
             {
@@ -69,7 +69,8 @@ impl ConfChange {
                     _ => return Ok(Next::Answer(UNHEARD)),
                 }
             }
-            // Beside a voter that is dead or cannot store, one more would make the majority depend on the newcomer.
+            // If the leaver is dead or its disk full, a vote added first would raise the majority:
+            // from 2 of 3 to 3 of 4, with only 3 working.
             let replaces_dead = makes_room
                 && leaver
                     .and_then(|id| leader.follower(id))
@@ -78,8 +79,8 @@ impl ConfChange {
                 (member.voter, member.regaining) = (true, false);
                 return Ok(Next::Append(new));
             }
-            // Then, as with no room for another voter, the one that leaves goes first. Its vote passes on in
-            // the same change, so that it is not lost if nobody asks again.
+            // In that case, or with no room for another voter, the leaver goes first. The same
+            // change marks the joiner `regaining`, so it gets the vote even if nobody asks again.
             if voter && !member.voter {
                 member.regaining = makes_room.then_some(true).ok_or(Refusal::TooManyVoters)?;
             }
@@ -95,7 +96,7 @@ impl ConfChange {
     }
 }
 
-/// Seats a node as an observer, where `leaver` is in the order of replicas.
+/// Adds a node as an observer, at the place of `leaver` in the order of replicas.
 fn add(
     id: NodeId,
     leaver: Option<NodeId>,
@@ -105,7 +106,7 @@ fn add(
     if new.members.len() >= MAX_MEMBERS {
         return Err(Refusal::TooManyMembers);
     }
-    // Each datagram from here then shows a roster in which the node keeps its replica.
+    // Wait until our metadata lists the node, so that our datagrams never make it drop its replica.
     let listed = node.settings.holders.contains(&id) && node.neighbours.is_up(id);
     let Some(listing) = node.cluster.find(id).filter(|_| listed) else {
         return Ok(Next::Answer(UNHEARD));
@@ -122,8 +123,8 @@ fn add(
     Ok(Next::Append(new))
 }
 
-/// Whether the members of `new` can do without the history of `leaver`, whose replica will be deleted.
-/// If not, its running voters have yet to fetch that. One that cannot fetch is not waited for.
+/// Whether the members of `new` hold all the history of `leaver`, whose replica will be deleted. If
+/// not, the running voters have yet to fetch it. A voter that cannot fetch is not waited for.
 fn has_history(
     new: &Membership,
     leaver: NodeId,

@@ -21,9 +21,9 @@ pub(super) struct TooLong;
 
 /// How many bytes of replies this session's messages have lately brought.
 struct Amplification {
-    /// How far its messages were applied, and where its replies ended, when last looked at.
+    /// The session's applied offset and the end of its replies, at the last look.
     seen: (u64, u64),
-    /// The growth of both, with older growth counting for less and less.
+    /// The recent growth of both offsets. Older growth is halved at each look.
     recent: (u64, u64),
 }
 
@@ -45,9 +45,9 @@ pub(super) struct Connection {
     pub token: u64,
     pub address: Address,
     pub heard_at: u64,
-    /// Its client reads the responses of wire version 2.
+    /// The client reads the responses of wire version 2.
     pub can_verify: bool,
-    /// It is on the gateway's list of connections with work.
+    /// The connection is on the gateway's list of those with work.
     pub active: bool,
     inbound: Inbound,
     /// Bytes that have arrived and are not in the log yet.
@@ -55,7 +55,7 @@ pub(super) struct Connection {
     next_number: u64,
     acknowledged: u64,
     asked: bool,
-    /// How far messages had arrived at the last ask that found a gap, and how many asks found it there.
+    /// The received offset at the last ask, and how many asks in a row found a gap there.
     stuck: (u64, u32),
     /// How far the client has consumed its replies, and how far the log says so.
     consumed: u64,
@@ -65,7 +65,7 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    /// The session has nothing in the log that is not applied, so its state says where it stands.
+    /// All of the session's frames must be applied, so that `session` gives the stream offsets.
     pub fn new(id: SessionId, session: &Session, address: Address) -> Self {
         Self {
             id,
@@ -134,7 +134,7 @@ impl Connection {
         // A client that leaves its replies waiting is slowed down long before it is cut off.
         let keeping_up = session.replies.end() - self.consumed.min(session.replies.end())
             <= settings.reply_limit / 4;
-        // Nor may it have more in the log than its replies will find room for.
+        // Nor may it have more unapplied messages in the log than their replies have room for.
         let allowance = self.amplification.allowance(session, settings.reply_limit / 4);
         while keeping_up && log.end() < until {
             let unapplied = self.staged.start() - session.applied_offset;
@@ -188,7 +188,7 @@ impl Connection {
         while let Some(span) = self.outbound.next(session.replies.end()) {
             header.offset = span.from;
             let bytes = session.replies.slice(span.from, span.to);
-            // Should this election's frames be lost, a client that has had only older replies misses nothing.
+            // Replies from an older election are marked, since they survive the loss of this one.
             let response =
                 match self.can_verify && (1..epoch.election).contains(&session.touched_in) {
                     true => Response::Inherited(header, session.touched_in),
@@ -204,7 +204,7 @@ impl Connection {
             told = true;
         }
         header.offset = self.outbound.sent();
-        // A client that has gone quiet asks for itself when it returns.
+        // Do not ask a silent client. It will ask when it returns.
         let present = cx.step.now() < self.heard_at + 4 * cx.node.settings.keepalive();
         header.ask = present && self.outbound.ask_due(&mut cx.step.alarm);
         if (header.ask

@@ -26,7 +26,6 @@ pub(crate) enum Origin {
     Own(Cause),
 }
 
-/// One member's commands.
 pub(super) struct Control {
     /// The member's toggle.
     pub toggle: ToggleWatch,
@@ -50,7 +49,7 @@ impl Control {
         matches!(self.job, Some(Job { stage: Stage::Choose(_) | Stage::Switch { .. }, .. }))
     }
 
-    /// A successor has the snapshot at `position`. That ends a command which waits for this member's.
+    /// Lets a successor's snapshot at `position` end a command that waits for this member's.
     pub fn settle_snapshot(&mut self, position: u64) {
         if let Some(job) = &mut self.job
             && matches!(job.stage, Stage::Apply { end, snapshot: true } if position >= end)
@@ -59,7 +58,7 @@ impl Control {
         }
     }
 
-    /// How far messages may take the log.
+    /// The position up to which messages may be appended.
     pub fn ingress_until(&self) -> u64 {
         match &self.job {
             Some(Job { stage: Stage::Choose(handoff), .. }) => handoff.ingress_until(),
@@ -196,7 +195,7 @@ impl Control {
         }
     }
 
-    /// Reports the outcome of a command that is over. `suspended` is `None` out of office.
+    /// Reports a finished command's outcome. `suspended` is `None` unless the member leads.
     pub fn conclude(
         &mut self,
         suspended: Option<bool>,
@@ -234,7 +233,7 @@ impl Control {
     }
 }
 
-/// Tells an operator an outcome, in words that its wire version has.
+/// Sends an operator an outcome, mapping refusals to those that its wire version knows.
 fn answer(
     (client, newest): (Address, u8),
     id: u64,

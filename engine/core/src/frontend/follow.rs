@@ -30,7 +30,7 @@ impl Follow {
             return;
         };
         locator.handle_response(incoming);
-        // A node of both logs stands where this log says, which an operator may have changed.
+        // Prefer the zone in this log's replica set, which an operator may have changed.
         let Some(leader) = locator.leader else { return };
         let zone = own
             .member(leader)
@@ -41,7 +41,7 @@ impl Follow {
         }
     }
 
-    /// The roster has changed.
+    /// The cluster metadata has changed.
     pub fn handle_metadata(&mut self, cluster: &ClusterConfig) {
         self.locator.iter_mut().for_each(|locator| locator.handle_metadata(cluster));
     }

@@ -16,7 +16,7 @@ use crate::stream::Span;
 use crate::types::{CloseReason, Epoch, LINK_PREFIX, LogSettings, MAX_NAME, NodeId, SessionId};
 use crate::wire::{Address, Ingress, Peer, Response, SessionStatus, Ticket};
 
-/// More clients than this that open at once try again.
+/// If more clients than this open sessions at once, the rest must retry.
 const MAX_OPENING: usize = 256;
 const SESSIONS_PER_ANSWER: usize = 256;
 /// A client has this many keepalives to find a new leader, however long it was silent before.
@@ -25,9 +25,9 @@ const GRACE_KEEPALIVES: u64 = 4;
 /// The sender of a session's packet.
 #[derive(Copy, Clone)]
 pub struct Caller {
-    /// Where it is.
+    /// The client's address.
     pub address: Address,
-    /// Its wire version lets it say what it has seen of a log that may have lost its tail.
+    /// The client's wire version has `Verify`, by which it says what it saw before a salvage.
     pub can_verify: bool,
 }
 
@@ -46,14 +46,14 @@ pub struct Gateway {
     opening: Vec<Opening>,
     /// Closes that wait to be appended.
     closing: BTreeMap<SessionId, CloseReason>,
-    /// Doubted sessions whose clients have seen nothing lost, each with the client's token and
-    /// whether the frame that says so is appended.
+    /// Sessions in doubt after a salvage whose clients saw nothing that was lost: the token, and
+    /// whether `SessionVerified` is appended.
     verified: BTreeMap<SessionId, (u64, bool)>,
     /// Sessions whose close, or claim by a new client, is appended and not yet applied.
     fenced: BTreeSet<SessionId>,
-    /// No session has been silent since before this: a failover or a suspension is not its fault.
+    /// Silence counts only from this time, so that a failover or a suspension expires no session.
     listening_since: u64,
-    /// When the sessions expire that were silent under the last leader, unless they speak.
+    /// The expiry times of sessions that were already silent under the last leader.
     inherited: BTreeMap<SessionId, u64>,
     sweep_at: u64,
     /// The end of the last tick.
@@ -107,7 +107,7 @@ impl Gateway {
         {
             effects.count(NodeCounter::StalePackets);
         } else if held.is_some_and(|session| seen < session.claimed_at) {
-            // This claim may be older than the holder's. A live client learns better and tries again.
+            // This may be a delayed claim, older than the holder's. A live client retries.
             effects.respond(
                 client,
                 &Response::Leader { epoch: self.epoch, commit: state.applied.position },
@@ -212,7 +212,7 @@ impl Gateway {
         }
     }
 
-    /// A client says how far it has had its replies, and with them its receipts.
+    /// Handles a client's word on how many reply bytes, receipts included, it has `seen`.
     pub fn on_verify(
         &mut self,
         client: Address,
@@ -237,8 +237,8 @@ impl Gateway {
         }
     }
 
-    /// Appends a session's close for an operator. Returns a position by which it has ended, or `None`
-    /// while that must wait.
+    /// Appends a session's close for an operator. Returns the position after that frame, or `None`
+    /// while the close must wait.
     pub fn close(
         &mut self,
         id: SessionId,
@@ -316,7 +316,7 @@ impl Gateway {
         }
     }
 
-    /// Appends nothing this cycle, and blames no session for the silence.
+    /// Restarts the expiry clocks, for a cycle in which the leader takes no messages.
     pub fn hold(&mut self, now: u64) {
         self.listening_since = now;
         self.inherited.clear();
@@ -369,7 +369,7 @@ impl Gateway {
         let timestamp_ns = leader.timestamp_ns(step);
         let Some(log) = &mut leader.appender(journal, step) else { return };
         let max_message = crate::apply::max_message(leader, state.max_message, node);
-        // Links are let through, or two logs that send to each other could block each other for good.
+        // Links are exempt, or two logs that send to each other could deadlock.
         let clogged = state.links.exceed(node.settings.reply_limit / 4);
         for id in &self.active {
             if let Some(connection) =
@@ -394,7 +394,7 @@ impl Gateway {
                 self.closing.insert(*id, CloseReason::MessageTooLong);
             }
         }
-        // When room is short, each session gets its turn at the front.
+        // Rotate, so that no session starves when room is short.
         if self.active.len() > 1 {
             self.active.rotate_left(1);
         }
@@ -500,7 +500,7 @@ impl Gateway {
         });
     }
 
-    /// Sends the clients on, to `successor` if there is one.
+    /// Tells the clients that this member no longer leads, naming `successor` if there is one.
     pub fn dismiss(self, successor: Option<NodeId>, effects: &mut Effects<'_>) {
         let opening = self.opening.iter().map(|opening| opening.client);
         for client in self.connections.values().map(|connection| connection.address).chain(opening)

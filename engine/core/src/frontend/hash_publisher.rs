@@ -11,7 +11,7 @@ use crate::types::MILLISECOND;
 
 /// Hashes that do not fill a frame wait this long for more.
 const PUBLISH_AFTER: u64 = 100 * MILLISECOND;
-/// Hashes slow the message that they travel with, so they do that to fewer than one in a hundred.
+/// Hashes delay the message that they travel with. Bursts keep that below 1 message in 100.
 const FRAMES_PER_BURST: usize = 8;
 
 /// How far one leader has published.
@@ -22,7 +22,7 @@ pub struct HashPublisher {
 }
 
 impl HashPublisher {
-    /// A burst of full frames waits for a cycle that `is_sending` anyway.
+    /// Appends the hashes that are due. A full burst waits for a cycle that `is_sending` anyway.
     pub fn poll(
         &mut self,
         is_sending: bool,

@@ -4,7 +4,7 @@ use crate::step::{Effects, Step};
 use crate::types::{Epoch, SECOND};
 use crate::wire::{Address, Response};
 
-/// Any more find the leader by asking again.
+/// Any further clients find the leader by asking again.
 const MAX_WAITING: usize = 1024;
 const WAIT_FOR: u64 = SECOND;
 

@@ -18,12 +18,12 @@ pub(super) type Outcome = Result<u64, Refusal>;
 
 pub(super) enum Stage {
     Start(Command, u64),
-    /// A stop names the processes that run now, so the members must first echo this probe.
+    /// A stop frame names the runs that are alive now, so the members must first echo this probe.
     Muster {
         probe: u64,
         snapshot: bool,
     },
-    /// The frame that ends here must be applied, and if it calls for a snapshot, that be taken.
+    /// Waits until the frame that ends at `end` is applied, and its snapshot taken if it has one.
     Apply {
         end: u64,
         snapshot: bool,
@@ -46,7 +46,7 @@ pub(super) enum Stage {
         timeout: u64,
     },
     Choose(Handoff),
-    /// The end of stream ends here, and the successor must commit beyond it.
+    /// The end of stream ends at `end`, and the successor must commit beyond it.
     Switch {
         end: u64,
         successor: NodeId,
@@ -106,7 +106,7 @@ impl Job {
                 }
                 Some(match host.snapshot_position() {
                     _ if !snapshot => Stage::Done(Ok(end)),
-                    // A second shutdown is never applied, and the snapshot of the first stands for it.
+                    // A second shutdown is never applied, so the first one's snapshot counts.
                     Some(position) if position >= end.min(host.applied()) => Stage::Gather {
                         position,
                         deadline: cx.step.now() + cx.node.settings.timing.grace(),
@@ -231,7 +231,7 @@ fn start(
                 snapshot: *command == Command::Shutdown,
             });
         }
-        // Unlike an operator's own move, this one does not hold off the log's reclaim.
+        // Unlike an operator's `resign`, this handoff does not pause reclaim.
         &Command::Rebalance(id) => {
             return start(
                 &Command::Resign(Target::Node(id)),
@@ -259,7 +259,7 @@ fn start(
             let Some(session) = host.state.sessions.open.get(&id) else {
                 return Some(Stage::Done(Ok(0)));
             };
-            // A link's session may go once the log that sent through it has.
+            // A link's session may be closed only once its sending log has been removed.
             let sender = session
                 .name
                 .strip_prefix(LINK_PREFIX)

@@ -5,8 +5,8 @@ use super::hash_publisher::HashPublisher;
 use super::linker::Linker;
 use super::queries::Queries;
 
-/// What a leader has once its service has applied the epoch start. Only then does it know where
-/// each session stands, so that no message enters the log twice. It is dropped at the end of stream.
+/// What a leader has once its service has applied the epoch start. Only then does it know each
+/// session's offset, so that no message enters the log twice. The end of stream drops this state.
 pub(super) struct LeaderState {
     /// The epoch that it belongs to.
     pub epoch: crate::types::Epoch,
@@ -22,12 +22,12 @@ pub(super) struct LeaderState {
     pub is_tainted: bool,
     /// The traffic of the service's links.
     pub linker: Linker,
-    /// In the built-in log: its leader's errands.
+    /// The controller, in the metadata log only.
     pub controller: Option<Box<crate::metadata::Controller>>,
     /// Whether the log is suspended, as of its last frame rather than the last one applied.
     pub suspended: bool,
     /// A stop has been appended.
     pub stopping: bool,
-    /// The runs that it names, if this leader appended it.
+    /// The runs that the stop names, if this leader appended it.
     pub stopping_runs: Vec<crate::types::Run>,
 }

@@ -1,8 +1,8 @@
 //! The leader's side of links: it is the client of each other log on its service's behalf.
 //!
-//! Every leader resumes the same named session there, and the messages are the same by number on
-//! every member, so each takes effect once. Replies are appended to this log, and acknowledged only
-//! when they have been applied from it.
+//! Every leader resumes the same named session in the other log, and every member numbers the
+//! messages alike, so each takes effect once. Replies are appended to this log, and acknowledged
+//! only once they have been applied.
 
 use std::sync::Arc;
 
@@ -23,16 +23,16 @@ struct End {
     generation: u64,
     /// `None` if the cluster has no such log.
     session: Option<ClientSession>,
-    /// When a session that was closed is opened again, and why it was.
+    /// When to reopen a session that was closed, and why it was closed.
     reopen: Option<(u64, CloseReason)>,
     /// Why the link cannot go on.
     broken: Option<CloseReason>,
     /// The frame that binds the link to its session, or that breaks it, is appended.
     bound: bool,
     break_appended: bool,
-    /// The frame that ends this log's doubt about the link is appended.
+    /// `LinkVerified` is appended, which ends the doubt about the link after a salvage here.
     verified: bool,
-    /// The probe that shows that no later leader has had more replies, for the other log's doubt.
+    /// Confirms that we still lead before `Verify` is answered: a newer leader may have seen more.
     probe: Option<u64>,
     /// How far the reply stream is appended.
     appended: u64,
@@ -59,7 +59,7 @@ impl Linker {
         self.sessions().for_each(|session| session.unreachable(id));
     }
 
-    /// The roster has changed.
+    /// The cluster metadata has changed.
     pub fn handle_metadata(&mut self, cluster: &crate::config::ClusterConfig) {
         self.sessions().for_each(|session| session.handle_metadata(cluster));
     }
@@ -143,7 +143,7 @@ impl End {
             }
         }
         let opened = self.session.as_ref().and_then(|session| Some((session, session.opened()?)));
-        // The other log has messages, or has dropped replies, that this one has lost.
+        // The other log has messages, or has had replies acknowledged, that this log has lost.
         if let (Some((_, opened)), Some(last)) = (opened, link.doubted_after)
             && (opened.last_message > last || opened.reply_offset > link.incoming.end())
         {

@@ -54,12 +54,12 @@ pub struct Frontend {
     follow: Follow,
     pending_hellos: PendingHellos,
     readers: Readers,
-    /// The silent sessions that the last leader has told of: the epoch it is for, and when each expires.
+    /// Silent sessions that the last leader handed over: the epoch, the session and its expiry.
     expiries: Vec<(Epoch, SessionId, u64)>,
 }
 
 impl Frontend {
-    /// One that does not lead yet.
+    /// The front end of a member that does not lead yet.
     pub fn new(toggle: ToggleWatch) -> Self {
         Self {
             leader_state: None,
@@ -78,7 +78,7 @@ impl Frontend {
         self.leader_state.is_some()
     }
 
-    /// Whether it leads, and may take messages and queries.
+    /// Whether the member leads, and may take messages and queries.
     #[inline]
     pub fn is_serving(&self, host: &ServiceHost, journal: &Journal, node: &NodeView<'_>) -> bool {
         self.leads()
@@ -87,13 +87,13 @@ impl Frontend {
             && journal.membership().serves(node.me.node)
     }
 
-    /// Whether it leads, and has been quarantined in this epoch.
+    /// Whether the member leads, and has been quarantined in this epoch.
     #[inline]
     pub fn is_tainted(&self) -> bool {
         self.leader_state.as_ref().is_some_and(|state| state.is_tainted)
     }
 
-    /// Whether it leads, and the log holds a stop.
+    /// Whether the member leads, and the log holds a stop.
     pub fn is_stopping(&self) -> bool {
         self.leader_state.as_ref().is_some_and(|state| state.stopping)
     }
@@ -103,7 +103,7 @@ impl Frontend {
         self.leader_state.as_ref().map_or(&[], |state| &state.stopping_runs)
     }
 
-    /// The epoch that it serves in.
+    /// The epoch of the leader state, if there is one.
     pub fn epoch(&self) -> Option<Epoch> {
         self.leader_state.as_ref().map(|state| state.epoch)
     }
@@ -139,7 +139,7 @@ impl Frontend {
         &mut self.readers
     }
 
-    /// Drops the state of a leader that has left, and makes that of one that is ready.
+    /// Drops the leader state when its epoch ends, and creates it once an epoch start is applied.
     pub fn review(
         &mut self,
         is_active: bool,
@@ -215,7 +215,7 @@ impl Frontend {
         self.control.advance(replica, self.leader_state.as_mut(), host, journal, cx);
     }
 
-    /// Begins a handoff of the leader's own. No command may be under way.
+    /// Begins a handoff on the leader's own initiative. No command may be under way.
     pub fn resign(
         &mut self,
         target: Target,
@@ -271,7 +271,7 @@ impl Frontend {
         }
     }
 
-    /// Finds out where the leader is of the log that this one follows.
+    /// Tracks the leader of the log that this log follows.
     #[inline]
     pub fn follow_other_log(&mut self, cx: &mut StepContext<'_>) {
         self.follow.poll(cx);
@@ -331,7 +331,7 @@ impl Frontend {
         self.control.recall(client, id, effects)
     }
 
-    /// A successor has the snapshot at `position`. That ends a command which waits for this member's.
+    /// Lets a successor's snapshot at `position` end a command that waits for this member's.
     pub fn settle_snapshot(&mut self, position: u64) {
         self.control.settle_snapshot(position);
     }
@@ -341,7 +341,7 @@ impl Frontend {
         self.control.abandon_choice();
     }
 
-    /// The leader before `epoch` would have ended a silent session at `expires_at`.
+    /// Notes when the leader before `epoch` would have expired a silent session.
     pub fn inherit(&mut self, epoch: Epoch, id: SessionId, expires_at: u64, node: &NodeView<'_>) {
         if self.expiries.last().is_some_and(|(older, ..)| *older < epoch) {
             self.expiries.clear();
@@ -359,7 +359,7 @@ impl Frontend {
         state.controller.iter_mut().for_each(|it| it.handle_metadata(cluster));
     }
 
-    /// Takes what another log answers to this node as a client.
+    /// Handles a response to a request that this node made as a client of another log.
     pub fn handle_response(
         &mut self,
         incoming: &Incoming<'_>,
@@ -381,8 +381,8 @@ impl Frontend {
     }
 }
 
-/// Whether the metadata log's leader has long waited for a majority to confirm its cluster file. The
-/// metadata takes no change until one has.
+/// Whether the metadata log's leader has long waited for a majority to confirm its cluster file.
+/// The metadata cannot change until a majority has confirmed some leader's file.
 fn has_odd_file(
     state: &LeaderState,
     leader: &Leader,

@@ -15,7 +15,7 @@ const MAX_DOUBLINGS: u32 = 5;
 /// The back-off is forgotten after this many of its longest waits with no reclaim.
 const FORGIVE_AFTER_WAITS: u64 = 2;
 
-/// One member's memory of its moves. It outlasts the member's epochs.
+/// Decides when a leader hands off by itself. Its back-off outlasts epochs.
 #[derive(Default)]
 pub struct Placer {
     /// The better-ranked processes that are caught up, each with the time since which it has been.
@@ -69,8 +69,8 @@ impl Placer {
                 self.steady.push((follower.id, process.run, step.now()));
             }
         }
-        // A burst may leave a healthy member a little behind, so it takes more to lose steadiness
-        // than to gain it.
+        // Hysteresis: a burst may leave a healthy member a little behind, so it joins `steady`
+        // within an eighth of a term of the commit position, and leaves only a whole term behind.
         self.steady.retain(|(id, run, _)| {
             leader.follower(*id).is_some_and(|follower| {
                 let heard =
@@ -129,8 +129,8 @@ impl Placer {
         let obstacle = |follower: &Progress| {
             let refusal = (!follower.is_live(step, node))
                 .then_some(Refusal::TargetDead)
-                // Operators of the last release read this too, and know neither quarantine nor a target
-                // that is cut off.
+                // The last release's command line reads this too, and knows no refusal for a
+                // quarantined or cut-off target.
                 .or(follower.is_quarantined().then_some(Refusal::TargetRecovering))
                 .or((!leader.reaches_majority(follower, membership, step, node))
                     .then_some(Refusal::TargetDead))
@@ -194,7 +194,7 @@ impl Placer {
     }
 }
 
-/// Whether a member is within a burst of the commit position, so that a handoff would soon be ready.
+/// Whether a member is within a term of the commit position, so a handoff would soon be ready.
 fn is_near(follower: &Progress, journal: &Journal, node: &NodeView<'_>) -> bool {
     follower.reported
         && follower.report.applied.saturating_add(node.settings.term_length as u64)

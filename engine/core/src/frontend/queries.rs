@@ -1,5 +1,5 @@
-//! Read-only queries. A linearizable one waits until a majority confirms that this member still
-//! leads, and until the service has applied what was committed when it arrived. No clock is trusted.
+//! Read-only queries. A linearizable one waits, like Raft's ReadIndex, until a majority confirms
+//! the leader and the service has applied what was committed at its arrival. No clock is trusted.
 
 use std::collections::VecDeque;
 
@@ -53,7 +53,7 @@ impl Queries {
         });
     }
 
-    /// Answers those that may be.
+    /// Answers the queries that are confirmed and whose commit position is applied.
     pub fn poll(
         &mut self,
         leader: &Leader,

@@ -12,15 +12,15 @@ const MAX_BUSY: usize = 256;
 /// How many may wait for the next commit, likewise.
 const MAX_IDLE: usize = 16_384;
 const WAIT_FOR: u64 = SECOND;
-/// An idle reader asks again after this long for each that waits, so that all cost the same together.
+/// Idle readers ask again after this long times their number: 4 s if 1,000 are waiting.
 const PAUSE_PER_READER: u64 = 4 * MILLISECOND;
 const LEAST_PAUSE: u64 = 100 * MILLISECOND;
 /// How many idle readers one duty cycle serves, so that the writers are not kept waiting.
 const WOKEN_PER_CYCLE: usize = 32;
-/// A reader that sleeps would not notice a loss, so it is sent its bytes up to this often.
+/// A sleeping reader would not notice a loss, so it is sent its bytes up to this many times.
 const MAX_WAKINGS: u8 = 4;
 const WAKE_AGAIN_AFTER: u64 = 50 * MILLISECOND;
-/// Idle readers are sent on once the member has had no leader for this many leader timeouts.
+/// Idle readers are told to go elsewhere after this many leader timeouts with no leader.
 const LEADERLESS_TIMEOUTS: u64 = 2;
 /// Fits the smallest usual receive buffer.
 const BURST: u64 = 64 * 1024;
@@ -46,8 +46,8 @@ pub struct Readers {
 }
 
 impl Readers {
-    /// Takes a reader's request, in place of its last. One that asks again while it waits is told
-    /// to stay, if this member has a leader and so will get more.
+    /// Takes a reader's request, in place of its last. A reader that asks again while it waits is
+    /// told to stay, if this member has a leader and so will get more frames.
     pub fn push(
         &mut self,
         (client, newest): (Address, u8),
@@ -84,8 +84,7 @@ impl Readers {
         }
     }
 
-    /// Serves those that can be. `known_commit` is what a leader has vouched for, and
-    /// `state` is the replicated one.
+    /// Serves the readers whose bytes are available. `known_commit` is from a leader.
     #[inline]
     pub fn poll(
         &mut self,
@@ -183,7 +182,7 @@ fn serve(
         let (first, applied) = (journal.first(), state.applied.position);
         let response = match state.start.map(|start| start.position.min(first)) {
             Some(start) if position < start => Response::NotHeld { first: start },
-            // Only its service can tell whether retention has released that.
+            // The log's start is unknown until the service has applied up to `first`.
             _ if applied < first => return false,
             Some(start) => Response::Incomplete { start, first },
             None if applied < commit => return false,

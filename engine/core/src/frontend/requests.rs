@@ -45,7 +45,7 @@ impl Frontend {
                 leader_state.gateway.on_close(caller, ticket, state, &cx.step, &mut cx.effects)
             }
             Request::Verify { ticket, seen, election } if is_sound => {
-                // An older election's tail may give as many replies as the lost one did, but other ones.
+                // If the client's election is lost, the log may have as many replies, but others.
                 let epoch_index = journal.epoch_index();
                 let is_kept = epoch_index.through(election, journal.end()).election == election
                     || epoch_index.horizon().is_some_and(|(_, oldest)| election < oldest);

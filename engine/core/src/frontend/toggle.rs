@@ -32,7 +32,7 @@ impl ToggleWatch {
         Some(self.toggle.load()).filter(|value| *value != self.resting)
     }
 
-    /// What the toggle rests at: `suspended` is `None` on all but a ready leader.
+    /// The toggle's value with no request in it. `suspended` is `None` except on a ready leader.
     pub fn resting_value(suspended: Option<bool>) -> u64 {
         suspended.map_or(toggle::INACTIVE, |suspended| {
             if suspended { toggle::SUSPEND } else { toggle::NEUTRAL }

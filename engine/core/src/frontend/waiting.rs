@@ -2,12 +2,11 @@
 
 use crate::wire::Address;
 
-/// A reader at the log's end.
 #[derive(Copy, Clone)]
 pub(super) struct Idle {
     pub position: u64,
     pub until: u64,
-    /// How often it is yet to be sent the same bytes, unless it asks for more.
+    /// How many more times to send it the same bytes, unless it asks for more.
     pub wakings: u8,
 }
 
@@ -16,7 +15,7 @@ pub(super) enum Stage {
     Idle,
     /// It is to be served in turn.
     Woken,
-    /// It was served in its sleep, and has not asked since.
+    /// The reader was sent bytes unasked, and has not asked since.
     Unanswered,
 }
 
@@ -60,7 +59,7 @@ impl Waiting {
         self.set(index, Some(stage));
     }
 
-    /// Returns the stage that it was in.
+    /// Removes a reader, and returns the stage that it was in.
     pub fn remove(&mut self, client: Address) -> Option<Stage> {
         self.set(self.find(client).ok()?, None)
     }

@@ -1,4 +1,4 @@
-//! Hands a member's parts what reaches it between duty cycles, from peers, the disk and the roster.
+//! Routes inputs to a member's parts: peers' packets, finished disk tasks and metadata changes.
 
 use super::{Lifecycle, Member};
 use crate::client_proto::Incoming;
@@ -11,13 +11,13 @@ use crate::types::{Error, LogEnd, LogKey, LogSettings, NodeId, Result};
 use crate::wire::{InquiryReply, Peer, following};
 
 impl Member {
-    /// The roster has changed, and `settings` are now this log's.
+    /// The cluster metadata has changed, and `settings` are now this log's.
     pub(crate) fn handle_metadata(&mut self, settings: &LogSettings, cluster: &ClusterConfig) {
         self.replica.set_founders(&settings.founders, &mut self.journal);
         self.frontend.handle_metadata(cluster);
     }
 
-    /// Takes what another log answers to this node as a client.
+    /// Handles a response to a request that this node made as a client.
     pub(crate) fn on_response(
         &mut self,
         incoming: &Incoming<'_>,
@@ -55,7 +55,7 @@ impl Member {
                 serve_fetch(from.id, election, position, &mut self.journal, cx)
             }
             Peer::Halt(run) if run == cx.node.me.run => self.halt(cx),
-            // A member learns that it runs the wrong service only once it has applied the log's.
+            // A member that runs the wrong service knows it only after applying the log's record.
             Peer::Health(mut health) => {
                 health.quarantined |=
                     self.host.state.service.is_some_and(|(name, _)| !name.matches(health.service));
@@ -180,7 +180,7 @@ impl Member {
                 return Err(Error::halted(&cx.node.settings.name, position, problem, help));
             }
             Done::Located(found) => {
-                // The next alignment asks for the cut again, by when the damage may be mended.
+                // The next alignment asks for the cut again, by when the damage may be repaired.
                 self.journal.located(found.inspect_err(|at| self.scrubber.hid_cut(*at)).ok());
             }
             Done::NoRoomToCut => self.journal.found_no_room(&mut cx.effects),
@@ -200,7 +200,7 @@ impl Member {
                     ));
                 }
             }
-            // Nothing can be said of the disk any more, so nothing more is asked of it.
+            // The disk's state is unknown after a failure, so the member stops without draining.
             Done::Failed(error) => {
                 self.halt(cx);
                 self.life = Lifecycle::Stopped;

@@ -3,7 +3,7 @@
 use super::Member;
 
 impl Member {
-    /// The first invariant that does not hold.
+    /// Returns the first invariant that does not hold, as an error.
     pub fn check_invariants(&self) -> Result<(), &'static str> {
         let (journal, record) = (&self.journal, &self.replica.vote_store.record);
         let (leader, is_cutting) = (self.replica.leader(), journal.is_cutting());

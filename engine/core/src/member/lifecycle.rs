@@ -8,7 +8,7 @@ use crate::wire::{Peer, Target};
 /// A stopping leader stays this long, so that an operator who missed the outcome can ask again.
 const LEAST_LINGER: u64 = 50 * MILLISECOND;
 
-/// The stages, in order. The middle ones hold the time at which they began.
+/// The stages of a member's life, in order.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
 pub enum Lifecycle {
     /// Nothing has asked the member to stop.
@@ -20,7 +20,7 @@ pub enum Lifecycle {
         /// The search has begun.
         searched: bool,
     },
-    /// A committed stop: a leader stays until the others know of it.
+    /// A stop was applied at this time. A leader stays until the others know of it.
     Lingering(u64),
     /// The member says nothing more, and the archive catches up.
     Draining,
@@ -121,7 +121,7 @@ impl Member {
                 }
             }
         }
-        // Members that have been started again must not wait for this one's snapshot, which may hang.
+        // Restarted members must not wait for this leader's snapshot, which may hang.
         let named = self.frontend.stopping_runs();
         let mut runs = leader.followers().iter().filter_map(|follower| follower.process);
         if !settled

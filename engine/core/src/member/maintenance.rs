@@ -1,4 +1,4 @@
-//! How a member keeps its record true to its state: quarantine and healing, rest, and its files.
+//! A member's upkeep: quarantine and healing, the `at_rest` mark, and checks that its files exist.
 
 use super::Member;
 use crate::step::{Effects, NodeView, Step, StepContext};
@@ -6,28 +6,27 @@ use crate::storage::Task;
 use crate::types::{Durability, EventKind, SECOND, Trigger};
 use crate::wire::{Health, MemberSet, Verdict};
 
-/// A service whose output differs this often is not restored again in this run...
+/// A service whose output has diverged this many times is not restored again in this run...
 const MAX_STRIKES: u32 = 3;
-/// ...unless it has gone this long without.
+/// ...but the count starts over after this long with no divergence.
 const FORGIVE_AFTER: u64 = 600 * SECOND;
 const CHECK_FILES_EVERY: u64 = SECOND;
-/// An operator's question brings that forward, but no further than this.
+/// A status request brings the next check forward, to this long after the last one began.
 const CHECK_FILES_WHEN_ASKED: u64 = SECOND / 20;
 
-/// What a member remembers of that in one run.
 #[derive(Default)]
 pub(super) struct Maintenance {
     strikes: u32,
     struck_at: u64,
     is_wrong_service: bool,
-    /// When the files are checked next, and from which position. `None` while they are.
+    /// When the files are checked next, and from which position. `None` during a check.
     check_files: Option<(u64, u64)>,
-    /// When the latest check began, and the latest that is over.
+    /// When the latest check began, and when the latest successful one did.
     check_began_at: u64,
     checked_at: u64,
     /// Every segment has been looked for once.
     has_checked_all: bool,
-    /// A task that found no room, and when it is given again.
+    /// A task that found the disk full, and when to retry it.
     pub unfinished: Option<(Box<Task>, u64)>,
 }
 
@@ -36,7 +35,7 @@ impl Maintenance {
         Self { check_files: Some((0, 0)), ..Self::default() }
     }
 
-    /// How long ago the files were found in place. They are looked for again soon.
+    /// Brings the next check forward, and returns how long ago the files were found in place.
     pub fn ask_for_check(&mut self, now: u64) -> u64 {
         let soon = self.check_began_at + CHECK_FILES_WHEN_ASKED;
         self.check_files.iter_mut().for_each(|(at, _)| *at = soon.min(*at));
@@ -70,7 +69,7 @@ impl Member {
         })
     }
 
-    /// The least position of a snapshot that the service cannot do without, if none is here.
+    /// The lowest position of a snapshot that the service needs, if the member holds none such.
     #[inline]
     pub(super) fn needs_snapshot(&self, step: &Step<'_>, node: &NodeView<'_>) -> Option<u64> {
         let to_heal = self
@@ -87,7 +86,7 @@ impl Member {
             .filter(|least| self.snapshots.newest() < Some(*least) && !self.host.is_wrong_service())
     }
 
-    /// Takes a majority's word.
+    /// Quarantines the service if a majority's verdict contradicts it.
     pub(super) fn on_verdict(
         &mut self,
         verdict: Verdict,
@@ -103,7 +102,7 @@ impl Member {
             _ if !self.host.is_sound() => return,
             (Verdict::Snapshot(digest), _) if self.snapshots.contradicts(digest) => digest.position,
             (Verdict::Output(theirs), Some(own)) if theirs == own => {
-                // It was a leader that differed.
+                // The majority agrees with us, so it was the leader's hash that was wrong.
                 self.host.state.output_hashes.diverged_at.take_if(|at| *at < own.position);
                 return;
             }
@@ -120,7 +119,7 @@ impl Member {
         if self.maintenance.strikes >= MAX_STRIKES {
             effects.record(EventKind::Incurable, None);
         }
-        // Its service writes no snapshot from here on, so any later one is a copy of the majority's.
+        // A quarantined service writes no snapshot, so any later one is the majority's.
         let last_own = self.host.applied().max(self.snapshots.newest().unwrap_or(0));
         self.replica.vote_store.record.quarantined_at = Some(last_own + 1);
         self.host.is_odd = true;
@@ -128,7 +127,7 @@ impl Member {
         step.alarm.wake_now();
     }
 
-    /// The service has been given the snapshot at `position`.
+    /// Ends the quarantine if the restored snapshot at `position` is late enough.
     pub(super) fn was_restored(&mut self, position: u64, effects: &mut Effects<'_>) {
         let record = &mut self.replica.vote_store.record;
         if record
@@ -142,13 +141,13 @@ impl Member {
         }
     }
 
-    /// Takes the steps that are due.
+    /// Does the upkeep that is due.
     #[inline]
     pub(super) fn keep_up(&mut self, cx: &mut StepContext<'_>) {
         let record = &mut self.replica.vote_store.record;
         let before = (record.upgraded, record.at_rest);
         record.upgraded |= self.host.state.start.is_some();
-        // Under `disk` a power loss costs nothing, so only a stop is worth the syncs.
+        // Under `disk` a power loss loses nothing, so `at_rest` is saved only at a stop.
         if cx.node.settings.durability == Durability::Replicated
             && self.journal.is_at_rest()
             && !record.recovering
@@ -169,7 +168,7 @@ impl Member {
         if is_wrong && !std::mem::replace(&mut self.maintenance.is_wrong_service, true) {
             cx.effects.record(EventKind::WrongService, None);
         }
-        // Its sessions' streams were of the state that it has given up, so it needs a new epoch.
+        // A healed leader's session streams belong to its old state, so it needs a new epoch.
         if self.frontend.is_tainted() && self.host.is_sound() && self.frontend.is_idle() {
             self.replica.look(Trigger::LeaderLeft(cx.node.me.node), &mut cx.step, &mut cx.effects);
         }
@@ -192,7 +191,7 @@ impl Member {
         self.replica.vote_store.lacks_room() || self.maintenance.unfinished.is_some()
     }
 
-    /// The archive has looked for some segments. After a start it goes through all without a pause.
+    /// Handles a finished check of some segments. After a start, all are checked without a pause.
     pub(super) fn files_checked(
         &mut self,
         (hole, lost_snapshot): (Option<u64>, Option<u64>),
@@ -206,7 +205,7 @@ impl Member {
         let is_done = maintenance.has_checked_all && lost_snapshot.is_none();
         maintenance.check_files =
             Some((step.now() + if is_done { CHECK_FILES_EVERY } else { 0 }, next));
-        // What it has found must first have come to light.
+        // A check that found a hole does not count, or status could look healthy before the scrub.
         if is_done && hole.is_none_or(|position| position < self.journal.first()) {
             maintenance.checked_at = maintenance.check_began_at;
         }

@@ -104,7 +104,7 @@ impl Member {
         }
     }
 
-    /// Where the service first differed from a leader's, or else where a majority found that it had.
+    /// Where the service first differed from a leader's, or else where it was quarantined.
     pub(super) fn diverged_at(&self) -> Option<u64> {
         self.host.state.output_hashes.diverged_at.or(self.replica.vote_store.record.quarantined_at)
     }

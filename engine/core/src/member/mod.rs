@@ -1,4 +1,5 @@
-//! One log on one node: its journal, its consensus, its service and its duty cycle.
+//! One log on one node. A member owns the log's journal, consensus, service host, snapshots and
+//! front end, and steps them in the two halves of a duty cycle.
 
 mod inputs;
 mod invariants;
@@ -50,16 +51,16 @@ pub struct Member {
     meter: Meter,
 
     pub(super) reporter: Reporter,
-    /// A leader judges before it has an office, so that an odd one never opens it.
+    /// Outside the leader state, so that a diverged leader is found out before it serves.
     pub(super) judge: Option<Judge>,
 
     maintenance: Maintenance,
     watchdog: Watchdog,
     /// When a stopping leader next tells the stragglers to stop.
     pub(super) halts_at: u64,
-    /// In the built-in log: how far the service had come when the node's view was taken.
+    /// In the metadata log: the applied position at which the node's view was last refreshed.
     viewed: u64,
-    /// It has been without a vote in this run, and no replica set that gives it one has committed.
+    /// The member has lacked a vote in this run, and no replica set giving it one has committed.
     pub(super) voteless: bool,
 }
 
@@ -103,7 +104,7 @@ impl Member {
         }
     }
 
-    /// The first half of a duty cycle: all that other members are waiting for.
+    /// The first half of a duty cycle: the work that other members are waiting for.
     pub(super) fn replicate(&mut self, cx: &mut StepContext<'_>) -> Result<()> {
         if self.is_active() {
             let standing = self.host.standing();
@@ -194,13 +195,13 @@ impl Member {
     }
 
     fn keep_snapshots(&mut self, cx: &mut StepContext<'_>) -> Result<()> {
-        // A leader that has taken messages knows where each session stands only frame by frame.
+        // A serving leader cannot skip ahead by a snapshot: its gateway tracks every frame.
         if self.frontend.leads() && self.host.applied() < self.journal.first() {
             let problem = "its service cannot go on, for its archive is damaged";
             let help = "start the node again; it begins from its newest snapshot";
             return Err(Error::halted(&cx.node.settings.name, self.host.applied(), problem, help));
         }
-        // A command may be a handoff, whose target must not be kept from its service.
+        // Order no snapshot during a command: it could keep a handoff's target busy.
         let may_order = self.life == Lifecycle::Running
             && self.frontend.is_idle()
             && !self.frontend.is_stopping()
@@ -215,7 +216,7 @@ impl Member {
         self.frontend.is_serving(&self.host, &self.journal, node)
     }
 
-    /// As follower, tells what the service has emitted. As leader, has the majority judge that.
+    /// A follower schedules its output hash. A leader has the majority judge the hashes.
     fn judge(&mut self, cx: &mut StepContext<'_>) {
         let Some(leader) = self.replica.leader_mut() else {
             self.judge = None;
@@ -286,7 +287,7 @@ impl Member {
         self.voteless = !membership.votes(node.me.node, node.incarnation)
             || (self.voteless && !self.journal.membership_settled());
         if node.settings.is_metadata_log() {
-            // Only a seat of this very incarnation can show that no vote is due to it.
+            // Only a replica set entry for this very incarnation shows that it is owed no vote.
             let observes = membership.member(node.me.node).is_some_and(|member| {
                 member.incarnation == node.incarnation && !member.voter && !member.regaining
             });
@@ -294,7 +295,7 @@ impl Member {
         }
     }
 
-    /// The latest time for the next turn. A busy log has one each heartbeat, for its slower timers.
+    /// The latest time for the next step. A busy log has one each heartbeat, for its slower timers.
     fn next_turn(&self, step: &Step<'_>, node: &NodeView<'_>) -> u64 {
         let idle = self.life == Lifecycle::Running
             && self.frontend.is_idle()

@@ -1,6 +1,6 @@
-//! A leader leads only while it gets work done, if another voter could do better.
+//! Makes a leader that gets no work done give way, if another voter could do better.
 //!
-//! What counts is progress, whatever keeps it from that: frames stored, committed and applied.
+//! Only progress counts, whatever the cause of a stall: frames stored, committed and applied.
 
 use super::{Lifecycle, Member};
 use crate::consensus::handoff::unable;
@@ -11,11 +11,11 @@ use crate::wire::Activity;
 
 /// A service that has work and does none for this many leader timeouts has stalled.
 const STALLED_AFTER: u64 = 3;
-/// A leader hands off once a successor's service has been ahead of its own for this many.
+/// A leader hands off once its service has stalled for this many, if a successor is ready.
 const HAND_OFF_AFTER: u64 = 5;
 /// With no successor ready it steps down after this many, by when a stalled disk has been reported.
 const STEP_DOWN_AFTER: u64 = 6;
-/// It then stands in no election for this many.
+/// After stepping down it stands in no election for this many.
 const ABSTAIN_FOR: u64 = 10;
 
 /// Since when a value has stood still that should have moved.
@@ -38,18 +38,17 @@ impl Standstill {
     }
 }
 
-/// One member's watch on its own progress.
 #[derive(Default)]
 pub(super) struct Watchdog {
     service: Standstill,
-    /// The same, counted only while a successor's service is further.
+    /// The service's standstill, counted only while a successor is ready.
     outdone: Standstill,
     commit: Standstill,
     /// The member leads and takes no writes, and no successor comes closer.
     caretaking: Standstill,
-    /// Its disk is full or hangs.
+    /// The member leads, and its disk is full or hangs.
     disk: Standstill,
-    /// Its vote record waits for the disk.
+    /// The member does not lead, and its vote record waits for the disk.
     vote_store: Standstill,
     review_at: u64,
     abstains_until: u64,
@@ -68,7 +67,7 @@ impl Watchdog {
 }
 
 impl Member {
-    /// How the member should fare in an election.
+    /// Whether the member should stand in an election, and at which rank.
     #[inline]
     pub(super) fn fitness(&self, step: &Step<'_>, node: &NodeView<'_>) -> Fitness {
         let is_right = self.host.is_sound() && self.host.state.output_hashes.diverged_at.is_none();
@@ -147,7 +146,7 @@ impl Member {
         let is_outdone = successor.is_some() && watchdog.service.has_lasted(1, &cx.step, &cx.node);
         watchdog.outdone.note(is_outdone.then_some(applied), cx.step.now());
 
-        // One that serves and has no command under way hands off by the usual steps.
+        // A serving leader with no command under way leaves a failing disk by an ordinary handoff.
         let is_hindered =
             !self.frontend.leads() || !(self.frontend.is_idle() || self.frontend.is_handing_off());
         let stall = if is_hindered && self.journal.is_disk_failing(&cx.step, &cx.node) {
@@ -185,7 +184,7 @@ impl Member {
         node: &NodeView<'_>,
     ) -> Option<Stall> {
         let stall = self.lasting_stall(leader, step, node)?;
-        // The others go by the committed replica set, if a change has not reached them.
+        // The others go by the previous replica set, if an uncommitted change has not reached them.
         let committed = match self.journal.epoch_index().sets_before(u64::MAX) {
             [.., (_, older), (position, _)] if *position >= self.journal.commit() => Some(older),
             _ => None,
@@ -247,32 +246,32 @@ impl Member {
 
         let voters = || leader.followers().iter().filter(|follower| follower.votes(set));
         let well = || voters().filter(is_well);
-        // Of a voter that only the others hear, nothing is known that speaks against it.
+        // A voter that we do not hear, but a healthy voter does, is assumed to be healthy.
         let is_beyond = |id| {
             id != node.me.node
                 && leader.followers().iter().find(|it| it.id == id).is_none_or(|it| {
                     it.votes(set)
                         && !it.is_live(step, node)
                         && well().any(|other| {
-                            // The narrowest paths bring no word of a member's health either.
+                            // A path too narrow for frames may not carry `Health` either.
                             (other.health.is_some() || stall == Stall::Replication)
                                 && !other.is_deaf_to(id, self.journal.membership())
                         })
                 })
         };
         let beyond = || set.voters().filter(|member| is_beyond(member.id));
-        // A caretaker stays for a successor that it can catch up itself.
+        // A caretaker does not step down for a follower that it can catch up itself.
         let has_server = beyond().any(|it| set.serves(it.id))
             || (stall != Stall::Handoff
                 && well().any(|it| unable(it, leader, set, step, node).is_none()));
-        // Only a sound leader can heal the others, be it one that may not serve.
+        // A quarantined leader heals nobody, so even a voter that may not serve is better.
         let has_healer =
             self.host.is_odd && well().any(|it| it.health.is_some() && !it.is_quarantined());
         (has_server || has_healer) && well().count() + beyond().count() >= set.majority()
     }
 }
 
-/// How far the voter that could take over and holds most has come.
+/// The highest position that any voter able to take over has received.
 fn successors_reach(
     leader: &Leader,
     membership: &Membership,

@@ -1,7 +1,7 @@
 //! Spreads leaders as evenly as their logs allow, in the fewest moves.
 //!
-//! This is a minimum-cost flow, solved by cancelling negative cycles in a graph of the nodes and one
-//! sink. A node's load costs its square, weighted so that evenness always outweighs moves.
+//! This is a minimum-cost flow, solved by cancelling negative cycles in a graph of the nodes and
+//! one sink. A node's load costs its square, weighted so that evenness always outweighs moves.
 
 /// More than all moves together can cost.
 const EVENNESS: i64 = 1 << 16;

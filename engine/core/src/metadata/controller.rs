@@ -1,7 +1,7 @@
-//! What the built-in log's leader does: it records the founding logs, and carries out the campaign.
+//! The metadata log's leader as controller: it records the founding logs and runs reassignments.
 //!
-//! It keeps nothing that matters. Every move can be repeated without harm, so the next leader
-//! simply begins those that have no fate yet.
+//! The controller has no durable state. Every move is idempotent, so the next leader simply begins
+//! the moves that have no outcome yet.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -22,18 +22,18 @@ struct Move {
     planned: PlannedMove,
     deadline: u64,
     call: CommandCall,
-    /// When a change of members that is not over is asked for again.
+    /// When to repeat a configuration change that is not complete yet.
     again_at: Option<u64>,
 }
 
-/// The errands of one epoch.
+/// The controller's work in one epoch.
 #[derive(Default)]
 pub struct Controller {
     assigned: bool,
-    /// The steps that this leader has begun, by campaign and index.
+    /// The steps that this leader has begun, by reassignment id and index.
     begun: BTreeSet<(u64, u32)>,
     moves: Vec<Move>,
-    /// Open only while there are orders, so that an idle built-in log is silent.
+    /// Open only while there is work, so that an idle metadata log is silent.
     session: Option<ClientSession>,
     /// The orders that are not committed yet. The session has been offered the first few.
     orders: VecDeque<Vec<u8>>,
@@ -51,7 +51,7 @@ impl Controller {
         self.moves.iter_mut().for_each(|entry| entry.call.unreachable(id));
     }
 
-    /// The roster has changed.
+    /// The cluster metadata has changed.
     pub fn handle_metadata(&mut self, cluster: &ClusterConfig) {
         self.session.iter_mut().for_each(|session| session.handle_metadata(cluster));
         self.moves.iter_mut().for_each(|entry| entry.call.handle_metadata(cluster));
@@ -78,13 +78,13 @@ impl Controller {
         self.send_orders(cx);
     }
 
-    /// Whether it has yet to order that the founding logs be recorded.
+    /// Whether the controller has yet to record the founding logs.
     pub fn must_assign(&self, node: &NodeView<'_>) -> bool {
         !self.assigned && !node.metadata.founded
     }
 
-    /// Orders that. A node that the record leaves out will delete its replica, so the `cluster` must
-    /// be the majority's.
+    /// Records the founding logs. A node that the record leaves out will delete its replica, so a
+    /// majority must have confirmed `cluster`.
     pub fn assign(&mut self, cluster: &ClusterConfig) {
         self.assigned = true;
         let logs: Vec<_> =
@@ -102,7 +102,7 @@ impl Controller {
         node: &NodeView<'_>,
         effects: &mut Effects<'_>,
     ) {
-        // The steps of one log are made in order, each once the one before has its fate.
+        // One log's steps run in order, each once the previous one has an outcome.
         let mut busy = BTreeSet::new();
         for (index, planned) in
             (0..).zip(&reassignment.steps).filter(|(_, planned)| planned.fate.is_none())
@@ -140,7 +140,7 @@ impl Controller {
     }
 
     fn send_orders(&mut self, cx: &mut StepContext<'_>) {
-        // Every order can be repeated, so those of a session that is lost go into the next.
+        // Orders are idempotent, so those of a lost session are sent again in the next.
         self.session.take_if(|session| session.closed().is_some());
         if self.session.is_none() && !self.orders.is_empty() {
             self.session =
@@ -169,14 +169,14 @@ fn patience(planned: &PlannedMove, log: &LogSettings) -> u64 {
 }
 
 impl Move {
-    /// Goes on with the move, and returns its fate once it has one.
+    /// Advances the move, and returns its outcome once it has one.
     fn poll(
         &mut self,
         cancelled: bool,
         step: &mut Step<'_>,
         effects: &mut Effects<'_>,
     ) -> Option<MoveOutcome> {
-        // A call that is over asks for a turn at once, again and again.
+        // Polling a finished call would wake the agent at once, in a busy loop.
         if self.call.outcome.is_none() {
             self.call.poll_transmit(&mut step.alarm, effects.outbox);
         }

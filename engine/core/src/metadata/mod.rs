@@ -1,7 +1,7 @@
-//! The built-in log: tags, the roster and the running campaign.
+//! The metadata log's service and controller: tags, cluster metadata and the running reassignment.
 //!
-//! Every node holds it. The other logs read their own node's copy and never wait for it, so they
-//! serve and elect while it has no leader.
+//! Every node holds this log. The other logs read their own node's copy and never wait for it, so
+//! they serve and elect while it has no leader.
 //!
 //! Variants are numbered by their order, so new ones go last.
 
@@ -28,7 +28,7 @@ use crate::wire::encode;
 
 const SNAPSHOT_VERSION: u8 = 1;
 
-/// A message to the built-in log. Its reply is one byte: 1 if it took effect.
+/// A message to the metadata log. Its reply is one byte: 1 if it took effect.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Order {
     /// Sets or clears a node's tag.
@@ -37,28 +37,28 @@ pub enum Order {
     Assign(Vec<(u32, Vec<NodeId>)>, bool),
     /// Begins a rebalance, unless one is running.
     Begin(Reassignment),
-    /// Records the fate of one step of a rebalance.
+    /// Records the outcome of one step, named by reassignment id and index.
     Settle(u64, u32, MoveOutcome),
     /// Asks that the running rebalance begin no more moves.
     Cancel,
     /// Revokes the key with this id, unless too many are.
     Revoke(u64),
-    /// Begins a step that changes members.
+    /// Begins a step that changes a replica set, named by reassignment id and index.
     Start(u64, u32),
-    /// Changes the roster, unless a campaign is running.
+    /// Changes the cluster metadata, unless a reassignment is running.
     Amend(Change),
 }
 
-/// A query to the built-in log.
+/// A query to the metadata log.
 #[derive(Copy, Clone, Debug, Serialize, Deserialize)]
 pub enum Question {
     /// Answered by a [`MetadataView`].
     View,
-    /// Answered by a page of the amendments that are newer than this.
+    /// Answered by a page of the metadata records that are newer than this version.
     Metadata(u64),
 }
 
-/// The built-in log's service.
+/// The metadata log's service.
 #[derive(Default, Serialize, Deserialize)]
 pub struct MetadataService {
     view: MetadataView,

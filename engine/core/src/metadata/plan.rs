@@ -12,11 +12,11 @@ use crate::types::{LogKey, NodeId, Obstacle, Refusal, Tag, first_line};
 pub enum RebalanceGoal {
     /// Each leader on the first of its log's replicas.
     Preferred,
-    /// As many leaders on each node.
+    /// The same number of leaders on each node.
     Even,
     /// No leader on this node.
     Drain(NodeId),
-    /// As many replicas on each node, and none on one that is leaving for good.
+    /// The same number of replicas on each node, and none on a node that is leaving for good.
     Spread,
 }
 
@@ -58,7 +58,7 @@ pub fn plan(
                 continue;
             };
             let member = log.members.iter().find(|member| member.id == first);
-            // If the log that this one follows has just been given a move, its leader's view is out of date.
+            // If the followed log is about to move, use its planned zone, not the reported one.
             let moved =
                 log.follows.and_then(|key| plan.steps.iter().find(|step| step.log == key.0));
             let zone = moved.and_then(|step| zone_of(status, LogKey(step.log), step.to));
@@ -85,7 +85,7 @@ pub fn plan(
     nodes.sort_unstable();
     nodes.dedup();
     let index = |id: NodeId| nodes.partition_point(|other| *other < id);
-    // Moving a log that another follows would only drag that one along.
+    // Moving a followed log would drag the logs that follow it along.
     let followed: BTreeSet<LogKey> = status.logs.iter().filter_map(|log| log.follows).collect();
     let mut choices = Vec::new();
     for &(log, leader) in &led {
@@ -108,7 +108,7 @@ pub fn plan(
             .map(|member| member.id)
             .collect();
         if must_leave && allowed.is_empty() {
-            // A move that reclaim will redo is still better than staying.
+            // Even a move after which reclaim moves the leader again is better than staying.
             allowed =
                 others().filter(|member| is_fit(member, tags)).map(|member| member.id).collect();
         }
@@ -196,7 +196,7 @@ fn zone_of(status: &Status, log: LogKey, id: NodeId) -> Option<&str> {
     Some(member.zone.as_str()).filter(|zone| !zone.is_empty())
 }
 
-/// The member of `zone` that `follow` would choose: the highest priority, then the earliest replica.
+/// The member of `zone` that `follow` would choose: highest priority, then earliest replica.
 fn best_in(zone: &str, log: &LogStatus) -> Option<NodeId> {
     let members = log
         .replicas

@@ -1,4 +1,4 @@
-//! Makes the roster's amendments, and refuses those that would lose track of a replica.
+//! Writes the metadata records, and refuses changes that would lose track of a replica.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use crate::config::{
 };
 use crate::types::{LogKey, MAX_LOGS, METADATA_LOG, Membership, NodeId};
 
-/// An operator's change to the roster.
+/// An operator's change to the cluster metadata.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Change {
     /// Lists a node, or gives it another address.
@@ -20,15 +20,15 @@ pub enum Change {
     Found(u32, Membership),
     /// Has a log's holders delete it.
     RemoveLog(u32),
-    /// Only has the roster list the founding logs, as the first of any change does.
+    /// Only lists the founding logs in the metadata, which any first change also does.
     ListLogs,
 }
 
-/// The roster, and the logs that the cluster was founded with.
+/// The cluster metadata, and the logs that the cluster was founded with.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Registry {
     pub metadata: ClusterMetadata,
-    /// The holders of the founding logs. The first amendment moves them into the roster.
+    /// The holders of the founding logs. The first change moves them into `metadata`.
     founding: BTreeMap<u32, Vec<NodeId>>,
     /// All founding logs are recorded.
     pub founded: bool,
@@ -75,8 +75,8 @@ impl Registry {
         })
     }
 
-    /// Lets a campaign begin, if all its steps are allowed. One that changes replica sets voids the
-    /// commands of those before it, which a deposed steward or a slow network may still deliver.
+    /// Lets a reassignment begin, if all its steps are allowed. If it changes replica sets, its id
+    /// fences off older commands, which a deposed controller or a slow network may still deliver.
     pub fn admit(&mut self, reassignment: &Reassignment, now_ns: u64) -> Option<()> {
         reassignment.steps.iter().all(|step| self.allows(step)).then_some(())?;
         if reassignment.steps.iter().any(|step| step.conf_change().is_some()) {
@@ -86,7 +86,7 @@ impl Registry {
         Some(())
     }
 
-    /// Whether a step may be part of a campaign. A node leaves the built-in log last of all.
+    /// Whether a reassignment may contain `step`. A node leaves the metadata log last of all.
     fn allows(&self, step: &PlannedMove) -> bool {
         let Some(conf_change) = step.conf_change() else { return true };
         let mut holders =
@@ -107,8 +107,8 @@ impl Registry {
         more.fits().then(|| self.amend(more, now_ns))
     }
 
-    /// A step has succeeded: the node that left deletes its replica. Returns it, if it has left
-    /// the cluster.
+    /// A step has succeeded: the node that left deletes its replica. Returns that node if it has
+    /// left the cluster.
     pub fn end(&mut self, step: &PlannedMove, now_ns: u64) -> Option<NodeId> {
         let id = step.conf_change()?.leave?;
         self.list_founding(now_ns)?;
@@ -122,7 +122,7 @@ impl Registry {
         None
     }
 
-    /// From the first amendment on, a `[[node]]` that is added to a file holds no log by default.
+    /// From the first metadata record on, a `[[node]]` added to a file holds no log by default.
     fn list_founding(&mut self, now_ns: u64) -> Option<()> {
         self.founded.then(|| {
             for (key, holders) in std::mem::take(&mut self.founding) {
@@ -131,7 +131,7 @@ impl Registry {
         })
     }
 
-    /// Stamps are times, not counts, so that none comes twice even if the log loses its tail.
+    /// Stamps are times, not counts, so that none is reused even if the log loses its tail.
     fn amend(&mut self, record: MetadataRecord, now_ns: u64) {
         self.metadata.merge(now_ns.max(self.metadata.version().saturating_add(1)), record);
     }

@@ -9,15 +9,15 @@ use crate::types::{LogKey, NodeId, Tag};
 
 struct Spread<'a> {
     nodes: BTreeMap<NodeId, &'a NodeStatus>,
-    /// How many replicas each node that may be given one has.
+    /// The replica count of each node that may be given a replica.
     loads: BTreeMap<NodeId, usize>,
     /// The logs that may move, each with its members as planned so far.
     logs: Vec<(&'a LogStatus, BTreeSet<NodeId>)>,
     plan: Plan,
 }
 
-/// Empties the nodes that are tagged permanent-offline, and then evens out the replica counts of the
-/// untagged voting nodes, without putting a log into fewer zones.
+/// Empties the nodes that are tagged permanent-offline, and then evens out the replica counts of
+/// the untagged voting nodes, without putting a log into fewer zones.
 pub fn spread(only: &[String], status: &Status, tags: &BTreeMap<NodeId, Tag>) -> Plan {
     let open = status
         .nodes
@@ -76,7 +76,7 @@ impl Spread<'_> {
         }
     }
 
-    /// A move from the fullest node that has one to the emptiest that can take it.
+    /// A move from the fullest node that can give a replica to the emptiest that can take it.
     fn evening_move(&self) -> Option<(usize, NodeId, NodeId)> {
         let mut by_load: Vec<_> = self.loads.iter().map(|(id, load)| (*load, *id)).collect();
         by_load.sort_unstable();
@@ -119,8 +119,8 @@ impl Spread<'_> {
         self.loads.entry(to).and_modify(|load| *load += 1);
     }
 
-    /// The steps from a log's members to those planned. No node is in two, so a step that is repeated
-    /// late cannot undo another.
+    /// The steps from a log's members to the planned ones. No node is in two steps, so a late
+    /// repeat of one step cannot undo another.
     fn steps(&self, index: usize) -> Vec<PlannedMove> {
         let (log, planned) = &self.logs[index];
         let mut joiners: Vec<_> =

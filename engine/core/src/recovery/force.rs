@@ -1,4 +1,4 @@
-//! Gives a log new voters with no election: its one survivor, or those that it is restored to.
+//! Gives a log new voters without an election: its one survivor, or the nodes it is restored to.
 
 use std::sync::Arc;
 
@@ -17,8 +17,8 @@ use crate::types::{
     Epoch, Error, Incarnation, LogSettings, MAX_MEMBERS, MemberConfig, NodeId, Reason, Result,
 };
 
-/// The lost majority may have held elections that this member never heard of. Should any of them
-/// return, it must find itself overtaken.
+/// The lost majority may have held elections that this member never heard of. The forced election
+/// skips at least this many, so that a member which returns finds itself overtaken.
 const ELECTION_LEAP: u32 = 1 << 16;
 
 /// What forcing a log's recovery keeps, and what it gives up.
@@ -57,11 +57,11 @@ impl ForcedRecovery {
     }
 }
 
-/// Stamps node `id` and its replicas anew, and returns the last stamp.
+/// Writes new metadata records for node `id` and its replicas, and returns the last stamp.
 ///
-/// The lost majority may have removed them, in amendments that a returning node still has. Those
-/// are now the older word, so nobody fetches them and the survivor deletes nothing. The new
-/// campaign voids the changes of members that were under way.
+/// A returning node may have records in which the lost majority removed them. Those records are now
+/// older, so nobody fetches them and the survivor deletes nothing. The new reassignment id voids
+/// the configuration changes that were under way.
 pub fn reassert(
     known: &mut ClusterConfig,
     id: NodeId,
@@ -81,16 +81,16 @@ pub fn reassert(
 }
 
 impl<F: Fs> Store<F> {
-    /// Rewrites the log's future on disk, where its time is then `time_ns` at least. The member
-    /// must be recovered anew before it runs.
+    /// Appends an epoch in which `id` is the only voter, at a log time of at least `time_ns`. The
+    /// member must be recovered again before it runs.
     pub fn force(&mut self, recovered: Recovered, id: NodeId, time_ns: u64) -> Result<()> {
         let Recovered { settings, mut record, journal, .. } = recovered;
         let mut membership = journal.membership().clone();
-        // No majority is left to heal it.
+        // No majority is left to heal a quarantined service, so replay from 0 if that is possible.
         if record.quarantined_at.take().is_some() && journal.first() == 0 {
             self.forsake(0).map_err(Error::storage)?;
         }
-        // A member that was still catching up may lack the frame that seated it.
+        // A member that was still catching up may lack the frame that added it.
         if membership.member(id).is_none() {
             membership.members.truncate(MAX_MEMBERS - 1);
             let (incarnation, zone) = (record.incarnation, String::new());
@@ -143,8 +143,8 @@ impl<F: Fs> Store<F> {
 
     /// Hands a restored log to the founders of its new `cluster`, and returns a hash of the result.
     ///
-    /// All that is appended follows from the log's end and the cluster file, so that it is the
-    /// same on every founder.
+    /// The appended frames depend only on the restored log and the cluster file, so every founder
+    /// writes the same bytes.
     pub fn refound(&mut self, recovered: Recovered, cluster: u64) -> Result<u64> {
         let Recovered { settings, mut record, journal, .. } = recovered;
         let (mut membership, limits) = (settings.founders.clone(), Limits::of(&settings));

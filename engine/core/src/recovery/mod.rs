@@ -1,4 +1,5 @@
-//! Brings a member back from its directory and from what its term buffers still hold.
+//! Formats and opens a node's directory, and recovers each member from its files and from what its
+//! term buffers still hold. Unlike the state machines, this code blocks on the disk.
 
 mod force;
 
@@ -25,8 +26,8 @@ use crate::storage::{MAX_READ, MIN_READ, Starts, Store};
 use crate::types::{Durability, Error, Incarnation, LogSettings, NodeId, Result, Run};
 use crate::wire::{Digest, SnapshotInfo};
 
-/// Makes the directory of a node that may found its logs. Nodes that are given the same `random`
-/// number know each other, so that a majority of them can.
+/// Formats the directory of a node that may found its logs. Nodes that are given the same `random`
+/// share an incarnation, so that a majority of them is enough to found a log.
 pub fn format<F: Fs>(fs: &F, cluster: &ClusterConfig, id: NodeId, random: u64) -> Result<()> {
     let (path, incarnation) = (&cluster.node(id)?.directory, Incarnation::newcomer(random));
     let identity = Identity { cluster: cluster.id(), node: id.0, incarnation: incarnation.0 };
@@ -83,8 +84,8 @@ pub fn recover<F: Fs>(
     Ok(adopt(terms))
 }
 
-/// As [`recover`], but the term buffers change hands only once nothing can fail, for a caller
-/// that has no file to open them from again. A replica with no record becomes `newcomer`.
+/// As [`recover`], but takes the term buffers only once nothing can fail, for a caller that has no
+/// file to reopen them from. A replica with no vote record gets the incarnation `newcomer`.
 pub fn recover_beside<F: Fs>(
     fs: &F,
     directory: &NodeDirectory<F>,
@@ -97,7 +98,7 @@ pub fn recover_beside<F: Fs>(
     check_service(fs, directory, &settings.name, &*service)?;
     let starts = Starts::load(directory)?;
     let record_file = VoteFile::open(fs, directory, &settings.name, run)?;
-    // Without its record a member has forgotten its votes, so it must not pass for the old one.
+    // A member with no vote record has lost its votes, so it must be a new incarnation.
     let mut record = record_file.record().unwrap_or(HardState::new(newcomer));
     let snapshots = SnapshotStore::open(fs.clone(), &path).map_err(Error::storage)?;
     let restored = restore(&snapshots, &mut *service, &settings)?;
@@ -146,8 +147,8 @@ pub fn recover_beside<F: Fs>(
         if epoch_index.last_election() > record.election {
             (record.election, record.voted_for) = (epoch_index.last_election(), None);
         }
-        // The record stops resting on the old term buffers before they are emptied, and rests on
-        // the new ones only after, so that a crash in between is not taken for a loss.
+        // `exposed` is cleared on disk before the old term buffers are emptied, and names the new
+        // run only afterwards, so that a crash in between is not taken for a loss.
         store.save(&record)?;
         if damage.is_some() {
             store.segments.acknowledge_damage()?;
@@ -210,7 +211,7 @@ fn restore<F: Fs>(
     settings: &LogSettings,
 ) -> Result<Option<(EpochIndex, State)>> {
     for position in snapshots.list().map_err(Error::storage)?.into_iter().rev() {
-        // It is checked first because a service that has read half a snapshot cannot go back.
+        // Check the file first, because a service that has read half a snapshot cannot go back.
         match snapshots.check(position) {
             Err(error @ DiskError::Damaged { .. }) => {
                 log!(ERROR, "passing over a snapshot: {error}")

@@ -12,9 +12,8 @@ use crate::wire::{Address, Request, Response};
 /// Each write is synced, so fewer bytes than this wait for more.
 const LEAST_WRITE: usize = 512 * 1024;
 
-/// The frames on their way from a peer.
 struct Fetch {
-    /// Where `bytes` begin, where those that are verified end, and where the missing ones do.
+    /// The position at which `bytes` begin. Frames are checked up to `verified`, wanted to `until`.
     from: u64,
     verified: Mark,
     until: Mark,
@@ -50,16 +49,16 @@ impl Fetch {
 #[derive(Default)]
 pub(super) struct Backfiller {
     fetch: Option<Fetch>,
-    /// The disk has a step under way.
+    /// A disk task is under way.
     busy: bool,
-    /// Counts through the seats.
+    /// Which of the other members to ask, modulo their number.
     source: usize,
     begin_at: u64,
     /// When the history was found to be missing.
     since: Option<u64>,
-    /// How far it has been gathered.
+    /// How far the missing history has been written to disk.
     gathered: u64,
-    /// Nothing that was gathered is left on the disk.
+    /// No partial backfill is left on disk.
     tidy: bool,
 }
 
@@ -96,7 +95,7 @@ impl Backfiller {
         }
     }
 
-    /// Takes the step that is due. `start` is the log's, and is current if the member `is_caught_up`.
+    /// Does the work that is due. The log's `start` is up to date only if `is_caught_up`.
     pub fn poll(
         &mut self,
         start: Mark,
@@ -180,7 +179,7 @@ impl Backfiller {
         effects.submit(Task::Backfill(progress));
     }
 
-    /// Takes the outcome of a step, and returns the archive's first mark if that has moved.
+    /// Handles a finished disk task, and returns the archive's first mark if that has moved.
     pub fn completed(&mut self, progress: Backfilled, cx: &mut StepContext<'_>) -> Option<Mark> {
         let now = cx.step.now();
         (self.busy, self.gathered) = (false, 0);

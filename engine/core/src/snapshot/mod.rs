@@ -1,5 +1,5 @@
-//! A member's snapshots: when they are taken, how they reach the other members, and what they let
-//! it forget. `docs/snapshots.md` has the rules.
+//! A member's snapshots and archive: taking and copying snapshots, purging the log behind them,
+//! backfilling history, and repairing damage. `docs/snapshots.md` has the rules.
 
 mod backfill;
 mod receive;
@@ -35,7 +35,7 @@ use crate::wire::{Activity, Address, Digest, Offer, OfferTerms, Response, Snapsh
 /// A member whose snapshot failed leaves the next ones to others for this many leader timeouts.
 const REST_AFTER_FAILURE_TIMEOUTS: u64 = 50;
 
-/// The rest of a member, as its snapshots need it.
+/// The parts of a member that snapshots work on.
 #[allow(missing_docs, reason = "`Member` describes the same fields")]
 pub struct Parts<'a> {
     pub journal: &'a mut Journal,
@@ -44,14 +44,14 @@ pub struct Parts<'a> {
     pub scrubber: &'a mut Scrubber,
 }
 
-/// How many snapshots a member has come by in this run.
+/// How many snapshots a member has taken, copied and installed in this run.
 #[derive(Copy, Clone, Default)]
 pub struct Tallies {
     /// Written by its own service.
     pub taken: u64,
     /// Fetched from another member.
     pub copied: u64,
-    /// Given to its service in place of frames that it lacked.
+    /// Restored into its service in place of frames that it lacked.
     pub installed: u64,
 }
 
@@ -60,7 +60,7 @@ pub struct Tallies {
 pub struct Held {
     /// Its mark and its size.
     pub info: SnapshotInfo,
-    /// What tells it from another at its position.
+    /// Distinguishes it from a different snapshot at the same position.
     pub digest: Digest,
 }
 
@@ -73,7 +73,7 @@ impl Held {
 /// One member's snapshots.
 #[derive(Default)]
 pub struct Snapshots {
-    /// What the member has come by.
+    /// The counts for this run.
     pub tallies: Tallies,
     /// Ascending, and all at positions that the log passes through.
     held: Vec<Held>,
@@ -89,8 +89,8 @@ pub struct Snapshots {
 }
 
 impl Snapshots {
-    /// The snapshots `held` at a start, the newest of them from the log's time `newest_ns`, beside
-    /// an archive that starts at `first`.
+    /// Starts from the snapshots `held` on disk, the newest of which has the log time `newest_ns`.
+    /// The archive starts at `first`.
     pub fn new(held: Vec<Held>, newest_ns: Option<u64>, first: u64) -> Self {
         let newest = held.last().map_or(0, Held::position);
         Self {
@@ -106,23 +106,23 @@ impl Snapshots {
         self.held.last().map(Held::position)
     }
 
-    /// Where the newest snapshot is, and how long its file.
+    /// The newest snapshot's mark and file length.
     pub fn newest_info(&self) -> Option<SnapshotInfo> {
         self.held.last().map(|held| held.info)
     }
 
-    /// What tells the newest snapshot from another at its position.
+    /// The newest snapshot's digest.
     #[inline]
     pub fn digest(&self) -> Option<Digest> {
         self.held.last().map(|held| held.digest)
     }
 
-    /// Whether a snapshot here is not the one that `digest` stands for, and should be.
+    /// Whether a snapshot here should equal the one with `digest`, and does not.
     pub fn contradicts(&self, digest: Digest) -> bool {
         self.held.iter().any(|held| held.digest.contradicts(digest))
     }
 
-    /// Lets go of the snapshots before `position`, whose state was not the majority's.
+    /// Drops the snapshots before `position`, whose state was not the majority's.
     pub fn discard_before(&mut self, position: u64) {
         self.held.retain(|held| held.position() >= position);
         self.retainer.hurry();
@@ -133,12 +133,12 @@ impl Snapshots {
         self.backfiller.missing(start, journal)
     }
 
-    /// Whether a snapshot is on its way here.
+    /// Whether a snapshot is being fetched.
     pub fn is_fetching(&self) -> bool {
         self.receiver.fetching().is_some()
     }
 
-    /// Takes the steps that are due. With `may_order`, a leader may have a snapshot taken.
+    /// Does the work that is due. With `may_order`, a leader may order a snapshot.
     pub fn poll(
         &mut self,
         may_order: bool,
@@ -146,7 +146,7 @@ impl Snapshots {
         mut parts: Parts<'_>,
         cx: &mut StepContext<'_>,
     ) -> Result<()> {
-        // Clients are waiting for a new leader's service, and a cut for the snapshot thread.
+        // Clients wait for a new leader's service, and a cut waits for the snapshot thread.
         let leads = parts.replica.leader().is_some();
         if (self.ordered && leads) || parts.journal.is_cutting() {
             parts.host.cancel_snapshot();
@@ -232,7 +232,7 @@ impl Snapshots {
         }
     }
 
-    /// Gets past damage that no peer can mend. Only what retention has released is given up for that.
+    /// Skips damage that no peer can repair. Only history that retention has released is given up.
     fn pass_over_damage(&mut self, parts: &mut Parts<'_>, cx: &mut StepContext<'_>) -> Result<()> {
         let start = parts.host.state.start.map_or(0, |start| start.position);
         let released = parts.scrubber.unmended(&cx.step, &cx.node).filter(|damage| *damage < start);
@@ -242,7 +242,7 @@ impl Snapshots {
         let after = |position| {
             self.held.iter().find(|held| held.position() > position).map(|held| held.info.mark)
         };
-        // A missing segment may reach past the service, though it begins before.
+        // A missing segment may begin before the applied position and end after it.
         let (next, ahead) = (after(damage), after(damage.max(parts.host.applied())));
         let first =
             match parts.replica.vote_store.record.upgraded {
@@ -267,7 +267,7 @@ impl Snapshots {
                 cx.effects.submit(Task::Anchor(next));
             }
         } else if parts.scrubber.hides_cut() && parts.replica.log_match() == LogMatch::Unknown {
-            // It cannot fetch a snapshot before it has cut its log, nor cut it before that.
+            // Deadlock: fetching a snapshot needs the cut, and the damage prevents the cut.
             let problem = "its archive is damaged there, and no other member has those frames";
             let help = "start the node again; it cuts the damage and recovers from the others";
             return Err(Error::halted(&cx.node.settings.name, damage, problem, help));
@@ -275,7 +275,7 @@ impl Snapshots {
         Ok(())
     }
 
-    /// The log records that two members have written this snapshot alike.
+    /// Notes the log's record that two members have written the same snapshot.
     pub fn note_agreed(&mut self, digest: Digest) {
         if self.scheduler.agreed.is_none_or(|old| old.position < digest.position) {
             self.scheduler.agreed = Some(digest);
@@ -324,7 +324,7 @@ impl Snapshots {
         self.held.retain(|held| held.position() <= end);
     }
 
-    /// The leader of `epoch` wants a snapshot at or beyond `at_least`.
+    /// Handles the leader's order to take a snapshot at or beyond `at_least`.
     pub fn on_order(&mut self, epoch: Epoch, at_least: u64, parts: Parts<'_>, step: &mut Step<'_>) {
         let Parts { journal, replica, host, .. } = parts;
         if epoch == replica.epoch()
@@ -337,7 +337,7 @@ impl Snapshots {
         }
     }
 
-    /// A leader says where the newest snapshot is.
+    /// Handles a leader's offer, which says who holds the newest snapshot.
     pub fn on_offer(
         &mut self,
         leader: NodeId,
@@ -350,13 +350,13 @@ impl Snapshots {
         }
     }
 
-    /// Takes a response, which may belong to a snapshot on its way here.
+    /// Handles a response, which may belong to a snapshot fetch or a backfill.
     pub fn handle_response(&mut self, incoming: &Incoming<'_>, now: u64) {
         self.receiver.handle_response(incoming, now);
         self.backfiller.handle_response(incoming, now);
     }
 
-    /// A step in getting back the history is over.
+    /// Handles a finished disk task of the backfill.
     pub fn backfilled(
         &mut self,
         progress: Backfilled,
@@ -369,7 +369,7 @@ impl Snapshots {
         }
     }
 
-    /// A step of copying a snapshot is over.
+    /// Handles a finished disk task of a snapshot copy.
     pub fn copied(&mut self, progress: Copied, mut parts: Parts<'_>, cx: &mut StepContext<'_>) {
         let end = parts.journal.end_mark();
         if let Some(held) = self.receiver.completed(progress, &mut parts, cx) {
@@ -422,7 +422,7 @@ impl Snapshots {
         self.scrubber.checked(end.ok(), &cx.step, &cx.node);
     }
 
-    /// The archive now starts at `first`, and this member's retention would release all before `expired`.
+    /// The archive now starts at `first`. This member's retention releases all before `expired`.
     pub fn purged(
         &mut self,
         first: Mark,

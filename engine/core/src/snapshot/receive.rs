@@ -1,5 +1,5 @@
-//! Fetches the snapshot that the leader offers: to keep it beside the log, or to put it in the
-//! place of a log that ends before the leader's starts.
+//! Fetches the snapshot that the leader offers, either to keep beside the log, or to replace a log
+//! that ends before the leader's starts.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ enum Stage {
     Finding,
     Streaming(SnapshotInfo),
     Whole(Held, Box<EpochIndex>),
-    /// The outline is that of a snapshot which replaces the log.
+    /// The file is being renamed into place. It has an epoch index if it replaces the log.
     Adopting(Held, Option<Box<EpochIndex>>),
 }
 
@@ -35,7 +35,7 @@ struct Transfer {
     position: u64,
     election: u32,
     terms: Option<OfferTerms>,
-    /// The leader has released all before this.
+    /// The leader's retention has released everything before this position.
     released: u64,
     began: u64,
     fetch: SnapshotFetch,
@@ -47,12 +47,12 @@ pub(super) struct Receiver {
     /// The latest offer, and the leader that made it.
     pub offer: Option<(NodeId, Offer, Option<OfferTerms>)>,
     transfer: Option<Transfer>,
-    /// The disk has a step under way.
+    /// A disk task is under way.
     busy: bool,
     begin_at: u64,
     /// The last source failed, and it was not the leader.
     ask_leader: bool,
-    /// What has been copied so far is not the start of the source's file.
+    /// The partial copy on disk does not match the source's file, so the next attempt starts over.
     afresh: bool,
     refused: Option<u64>,
 }
@@ -62,7 +62,7 @@ impl Receiver {
         self.transfer.as_ref().map(|transfer| transfer.position)
     }
 
-    /// Whether a finished copy waits for its name, or is getting it.
+    /// Whether a finished copy is about to be renamed into place, or is being renamed.
     pub fn is_adopting(&self) -> bool {
         let stage = self.transfer.as_ref().map(|transfer| &transfer.stage);
         matches!(stage, Some(Stage::Whole(..) | Stage::Adopting(..)))
@@ -74,7 +74,7 @@ impl Receiver {
         }
     }
 
-    /// What the snapshot at `position` would be good for here.
+    /// What this member would use the snapshot at `position` for, if anything.
     fn purpose(
         &self,
         position: u64,
@@ -91,16 +91,16 @@ impl Receiver {
         match replica.log_match() {
             LogMatch::Unknown => None,
             LogMatch::Superseded => (position >= first).then_some(Purpose::Replace),
-            // The log here is a start of the leader's, so the snapshot holds all that was reported.
+            // This log is a prefix of the leader's, so the snapshot covers all that it reported.
             LogMatch::Aligned if journal.end() < first => {
                 (position >= first).then_some(Purpose::Replace)
             }
-            // It may be behind the newest for as long as the log is busy, so it holds on to this one.
+            // A quarantined member takes any snapshot: in a busy log it may never get the newest.
             LogMatch::Aligned if host.is_odd => {
                 (position >= journal.first()).then_some(Purpose::Keep)
             }
             LogMatch::Aligned => {
-                // A service that is still on its way there may be told to take this very snapshot.
+                // A service that has yet to reach `position` may be told to take this snapshot.
                 let of_use = host.applied() >= position
                     || host.applied() < journal.first()
                     || scrubber.beyond_repair(step, node).is_some_and(|damage| damage < position);
@@ -241,7 +241,7 @@ impl Receiver {
         }
     }
 
-    /// What is on disk stays there, and the next attempt goes on from it.
+    /// The partial copy stays on disk, and the next attempt resumes it.
     fn give_up(&mut self, pause: u64, step: &mut Step<'_>) {
         (self.transfer, self.ask_leader) = (None, !self.ask_leader);
         self.begin_at = step.now() + pause;
@@ -255,7 +255,7 @@ impl Receiver {
         }
     }
 
-    /// Takes the outcome of a step, and returns the snapshot if that was the last.
+    /// Handles a finished disk task, and returns the snapshot if the copy is complete.
     pub fn completed(
         &mut self,
         progress: Copied,
@@ -278,7 +278,7 @@ impl Receiver {
                 if transfer.terms.is_none_or(|terms| terms.digest == digest) {
                     transfer.stage = Stage::Whole(Held { info, digest }, epoch_index);
                 } else {
-                    // The source has another snapshot of that position than the one that was agreed on.
+                    // The source's snapshot at this position is not the agreed one.
                     self.afresh = true;
                     self.give_up(cx.node.settings.timing.heartbeat(), &mut cx.step);
                 }

@@ -1,4 +1,4 @@
-//! Fetches the frames that a damaged place held, from whichever peer has them.
+//! Fetches the frames of a damaged part of the archive from whichever peer has them.
 //!
 //! Two logs that have a frame of the same election at a position have the same frame there, so any
 //! member can supply it, with or without a leader, committed or not.
@@ -24,7 +24,7 @@ pub(super) struct Repair {
     bytes: Vec<u8>,
     /// The last burst has ended, so it is worth looking at `bytes`.
     burst_over: bool,
-    /// Counts through the seats.
+    /// Which of the other members to ask, modulo their number.
     peer: usize,
     heard_at: u64,
     ask_at: u64,
@@ -95,7 +95,7 @@ pub fn serve_fetch(
     if position < journal.first() {
         return cx.effects.send(to, Peer::Lacks(position));
     }
-    // An election that is too old to be remembered counts as 0, and its frames are long committed.
+    // An election too old for the epoch index counts as 0. Its frames are long committed.
     let own = journal.epoch_index().election_at(position);
     if own != election && own.min(election) > 0 {
         return;

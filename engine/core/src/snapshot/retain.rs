@@ -1,4 +1,4 @@
-//! Lets go of old snapshots, and of the log that no restart can need.
+//! Deletes old snapshots, and purges the log that no restart can need.
 
 use super::Held;
 use super::send::Sender;
@@ -6,14 +6,14 @@ use crate::log::Journal;
 use crate::step::{Step, StepContext};
 use crate::storage::{Purge, SnapshotJob, Task};
 
-/// The older one, with the log after it, stands in if the newer is found damaged.
+/// If the newer snapshot is found damaged, the older one and the log after it take its place.
 const KEPT_SNAPSHOTS: usize = 2;
 
 /// What holds a purge back, beside the snapshots.
 pub(super) struct Bounds {
-    /// Where the log is still read from.
+    /// The lowest position that the service or a follower still needs.
     pub needed: u64,
-    /// The log's start, as far as a power loss could not take that back.
+    /// The log's start, once the frame that set it is synced.
     pub start: u64,
     /// The newest snapshot that two members have written alike. A voter that is away may need it.
     pub agreed: Option<u64>,
@@ -91,7 +91,7 @@ impl Retainer {
         let before_ns = settings.retain_age.map(|age| now_ns.saturating_sub(age));
         let reach = if before_ns.is_some() { limit } else { limit.min(before) };
         let is_due = match leads {
-            // It may have purged by itself, just before the log was upgraded.
+            // The leader may have purged beyond `start` on its own, just before the upgrade.
             true => {
                 reach.saturating_sub(self.start) >= settings.segment_length
                     || (start < self.start && reach >= self.start)
@@ -104,7 +104,7 @@ impl Retainer {
         }
     }
 
-    /// The segments now start at `start`. Returns whether that is news.
+    /// The segments now start at `start`. Returns whether the start has moved.
     pub fn purged(&mut self, start: u64) -> bool {
         self.purging = false;
         let news = start > self.start;

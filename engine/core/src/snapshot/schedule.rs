@@ -1,5 +1,5 @@
-//! The leader's part: has two members take a snapshot when one is due, and tells the others where
-//! to fetch it once the two agree. It goes by the members' reports, so a new leader just goes on.
+//! The leader's snapshot schedule: it has two members take a snapshot when one is due, and offers
+//! it to the rest once the two agree. It relies only on reports, so a new leader just carries on.
 
 use arrayvec::ArrayVec;
 
@@ -13,9 +13,9 @@ use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::types::{EventKind, MAX_MEMBERS, NodeId, Run};
 use crate::wire::{Activity, Digest, Offer, OfferTerms, Peer};
 
-/// How many leader timeouts pass with too few members fit for a snapshot, before the leader takes part.
+/// The leader takes a snapshot itself after this many leader timeouts with too few fit followers.
 const LAST_RESORT_TIMEOUTS: u64 = 25;
-/// How many pass while a member that is still catching up is waited for.
+/// How many leader timeouts the leader waits for a member that is still catching up.
 const HOPE_TIMEOUTS: u64 = 100;
 /// A member that has not come further for this many leader timeouts holds back no purge.
 const STALLED_AFTER_TIMEOUTS: u64 = 50;
@@ -32,15 +32,15 @@ pub(super) struct Own<'a> {
 
 #[derive(Default)]
 pub(super) struct Scheduler {
-    /// The newest snapshot that all members have or may copy, and the log's time when it was taken.
+    /// The newest snapshot that all members have or may copy, and its log time.
     known: u64,
     known_ns: Option<u64>,
     pub agreed: Option<Digest>,
-    /// The positions of the newest that the log records as agreed, and that an event calls disputed.
+    /// The newest snapshot position logged as agreed, and the newest reported as disputed.
     logged: u64,
     disputed: u64,
-    /// How far the log's start may rise. A voter that is away must find the log or an agreed
-    /// snapshot, for its own state may be all that can settle a dispute.
+    /// How far the log's start may rise. An absent voter must find either the log or an agreed
+    /// snapshot on its return, because only its own state may be able to settle a dispute.
     pub start_limit: u64,
     /// The end of the latest frame that ordered a snapshot, and who is to take it.
     order: (u64, ArrayVec<Run, MAX_MEMBERS>),
@@ -98,7 +98,7 @@ impl Scheduler {
             )
         };
 
-        // Snapshots may differ in form alone, but outputs may not.
+        // Snapshots of the same state may differ in encoding, but outputs may not differ.
         let outputs_differ = live(leader, &cx.step, &cx.node).any(|follower| {
             follower.health.is_some_and(|health| health.diverged && !health.quarantined)
         });
@@ -106,7 +106,7 @@ impl Scheduler {
         let mut is_needed = own.needs.is_some_and(|needs| survey.agreed_position() < needs)
             && survey.takers.len() >= 2
             && !survey.is_disputed();
-        // Without the members that lack the log, no frame could commit that orders a better snapshot.
+        // If a majority needs the members that lack the log, no order for a snapshot can commit.
         let membership = journal.membership();
         let with_log = live(leader, &cx.step, &cx.node).filter(|it| {
             it.votes(membership) && it.report.received >= first && !it.report.disk_full
@@ -125,7 +125,7 @@ impl Scheduler {
             let is_awaited =
                 is_blocked && follower.reported && lacks_log && follower.votes(membership);
             let needs = if is_awaited { least } else { needs };
-            // With no second opinion to be had, a member that cannot go on takes the leader's word.
+            // If no second member can confirm a snapshot, a stuck member copies the leader's.
             let is_whole =
                 survey.is_whole(follower.id, leader, journal.membership()) && !outputs_differ;
 
@@ -169,7 +169,7 @@ impl Scheduler {
         newer.map(offer).map(|(offer, terms)| (offer, Some(terms)))
     }
 
-    /// Leaves word of the newest snapshot for a member that starts from its own of that position.
+    /// Logs the agreed snapshot, so that a member which restarts from its own copy can check that.
     fn record(
         &mut self,
         survey: &SnapshotSurvey,
@@ -179,7 +179,7 @@ impl Scheduler {
         step: &Step<'_>,
         effects: &mut Effects<'_>,
     ) {
-        // A log that stands still there needs none, and would take the frame for growth.
+        // A log that ends at the snapshot is left alone: the frame would count as growth.
         if let Some((digest, _)) = survey.agreed
             && may_append
             && (self.logged + 1..journal.end()).contains(&digest.position)
@@ -225,18 +225,18 @@ impl Scheduler {
         node: &NodeView<'_>,
     ) {
         let (takers, me) = (&survey.takers, node.me.node);
-        // One at a time, and no faster than they reach the leader.
+        // Order one snapshot at a time, and none while the leader is still copying the last.
         let (end, ordered) = &self.order;
         let is_busy = takers.iter().any(|taker| {
             (taker.id == me && !taker.is_fit)
                 || (ordered.contains(&taker.run) && taker.settled < *end && *end <= journal.end())
         });
-        // Where two have disagreed, only all can tell who is right.
+        // If two members' snapshots differ, all must take one to show who is right.
         let is_everyone = survey.dissenters() >= 2;
         let count = if is_everyone { takers.len() } else { takers.len().min(2) };
         let others = || takers.iter().filter(|taker| taker.id != me);
         let fit = || takers.iter().filter(|taker| taker.is_fit).copied();
-        // One that is copying or catching up will be fit before long, and spares the leader's clients.
+        // Wait for a follower that is copying or catching up, to spare the leader's clients.
         let is_worth_waiting =
             (!is_urgent || fit().count() < count) && !self.has_waited(HOPE_TIMEOUTS, step, node);
         let chosen: ArrayVec<_, MAX_MEMBERS> =
@@ -268,7 +268,7 @@ impl Scheduler {
         step.now() >= since + timeouts * node.settings.timing.leader_timeout
     }
 
-    /// While a member reads only the first format, one member takes each snapshot and all copy it.
+    /// Before the log is upgraded, one member takes each snapshot and all copy it unconfirmed.
     fn poll_unverified(
         &mut self,
         may_order: bool,
@@ -333,7 +333,7 @@ impl Scheduler {
     }
 }
 
-/// Without a snapshot from here on, no member that has lost its log could be brought back.
+/// The lowest position of a snapshot that could bring back a member that has lost its log.
 fn least_position(journal: &Journal) -> u64 {
     journal.first().max(journal.epoch_index().horizon().map_or(0, |(at, _)| at + 1))
 }
@@ -350,7 +350,7 @@ pub(super) fn is_stalled(follower: &Progress, step: &Step<'_>, node: &NodeView<'
     step.now() > follower.advanced_at + STALLED_AFTER_TIMEOUTS * node.settings.timing.leader_timeout
 }
 
-/// Where the log is still needed from: by this member's service, and on a leader by the members
+/// The lowest position that is still needed: by this member's service, and on a leader by followers
 /// that are catching up, which would otherwise be sent one snapshot after another.
 pub(super) fn needed_from(
     leader: Option<&Leader>,

@@ -1,4 +1,4 @@
-//! Reads a member's snapshots back, for behind a purged log they are all that it can start from.
+//! Scrubs a member's snapshots: once the log is purged, it can start from nothing else.
 
 use super::Held;
 use crate::step::{NodeView, Step, StepContext};
@@ -9,7 +9,7 @@ use crate::types::SECOND;
 pub(super) struct SnapshotScrubber {
     /// The snapshot that the pass has come to, and the offset in it.
     next: (u64, u64),
-    /// Never, while a piece is being read.
+    /// When to check the next piece. `u64::MAX` while a piece is being read.
     step_at: u64,
 }
 

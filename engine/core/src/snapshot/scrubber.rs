@@ -1,4 +1,4 @@
-//! Finds damage in a running member's archive, and mends it in place with a peer's frames.
+//! Finds damage in a running member's archive, and repairs it in place with a peer's frames.
 //!
 //! The member still knows where its log ends and what it has reported, so it keeps its vote.
 
@@ -18,7 +18,7 @@ const PURGED_PATIENCE_TIMEOUTS: u64 = 10;
 enum Checking {
     Pass,
     Suspect,
-    /// A suspect that lies before the repair under way.
+    /// A suspect position before the repair under way.
     Earlier,
     Repair,
 }
@@ -34,11 +34,11 @@ pub struct Scrubber {
     /// The check under way, and where it begins.
     checking: Option<(Checking, u64)>,
     repair: Option<Repair>,
-    /// Damage whose repair gave way to an earlier one.
+    /// Damage whose repair waits for that of an earlier position.
     postponed: Option<u64>,
-    /// Where the damage being mended begins, and when it was found.
+    /// Where the damage under repair begins, and when it was found.
     found: Option<(u64, u64)>,
-    /// The damage has called off a cut.
+    /// The damage has prevented a cut.
     hides_cut: bool,
 }
 
@@ -59,7 +59,7 @@ impl Scrubber {
         *self = Self { suspect, found: self.found, step_at: self.step_at, ..Self::default() };
     }
 
-    /// Damage at `position` has called off a cut.
+    /// Damage at `position` has prevented a cut.
     pub fn hid_cut(&mut self, position: u64) {
         self.hides_cut = true;
         self.suspect(position);
@@ -83,7 +83,7 @@ impl Scrubber {
             .filter(|_| self.repair.as_ref().is_some_and(|repair| repair.lacked))
     }
 
-    /// Where the archive is damaged, if no peer has sent those frames. All may have the same damage.
+    /// Where the archive is damaged, if no peer has sent the frames in time. All may be damaged.
     pub fn unmended(&self, step: &Step<'_>, node: &NodeView<'_>) -> Option<u64> {
         let patience = PURGED_PATIENCE_TIMEOUTS * node.settings.timing.leader_timeout;
         let repair = self.repair.as_ref()?;
@@ -123,7 +123,7 @@ impl Scrubber {
         let Some((checking, from)) = self.checking.take() else { return };
         let outcome = match outcome {
             Err(position) if position.max(from) < first => Ok(first),
-            // A missing file is named by its start, and may reach into what is still held.
+            // A missing segment is reported by its start, and may extend beyond `first`.
             outcome => outcome.map_err(|position| position.max(first)),
         };
         match (checking, outcome) {
@@ -180,7 +180,7 @@ impl Scrubber {
         }
         if let Some(repair) = &mut self.repair {
             let position = repair.position;
-            // No peer may have these frames, and the cut that removes them may need earlier ones.
+            // Earlier damage goes first: it may block the cut that would remove these frames.
             if let Some(earlier) = self.suspect.take_if(|suspect| *suspect < position) {
                 self.submit(Checking::Earlier, Task::Scrub(earlier), &mut cx.effects);
             } else if let Some(frames) = repair.poll(journal, cx) {

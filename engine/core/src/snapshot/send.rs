@@ -1,4 +1,4 @@
-//! Sends snapshots to those who ask, paced, and scrubs them by the same reads.
+//! Sends snapshots to clients and peers at a paced rate, and scrubs them with the same reads.
 
 use super::Held;
 use crate::step::{NodeCounter, NodeView, Step, StepContext};
@@ -12,9 +12,9 @@ const MAX_TRANSFERS: usize = 8;
 const IN_USE_TIMEOUTS: u64 = 50;
 /// Once all is sent, it is kept only this many heartbeats, in case the last bytes were lost.
 const SENT_HEARTBEATS: u64 = 10;
-/// A fetcher that has been silent for this many gives up its place to a new one.
+/// A fetcher that is silent for this many leader timeouts gives up its place to a new one.
 const IDLE_TIMEOUTS: u64 = 2;
-/// As much as holds up a duty cycle for some tens of microseconds.
+/// Sending this much holds up a duty cycle for some tens of microseconds.
 const MOST_BURST: u64 = 32 * 1024;
 
 struct Transfer {
@@ -48,14 +48,13 @@ impl Transfer {
             cx.effects.outbox.send_piece(self.client, cx.node.settings.key, &header, bytes)
         });
         self.next += sent;
-        // A turn that comes late is made up for, but a long pause earns no flood.
+        // A late step may catch up by two bursts at most, so a long pause causes no flood.
         let earliest = cx.step.now().saturating_sub(2 * most * SECOND / rate);
         self.send_at = self.send_at.max(earliest) + sent * SECOND / rate;
         cx.step.alarm.wake_by(self.send_at.max(cx.step.now()));
     }
 }
 
-/// Whom the read under way is for.
 enum Loading {
     Transfer(Address, u64),
     Scrub,
@@ -76,7 +75,7 @@ impl Sender {
         self.transfers.iter().any(|transfer| transfer.position == position)
     }
 
-    /// The file at `position` has been written anew, so what was read of the old one is void.
+    /// Drops the transfers of the snapshot at `position`, whose file has been rewritten.
     pub fn forget(&mut self, position: u64) {
         self.transfers.retain(|transfer| transfer.position != position);
     }
@@ -117,7 +116,7 @@ impl Sender {
         let timing = cx.node.settings.timing;
         self.transfers.retain_mut(|transfer| {
             transfer.send(cx);
-            // At a low rate one window can take longer than a snapshot is kept for.
+            // At a low rate one window can outlast `IN_USE_TIMEOUTS`, so sending counts as use.
             if !transfer.ready().is_empty() {
                 transfer.asked_at = cx.step.now();
             }

@@ -19,16 +19,16 @@ pub(super) struct Taker {
     pub newest: Option<Digest>,
     /// It is caught up and idle.
     pub is_fit: bool,
-    /// How far its service has come, with no snapshot under way.
+    /// The applied position, or 0 while a snapshot is under way.
     pub settled: u64,
 }
 
 pub(super) struct SnapshotSurvey {
-    /// The last in line to lead comes first, and the leader itself last.
+    /// In the order in which to ask them: the least likely to lead first, the leader last.
     pub takers: ArrayVec<Taker, MAX_MEMBERS>,
     /// The newest snapshot that two members' own services have written alike, and who holds it.
     pub agreed: Option<(Digest, NodeId)>,
-    /// That holder may never send it.
+    /// The holder of `agreed` has a full disk, a stalled service, or does not hear the leader.
     pub is_holder_stalled: bool,
 }
 
@@ -51,7 +51,7 @@ impl SnapshotSurvey {
             follower.health?.snapshot.filter(|it| it.position <= journal.end())
         };
 
-        // A follower is named if it can be, so that the copies cost the leader's clients nothing.
+        // Ties go to a follower, so that serving the copies costs the leader's clients nothing.
         let own = held.iter().filter(|_| host.is_sound()).map(|held| (held.digest, me.node));
         let digests = || {
             own.clone().chain(sound().filter_map(|follower| Some((newest(follower)?, follower.id))))
@@ -118,7 +118,7 @@ impl SnapshotSurvey {
         self.agreed.map_or(0, |(digest, _)| digest.position)
     }
 
-    /// The position from which on every member has a snapshot, or may copy one.
+    /// The highest position at or beyond which every member has a snapshot, or may copy one.
     pub fn covered(&self) -> u64 {
         self.positions().min().unwrap_or(0).max(self.agreed_position())
     }
@@ -139,7 +139,7 @@ impl SnapshotSurvey {
             .filter(|position| *position > self.agreed_position())
     }
 
-    /// Whether each voter but `needy` can take a snapshot or is quarantined, so that no opinion is missing.
+    /// Whether every voter but `needy` is a taker or quarantined, so that no opinion is missing.
     pub fn is_whole(&self, needy: NodeId, leader: &Leader, membership: &Membership) -> bool {
         membership.voters().all(|member| {
             member.id == needy
@@ -148,7 +148,7 @@ impl SnapshotSurvey {
         })
     }
 
-    /// Whether all who could have taken the newest snapshot, and no two agree on it.
+    /// Whether every taker has taken the newest snapshot, and no two agree on it.
     pub fn is_disputed(&self) -> bool {
         self.dissenters() >= self.takers.len().max(2)
     }
