@@ -290,7 +290,7 @@ impl Admin {
 
     fn conf_change_metadata_log(&mut self, kind: MoveKind, from: NodeId, to: NodeId) -> Result<()> {
         let log = self.line.cluster.config.metadata_log.key.0;
-        self.take_steps(vec![PlannedMove { log, kind, from, to, fate: None }])
+        self.take_steps(vec![PlannedMove { log, kind, from, to, outcome: None }])
     }
 
     fn conf_change(
@@ -302,7 +302,7 @@ impl Admin {
         let chosen = |log: &&LogStatus| only.is_none_or(|names| names.contains(&log.name.as_str()));
         let step = |log: &LogStatus| {
             let (kind, from, to) = kind(log)?;
-            Some(PlannedMove { log: LogKey::of(&log.name).0, kind, from, to, fate: None })
+            Some(PlannedMove { log: LogKey::of(&log.name).0, kind, from, to, outcome: None })
         };
         let steps: Vec<_> = status.logs.iter().filter(chosen).filter_map(step).collect();
         steps.chunks(MAX_REPLICA_STEPS).try_for_each(|steps| self.take_steps(steps.into()))
@@ -312,12 +312,12 @@ impl Admin {
     fn take_steps(&mut self, steps: Vec<PlannedMove>) -> Result<()> {
         let reassignment = self.reassignment(steps, MAX_MOVES, |_, _| {})?;
         let Some(step) =
-            reassignment.steps.iter().find(|step| step.fate != Some(MoveOutcome::Moved))
+            reassignment.steps.iter().find(|step| step.outcome != Some(MoveOutcome::Moved))
         else {
             return Ok(());
         };
         let log = self.line.cluster.config.name_of(LogKey(step.log));
-        Err(match step.fate {
+        Err(match step.outcome {
             Some(MoveOutcome::Refused(reason)) => Error::refused(log, reason),
             Some(MoveOutcome::Cancelled) => {
                 Error::settings(format!("the change of {log} was cancelled"), "ask for it again")

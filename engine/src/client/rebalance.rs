@@ -126,7 +126,7 @@ impl RebalanceReport {
         for step in &reassignment.steps {
             let log = cluster.config.name_of(LogKey(step.log));
             let (from, to, replica) = (step.from, step.to, step.kind != MoveKind::Lead);
-            match step.fate {
+            match step.outcome {
                 None => report.pending.push(Move { log, from, to, replica }),
                 Some(MoveOutcome::Moved) => report.moved.push(Move { log, from, to, replica }),
                 Some(MoveOutcome::Cancelled) => report
@@ -204,7 +204,7 @@ impl Admin {
         };
         let mut steps = plan.steps.clone();
         if dry_run {
-            steps.iter_mut().for_each(|step| step.fate = Some(MoveOutcome::Moved));
+            steps.iter_mut().for_each(|step| step.outcome = Some(MoveOutcome::Moved));
         }
         let reassignment = self.reassignment(steps, max_moves, |reassignment, cluster| {
             progress(&report(reassignment, cluster))
@@ -230,7 +230,7 @@ impl Admin {
             self.line.cluster.config.logs.iter().map(|log| log.handoff_timeout).max().unwrap_or(0);
         let (mut pending, mut progress_at) = (usize::MAX, self.line.now());
         loop {
-            let left = reassignment.steps.iter().filter(|step| step.fate.is_none()).count();
+            let left = reassignment.steps.iter().filter(|step| step.outcome.is_none()).count();
             if left < pending {
                 (pending, progress_at) = (left, self.line.now());
                 progress(&reassignment, &self.line.cluster);

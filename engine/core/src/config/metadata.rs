@@ -221,7 +221,7 @@ mod tests {
     }
 
     #[test]
-    fn a_metadata_of_any_age_catches_up_to_the_same_records() {
+    fn metadata_of_any_age_catches_up_to_the_same_records() {
         let (mut random, mut ahead, mut copies) =
             (fastrand::Rng::with_seed(1), ClusterMetadata::default(), Vec::new());
         for stamp in 1..=2000 {
@@ -244,7 +244,7 @@ mod tests {
     }
 
     #[test]
-    fn a_replica_is_released_only_by_an_record_that_says_so() {
+    fn a_replica_is_released_only_by_a_record_that_says_so() {
         let metadata =
             ClusterMetadata::from(vec![(1, holders(7, &[0, 1])), (2, MetadataRecord::LogGone(8))]);
         let released = |key, id| metadata.releases(LogKey(key), NodeId(id));

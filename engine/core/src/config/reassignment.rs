@@ -48,7 +48,7 @@ pub struct PlannedMove {
     /// The target node.
     pub to: NodeId,
     /// The outcome, or `None` until the move is over.
-    pub fate: Option<MoveOutcome>,
+    pub outcome: Option<MoveOutcome>,
 }
 
 impl PlannedMove {
@@ -87,11 +87,11 @@ pub struct Reassignment {
 impl Reassignment {
     /// Whether any move has no outcome yet.
     pub fn is_running(&self) -> bool {
-        self.steps.iter().any(|step| step.fate.is_none())
+        self.steps.iter().any(|step| step.outcome.is_none())
     }
 
     /// The move at `index`, if this is the reassignment `id` and the move has no outcome yet.
     pub(crate) fn open_step(&mut self, id: u64, index: u32) -> Option<&mut PlannedMove> {
-        self.steps.get_mut(index as usize).filter(|step| self.id == id && step.fate.is_none())
+        self.steps.get_mut(index as usize).filter(|step| self.id == id && step.outcome.is_none())
     }
 }

@@ -351,7 +351,7 @@ impl Canvass {
                 .map(|member| member.id)
         };
         let heard = self.notes.iter().map(|(from, _)| from.id).chain(self.stragglers.take());
-        for id in members().chain(heard.filter(|id| members().all(|seated| seated != *id))) {
+        for id in members().chain(heard.filter(|id| members().all(|listed| listed != *id))) {
             if id != cx.node.me.node {
                 let hears_you = self.notes.iter().any(|(from, _)| from.id == id);
                 cx.effects.send_with(id, Peer::Canvass(Note { hears_you, ..own }), &past);

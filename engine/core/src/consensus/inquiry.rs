@@ -52,8 +52,8 @@ impl Inquiry {
     /// that may hold the log has replied, and none has a fresher log.
     pub fn allows_salvage(&mut self, journal: &Journal, cx: &mut StepContext<'_>) -> bool {
         self.ask(cx);
-        let seated = journal.membership().members.iter().map(|member| member.id);
-        let holders = seated.chain(cx.node.settings.holders.iter().copied());
+        let listed = journal.membership().members.iter().map(|member| member.id);
+        let holders = listed.chain(cx.node.settings.holders.iter().copied());
         holders.filter(|id| *id != cx.node.me.node && cx.node.cluster.find(*id).is_some()).all(
             |id| {
                 cx.node.neighbours.is_old(id)

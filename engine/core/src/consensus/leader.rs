@@ -342,8 +342,8 @@ impl Leader {
     #[inline]
     pub(super) fn challenge_strangers(&mut self, membership: &Membership) {
         for follower in self.followers.iter_mut().filter(|follower| follower.proof.is_none()) {
-            let seated = follower.process.zip(membership.member(follower.id));
-            if seated.is_some_and(|(process, member)| process.incarnation != member.incarnation) {
+            let listed = follower.process.zip(membership.member(follower.id));
+            if listed.is_some_and(|(process, member)| process.incarnation != member.incarnation) {
                 (follower.proof, self.probe_wanted) = (Some(self.probe + 1), true);
             }
         }

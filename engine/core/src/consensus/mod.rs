@@ -280,7 +280,7 @@ impl Replica {
             self.look(trigger, &mut cx.step, &mut cx.effects);
         }
         if !journal.is_cutting() {
-            self.reassignment(fitness, journal, cx);
+            self.campaign(fitness, journal, cx);
         }
         if let State::Leading(leader) = &mut self.state {
             let is_all_new = cx.effects.outbox.agreed() == crate::wire::SPOKEN.newest;
@@ -358,7 +358,7 @@ impl Replica {
         }
     }
 
-    fn reassignment(&mut self, fitness: Fitness, journal: &mut Journal, cx: &mut StepContext<'_>) {
+    fn campaign(&mut self, fitness: Fitness, journal: &mut Journal, cx: &mut StepContext<'_>) {
         let State::Looking(canvass, standing) = &mut self.state else { return };
         if standing.is_none()
             && let Some(nomination) =

@@ -105,9 +105,9 @@ impl Replica {
         journal: &Journal,
         cx: &mut StepContext<'_>,
     ) {
-        let in_office = note.election >= self.vote_store.record.election;
+        let is_leading = note.election >= self.vote_store.record.election;
         match &mut self.state {
-            State::Following(follower) if follower.leader == from.id && in_office => {
+            State::Following(follower) if follower.leader == from.id && is_leading => {
                 self.look(Trigger::LeaderLeft(from.id), &mut cx.step, &mut cx.effects)
             }
             State::Following(follower) => follower.probe_leader(),

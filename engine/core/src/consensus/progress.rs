@@ -159,11 +159,11 @@ impl Progress {
         step: &Step<'_>,
         node: &NodeView<'_>,
     ) -> bool {
-        let seated = self.process.zip(journal.membership().member(self.id));
+        let listed = self.process.zip(journal.membership().member(self.id));
         // In a short log even a member that holds nothing is nearly caught up.
         let holds_set =
             journal.epoch_index().membership().is_some_and(|(at, _)| self.report.held > *at);
-        seated.is_some_and(|(process, member)| process.incarnation == member.incarnation)
+        listed.is_some_and(|(process, member)| process.incarnation == member.incarnation)
             && self.is_live(step, node)
             && holds_set
             && self.is_caught_up(journal.commit(), node)
@@ -266,7 +266,7 @@ impl Progress {
             && (header.probe > self.told_probe
                 || self.told_at.is_none_or(|at| {
                     cx.step.alarm.due(if resting {
-                        timing.next_quiet_turn(cx.node.settings.key, at)
+                        timing.next_quiet_step(cx.node.settings.key, at)
                     } else {
                         at + wait
                     })

@@ -121,9 +121,9 @@ impl Control {
     ) {
         let resting = ToggleWatch::resting_value(leader_state.map(|_| host.state.suspended));
         let Some(value) = self.toggle.request() else { return self.toggle.rest_at(resting) };
-        let taking_office = leader_state.is_none()
+        let is_about_to_lead = leader_state.is_none()
             && replica.leader().is_some_and(|leader| leader.ending().is_none());
-        if !self.is_idle() || taking_office {
+        if !self.is_idle() || is_about_to_lead {
             return;
         }
         let command = leader_state

@@ -142,7 +142,7 @@ impl Gateway {
         let Some(session) = session.filter(|session| session.doubt.is_none()) else {
             match state.sessions.doubt_of(id, token) {
                 None => {
-                    let reason = match state.sessions.fate(id, token) {
+                    let reason = match state.sessions.close_reason(id, token) {
                         // A client of the last release could not read that.
                         CloseReason::ByOperator if !can_verify => CloseReason::Expired,
                         reason => reason,
@@ -230,8 +230,11 @@ impl Gateway {
             (true, true) => _ = self.closing.insert(id, CloseReason::LostTail),
             (true, false) => _ = self.verified.entry(id).or_insert((token, false)),
             (false, has_missed) => {
-                let reason =
-                    if has_missed { CloseReason::LostTail } else { sessions.fate(id, token) };
+                let reason = if has_missed {
+                    CloseReason::LostTail
+                } else {
+                    sessions.close_reason(id, token)
+                };
                 effects.respond(client, &Response::Closed { token, reason });
             }
         }

@@ -171,7 +171,7 @@ impl Member {
         if self.life != Lifecycle::Stopped && !(self.journal.is_cutting() && self.host.is_lent()) {
             self.journal.poll(self.frontend.leads(), cx);
         }
-        cx.step.alarm.wake_by(self.next_turn(&cx.step, &cx.node));
+        cx.step.alarm.wake_by(self.next_step_at(&cx.step, &cx.node));
         self.measure(cx.step.now());
         self.show(&cx.step, &cx.node);
         Ok(())
@@ -296,7 +296,7 @@ impl Member {
     }
 
     /// The latest time for the next step. A busy log has one each heartbeat, for its slower timers.
-    fn next_turn(&self, step: &Step<'_>, node: &NodeView<'_>) -> u64 {
+    fn next_step_at(&self, step: &Step<'_>, node: &NodeView<'_>) -> u64 {
         let idle = self.life == Lifecycle::Running
             && self.frontend.is_idle()
             && self.watchdog.is_idle()
@@ -304,7 +304,7 @@ impl Member {
             && (!self.frontend.leads() || self.host.state.sessions.open.is_empty());
         let timing = node.settings.timing;
         if self.life == Lifecycle::Stopped || (idle && self.replica.is_resting(step, node)) {
-            timing.next_quiet_turn(node.settings.key, step.now())
+            timing.next_quiet_step(node.settings.key, step.now())
         } else {
             step.now() + timing.heartbeat()
         }

@@ -265,9 +265,9 @@ impl Member {
             || (stall != Stall::Handoff
                 && well().any(|it| unable(it, leader, set, step, node).is_none()));
         // A quarantined leader heals nobody, so even a voter that may not serve is better.
-        let has_healer =
+        let can_heal =
             self.host.is_odd && well().any(|it| it.health.is_some() && !it.is_quarantined());
-        (has_server || has_healer) && well().count() + beyond().count() >= set.majority()
+        (has_server || can_heal) && well().count() + beyond().count() >= set.majority()
     }
 }
 

@@ -63,11 +63,13 @@ impl Controller {
         let cancelled = reassignment.as_ref().is_some_and(|reassignment| reassignment.cancelled);
         let orders = &mut self.orders;
         self.moves.retain_mut(|entry| {
-            let fate = entry.poll(cancelled, &mut cx.step, &mut cx.effects);
+            let outcome = entry.poll(cancelled, &mut cx.step, &mut cx.effects);
             orders.extend(
-                fate.map(|fate| encode(&Order::Settle(entry.reassignment, entry.index, fate))),
+                outcome.map(|outcome| {
+                    encode(&Order::Settle(entry.reassignment, entry.index, outcome))
+                }),
             );
-            fate.is_none()
+            outcome.is_none()
         });
         match &reassignment {
             Some(reassignment) if reassignment.is_running() => {
@@ -105,7 +107,7 @@ impl Controller {
         // One log's steps run in order, each once the previous one has an outcome.
         let mut busy = BTreeSet::new();
         for (index, planned) in
-            (0..).zip(&reassignment.steps).filter(|(_, planned)| planned.fate.is_none())
+            (0..).zip(&reassignment.steps).filter(|(_, planned)| planned.outcome.is_none())
         {
             if !reassignment.cancelled && self.moves.len() >= reassignment.max_moves.max(1).into() {
                 break;

@@ -82,10 +82,10 @@ impl MetadataService {
             Order::Start(id, index) => {
                 self.registry.begin(running?.open_step(id, index)?, now_ns)?
             }
-            Order::Settle(id, index, fate) => {
+            Order::Settle(id, index, outcome) => {
                 let step = running?.open_step(id, index)?;
-                step.fate = Some(fate);
-                if fate == MoveOutcome::Moved
+                step.outcome = Some(outcome);
+                if outcome == MoveOutcome::Moved
                     && let Some(gone) = self.registry.end(step, now_ns)
                 {
                     self.view.tags.remove(&gone);

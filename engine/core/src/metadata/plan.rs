@@ -164,7 +164,7 @@ impl Plan {
             kind: MoveKind::Lead,
             from,
             to,
-            fate: None,
+            outcome: None,
         });
     }
 }

@@ -138,7 +138,7 @@ impl Spread<'_> {
                     kind: MoveKind::Replace(leaver.voter || leaver.regaining),
                     from: leaver.id,
                     to: joiners.remove(place),
-                    fate: None,
+                    outcome: None,
                 });
                 false
             });

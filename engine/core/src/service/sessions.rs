@@ -182,7 +182,7 @@ impl Sessions {
     }
 
     /// Why a client that once held `session` holds no session in this log.
-    pub fn fate(&self, session: SessionId, token: u64) -> CloseReason {
+    pub fn close_reason(&self, session: SessionId, token: u64) -> CloseReason {
         // A token with no epitaph was claimed in a lost tail, unless its epitaph has been dropped.
         // Assume that only for a session opened since the latest loss (same high half of the id).
         let is_forgotten = self.epitaphs.len() >= MAX_EPITAPHS

@@ -113,10 +113,10 @@ counters! {
         SnapshotsCopied = "snapshots_copied_total",
         /// Snapshots that its service was given while running, in place of frames that it lacked.
         SnapshotsInstalled = "snapshots_installed_total",
-/// 1 while it lacks history that retention has not released.
-Incomplete = "incomplete",
-/// 1 while it serves no client, for its service or that service's state is not the majority's.
-Quarantined = "quarantined",
+        /// 1 while it lacks history that retention has not released.
+        Incomplete = "incomplete",
+        /// 1 while it serves no client, for its service or that service's state is not the majority's.
+        Quarantined = "quarantined",
         /// Queries in which the service panicked.
         QueryPanics = "query_panics_total",
         /// 1 while its disk is full or hangs, or its service gets no work done.

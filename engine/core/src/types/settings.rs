@@ -100,7 +100,7 @@ impl Timing {
 
     /// The time of a quiet log's next step. Logs step in 16 staggered groups: large enough to share
     /// datagrams and wake-ups, and small enough not to delay a busy log or a neighbour on the core.
-    pub fn next_quiet_turn(&self, log: LogKey, now: u64) -> u64 {
+    pub fn next_quiet_step(&self, log: LogKey, now: u64) -> u64 {
         let interval = self.quiet_interval();
         let lead = interval / QUIET_GROUPS * (u64::from(log.0) % QUIET_GROUPS);
         ((now + lead) / interval + 1) * interval - lead

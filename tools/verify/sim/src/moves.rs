@@ -130,19 +130,19 @@ impl Sim {
                 self.fetch.on_page(have, &page);
                 assert!(self.fetch.apply(&mut self.cluster), "the roster has no page after {have}");
             }
-            self.check_fates(view);
+            self.check_outcomes(view);
         }
     }
 
-    fn check_fates(&mut self, view: MetadataView) {
+    fn check_outcomes(&mut self, view: MetadataView) {
         let old = std::mem::replace(&mut self.moves.view, view).reassignment;
         let Some(reassignment) = &self.moves.view.reassignment else { return };
         let old = old.filter(|old| old.id == reassignment.id);
         let began_at = *self.moves.began_at.entry(reassignment.id).or_insert(self.now);
         for (index, step) in reassignment.steps.iter().enumerate() {
-            let before = old.as_ref().and_then(|old| old.steps[index].fate);
-            match (before, step.fate) {
-                (Some(_), _) => demand!(before == step.fate, "a fate is final", "{step:?}"),
+            let before = old.as_ref().and_then(|old| old.steps[index].outcome);
+            match (before, step.outcome) {
+                (Some(_), _) => demand!(before == step.outcome, "a fate is final", "{step:?}"),
                 (None, None) => {}
                 (None, Some(MoveOutcome::Moved)) if let Some(goal) = step.conf_change() => {
                     let log = &self.logs[self.by_key[&LogKey(step.log)]];

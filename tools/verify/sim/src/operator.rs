@@ -157,10 +157,10 @@ impl Sim {
     #[track_caller]
     pub fn change(&mut self, log: &str, kind: MoveKind, from: u16, to: u16) -> MoveOutcome {
         let id = self.begin_change(log, kind, from, to);
-        self.await_rebalance(id).steps[0].fate.expect("it is over")
+        self.await_rebalance(id).steps[0].outcome.expect("it is over")
     }
 }
 
 pub(crate) fn step(log: &str, kind: MoveKind, from: u16, to: u16) -> PlannedMove {
-    PlannedMove { log: LogKey::of(log).0, kind, from: NodeId(from), to: NodeId(to), fate: None }
+    PlannedMove { log: LogKey::of(log).0, kind, from: NodeId(from), to: NodeId(to), outcome: None }
 }

@@ -26,13 +26,13 @@ fn counts(sim: &Sim) -> Vec<usize> {
     sim.nodes().map(|node| leaders.iter().filter(|it| **it == Some(node)).count()).collect()
 }
 
-fn fates(reassignment: &Reassignment, fate: Option<MoveOutcome>) -> usize {
-    reassignment.steps.iter().filter(|step| step.fate == fate).count()
+fn outcomes(reassignment: &Reassignment, outcome: Option<MoveOutcome>) -> usize {
+    reassignment.steps.iter().filter(|step| step.outcome == outcome).count()
 }
 
 fn await_moves(sim: &mut Sim, count: usize) {
     sim.run_until(|sim| {
-        sim.reassignment().is_some_and(|it| fates(it, Some(MoveOutcome::Moved)) >= count)
+        sim.reassignment().is_some_and(|it| outcomes(it, Some(MoveOutcome::Moved)) >= count)
     });
     assert!(sim.reassignment().unwrap().is_running());
 }
@@ -76,10 +76,10 @@ fn a_drain_of_400_logs_is_bounded_and_ends_though_a_target_dies() {
 
     let reassignment = sim.await_rebalance(id);
     assert_eq!(sim.most_moves_at_once(), 8);
-    assert!(fates(&reassignment, Some(MoveOutcome::Refused(Refusal::TargetDead))) > 0);
+    assert!(outcomes(&reassignment, Some(MoveOutcome::Refused(Refusal::TargetDead))) > 0);
     for step in reassignment.steps.iter().filter(|step| step.to != victim) {
         assert_eq!(
-            (step.fate, sim.log_of(step).leader()),
+            (step.outcome, sim.log_of(step).leader()),
             (Some(MoveOutcome::Moved), Some(step.to.0))
         );
     }
@@ -96,7 +96,7 @@ fn twelve_logs_go_back_in_four_moves_under_load_and_a_second_run_moves_nothing()
         clients.iter().for_each(|client| sim.queue(*client, ""));
         sim.run_for(millis(1) / 4);
     }
-    assert_eq!(fates(&sim.await_rebalance(id), Some(MoveOutcome::Moved)), 4);
+    assert_eq!(outcomes(&sim.await_rebalance(id), Some(MoveOutcome::Moved)), 4);
     sim.run_until(|sim| clients.iter().all(|client| sim.session(*client).in_flight == 0));
     assert_eq!(counts(&sim), [4, 4, 4]);
     assert_eq!(sim.plan(RebalanceGoal::Preferred).steps, []);
@@ -113,7 +113,7 @@ fn a_rebalance_outlives_the_leader_of_the_built_in_log() {
     sim.kill(controller);
 
     let reassignment = sim.await_rebalance(id);
-    assert_eq!(fates(&reassignment, Some(MoveOutcome::Moved)), 10);
+    assert_eq!(outcomes(&reassignment, Some(MoveOutcome::Moved)), 10);
     assert!(reassignment.steps.iter().all(|step| sim.log_of(step).leader() == Some(0)));
     assert_eq!(sim.coverage().count(Reached::RebalanceInherited), 1);
 }
@@ -127,10 +127,10 @@ fn a_cancelled_rebalance_begins_no_more_moves() {
     sim.order(&Order::Cancel);
     let reassignment = sim.await_rebalance(id);
     sim.run_for(secs(1));
-    let moved = fates(&reassignment, Some(MoveOutcome::Moved));
+    let moved = outcomes(&reassignment, Some(MoveOutcome::Moved));
     assert!(moved < 10);
     assert_eq!(
-        (fates(&reassignment, Some(MoveOutcome::Cancelled)), counts(&sim)[0]),
+        (outcomes(&reassignment, Some(MoveOutcome::Cancelled)), counts(&sim)[0]),
         (10 - moved, moved)
     );
 }

@@ -54,7 +54,7 @@ fn a_replacement_whose_target_dies_takes_no_vote_away_and_can_be_repeated() {
     sim.run_until(|sim| sim.log("orders").members().len() == 4);
     sim.kill(3);
     assert_eq!(
-        sim.await_rebalance(id).steps[0].fate,
+        sim.await_rebalance(id).steps[0].outcome,
         Some(MoveOutcome::Refused(Refusal::TargetDead))
     );
     assert_eq!(sim.log("orders").voters(), [0, 1, 2]);
