@@ -1,4 +1,4 @@
-//! Keeps what a log gives up in `damaged/`, since it may be the last copy of something.
+//! Moves data that is cut from a log to `damaged/`, since it may be the last copy.
 
 use crate::Error;
 use crate::folder::Folder;
@@ -10,17 +10,17 @@ const UNCOMMITTED: &str = "uncommitted";
 /// Any failover or crash can leave an uncommitted tail, so only this many are kept.
 const KEPT_TAILS: u64 = 16;
 
-/// What is known of frames that are cut, which decides how long they are kept.
+/// Whether the frames being cut were committed, which decides how long they are kept.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
 pub(crate) enum Worth {
     /// They may have been committed. They stay until an operator deletes them.
     Committed,
-    /// Nothing says that they were. They stay for the next 16 such moves.
+    /// They are not known to be committed. Only the latest [`KEPT_TAILS`] such cuts are kept.
     Uncommitted,
 }
 
-/// Copies all from `position` on out of the segment that holds it, and makes sure that the later
-/// segments can follow with no further room. The caller truncates that segment.
+/// Copies the bytes from `position` on out of the segment that holds it, and creates the directory
+/// that later segments move to, so they need no more space. The caller truncates that segment.
 pub(crate) fn keep_tail<F: Fs>(log: &Folder<F>, position: u64, worth: Worth) -> Result<(), Error> {
     let starts = log.positions(file::EXTENSION)?;
     let last = starts.iter().rfind(|start| **start < position);
@@ -28,7 +28,7 @@ pub(crate) fn keep_tail<F: Fs>(log: &Folder<F>, position: u64, worth: Worth) -> 
         last.map(|&start| SegmentFile::open(log, start, Access::Read)).transpose()?.flatten();
     let mut has_tail = false;
     if let Some(file) = &last {
-        // A segment may end in the zeros that were laid ahead of it.
+        // A segment may end in preallocated zeros, which are not worth keeping.
         file.handle.for_each_piece(file.offset(position), |_, piece| {
             has_tail |= piece.iter().any(|byte| *byte != 0);
             Ok(())
@@ -59,7 +59,7 @@ pub(crate) fn keep_segments<F: Fs>(
     if starts.is_empty() {
         return Ok(());
     }
-    // The last goes first, so that a crash leaves a log with no hole.
+    // Move the newest segment first, so that a crash leaves a log with no hole.
     let names = starts.into_iter().rev().map(file::name);
     if_room(with_round(log, worth, |aside, round| {
         names
@@ -68,7 +68,7 @@ pub(crate) fn keep_segments<F: Fs>(
     }))
 }
 
-/// Goes on without what a full disk refuses.
+/// Treats a full disk as success, for work that may be skipped.
 pub(crate) fn if_room(outcome: Result<(), Error>) -> Result<(), Error> {
     match outcome {
         Err(Error::NoSpace { .. }) => Ok(()),
@@ -83,7 +83,7 @@ pub(crate) fn keep_file<F: Fs>(log: &Folder<F>, name: &str) -> Result<(), Error>
     }))
 }
 
-/// Gives `keep` the directory to fill, and a number that no name in it starts with.
+/// Calls `keep` with the target directory and an unused number to prefix the file names with.
 fn with_round<F: Fs>(
     log: &Folder<F>,
     worth: Worth,

@@ -10,9 +10,9 @@ use crate::{Error, StartsFile};
 
 pub(crate) const KIND: Kind = Kind { name: "identity", magic: b"VSTINODE" };
 pub(crate) const LOGS: &str = "logs";
-/// The name of the file that keeps room on the disk, and holds nothing.
+/// The name of the file that only reserves disk space.
 pub const RESERVE_FILE: &str = "reserve";
-/// That, what an interrupted format leaves, and what a fresh mount point holds.
+/// Not data: the reserve, the leftover of an interrupted format, and a fresh mount point's entry.
 const NOT_DATA: [&str; 3] = [RESERVE_FILE, "identity.new", "lost+found"];
 
 /// Whose data a directory holds.
@@ -30,7 +30,7 @@ impl Identity {
     /// The `node` of a backup's directory. No node has this id.
     pub const BACKUP: u16 = u16::MAX;
 
-    /// Whose the directory is, if it says so. This takes no lock, and changes nothing.
+    /// Reads the directory's identity, if it has one. Takes no lock and changes nothing.
     pub fn of<F: Fs>(fs: &F, directory: &Path) -> Result<Option<Self>, Error> {
         let copies = Copies::read(&Folder::at(fs.clone(), directory), KIND)?;
         Ok(copies.and_then(|copies| Self::decode(copies.value()?)))
@@ -71,7 +71,7 @@ impl<F: Fs> NodeDirectory<F> {
         Twin::create(folder, KIND, &identity.encode()).map(drop)
     }
 
-    /// Locks the directory and reads its identity. A missing or empty one is given `if_empty`.
+    /// Locks the directory and reads its identity. A missing or empty directory gets `if_empty`.
     pub fn open(fs: F, path: &Path, if_empty: Identity) -> Result<Self, Error> {
         let folder = Folder::at(fs.clone(), path).create()?;
         let lock = folder.lock()?;

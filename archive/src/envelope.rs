@@ -9,7 +9,7 @@ use crate::Error;
 
 const VERSION: u32 = 1;
 const PREFIX_LENGTH: usize = 16;
-/// What an envelope adds to its payload.
+/// The bytes that an envelope adds to its payload.
 pub(crate) const OVERHEAD: usize = PREFIX_LENGTH + 4;
 pub(crate) const MARK_LENGTH: usize = 12;
 
@@ -48,7 +48,7 @@ pub(crate) fn open<'a>(
         let checksum = crc32c(0, &bytes[..PREFIX_LENGTH + payload.len()]);
         (Fields(rest).u32()? == checksum).then_some((version, payload))
     };
-    // The checksum comes first, or rot in the version would pass for a later format.
+    // Verify the checksum first, or a corrupt version field would look like a newer format.
     match intact() {
         None => Ok(None),
         Some((VERSION, payload)) => Ok(Some(payload)),

@@ -1,4 +1,4 @@
-//! Directories and files that put their own names in their errors.
+//! Directory and file wrappers that add the path to every error.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::Error;
 use crate::fs::{Access, File, Fs};
 
-/// The name of a file that is known by a position. Such names sort as their positions do.
+/// The file name for `position`, zero-padded so that names sort in position order.
 pub(crate) fn numbered(position: u64, extension: &str) -> String {
     format!("{position:020}.{extension}")
 }
@@ -59,8 +59,8 @@ impl<F: Fs> Folder<F> {
         };
         let failed = |error| Error::from_io("create", &self.path, error);
         if parent.path == self.path || self.fs.exists(&self.path).map_err(failed)? {
-            // Whoever made it may have died before the sync. If we may not even read the parent,
-            // that was not us.
+            // The process that created the directory may have died before syncing the parent. If we
+            // may not even read the parent, that process was not ours, and no sync is owed.
             return match parent.sync() {
                 Err(Error::Io { error, .. }) if error.kind() == ErrorKind::PermissionDenied => {
                     Ok(self)
@@ -87,7 +87,6 @@ impl<F: Fs> Folder<F> {
         self.fs.sync_directory(&self.path).map_err(|error| Error::failed_sync(&self.path, error))
     }
 
-    /// The names inside, sorted.
     pub(crate) fn names(&self) -> Result<Vec<String>, Error> {
         let mut names =
             self.fs.list(&self.path).map_err(|error| Error::from_io("list", &self.path, error))?;
@@ -129,8 +128,8 @@ impl<F: Fs> Folder<F> {
             .map_err(|error| Error::from_io("rename a file to", to, error))
     }
 
-    /// As [`remove`](Self::remove), in steps: freeing a GiB at once holds the file system's journal,
-    /// and with it every sync of a log. A crash may leave the file shortened.
+    /// As [`remove`](Self::remove), in steps: freeing a GiB at once holds the file system's
+    /// journal, and with it every sync of a log. A crash may leave the file shortened.
     pub(crate) fn erase(&self, name: &str) -> Result<(), Error> {
         if let Some(file) = self.open_if_present(name, Access::Write)? {
             while let Some(length @ 1..) = file.length()?.checked_sub(ERASE_STEP_BYTES) {
@@ -150,7 +149,7 @@ impl<F: Fs> Folder<F> {
             .map_err(|error| Error::from_io("remove", &self.path, error))
     }
 
-    /// Notes which file `name` is now.
+    /// Records the id of the file `name`, so that its deletion or replacement can be detected.
     pub(crate) fn watch(&self, name: &str) -> Result<Watched<F>, Error> {
         let path = self.join(name);
         let id = self.fs.file_id(&path).map_err(|error| Error::from_io("inspect", &path, error))?;
@@ -169,7 +168,7 @@ impl<F: Fs> Folder<F> {
     }
 }
 
-/// A path, and the file that must stay on it.
+/// A path and the id of the file that is expected there.
 #[derive(Clone)]
 pub struct Watched<F> {
     fs: F,
@@ -178,7 +177,7 @@ pub struct Watched<F> {
 }
 
 impl<F: Fs> Watched<F> {
-    /// Tells the file from any copy of it.
+    /// The file's id, which no copy of the file shares.
     pub fn id(&self) -> u64 {
         self.id
     }
@@ -214,7 +213,7 @@ impl<F: Fs> Handle<F> {
         self.file.length().map_err(|error| Error::from_io("inspect", &self.path, error))
     }
 
-    /// A page that the device cannot read comes as zeros, so that its checksums fail as for rot.
+    /// An unreadable page is returned as zeros, so that its checksums fail as for any corruption.
     pub(crate) fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize, Error> {
         let outcome = match self.file.read_at(offset, buffer) {
             Err(error) if is_bad_sector(&error) => self.read_pages(offset, buffer),
@@ -247,7 +246,8 @@ impl<F: Fs> Handle<F> {
         outcome.map_err(|error| Error::from_io("write", &self.path, error))
     }
 
-    /// The kernel reads a page before it writes a part of it, whereas a whole one replaces a bad sector.
+    /// Writes whole pages. The kernel reads a page before a partial write, which fails on a bad
+    /// sector, whereas writing the whole page replaces the sector.
     #[cold]
     fn write_pages(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let (from, to) = (offset / PAGE * PAGE, offset + bytes.len() as u64);
@@ -285,7 +285,7 @@ impl<F: Fs> Handle<F> {
     }
 }
 
-/// EBADMSG and EUCLEAN are what file systems with checksums of their own give.
+/// File systems with their own checksums report corruption as EBADMSG or EUCLEAN.
 fn is_bad_sector(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EIO | libc::EBADMSG | libc::EUCLEAN))
 }

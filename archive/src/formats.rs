@@ -9,7 +9,8 @@ use crate::segments::file::{self, SegmentFile};
 use crate::twin::Copies;
 use crate::{Error, SnapshotStore, directory, metadata, record};
 
-/// A later release writes at the end of the log, and a long log must not slow every start.
+/// Only this many segments are checked: a newer release would have written at the log's end, and a
+/// long log must not slow every start.
 const NEWEST_SEGMENTS: usize = 64;
 
 /// One log's files, as [`check_formats`] found them.
@@ -22,8 +23,8 @@ pub struct StoredLog<F> {
     pub snapshots: SnapshotStore<F>,
 }
 
-/// Gives [`Error::NewerFormat`] if a later release has written to the node's directory at `path`.
-/// It only reads, and passes over damage. The logs are returned for a look at their contents.
+/// Returns [`Error::NewerFormat`] if a newer release has written to the node's directory at `path`.
+/// Only reads, and ignores damage. Returns the logs so that the caller can check their contents.
 pub fn check_formats<F: Fs>(fs: &F, path: &Path) -> Result<Vec<StoredLog<F>>, Error> {
     let node = Folder::at(fs.clone(), path);
     let parent = node.child(directory::LOGS);
@@ -38,7 +39,7 @@ pub fn check_formats<F: Fs>(fs: &F, path: &Path) -> Result<Vec<StoredLog<F>>, Er
 }
 
 fn check_log<F: Fs>(folder: Folder<F>) -> Result<Option<StoredLog<F>>, Error> {
-    // A stray file is no log, and opening a log whose directory cannot be listed says so.
+    // Skip stray files. If this is a real log that cannot be listed, opening it reports the error.
     let Ok(starts) = folder.positions(file::EXTENSION) else { return Ok(None) };
     let record = Copies::read(&folder, record::KIND)?;
     let record = record.as_ref().and_then(Copies::value).map(<[u8]>::to_vec);

@@ -29,8 +29,8 @@ pub trait Fs: Clone + Send + 'static {
     fn length(&self, path: &Path) -> io::Result<u64> {
         self.open(path, Access::Read)?.length()
     }
-    /// Tells the file or directory at `path` from any other, its copies included. It stays the same
-    /// through writes, renames and reboots.
+    /// An id that tells the file or directory at `path` from any other, its copies included. It
+    /// survives writes, renames and reboots.
     fn file_id(&self, path: &Path) -> io::Result<u64>;
     /// The names in a directory, in any order.
     fn list(&self, directory: &Path) -> io::Result<Vec<String>>;
@@ -48,7 +48,7 @@ pub trait Fs: Clone + Send + 'static {
     fn lock(&self, directory: &Path) -> io::Result<Option<Self::Lock>>;
 }
 
-/// An open file. A change outlives the process at once, and a power cut only after a sync.
+/// An open file. A change survives a process crash at once, and a power cut only after a sync.
 pub trait File: Send + 'static {
     /// The size in bytes.
     fn length(&self) -> io::Result<u64>;

@@ -27,7 +27,7 @@ struct Disk {
     inodes: BTreeMap<u64, Inode>,
     next_inode: u64,
     locks: BTreeSet<PathBuf>,
-    /// Files and locks from before a power loss are dead.
+    /// Counts power losses. Open files and locks from an earlier boot are invalid.
     boot: u64,
     full: bool,
     copies_on_write: bool,
@@ -108,22 +108,22 @@ impl MemoryFs {
         self.disk().names.files().map(|(path, _)| path.clone()).collect()
     }
 
-    /// While full, nothing can be made and no file can grow. Overwriting works.
+    /// While the disk is full, no file can be created or grow. Overwriting still works.
     pub fn set_full(&self, full: bool) {
         self.disk().full = full;
     }
 
-    /// Whether it is.
+    /// Whether the disk is full.
     pub fn is_full(&self) -> bool {
         self.disk().full
     }
 
-    /// Has overwriting take room too, as on Btrfs and ZFS.
+    /// Makes overwrites need free space too, as on Btrfs and ZFS.
     pub fn set_copy_on_write(&self, copies: bool) {
         self.disk().copies_on_write = copies;
     }
 
-    /// Has the page that holds a byte give EIO, until it is written whole.
+    /// Makes the page that holds `offset` fail with EIO, until the whole page is rewritten.
     pub fn break_sector(&self, path: &Path, offset: u64) {
         let mut disk = self.disk();
         if let Ok(number) = disk.file(path) {

@@ -1,4 +1,4 @@
-//! What a node stores of its cluster: files of opaque bytes in one envelope, replaced by a rename.
+//! A node's cluster metadata files: opaque bytes in one envelope, replaced by a rename.
 
 use std::path::Path;
 
@@ -7,12 +7,12 @@ use crate::envelope::{self, Magic};
 use crate::folder::Folder;
 use crate::fs::{Access, Fs};
 
-/// The file of the roster, in the node's directory.
+/// The file in the node's directory that holds the cluster metadata.
 pub const METADATA_FILE: &str = "roster";
-/// That of the nodes and logs from before the roster, beside it.
+/// The file beside it that holds the nodes and logs from before the first metadata record.
 pub const FOUNDING_FILE: &str = "founding";
 const MAGIC: Magic = b"VSTIROST";
-/// Twice what the largest roster needs.
+/// Twice the size of the largest cluster metadata.
 const MAX_LENGTH: u64 = 128 << 20;
 
 /// Durably replaces the file `name` in the node's directory at `path`, all or nothing.

@@ -11,7 +11,7 @@ use crate::fs::{Access, File, Fs};
 const PAGE: usize = 4096;
 /// Below this, waiting for the device costs more than a copy into the page cache.
 const DIRECT_MIN_LENGTH: usize = 256 << 10;
-/// A killed predecessor may hold the lock while it exits.
+/// A killed previous process may still hold the lock while it exits.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
 /// The kernel's file system. What it creates is open to the owner alone.
@@ -101,8 +101,8 @@ impl RealFile {
     fn write_direct(&self, offset: u64, pages: &[u8]) -> io::Result<()> {
         let direct = OpenOptions::new().write(true).custom_flags(libc::O_DIRECT).open(&self.path);
         match direct.and_then(|file| file.write_all_at(pages, offset)) {
-            // The file system has no direct I/O (tmpfs before Linux 6.6) or wants larger blocks,
-            // or the file has lost its name.
+            // Fall back to a buffered write: the file system has no direct I/O (tmpfs before Linux
+            // 6.6) or needs larger blocks, or the file was unlinked.
             Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::NotFound) => {
                 self.file.write_all_at(pages, offset)
             }
@@ -132,8 +132,8 @@ impl File for RealFile {
                 Ok(0) => break,
                 Ok(length) => filled += length,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                // EIO is taken for a bad sector, whose bytes are given up. A device that is away for a
-                // moment gives it too, so it counts only if it comes again after the device has answered.
+                // Callers treat EIO as a bad sector and give its bytes up. A device that is briefly
+                // offline also returns EIO, so report it only if it recurs after a sync succeeds.
                 Err(error) if error.raw_os_error() == Some(libc::EIO) && !has_failed => {
                     has_failed = true;
                     self.file.sync_data().map_err(io::Error::other)?;
@@ -145,7 +145,7 @@ impl File for RealFile {
     }
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        // Term buffers and segments both keep a position's place within its page.
+        // A position has the same page offset in term buffers and segments, which direct I/O needs.
         let within_page = offset as usize % PAGE;
         if bytes.len() < DIRECT_MIN_LENGTH || bytes.as_ptr().addr() % PAGE != within_page {
             return self.file.write_all_at(bytes, offset);

@@ -12,7 +12,7 @@ pub(crate) const KIND: Kind = Kind { name: "vote", magic: b"VSTIVOTE" };
 /// The most bytes that a [`RecordFile`] holds.
 pub const MAX_RECORD_LENGTH: usize = 400;
 
-/// A log's vote record: a few opaque bytes that never go back to an earlier value.
+/// A log's vote record: a few opaque bytes that never revert to an earlier value.
 ///
 /// A save needs no new space, so a node with a full disk can still vote.
 pub struct RecordFile<F: Fs> {

@@ -1,8 +1,7 @@
 //! A log's frames on disk, and every change made to them.
 //!
-//! Two orders keep a crash from looking like damage, and damage from looking like a crash. The
-//! extent record claims bytes only after they are synced, and gives up its claim, durably, before
-//! they are removed.
+//! Two ordering rules tell a crash from damage: the extent record claims bytes only after they are
+//! synced, and durably drops its claim before they are removed. So a bad claimed byte is damage.
 
 mod expire;
 pub(crate) mod extent;
@@ -34,25 +33,25 @@ use crate::twin::Twin;
 pub struct Segments<F: Fs> {
     folder: Folder<F>,
     segment_length: u64,
-    /// Where each segment starts, ascending. Each reaches to the next, even if its file does not.
+    /// Segment starts, ascending. A segment extends to the next, even if its file is short.
     starts: Vec<u64>,
     end: Mark,
     extent: Extent,
     extent_file: Twin<F>,
     extent_name: Watched<F>,
-    /// Whether a power cut could take back `extent.synced`.
+    /// Whether the extent record has changes that a power cut could undo.
     extent_unsaved: bool,
     /// Present whenever `end` is past `extent.synced`.
     tail: Option<Tail<F>>,
     index: Index,
     cursors: Cursors,
-    /// A boundary that is known from elsewhere, such as a snapshot.
+    /// A frame boundary known from outside the segments, such as a snapshot's mark.
     anchor: Mark,
-    /// Where the frames begin whose first segment's part lies in `damaged/` already, and where they end.
+    /// The cut position and the log's end when `prepare_cut` copied a tail to `damaged/`.
     kept_tail: Option<(u64, Mark)>,
-    /// Frames were missing from here on when the last segment was opened for appends.
+    /// Where frames were found missing when the last segment was opened for appends.
     hole: Option<u64>,
-    /// For looking at files without an allocation.
+    /// A reused buffer, so that checking file lengths does not allocate.
     path_buffer: std::ffi::OsString,
     failed: bool,
 }
@@ -73,23 +72,23 @@ impl<F: Fs> Segments<F> {
         self.extent.synced
     }
 
-    /// How far the log is known to be committed. It may have been further.
+    /// A lower bound on the log's commit position.
     pub fn committed(&self) -> u64 {
         self.extent.committed
     }
 
-    /// Takes note that the log is committed up to `position`. The next sync records it.
+    /// Notes that the log is committed up to `position`. The next sync records that.
     pub fn note_committed(&mut self, position: u64) {
         self.extent_unsaved |= position > self.extent.committed;
         self.extent.committed = self.extent.committed.max(position);
     }
 
-    /// What ties the log to the node's other files.
+    /// The stamp that ties the log to the node's other files.
     pub fn stamp(&self) -> Stamp {
         self.extent.stamp
     }
 
-    /// Replaces that: durably for a new start, and otherwise without waiting for the disk.
+    /// Replaces the stamp. Waits for the disk only if the start number has changed.
     pub fn set_stamp(&mut self, stamp: Stamp) -> Result<(), Error> {
         self.change(|this| {
             if stamp.start != this.extent.stamp.start {
@@ -111,9 +110,9 @@ impl<F: Fs> Segments<F> {
 
     /// Appends the whole frames at the front of `bytes`, and returns their length.
     ///
-    /// They must have been verified: only the first is checked, against [`end`](Self::end). What is
-    /// taken outlives this process at once. If the disk fills midway, fewer are taken, and the
-    /// next call gives [`Error::NoSpace`].
+    /// The caller must have verified them: only the first is checked, against [`end`](Self::end).
+    /// Appended frames survive a process crash at once. If the disk fills midway, fewer are
+    /// appended, and the next call returns [`Error::NoSpace`].
     pub fn append(&mut self, bytes: &[u8]) -> Result<usize, Error> {
         self.change(|this| {
             if matches!(Frame::check(bytes, this.end), Err(FrameError::Corrupt)) {
@@ -143,7 +142,7 @@ impl<F: Fs> Segments<F> {
             let old = tail.id();
             tail.keep_on_path(&this.folder)?;
             (this.extent.synced, this.extent.newest_ids[1]) = (this.end, tail.id());
-            // A start must not take the copy that was just put back for a foreign one.
+            // If the segment was restored, save its new id, or a restart would think it replaced.
             match (tail.id() != old).then(|| this.save(this.extent)) {
                 None | Some(Err(Error::NoSpace { .. })) => this.note_extent(),
                 Some(outcome) => outcome,
@@ -151,7 +150,7 @@ impl<F: Fs> Segments<F> {
         })
     }
 
-    /// Durably records how far the log is synced, so that rot below that is not taken for a torn write.
+    /// Durably records the synced mark, so that corruption below it is not taken for a torn write.
     pub fn save_synced_mark(&mut self) -> Result<(), Error> {
         self.change(|this| if this.extent_unsaved { this.save(this.extent) } else { Ok(()) })
     }
@@ -161,7 +160,7 @@ impl<F: Fs> Segments<F> {
         self.change(|this| this.put_tail_away(false))
     }
 
-    /// Checkpoints, and gives back the zeros laid ahead of the end. For a clean stop.
+    /// Checkpoints, and frees the zeros preallocated past the end. For a clean stop.
     pub fn trim(&mut self) -> Result<(), Error> {
         self.change(|this| this.put_tail_away(true))
     }
@@ -173,8 +172,8 @@ impl<F: Fs> Segments<F> {
         self.cut_at(at)
     }
 
-    /// Makes sure that a cut or [`supersede`](Self::supersede) at `position` can set aside all that it
-    /// removes. Without this, a full disk costs what does not fit.
+    /// Makes sure that a cut or [`supersede`](Self::supersede) at `position` can set aside all that
+    /// it removes. Without this call, a cut on a full disk discards what does not fit.
     pub fn prepare_cut(&mut self, position: u64) -> Result<(), Error> {
         self.change(|this| {
             aside::keep_tail(&this.folder, position, this.worth(position))?;
@@ -207,19 +206,19 @@ impl<F: Fs> Segments<F> {
         })
     }
 
-    /// As [`reset`](Self::reset), but the frames are set aside in `damaged/`. A snapshot of `at` must
-    /// be in place, or a crash in between is taken for damage.
+    /// As [`reset`](Self::reset), but the frames are set aside in `damaged/`. A snapshot of `at`
+    /// must be in place, or a crash in between is taken for damage.
     pub fn supersede(&mut self, at: Mark) -> Result<(), Error> {
         self.change(|this| {
-            // The claim goes first, or a crash would make the moved frames look lost.
+            // Drop the extent's claim first, or after a crash the moved frames would look lost.
             this.save(Extent { synced: this.extent.start, newest: None, ..this.extent })?;
             this.set_aside(0, this.worth(0))
         })?;
         self.reset(at)
     }
 
-    /// Stops [`open`](Self::open) from reporting the damage that it found. Call it once the
-    /// consequence is durable elsewhere.
+    /// Stops [`open`](Self::open) from reporting the damage that it found. Call this once the loss
+    /// is durably recorded elsewhere.
     pub fn acknowledge_damage(&mut self) -> Result<(), Error> {
         self.change(|this| match this.extent.damage {
             Some(_) => this.save(Extent { damage: None, ..this.extent }),
@@ -266,7 +265,7 @@ impl<F: Fs> Segments<F> {
         Ok(())
     }
 
-    /// Whether a frame at `position` is too late for the segment that starts at `start`.
+    /// Whether the segment at `start` is too full to take a frame at `position`.
     fn is_full(&self, start: u64, position: u64) -> bool {
         position - start >= self.segment_length
     }
@@ -304,7 +303,7 @@ impl<F: Fs> Segments<F> {
         Ok(length)
     }
 
-    /// Starts a segment at the end. All before it is synced first, so only the last can be torn.
+    /// Starts a new segment. Earlier segments are synced first, so only the last can be torn.
     fn roll(&mut self) -> Result<u64, Error> {
         self.put_tail_away(true)?;
         let file = SegmentFile::create(&self.folder, self.end.position)?;
@@ -340,7 +339,7 @@ impl<F: Fs> Segments<F> {
             if trim {
                 file.handle.truncate(file.offset(self.end.position))?;
             }
-            // With no frame unsynced there may still be the header of a segment just begun.
+            // Sync even with no unsynced frame: a new segment's header may not be durable yet.
             file.handle.sync()?;
         }
         if unsynced || self.extent_unsaved {
@@ -354,7 +353,7 @@ impl<F: Fs> Segments<F> {
     /// Durably removes all from `at` on, and every file that is no part of the log. The extent
     /// record must claim none of it.
     fn discard_from(&mut self, at: Mark) -> Result<(), Error> {
-        // Half done, this would leave frames that the next append could bring back to life.
+        // Stay failed until done: leftover frames could rejoin the log after the next append.
         self.failed = true;
         (self.end, self.tail, self.cursors) = (at, None, Cursors::default());
         self.starts.retain(|&start| start < at.position);

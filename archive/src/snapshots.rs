@@ -20,7 +20,7 @@ use crate::segments::file as segment;
 
 pub(crate) const EXTENSION: &str = "snapshot";
 const PARTIAL: &str = ".partial";
-/// A copy on its way from another member. Unlike a partial file, it is kept across a restart.
+/// A snapshot being received from another member. Unlike a partial file, it survives a restart.
 const INCOMING: &str = "incoming";
 const MAGIC: Magic = b"VSTISNAP";
 const HEADER_LENGTH: usize = envelope::OVERHEAD + envelope::MARK_LENGTH;
@@ -33,12 +33,12 @@ const SYNC_EVERY_BYTES: u64 = 2 << 20;
 #[derive(Clone)]
 pub struct SnapshotStore<F> {
     folder: Folder<F>,
-    /// Keeps apart two writers at one position, such as the node's own and an install.
+    /// Numbers the drafts, since a local snapshot and an install may write the same position.
     drafts: Arc<AtomicU64>,
 }
 
 impl<F: Fs> SnapshotStore<F> {
-    /// A log's snapshots as they lie, or `None` if it has no directory. Nothing is changed.
+    /// Opens a log's snapshots without changing anything. `None` if the log has no directory.
     pub fn inspect(fs: F, log_path: &Path) -> Result<Option<Self>, Error> {
         let folder = Folder::at(fs, log_path);
         Ok(folder.exists()?.then(|| Self::at(folder)))
@@ -50,7 +50,7 @@ impl<F: Fs> SnapshotStore<F> {
         for name in folder.names()?.iter().filter(|name| name.ends_with(PARTIAL)) {
             folder.remove(name)?;
         }
-        // A predecessor may have died between a rename and its sync.
+        // The previous process may have died between a rename and its sync.
         folder.sync()?;
         Ok(Self::at(folder))
     }
@@ -136,8 +136,8 @@ impl<F: Fs> SnapshotStore<F> {
         self.remove(position)
     }
 
-    /// Removes what a log no longer needs: the files of the segments before `first`, and every
-    /// snapshot and copy that is older than the last of `kept` and not among them.
+    /// Removes the segment files before `first`, the snapshots that are older than the last of
+    /// `kept` and not in it, and the incoming copies that are no newer.
     pub fn sweep(&self, kept: &[u64], first: u64) -> Result<(), Error> {
         let newest = kept.last().copied().unwrap_or(0);
         for position in self.list()? {
@@ -161,7 +161,7 @@ impl<F: Fs> SnapshotStore<F> {
         if self.folder.open_if_present(&name, Access::Read)?.is_none() {
             return Ok(());
         }
-        // It loses its name first, or a crash would leave what looks like a damaged snapshot.
+        // Rename it first: a crash while it shrinks would leave what looks like a damaged snapshot.
         let doomed = numbered(position, &format!("old{PARTIAL}"));
         match self.folder.rename(&name, &self.folder.join(&doomed)) {
             Err(Error::NoSpace { .. }) => self.remove(position),
@@ -216,7 +216,7 @@ impl<F: Fs> SnapshotWriter<F> {
         self.block.truncate(BLOCK_HEADER_LENGTH);
         if self.offset - self.synced_offset >= SYNC_EVERY_BYTES {
             self.file.sync()?;
-            // Nothing reads these pages soon, and they would push out the log's.
+            // Nothing reads these pages soon, and they would push the log's out of the cache.
             self.file.evict(self.synced_offset, self.offset - self.synced_offset);
             self.synced_offset = self.offset;
         }

@@ -1,4 +1,4 @@
-//! A node's record of its own starts and its peers': a few opaque bytes, kept as the vote is.
+//! A node's record of its own and its peers' starts: opaque bytes, stored twice like the vote.
 
 use std::path::Path;
 
@@ -23,8 +23,8 @@ impl<F: Fs> StartsFile<F> {
         Ok(Copies::read(&self.0, KIND)?.and_then(|copies| copies.value().map(<[u8]>::to_vec)))
     }
 
-    /// Durably replaces the bytes, of which there are [`MAX_RECORD_LENGTH`](crate::MAX_RECORD_LENGTH)
-    /// at most.
+    /// Durably replaces the bytes, of which there are
+    /// [`MAX_RECORD_LENGTH`](crate::MAX_RECORD_LENGTH) at most.
     pub fn save(&self, bytes: &[u8]) -> Result<(), Error> {
         assert!(bytes.len() <= crate::MAX_RECORD_LENGTH);
         match Copies::read(&self.0, KIND)? {

@@ -1,7 +1,7 @@
 //! A small value kept twice in one file and overwritten in place.
 //!
-//! One copy is synced before the other is touched, so a torn write leaves one whole. Both hold the
-//! value when a save returns, so rot in one cannot bring back the value before.
+//! One copy is synced before the other is touched, so a torn write leaves one intact. Both hold the
+//! value when a save returns, so corruption of one cannot bring back the previous value.
 
 use std::cmp::Ordering;
 
@@ -14,7 +14,6 @@ const COPY_LENGTH: usize = 512;
 /// The copies lie in different blocks, so that writing one never rewrites the other.
 const OFFSETS: [u64; 2] = [0, 4096];
 
-/// A twin file's name and magic.
 #[derive(Copy, Clone)]
 pub(crate) struct Kind {
     pub(crate) name: &'static str,
@@ -25,7 +24,7 @@ pub(crate) struct Kind {
 pub(crate) struct Copies([Option<(u64, Vec<u8>)>; 2]);
 
 impl Copies {
-    /// Reads the file, or gives `None` if it is missing.
+    /// Reads the file, or returns `None` if it is missing.
     pub(crate) fn read<F: Fs>(folder: &Folder<F>, kind: Kind) -> Result<Option<Self>, Error> {
         let Some(file) = folder.open_if_present(kind.name, Access::Read)? else {
             return Ok(None);
@@ -87,15 +86,15 @@ impl<F: Fs> Twin<F> {
         };
         let twin = Self { folder, kind, sequence, file: None };
         let file = twin.folder.open(kind.name, Access::Write)?;
-        // What we read may be in the page cache alone. It is written again because a plain sync
-        // skips pages whose earlier sync failed; the older copy goes first.
+        // What we read may be only in the page cache. Rewrite it, because a plain sync skips pages
+        // whose earlier sync failed. The older copy is rewritten first.
         let order: &[usize] = match copies.0[0].cmp(&copies.0[1]) {
             Ordering::Equal => &[1],
             Ordering::Greater => &[1, 0],
             Ordering::Less => &[0, 1],
         };
         if order.len() > 1 {
-            // Or both copies could be on their way to the disk at once.
+            // Otherwise both copies could be in flight to the disk at once, and both be torn.
             file.sync()?;
         }
         for &copy in order {
@@ -106,7 +105,7 @@ impl<F: Fs> Twin<F> {
         Ok((twin, value))
     }
 
-    /// Takes over a file whose copies are both intact, to [`save`](Self::save) at once.
+    /// Takes over a file with two intact copies, for a caller that will [`save`](Self::save) next.
     pub(crate) fn after(folder: Folder<F>, kind: Kind, copies: &Copies) -> Self {
         let sequence = copies.newest().map_or(0, |(sequence, _)| *sequence);
         Self { folder, kind, sequence, file: None }

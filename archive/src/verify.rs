@@ -191,7 +191,7 @@ impl<P: FnMut(u64, u64)> Check<P> {
         extent: Option<Extent>,
         report: &mut LogReport,
     ) -> Result<(), Error> {
-        // Without the record, only what a later segment follows is known to have been synced.
+        // With no extent record, only the segments before the last are known to be synced.
         let synced =
             extent.map_or(starts.last().copied().unwrap_or(0), |extent| extent.synced.position);
         let mut expected: Option<Mark> = extent.map(|extent| extent.start);
@@ -247,7 +247,7 @@ impl<P: FnMut(u64, u64)> Check<P> {
     }
 }
 
-/// How far past `position` the file holds anything but the zeros that a writer lays ahead.
+/// How many bytes the file holds past `position`, not counting preallocated zeros at its end.
 fn written_after<F: Fs>(file: &SegmentFile<F>, position: u64) -> Result<u64, Error> {
     let from = file.offset(position);
     let mut length = 0;

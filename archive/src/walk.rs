@@ -11,8 +11,8 @@ use crate::segments::file::{self, SCAN_LENGTH, SegmentFile};
 use crate::twin::Copies;
 use crate::{Error, Finding};
 
-/// Gives `visit` the verified frames that end after `from`, and each damaged place between them,
-/// until it returns false. After damage it goes on with the next segment. A torn tail just ends it.
+/// Calls `visit` with each verified frame that ends after `from` and each damaged place, until it
+/// returns false. After damage the walk resumes at the next segment. A torn tail ends it silently.
 pub fn walk<F: Fs>(
     fs: F,
     log_path: &Path,
@@ -23,7 +23,7 @@ pub fn walk<F: Fs>(
     let mut starts = folder.positions(file::EXTENSION)?;
     let copies = Copies::read(&folder, extent::KIND)?;
     let extent = copies.as_ref().and_then(|copies| Extent::decode(copies.value()?));
-    // Without the record, only what a later segment follows is known to have been synced.
+    // With no extent record, only the segments before the last are known to be synced.
     let synced = extent.map_or(starts.last().copied().unwrap_or(0), |it| it.synced.position);
     let mut expected: Option<Mark> = extent.map(|extent| extent.start);
     if let Some(first) = expected {

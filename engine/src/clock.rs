@@ -20,7 +20,7 @@ impl Clock {
 
     #[inline]
     pub(crate) fn wall_ns() -> u64 {
-        // Only the C library's clock can be moved by libfaketime, with which a wrong one is rehearsed.
+        // Read through the C library, so that libfaketime can simulate a wrong wall clock.
         let since = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
         since
             .as_secs()
@@ -30,7 +30,7 @@ impl Clock {
     }
 }
 
-/// Every duty cycle pays for this, and the standard library's clocks add two calls to the vDSO's.
+/// Calls the vDSO directly: every duty cycle reads the clock, and `std` would add two calls.
 #[inline]
 fn read(clock: ClockId) -> u64 {
     let time = clock_gettime(clock);

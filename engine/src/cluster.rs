@@ -69,7 +69,7 @@ impl Cluster {
         self.config.log_names()
     }
 
-    /// Where a node is reached. `None` if there is no such node, or its host's name has not resolved.
+    /// A node's address. `None` if there is no such node, or its host name has not resolved.
     pub fn address(&self, id: NodeId) -> Option<SocketAddr> {
         self.config.address(id)
     }
@@ -94,18 +94,18 @@ impl Cluster {
         Ok(self.config.log(log)?.max_message)
     }
 
-    /// With the same keys, and a later state of its nodes and logs.
+    /// The same cluster and keys, with a newer configuration of nodes and logs.
     pub(crate) fn with_config(&self, config: ClusterConfig) -> Self {
         Self { config, security: self.security.clone() }
     }
 
-    /// As node `id` last knew it, by the files in that node's directory.
+    /// The cluster with the metadata from the directory of node `id` applied.
     pub(crate) fn amended(&self, id: NodeId) -> Result<Self> {
         Ok(self.with_config(metadata_file::amended(&RealFs, &self.config, id)?))
     }
 }
 
-/// The text of a cluster file whose syntax is right, and what it says about keys.
+/// Reads a cluster file, checks its syntax, and returns its text and its security settings.
 pub(crate) fn read(path: &Path) -> Result<(String, SecurityTable)> {
     let text = read_text(path).map_err(|error| {
         let problem = format!("cannot read the cluster file {}: {error}", path.display());
@@ -124,7 +124,7 @@ fn read_text(path: &Path) -> std::io::Result<String> {
     Ok(text)
 }
 
-/// Names the file in an error in its settings, and the line if `text` shows it.
+/// Adds the file's path to a settings error, and the line number if `text` shows it.
 fn in_file(path: &Path, text: Option<&str>, error: Error) -> Error {
     let Error::Settings { problem, help, .. } = error else { return error };
     let line = text.and_then(|text| text::line_of(&problem, text));

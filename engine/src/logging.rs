@@ -1,4 +1,4 @@
-//! What a node's threads log passes through a queue, so that none of them waits for the log's reader.
+//! Queues the log lines of a node's threads, so that a slow log reader blocks none of them.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -10,7 +10,7 @@ use viesti_core::types::logging;
 
 use crate::{Event, NodeId};
 
-/// Any more are dropped and counted.
+/// Lines beyond this many are dropped and counted.
 const MAX_WAITING: usize = 1024;
 /// How long a node that stops waits for its last lines to be written.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
@@ -44,8 +44,8 @@ pub fn start() -> std::io::Result<()> {
         thread.spawn(move || lines.into_iter().for_each(write))?;
     }
     logging::install(text);
-    // The usual hook writes to standard error, on the thread that panics. A client that asks the
-    // same query again and again must not keep the agent at that.
+    // The default hook writes to standard error on the panicking thread. A client that repeats a
+    // query in which the service panics must not be able to block the agent that way.
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let usual = std::panic::take_hook();
@@ -57,7 +57,7 @@ pub fn start() -> std::io::Result<()> {
     Ok(())
 }
 
-/// Has this thread's lines go through the queue from now on.
+/// Sends this thread's lines through the queue from now on.
 pub fn never_wait() {
     MUST_NOT_WAIT.set(true);
 }
@@ -77,7 +77,7 @@ pub fn lose() {
     LOST.fetch_add(1, Ordering::Relaxed);
 }
 
-/// How many have been, in this process.
+/// How many lines this process has dropped.
 pub fn lost() -> u64 {
     LOST.load(Ordering::Relaxed)
 }

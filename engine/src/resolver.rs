@@ -22,7 +22,7 @@ pub fn watch(name: &Arc<HostName>, may_wait: bool) -> std::io::Result<()> {
 /// A name that stops resolving keeps its last address, where the node may well still be.
 fn look_up(name: &HostName) -> Option<SocketAddr> {
     let addresses = (name.host.as_str(), name.port).to_socket_addrs().ok()?;
-    // The lowest, so that a resolver which rotates its answers does not move the node.
+    // Take the lowest address, so that a resolver which rotates its answers does not move the node.
     let address = addresses.filter(|address| address.is_ipv4() == name.ipv4).min()?;
     if name.address.load() != Some(address) {
         name.address.store(Some(address));

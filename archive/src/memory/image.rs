@@ -1,4 +1,4 @@
-//! What an operator does to a disk behind its process's back. Each act is durable at once.
+//! Changes that an operator makes to a disk from outside the process. Each is durable at once.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -55,7 +55,7 @@ impl Names {
     }
 
     pub(super) fn sync(&mut self, directory: &Path) {
-        // A rename between directories takes along all earlier changes to both.
+        // Syncing a rename between two directories also syncs all earlier changes to both.
         let mut directories = vec![directory.to_owned()];
         let mut synced = Vec::new();
         for number in (0..self.pending.len()).rev() {

@@ -1,4 +1,4 @@
-//! Retention: giving up the oldest segments.
+//! Retention: deleting the oldest segments.
 
 use viesti_transport::frame::Mark;
 
@@ -17,8 +17,8 @@ impl<F: Fs> Segments<F> {
         })
     }
 
-    /// As [`purge`](Self::purge), but leaves the files, whose removal can take long, to
-    /// [`SnapshotStore::sweep`](crate::SnapshotStore::sweep) or the next open. Returns where they start.
+    /// As [`purge`](Self::purge), but returns the segments' starts and leaves their slow removal to
+    /// [`SnapshotStore::sweep`](crate::SnapshotStore::sweep) or the next open.
     pub fn expire(&mut self, before: u64) -> Result<Vec<u64>, Error> {
         self.change(|this| {
             let count = this.starts.partition_point(|&start| start <= before).saturating_sub(1);
@@ -31,12 +31,12 @@ impl<F: Fs> Segments<F> {
         })
     }
 
-    /// The last start of a segment, up to `limit`, before which no frame is as late as `time_ns`, or 0.
+    /// The last segment start, up to `limit`, preceded only by frames older than `time_ns`, or 0.
     pub fn older_than(&self, time_ns: u64, limit: u64) -> Result<u64, Error> {
         let mut found = 0;
         for &start in self.starts.iter().take_while(|start| **start <= limit) {
-            // A damaged segment goes with the next one that can be read, and so does one that
-            // begins with a frame that no leader has stamped.
+            // A segment that is damaged, or whose first frame has no leader's timestamp, is
+            // skipped: the next readable segment decides for it.
             match self.first_timestamp_ns(start)? {
                 Some(timestamp_ns) if timestamp_ns >= time_ns => break,
                 Some(1..) => found = start,
@@ -65,7 +65,7 @@ impl<F: Fs> Segments<F> {
         Ok(found)
     }
 
-    /// Names a frame boundary from which reads can begin though the frames before it are damaged.
+    /// Sets a frame boundary from which reads can begin even if the frames before it are damaged.
     pub fn anchor(&mut self, at: Mark) {
         self.anchor = at;
     }

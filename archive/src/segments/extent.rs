@@ -18,12 +18,12 @@ pub struct Damage {
     pub lost_until: u64,
 }
 
-/// Ties a log's frames to the node's other files, so that none can go back in time alone.
+/// Ties a log's frames to the node's other files, so that a rollback of only some is detected.
 #[derive(Copy, Clone, Debug, Default, Eq, PartialEq)]
 pub struct Stamp {
     /// The number of the node's latest start that opened the log.
     pub start: u64,
-    /// The vote record has been saved this often at least.
+    /// A lower bound on how many times the vote record has been saved.
     pub vote_saves: u64,
 }
 
@@ -37,11 +37,11 @@ pub(crate) struct Extent {
     /// The log is known to be committed this far.
     pub(crate) committed: u64,
     pub(crate) stamp: Stamp,
-    /// The start of the segment that was begun last, if it must still be there. Its loss is damage,
-    /// though the synced mark may not have reached it.
+    /// The start of the newest segment, if its file must exist. A missing file is then damage, even
+    /// if the synced mark has not reached that segment.
     pub(crate) newest: Option<u64>,
-    /// The ids of this record's file and of that segment's, or zeros. A copy that is put in the place
-    /// of the segment alone may lack frames beyond the synced mark.
+    /// The file ids of this record and of the newest segment, or zeros. They reveal a segment that
+    /// alone was replaced by a copy, which may lack frames beyond the synced mark.
     pub(crate) newest_ids: [u64; 2],
 }
 
@@ -93,7 +93,7 @@ impl Extent {
         let (start, synced) = (fields.mark()?, fields.mark()?);
         let damage = Damage { position: fields.u64()?, lost_until: fields.u64()? };
         let damage = (fields.array()? != [0]).then_some(damage);
-        // The first format ends here.
+        // Records in the first format end here, so the remaining fields default to 0.
         let [committed, starts, vote_saves, newest] = [(); 4].map(|()| fields.u64().unwrap_or(0));
         let stamp = Stamp { start: starts, vote_saves };
         (start.position <= synced.position).then_some(Self {

@@ -15,11 +15,11 @@ pub(super) const PAGE: u64 = 4096;
 const MAGIC: Magic = b"VSTISEGM";
 const HEADER_LENGTH: usize = envelope::OVERHEAD + envelope::MARK_LENGTH;
 const INDEX_MAGIC: Magic = b"VSTIINDX";
-/// In other sectors than the header, which a torn index must not take with it.
+/// The index shares no sector with the header, so a torn index write cannot damage the header.
 const INDEX_OFFSET: u64 = 512;
 const INDEX_LENGTH: usize = (PAGE - INDEX_OFFSET) as usize;
 const MAX_INDEX_MARKS: usize = (INDEX_LENGTH - envelope::OVERHEAD) / envelope::MARK_LENGTH;
-/// How much a scan reads at once, unless it needs little or meets a longer frame.
+/// The bytes that a scan reads at once, unless it needs few or meets a longer frame.
 pub(crate) const SCAN_LENGTH: usize = 576 << 10;
 
 pub(crate) fn name(start: u64) -> String {
@@ -64,14 +64,14 @@ impl<F: Fs> SegmentFile<F> {
         Ok(Self { handle, start })
     }
 
-    /// Opens the segment to write it. One that has gone missing comes back with a hole, which
-    /// reads report and repairs fill.
+    /// Opens the segment for writing. A missing file is recreated with a hole, which reads report
+    /// and repairs fill.
     pub(super) fn open_or_create(folder: &Folder<F>, start: u64) -> Result<Self, Error> {
         Self::open(folder, start, Access::Write)?.map_or_else(|| Self::create(folder, start), Ok)
     }
 
-    /// Where `position` lies in the file. It keeps its place within a page, as it does in the term
-    /// buffers, which is what direct I/O needs.
+    /// The file offset of `position`. It has the same offset within a page as in the term buffers,
+    /// which direct I/O needs.
     pub(crate) fn offset(&self, position: u64) -> u64 {
         first_offset(self.start) + (position - self.start)
     }

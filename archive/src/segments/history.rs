@@ -1,5 +1,5 @@
-//! Frames from before a log's start. They are gathered in a log of their own, in `history/`, and
-//! join the log once they reach it.
+//! Backfill of frames from before a log's start. They are gathered in a separate log in `history/`,
+//! and prepended once they reach the start.
 
 use viesti_transport::frame::Mark;
 
@@ -11,13 +11,13 @@ use crate::fs::Fs;
 const HISTORY: &str = "history";
 
 impl<F: Fs> Segments<F> {
-    /// Opens what has been gathered, if it starts at or before `start` and reaches it. Otherwise
-    /// the gathering begins anew there.
+    /// Opens the gathered history if it covers `start`. Otherwise discards it, and begins an empty
+    /// history at `start`.
     pub fn open_history(&self, start: Mark) -> Result<Self, Error> {
         let folder = self.folder.child(HISTORY);
         let open = || {
             let mut history = Self::load(folder.clone().create()?, self.segment_length, start)?;
-            // Damage further back is found once the frames are part of the log.
+            // Damage before `start` is not looked for until the frames are part of the log.
             let (first, end) = (history.start().position, history.end);
             let fits = (first..=end.position).contains(&start.position)
                 && end.position <= self.start().position
@@ -39,7 +39,7 @@ impl<F: Fs> Segments<F> {
         history.trim()?;
         self.change(|this| {
             let first = this.start().position;
-            // Purged files that are still there would overlap the new ones.
+            // Remove purged segments that were not swept yet: they would overlap the new ones.
             for stale in this.folder.positions(file::EXTENSION)? {
                 if stale < first {
                     this.folder.remove(&file::name(stale))?;
@@ -47,7 +47,7 @@ impl<F: Fs> Segments<F> {
             }
             let starts: Vec<u64> =
                 history.starts.iter().copied().filter(|start| *start < first).collect();
-            // The record goes first. Without it, what a crash leaves is never taken up again.
+            // Remove the history's extent record first, so a half-moved history is never resumed.
             history.folder.remove(super::extent::KIND.name)?;
             history.folder.sync()?;
             for name in history.folder.positions(file::EXTENSION)? {

@@ -10,7 +10,7 @@ pub(super) struct Index {
     /// Ascending, and at least a stride apart.
     marks: Vec<Mark>,
     stride: u64,
-    /// Whether the file's copy lacks something.
+    /// Whether the index in the segment file is out of date.
     pub(super) changed: bool,
 }
 

@@ -24,7 +24,6 @@ impl Cursors {
     }
 }
 
-/// How a search for a frame ended.
 pub(super) enum Search {
     /// The frames wanted lie between these marks.
     Found(Mark, Mark),
@@ -98,14 +97,14 @@ impl<F: Fs> Segments<F> {
         if position > self.end.position {
             return Err(self.mismatch(position));
         }
-        // The frames on either side both know it, and one of them may be damaged.
+        // The frames before and after `position` both give the mark. Either may be damaged.
         let mark = match self.search(position - 1, 0, |_| {})? {
             Search::Found(_, after) => after,
             before => match self.search(position, 0, |_| {})? {
                 Search::Found(at, _) => at,
                 Search::BadFrame(at) if at.position == position => at,
                 Search::BadSegment(_) if position == self.anchor.position => self.anchor,
-                // The earlier damage is the one to name, since a repair must begin there.
+                // Report the earlier damage, since a repair must begin there.
                 _ => self.found(position - 1, before)?.1,
             },
         };
@@ -134,7 +133,7 @@ impl<F: Fs> Segments<F> {
         };
         let mut scan_from = |from: Mark| -> Result<Search, Error> {
             let mut first: Option<Mark> = None;
-            // The frame that overruns the budget must be seen too, or as much would be read again.
+            // Read a little past the budget: the frame that overruns it would cost a second read.
             let read_length = ((position - from.position) as usize)
                 .saturating_add(budget)
                 .saturating_add(budget / 8);
@@ -152,7 +151,7 @@ impl<F: Fs> Segments<F> {
             Ok(first.map_or(Search::BadFrame(stop), |first| Search::Found(first, stop)))
         };
 
-        // A read from a segment's start always goes by the header, so that a scrub checks it.
+        // A read from a segment's start always uses the header, so that a scrub checks the header.
         if position > start {
             if let Some(cursor) = self.cursors.at(position) {
                 return scan_from(cursor);
@@ -173,7 +172,7 @@ impl<F: Fs> Segments<F> {
                 hints.into_iter().rev().filter(|hint| (start..=position).contains(&hint.position))
             {
                 match scan_from(hint)? {
-                    // Either the hint is stale or its frame is bad. An earlier one will tell.
+                    // Either the hint is stale or its frame is bad. Scan from an earlier hint.
                     Search::BadFrame(bad) if bad == hint && hint != self.anchor => {}
                     outcome => return Ok(outcome),
                 }

@@ -17,22 +17,22 @@ use crate::twin::{Copies, Twin};
 
 /// How the stored log relates to a snapshot's mark.
 enum Relation {
-    /// It passes through the mark.
+    /// The log passes through the mark.
     Contains,
-    /// It ends before the mark or goes another way.
+    /// The log ends before the mark, or has diverged from it.
     Superseded,
-    /// It was synced past the mark, but what lay there cannot be reached.
+    /// The log was synced past the mark, but the frames at the mark cannot be read.
     Lost,
 }
 
 impl<F: Fs> Segments<F> {
     /// Opens or makes a log, visits every frame from `from` on, and makes them durable.
     ///
-    /// `from` is the newest snapshot's mark, or the default. A log that does not pass through it
-    /// is emptied there. A segment takes frames until it holds `segment_length` bytes.
+    /// `from` is the newest snapshot's mark, or the default. A log that does not pass through it is
+    /// emptied there. A segment takes frames until it holds `segment_length` bytes.
     ///
-    /// A torn tail is set aside silently. A bad or missing byte that is known to have been synced is
-    /// [`Damage`]: the log is cut there, what follows is moved to `damaged/`, and every open
+    /// A torn tail is set aside silently. A bad or missing byte that is known to have been synced
+    /// is [`Damage`]: the log is cut there, what follows is moved to `damaged/`, and every open
     /// reports it until [`acknowledge_damage`](Self::acknowledge_damage) is called.
     pub fn open(
         fs: F,
@@ -50,7 +50,8 @@ impl<F: Fs> Segments<F> {
             extent.add_damage(position, position);
             this.save(extent)?;
         }
-        // Below the synced mark a missing segment shows by itself, unless a snapshot covers that mark.
+        // A missing segment below the synced mark is found by reading, unless a snapshot covers
+        // that mark. Otherwise only `extent.newest` shows that the segment existed.
         let is_covered = from.position >= claimed || matches!(relation, Relation::Superseded);
         if let Some(newest) = this.extent.newest.filter(|at| *at >= claimed || is_covered) {
             let mut extent = Extent { newest: None, ..this.extent };
@@ -59,7 +60,7 @@ impl<F: Fs> Segments<F> {
                 let position = claimed.max(from.position);
                 extent.add_damage(position, position);
             }
-            // It may be set aside below, for being torn or superseded.
+            // Clear `newest` now, since a torn or superseded segment is moved away below.
             if is_missing || newest >= claimed || !matches!(relation, Relation::Contains) {
                 this.save(extent)?;
             }
@@ -80,7 +81,7 @@ impl<F: Fs> Segments<F> {
                 if matches!(relation, Relation::Lost) {
                     extent.add_damage(from.position, claimed);
                 } else if from.position < claimed {
-                    // The claim goes first, or a crash would make the moved frames look lost.
+                    // Drop the claim first, or after a crash the moved frames would look lost.
                     this.save(Extent { synced: extent.start, ..extent })?;
                 }
                 this.set_aside_whole(0)?;
@@ -98,7 +99,7 @@ impl<F: Fs> Segments<F> {
         Ok((this, extent.damage))
     }
 
-    /// Whether another file has taken the newest segment's place, in a directory that was not moved.
+    /// Whether the newest segment's file was replaced while the extent record's file was not.
     fn is_newest_replaced(&self) -> Result<bool, Error> {
         let [own, segment] = self.extent.newest_ids;
         let Some(start) = self.extent.newest.filter(|_| own == self.extent_name.id()) else {
@@ -148,8 +149,8 @@ impl<F: Fs> Segments<F> {
         })
     }
 
-    /// Stands in for a lost extent record. It claims what the last intact segment holds, and
-    /// reports damage there, since nothing says that there was no more.
+    /// Replaces a lost extent record. The new record claims what the last intact segment holds, and
+    /// reports damage at that end, since the log may have been longer.
     fn rebuild_extent(folder: &Folder<F>, starts: &[u64], from: Mark) -> Result<Extent, Error> {
         let (mut first, mut last) = (None, None);
         for &start in starts {
@@ -172,7 +173,7 @@ impl<F: Fs> Segments<F> {
     fn relation(&mut self, from: Mark) -> Result<Relation, Error> {
         let claimed = self.extent.synced;
         if from.position >= claimed.position {
-            // Unsynced frames can survive behind a hole, so the whole way there must be checked.
+            // Unsynced frames can survive past a hole, so verify every frame up to the mark.
             let reached = self.follow(claimed, from.position, |_| {})?;
             return Ok(if reached == from { Relation::Contains } else { Relation::Superseded });
         }
@@ -180,7 +181,7 @@ impl<F: Fs> Segments<F> {
             Ok(mark) if mark == from => Ok(Relation::Contains),
             Ok(_) | Err(Error::Mismatch { .. }) => Ok(Relation::Superseded),
             Err(Error::NotHeld { .. }) => Ok(Relation::Lost),
-            // Damage before the snapshot is for a later repair, if the frame after it is intact.
+            // Damage before the snapshot can be repaired later, if the frame at its mark is intact.
             Err(Error::Damaged { .. }) => {
                 let (start, limit) = self.segment_of(from.position)?;
                 let mut intact = false;
@@ -222,7 +223,7 @@ impl<F: Fs> Segments<F> {
                 visit(frame);
                 true
             })?;
-            // The frames prove what the header should say.
+            // Rewrite a bad header: the frames verified from `from`, so that mark is right.
             if from.position == start && at != from && header != Some(from) {
                 file.write_header(from)?;
                 file.handle.sync()?;
@@ -231,15 +232,15 @@ impl<F: Fs> Segments<F> {
         Ok(at)
     }
 
-    /// What was synced may be the last copy of something, so a full disk refuses the start.
+    /// Synced frames may be the last copy, so this fails the start if the disk cannot keep them.
     fn set_aside_whole(&self, position: u64) -> Result<(), Error> {
         aside::keep_tail(&self.folder, position, Worth::Committed)?;
         aside::keep_segments(&self.folder, position, Worth::Committed)
     }
 
-    /// Makes durable the frames found past the record's claim.
+    /// Makes durable the frames found past the extent record's synced mark.
     ///
-    /// They are written again first: if our predecessor stopped on a failed sync, they are in the
+    /// They are rewritten first: if the previous process stopped on a failed sync, they are in the
     /// page cache, marked clean, and not on the disk.
     fn sync_found(&self, from: u64, to: u64) -> Result<(), Error> {
         for (number, &start) in self.starts.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! Putting a peer's frames in the place of damaged ones.
+//! Overwriting damaged frames with a peer's copies.
 
 use viesti_transport::frame::{Frame, FrameError, Mark};
 
@@ -16,7 +16,7 @@ impl<F: Fs> Segments<F> {
     /// checksums, or that contradict what is still intact at `at`.
     pub fn repair(&mut self, mut at: Mark, mut frames: &[u8]) -> Result<(), Error> {
         self.change(|this| {
-            // The open file would not know of what is written here.
+            // Close the tail, whose cached file length the writes below would make stale.
 
             this.put_tail_away(false)?;
             while at.position < this.end.position {
@@ -27,7 +27,7 @@ impl<F: Fs> Segments<F> {
                 frames = &frames[(end.position - at.position) as usize..];
                 at = end;
             }
-            // The synced mark is exact now, and the newest segment may have been made anew.
+            // The synced mark is now exact and the newest segment may be a new file: drop the ids.
             this.extent.newest_ids = [0; 2];
             this.note_extent()
         })
@@ -50,7 +50,7 @@ impl<F: Fs> Segments<F> {
 
         let (mut start, limit) = self.segment_of(at.position)?;
         let mut file = SegmentFile::open_or_create(&self.folder, start)?;
-        // A file that is full and ends here was followed by one that has gone missing.
+        // If a full segment's file ends here, the next segment's file is missing: recreate it.
         let follows =
             self.is_full(start, at.position) && file.handle.length()? <= file.offset(at.position);
         if follows {

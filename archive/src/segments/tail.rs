@@ -14,7 +14,7 @@ pub(super) struct Tail<F: Fs> {
     pub(super) file: SegmentFile<F>,
     name: Watched<F>,
     file_length: u64,
-    /// What small syncs have carried since the file was opened or a large one came.
+    /// The bytes covered by small syncs since the file was opened or since the last large sync.
     small_bytes: u64,
 }
 
@@ -24,7 +24,7 @@ impl<F: Fs> Tail<F> {
         Ok(Self { file_length: file.handle.length()?, file, name, small_bytes: 0 })
     }
 
-    /// Tells the file from any copy of it.
+    /// The file's id, which no copy of the file shares.
     pub(super) fn id(&self) -> u64 {
         self.name.id()
     }
@@ -51,7 +51,7 @@ impl<F: Fs> Tail<F> {
     pub(super) fn write(&mut self, position: u64, bytes: &[u8]) -> Result<(), Error> {
         let offset = self.file.offset(position);
         if let Err(error) = self.file.handle.write_at(offset, bytes) {
-            // Frames that were refused should not turn up after a restart.
+            // Drop the partial write, so that refused frames do not appear after a restart.
             self.file.handle.truncate(offset)?;
             self.file_length = self.file_length.min(offset);
             return Err(error);
@@ -63,8 +63,8 @@ impl<F: Fs> Tail<F> {
     /// Makes durable the last `unsynced_bytes` before `end`.
     ///
     /// A sync that grows a file also commits the file system's journal, which costs several times
-    /// an overwrite. So small syncs lay zeros ahead, in step with their traffic, so that an idle
-    /// log stays small. Large ones do not, or the disk would write every byte twice.
+    /// an overwrite. So small syncs preallocate zeros, in proportion to their traffic so that an
+    /// idle log stays small. Large syncs do not, or the disk would write every byte twice.
     pub(super) fn sync(&mut self, end: u64, unsynced_bytes: u64) -> Result<(), Error> {
         let offset = self.file.offset(end);
         if unsynced_bytes >= SMALL_SYNC_BYTES {
@@ -81,8 +81,8 @@ impl<F: Fs> Tail<F> {
         self.file.handle.sync()
     }
 
-    /// Goes a page at a time: one long write would get a large folio, and every later sync would
-    /// walk all of it.
+    /// Writes zeros a page at a time: one long write would get a large folio, and every later sync
+    /// would walk all of it.
     fn fill(&mut self, length: u64) -> Result<(), Error> {
         while self.file_length < length {
             let zeros = &ZEROS[(self.file_length % PAGE) as usize..];

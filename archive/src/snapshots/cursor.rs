@@ -1,4 +1,4 @@
-//! Checks a snapshot's file as it streams past, so that a copy can stop and go on at any block.
+//! Verifies a snapshot file as it streams past, so that a transfer can resume at any block.
 
 use std::path::Path;
 
@@ -17,8 +17,8 @@ pub enum BadSnapshot {
     NewerFormat,
 }
 
-/// How far a snapshot's file has been verified. The checksums chain, so bytes that pass belong to
-/// one file with all before them, whoever sent them.
+/// How far a snapshot file has been verified. The checksums chain, so verified bytes belong to the
+/// same file as all earlier bytes, even if another member sent them.
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
 pub struct SnapshotCursor {
     mark: Mark,
@@ -28,7 +28,7 @@ pub struct SnapshotCursor {
 }
 
 impl SnapshotCursor {
-    /// At the start of the snapshot of `mark`.
+    /// A cursor at the start of the snapshot of `mark`.
     pub fn new(mark: Mark) -> Self {
         Self::within(mark, 0, mark.chain)
     }
@@ -48,13 +48,13 @@ impl SnapshotCursor {
         self.offset
     }
 
-    /// Whether that is all of them.
+    /// Whether the whole file has been verified.
     pub fn is_ended(&self) -> bool {
         self.ended
     }
 
-    /// Moves over the header and the whole blocks at the front of `bytes`, which lie at
-    /// [`offset`](Self::offset). After an error it stands before the first bad one.
+    /// Verifies the header and the whole blocks at the front of `bytes`, which start at
+    /// [`offset`](Self::offset). After an error the cursor stands before the bad block.
     pub fn advance(&mut self, mut bytes: &[u8]) -> Result<(), BadSnapshot> {
         if self.offset == 0 {
             let Some((header, rest)) = bytes.split_at_checked(HEADER_LENGTH) else { return Ok(()) };

@@ -1,5 +1,5 @@
-//! A snapshot's file as it travels: read in verified pieces, and received into a file that
-//! outlives the process.
+//! Snapshot transfer: the sender reads verified pieces, and the receiver appends them to a file
+//! that survives a restart.
 
 use viesti_transport::frame::Mark;
 
@@ -12,19 +12,18 @@ use crate::folder::numbered;
 use crate::fs::{Access, Fs};
 
 const STRIDE: u64 = (BLOCK_HEADER_LENGTH + BLOCK_LENGTH) as u64;
-/// How many blocks are read at once.
 const PIECE_BLOCKS: u64 = 8;
-/// With room for the header, and for the empty block after a full one.
+/// Leaves room for the file header, or for the empty final block after a full block.
 const PIECE_LENGTH: usize = (PIECE_BLOCKS * STRIDE) as usize + HEADER_LENGTH;
 
 impl<F: Fs> SnapshotStore<F> {
-    /// About half a MiB of the file at `position`, verified as the device holds it, and where that
-    /// starts. It has the byte at `offset`, unless the file ends before.
+    /// Reads and verifies about half a MiB of the snapshot at `position`, bypassing the cache.
+    /// Returns the piece's offset and bytes, which include `offset` unless the file ends before.
     pub fn read_piece(&self, position: u64, offset: u64) -> Result<(u64, Vec<u8>), Error> {
         let SnapshotReader { file, mark, .. } = self.read(position)?;
         let length = file.length()?;
         let block = offset.min(length - 1).saturating_sub(HEADER_LENGTH as u64) / STRIDE;
-        // The block before is read too: the empty one after a short one lies off the stride.
+        // Start a block early: after a short block, the final empty block is not stride-aligned.
         let mut cursor = SnapshotCursor::new(mark);
         if block > 1 {
             let (start, mut chain) = (HEADER_LENGTH as u64 + (block - 1) * STRIDE, [0; 4]);
@@ -70,7 +69,7 @@ impl<F: Fs> SnapshotStore<F> {
             }
         }
         file.truncate(cursor.offset())?;
-        // If its last sync failed, the end is in the page cache, marked clean, and not on the disk.
+        // Rewrite the end: after a failed sync it is in the page cache, clean, and not on the disk.
         let doubtful = cursor.offset().saturating_sub(SYNC_EVERY_BYTES);
         file.for_each_piece(doubtful, |offset, piece| file.write_at(offset, piece))?;
         file.sync().map(|()| cursor)

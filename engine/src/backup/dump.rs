@@ -130,7 +130,7 @@ fn describe(entry: Entry<'_>) -> (String, String) {
             };
             ("replica-set", format!("voters {:?}, others {:?}", ids(true), ids(false)))
         }
-        // The token is what proves a client to hold its session, so it is not shown.
+        // The token proves that a client owns its session, so it is not shown.
         Entry::Open { name, .. } if viesti_core::types::is_unnamed(name) => ("open", String::new()),
         Entry::Open { name, .. } => ("open", format!("named {name:?}")),
         Entry::Close(_, reason) => ("close", first_line(reason)),

@@ -1,4 +1,4 @@
-//! Backs up one log: chooses among its members, and goes on past what they have purged.
+//! Backs up one log: picks a member to read from, and skips over ranges that all have purged.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -14,20 +14,20 @@ use super::unfit;
 use crate::client::line::Line;
 use crate::{Error, MemberStatus, NodeId, Result};
 
-/// A member that makes no progress for this long is left for the next, if there is another.
+/// After this long without progress, the job moves to the next member, if there is one.
 const MOVE_ON_AFTER: u64 = SECOND;
-/// How often in one run retention may purge what is to be read next.
+/// How many times in one run retention may purge the next frames before the job gives up.
 const MAX_GAPS: usize = 16;
 
-/// The work on one log.
+/// The backup of one log.
 pub(super) struct Job<'a> {
     pub line: &'a mut Line,
     pub log: Arc<LogSettings>,
     pub directory: &'a Path,
     pub manifest: &'a mut Manifest,
-    /// The one in use is first.
+    /// The members to read from, with the current one first.
     pub members: Vec<NodeId>,
-    /// All the members, as they were before the work began.
+    /// The status of all members when the job began.
     pub status: &'a [MemberStatus],
     pub timeout: Duration,
     pub target: u64,
@@ -89,7 +89,7 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Tries to finish with the member in use. Frames come first, for the oldest are purged next.
+    /// Tries to finish with the current member. Frames come first, as retention may purge them.
     fn attempt(&mut self, stretch: &mut OpenStretch) -> Result<Option<Stop>> {
         if let Some(stop) = self.frames(stretch, self.target)? {
             return Ok(Some(stop));
@@ -122,7 +122,7 @@ impl Job<'_> {
             return Ok(Some(Stop::Forked(mark.position)));
         }
         if stretch.held.start.position > 0 && stretch.held.snapshots.is_empty() {
-            // No checksum chains across a gap. But one election's log never forks, so it is enough
+            // Checksums do not chain across a gap. But one election's log never forks, so check
             // that the snapshot has the last frame before the gap in the same election.
             let epoch_index = stretch.epoch_index_at(mark.position)?;
             let differs = |old: &&Stretch| {
@@ -138,7 +138,7 @@ impl Job<'_> {
         Ok(None)
     }
 
-    /// Whether a member's service is known not to have diverged. Its frames are good either way.
+    /// Whether a member's service is known not to have diverged. This matters only for snapshots.
     fn is_sound(&self, id: NodeId) -> bool {
         self.status
             .iter()
@@ -162,8 +162,8 @@ impl Job<'_> {
         Ok(None)
     }
 
-    /// With no retention set, members that lack the frames at `position` may have lost them, and an
-    /// older one does not say which. So none that may hold more is passed over.
+    /// Refuses a gap at `position` if no retention is set and an unasked member may hold it. The
+    /// frames may then be lost rather than purged, and an older release does not say which.
     fn check_gap(&self, position: u64, purged: &[(u64, NodeId)]) -> Result<()> {
         let first = purged.iter().map(|(first, _)| *first).min().unwrap_or(0);
         let may_hold = |member: &&MemberStatus| {
@@ -205,7 +205,7 @@ impl Job<'_> {
         Ok(None)
     }
 
-    /// Keeps what `old` holds, and goes on after a gap.
+    /// Closes `old`, and opens a new stretch at `start`, after a gap.
     fn begin_anew(&mut self, old: OpenStretch, start: Mark) -> Result<OpenStretch> {
         let (old, name) = (old.close()?, self.log.name.clone());
         let is_empty = old.start == old.end && old.snapshots.is_empty();
@@ -216,7 +216,7 @@ impl Job<'_> {
             );
             self.stretches().push(old.clone());
         }
-        // The manifest must name it, or a run that is interrupted could not be resumed.
+        // List the new stretch in the manifest first, or an interrupted run could not be resumed.
         let new = Stretch { start, end: start, ..Stretch::default() };
         self.remove(&new)?;
         self.stretches().push(new.clone());
@@ -228,7 +228,7 @@ impl Job<'_> {
         self.open(new)
     }
 
-    /// Refuses to go on, and drops what was fetched after a gap from the other history.
+    /// Returns the error for a fork, and deletes the stretches fetched from the forked history.
     fn forked(&mut self, stretch: OpenStretch, position: u64) -> Error {
         let held = stretch.held.clone();
         drop(stretch);
@@ -260,7 +260,7 @@ impl Job<'_> {
         removed.map_err(Error::system(format!("remove {}", path.display())))
     }
 
-    /// Those before the open one, while there is one.
+    /// The log's stretches in the manifest, without the one that is open.
     fn stretches(&mut self) -> &mut Vec<Stretch> {
         &mut self.manifest.logs.entry(self.log.name.clone()).or_default().stretches
     }

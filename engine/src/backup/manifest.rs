@@ -29,9 +29,9 @@ pub(super) struct Manifest {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Log {
-    /// How far the last run that finished took it. An unfinished one may have gone further.
+    /// The end reached by the last finished run. An unfinished run may have gone further.
     pub end: Option<u64>,
-    /// The cluster has removed it, so a restore may leave it out.
+    /// The cluster has removed the log, so a restore may leave it out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub removed: bool,
     /// Ascending. There are several where retention purged frames before a backup had them.
@@ -45,14 +45,14 @@ pub(super) struct Log {
 pub(super) struct Stretch {
     /// The election of the last frame, or 0 while that is unknown.
     pub election: u32,
-    /// Ascending.
+    /// The positions of its snapshots, ascending.
     pub snapshots: Vec<u64>,
     pub start: Mark,
     pub end: Mark,
 }
 
 impl Stretch {
-    /// No log's name has an `@`.
+    /// The stretch's directory name. It cannot collide, since no log's name contains `@`.
     pub fn name(&self, log: &str) -> String {
         match self.start.position {
             0 => log.into(),
@@ -64,7 +64,7 @@ impl Stretch {
         backup.join("logs").join(self.name(log))
     }
 
-    /// Whether the files hold the frame that the manifest has as the last.
+    /// Whether the files hold the stretch's last frame, as the manifest records it.
     pub fn is_on_disk(&self, backup: &Path, log: &str) -> Result<bool> {
         let (path, mut found) = (self.path(backup, log), self.start == self.end);
         if !found && path.exists() {
@@ -79,7 +79,7 @@ impl Stretch {
 }
 
 impl Log {
-    /// The positions that it can be restored to: from a snapshot or the log's very start.
+    /// The position ranges that can be restored. Each starts at a snapshot or at position 0.
     pub fn restorable(&self) -> impl Iterator<Item = (&Stretch, RangeInclusive<u64>)> {
         self.stretches.iter().filter_map(|stretch| {
             let first = if stretch.start.position == 0 { 0 } else { *stretch.snapshots.first()? };
@@ -94,7 +94,7 @@ impl Manifest {
         Self { version: VERSION, cluster: cluster.into(), logs: BTreeMap::new() }
     }
 
-    /// `None` if the directory has none.
+    /// `None` if the directory has no manifest.
     pub fn load(backup: &Path) -> Result<Option<Self>> {
         #[derive(Deserialize)]
         struct Versioned {
@@ -115,7 +115,7 @@ impl Manifest {
             return Err(Error::storage(viesti_archive::Error::NewerFormat { file: path, version }));
         }
         let manifest: Self = toml::from_slice(&bytes).map_err(|error| damaged(error.message()))?;
-        // Names become paths.
+        // The names are used in paths, so they must not lead out of the directory.
         let plain = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
         let is_name = |name: &String| {
             name.starts_with(|first: char| first.is_ascii_alphanumeric()) && name.chars().all(plain)
@@ -139,7 +139,7 @@ impl Manifest {
     }
 }
 
-/// If `directory` is a backup, adds to `report` what its manifest names and its files lack.
+/// If `directory` is a backup, reports what its manifest lists and its files lack.
 pub(crate) fn check(directory: &Path, report: &mut Report) -> Result<()> {
     let Some(manifest) = Manifest::load(directory)? else { return Ok(()) };
     if manifest.logs.values().all(|log| log.end.is_none()) {

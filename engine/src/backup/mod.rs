@@ -17,7 +17,7 @@ pub use take::{BackedUpLog, Backup, BackupReport};
 
 use crate::Error;
 
-/// A directory is not what the work needs.
+/// The error for a directory or a log that a backup or a restore cannot use.
 fn unfit(problem: impl Display, help: impl Display) -> Error {
     Error::Storage(format!("{problem}\n  help: {help}").into())
 }

@@ -17,14 +17,14 @@ use super::stretch::append_all;
 use super::unfit;
 use crate::{Cluster, Error, Node, NodeId, Result};
 
-/// Where the node's directory is built, inside the real one, which may be a mount point.
+/// The node's directory is built in this subdirectory, since the real one may be a mount point.
 const DRAFT: &str = "restoring";
-/// It is moved into place last: a node refuses a directory that has data and lacks it.
+/// Moved into place last: a node refuses a directory with data and no identity file.
 const IDENTITY: &str = "identity";
 const WRITE_BYTES: usize = 1 << 20;
 
 /// Founds a new cluster on a [`Backup`](crate::Backup). Run it in place of [`Node::format`] for
-/// each node, with the same backup and the same choices. Nodes restored otherwise ignore each other.
+/// each node, with the same backup and the same choices. Nodes that differ ignore each other.
 ///
 /// The new cluster has another name, and any nodes. Every session and link of the old one ends
 /// with [`CloseReason::LostTail`](crate::CloseReason::LostTail).
@@ -56,11 +56,10 @@ pub struct RestoredLog {
     pub end: u64,
     /// The snapshot that its service starts from.
     pub snapshot: Option<u64>,
-    /// Equal on the nodes that were restored alike.
+    /// Equal on all nodes that were restored from the same backup with the same choices.
     pub fingerprint: u64,
 }
 
-/// What one log is restored from.
 struct Plan<'a> {
     log: &'a LogSettings,
     path: PathBuf,
@@ -74,7 +73,7 @@ impl Restore {
         Self { cluster: cluster.clone(), id, only: BTreeSet::new(), until: BTreeMap::new() }
     }
 
-    /// Restores this log, and any others named so. The rest start empty.
+    /// Restores only this log, and any others passed to this method. The rest start empty.
     pub fn log(mut self, name: &str) -> Self {
         self.only.insert(name.into());
         self
@@ -135,7 +134,7 @@ impl Restore {
                 return Err(Error::settings(problem, "name it among the logs to restore (--log)"));
             }
         }
-        // The old cluster may have had logs that no file of its operator's lists.
+        // The old cluster may have had logs, added at run time, that no cluster file lists.
         let is_left_out = |(name, log): &(&String, &Log)| {
             log.end.is_some() && !log.removed && self.cluster.config.log(Some(name)).is_err()
         };
@@ -208,7 +207,7 @@ impl Plan<'_> {
         damage.filter(|_| self.stretch.start.position > 0).map_or(Ok(None), |it| Err(damaged(it)))
     }
 
-    /// Copies the frames before the snapshot too, for they are what readers read.
+    /// Copies the frames, including those before the snapshot, which readers may still want.
     fn copy_frames(&self, to: &Path, progress: &mut impl FnMut(&str, u64, u64)) -> Result<Mark> {
         let Self { log, stretch, until, .. } = *self;
         let (mut segments, _) =
@@ -262,8 +261,8 @@ impl Plan<'_> {
     }
 }
 
-/// Adds to `out` as much of `frame`, which follows `at`, as belongs in a log cut at `until`, and
-/// returns the mark after that. A batch is sealed anew around the messages that stay.
+/// Appends to `out` the part of `frame` that belongs in a log cut at `until`, and returns the new
+/// end. `at` is the mark before `frame`. A batch is resealed around the messages that stay.
 fn keep_until(frame: &Frame<'_>, at: Mark, until: u64, out: &mut Vec<u8>) -> Mark {
     if frame.end().position <= until {
         out.extend_from_slice(frame.bytes());
@@ -302,7 +301,7 @@ fn claim(directory: &Path) -> Result<fs::File> {
             "restore into an empty directory, and do not format it first",
         ));
     };
-    // The draft goes last, for it is what marks the rest as left over.
+    // Remove the draft last, since it marks the rest as the leftovers of a restore.
     for name in ["logs", DRAFT].into_iter().filter(|name| has(name)) {
         fs::remove_dir_all(directory.join(name)).map_err(failed())?;
     }

@@ -11,18 +11,18 @@ use super::stretch::OpenStretch;
 use crate::client::line::Line;
 use crate::{Error, NodeId, Result};
 
-/// Why a member gives no more.
+/// Why a member cannot supply more.
 #[derive(Copy, Clone)]
 pub(super) enum Stop {
-    /// It holds nothing before this position.
+    /// The member holds nothing before this position.
     Purged(u64),
-    /// It lacks what is wanted, which no retention has released.
+    /// The member lacks frames that retention has not released.
     Incomplete,
-    /// Its log does not pass through the frame boundary that the backup has here.
+    /// The member's log does not pass through the backup's frame boundary at this position.
     Forked(u64),
-    /// Its snapshots are not to be trusted.
+    /// The member's service may have diverged, so its snapshots are not trusted.
     Diverged,
-    /// It is down, has no leader, or has not got what is wanted.
+    /// The member is down, has no leader, or does not have the wanted data yet.
     Silent,
 }
 
@@ -32,17 +32,17 @@ impl Stop {
     }
 }
 
-/// One member of one log. Each call fails for a fault here, and gives a [`Stop`] for one there.
+/// One member of one log. A local failure is an error, and a problem at the member is a [`Stop`].
 pub(super) struct Source<'a> {
     pub line: &'a mut Line,
     pub log: &'a Arc<LogSettings>,
     pub member: NodeId,
-    /// How long it may go without progress, in nanoseconds.
+    /// How long the member may go without progress, in nanoseconds.
     pub patience: u64,
 }
 
 impl Source<'_> {
-    /// A frame boundary at or before `position`, and how far the member knows the log committed.
+    /// A frame boundary at or before `position`, and the member's commit position.
     pub fn seek(&mut self, position: u64) -> Result<Result<(Mark, u64), Stop>> {
         Ok(self.replay_from(position)?.map(|(_, at, commit)| (at, commit)))
     }
@@ -57,7 +57,7 @@ impl Source<'_> {
         Ok(found.unwrap_or(Err(Stop::of_silence(&replay))).map(|(at, commit)| (replay, at, commit)))
     }
 
-    /// Shows that the member has the stretch's history, and extends that at least to `target`.
+    /// Checks that the member's log matches the stretch, and extends the stretch to `target`.
     pub fn frames(
         &mut self,
         stretch: &mut OpenStretch,
@@ -72,7 +72,7 @@ impl Source<'_> {
         if !stretch.agrees_with(at)? {
             return Ok(Some(Stop::Forked(at.position)));
         }
-        // A member that trails the backup is compared as far as it has come.
+        // If the member is behind the backup, compare only up to the member's commit position.
         let goal = target.max(commit.min(known.position)).max(stretch.held.start.position);
         let (mut frames, mut forked) = (Vec::new(), false);
         while at.position < goal {
@@ -91,7 +91,7 @@ impl Source<'_> {
             };
             let received = replay.received();
             let stop = self.wait(&mut replay, |replay| {
-                // On a long link, one frame may take longer than a member may be silent.
+                // Any bytes count as progress: on a slow link, one frame may outlast `patience`.
                 let mut any = replay.received() > received;
                 replay.deliver_frames(|before, frame| {
                     any = true;
@@ -172,7 +172,7 @@ impl Source<'_> {
     }
 }
 
-/// Keeps the late answers of the member before from passing for this one's.
+/// Drops responses from other members, such as late ones from the member that was read before.
 struct WithMember<'a, T>(NodeId, &'a mut T);
 
 impl<T: ClientProtocol> ClientProtocol for WithMember<'_, T> {

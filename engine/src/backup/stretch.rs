@@ -13,7 +13,7 @@ use super::unfit;
 use crate::{Error, Result};
 
 pub(super) struct OpenStretch {
-    /// Ahead of the disk until [`close`](Self::close).
+    /// The stretch's manifest entry. It runs ahead of the disk until [`close`](Self::close).
     pub held: Stretch,
     pub snapshots: SnapshotStore<RealFs>,
     segments: Segments<RealFs>,
@@ -23,7 +23,7 @@ impl OpenStretch {
     /// Takes in the frames that an interrupted run left beyond the manifest's end.
     pub fn open(backup: &Path, log: &str, mut held: Stretch, segment_length: u64) -> Result<Self> {
         let path = held.path(backup, log);
-        // Opening would empty a log that does not pass through the end.
+        // Check first: `Segments::open` empties a log that does not pass through `held.end`.
         if !held.is_on_disk(backup, log)? {
             let (path, end) = (path.display(), held.end.position);
             return Err(unfit(
@@ -34,7 +34,7 @@ impl OpenStretch {
         let open = || {
             let note = |frame: Frame<'_>| note_election(&mut held.election, &frame);
             let (mut segments, _) = Segments::open(RealFs, &path, segment_length, held.end, note)?;
-            // Any lay beyond the manifest's end, and those frames are fetched again.
+            // Any damage lies beyond the manifest's end, and those frames are fetched again.
             segments.acknowledge_damage()?;
             held.end = segments.end();
             Ok(Self { snapshots: SnapshotStore::open(RealFs, &path)?, held, segments })
@@ -42,7 +42,7 @@ impl OpenStretch {
         open().map_err(Error::storage)
     }
 
-    /// Whether the log here may pass through `mark`. Outside the stretch, nothing says it does not.
+    /// Whether the stretch passes through `mark`. True for any mark outside the stretch.
     pub fn agrees_with(&self, mark: Mark) -> Result<bool> {
         if !(self.held.start.position..=self.held.end.position).contains(&mark.position) {
             return Ok(true);
@@ -65,7 +65,7 @@ impl OpenStretch {
         Ok(())
     }
 
-    /// Where the elections start, by the stored snapshot at `position`.
+    /// The epoch index of the stored snapshot at `position`.
     pub fn epoch_index_at(&self, position: u64) -> Result<EpochIndex> {
         let reader = self.snapshots.read(position).map_err(Error::storage)?;
         let head = snapshot::read_head(&mut BufReader::new(reader));
@@ -74,7 +74,7 @@ impl OpenStretch {
             .epoch_index)
     }
 
-    /// Syncs the frames, and removes any snapshot that was fetched but never taken in.
+    /// Syncs the frames, and removes any snapshot that was fetched but never added to `held`.
     pub fn close(mut self) -> Result<Stretch> {
         let mut close = || {
             for position in self.snapshots.list()? {

@@ -17,7 +17,7 @@ use crate::client::line::Line;
 use crate::random::unique;
 use crate::{Admin, Backend, Cluster, Error, Idle, LogStatus, NodeId, Result, Role};
 
-/// Once the timeout is used up, a log with no leader gets this long, and so do its members.
+/// The time still given to a leaderless log, and to its members, once the timeout is used up.
 const LAST_CHANCE: Duration = Duration::from_millis(250);
 
 /// Copies a running cluster's committed frames and newest snapshots into a directory, for a
@@ -65,8 +65,8 @@ pub struct BackedUpLog {
 pub struct BackupReport {
     /// The logs that were copied.
     pub logs: Vec<BackedUpLog>,
-    /// The logs of which the backup may lack something, each with the cause. One with no leader is
-    /// among `logs` too, if its members gave what they know to be committed.
+    /// The logs whose backup may be incomplete, each with the cause. A log with no leader is also
+    /// in `logs` if its members supplied what they know to be committed.
     pub failures: Vec<(String, Error)>,
 }
 
@@ -77,7 +77,7 @@ impl Backup {
         Self { cluster: cluster.clone(), only: BTreeSet::new(), node: None, timeout }
     }
 
-    /// Backs up this log, and any others named so. The rest stay as they are in the directory.
+    /// Backs up only this log, and any others passed to this method. The rest are left as they are.
     pub fn log(mut self, name: &str) -> Self {
         self.only.insert(name.into());
         self
@@ -123,10 +123,10 @@ impl Backup {
         }
         let mut admin = Admin::connect(&line.cluster)?;
         admin.set_timeout(self.timeout);
-        // All ends are fixed here, before any copying, so that they lie close together in time.
+        // Fix every log's end before any copying, so that the ends lie close together in time.
         let mut logs = admin.status()?.logs;
         logs.retain(|log| self.only.is_empty() || self.only.contains(&log.name));
-        // One that is still being added has no members, and no frames.
+        // A log that is still being added has no members and no frames.
         logs.retain(|log| !log.members.is_empty() || !self.only.is_empty());
         for status in &logs {
             self.members(status, &*line.resolve(|it| it.config.log(Some(&status.name)).cloned())?)?;
@@ -154,7 +154,7 @@ impl Backup {
             };
             let copied = job.run().map(|()| (name.clone(), job.members[0], job.added_bytes));
             if copied.is_err() {
-                // The job has the log's last stretch, and has saved every other change.
+                // Reload the log's entry: the failed job took its last stretch out of `manifest`.
                 let saved = Manifest::load(directory)?.and_then(|mut it| it.logs.remove(name));
                 manifest.logs.insert(name.clone(), saved.unwrap_or_default());
             }
@@ -215,7 +215,7 @@ impl Backup {
         }
         members.sort_by_key(|member| {
             let unwell = member.diverged_at.or(member.damaged_at).is_some() || member.quarantined;
-            // With no leader, one that is behind stays so.
+            // With no leader a lagging member never catches up, so any lag counts.
             let behind = member.commit.saturating_add(log.leader.map_or(0, |_| near)) < log.commit;
             let role = (member.role == Some(Role::Leading), member.role != Some(Role::Observing));
             (!member.up, unwell, behind, role)
@@ -224,7 +224,7 @@ impl Backup {
     }
 }
 
-/// Whether the status shows the log's true end: a leader that a minority sees may be deposed.
+/// Whether the status shows the log's true end. With only a minority up, the leader may be deposed.
 fn is_surely_led(log: &LogStatus) -> bool {
     let voters = || log.members.iter().filter(|member| member.voter);
     log.leader.is_some() && 2 * voters().filter(|member| member.up).count() > voters().count()
@@ -252,7 +252,7 @@ fn open(directory: &Path, cluster: &Cluster) -> Result<(NodeDirectory<RealFs>, M
     let refusal = |what: &str, help| unfit(format!("{} {what}", directory.display()), help);
     let elsewhere = "name an empty directory, or one with a backup of this cluster";
     let own = Identity { cluster: cluster.config.id(), node: Identity::BACKUP, incarnation: 0 };
-    // This comes first, so that a later release's backup is refused untouched.
+    // Load the manifest first, so that a newer release's backup is refused untouched.
     Manifest::load(directory)?;
     let lock = NodeDirectory::open(RealFs, directory, own).map_err(|error| match error {
         DiskError::NoIdentity { .. } => refusal("holds files, and is no backup", elsewhere),

@@ -37,7 +37,7 @@ const SURVEY_PAUSE: u64 = 20 * MILLISECOND;
 /// ```
 pub struct Admin {
     pub(super) line: Line,
-    /// The cluster file, which the line's roster may override.
+    /// The cluster file as written. `line.cluster` has the cluster metadata applied on top.
     pub(super) file: Cluster,
     pub(super) timeout: Duration,
     /// Where the last query found its leader.
@@ -112,13 +112,13 @@ impl Admin {
         self.command(log, Command::Resume).map(drop)
     }
 
-    /// Snapshots every member at one position, and returns that.
+    /// Snapshots every member at one position, and returns that position.
     pub fn snapshot(&mut self, log: Option<&str>) -> Result<u64> {
         self.command(log, Command::Snapshot)
     }
 
-    /// Gives up the history before `position`, for when no member holds it any more. That must be
-    /// a member's `first`, or the leader's `snapshot`.
+    /// Gives up the history before `position`, for when no member holds it any more. `position`
+    /// must be a member's `first`, or the leader's `snapshot`.
     pub fn give_up_history(&mut self, log: Option<&str>, position: u64) -> Result<()> {
         self.command(log, Command::RaiseStart(position)).map(drop)
     }
@@ -184,7 +184,7 @@ impl Admin {
         }
     }
 
-    /// Ends a session, as [`CloseReason::ByOperator`](crate::CloseReason::ByOperator). Returns whether it was open.
+    /// Ends a session with [`ByOperator`](crate::CloseReason::ByOperator). False if not open.
     pub fn close_session(&mut self, log: Option<&str>, id: SessionId) -> Result<bool> {
         self.command(log, Command::CloseSession(id)).map(|end| end > 0)
     }

@@ -1,4 +1,4 @@
-//! Carries a conversation over a real socket and, for nodes on this host, over shared memory.
+//! Runs a client protocol over a real socket and, for nodes on this host, over shared memory.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
@@ -18,9 +18,9 @@ use crate::{Cluster, Error, NodeId, Result};
 
 const OUTBOX_DATAGRAMS: usize = 256;
 const REATTACH_INTERVAL: u64 = 10 * MILLISECOND;
-/// How long silent nodes are asked for their roster, and how long once another has answered.
+/// How long to wait for cluster metadata: while no node has answered, and once one has.
 const METADATA_PATIENCE: [u64; 2] = [600 * MILLISECOND, 20 * MILLISECOND];
-/// One wait takes 16 descriptors, and one of them is the socket.
+/// `idle::wait` takes at most 16 descriptors, and one of them is the socket.
 pub(super) const MAX_CHANNELS: usize = 15;
 
 pub(crate) struct Line {
@@ -157,7 +157,7 @@ impl Line {
         count
     }
 
-    /// Sends what `protocol` has to say.
+    /// Sends the datagrams that `protocol` has ready.
     pub fn poll_transmit(&mut self, protocol: &mut impl ClientProtocol, now: u64) {
         let mut alarm = Alarm::at(now);
         self.metadata.beside(protocol).poll_transmit(&mut alarm, &mut self.outbox);
@@ -179,14 +179,14 @@ impl Line {
         self.wake_at = alarm.wake_at.min(self.pass.poll(&self.cluster, &mut self.endpoint, now));
     }
 
-    /// Fails if the nodes have refused the key, or something that was asked with it.
+    /// Fails if the nodes have refused the key, or a request that its role does not allow.
     #[inline]
     pub fn check(&mut self, now: u64) -> Result<()> {
         self.pass.check(now)
     }
 
-    /// Idles once. If that means blocking: until a datagram, the conversation's alarm or `max`.
-    /// Returns whether it blocked.
+    /// Idles once, and returns whether it blocked. It blocks until a datagram arrives, the
+    /// protocol's alarm is due, or `max` has passed.
     pub fn wait(&mut self, max: Duration) -> bool {
         if !self.idler.idle() {
             return false;
@@ -208,7 +208,7 @@ impl Line {
         true
     }
 
-    /// Looks something up in the cluster. What the file lacks may have been added since.
+    /// Runs `find`. If that fails, refreshes the cluster metadata and tries once more.
     pub fn resolve<T>(&mut self, find: impl Fn(&Cluster) -> Result<T>) -> Result<T> {
         find(&self.cluster).or_else(|_| {
             self.refresh()?;
@@ -216,7 +216,7 @@ impl Line {
         })
     }
 
-    /// Asks the nodes for their roster.
+    /// Asks the nodes for their cluster metadata.
     pub fn refresh(&mut self) -> Result<()> {
         let (nodes, began) = (self.cluster.node_ids(), self.now());
         let count = nodes.len();
@@ -229,7 +229,7 @@ impl Line {
         asked.and_then(|()| self.catch_up())
     }
 
-    /// Fetches the rest of a roster that a node has shown.
+    /// Fetches the missing metadata records, if a node has reported a newer version.
     pub fn catch_up(&mut self) -> Result<()> {
         if self.metadata.is_behind() {
             let deadline = self.now() + METADATA_PATIENCE[0];
@@ -240,7 +240,7 @@ impl Line {
         Ok(())
     }
 
-    /// Carries `protocol` on until `outcome`, which is also given the time, returns something, or the
+    /// Drives `protocol` until `outcome`, which is also given the time, returns a value, or the
     /// nodes refuse the key.
     pub fn converse<T: ClientProtocol, R>(
         &mut self,

@@ -71,8 +71,8 @@ impl Admin {
     }
 }
 
-/// The founders, each as the replica that its node has opened. Had they a common incarnation, as
-/// formatted ones do, a node that lost its disk could found the log a second time.
+/// The founders, each with the incarnation of the replica that its node has opened. With a shared
+/// incarnation, as after `format_all`, a node that lost its disk could found the log a second time.
 fn with_incarnations(founders: &Membership, key: LogKey, status: &Status) -> Option<Membership> {
     let log = status.logs.iter().find(|log| LogKey::of(&log.name) == key)?;
     let member = |member: &MemberConfig| {

@@ -14,15 +14,15 @@ use crate::{Error, LogStatus, NodeId, Refusal, Result, Status};
 /// How many logs change their members at once.
 const MAX_MOVES: u16 = 8;
 
-/// Changes of members. Each takes the logs that it concerns, where `None` means all and the cluster
-/// itself. The cluster carries it out, one voter of a log at a time, while clients go on. A call that
-/// fails or is interrupted can be repeated, and then does what is left.
+/// Membership changes. Each takes the logs to change, where `None` means all logs and the cluster
+/// itself. The cluster changes one voter of a log at a time, while clients go on. A call that fails
+/// or is interrupted can be repeated, and then does what is left.
 ///
 /// A node or a log that is added, and a new address, are taken from this admin's cluster file.
 impl Admin {
-    /// Adds a running node to the cluster, and gives it a replica of each log. It gets its votes once it
-    /// has caught up, unless the file makes it an observer. With no logs named in `Some`, it joins
-    /// the cluster alone.
+    /// Adds a running node to the cluster, and gives it a replica of each log. It gets its votes
+    /// once it has caught up, unless the file makes it an observer. With `Some(&[])`, it joins the
+    /// cluster and gets no replica.
     pub fn add_member(&mut self, node: NodeId, logs: Option<&[&str]>) -> Result<()> {
         let status = self.admit(node, logs)?;
         let voter = !self.file.config.node(node)?.observer;
@@ -34,8 +34,8 @@ impl Admin {
         self.vote_in_metadata_log(node, &status)
     }
 
-    /// Takes a node's replicas away, and has it delete them. A node that is removed from the cluster
-    /// stops. Refused where no live majority would be left.
+    /// Takes a node's replicas away, and has it delete them. A node that is removed from the
+    /// cluster stops. Refused where no live majority would be left.
     pub fn remove_member(&mut self, node: NodeId, logs: Option<&[&str]>) -> Result<()> {
         let status = self.survey(logs)?;
         if logs.is_none() && self.line.cluster.config.metadata.is_node_gone(node) {
@@ -49,8 +49,8 @@ impl Admin {
         logs.map_or_else(|| self.conf_change_metadata_log(MoveKind::Leave, node, node), |_| Ok(()))
     }
 
-    /// Gives `new` the seats of `old`, each with its vote and its place among the replicas, and
-    /// removes `old`, which may be dead.
+    /// Puts `new` in place of `old` in each replica set, with the same vote and the same place in
+    /// the order, and removes `old`, which may be dead.
     pub fn replace_member(
         &mut self,
         old: NodeId,
@@ -68,7 +68,7 @@ impl Admin {
         self.check_known(old, &status)?;
         self.admit(new, logs)?;
         let held = self.logs_held(old);
-        // A member that does not lead may not know that `old` has a seat, or a vote, to pass on.
+        // Wait for leaders: a follower may not know yet that `old` is a member, or a voter.
         let status = self.until(&format!("a leader of each log of node {old}"), |admin| {
             let status = admin.founded_status()?;
             let matters = |log: &&LogStatus| {
@@ -98,7 +98,7 @@ impl Admin {
                 old,
                 new,
             ),
-            // Beside a dead voter, one more would make the majority depend on the new node.
+            // With a voter down, adding another would make the majority depend on the new node.
             Some(_)
                 if status
                     .metadata_log
@@ -122,8 +122,8 @@ impl Admin {
         self.set_vote(node, false, logs)
     }
 
-    /// Tells the cluster and its clients that a stopped node will start at the address that the file
-    /// now gives it.
+    /// Tells the cluster and its clients that a stopped node will start at the address that the
+    /// file now gives it.
     pub fn readdress_member(&mut self, node: NodeId) -> Result<()> {
         let entry = self.file.config.entry(node)?;
         let status = self.survey(None)?;
@@ -132,7 +132,7 @@ impl Admin {
             let problem = format!("node {node} is not in the cluster");
             return Err(Error::settings(problem, "add it with `viesti member add`"));
         };
-        // The leader hears it at the address in force, which this admin may not know.
+        // Use the leader's view: it hears the node at its current address, which we may not know.
         let is_heard =
             member.obstacle != Some(viesti_core::types::Obstacle::Refused(Refusal::TargetDead));
         if is_heard
@@ -164,8 +164,8 @@ impl Admin {
         Ok(())
     }
 
-    /// Lists a node in the roster and seats it in the built-in log, unless it is there. It gets no
-    /// vote there yet: if it died while it copies, the built-in log might have no majority to remove it.
+    /// Adds a node to the cluster metadata and to the metadata log's replica set, if it is new. It
+    /// gets no vote yet: if it died while copying, that log might have no majority to remove it.
     fn admit(&mut self, node: NodeId, logs: Option<&[&str]>) -> Result<Status> {
         let status = self.survey(logs)?;
         let config = status.metadata_log.members.iter().find(|member| member.id == node);
@@ -181,7 +181,7 @@ impl Admin {
         Ok(status)
     }
 
-    /// Gives a node that has copied its logs a vote in the built-in one, unless it is an observer.
+    /// Makes a node that has copied its logs a voter of the metadata log, unless it is an observer.
     fn vote_in_metadata_log(&mut self, node: NodeId, status: &Status) -> Result<()> {
         match self.line.cluster.config.node(node)?.observer {
             true => Ok(()),
@@ -189,14 +189,14 @@ impl Admin {
         }
     }
 
-    /// The built-in log has as many of the voting nodes for voters as it has room for.
+    /// Adds a node to the metadata log. It gets a vote only if there are fewer than `MAX_VOTERS`.
     fn join_metadata_log(&mut self, node: NodeId, voter: bool, status: &Status) -> Result<()> {
         let members = status.metadata_log.members.iter();
         let others = members.filter(|member| member.voter && member.id != node).count();
         self.conf_change_metadata_log(MoveKind::Join(voter && others < MAX_VOTERS), node, node)
     }
 
-    /// A node that is to leave may have been taken out of the file already.
+    /// Fails for an unknown node. A node being removed may already be gone from the cluster file.
     fn check_known(&self, node: NodeId, status: &Status) -> Result<()> {
         match status.metadata_log.replicas.contains(&node) {
             true => Ok(()),
@@ -219,8 +219,8 @@ impl Admin {
         self.line.cluster.config.logs_of(node).map(|log| log.name.clone()).collect()
     }
 
-    /// Waits until the built-in log takes changes and the roster lists every log, and checks the
-    /// names of `logs`.
+    /// Waits until the metadata log accepts changes and the cluster metadata lists every log, then
+    /// checks the names in `logs`.
     pub(super) fn survey(&mut self, logs: Option<&[&str]>) -> Result<Status> {
         self.until("the built-in log's first leader", |admin| {
             let view: MetadataView = admin.inquire(Question::View)?;
@@ -245,7 +245,7 @@ impl Admin {
         Ok(status)
     }
 
-    /// The roster as the built-in log's leader has it, at a time when no change is under way.
+    /// The cluster metadata as the metadata log's leader has it. Fails during a reassignment.
     pub(crate) fn settled_metadata(&mut self) -> Result<viesti_core::config::ClusterMetadata> {
         self.until("the roster", |admin| {
             let view: MetadataView = admin.inquire(Question::View)?;
@@ -276,7 +276,7 @@ impl Admin {
         }
     }
 
-    /// Commits a change of the roster, and learns of it.
+    /// Commits a change to the cluster metadata, and waits until this client has fetched it.
     pub(super) fn amend(&mut self, change: Change, refused_because: &str) -> Result<()> {
         if !self.order(&Order::Amend(change))? {
             let problem = format!("the built-in log refused the change: {refused_because}");
@@ -308,7 +308,7 @@ impl Admin {
         steps.chunks(MAX_REPLICA_STEPS).try_for_each(|steps| self.take_steps(steps.into()))
     }
 
-    /// Has the cluster take the steps, and fails with the first that did not succeed.
+    /// Runs `steps` as a reassignment, and fails with the first step that did not succeed.
     fn take_steps(&mut self, steps: Vec<PlannedMove>) -> Result<()> {
         let reassignment = self.reassignment(steps, MAX_MOVES, |_, _| {})?;
         let Some(step) =

@@ -31,9 +31,9 @@ pub struct Reader {
     line: Line,
     log: Arc<LogSettings>,
     replay: Replay,
-    /// Asks the leader whether the log has become shorter than the reader's position.
+    /// Asks the leader for its commit position, to see whether the log has lost what was read.
     audit: Option<QueryCall>,
-    /// That position when it was asked: a later one may have committed after the answer.
+    /// The reader's position when `audit` began. Later positions may commit after the answer.
     audited: u64,
     end_at_open: u64,
     timeout: Duration,
@@ -53,11 +53,11 @@ impl Reader {
         }
     }
 
-    /// Gives the messages that have arrived to `on`, without blocking, and returns how many they
-    /// were. After [`Error::Timeout`] or [`Error::Incomplete`] it may be polled on.
+    /// Passes the messages that have arrived to `on`, without blocking, and returns their count.
+    /// Polling may continue after [`Error::Timeout`] or [`Error::Incomplete`].
     pub fn poll(&mut self, on: impl FnMut(Message<'_>)) -> Result<usize> {
         let now = self.line.now();
-        // Time that the caller spent elsewhere is not the members' silence.
+        // Time that the caller spent away from `poll` does not count towards the timeout.
         let away = now - std::mem::replace(&mut self.polled_at, now);
         if away > nanoseconds(self.timeout) / 2 {
             self.replay.heard_at = self.replay.heard_at.max(now);
@@ -77,7 +77,7 @@ impl Reader {
         Err(lacking(&self.replay).unwrap_or_else(|| timed_out(WAITING_FOR, self.timeout)))
     }
 
-    /// Fails if the log has lost what was given, or has released what was not.
+    /// Fails if the log has lost a delivered message, or has purged one that is still to come.
     fn review_history(&mut self) -> Result<()> {
         let (position, cursor) = (self.position(), self.cursor());
         let end = self.audit.as_ref().and_then(|call| Some(call.answer()?.position));
@@ -89,7 +89,7 @@ impl Reader {
             if self.replay.is_resuming() || cursor.needed == cursor.read {
                 return Err(Error::lost_tail(position));
             }
-            // The frames that are gone may have held no message.
+            // The lost frames may have held no message, so retry from the last that did.
             self.audit = None;
             self.replay.resume(Cursor { read: cursor.needed, ..cursor });
         }
@@ -119,8 +119,8 @@ impl Reader {
         self.replay.cursor()
     }
 
-    /// Once [`position`](Self::position) is here, all that committed before the reader was opened
-    /// has been given. For a reader of one node: all that this node's leader had told it of.
+    /// The commit position when the reader was opened: it has caught up once
+    /// [`position`](Self::position) gets here. For a reader of one node, as that node knew it.
     pub fn end_at_open(&self) -> u64 {
         self.end_at_open
     }
@@ -158,8 +158,8 @@ impl ReaderBuilder {
         self
     }
 
-    /// Starts after the last message that the reader of `cursor` gave. If the log no longer holds
-    /// all that it gave, as after a restore of an older backup, that is [`Error::LostTail`].
+    /// Starts after the last message delivered before `cursor` was taken. If the log has lost a
+    /// delivered message, as after restoring an older backup, that is [`Error::LostTail`].
     pub fn resume(mut self, cursor: Cursor) -> Self {
         (self.from, self.cursor) = (Some(cursor.position()), Some(cursor));
         self
@@ -189,7 +189,7 @@ impl ReaderBuilder {
         self.cursor.into_iter().for_each(|cursor| replay.resume(cursor));
         replay.handle_metadata(&line.cluster.config);
         let known = self.wait_for(&mut line, &mut replay, |replay| replay.commit_at_open)?;
-        // The member may only be behind.
+        // The member may just be lagging, so ask the leader before refusing the position.
         if end.is_none() && self.from > Some(known) {
             self.check_within(self.ask_leader(&mut line, &log)?.1)?;
         }
@@ -224,7 +224,7 @@ impl ReaderBuilder {
         }
     }
 
-    /// Carries `replay` on until `outcome` gives something, or the start cannot be read.
+    /// Drives `replay` until `outcome` returns a value, or the start position proves unreadable.
     fn wait_for<T>(
         &self,
         line: &mut Line,
@@ -247,7 +247,7 @@ impl ReaderBuilder {
     }
 }
 
-/// The error for a reader that has waited in vain for a member to fetch what it wants.
+/// The error for a timeout that was caused by a member still fetching the wanted history.
 fn lacking(replay: &Replay) -> Option<Error> {
     let position = replay.position();
     replay.incomplete.map(|(node, first)| Error::incomplete(position, node, first))

@@ -1,4 +1,4 @@
-//! Tags, rebalances and drains: an operator's dealings with the built-in log.
+//! Tags, rebalances and drains: operator commands that go through the metadata log.
 
 use std::time::Duration;
 
@@ -24,9 +24,9 @@ pub(super) const PROGRESS_INTERVAL: Duration = Duration::from_millis(10);
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
 #[non_exhaustive]
 pub enum Goal {
-    /// Each on the first of its log's `replicas`, or else where it is.
+    /// Each leader on the first of its log's `replicas`, or else where it is.
     PreferredLeaderElection,
-    /// Evenly over the untagged nodes, in the fewest moves.
+    /// Leaders evenly over the untagged nodes, in the fewest moves.
     LeaderDistribution,
     /// Replicas evenly over the untagged nodes, and none on one that is tagged permanent-offline.
     ReplicaDistribution,
@@ -61,13 +61,13 @@ impl Rebalance {
         Self { aim, logs: Vec::new(), max_moves: 8, dry_run: false }
     }
 
-    /// Moves only this log and others so named, rather than all.
+    /// Moves only this log, and any others passed to this method, rather than all.
     pub fn log(mut self, name: &str) -> Self {
         self.logs.push(name.into());
         self
     }
 
-    /// How many moves may be under way at once: 1 to 256, and 8 unless told.
+    /// How many moves may be under way at once: 1 to 256. The default is 8.
     pub fn max_moves(mut self, count: u16) -> Self {
         self.max_moves = count;
         self
@@ -150,8 +150,8 @@ impl Admin {
     pub fn tag(&mut self, node: NodeId, tag: Option<Tag>) -> Result<()> {
         self.line.resolve(|cluster| cluster.config.node(node).map(drop))?;
         self.order(&Order::Tag(node, tag))?;
-        // Each leader goes by its own node's copy, so a move asked for at once could still be judged
-        // by the old tag. A node that is cut off from the built-in log is not waited for long.
+        // Each leader reads tags from its own node's copy of the metadata log, so wait until all
+        // have the new tag, or a move could be judged by the old one. Give up on cut-off nodes.
         let deadline = self.line.now() + SETTLING;
         while self.line.now() < deadline
             && let Ok(status) = self.status()
@@ -212,7 +212,7 @@ impl Admin {
         Ok(report(&reassignment, &self.line.cluster))
     }
 
-    /// Has the cluster take the steps that have no fate, and calls `progress` as they get one.
+    /// Runs the steps that have no outcome yet, and calls `progress` as each gets one.
     pub(super) fn reassignment(
         &mut self,
         steps: Vec<PlannedMove>,
@@ -223,8 +223,8 @@ impl Admin {
         if reassignment.is_running() && !self.order(&Order::Begin(reassignment.clone()))? {
             return Err(self.why_not_begun(&reassignment));
         }
-        // A leader's move ends within its log's own timeout, once the built-in log has a leader. A
-        // replica's takes as long as its new member needs to catch up, and fails if that stops.
+        // A leader move ends within its log's handoff timeout, once the metadata log has a leader.
+        // A replica move has no deadline here: the cluster fails it if the catch-up stalls.
         let bounded = reassignment.steps.iter().all(|step| step.kind == MoveKind::Lead);
         let longest_move =
             self.line.cluster.config.logs.iter().map(|log| log.handoff_timeout).max().unwrap_or(0);
@@ -250,7 +250,7 @@ impl Admin {
         }
     }
 
-    /// A node cannot leave the cluster while it holds a log, such as one that the file lacks.
+    /// Why a reassignment was refused: another is running, or a leaving node still holds a log.
     fn why_not_begun(&self, reassignment: &Reassignment) -> Error {
         let cluster = &self.line.cluster;
         let of_metadata_log =
@@ -273,12 +273,12 @@ impl Admin {
             .map(|reassignment| RebalanceReport::of(&reassignment, &[], &self.line.cluster)))
     }
 
-    /// Has the running rebalance begin no more moves, and returns whether there was one.
+    /// Stops the running rebalance from beginning more moves, and returns whether there was one.
     pub fn cancel_rebalance(&mut self) -> Result<bool> {
         self.order(&Order::Cancel)
     }
 
-    /// A node that has just returned answers before every leader has heard how far it is.
+    /// The status, once leaders have heard from nodes that just returned, or after `SETTLING`.
     fn settled_status(&mut self) -> Result<Status> {
         use Refusal::{TargetBehind, TargetDead};
         let deadline = self.line.now() + SETTLING;

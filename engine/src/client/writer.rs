@@ -43,7 +43,7 @@ pub struct Client {
     timeout: Duration,
     /// The socket may have woken the last wait, so it must be read even if the leader is not on it.
     has_slept: bool,
-    /// The leader when shared memory was last looked for.
+    /// The leader at the last attempt to attach to shared memory.
     attached_under: Option<NodeId>,
     /// Whichever nodes hold the log are reached through shared memory, where they can be.
     shared_memory: bool,
@@ -128,7 +128,7 @@ impl Client {
         }
     }
 
-    /// A leader that has only just started may have been found over UDP first.
+    /// Retries shared memory, since a leader that has just started may have been found over UDP.
     #[cold]
     fn attach_to_new_leader(&mut self) {
         self.attached_under = self.leader();
@@ -167,8 +167,8 @@ impl Client {
         self.session.opened().map(|opened| opened.session)
     }
 
-    /// The number of the last committed message. Right after a named session is resumed, that is
-    /// the last one of the earlier client's that took effect; none after it ever will.
+    /// The number of the last committed message. Right after a named session is resumed, this is
+    /// the earlier client's last message that took effect. Its later messages never will.
     pub fn last_committed(&self) -> u64 {
         self.session.last_committed()
     }

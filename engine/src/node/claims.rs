@@ -1,7 +1,7 @@
-//! Keeps a replica that was forced while the built-in log was not.
+//! Protects a replica that was force-recovered while the metadata log was not.
 //!
-//! That log may have taken the replica from the node while it was down. So the node *claims* it:
-//! it ignores any such release until it has reached the built-in log, and is listed as a holder.
+//! The metadata log may have released the replica while the node was down. So the node *claims* the
+//! replica: it ignores any release until it has reached that log and is listed as a holder.
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
@@ -18,7 +18,7 @@ use crate::{Admin, Cluster, Error, NodeId, Result};
 /// An empty file in the log's directory.
 const CLAIM_FILE: &str = "claim";
 const TRY_EVERY: Duration = Duration::from_millis(200);
-/// A stop may have to wait this long.
+/// Kept short, since stopping the node may have to wait this long.
 const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Durably claims a log.
@@ -55,7 +55,7 @@ fn claimed(cluster: &Cluster, directory: &NodeDirectory<RealFs>) -> Vec<(String,
         .collect()
 }
 
-/// The thread that has the built-in log list the node for the logs that it claims.
+/// The thread that asks the metadata log to list the node as a holder of the logs that it claims.
 pub(super) struct Claims {
     settled: mpsc::Receiver<LogKey>,
     _thread: Ticker,
@@ -91,7 +91,7 @@ impl Claims {
         }))
     }
 
-    /// Has the agent follow its roster again in the logs whose claims have ended.
+    /// Makes the agent obey the cluster metadata again for the logs whose claims have ended.
     pub fn poll(&self, agent: &mut Agent) {
         self.settled.try_iter().for_each(|log| agent.end_claim(log));
     }
@@ -106,7 +106,7 @@ fn settle(file: &Cluster, id: NodeId, log: &str, claim: &Path) -> Result<bool> {
     if !metadata.is_log_gone(key) && (metadata.releases(key, id) || metadata.is_node_gone(id)) {
         return admin.add_member(id, Some(&[log])).map(|()| false);
     }
-    // With an older roster on disk, a start would still delete the replica.
+    // Keep the claim until the stored metadata is current, or a restart would delete the replica.
     if stored.config.metadata.version() < metadata.version() {
         return Ok(false);
     }
@@ -117,7 +117,7 @@ fn settle(file: &Cluster, id: NodeId, log: &str, claim: &Path) -> Result<bool> {
     remove().map(|()| true).map_err(Error::system(format!("remove {}", claim.display())))
 }
 
-/// The cluster with the key of node `id`, if it has one: the operator's may be lost with a site.
+/// The cluster with the key of node `id`, if any. The operator's key may be lost with its site.
 pub(super) fn with_own_key(cluster: &Cluster, id: NodeId) -> Result<Cluster> {
     match Node::check_key(cluster, id) {
         Ok(Some(key)) => cluster.clone().with_key(key),

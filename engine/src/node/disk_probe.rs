@@ -1,4 +1,4 @@
-//! Tries a node's disk each second, so that it is known to be full or hung before a log needs it.
+//! Probes a node's disk each second, so that a full or hung disk is noticed before a log needs it.
 
 use std::fs::OpenOptions;
 use std::io;
@@ -26,8 +26,8 @@ struct Findings {
     is_full: AtomicBool,
 }
 
-/// Lets another thread look at the free space too. A check of a log's files does, since an operator's
-/// question brings that forward and `wait` waits for it.
+/// Lets another thread check the free space too. The check of a log's files does so, because a
+/// status request triggers that check early and `viesti wait` waits for its result.
 #[derive(Clone)]
 pub(super) struct Room {
     directory: PathBuf,
@@ -36,7 +36,7 @@ pub(super) struct Room {
 
 impl Room {
     pub fn check(&self) {
-        // A file system that has no limit on inodes counts none.
+        // A file system with no inode limit reports `f_files == 0`.
         let has_room = rustix::fs::statvfs(&self.directory).is_ok_and(|found| {
             found.f_bavail.saturating_mul(found.f_frsize) >= LEAST_FREE_BYTES
                 && (found.f_files == 0 || found.f_favail > 0)
@@ -48,7 +48,7 @@ impl Room {
 /// The agent's end of the thread that probes.
 pub(super) struct DiskProbe {
     room: Room,
-    /// How many probes had ended, and since when.
+    /// The latest probe count, and when the agent first saw it.
     seen: (u64, u64),
     _thread: Ticker,
 }
@@ -70,7 +70,7 @@ impl DiskProbe {
         self.room.clone()
     }
 
-    /// Whether the disk is full, the last probe failed, or the next has taken longer than `patience`.
+    /// Whether the disk is full, the last probe failed, or the next is over `patience` late.
     pub fn is_troubled(&mut self, now: u64, patience: u64) -> bool {
         let Findings { probes, has_failed, is_full } = &*self.room.findings;
         let probes = probes.load(Ordering::Relaxed);

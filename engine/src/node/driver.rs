@@ -36,14 +36,14 @@ use crate::random::unique;
 use crate::security::SecureServer;
 use crate::{Client, Cluster, Error, NodeId, Result, Service};
 
-/// A node with no peers whose socket has been silent this long...
+/// A node with no peers counts its socket as quiet after this much silence.
 const SOCKET_QUIET_AFTER: u64 = 10 * MILLISECOND;
-/// ...polls it only this often, since that costs more than a round trip through shared memory.
+/// A quiet socket is polled only this often: a poll costs more than a shared-memory round trip.
 const QUIET_SOCKET_INTERVAL: u64 = 200 * MICROSECOND;
-/// After a cycle with no more datagrams than this, another one at once would most likely be empty.
+/// After a cycle with at most this many datagrams, an immediate next cycle would likely be empty.
 const FEW_ARRIVALS: usize = 4;
-/// A yielding leader keeps its core this long for a quorum. A near follower answers sooner than a
-/// neighbour on the core would give it back.
+/// With `Idle::Yield`, a leader spins this long for a quorum before it yields. A nearby follower
+/// answers sooner than another thread on the core would give the core back.
 const QUORUM_POLL: u64 = 20 * MICROSECOND;
 
 /// Asks a node to close gracefully, from any thread.
@@ -67,7 +67,7 @@ impl Closer {
 /// It must be polled at least every few milliseconds, or the other members take it for dead.
 /// Dropping it without [`close`](Self::close) is like a crash: nothing acknowledged is lost.
 pub struct Driver {
-    /// As it was at the start. The agent follows later changes.
+    /// The cluster as it was at startup. The agent tracks later changes.
     cluster: Cluster,
     agent: Agent,
     endpoint: Endpoint,
@@ -82,9 +82,9 @@ pub struct Driver {
     unsegmented: u64,
     reserve: Reserve,
     disk_probe: DiskProbe,
-    /// When the threads that seldom have news are next looked at.
+    /// When to next check the background threads that rarely have news.
     review_at: u64,
-    /// Spends the budget of the duty cycle under way.
+    /// Marks the time budget of the running duty cycle as spent.
     _pacer: Ticker,
     claims: Option<Claims>,
     directory: PathBuf,
@@ -119,12 +119,12 @@ impl Driver {
         reserve::make_room_to_start(&path);
         let directory = recovery::open_directory(&RealFs, &file.config, id, run)?;
         let mut cluster = claims::amended(&file, id, &directory)?;
-        // The roster may give the node more logs than the file does.
+        // The cluster metadata may give the node more logs than the file does.
         check_descriptor_limit(&cluster, id)?;
         let address = cluster.config.listen_address(id)?;
         let gate = SecureServer::open(&mut cluster, id, address, trusted_network)?;
         let endpoint = Endpoint::bind(address, cluster.config.backend).map_err(Error::transport)?;
-        // All are checked first, so that a refusal leaves every log untouched.
+        // Check every log before opening any, so that a refusal leaves all untouched.
         let checked = cluster.config.held_by(id).map(|log| {
             let service: Box<dyn Service> = if log.is_metadata_log() {
                 Box::new(MetadataService::default())
@@ -227,7 +227,7 @@ impl Driver {
         self.agent.set_time(now, Clock::wall_ns());
         self.arrivals = self.receive(now);
         while let Some((index, done)) = self.workers.next_done() {
-            // No status may show that the files were checked, and not what room was found then.
+            // Review now, so that no status shows the file check without its free-space result.
             if matches!(done, storage::Done::FilesChecked { .. }) {
                 self.review_at = 0;
             }
@@ -295,7 +295,7 @@ impl Driver {
             }
             if work > 0 {
                 idler.reset();
-                // What was just sent has no answer before somebody else has run.
+                // Idle anyway: what was just sent gets no answer until another thread has run.
                 if self.arrivals <= FEW_ARRIVALS && self.agent.patience() > 0 {
                     idler.idle();
                 }
@@ -392,7 +392,7 @@ impl Driver {
         self.stopped = true;
         self.node_worker.settle();
         let joined = self.workers.join();
-        // The last tasks can fail too, and their error is the cause of any that closing gave.
+        // The last tasks can fail too. Report their error first: it explains any from closing.
         while let Some((index, done)) = self.workers.next_done() {
             self.agent.completed(index, done);
         }
@@ -435,7 +435,7 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        // The chore under way may need the other threads, which end first.
+        // Wait for the running node task first: it may need threads that are dropped earlier.
         self.node_worker.settle();
     }
 }

@@ -10,7 +10,7 @@ use super::ticker::Ticker;
 use crate::{NodeId, Result, logging};
 
 const MAX_WAITING: usize = 1024;
-/// Events wait this long to be logged, so that logging never competes with a handoff for a core.
+/// Events are logged in batches this far apart, so logging rarely competes with a handoff.
 const LOG_EVERY: Duration = Duration::from_millis(100);
 
 /// The agent's end. Dropping it logs what is left.

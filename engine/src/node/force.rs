@@ -17,15 +17,15 @@ use crate::client::line::Line;
 use crate::clock::Clock;
 use crate::{Admin, Backend, Cluster, Error, Idle, LogStatus, NodeId, Result};
 
-/// How long the other nodes have to show that they live.
+/// How long the other nodes have to answer before they count as dead.
 const SURVEY_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Node {
-    /// Makes the stopped node `id`, which may be an observer, the only voter of a log whose majority
-    /// is gone for good. `None` names every log that it holds, and last the built-in `.cluster`
-    /// unless that has a leader. They are forced if `confirm` agrees, which is what it returns.
+    /// Makes the stopped node `id`, which may be an observer, the only voter of a log whose
+    /// majority is gone for good. `None` means all its logs, and the built-in log `.cluster` unless
+    /// that has a leader. Forces them only if `confirm` agrees, and returns its answer.
     ///
-    /// It first asks the other nodes, with the key of node `id`, and refuses a log that has a leader.
+    /// It first asks the other nodes, with the key of node `id`, and refuses a log with a leader.
     ///
     /// **Whatever was committed and is not on this node is lost**, and every session ends. Choose
     /// the survivor with the longest log. The others rejoin and regain their votes by themselves.
@@ -70,7 +70,7 @@ impl Node {
     }
 }
 
-/// The cluster as its running nodes know it, and what they say of each log, the built-in one too.
+/// The cluster as its running nodes know it, and their status of each log, the metadata log too.
 fn survey(stored: &Cluster, id: NodeId) -> Result<(Cluster, Vec<LogStatus>)> {
     let keyed = claims::with_own_key(stored, id)?;
     let mut line = Line::open(&keyed, Backend::Sockets, Idle::Block, &[])?;
@@ -85,7 +85,7 @@ fn survey(stored: &Cluster, id: NodeId) -> Result<(Cluster, Vec<LogStatus>)> {
     Ok((line.cluster.clone(), others))
 }
 
-/// The logs to force, of those that the node has by its `stored` roster.
+/// The logs to force, out of those that the node holds according to its `stored` metadata.
 fn choose(
     stored: &Cluster,
     known: &Cluster,
@@ -119,7 +119,7 @@ fn choose(
     Ok(logs.into_iter().cloned().collect())
 }
 
-/// Takes the amendments that the node's copy of the built-in log holds, and its roster lacks.
+/// Applies the metadata records that the node's metadata log holds and its metadata file lacks.
 fn learn_unsaved(known: &mut Cluster, id: NodeId, directory: &NodeDirectory<RealFs>) -> Result<()> {
     let (recovered, mut store) = offline::open(
         known,

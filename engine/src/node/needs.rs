@@ -1,4 +1,4 @@
-//! What a node asks of its host.
+//! The resources that a node needs from its host.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -12,7 +12,7 @@ const CONTROL_BYTES_PER_LOG: usize = 1024;
 /// Covers the control file's labels, and the headers of the client rings.
 const FIXED_BYTES: usize = 64 * 1024;
 
-/// What a node asks of its host.
+/// The resources that a node needs from its host.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Needs {
@@ -43,8 +43,8 @@ pub(super) fn least_descriptors(cluster: &Cluster, id: NodeId) -> u64 {
 }
 
 impl Node {
-    /// What node `id` asks of its host. If its directory is on this host, the changes to the
-    /// cluster that it has recorded there count too.
+    /// The resources that node `id` needs. If its directory is on this host, the cluster changes
+    /// recorded there count too.
     pub fn needs(file: &Cluster, id: NodeId) -> Result<Needs> {
         let is_here = file.config.node(id)?.directory.is_dir();
         let cluster = &if is_here { file.amended(id)? } else { file.clone() };

@@ -1,4 +1,4 @@
-//! The thread that does the agent's chores: it stores the roster, and opens and deletes replicas.
+//! The thread that runs node tasks: it stores the cluster metadata, and opens and deletes replicas.
 
 use std::sync::mpsc::{Receiver, SyncSender, TryRecvError};
 use std::sync::{Arc, mpsc};
@@ -20,12 +20,12 @@ use super::workers::Stores;
 use super::{Services, shared_memory, workers};
 use crate::{Cluster, Error, Result};
 
-/// How many logs more than the cluster had at a node's start that node can be given.
+/// How many logs a running node can be given beyond those that the cluster had when it started.
 pub(super) const SPARE_SLOTS: usize = 256;
 
-/// What the chores are done with.
+/// Everything that node tasks need.
 pub(super) struct Tools {
-    /// The cluster file, unamended.
+    /// The cluster file as written, without the cluster metadata applied.
     pub file: Cluster,
     pub me: Sender,
     pub directory: NodeDirectory<RealFs>,
@@ -36,7 +36,7 @@ pub(super) struct Tools {
     pub watches: mpsc::Sender<TermWatch>,
 }
 
-/// The agent's end of that thread. The node's directory stays locked until this is dropped.
+/// The agent's end of the node worker. The node's directory stays locked until this is dropped.
 pub(super) struct NodeWorker {
     node_tasks: Option<SyncSender<NodeTask>>,
     outcomes: Receiver<NodeTaskDone>,
@@ -67,7 +67,7 @@ impl NodeWorker {
         Ok(Self { node_tasks: Some(node_tasks), outcomes, busy: false, thread })
     }
 
-    /// Gives the agent the outcome of its chore, and takes the next.
+    /// Gives the agent the outcome of its node task, and takes the next.
     #[inline]
     pub fn poll(&mut self, agent: &mut Agent, control: &ControlFile) {
         if self.busy {
@@ -79,7 +79,7 @@ impl NodeWorker {
                     agent.node_task_done(outcome, control);
                 }
                 Err(TryRecvError::Empty) => return,
-                // The user's maker of services has panicked.
+                // The user's service factory has panicked. Joining passes the panic on.
                 Err(TryRecvError::Disconnected) => _ = self.thread.take().map(workers::join),
             }
         }
@@ -92,7 +92,7 @@ impl NodeWorker {
             .is_some_and(|(node_task, to)| to.send(node_task).is_ok());
     }
 
-    /// Waits for the chore under way, and drops its outcome.
+    /// Waits for the node task under way, and drops its outcome.
     pub fn settle(&mut self) {
         if std::mem::take(&mut self.busy) {
             let _ = self.outcomes.recv();

@@ -16,15 +16,15 @@ use crate::random::unique;
 use crate::{Cluster, Durability, Error, NodeId, Result, Service};
 
 impl Node {
-    /// Makes the directory of a node that may found the cluster. Refuses one that holds data.
+    /// Creates the directory of a node that may found the cluster. Refuses one that holds data.
     ///
-    /// Nodes that are formatted one by one found a log once all its voters run. A node of a cluster
-    /// that is founded already joins as one that has lost its disk.
+    /// Nodes that are formatted one by one found a log only once all its voters run. If the cluster
+    /// already exists, the node joins as if it had lost its disk.
     pub fn format(cluster: &Cluster, id: NodeId) -> Result<()> {
         recovery::format(&RealFs, &cluster.config, id, unique()?)
     }
 
-    /// Whether the node's directory is already its own. The node may be running.
+    /// Whether the directory is formatted for this cluster and node. The node may be running.
     pub fn is_formatted(cluster: &Cluster, id: NodeId) -> Result<bool> {
         let found = viesti_archive::Identity::of(&RealFs, &cluster.config.node(id)?.directory);
         let found = found.map_err(Error::storage)?;
@@ -57,13 +57,13 @@ impl Node {
                 shared.display()
             ),
         )?;
-        // A node that was just stopping has removed them itself, before it let go of the lock.
+        // Check again: a node that was just stopping removes the files before it releases the lock.
         if !shared.exists() {
             return Ok(false);
         }
         shared_memory::check_owner(&shared)?;
         let terms = TermStore::new(cluster, id)?;
-        // This fails first if a node runs on another directory.
+        // This comes first, since it fails if the node is running on another directory.
         terms.remove_disposable()?;
         let cluster = &claims::amended(cluster, id, &directory)?;
         reserve::make_room_to_archive(cluster, id)?;
@@ -105,7 +105,7 @@ pub(super) fn open(
     settle(directory, log, terms, service)
 }
 
-/// Locks a directory that holds data. An absent one may only be unmounted, or named wrongly.
+/// Locks a directory that holds data. A missing or empty one may just be unmounted or misnamed.
 pub(super) fn lock(cluster: &Cluster, id: NodeId, help: &str) -> Result<NodeDirectory<RealFs>> {
     let path = &cluster.config.node(id)?.directory;
     if entries(path).all(|entry| entry.ends_with("lost+found") || entry.ends_with(RESERVE_FILE)) {
@@ -119,7 +119,7 @@ fn empty_terms(log: &LogSettings) -> Result<TermBuffers> {
     TermBuffers::anonymous(log.term_length, log.max_frame()).map_err(Error::transport)
 }
 
-/// Recovers a log as if under `disk`, which leaves its record resting on the archive alone.
+/// Recovers a log as if its durability were `disk`, so it no longer depends on term buffers.
 fn settle(
     directory: &NodeDirectory<RealFs>,
     log: &LogSettings,

@@ -14,13 +14,13 @@ use super::workers;
 use crate::{Error, NodeId, Result};
 use viesti_core::config::ClusterConfig;
 
-/// The agent's end of that thread.
+/// The agent's end of the watcher thread.
 pub(super) struct PeerWatcher {
     me: NodeId,
-    /// The version of the roster whose nodes are watched.
+    /// The version of the cluster metadata whose nodes are watched.
     metadata: Option<u64>,
     dead: Arc<ArrayQueue<SocketAddr>>,
-    /// Dropping these ends the thread, and wakes it.
+    /// Dropping these wakes the thread and ends it.
     ends: Option<(mpsc::Sender<Vec<NodeSettings>>, UnixStream)>,
     thread: Option<JoinHandle<Result<()>>>,
 }

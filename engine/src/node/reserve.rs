@@ -1,7 +1,7 @@
-//! Room that a node keeps on its disk, so that it can work its way out when the rest is full.
+//! Disk space that a node reserves, so that it can still free space when the disk is full.
 //!
-//! Clients would fill whatever is freed, so it is given up only for what they cannot use it for: a
-//! start, the snapshots that retention waits for, and the commands on a stopped node.
+//! Client writes would fill whatever is freed, so the reserve is released only for a start, for the
+//! snapshots that retention waits for, and for the commands on a stopped node.
 
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
@@ -24,11 +24,11 @@ use crate::{Cluster, NodeId, Result};
 const SPARE_BYTES: u64 = 4 << 20;
 /// What a start may need for its records.
 const START_BYTES: u64 = 256 << 10;
-/// The reserve takes no more than this part of its file system.
+/// The reserve takes at most 1/`MAX_SHARE` of its file system.
 const MAX_SHARE: u64 = 4;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
-/// The reserve of a running node, which a thread gives up and makes again.
+/// The reserve of a running node, which a thread releases and refills.
 pub(super) struct Reserve {
     needed: Arc<AtomicBool>,
     thread: Ticker,
@@ -54,7 +54,7 @@ impl Reserve {
         Ok(Self { needed, thread: Ticker::spawn("viesti-reserve", core, LOOK_EVERY, look)? })
     }
 
-    /// A write has failed. Gives the reserve up if the disk is full and a purge can follow.
+    /// Call after a failed write. Releases the reserve if the disk is full and a purge can follow.
     #[cold]
     pub fn review(&self, agent: &Agent) {
         if agent.held().any(|(_, log, member)| exceeds_retention(log, member)) {
@@ -104,7 +104,7 @@ fn give_up(directory: &Path, low: u64, most: u64) -> bool {
     shrink().unwrap_or(false)
 }
 
-/// Fills the reserve up, if as much again stays free. Returns whether it is whole.
+/// Refills the reserve if at least its own size stays free. Returns whether it is complete.
 fn make(directory: &Path, wanted: u64) -> io::Result<bool> {
     let (free, total) = space(directory)?;
     let (path, wanted) = (path(directory), wanted.min(total / MAX_SHARE));
@@ -124,7 +124,7 @@ fn is_full(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
-/// The free bytes of the directory's file system, and all of them.
+/// The free and the total bytes of the directory's file system.
 pub(super) fn space(directory: &Path) -> io::Result<(u64, u64)> {
     let found = rustix::fs::statvfs(directory)?;
     let bytes = |blocks: u64| blocks.saturating_mul(found.f_frsize);

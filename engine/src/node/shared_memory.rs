@@ -52,14 +52,14 @@ pub(super) fn open(
         Ok(Files { terms, hub, control })
     };
     open_all().inspect_err(|_| {
-        // An earlier run's files may hold the only copy here of the log's tail.
+        // Remove only a new directory: an old one may hold the only local copy of a log's tail.
         if fresh {
             let _ = fs::remove_dir_all(shared);
         }
     })
 }
 
-/// How many logs a node has room for: all of the cluster's, the built-in one, and some to come.
+/// How many logs a node has slots for: all of the cluster's, the metadata log, and some spares.
 pub(super) fn slots(cluster: &Cluster) -> usize {
     cluster.config.logs.len() + 1 + super::node_worker::SPARE_SLOTS
 }

@@ -1,8 +1,8 @@
-//! Finds the term buffers that belong to a node's directory, and leaves all others whole.
+//! Finds the term buffers that belong to a node's directory, and preserves all others.
 //!
-//! Shared memory goes by the cluster's name and the node's id alone, so a run on the wrong directory
-//! meets the buffers of the right one. It moves them to `kept/LOG/`, where the right one finds them
-//! by the run that its vote record names.
+//! Shared memory is named only by cluster and node id, so a node started on the wrong directory
+//! finds the right directory's buffers. It moves them to `kept/LOG/`. A later start on the right
+//! directory finds them there by the run that its vote record names.
 
 use std::fs;
 use std::os::unix::fs::DirBuilderExt;
@@ -18,7 +18,7 @@ use crate::{Cluster, Durability, Error, NodeId, Result};
 
 pub(super) const KEPT: &str = "kept";
 pub(super) const EXTENSION: &str = "terms";
-/// How many files of other directories stay for one log.
+/// How many term files of other directories are kept for one log.
 const MAX_KEPT: usize = 4;
 const DISCARD_LENGTH: u64 = 256 * 1024;
 
@@ -26,7 +26,7 @@ const DISCARD_LENGTH: u64 = 256 * 1024;
 #[derive(Clone)]
 pub(super) struct TermStore {
     pub shared: PathBuf,
-    /// Tells that directory from its copies, whose vote records name the same runs.
+    /// The identity file's id. Tells the directory from copies, whose votes name the same runs.
     home: u64,
 }
 
@@ -39,7 +39,7 @@ impl TermStore {
         Ok(Self { shared: cluster.shared_memory_directory(id), home: home.max(1) })
     }
 
-    /// Opens the buffers that the log's vote record rests on, or else empty ones.
+    /// Opens the buffers that the log's vote record depends on, or else empty ones.
     pub fn open(
         &self,
         directory: &NodeDirectory<RealFs>,
@@ -56,7 +56,7 @@ impl TermStore {
         })
     }
 
-    /// Opens the buffers that the log's vote record rests on, if there are any, to archive them.
+    /// Opens the buffers that the log's vote record depends on, if any, to archive them.
     pub fn open_surviving(
         &self,
         directory: &NodeDirectory<RealFs>,
@@ -68,7 +68,7 @@ impl TermStore {
         })
     }
 
-    /// Tries `work` again with the room that kept files can spare, if it fails.
+    /// Runs `work`. If it fails, trims the kept files to free memory and tries once more.
     pub fn with_room<T>(&self, mut work: impl FnMut() -> Result<T>) -> Result<T> {
         work().or_else(|error| {
             let kept = self.all_kept();
@@ -92,8 +92,8 @@ impl TermStore {
         }
     }
 
-    /// Frees buffers that the caller has open and is done with, a little at a time. All at once takes
-    /// milliseconds, in which a client or the new leader may be waiting for this core.
+    /// Frees buffers that the caller has open and is done with, a little at a time. Freeing all at
+    /// once takes milliseconds, while a client or the new leader may be waiting for this core.
     pub fn discard(&self, log: &str) {
         let discard = |path: PathBuf| -> std::io::Result<()> {
             let file = fs::OpenOptions::new().write(true).open(&path)?;
@@ -108,9 +108,9 @@ impl TermStore {
         let _ = discard(self.path(log));
     }
 
-    /// Deletes a log's file, which its vote record does not name, if this directory has archived it.
+    /// Deletes a term file that the vote record does not name, if this directory has archived it.
     pub fn remove_spent(&self, log: &LogSettings) -> Result<()> {
-        // An older version's file names no home, and under `disk` nothing rests on it.
+        // An older release's file has no `home`. Under `disk` nothing depends on it, so it may go.
         let is_own = |file: &TermFile| {
             file.home().map_or(log.durability == Durability::Disk, |home| home == self.home)
         };
@@ -119,7 +119,7 @@ impl TermStore {
         spent.map_or(Ok(()), |file| remove_file(file.path()))
     }
 
-    /// Deletes the files in place that nothing rests on. Fails if a running node has one.
+    /// Deletes the current term files that nothing depends on. Fails if a running node uses one.
     pub fn remove_disposable(&self) -> Result<()> {
         let is_terms = |path: &PathBuf| path.extension().is_some_and(|it| it == EXTENSION);
         for path in entries(&self.shared).filter(is_terms) {
@@ -130,7 +130,7 @@ impl TermStore {
         Ok(())
     }
 
-    /// Says that shared memory holds buffers which are not this directory's.
+    /// The error that says that shared memory holds another directory's buffers.
     pub fn describe_others(&self) -> Error {
         let shared = self.shared.display();
         Error::settings(
@@ -149,7 +149,7 @@ impl TermStore {
         Ok(terms)
     }
 
-    /// Puts the file that the log's vote record rests on in place, and returns whether there is one.
+    /// Moves the file that the vote record depends on into place, and returns whether there is one.
     fn bring_back(&self, directory: &NodeDirectory<RealFs>, log: &str) -> Result<bool> {
         let Some(Run(run)) = formats::exposed_run(&RealFs, directory, log)? else {
             return Ok(false);
@@ -182,7 +182,7 @@ impl TermStore {
         self.limit_kept(log).map(|()| true)
     }
 
-    /// Moves the file in place to `kept`, unless nothing rests on it. Returns whether it did.
+    /// Moves the current term file to `kept`, unless nothing depends on it. Returns whether it did.
     fn move_aside(&self, log: &str) -> Result<bool> {
         let (path, kept) = (self.path(log), self.kept_directory(log));
         let Some(_locked) = inspect(&path)?.filter(|file| !file.is_disposable()) else {
@@ -202,10 +202,10 @@ impl TermStore {
         Ok(true)
     }
 
-    /// Leaves one kept file whole, and a few more with just the bytes that no archive was given.
+    /// Keeps at most [`MAX_KEPT`] files, and trims all but the newest to their unarchived bytes.
     ///
-    /// Those that never held a frame go first. The oldest stays, since a node that restarts again
-    /// and again on the wrong directory had the right one first.
+    /// Files that never held a frame are deleted first. The oldest is spared: if a node keeps
+    /// restarting on the wrong directory, the oldest file is the right directory's.
     fn limit_kept(&self, log: &str) -> Result<()> {
         let mut files = Vec::new();
         for (_, path) in self.kept(log) {

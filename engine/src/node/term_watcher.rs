@@ -13,11 +13,11 @@ use super::ticker::Ticker;
 use crate::Result;
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
-/// While the directory is unchanged, each look takes this many files in turn. Only an overwrite
-/// leaves it so.
+/// While the directory is unchanged, only an in-place overwrite can have happened, so each round
+/// checks just this many files, in rotation.
 const FILES_PER_LOOK: usize = 32;
 
-/// The agent's end of that thread.
+/// The agent's end of the watcher thread.
 pub(super) struct TermWatcher {
     news: Arc<AtomicBool>,
     _thread: Ticker,
@@ -38,7 +38,7 @@ impl TermWatcher {
             let known = files.len();
             files.extend(watches.try_iter());
             let stamp = stamp(&directory);
-            // Times are coarse, so a change just after a look can leave the same stamp.
+            // Timestamps are coarse and may hide a change, so require the same stamp three times.
             let settled = files.len() == known && stamps == [stamp; 2];
             stamps = [stamps[1], stamp];
             files.retain(TermWatch::is_in_use);
@@ -57,7 +57,7 @@ impl TermWatcher {
         Ok(Self { news, _thread: Ticker::spawn("viesti-terms", core, LOOK_EVERY, look)? })
     }
 
-    /// Whether some term buffers have a loss to tell since the last call.
+    /// Whether any term file has been found lost since the last call.
     #[inline]
     pub fn take_news(&self) -> bool {
         // Pairs with the release store of the thread.
@@ -65,7 +65,7 @@ impl TermWatcher {
     }
 }
 
-/// Changes whenever a name in the directory does, or the path leads to another.
+/// Changes whenever an entry of the directory changes, or the directory itself is replaced.
 fn stamp(directory: &Path) -> Option<(u64, u64, i64, i64)> {
     let found = std::fs::metadata(directory).ok()?;
     Some((found.dev(), found.ino(), found.ctime(), found.ctime_nsec()))

@@ -35,7 +35,7 @@ impl Ticker {
         Ok(Self { ending, thread: Some(workers::spawn(name, core, work)?) })
     }
 
-    /// Has the next call come at once.
+    /// Runs the next tick at once.
     pub fn hurry(&self) {
         self.thread.iter().for_each(|thread| thread.thread().unpark());
     }

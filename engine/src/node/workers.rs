@@ -15,15 +15,15 @@ use viesti_transport::channel::Waker;
 use super::disk_probe::Room;
 use crate::{Error, Result};
 
-/// That of a main thread, since a service's callbacks run on these.
+/// As large as a main thread's stack, since service callbacks run on these threads.
 const STACK_BYTES: usize = 8 << 20;
 
 /// What a thread is to do for the log in one slot.
 enum Job<W, F> {
     Work(W),
-    /// The slot has a log now, with these files.
+    /// A log has been opened in the slot, with these files.
     Adopt(Box<F>),
-    /// It has none any more. Dropping the sender says that its files are let go.
+    /// The slot's log is closing. Dropping the sender signals that its files are closed.
     Release(mpsc::Sender<()>),
 }
 
@@ -32,7 +32,7 @@ impl<W, F> Job<W, F> {
         if let Self::Work(work) = self { Some(work) } else { None }
     }
 
-    /// Gives the work and its files, or keeps `files` up to date.
+    /// Returns a `Work` job with its log's files. Applies `Adopt` and `Release` to `files`.
     fn file(self, index: usize, files: &mut Vec<Option<F>>) -> Option<(W, &mut F)> {
         files.resize_with(files.len().max(index + 1), || None);
         match self {
@@ -84,7 +84,7 @@ struct Queues {
 
 impl Queues {
     fn report(&self, index: usize, done: Done) {
-        // Cannot fail: each log has a bounded number of tasks under way, and room for them all.
+        // Cannot fail: each log has a bounded number of tasks under way, and the queue fits all.
         let _ = self.done.push((index, done));
         self.agent.wake();
     }
@@ -159,7 +159,7 @@ impl Workers {
 
     #[inline]
     pub fn next_done(&self) -> Option<(usize, Done)> {
-        // A pop that finds nothing costs a full fence, and looking costs none.
+        // Check first: an empty pop costs a full fence, and `is_empty` does not.
         if self.has_done() { self.queues.done.pop() } else { None }
     }
 

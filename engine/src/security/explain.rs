@@ -78,7 +78,7 @@ pub(super) fn no_authorities() -> Error {
     )
 }
 
-/// Gives each node's fault once for as long as it lasts.
+/// Reports each node's handshake fault only once for as long as it lasts.
 #[derive(Default)]
 pub(super) struct Told(Vec<(u16, Fault)>);
 

@@ -16,7 +16,7 @@ use crate::{Error, Result};
 const FORMAT: u32 = 1;
 const MAX_KEY_FILE: u64 = 16 * 1024;
 
-/// All that every format has.
+/// The one field that every format version has.
 #[derive(Deserialize)]
 struct Format {
     format: u32,
@@ -105,7 +105,7 @@ fn read_secret(path: &Path) -> Result<Fields> {
         let problem = format!("cannot read the key file {}: {error}", path.display());
         Error::key(problem, "put it there, for this user to read; `viesti keys` makes such files")
     };
-    // Opening a pipe would wait for good, and a key is read more than once.
+    // Opening a pipe could block forever, and a key is read more than once.
     if !path.metadata().map_err(unreadable)?.is_file() {
         return Err(unreadable(io::Error::other("it is not a regular file")));
     }

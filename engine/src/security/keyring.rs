@@ -1,5 +1,5 @@
-//! A process's key and its trust, kept up with their files by a thread, so that no agent or client
-//! waits for a disk.
+//! A process's key and trust settings. A thread reloads them when their files change, so that no
+//! agent or client waits for a disk.
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
@@ -27,11 +27,11 @@ type Stamp = [Option<(u64, u64, i64, i64)>; 2];
 pub(super) struct Sources {
     pub key: PathBuf,
     pub cluster_file: Option<PathBuf>,
-    /// What holds if there is no cluster file to read.
+    /// The trust to use if there is no cluster file to read.
     pub trust: Trust,
     /// The node that the key must be for.
     pub node: Option<NodeId>,
-    /// Where a node records the keys that the built-in log has revoked.
+    /// Where a node records the keys that the metadata log has revoked.
     pub record: Option<PathBuf>,
 }
 
@@ -122,7 +122,7 @@ impl Keyring {
         Ok(Self { shared, thread: Some(thread.map_err(Error::system("start a thread"))?) })
     }
 
-    /// The credentials, and what to give to [`news`](Self::news) first.
+    /// The credentials, and the first `seen` value to pass to [`news`](Self::news).
     pub fn current(&self) -> (Credentials, u64) {
         let credentials = self.shared.credentials.lock().unwrap_or_else(PoisonError::into_inner);
         (credentials.clone(), self.shared.changes.load(Ordering::Relaxed))
@@ -139,23 +139,23 @@ impl Keyring {
         Some(credentials.clone())
     }
 
-    /// Has the files looked at now, and returns whether [`news`](Self::news) is as they were at the
-    /// first call with this `since`, or newer.
+    /// Asks for the files to be checked now. Returns whether [`news`](Self::news) reflects them as
+    /// of the first call with this `since`, or later.
     pub fn has_looked(&self, since: &mut Option<u64>) -> bool {
         // Acquire: pairs with the addition in `KeyWatcher::run`, which follows any change.
         let looks = self.shared.looks.load(Ordering::Acquire);
         self.wake();
-        // The next look to end may have begun too early.
+        // Wait for two checks: the first to finish may have begun before the first call.
         looks >= *since.get_or_insert(looks) + 2
     }
 
-    /// Has these keys recorded as revoked.
+    /// Asks the thread to record these keys as revoked.
     pub fn record(&self, revoked: BTreeSet<u64>) {
         self.shared.revoked.force_push(revoked);
         self.wake();
     }
 
-    /// Has a warning logged, unless too many are waiting.
+    /// Asks the thread to log a warning, unless too many are waiting.
     pub fn warn(&self, warning: Error) {
         _ = self.shared.warnings.push(warning);
         self.wake();
@@ -168,7 +168,7 @@ impl Keyring {
 
 impl Drop for Keyring {
     fn drop(&mut self) {
-        // Release: pairs with the load in `KeyWatcher::run`, whose last round must find all that was queued.
+        // Release: pairs with the load in `KeyWatcher::run`, whose last round must see all queued.
         self.shared.stopping.store(true, Ordering::Release);
         self.wake();
         _ = self.thread.take().map(JoinHandle::join);
@@ -213,7 +213,7 @@ impl KeyWatcher {
         }
     }
 
-    /// A file that is wrong, or only half written, leaves its part as it was.
+    /// Reloads both files. If one is invalid or half written, its old contents stay in force.
     fn reload(&self) {
         let lock = || self.shared.credentials.lock().unwrap_or_else(PoisonError::into_inner);
         let old = lock().clone();

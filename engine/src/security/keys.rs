@@ -37,7 +37,7 @@ impl fmt::Display for KeyRole {
     }
 }
 
-/// What a key is revoked by. It is written as 16 hexadecimal digits, and is no secret.
+/// The id by which a key is revoked. It is written as 16 hexadecimal digits, and is not secret.
 #[derive(Copy, Clone, Debug, Eq, PartialEq, Ord, PartialOrd, Hash)]
 pub struct KeyId(pub(crate) u64);
 

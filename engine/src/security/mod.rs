@@ -1,4 +1,4 @@
-//! Who may speak to a node, and what they may say. `docs/security.md` has the design.
+//! Authentication and authorization of nodes and clients. `docs/security.md` has the design.
 
 mod explain;
 mod files;

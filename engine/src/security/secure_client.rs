@@ -1,4 +1,4 @@
-//! A client's socket, with everything that passes it sealed if the cluster has keys.
+//! Seals and opens a client's datagrams if the cluster has keys.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -16,17 +16,17 @@ use super::secure_server::REVIEW_INTERVAL;
 use crate::{Cluster, Error, NodeId, Result};
 use viesti_core::config::ClusterConfig;
 
-/// How often a client that needs no socket to reach its leader reads it during a handshake. One with
-/// a host that is down never ends, and must not cost every poll a system call.
+/// How often a client that reaches its leader by shared memory reads its socket during a handshake.
+/// A handshake with a host that is down never ends, and must not cost each poll a system call.
 const LISTEN_INTERVAL: u64 = MILLISECOND;
 
-/// Between a client and its socket.
+/// The security layer between a client and its socket.
 pub enum SecureClient {
-    /// The cluster has no keys, unless a node has said otherwise.
+    /// The cluster file lists no keys. `refused` is set if a node has demanded one.
     Plain { refused: bool },
     /// The cluster has keys and this client has none, so only shared memory is open to it.
     Keyless,
-    /// It has a key.
+    /// The client has a key.
     Sealed(Box<Sealing>),
 }
 
@@ -37,7 +37,7 @@ pub struct Sealing {
     review_at: u64,
     listened_at: u64,
     told: Told,
-    /// Where the keyring stood when the nodes were first found to refuse the key.
+    /// The keyring's check count when the nodes first refused the key. See `Keyring::has_looked`.
     refused_since: Option<u64>,
 }
 
@@ -65,8 +65,8 @@ impl SecureClient {
         })))
     }
 
-    /// Has idle sessions with the nodes speak no more than they must, for a client that is one of
-    /// thousands and can bear a handshake when it moves on.
+    /// Sends as few keepalives as possible. For a client that is one of thousands, and can afford a
+    /// handshake when it moves to another node.
     pub fn keep_alive_rarely(&mut self) {
         if let Self::Sealed(sealing) = self {
             sealing.sealer.keep_alive_rarely();
@@ -85,7 +85,7 @@ impl SecureClient {
         sealing.sealer.certificate().name()
     }
 
-    /// What a node has sent in this datagram, if anything.
+    /// The payload of a datagram, unless it is part of a handshake or fails authentication.
     #[inline]
     pub fn receive<'a>(
         &'a mut self,
@@ -184,7 +184,7 @@ impl SecureClient {
         }
     }
 
-    /// What to add to the words of a timeout.
+    /// A hint to append to a timeout's message.
     pub fn caveat(&self) -> &'static str {
         match self {
             Self::Keyless => " (without a key, only the nodes on this host can be reached)",
@@ -208,7 +208,7 @@ impl Sealing {
         }
     }
 
-    /// Fails, unless the files hold something new: a key is often revoked right after it is replaced.
+    /// Fails, unless the key files have changed: a key is often revoked right after it is replaced.
     #[cold]
     fn give_up(&mut self, now: u64) -> Result<()> {
         if !self.keyring.has_looked(&mut self.refused_since) {
@@ -224,7 +224,7 @@ impl Sealing {
         self.review_at = now + REVIEW_INTERVAL;
         self.take_news();
         self.sealer.set_nodes(addresses(&cluster.config));
-        // Otherwise the fault is about to be an error.
+        // Warn only while connected. Otherwise the fault is about to be returned as an error.
         if self.sealer.is_connected() {
             self.told.news(&self.sealer, |fault| self.keyring.warn(fault));
         }

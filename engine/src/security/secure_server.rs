@@ -1,4 +1,4 @@
-//! A node's socket, with everything that passes it sealed if the cluster has keys.
+//! Seals and opens a node's datagrams if the cluster has keys.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -19,7 +19,7 @@ use viesti_core::config::ClusterConfig;
 
 /// How often new keys and addresses are taken up.
 pub(super) const REVIEW_INTERVAL: u64 = 50 * MILLISECOND;
-/// In the node's directory. The built-in log may take a while to be replayed after a start.
+/// The node's file of revoked keys. It covers the time until the metadata log has been replayed.
 const RECORD: &str = "revoked-keys.toml";
 
 fn sources(cluster: &Cluster, id: NodeId) -> Sources {
@@ -41,17 +41,17 @@ struct Sealing {
     sealer: Sealer,
     keyring: Keyring,
     seen: u64,
-    /// What the files say, and what the built-in log adds to that.
+    /// The trust from the files, and the keys that the metadata log has revoked on top of that.
     trust: Trust,
     revoked: BTreeSet<u64>,
     review_at: u64,
     told: Told,
 }
 
-/// Between a node's agent and its socket.
+/// The security layer between a node's agent and its socket.
 pub struct SecureServer {
     sealing: Option<Box<Sealing>>,
-    /// A knock at a node without keys, and the answer.
+    /// The sender of a hello that reached a node without keys, and the pending answer.
     knock: Option<(SocketAddr, [u8; 12])>,
 }
 
@@ -95,7 +95,7 @@ impl SecureServer {
         Ok(Self { sealing: Some(Box::new(sealing)), knock: None })
     }
 
-    /// Passes on to `agent` what may be of an arrival.
+    /// Opens an arrival if it is sealed, and passes it to `agent` unless it must be dropped.
     #[inline]
     pub fn receive(&mut self, arrival: Arrival<'_>, agent: &mut Agent, now: u64) {
         match (arrival, &mut self.sealing) {
@@ -165,7 +165,7 @@ impl SecureServer {
             }
             return;
         };
-        // The built-in log's list only grows.
+        // The metadata log's list of revoked keys only grows, so comparing lengths is enough.
         if now >= sealing.review_at || agent.revoked_keys().len() > sealing.revoked.len() {
             sealing.review(agent, now);
         }

@@ -93,7 +93,7 @@ impl Security {
         Ok(Some(keyring))
     }
 
-    /// Has clients use `key`, which is not read yet.
+    /// Makes clients use `key`, without reading it yet.
     pub(super) fn use_key(&mut self, key: PathBuf) {
         (self.given_key, self.keyring) = (Some(key), Arc::default());
     }
@@ -115,10 +115,10 @@ impl Cluster {
         self.security.trusted_network
     }
 
-    /// Has the clients and nodes that are made from this value use the key in `path`. Without
-    /// this, clients use the file's `client_key`, and node N uses `keys/node-N.key` beside the file.
+    /// Makes the clients and nodes built from this value use the key in `path`. Without this,
+    /// clients use the file's `client_key`, and node N uses `keys/node-N.key` beside the file.
     ///
-    /// While they run they follow changes to that file, and to the cluster file's `authorities`.
+    /// While they run they follow changes to that key file and to the cluster file's `authorities`.
     pub fn with_key(mut self, path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         if !self.is_sealed() {

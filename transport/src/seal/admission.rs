@@ -1,4 +1,4 @@
-//! What stands between a stranger and a node's public-key work: cookies and rate limits.
+//! Cookies and rate limits, which keep strangers from making a node do public-key work.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
@@ -10,17 +10,17 @@ use super::key::random;
 use super::wire::{Cookie, Introduction};
 use super::{MILLISECOND, SECOND};
 
-/// A cookie is good in the period of its making and in the next.
+/// A cookie is valid in the period in which it was made, and in the next.
 pub(super) const COOKIE_PERIOD: u64 = 10 * SECOND;
-/// Clients get one handshake in this time, and so do the addresses of nodes.
+/// All clients together get one handshake per interval. Node addresses share a second such limit.
 const HANDSHAKE_INTERVAL: u64 = 2 * MILLISECOND;
-/// A host whose handshakes fail gets one in this time.
+/// A host whose handshakes fail gets one attempt per interval.
 const FAILURE_INTERVAL: u64 = 100 * MILLISECOND;
 pub(super) const BURST: u64 = 16;
 /// Hosts share this many limits, by a secret hash, so that none needs state of its own.
 const HOST_LIMITS: usize = 1024;
 
-/// A rate limit, as the time by which all that it has allowed is paid for.
+/// A rate limit, stored as the time at which all that it has allowed so far is paid off.
 #[derive(Copy, Clone, Default)]
 struct Limit(u64);
 
@@ -53,7 +53,7 @@ impl Admission {
         })
     }
 
-    /// What only one who receives at `from` can learn.
+    /// A cookie, which only a party that receives at `from` can learn.
     pub fn cookie(&self, from: SocketAddr, token: u64, now: u64) -> Cookie {
         let host = match from.ip() {
             IpAddr::V4(host) => host.to_ipv6_mapped(),
@@ -64,12 +64,12 @@ impl Admission {
     }
 
     pub fn has_given(&self, cookie: &Cookie, from: SocketAddr, token: u64, now: u64) -> bool {
-        // As one number, the comparison takes the same time wherever they differ.
+        // Compare as one integer, so that the time taken does not reveal where they differ.
         let given = |at| u128::from_ne_bytes(self.cookie(from, token, at));
         [now, now.saturating_sub(COOKIE_PERIOD)].map(given).contains(&u128::from_ne_bytes(*cookie))
     }
 
-    /// A client's number. It outlasts new keys for the same name and role, and new addresses.
+    /// A client's caller id. It survives a new address, and a new key with the same name and role.
     pub fn caller(&self, introduction: &Introduction) -> u64 {
         let holder = &introduction.certificate;
         let holder = format!("{:?} {}", holder.role(), holder.name());
@@ -77,7 +77,7 @@ impl Admission {
         u64::from_le_bytes(self.mark(&[b"caller", &life, holder.as_bytes()]))
     }
 
-    /// Whether there is time for a handshake with `from` now.
+    /// Whether the rate limits allow a handshake with `from` now.
     pub fn admits(&mut self, from: SocketAddr, is_node: bool, now: u64) -> bool {
         if !is_node && !self.host(from).allows(FAILURE_INTERVAL, now) {
             return false;

@@ -1,4 +1,4 @@
-//! A node's answers to those who knock.
+//! A node's side of the handshakes that others begin.
 
 use std::io;
 use std::net::SocketAddr;
@@ -65,7 +65,7 @@ impl Host {
         }
         let outcome =
             self.shake_hands(from, initiation, own, send_queue, now).unwrap_or_else(|| {
-                // It may have been made for a key that this node has replaced since its offer.
+                // The initiation may be for a key that this node has replaced since its offer.
                 send_queue.answer_stranger(from, stale.as_bytes());
                 Err(Dropped::Stranger)
             });

@@ -1,4 +1,4 @@
-//! The sessions that others have begun with a node.
+//! The inbound sessions of a node: those that clients and other nodes have begun with it.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -9,9 +9,9 @@ use super::{Role, SECOND};
 
 /// The most sessions that a node holds for clients.
 pub const MAX_SESSIONS: usize = 16_384;
-/// The most that it holds for one key.
+/// The most sessions that a node holds for one key.
 pub const MAX_SESSIONS_PER_KEY: usize = 8192;
-/// Room that clients cannot take from nodes.
+/// Extra sessions reserved for nodes, so that clients cannot lock them out.
 const NODE_SESSIONS: usize = 1024;
 /// A session ends after this much silence.
 pub(super) const SILENCE: u64 = 60 * SECOND;
@@ -24,10 +24,10 @@ const _: () = assert!(MAX_SESSIONS + NODE_SESSIONS <= SLOT_MASK as usize);
 
 #[derive(Copy, Clone, Eq, PartialEq)]
 pub(super) enum Stage {
-    /// Its initiation may have been a replay, so nothing depends on it until a datagram arrives.
+    /// The initiation may be a replay, so nothing depends on the session until a datagram arrives.
     Unproven,
     Current,
-    /// It takes only datagrams that were under way.
+    /// A newer session has taken over. This one only receives datagrams that were in flight.
     Replaced,
 }
 
@@ -37,13 +37,13 @@ pub(super) struct InboundSession {
     pub address: SocketAddr,
     pub caller: u64,
     pub ends_at: u64,
-    /// The life of the other side, if that is a node itself and not a client with a node's key.
+    /// The peer's `life`, if the peer is a node itself and not a client with a node's key.
     pub node_life: Option<u64>,
     /// How many times this node had changed its key when the session began.
     pub key_changes: u64,
     pub asked_to_renew_at: Option<u64>,
     pub cookie: Cookie,
-    /// Sent again if the initiation is.
+    /// Sent again if the initiation is repeated.
     pub answer: Answer,
 }
 

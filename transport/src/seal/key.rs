@@ -43,7 +43,7 @@ pub enum Rejection {
     Full = 4,
 }
 
-/// An authority's word on who holds a key. It is not secret.
+/// An authority's signed statement of who holds a key. It is not secret.
 #[derive(Copy, Clone, Eq, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct Certificate {
@@ -112,7 +112,7 @@ pub struct Key {
 }
 
 impl Key {
-    /// Puts a stored key together. `None` unless the certificate is whole and is this secret's.
+    /// Rebuilds a stored key. `None` unless the certificate is validly signed and matches `secret`.
     pub fn from_parts(secret: [u8; 32], certificate: &[u8]) -> Option<Self> {
         let certificate = Certificate::read_from_bytes(certificate).ok()?;
         (certificate.is_signed() && noise::public_key(&secret) == Some(certificate.public))
@@ -124,7 +124,7 @@ impl Key {
         (&self.secret, self.certificate.as_bytes())
     }
 
-    /// Whose it is.
+    /// The key's certificate.
     pub fn certificate(&self) -> &Certificate {
         &self.certificate
     }
@@ -137,24 +137,24 @@ pub struct Authority {
 }
 
 impl Authority {
-    /// Makes a new one.
+    /// Generates a new authority.
     pub fn generate() -> io::Result<Self> {
         Self::from_secret(random()?)
     }
 
-    /// Takes up a stored one.
+    /// Rebuilds an authority from its stored secret.
     pub fn from_secret(secret: [u8; 32]) -> io::Result<Self> {
         let pair = Ed25519KeyPair::from_seed_unchecked(&secret)
             .map_err(|error| io::Error::other(error.to_string()))?;
         Ok(Self { secret, pair })
     }
 
-    /// What to store.
+    /// The secret, to be stored.
     pub fn secret(&self) -> &[u8; 32] {
         &self.secret
     }
 
-    /// What those who trust it must know.
+    /// The public key, which nodes and clients list to trust this authority.
     pub fn public_key(&self) -> [u8; 32] {
         self.pair.public_key().as_ref().try_into().expect("an Ed25519 public key has 32 bytes")
     }

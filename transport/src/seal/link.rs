@@ -1,4 +1,4 @@
-//! The session that a client or a node keeps with one node, and begins anew whenever it must.
+//! The outbound session that a client or a node keeps with one node, and renews as needed.
 
 use std::net::SocketAddr;
 
@@ -13,9 +13,9 @@ use super::{Certificate, Fault, MILLISECOND, Own, Rejection, Role, SECOND, SendQ
 
 /// Set in the index of a session that this side began.
 pub(super) const DIALLED: u32 = 1 << 31;
-/// An idle link speaks this often, and so finds that its node has restarted.
+/// An idle link sends a keepalive this often, and so notices when its node has restarted.
 pub(super) const KEEPALIVE: u64 = 250 * MILLISECOND;
-/// Or just often enough for its node to keep it.
+/// A keepalive interval that is just short enough for the node to keep the session.
 pub(super) const RARE_KEEPALIVE: u64 = SILENCE / 3;
 /// A step of a handshake is repeated after this, and then after twice as long each time.
 const FIRST_RETRY: u64 = 4 * MILLISECOND;
@@ -46,18 +46,18 @@ pub(super) struct Link {
     pub node: u16,
     pub address: SocketAddr,
     pub session: Option<Session>,
-    /// Takes the datagrams that were under way when `session` began.
+    /// The replaced session, which still opens datagrams that were in flight when `session` began.
     pub previous: Option<Session>,
-    /// The life of the node's process that `session` is with.
+    /// The `life` of the node process at the other end of `session`.
     pub life: u64,
-    /// The node may have lost the session. Anybody can make it seem so, so it stays in use.
+    /// The node may have lost the session. The signs of that can be forged, so it stays in use.
     doubted: bool,
     pub must_renew: bool,
     /// Why the latest handshake failed, and when one first did.
     pub fault: Option<(Fault, u64)>,
     /// The node's port was closed when it was last tried.
     pub closed: bool,
-    /// Notices about datagrams below this counter are old news.
+    /// Notices about datagrams with a counter below this are ignored.
     pub noticed_until: u64,
     dial: Dial,
     dialled_at: u64,
@@ -65,7 +65,7 @@ pub(super) struct Link {
     retry_after: u64,
     keepalive: u64,
     keepalive_at: u64,
-    /// Datagrams, each after its length.
+    /// The datagrams that wait for a handshake, each prefixed with its length.
     held: Vec<u8>,
     held_at: u64,
 }
@@ -115,7 +115,7 @@ impl Link {
         self.doubted = true;
     }
 
-    /// Has the next step of a handshake taken now.
+    /// Makes the next handshake step due now.
     pub fn hurry(&mut self) {
         (self.retry_at, self.retry_after) = (0, FIRST_RETRY);
     }
@@ -158,7 +158,7 @@ impl Link {
             self.held.extend_from_slice(&(datagram.len() as u16).to_le_bytes());
             self.held.extend_from_slice(datagram);
         }
-        // The sender learns of a closed port from the knock, as it would have from its datagram.
+        // Send a hello soon: it reveals a closed port, as the held datagram would have.
         if self.fault.is_none() && !matches!(self.dial, Dial::Initiating(_)) {
             self.retry_at = self.retry_at.min(self.dialled_at + FIRST_RETRY);
         }
@@ -239,12 +239,12 @@ impl Link {
     pub fn on_answer(&mut self, answer: &Answer, own: &Own, now: u64) -> bool {
         let Dial::Initiating(attempt) = &mut self.dial else { return false };
         let mut verdict = Verdict::new_zeroed();
-        // A forged answer leaves the handshake as it was, for the true one.
+        // A forged answer leaves the handshake unchanged, so the real answer can still complete it.
         if attempt.handshake.read_message(&answer.noise, verdict.as_mut_bytes()).is_err() {
             return false;
         }
         let fault = match verdict.rejection {
-            // Trust may have ended since the offer.
+            // The node's key may have been revoked or distrusted since its offer.
             0 => own.trust.admits(&attempt.peer).err().map(Fault::Distrusted),
             _ if attempt.key_changes != own.key_changes => {
                 self.on_stale();
@@ -265,7 +265,7 @@ impl Link {
         self.previous = self.session.replace(session);
         (self.life, self.noticed_until) = (verdict.life.get(), 0);
         (self.doubted, self.closed, self.fault, self.dial) = (false, false, None, Dial::Idle);
-        // The node relies on the session only once a datagram has come in it.
+        // Send a keepalive now: the node uses a session only after a datagram has arrived in it.
         self.keepalive_at = now;
         (self.retry_at, self.retry_after) = (now + FIRST_RETRY, FIRST_RETRY);
         true

@@ -36,7 +36,7 @@ pub const OVERHEAD: usize = size_of::<Header>() + TAG_LENGTH;
 
 const MILLISECOND: u64 = 1_000_000;
 const SECOND: u64 = 1000 * MILLISECOND;
-/// How long a client that no node accepts waits for the nodes that are silent.
+/// How long a client that every answering node has refused waits for the silent nodes.
 const SHUT_OUT_AFTER: u64 = SECOND;
 
 /// Why a datagram was dropped.
@@ -52,7 +52,7 @@ pub enum Dropped {
     RefusedKey,
     /// It began a handshake for which there is no time or room.
     Busy,
-    /// Its version of the sealing layer is not spoken here.
+    /// It uses an unsupported version of the sealing layer.
     Version,
 }
 
@@ -63,7 +63,7 @@ pub enum Fault {
     Refused(Rejection),
     /// This side refuses the node's key.
     Distrusted(Rejection),
-    /// What listens at the node's address has a key, and not that node's.
+    /// The peer at the node's address has a key, but not that node's key.
     WrongNode,
     /// The node runs without keys.
     Unsealed,
@@ -88,18 +88,17 @@ pub struct Origin {
     counter: u64,
 }
 
-/// This side.
 struct Own {
     key: Key,
     key_changes: u64,
     trust: Trust,
-    /// A number that no other [`Sealer`] has.
+    /// A random number that tells this [`Sealer`] from any other, such as one before a restart.
     life: u64,
     is_node: bool,
 }
 
-/// All the sessions of one socket. Times are nanoseconds of a monotonic clock. Datagrams leave
-/// through `out(to, bytes, segment)`, as [`Endpoint::send`](crate::datagram::Endpoint::send) takes them.
+/// All the sessions of one socket. Times are monotonic nanoseconds. Datagrams leave through
+/// `out(to, bytes, segment)`, as [`Endpoint::send`](crate::datagram::Endpoint::send) takes them.
 pub struct Sealer {
     own: Own,
     links: Vec<Link>,
@@ -123,7 +122,7 @@ impl Sealer {
         Ok(sealer)
     }
 
-    /// For a client, which answers nobody.
+    /// For a client, which accepts no inbound sessions.
     pub fn client(key: Key, trust: Trust) -> io::Result<Self> {
         let life = u64::from_le_bytes(key::random()?);
         Ok(Self {
@@ -141,7 +140,7 @@ impl Sealer {
         })
     }
 
-    /// Has the sessions that begin from now on speak, while idle, only to keep from ending.
+    /// Makes links that are added from now on send only the keepalives needed to avoid expiry.
     pub fn keep_alive_rarely(&mut self) {
         self.keepalive = link::RARE_KEEPALIVE;
     }
@@ -157,7 +156,7 @@ impl Sealer {
         nodes.for_each(|(node, address)| _ = self.link(node, address));
     }
 
-    /// Goes over to another key. Each session serves on until its successor is ready.
+    /// Switches to another key. Each session stays in use until its replacement is ready.
     pub fn set_key(&mut self, key: Key) {
         if key.certificate != self.own.key.certificate {
             (self.own.key, self.own.key_changes) = (key, self.own.key_changes + 1);
@@ -166,7 +165,7 @@ impl Sealer {
         }
     }
 
-    /// Accepts other keys from now on, and ends the sessions of those that it no longer does.
+    /// Replaces the trust settings, and ends the sessions whose keys are no longer accepted.
     pub fn set_trust(&mut self, trust: Trust) {
         if trust == self.own.trust {
             return;
@@ -213,7 +212,7 @@ impl Sealer {
         }
     }
 
-    /// Tells the sender of a datagram that its role does not allow `deed`.
+    /// Tells the sender of a datagram that its role lacks the permission with the code `deed`.
     pub fn forbid(&mut self, origin: Origin, deed: u8) {
         if let Some(inbound) =
             self.host.as_mut().and_then(|host| host.inbound_sessions.get(origin.index))
@@ -223,7 +222,7 @@ impl Sealer {
         }
     }
 
-    /// A deed that a node has forbidden. Nothing sent before this call is reported again.
+    /// A permission that a node has denied. Nothing sent before this call is reported again.
     #[inline]
     pub fn take_forbidden(&mut self) -> Option<u8> {
         let deed = self.forbidden.take()?;
@@ -290,7 +289,7 @@ impl Sealer {
         self.links.iter().filter_map(|link| Some((link.node, link.fault?.0)))
     }
 
-    /// Why waiting is of no use, if it is not: the key is revoked, or no node that answers will do.
+    /// The fault that makes waiting pointless, if any: the key is revoked, or all handshakes fail.
     #[inline]
     pub fn shut_out(&self, now: u64) -> Option<(u16, Fault)> {
         if !self.faulted {
@@ -313,7 +312,7 @@ impl Sealer {
         self.host.as_ref().map_or(0, |host| host.inbound_sessions.count())
     }
 
-    /// The place of a node's link, which is new if the node or its address is.
+    /// The index of a node's link. Creates a new link if the node or its address is new.
     #[inline]
     fn link(&mut self, node: u16, address: SocketAddr) -> usize {
         let place = self.links.iter().position(|link| link.node == node);

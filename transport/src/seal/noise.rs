@@ -22,7 +22,7 @@ pub(super) fn begin(
     responder: Option<&[u8; 32]>,
     initiation: &Initiation,
 ) -> Result<HandshakeState, snow::Error> {
-    // With the cookie in it, a copied message is worthless from another address or at a later time.
+    // The prologue includes the cookie, so a replay fails from another address or at a later time.
     let prologue = [initiation.opening.as_bytes(), &initiation.cookie].concat();
     let builder =
         Builder::new(PATTERN.parse()?).prologue(&prologue)?.local_private_key(&key.secret)?;

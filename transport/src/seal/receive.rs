@@ -71,7 +71,7 @@ impl Sealer {
             inbound.session.notify(from, Notice::plain(notice::RENEW), &mut self.send_queue);
         }
         if inbound.stage == Stage::Unproven {
-            // A node that has just started needs to hear from this one.
+            // If that node has restarted, or our link to it is down, redial it at once.
             if let (Role::Node(node), Some(life)) = (inbound.session.peer.role(), inbound.node_life)
                 && let Some(link) = self.links.iter_mut().find(|link| link.node == node)
                 && (link.life != life || !link.is_sound())
@@ -202,7 +202,7 @@ where
     T::ref_from_bytes(bytes).map_err(|_| Dropped::Stranger)
 }
 
-/// What a node without keys should answer to `datagram`, if that is a knock.
+/// What a node without keys should answer to `datagram`, if that is a hello.
 #[inline]
 pub fn answer_without_keys(datagram: &[u8]) -> Option<[u8; size_of::<Opening>()]> {
     let hello = whole::<Hello>(datagram).ok()?;
@@ -210,7 +210,7 @@ pub fn answer_without_keys(datagram: &[u8]) -> Option<[u8; size_of::<Opening>()]
         .then(|| zerocopy::transmute!(Opening::new(kind::UNSEALED, hello.opening.token.get())))
 }
 
-/// Whether `datagram` is a node's word that it takes only sealed datagrams.
+/// Whether `datagram` is a node's notice that it accepts only sealed datagrams.
 #[inline]
 pub fn demands_keys(datagram: &[u8]) -> bool {
     datagram == prefix(kind::SEALED)

@@ -1,4 +1,4 @@
-//! What a handshake leaves: a key for each direction, a counter, and a record of what has arrived.
+//! An established session: a key for each direction, a send counter and a replay window.
 
 use std::net::SocketAddr;
 
@@ -12,16 +12,16 @@ use super::{Certificate, Dropped, OVERHEAD, SECOND, SendQueue};
 /// The side that began a session replaces it at this age, or after this many datagrams.
 pub(super) const RENEW_AFTER: u64 = 600 * SECOND;
 pub(super) const RENEW_AFTER_DATAGRAMS: u64 = 1 << 24;
-/// One that could not be replaced ends here.
+/// A session that could not be replaced ends at these limits.
 pub(super) const END_AFTER: u64 = 3 * RENEW_AFTER;
 const END_AFTER_DATAGRAMS: u64 = 4 * RENEW_AFTER_DATAGRAMS;
 
 const WINDOW_WORDS: usize = 32;
-/// How far a datagram may be overtaken. The newest word of the window is only partly in use.
+/// How many later datagrams may overtake one. The newest word of the window is only partly in use.
 const WINDOW: u64 = (WINDOW_WORDS as u64 - 1) * 64;
 
 pub(super) struct Session {
-    /// What the other side's datagrams are marked with.
+    /// The index that the peer puts in the headers of its datagrams.
     pub index: u32,
     pub remote_index: u32,
     pub sent: u64,
@@ -119,7 +119,7 @@ fn nonce(counter: u64) -> Nonce {
 /// Which of the latest counters have arrived, as a ring of bits.
 #[derive(Default)]
 struct Window {
-    /// One past the highest.
+    /// One past the highest counter seen.
     end: u64,
     words: [u64; WINDOW_WORDS],
 }

@@ -24,17 +24,17 @@ pub(super) mod kind {
     pub const OFFER: u8 = 2;
     /// The first message of the Noise handshake.
     pub const INITIATION: u8 = 3;
-    /// The second.
+    /// The second message of the Noise handshake.
     pub const ANSWER: u8 = 4;
     /// A sealed datagram of the layer above. An empty one keeps the session alive.
     pub const DATA: u8 = 5;
     /// A sealed [`Notice`](super::Notice).
     pub const NOTICE: u8 = 6;
-    /// The header of a datagram whose session the node does not have.
+    /// Echoes the header of a datagram whose session the node does not have.
     pub const UNKNOWN: u8 = 7;
-    /// The initiation's offer no longer stands.
+    /// The offer that an initiation answers is no longer valid.
     pub const STALE: u8 = 8;
-    /// Answers a knock: this node has no keys.
+    /// Answers a hello: this node has no keys.
     pub const UNSEALED: u8 = 9;
     /// Answers an unsealed datagram: this node takes only sealed ones.
     pub const SEALED: u8 = 10;
@@ -59,12 +59,12 @@ macro_rules! layouts {
 }
 
 layouts! {
-    /// How every datagram of a handshake starts. Only those who saw the knock know the token.
+    /// The start of every handshake datagram. Only those who saw the hello know the token.
     Opening {
         prefix: Prefix,
         token: U64,
     }
-    /// Padded, so that the offer is no larger. The padding is not read, so it can gain a meaning.
+    /// Padded so that the offer is no larger (no amplification). The padding is free for later use.
     Hello {
         opening: Opening,
         padding: [u8; size_of::<Cookie>() + size_of::<Certificate>()],
@@ -102,7 +102,7 @@ layouts! {
         index: U32,
         counter: U64,
     }
-    /// `deed` and `counter` say what was forbidden, and in which datagram.
+    /// For `FORBIDDEN`, `deed` is the permission denied, and `counter` names the datagram.
     Notice {
         what: u8,
         deed: u8,

@@ -22,7 +22,7 @@ fn level(cluster: &TestCluster, id: usize) {
 #[test]
 fn one_command_promotes_a_standby_in_every_log_and_new_nodes_join_it() {
     let mut cluster = TestCluster::running(&format!("{STEADY}\nlog = [{{name = 'a'}}]"), SITES);
-    // Only the roster knows of the second log.
+    // Only the cluster metadata knows of the second log.
     let (one, two) = ("{name = 'a'}]", "{name = 'a'}, {name = 'b'}]");
     cluster.edit(|text| text.replace(one, two));
     cluster.run("log add b --timeout 60s");
@@ -115,7 +115,7 @@ fn a_survivor_keeps_the_log_that_the_lost_majority_had_taken_from_it() {
     cluster.run("force-recover --id 3 --yes");
     cluster.start(3);
     cluster.append("after\n");
-    // Node 0 brings a roster without node 3. What its services have applied is lost, too.
+    // Node 0 brings cluster metadata without node 3. What its services applied is lost, too.
     let mut command = cluster.command("node --close-with-stdin --id 0");
     let mut returner = Process::spawn(command.stdin(Stdio::piped()).stderr(Stdio::null()));
     wait_until("node 0 to vote again", || {

@@ -31,7 +31,7 @@ fn overhear(cluster: &mut TestCluster) -> Vec<u8> {
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     socket.connect(cluster.config.address(NodeId(0)).unwrap()).unwrap();
     let mut datagram = vec![0; 1500];
-    // Others concern only the node itself or the built-in log, and would never become stale.
+    // Others concern only the node itself or the metadata log, and would never become stale.
     wait_for("a heartbeat of the log", || {
         socket.send(&probe).unwrap();
         let length = socket.recv(&mut datagram).unwrap();

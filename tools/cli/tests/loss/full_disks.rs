@@ -9,7 +9,7 @@ use crate::harness::cluster::{THREE_VOTERS, TestCluster};
 use crate::harness::mishaps::*;
 use crate::harness::process::{PATIENCE, refused, wait_until};
 
-/// Each node on a disk of its own. The mounts must be dropped before the bed.
+/// Each node on a disk of its own. The mounts must be dropped before the test cluster.
 fn on_small_disks(settings: &str, nodes: &[&str]) -> (TestCluster, Vec<Mount>) {
     let cluster = TestCluster::new(settings, nodes);
     let mounts = cluster.ids().map(|id| Mount::tmpfs(&cluster.directory(id), "40m")).collect();

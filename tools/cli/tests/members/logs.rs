@@ -38,7 +38,7 @@ fn a_log_is_added_and_removed_while_another_serves() {
     assert_eq!(logs_shown(&cluster, 0), ["log-0", ".cluster", "new"]);
     succeeded(cluster.attempt("append --log new", &numbered(0..100)));
 
-    // Nodes and clients whose file lacks the log have its settings from the roster.
+    // Nodes and clients whose file lacks the log have its settings from the cluster metadata.
     cluster.edit(|text| text.replace(NEW, ""));
     for id in [0, 1] {
         cluster.kill(id);

@@ -35,7 +35,7 @@ fn all_three_nodes_are_replaced_under_load_and_no_client_notices() {
     assert_eq!(seats(&cluster, "log-0"), [vec![3, 4, 5], vec![]]);
     cluster.expect_log(&numbered(0..count));
 
-    // The file still lists the old nodes first, so each new one must go by its own roster.
+    // The file still lists the old nodes first, so each new one must use its cluster metadata.
     (3..6).for_each(|id| cluster.kill(id));
     (3..6).for_each(|id| cluster.start(id));
     cluster.kill(cluster.leader());
@@ -120,7 +120,7 @@ fn an_observer_is_added_and_promoted_and_a_leader_demoted() {
     let count = load.finish();
     reload(&mut cluster);
     cluster.kill(0);
-    // This needs the built-in log, so its vote has moved too.
+    // This needs the metadata log, so its vote has moved too.
     cluster.run("tag 0 temporary-offline");
     cluster.expect_log(&numbered(0..count));
 }

@@ -1,5 +1,5 @@
 //! A node's directory and its backup. The log `orders` is purged and has two snapshots, with a
-//! session, a timer and a link in them. Only the roster knows of the log `audit`.
+//! session, a timer and a link in them. Only the cluster metadata knows of the log `audit`.
 
 use std::fs;
 use std::path::Path;
@@ -102,7 +102,7 @@ fn a_node_goes_on_from_its_directory() {
         wait_until("the link's reply", || notes(&cluster, "orders").contains("heard two"));
         assert_eq!(notes(&cluster, "orders"), format!("{NOTES}cancel timer;send two;heard two;"));
         assert_eq!(notes(&cluster, "audit"), "one;two;");
-        // The built-in log's own record of the roster must have come through as well.
+        // The metadata log's own copy of the cluster metadata must have come through as well.
         cluster.run("log remove audit --yes --timeout 60s");
     }
 }

@@ -1,4 +1,4 @@
-//! Every variant of what packets, frames and the roster hold, the rare ones too. Postcard numbers
+//! Every variant in packets, frames and the cluster metadata, the rare ones too. Postcard numbers
 //! variants and fields by their order, so moving one changes what old bytes mean.
 
 use std::collections::BTreeSet;

@@ -210,7 +210,7 @@ fn a_revoked_key_is_refused_at_once_and_after_a_restart() {
     assert!(errors.contains(&id) && errors.contains("it is revoked"), "{errors}");
     sealed.expect_log("before\n");
 
-    // A node that is alone cannot learn what the built-in log has committed.
+    // A node that is alone cannot learn what the metadata log has committed.
     sealed.ids().for_each(|id| sealed.kill(id));
     sealed.start(1);
     sealed.run("status --timeout 60s");

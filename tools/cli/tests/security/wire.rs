@@ -88,7 +88,7 @@ fn a_stranger_draws_no_larger_reply_and_reaches_no_log() {
         random.fill(&mut bytes);
         let start = [b'V', b"sssi"[random.usize(..4)], 1, random.u8(..12)];
         bytes.iter_mut().zip(start).for_each(|(byte, start)| *byte = start);
-        // The answer to the knock marks the end of what the datagram drew.
+        // The answer to the hello marks the end of what the datagram drew.
         socket.send_to(&bytes, node).unwrap();
         socket.send_to(&knock, node).unwrap();
         let mut drawn = 0;

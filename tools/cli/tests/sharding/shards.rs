@@ -1,4 +1,4 @@
-//! A bed with many small logs.
+//! A test cluster with many small logs.
 
 use serde_json::Value;
 use viesti_engine::LogStatus;

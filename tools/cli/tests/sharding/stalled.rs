@@ -125,7 +125,7 @@ fn a_move_is_pending_until_its_target_leads_and_survives_the_death_of_the_comman
 #[test]
 fn a_rebalance_survives_ctrl_c_and_the_death_of_the_built_in_logs_leader() {
     let mut stall = Stall::new("60s");
-    // Nodes 1 and 2 founded the built-in log, where the higher id ranks first.
+    // Nodes 1 and 2 founded the metadata log, where the higher id ranks first.
     let control =
         ControlFile::open(&stall.cluster.config.shared_memory_directory(NodeId(2)).join("control"))
             .unwrap();

@@ -48,7 +48,7 @@ pub static FILES: LazyLock<Files> = LazyLock::new(|| {
         file.read_at(0, &mut bytes).unwrap();
         (path, bytes)
     };
-    // The built-in log is formatted too, and has the same kinds of file.
+    // The metadata log is formatted too, and has the same kinds of file.
     let built_in = Path::new("/node-0/logs/.cluster");
     let paths = disk.files().into_iter().filter(|path| !path.starts_with(built_in));
     let files: Files = paths.map(read).collect();

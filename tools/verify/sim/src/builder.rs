@@ -15,7 +15,7 @@ pub(crate) type Services = Box<dyn FnMut(u16) -> Box<dyn Service>>;
 /// Terms and segments are 16 KiB, and everything else has the cluster file's default.
 pub struct Builder {
     pub(crate) seed: u64,
-    /// `None` stands for the ledger.
+    /// `None` means the default service, the ledger.
     pub(crate) services: Option<Services>,
     pub(crate) deterministic: bool,
     pub(crate) detail: Detail,
@@ -25,7 +25,7 @@ pub struct Builder {
 }
 
 impl Sim {
-    /// Begins to describe a `replicated` log with `count` voters that run the [`Ledger`](crate::Ledger).
+    /// Begins a `replicated` log with `count` voters that run the [`Ledger`](crate::Ledger).
     pub fn voters(count: u16) -> Builder {
         let builder = Builder {
             seed: 0,
@@ -64,8 +64,8 @@ impl Builder {
         self
     }
 
-    /// Adds a log in place of the default one. The nodes then run the built-in log too, and node N
-    /// is in `zone-N` unless it was given another.
+    /// Adds a log in place of the default one. The nodes then run the metadata log too, and node N
+    /// is in `zone-N` unless it was given another zone.
     pub fn log(mut self, name: &str, replicas: &[u16]) -> Self {
         self.layout.set_replicas(name, replicas);
         for (id, node) in self.layout.nodes.iter_mut().enumerate() {
@@ -110,8 +110,8 @@ impl Builder {
         self.set("durability", if durability == Durability::Disk { "disk" } else { "replicated" })
     }
 
-    /// Sets a key of the cluster file, as in `set("leader_timeout", "50ms")`: that of the log which
-    /// was added last, or before the first log, one of the top level.
+    /// Sets a key of the cluster file, as in `set("leader_timeout", "50ms")`. The key goes to the
+    /// log that was added last, or to the top level if no log has been added.
     pub fn set(mut self, key: &str, value: impl Display) -> Self {
         let value = value.to_string();
         let value = if value.parse::<u64>().is_ok() { value } else { format!("{value:?}") };

@@ -37,7 +37,7 @@ impl Sim {
         Party::Client(id)
     }
 
-    /// Clients begin with the founding file, or if that lacks their log, with what the roster says now.
+    /// A client starts with the founding file, or with the current cluster if its log came later.
     fn clients_file(&self) -> &ClusterConfig {
         let log = self.focused();
         if log.is_founding() || log.settings().is_metadata_log() {
@@ -58,7 +58,7 @@ impl Sim {
         !self.talking.contains(&index(party))
     }
 
-    /// The log that a client is of.
+    /// The log that a client talks to.
     pub(crate) fn log_of_caller(&self, party: Party) -> LogView<'_> {
         self.view(self.callers[usize::from(index(party))].log)
     }
@@ -124,8 +124,8 @@ impl Sim {
         Ok(number)
     }
 
-    /// Has a client offer a message as soon as its session has room, and lets no time pass. Among
-    /// named logs, `a b|padding` goes on to log `a`, and from there to `b`.
+    /// Queues a message that the client offers once its session has room, and lets no time pass.
+    /// With named logs, `a b|padding` is relayed to log `a`, and from there to `b`.
     pub fn queue(&mut self, client: Party, message: impl Into<Vec<u8>>) {
         let client = self.session_mut(client);
         client.backlog.push_back(message.into());
@@ -219,12 +219,12 @@ impl Sim {
         toggle.outcome().1
     }
 
-    /// Begins a linearizable query, or with `stale_at` one that this node answers as it stands.
+    /// Begins a linearizable query, or a stale query to the node `stale_at`.
     pub fn begin_query(&mut self, query: &[u8], stale_at: Option<u16>) -> Party {
         self.begin_query_via(None, query, stale_at)
     }
 
-    /// As [`begin_query`](Self::begin_query), by a client that may already take a node for the leader.
+    /// As [`begin_query`](Self::begin_query), by a client that tries `leader` first.
     pub fn begin_query_via(
         &mut self,
         leader: Option<u16>,
@@ -285,7 +285,7 @@ impl Sim {
         let party = self.survey(Conversation::Status(survey), patience);
         let Conversation::Status(survey) = self.conversation(party) else { unreachable!() };
         let mut status = Status::of(&self.cluster, survey);
-        // If the nodes do not run the built-in log, the first stands in for it.
+        // If the nodes do not run the metadata log, the first log stands in for it.
         if !self.has_metadata_log {
             status.metadata_log = status.logs[0].clone();
             let is_up = |id| status.metadata_log.members.iter().any(|it| it.id == id && it.up);
@@ -294,7 +294,7 @@ impl Sim {
         status
     }
 
-    /// Why `viesti wait` would not pass now. Like that, it gives the members time to look for their files.
+    /// Why `viesti wait` would not pass now. As in that command, members get time to check files.
     pub fn hindrance(&mut self) -> Option<String> {
         let (began, mut goals) = (self.now(), None);
         loop {
@@ -325,7 +325,7 @@ impl Sim {
         party
     }
 
-    /// Begins to read the log from a position: from `node`, and if it `may_move` from others.
+    /// Begins to read the log at `from`, from `node`. With `may_move`, it can switch nodes.
     pub fn reader(&mut self, node: u16, may_move: bool, from: u64) -> Party {
         self.begin_reader(node, may_move, Some(from))
     }

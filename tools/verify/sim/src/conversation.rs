@@ -60,9 +60,9 @@ pub(crate) enum Conversation {
 
 pub(crate) struct Caller {
     pub conversation: Conversation,
-    /// The place of its log in `Sim::logs`.
+    /// The index of its log in `Sim::logs`.
     pub log: usize,
-    /// The cluster as it knows it.
+    /// The cluster as this caller knows it.
     pub cluster: ClusterConfig,
     pub fetch: MetadataFetch,
     pub wake_at: u64,
@@ -167,7 +167,7 @@ impl Sim {
 
         let ending = match &caller.conversation {
             Conversation::Session(client) => client.told.closed.map(|reason| {
-                // The messages of a log that is removed are lost with it, and its clients are told so.
+                // A removed log's messages are lost with it, and its clients are told so.
                 let is_gone = self.cluster.metadata.is_log_gone(log.settings.key);
                 if !is_gone || reason != CloseReason::UnknownLog {
                     checks.closed(from, &client.stream, reason, coverage);

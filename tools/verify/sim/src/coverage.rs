@@ -214,7 +214,7 @@ impl Coverage {
         self.fingerprint = self.fingerprint.wrapping_add(other.fingerprint);
     }
 
-    /// Equal for two builds whose runs send the same datagrams and make the same disk writes, at the same times.
+    /// Equal for two builds whose runs make the same sends and disk writes at the same times.
     pub fn fingerprint(&self) -> u64 {
         self.fingerprint
     }

@@ -21,7 +21,7 @@ impl Sim {
         let host = &self.hosts[usize::from(node)];
         let Some(process) = host.process.as_deref() else { return };
         let had_input = !process.inbox.is_empty() || !process.done.is_empty();
-        // With one log, only a member that has no leader sends anything that the checkers read.
+        // With one log, only a member without a leader sends packets that the checkers read.
         let is_overheard = self.has_metadata_log
             || process.agent.members().any(|member| {
                 member.replica.following().is_none() && member.replica.leader().is_none()

@@ -125,7 +125,7 @@ impl Sim {
         }
     }
 
-    /// Keeps a node's chores from ending, as a long one before them would, or lets them.
+    /// Blocks or unblocks a node's node tasks, as a long task ahead of them would.
     pub fn hold_node_tasks(&mut self, node: u16, held: bool) {
         let what = if held { "hold the chores of" } else { "release the chores of" };
         self.mend(what, node).node_worker_held = held;
@@ -139,12 +139,12 @@ impl Sim {
         }
     }
 
-    /// Has a full disk refuse overwriting too, as one that copies on write does.
+    /// Makes a full disk refuse overwrites too, as a copy-on-write file system does.
     pub fn copy_on_write(&mut self, node: u16) {
         self.deal(Reached::FullOnRewrite, "copy on write on", node).fs.set_copy_on_write(true);
     }
 
-    /// Has each callback of the node's ledger take this long, and use up its duty cycle's time.
+    /// Makes each callback of the node's ledger take this long, and use up its duty cycle's budget.
     pub fn slow_down(&mut self, node: u16, callback: Duration) {
         if !callback.is_zero() {
             self.coverage.hit(Reached::Slow);
@@ -153,7 +153,7 @@ impl Sim {
             nanoseconds(callback);
     }
 
-    /// Has the page that holds a byte of a file give EIO.
+    /// Makes the page that holds a byte of a file fail with EIO.
     pub fn break_sector(&mut self, node: u16, path: &std::path::Path, offset: u64) {
         self.deal(
             Reached::BadSector,
@@ -285,7 +285,7 @@ impl Sim {
         self.network.hides_closed_ports = !report;
     }
 
-    /// Tells `node` that the port of `other` is closed, as news that was long delayed would.
+    /// Tells `node` that the port of `other` is closed, as a long-delayed ICMP error would.
     pub fn report_closed_port(&mut self, node: u16, other: u16) {
         self.note(format_args!("tell node {node} that the port of node {other} is closed"));
         let notice = Parcel { from: other.into(), to: node.into(), bytes: Vec::new() };

@@ -1,11 +1,11 @@
-//! A corruption of the ledger's state. It goes wherever the state goes, so the checkers can trace it.
+//! A corruption of the ledger's state. It travels with the state, so the checkers can trace it.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use viesti_core::types::Budget;
 
-/// What a flaw that shows does to each tally that the ledger gives out.
+/// XORed into each tally that a ledger with a visible flaw gives out.
 pub(crate) const SKEW: u64 = 0x5a5a_5a5a;
 /// Comes before a flaw, at the end of a snapshot.
 const MARKER: &[u8; 8] = b"\xffFLAWED\xff";
@@ -19,7 +19,7 @@ pub(crate) struct Flaw {
 }
 
 impl Flaw {
-    /// One that lets `delay` messages have their right replies.
+    /// A flaw that stays hidden for the next `delay` messages.
     pub fn new(origin: u16, delay: u16) -> Self {
         Self { origin, hidden_for: delay.saturating_add(1) }
     }
@@ -59,7 +59,7 @@ pub(crate) struct Probe {
 /// What the callbacks of a slow ledger do to the duty cycle.
 #[derive(Default)]
 pub(crate) struct Pace {
-    /// The budget that each of them spends, while it is slow.
+    /// The duty cycle's budget, which each callback spends while the ledger is slow.
     pub budget: Mutex<Option<Budget>>,
     pub callbacks: AtomicU64,
 }

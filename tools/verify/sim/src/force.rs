@@ -13,8 +13,8 @@ use crate::host::{START_NS, term_buffers};
 use crate::{Reached, Sim};
 
 impl Sim {
-    /// Kills the node and makes it the only voter of all its logs, as `force-recover` does. It stays
-    /// stopped.
+    /// Kills the node and makes it the only voter of all its logs, as `force-recover` does. It
+    /// stays stopped.
     #[track_caller]
     pub fn force_recover(&mut self, node: u16) {
         self.crash(node);

@@ -26,13 +26,13 @@ use crate::{Deployed, Reached, Sim};
 
 /// What the wall clocks show when a run begins.
 pub(crate) const START_NS: u64 = 1_800_000_000 * SECOND;
-/// That of the nodes that were formatted together.
+/// The incarnation of the nodes that were formatted together.
 const SHARED_INCARNATION: Incarnation = Incarnation(0x5eed_0000_5eed_0002);
-/// More changes and syncs than most tasks make, and than most chores.
+/// More disk operations than most disk tasks make, and than most node tasks make.
 const TASK_OPERATIONS: u64 = 8;
 const NODE_TASK_OPERATIONS: u64 = 16;
 
-/// A bare number for a log is its place in `Sim::logs`.
+/// A node's machine. Logs are keyed by their index in `Sim::logs`.
 pub(crate) struct Host {
     pub fs: MemoryFs,
     /// Its cluster file, as written and as read.
@@ -40,17 +40,17 @@ pub(crate) struct Host {
     pub file: ClusterConfig,
     pub deployed: Deployed,
     pub control: ControlFile,
-    /// Each log's slot in that file, and in the latest process.
+    /// Each log's slot in the control file and in the latest process.
     pub indices: BTreeMap<usize, usize>,
     pub process: Option<Box<Process>>,
     /// The term buffers that no process holds.
     pub terms: BTreeMap<usize, TermBuffers>,
-    /// What has taken the name of those that the process holds.
+    /// Files that have replaced the term buffers that the running process still has mapped.
     pub next_terms: BTreeMap<usize, TermsCopy>,
     pub powered: bool,
     pub frozen: bool,
     pub stalled: bool,
-    /// No chore ends.
+    /// While set, no node task finishes.
     pub node_worker_held: bool,
     /// It has not been added to the cluster, or has stopped because it was removed.
     pub retired: bool,
@@ -127,7 +127,7 @@ impl Host {
         self.process.as_ref()?.slots.get(self.indices.get(&log)?)
     }
 
-    /// Recovers a member. The term buffers stay with the host until the outcome is called.
+    /// Recovers a member. The term buffers stay with the host until the returned closure is called.
     pub fn recover(
         &mut self,
         directory: &NodeDirectory<MemoryFs>,
@@ -143,7 +143,7 @@ impl Host {
         })
     }
 
-    /// Gives the agent the outcome of its chore. Returns the log, if that has opened one.
+    /// Gives the agent the outcome of its node task. Returns the log, if the task opened one.
     pub fn handle_node_task(&mut self) -> Option<usize> {
         let process = self.process.as_deref_mut()?;
         let (outcome, slot) = process.done_task.take()?;
@@ -158,10 +158,10 @@ impl Host {
 
     /// Ends the process. Its term buffers outlive it.
     fn bury(&mut self) {
-        // A member that was opened has promised what its term buffers hold.
+        // Take over a just-opened member first: it has promised what its term buffers hold.
         self.handle_node_task();
         let Some(process) = self.process.take() else { return };
-        // A flush that waits holds a lease, which must be back before the buffers are used again.
+        // A queued flush holds a lease on the buffers, which must end before they are reused.
         drop(process.lanes);
         let logs: Vec<_> =
             process.agent.held().map(|(index, ..)| process.slots[&index].log).collect();
@@ -174,7 +174,6 @@ impl Host {
 }
 
 impl Sim {
-    /// Starts a process on a host that has none.
     pub(crate) fn boot(&mut self, node: u16) {
         let host = &mut self.hosts[usize::from(node)];
         (host.powered, host.failed_on_full_disk) = (true, false);
@@ -207,7 +206,7 @@ impl Sim {
         let (logs, slots): (Vec<_>, Vec<_>) =
             recovered.into_iter().map(|(open, gauges)| open(host, gauges)).unzip();
         if self.has_metadata_log {
-            // No slot is to spare, so that each is soon used again.
+            // Leave no spare slots, so that slots are soon reused.
             let mut names: Vec<_> = held.iter().map(|log| log.name.as_str()).collect();
             names.resize(self.logs.len(), "");
             host.control = control_file(&names);
@@ -228,7 +227,7 @@ impl Sim {
         Ok(())
     }
 
-    /// The logs that a node opens, the built-in one last.
+    /// The logs that a node opens, the metadata log last.
     pub(crate) fn held_by(&self, cluster: &ClusterConfig, node: u16) -> Vec<Arc<LogSettings>> {
         let mut held = cluster.held_by(NodeId(node)).cloned().collect::<Vec<_>>();
         held.retain(|log| self.has_metadata_log || !log.is_metadata_log());
@@ -274,7 +273,7 @@ impl Sim {
         self.note(format_args!("    node {node} has stopped"));
     }
 
-    /// Ends a process at once, which may be before, inside or just after its next disk tasks and chore.
+    /// Ends a process at once: before, during or just after its next disk tasks and node task.
     pub(crate) fn crash(&mut self, node: u16) {
         let host = &mut self.hosts[usize::from(node)];
         let Some(process) = host.process.as_deref_mut() else { return };

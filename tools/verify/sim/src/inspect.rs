@@ -27,12 +27,12 @@ impl Sim {
         self.view(self.focus)
     }
 
-    /// Each log that is founded and not removed, the built-in one last.
+    /// Each log that is founded and not removed, the metadata log last.
     pub fn all_logs(&self) -> impl DoubleEndedIterator<Item = LogView<'_>> {
         (0..self.logs.len()).map(|index| self.view(index)).filter(|log| log.exists())
     }
 
-    /// The same, but for the built-in one.
+    /// As [`all_logs`](Self::all_logs), without the metadata log.
     pub fn logs(&self) -> impl Iterator<Item = LogView<'_>> {
         self.all_logs().filter(|log| !log.settings().is_metadata_log())
     }

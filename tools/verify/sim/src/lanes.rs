@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 
 use viesti_core::storage::Task;
 
-/// One thread's tasks, each with the slot of its log, and when the first is done.
+/// One thread's tasks, each with its log's slot, and the time at which the first finishes.
 #[derive(Default)]
 struct Lane {
     tasks: VecDeque<(usize, Task)>,
     done_at: u64,
-    /// No task ends.
+    /// While set, no task finishes.
     held: bool,
 }
 

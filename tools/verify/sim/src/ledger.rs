@@ -12,7 +12,7 @@ use crate::flaw::{Flaw, Probe, SKEW};
 
 /// One message in this many sets its session's timer.
 const TIMER_EVERY: u64 = 16;
-/// The query in which the ledger panics.
+/// The query that makes the ledger panic.
 pub(crate) const POISON: &[u8] = b"panic";
 const TIMER_DELAY_NS: u64 = 2_000_000;
 
@@ -53,7 +53,7 @@ pub struct Ledger {
     /// How many statements each session has been sent.
     statements: BTreeMap<u64, u64>,
     probe: Probe,
-    /// It stands for another service, which gets every tally wrong.
+    /// Plays a wrongly deployed service, which gets every tally wrong.
     is_other: bool,
 }
 

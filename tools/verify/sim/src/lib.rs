@@ -14,7 +14,8 @@
 //! sim.commit(client, b"order");
 //! ```
 //!
-//! A cluster with named logs also runs the built-in one, and its services pass messages on over links.
+//! A cluster with named logs also runs the metadata log, and its services pass messages on over
+//! links.
 //!
 //! ```
 //! use viesti_sim::Sim;
@@ -77,17 +78,17 @@ pub use viesti_core::wire::{Command, Peer, Response, Target};
 pub use viesti_transport::control::toggle;
 pub use view::LogView;
 
-/// So many seconds.
+/// A duration of `count` seconds.
 pub const fn secs(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 
-/// So many milliseconds.
+/// A duration of `count` milliseconds.
 pub const fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-/// So many microseconds.
+/// A duration of `count` microseconds.
 pub const fn micros(count: u64) -> Duration {
     Duration::from_micros(count)
 }

@@ -1,4 +1,4 @@
-//! What an operator's slip, or bad memory, can do to a node's files and its service.
+//! Operator mistakes and memory corruption that affect a node's files or its service.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -15,12 +15,12 @@ use crate::{LogView, Reached, Sim};
 /// Which service a node is started with.
 #[derive(Copy, Clone, Debug, Default, Eq, PartialEq)]
 pub enum Deployed {
-    /// The log's own.
+    /// The log's own service.
     #[default]
     Right,
-    /// None, so that it takes the log for a plain one.
+    /// No service, so that the node treats the log as a plain one.
     Nothing,
-    /// Another one, which reads the same snapshots and gives other replies.
+    /// Another service, which reads the same snapshots and gives other replies.
     Other,
 }
 
@@ -28,7 +28,7 @@ pub enum Deployed {
 #[derive(Clone)]
 pub struct Backup {
     pub(crate) disk: Image,
-    /// By their logs' places in `Sim::logs`.
+    /// By the log's index in `Sim::logs`.
     terms: BTreeMap<usize, TermsCopy>,
     /// How many times the node had started.
     pub(crate) starts: u32,
@@ -117,8 +117,8 @@ impl Sim {
         if self.is_running(node) { running } else { stopped }
     }
 
-    /// Deletes the node's term buffers of the log, or replaces them with a copy. A process that runs keeps
-    /// those that it has mapped.
+    /// Deletes the node's term buffers of the log, or replaces them with a copy. A process that
+    /// runs keeps those that it has mapped.
     pub fn replace_terms(&mut self, node: u16, backup: Option<&Backup>) {
         let (log, key) = (self.focus, self.settings().key);
         self.logs[log].checks.tampered(node);
@@ -168,8 +168,8 @@ impl Sim {
         }
     }
 
-    /// From its next start, the node's cluster file gives the log these replicas, or else is the
-    /// same as the others'.
+    /// From the node's next start, its cluster file gives the log these replicas. With `None`, its
+    /// file is again the same as the others'.
     pub fn set_replicas(&mut self, node: u16, replicas: Option<&[u16]>) {
         let mut layout = self.layout.clone();
         let Some(replicas) = replicas else {
@@ -191,7 +191,7 @@ impl Sim {
             && self.logs().all(has_limit)
     }
 
-    /// Gives a stopped node longer terms than the others have, and with them a greater `max_message`.
+    /// Gives a stopped node longer terms than the others, and so a greater `max_message`.
     pub fn lengthen_terms(&mut self, node: u16, term_length: usize) {
         let what = format!("make terms {term_length} bytes long on");
         let host = self.deal(Reached::SettingsDiffer, &what, node);
@@ -222,8 +222,8 @@ impl Sim {
         }
     }
 
-    /// As [`corrupt_state`](Self::corrupt_state), in a stopped node's newest snapshot, whose checksums
-    /// stay right. False if it has none that is sound, or no room.
+    /// As [`corrupt_state`](Self::corrupt_state), in a stopped node's newest snapshot, whose
+    /// checksums stay right. False if it has none that is sound, or no room.
     pub fn corrupt_snapshot(&mut self, node: u16, delay: u16) -> bool {
         let rewrite = || {
             let snapshots = self.focused().snapshots(node)?;

@@ -1,4 +1,4 @@
-//! The checkers of rebalances: moves stay within their bound, and count only once they happened.
+//! Checks rebalances: concurrent moves stay within their bound, and none is reported done early.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -16,7 +16,7 @@ use crate::check::demand;
 use crate::relay::{Shared, look};
 use crate::{METADATA_LOG, Reached, Sim};
 
-/// The shipped service of the built-in log, where the simulator can ask it things too.
+/// The real metadata service, shared so that the simulator can query it too.
 #[derive(Clone, Default)]
 pub(crate) struct Watched(Shared<MetadataService>);
 
@@ -50,7 +50,7 @@ impl Service for Watched {
     }
 }
 
-/// The built-in log as far as any node has applied it.
+/// The metadata log as far as any node has applied it.
 #[derive(Default)]
 pub(crate) struct Moves {
     pub view: MetadataView,
@@ -60,14 +60,14 @@ pub(crate) struct Moves {
     pub most_at_once: usize,
 }
 
-/// The handoffs that one process has asked for in one epoch of the built-in log.
+/// The handoffs that one process has asked for in one epoch of the metadata log.
 #[derive(Default)]
 pub(crate) struct MoveRequests {
     epoch: Epoch,
     applied: u64,
     /// The highest bound of the rebalances that it has seen in that epoch.
     bound: usize,
-    /// Those that have had no outcome, each with the time at which its leader gives up.
+    /// The handoffs with no outcome yet, each with the time at which its log's leader gives up.
     pending: BTreeMap<LogKey, u64>,
 }
 
@@ -91,14 +91,14 @@ impl MoveRequests {
 }
 
 impl Sim {
-    /// The built-in log is forced, and goes on from what its survivor knows.
+    /// After a forced recovery of the metadata log, resets the view to what the survivor knows.
     pub(crate) fn forget_metadata_log(&mut self, known: ClusterConfig) {
         (self.moves.view, self.moves.applied) = Default::default();
         self.fetch = MetadataFetch::new(&known);
         self.cluster = known;
     }
 
-    /// Looks at a node's copy of the built-in log, after a duty cycle.
+    /// Looks at a node's copy of the metadata log, after a duty cycle.
     pub(crate) fn check_metadata_log(&mut self, node: u16) {
         let Some(member) = self.log(METADATA_LOG).member(node).filter(|it| !it.host.is_lent())
         else {

@@ -1,4 +1,4 @@
-//! Datagrams on their way, and all that can befall them.
+//! Datagrams in flight, and the network faults that affect them.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
@@ -13,7 +13,7 @@ use viesti_core::wire::{Address, Class, Datagram, Peer, PeerPacket, Request, Res
 use crate::trace::Trace;
 use crate::{Coverage, Detail, Reached, micros, nanoseconds};
 
-/// What IPv4 and UDP add to a datagram.
+/// The bytes that IPv4 and UDP headers add to a datagram.
 const HEADERS_LENGTH: usize = 28;
 
 /// One end of a link. A bare number converts to that node.
@@ -49,7 +49,7 @@ impl Party {
         }
     }
 
-    /// The socket that it sends from. Clients have the ports from 0 up, and nodes those from the top.
+    /// The party's address. Clients count ports up from 0, and nodes count down from 65535.
     pub(crate) fn address(self) -> Address {
         let port = match self {
             Self::Node(id) => u16::MAX - id,
@@ -126,7 +126,7 @@ impl fmt::Display for Sent<'_> {
 }
 
 impl fmt::Display for Packet<'_> {
-    /// A packet that is being passed on is shown behind the one that carries it.
+    /// A forwarded packet is shown after the packet that wraps it.
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Request(head @ (Request::Forward { .. } | Request::Forwarded { .. }), bytes)
@@ -196,7 +196,7 @@ pub(crate) struct Parcel {
 }
 
 impl Parcel {
-    /// The datagrams in what an outbox hands over. None leave for a node that `cluster` does not list.
+    /// Splits what an outbox hands over into datagrams. Drops those for a node not in `cluster`.
     pub fn split<'a>(
         (from, cluster): (Party, &ClusterConfig),
         to: Address,
@@ -228,12 +228,12 @@ pub(crate) struct Network {
     parcels: Vec<Option<Parcel>>,
     vacant: Vec<usize>,
     sent: u64,
-    /// When the last punctual datagram reaches each node, and then any client.
+    /// When the last undelayed datagram reaches each node. All clients share the last entry.
     last_arrival: [u64; 17],
 }
 
 impl Network {
-    /// Shows a parcel to the trace and the filter, and returns it unless that drops or holds it.
+    /// Shows a parcel to the trace and the filter. Returns it unless the filter drops or holds it.
     pub fn screen(
         &mut self,
         parcel: Parcel,

@@ -1,4 +1,4 @@
-//! What the real keeper's thread does: it stores the roster, and opens and deletes replicas.
+//! The simulated node worker: it stores the cluster metadata, and opens and deletes replicas.
 
 use viesti_archive::NodeDirectory;
 use viesti_archive::memory::MemoryFs;
@@ -10,7 +10,7 @@ use viesti_core::types::{LogKey, NodeId, Result};
 use crate::{Reached, Sim};
 
 impl Sim {
-    /// Gives the agent the outcome of its chore, and takes the next.
+    /// Gives the agent the outcome of its node task, and takes the next.
     pub(crate) fn poll_node_worker(&mut self, node: u16) {
         let host = &mut self.hosts[usize::from(node)];
         if let Some(log) = host.handle_node_task() {
@@ -26,7 +26,7 @@ impl Sim {
             NodeTask::Discard(index, ..) => Some(process.slots[index].log),
             _ => None,
         };
-        // The keeper may be busy for as long as a large snapshot takes to restore.
+        // The node worker may be busy for as long as a large snapshot takes to restore.
         let most = self.logs[0].settings.timing.leader_timeout >> self.random.u32(..8);
         process.node_task = Some((self.now + self.random.u64(..most), node_task));
         self.in_node_task = Some(node);
@@ -36,7 +36,7 @@ impl Sim {
         }
     }
 
-    /// Does the chore under way, if there is one.
+    /// Does the node task under way, if there is one.
     pub(crate) fn do_node_task(&mut self, node: u16) -> Result<()> {
         let path = self.directory(node);
         let host = &mut self.hosts[usize::from(node)];
@@ -80,7 +80,7 @@ impl Sim {
         result
     }
 
-    /// Does the chore that is due, which may fail only for a fault of the disk.
+    /// Does the node task that is due, which may fail only for a fault of the disk.
     pub(crate) fn finish_node_task(&mut self, node: u16) {
         let fs = &self.hosts[usize::from(node)].fs;
         let may_fail = fs.is_full() || fs.will_fail_sync();

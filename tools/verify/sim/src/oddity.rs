@@ -1,4 +1,4 @@
-//! Watches a member whose service differs from the others', until they must have judged it.
+//! Watches a member whose service has diverged, until the others must have detected it.
 
 use viesti_core::member::Member;
 use viesti_core::wire::{Class, Datagram, Response};
@@ -12,7 +12,7 @@ use crate::{Deployed, LogView, Sim};
 pub(crate) struct Oddity {
     /// Its output differs by this position.
     position: u64,
-    /// Since when a majority that agrees has been past that position, and in touch with it.
+    /// Since when an agreeing majority has been past that position and in touch with the member.
     judged_since: Option<u64>,
 }
 
@@ -50,7 +50,7 @@ impl Sim {
             self.leaving.iter().flat_map(|it| Datagram::open(&it.bytes, self.cluster_id));
         let packets = datagrams.filter(|datagram| datagram.class == Class::Response).flatten();
         for response in packets.filter(|packet| packet.log == key).filter_map(|it| it.decode()) {
-            // What a node only passes on is another's word.
+            // A response that the node only forwards is another node's output.
             let response = match response {
                 (Response::Return(_), bytes) => {
                     postcard::take_from_bytes(bytes).expect("a response follows")
@@ -64,7 +64,7 @@ impl Sim {
         if !replies && !answers {
             return;
         }
-        // Its reply stream has another length, so no other member could go on with it.
+        // A wrong service's reply stream has another length, so no other member could continue it.
         demand!(
             !(replies && is_wrong),
             "an odd member serves no client",
@@ -80,7 +80,7 @@ impl Sim {
         self.logs[log].checks.escaped();
     }
 
-    /// How long a judgement may take: a leader timeout, or several if datagrams often go astray.
+    /// How long detection may take: one leader timeout, or four on a bad network.
     fn escape_ns(&self) -> u64 {
         let weather = self.network.weather;
         let is_bad = weather.loss + weather.delay + weather.corruption > 0.05;
@@ -95,7 +95,7 @@ impl LogView<'_> {
     }
 
     fn can_judge(self, odd: &Member, position: u64) -> bool {
-        // One that has begun from a later snapshot cannot know its hash where another stands.
+        // A member that started from a later snapshot has no output hash for earlier positions.
         let agrees = |node: u16, at: u64| {
             let host = &self.sim.hosts[usize::from(node)];
             self.member(node).is_some_and(|member| {

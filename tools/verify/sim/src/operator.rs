@@ -1,4 +1,4 @@
-//! What a test can do through the built-in log: tags, rebalances, and changes of members, nodes and logs.
+//! Test actions that use the metadata log: tags, rebalances, and member, node and log changes.
 
 use viesti_core::config::ClusterMetadata;
 use viesti_core::metadata::{self, Change};
@@ -21,12 +21,12 @@ pub struct Plan {
 }
 
 impl Sim {
-    /// The roster, as far as any node has applied the built-in log.
+    /// The cluster metadata, as far as any node has applied the metadata log.
     pub fn metadata(&self) -> &ClusterMetadata {
         &self.cluster.metadata
     }
 
-    /// The nodes that the roster lists.
+    /// The nodes that the cluster metadata lists.
     pub fn listed_nodes(&self) -> Vec<u16> {
         self.cluster.node_ids().into_iter().map(|id| id.0).collect()
     }
@@ -41,7 +41,7 @@ impl Sim {
         self.moves.view.tags.get(&NodeId(node)).copied()
     }
 
-    /// The most handoffs that a leader of the built-in log has had under way at once.
+    /// The most handoffs that a leader of the metadata log has had under way at once.
     pub fn most_moves_at_once(&self) -> usize {
         self.moves.most_at_once
     }
@@ -51,7 +51,7 @@ impl Sim {
         self.view(self.by_key[&LogKey(step.log)])
     }
 
-    /// Begins to give the built-in log an order.
+    /// Begins to give the metadata log an order.
     pub fn order(&mut self, order: &Order) -> Party {
         let focus = self.focus;
         let client = self.focus(METADATA_LOG).begin_client("");
@@ -109,7 +109,7 @@ impl Sim {
         let host = &mut self.hosts[usize::from(node)];
         let mut layout = host.layout.clone();
         layout.nodes.clone_from(&self.all_nodes);
-        // By such a file, every node holds every log.
+        // Odd-numbered nodes get a file with no `replicas`, so every node would hold every log.
         if node % 2 == 1 {
             layout.logs.iter_mut().for_each(|log| _ = log.remove("replicas"));
         }
@@ -117,13 +117,13 @@ impl Sim {
         host.retired = false;
     }
 
-    /// Begins to list a node in the roster.
+    /// Begins to list a node in the cluster metadata.
     pub fn list_node(&mut self, node: u16) -> Party {
         let entry = self.whole.entry(NodeId(node));
         self.order(&Order::Amend(Change::Node(entry.expect("the layout has that node"))))
     }
 
-    /// Begins to list one of the spare logs, which has these nodes open it.
+    /// Begins to add a spare log to the cluster metadata, which makes `holders` open it.
     pub fn list_log(&mut self, log: &str, holders: &[u16]) -> Party {
         let log = self.log(log).settings();
         let holders = holders.iter().copied().map(NodeId).collect();
@@ -148,12 +148,12 @@ impl Sim {
         self.order(&Order::Amend(Change::RemoveLog(LogKey::of(log).0)))
     }
 
-    /// Begins a campaign of one change to a log's members, and returns its id.
+    /// Begins a reassignment with one change to a log's members, and returns its id.
     pub fn begin_change(&mut self, log: &str, kind: MoveKind, from: u16, to: u16) -> u64 {
         self.begin_rebalance(vec![step(log, kind, from, to)], 1)
     }
 
-    /// Runs such a campaign to its end.
+    /// Runs such a reassignment to its end.
     #[track_caller]
     pub fn change(&mut self, log: &str, kind: MoveKind, from: u16, to: u16) -> MoveOutcome {
         let id = self.begin_change(log, kind, from, to);

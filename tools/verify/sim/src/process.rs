@@ -34,7 +34,7 @@ pub(crate) struct Process {
     pub hooks: Hooks,
     /// By their indices in the control file.
     pub slots: BTreeMap<usize, Slot>,
-    /// The chore under way and when it ends, and then its outcome.
+    /// The running node task with its end time, and the finished one with its outcome.
     pub node_task: Option<(u64, NodeTask)>,
     pub done_task: Option<(NodeTaskDone, Option<Slot>)>,
     pub move_requests: MoveRequests,
@@ -48,7 +48,7 @@ pub(crate) struct Process {
 
 /// What a process keeps of one open log.
 pub(crate) struct Slot {
-    /// Its place in `Sim::logs`.
+    /// Its index in `Sim::logs`.
     pub log: usize,
     pub store: Store<MemoryFs>,
     pub gauges: Gauges,

@@ -1,7 +1,7 @@
-//! The service where there are several logs: a ledger that also sends over links, and checks what they bring.
+//! The service for several logs: a ledger that also sends over links, and checks what arrives.
 //!
-//! A message is a route and some padding, as in `book orders|xxx`. It is passed on to the first log
-//! of its route, with the rest of the route, behind the link's name and its number on that link.
+//! A message is a route and padding, as in `book orders|xxx`. The service forwards that to `book`
+//! with the route `orders`, prefixed with the link's name and the message's number on the link.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -25,7 +25,7 @@ pub(crate) fn look<T>(shared: &Shared<T>) -> MutexGuard<'_, T> {
 
 #[derive(Clone, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
 struct Outgoing {
-    /// No other link has it, even after a lost tail: it holds the time of the first send.
+    /// Unique even after a lost tail, because it includes the time of the first send.
     name: String,
     sent: u64,
     answered: u64,
@@ -42,7 +42,7 @@ pub struct Books {
     /// The sessions of other logs' links that have ended.
     pub closed: Vec<CloseReason>,
     outgoing: BTreeMap<String, Outgoing>,
-    /// The session of each link that has brought a message, and that one's number.
+    /// For each incoming link, its session and the number of its last message.
     incoming: BTreeMap<String, (SessionId, u64)>,
 }
 

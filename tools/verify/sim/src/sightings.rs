@@ -48,7 +48,7 @@ impl Sightings {
         }
     }
 
-    /// The node has lost files, and cannot be relied on to know of any run that it has met.
+    /// The node has lost files, so it may have forgotten every run that it has met.
     pub fn forgets(&mut self, node: u16) {
         self.seen[usize::from(node)]
             .iter_mut()

@@ -32,7 +32,7 @@ pub(crate) struct Log {
     pub checks: Checks,
     /// What each node has recorded of it.
     pub events: Vec<Vec<EventKind>>,
-    /// When one of its members last sent another anything.
+    /// When one of its members last sent anything to another.
     pub spoke_at: u64,
     /// When each node was last seen leading it with its epoch start committed.
     pub led_at: Vec<Option<u64>>,
@@ -45,14 +45,14 @@ pub struct Sim {
     /// The founding file, as written and as read.
     pub(crate) layout: Layout,
     pub(crate) file: ClusterConfig,
-    /// That file as the roster amends it.
+    /// The founding file with the cluster metadata applied.
     pub(crate) cluster: ClusterConfig,
     pub(crate) fetch: MetadataFetch,
     /// A file with the spare nodes and logs too, and its nodes.
     pub(crate) whole: ClusterConfig,
     pub(crate) all_nodes: Vec<NodeTable>,
     pub(crate) cluster_id: u64,
-    /// Spare ones too. The built-in log is the last, if the nodes run it.
+    /// All logs, spare ones too. The metadata log is the last, if the nodes run it.
     pub(crate) logs: Vec<Log>,
     pub(crate) has_metadata_log: bool,
     pub(crate) by_key: BTreeMap<LogKey, usize>,
@@ -75,7 +75,7 @@ pub struct Sim {
     pub(crate) disturbed_at: u64,
     /// The node that has just recorded an event or sent a vote, and in which log.
     pub(crate) in_transition: Option<(u16, usize)>,
-    /// The node that has just begun a chore.
+    /// The node that has just begun a node task.
     pub(crate) in_node_task: Option<u16>,
 }
 
@@ -145,7 +145,7 @@ impl Sim {
         }
     }
 
-    /// Has all that concerns one log mean this one from now on. At first it is the first.
+    /// Selects the log that single-log methods refer to from now on. The default is the first log.
     #[track_caller]
     pub fn focus(&mut self, log: &str) -> &mut Self {
         self.focus = self.log(log).index;

@@ -58,7 +58,7 @@ impl<'a> LogView<'a> {
         self.host(node).member(self.index)
     }
 
-    /// The seats of the newest committed replica set.
+    /// The members of the newest committed replica set.
     pub fn members(self) -> &'a [MemberConfig] {
         self.checks().committed_members()
     }
@@ -68,13 +68,13 @@ impl<'a> LogView<'a> {
         self.members().iter().filter(|member| member.voter).map(|member| member.id.0).collect()
     }
 
-    /// The nodes that the roster has hold the log.
+    /// The nodes that hold the log according to the cluster metadata.
     pub fn holders(self) -> Vec<u16> {
         let log = self.sim.cluster.logs.iter().find(|log| log.name == self.name());
         log.into_iter().flat_map(|log| &log.holders).map(|id| id.0).collect()
     }
 
-    /// The nodes that should keep up with the log. With no built-in log, none deletes its replica.
+    /// The nodes that should keep up with the log. Without a metadata log, that is every node.
     pub(crate) fn replicas(self) -> impl Iterator<Item = u16> {
         let is_member = move |node: &u16| self.members().iter().any(|member| member.id.0 == *node);
         self.sim.nodes().filter(move |node| !self.sim.has_metadata_log || is_member(node))
@@ -120,12 +120,12 @@ impl<'a> LogView<'a> {
             && self.sim.now > spoke_at + 10 * self.settings().timing.heartbeat()
     }
 
-    /// Whether the leader gives each node that is due a vote, as it runs now, that vote.
+    /// Whether each node that should vote does so in the leader's set, as its current incarnation.
     pub fn has_all_votes(self) -> bool {
         let Some(set) = self.leading().map(|leader| leader.journal.membership()) else {
             return false;
         };
-        // A forced observer takes a vote too, so the last of seven founders finds no room.
+        // A forced observer takes a vote too, so the last of seven founders may find no room.
         let is_full = set.voters().count() == MAX_VOTERS;
         let due = if self.sim.has_metadata_log { set } else { &self.settings().founders };
         due.members.iter().filter(|config| config.voter || config.regaining).all(|config| {
@@ -137,7 +137,7 @@ impl<'a> LogView<'a> {
     }
 
     /// Whether the node has caught up with a leader, and every replica has on disk a committed
-    /// replica set that gives it the seat that it is due, if any.
+    /// replica set in which the node's entry, if any, has its current incarnation and due vote.
     pub(crate) fn is_reinstated(self, node: u16) -> bool {
         let Some((own, leader)) = self.member(node).zip(self.leading()) else { return false };
         let vote_store = &own.replica.vote_store;
@@ -169,7 +169,7 @@ impl<'a> LogView<'a> {
         self.host(node).fs.files().iter().any(|path| path.starts_with(&directory))
     }
 
-    /// Whether the node runs, and its files hold all that it has archived and no retention released.
+    /// Whether the node runs, and its files hold all that it archived and retention still keeps.
     pub fn stores_history(self, node: u16) -> bool {
         let (fs, directory) = (&self.host(node).fs, self.directory(node));
         self.member(node)

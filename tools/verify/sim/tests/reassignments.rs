@@ -1,4 +1,4 @@
-//! Campaigns that change nodes and replicas, and the roster that follows them.
+//! Reassignments that change nodes and replicas, and the cluster metadata that follows them.
 
 use viesti_sim::{
     Builder, METADATA_LOG, MoveKind, MoveOutcome, Party, Reached, Refusal, Role, Sim, Verdict,
@@ -12,7 +12,7 @@ fn with_spare_nodes(count: u16) -> Builder {
     builder.log("orders", &[0, 1, 2])
 }
 
-/// Starts a spare node, lists it, and gives it a vote in the built-in log.
+/// Starts a spare node, lists it, and gives it a vote in the metadata log.
 fn admit(sim: &mut Sim, node: u16) {
     sim.prepare_node(node);
     sim.restart(node);
@@ -101,7 +101,7 @@ fn a_replica_that_a_restart_would_delete_is_not_given_its_vote_again() {
         sim.write("orders", 10, "");
         sim.partition(&[2], &[0, 1]);
         assert_eq!(sim.change("orders", MoveKind::Leave, 2, 2), MoveOutcome::Moved);
-        // The roster that releases the replica is being stored when the next one gives it back.
+        // The metadata that releases the replica is being stored when the next gives it back.
         sim.hold_node_tasks(2, true);
         sim.heal();
         sim.run_for(secs(1));

@@ -236,7 +236,7 @@ fn a_host_that_fails_its_handshakes_is_soon_ignored_and_others_are_not() {
     }
     let worked_on = network.dropped.iter().filter(|dropped| **dropped != Dropped::Busy).count();
     assert_eq!(worked_on as u64, BURST + 10);
-    // Once in a thousand times the two hosts share a limit, which has room again after this.
+    // One time in 1,024 the two hosts share a rate limit. Wait until that has room again.
     network.now += 100 * MILLISECOND;
     network.round_trip(CLIENT);
 }

@@ -1,4 +1,4 @@
-//! Sealers on a network that the tests hold in their hands.
+//! Sealers on an in-memory network that the tests control.
 
 use std::collections::VecDeque;
 

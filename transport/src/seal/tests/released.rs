@@ -34,7 +34,7 @@ fn introduction(handshake: &mut HandshakeState, initiation: &Initiation) -> Intr
     introduction
 }
 
-/// Answers as a node does, but with no choice left to chance.
+/// Answers as a node does, but with fixed values in place of random ones.
 fn answer(key: &Key, initiation: &Initiation) -> (Answer, Session) {
     let builder = snow::Builder::new("Noise_IK_25519_AESGCM_SHA256".parse().unwrap())
         .prologue(&initiation.as_bytes()[..28])
@@ -49,7 +49,7 @@ fn answer(key: &Key, initiation: &Initiation) -> (Answer, Session) {
     (answer, Session::new(&mut handshake, (INDEX, index.get()), certificate, 0))
 }
 
-/// A reply, and then a notice that forbids deed 5 of datagram 0.
+/// A reply, and then a notice that denies permission 5 to datagram 0.
 fn replies(session: &mut Session) -> [Vec<u8>; 2] {
     let notice = Notice { what: notice::FORBIDDEN, deed: 5, counter: 0.into() };
     [(kind::DATA, &b"a reply"[..]), (kind::NOTICE, notice.as_bytes())].map(|(kind, plain)| {

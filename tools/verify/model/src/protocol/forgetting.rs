@@ -1,7 +1,7 @@
 //! Members whose files went back in time, and how a leader takes them back.
 //!
 //! Such a member may have forgotten a vote that is still on its way, or that elected a later leader.
-//! So it follows only a leader that no such vote can unseat.
+//! So it follows only a leader that no such vote can depose.
 
 use super::log::Epoch;
 use super::state::{Confirmation, Member, Role, State};

@@ -1,6 +1,6 @@
 //! Who may found the log, and a member that is wiped and formatted again.
 //!
-//! A founding seats the incarnations that it knew. One member at most gets a second incarnation, so
+//! A founding adds the incarnations that it knew. One member at most gets a second incarnation, so
 //! a bit for each election says which of its two that is.
 
 use super::state::{Member, State};
@@ -19,7 +19,7 @@ impl Protocol {
         *member = Member { reformatted: true, run: member.run + 1, ..Member::default() };
     }
 
-    /// Whether the log of `judge` seats the incarnation that `id` now has. An empty log seats any.
+    /// Whether `id`'s current incarnation is a member in `judge`'s log. An empty log accepts any.
     pub(super) fn is_seated(&self, state: &State, judge: Id, id: Id) -> bool {
         let founding = state.member(judge).log.0.first().map(|frame| frame.epoch.election);
         !state.member(id).reformatted

@@ -10,7 +10,7 @@ use crate::voters::{Id, Voters};
 /// The longest log that the model can hold.
 pub const MAX_FRAMES: usize = 12;
 
-/// One leader's time in office. The default is older than any leader.
+/// One leader's period of leadership. The default is older than any leader.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Epoch {
     /// The election that began this line of leaders.

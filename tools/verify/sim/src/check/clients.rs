@@ -34,7 +34,7 @@ impl Stream {
     }
 }
 
-/// How far the log was committed when a query began.
+/// The commit position when a query began, below which a linearizable answer is stale.
 #[derive(Copy, Clone)]
 pub(crate) struct Floor {
     position: u64,
@@ -96,7 +96,7 @@ impl Checks {
                 coverage.hit(Reached::Reply);
                 stream.last_reply += 1;
                 let right = Statement::parse(bytes).is_some_and(|statement| {
-                    // Replies from timers, and to an earlier client of the session, have only their order.
+                    // For timer replies and replies to an earlier client, check only the order.
                     (statement.sequence, number) == (stream.last_reply, stream.last_reply)
                         && (statement.message <= opened.last_message
                             || stream.unanswered.pop_front().is_some_and(|(message, tally)| {
@@ -114,7 +114,7 @@ impl Checks {
         }
     }
 
-    /// Whether `told` is the tally, or what an odd member made of it before it could be judged.
+    /// Whether `told` is the true tally, or a divergent member's before it could be detected.
     fn may_tell(&self, tally: Tally, told: u64) -> bool {
         told == tally.0 || (self.escaped && told == tally.0 ^ SKEW)
     }
@@ -160,7 +160,7 @@ impl Checks {
             "no false loss",
             "{client} is told of a loss, and has missed nothing"
         );
-        // The session may also have ended in the tail that was lost, with the news still on its way.
+        // The session may also have ended in the lost tail, with the close still in flight.
         let ended_in_tail = || self.frames.lost_ending(self.log.tip, stream.acknowledged);
         demand!(
             reason == CloseReason::LostTail || !self.has_lost(stream) || ended_in_tail(),

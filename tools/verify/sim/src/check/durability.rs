@@ -9,13 +9,13 @@ use super::{Checks, FrameId, Seen, demand};
 /// What was done to a node that may have cost it bytes that it had reported.
 #[derive(Copy, Clone, Default)]
 pub(super) struct Harm {
-    /// It lost its memory or its disk, and has not been seen whole since.
+    /// The node lost its memory or its disk, and has not been seen to catch up since.
     lost: bool,
     /// Its files were changed, which may come to light at any time.
     pub tampered: bool,
-    /// Some of them went back in time, with the votes that they held.
+    /// Some of its files were rolled back, with the votes that they held.
     pub rolled_back: bool,
-    /// It may need its peers to tell it so.
+    /// It may not notice the rollback until its peers tell it.
     pub unaware: bool,
     /// Its directory was copied whole while it was stopped, so it has lost nothing but cannot know.
     moved: bool,
@@ -45,8 +45,8 @@ impl Checks {
         self.nodes[usize::from(node)].harm.tampered || self.frames.any_salvage()
     }
 
-    /// What is committed can never be cut: no member that lacks it could win a vote, among the voters
-    /// of whichever replica set its own log has.
+    /// Checks that no member without the committed frames could win an election. Each such member's
+    /// possible votes are counted in the replica set that its own log has.
     pub(super) fn check_irrevocable(&self, committed: FrameId) {
         let freshness =
             |log: FrameId| (self.frames[log].epoch.election, self.frames[log].end.position);
@@ -84,7 +84,7 @@ impl Checks {
 
     pub(super) fn check_harm(&mut self, node: u16, member: &Member) {
         let vote_store = &member.replica.vote_store;
-        // A salvage can cut away every snapshot, and a purged log is then of no use.
+        // A salvage can cut away every snapshot, which makes an unharmed but purged log useless.
         let unharmed = vote_store.record.recovering && !self.seen(node).harm.any();
         let forsaken = unharmed && self.retention.is_on() && self.frames.any_salvage();
         let Seen { harm, promise, .. } = self.seen(node);
@@ -95,18 +95,18 @@ impl Checks {
                 "durability",
                 "node {node} lost data that it should have kept"
             );
-            // It knows that it may have forgotten votes, and the leaders' checker sees what comes of that.
+            // The node knows that it may have forgotten votes, so stop holding it to its last vote.
             promise.take_if(|_| harm.rolled_back);
         } else if vote_store.is_synced() {
             harm.lost = false;
         }
     }
 
-    /// A new leader holds all that is committed, or says that it may not and has reason to.
+    /// A new leader holds all that is committed, unless it declares a salvage and has cause to.
     pub(super) fn check_nothing_lost(&mut self, node: u16, leader: &Leader, member: &Member) {
         let (log, committed) = (self.seen(node).end, self.log.tip);
         let (frames, epoch) = (&self.frames, leader.epoch);
-        // The votes for a leader may reach it when a later one has already committed more.
+        // A stale leader is fine: its votes may arrive after a later leader has committed more.
         if epoch < frames[committed].epoch {
             return;
         }

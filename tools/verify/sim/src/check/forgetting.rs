@@ -1,4 +1,4 @@
-//! A member that has forgotten committed frames counts for nothing until it has them again.
+//! A member that has lost committed frames must not count in a quorum until it has them again.
 
 use viesti_core::consensus::Leader;
 use viesti_core::member::Member;
@@ -14,20 +14,20 @@ pub(super) struct Votes {
 }
 
 impl Checks {
-    /// Some of a node's files have gone back in time. If they have kept their ids, it may take its
-    /// peers to notice.
+    /// Notes that some of a node's files were rolled back. If they kept their file ids, only the
+    /// node's peers may be able to notice.
     pub fn rolled_back(&mut self, node: u16, keeps_ids: bool) {
         let harm = &mut self.seen(node).harm;
         harm.rolled_back = true;
         harm.unaware |= keeps_ids;
     }
 
-    /// A process starts with the log `new`. Comes before anything else is noted of it.
+    /// Checks a process that starts with the log `new`. Call before noting anything else about it.
     pub(super) fn check_recall(&mut self, node: u16, member: &Member, new: FrameId) {
         let (seen, record) = (&self.nodes[usize::from(node)], member.replica.vote_store.record);
         let owed = self.frames.shared(self.frames.through(seen.end, seen.held), self.log.tip);
         let owed = owed.max(seen.owed);
-        // Another incarnation has promised nothing, and a salvage may have taken the frames back.
+        // A new incarnation has promised nothing, and a salvage may have dropped the frames.
         let owes = seen.incarnation == Some(record.incarnation)
             && !self.frames.contains(new, owed)
             && !self.frames.any_salvage();
@@ -58,14 +58,14 @@ impl Checks {
     pub(super) fn note_vote(&mut self, node: u16, election: u32, candidate: u16) {
         let seen = &self.nodes[usize::from(node)];
         let votes = self.votes.entry((election, candidate)).or_default();
-        // One that says it is recovering votes only where all must.
+        // A member that admits it is recovering votes only in elections that need every voter.
         match seen.owed == FrameId::default() || seen.recovering {
             true => votes.sound |= 1 << node,
             false => votes.forgetful |= 1 << node,
         }
     }
 
-    /// A new leader would have won without the votes of those that have forgotten.
+    /// Checks that a new leader would have won without the votes of members that lost frames.
     pub(super) fn check_votes(&self, node: u16, leader: &Leader, member: &Member) {
         let Some(votes) = self.votes.get(&(leader.epoch.election, node)) else { return };
         demand!(

@@ -22,9 +22,9 @@ pub(super) struct Appended {
     pub bytes: Vec<u8>,
     pub epoch: Epoch,
     pub ends_stream: bool,
-    /// The frame of the newest replica set on the way here.
+    /// The frame that holds the newest replica set at or before this frame.
     pub set: FrameId,
-    /// The newest election on the way here that was allowed to lose data, or 0.
+    /// The newest election up to this frame that was allowed to lose data, or 0.
     pub salvaged_in: u32,
     /// It has been committed, though a salvage may have undone that.
     pub committed: bool,
@@ -43,7 +43,7 @@ impl Appended {
 pub(super) struct Frames {
     all: Vec<Appended>,
     by_end: BTreeMap<(u64, u32), FrameId>,
-    /// What each frame of a replica set holds.
+    /// The replica set in each frame that holds one.
     pub sets: BTreeMap<FrameId, Membership>,
 }
 
@@ -73,7 +73,7 @@ impl Frames {
         self.by_end.get(&(end.position, end.chain)).copied()
     }
 
-    /// The longest start of `log` that ends at or before `position`.
+    /// The longest prefix of `log` that ends at or before `position`.
     pub fn through(&self, mut log: FrameId, position: u64) -> FrameId {
         while self[log].end.position > position {
             log = self[log].parent;
@@ -85,7 +85,7 @@ impl Frames {
         self.through(log, self[frame].end.position) == frame
     }
 
-    /// The longest start that two logs share.
+    /// The longest common prefix of two logs.
     pub fn shared(&self, mut one: FrameId, mut other: FrameId) -> FrameId {
         while one != other {
             let later = if one.0 > other.0 { &mut one } else { &mut other };
@@ -115,7 +115,7 @@ impl Frames {
         frames.map(|(_, id)| &self[*id]).filter(|frame| frame.committed)
     }
 
-    /// Whether a committed frame that `log` lacks, and that follows `after`, may have ended a session.
+    /// Whether a committed frame after `after` that `log` lacks may have ended a session.
     pub fn lost_ending(&self, log: FrameId, after: FrameId) -> bool {
         (after.0..self.all.len()).map(FrameId).any(|id| {
             let entry = self[id].frame().and_then(|frame| Entry::of(&frame));

@@ -1,4 +1,4 @@
-//! History goes only by retention, and what must be cut is set aside.
+//! Only retention may delete history, and frames that are cut must be set aside.
 
 use std::path::Path;
 
@@ -15,7 +15,7 @@ pub(super) struct Retention {
     age_ns: Option<u64>,
     /// The positions of the two newest snapshots of any node, the older first.
     snapshots: [u64; 2],
-    /// Nobody held what lies before this, when a recovery was forced.
+    /// No node held the log before this position when a recovery was forced.
     given_up: u64,
 }
 
@@ -37,7 +37,7 @@ impl Retention {
 }
 
 impl Checks {
-    /// No retention can have released anything from this position on.
+    /// An upper bound on what retention can have released: the log from here on must exist.
     pub fn released(&self) -> u64 {
         let Retention { bytes, age_ns, snapshots: [older, _], given_up } = self.retention;
         let ends = || self.frames.iter().map(|frame| frame.end.position);
@@ -72,8 +72,8 @@ impl Checks {
         reached >= end
     }
 
-    /// Comes before each other look at a node. Committed frames that have left its archive since
-    /// the last must be in `damaged/`.
+    /// Checks that committed frames which left a node's archive since the last call are in
+    /// `damaged/`. Call before the other checks of the node.
     pub fn check_cut(
         &mut self,
         node: u16,

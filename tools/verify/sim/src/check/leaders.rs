@@ -1,4 +1,4 @@
-//! One leader an epoch, and one vote an election, through any crash.
+//! At most one leader per epoch, and one vote per node and election, through any crash.
 
 use viesti_core::member::Member;
 use viesti_core::types::{Epoch, NodeId};

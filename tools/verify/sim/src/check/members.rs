@@ -1,4 +1,4 @@
-//! Replica sets change by one voter at a time, no change is forgotten, and no seat loses its replica.
+//! Replica sets change one voter at a time, no change is lost, and no member loses its replica.
 
 use std::collections::BTreeSet;
 
@@ -9,13 +9,13 @@ use super::{Checks, FrameId, demand};
 use crate::{Coverage, Reached};
 
 impl Checks {
-    /// The replica set in force in a log. Before the first, it is the one that will be.
+    /// The replica set in force in `log`. For a log without one yet, the founding set.
     pub(super) fn set_of(&self, log: FrameId) -> Option<&Membership> {
         let sets = &self.frames.sets;
         sets.get(&self.frames[log].set).or_else(|| sets.values().next())
     }
 
-    /// The seats of the newest committed replica set.
+    /// The members of the newest committed replica set.
     pub fn committed_members(&self) -> &[MemberConfig] {
         self.set_of(self.log.tip).map_or(&[], |set| &set.members)
     }
@@ -25,7 +25,7 @@ impl Checks {
         Some(self.frames[self.frames[frame].parent].set).filter(|set| *set != FrameId::default())
     }
 
-    /// Majorities of all sets that may be in force at once overlap only by these rules.
+    /// Checks the rules that make the majorities of all sets that can be in force at once overlap.
     pub(super) fn check_change(&mut self, node: u16, member: &Member) {
         let end = self.seen(node).end;
         let new = self.frames[end].set;
@@ -56,7 +56,7 @@ impl Checks {
         );
     }
 
-    /// A salvage that lost a committed change would have asked the wrong voters.
+    /// Checks that a salvage keeps the last committed change, or it has asked the wrong voters.
     pub(super) fn check_change_kept(&self, node: u16, log: FrameId) {
         let change = self.frames[self.log.tip].set;
         demand!(
@@ -92,14 +92,14 @@ impl Checks {
         }
     }
 
-    /// A node deletes its replica, because that has no seat or the whole log `is_removed`. One whose
-    /// files have gone back in time may obey an old roster, which harms it no more than a wipe.
+    /// Checks that a node which deletes its replica is no member, unless the log `is_removed`. A
+    /// rolled-back node may obey old cluster metadata, which harms it no more than a wipe.
     pub fn deleting(&mut self, node: u16, is_removed: bool) {
         let (seen, set) = (&self.nodes[usize::from(node)], self.frames[self.log.tip].set);
         let own = |member: &&MemberConfig| {
             member.id.0 == node && Some(member.incarnation) == seen.incarnation
         };
-        // A report that was long on its way may seat a halted replica anew, which never hears of it.
+        // A long-delayed report may add a halted replica back as an observer, without its knowing.
         let matters = |member: &&MemberConfig| member.voter || self.frames.contains(seen.end, set);
         let member = self.committed_members().iter().find(own).filter(matters);
         demand!(
@@ -112,7 +112,7 @@ impl Checks {
         self.seen(node).deleted = deleted;
     }
 
-    /// What a deletion has left must never pass for the replica that it was.
+    /// Checks that the leftovers of a deleted replica never start under its old incarnation.
     pub(super) fn check_incarnation(&mut self, node: u16, member: &Member) {
         let (seen, new) = (self.seen(node), Some(member.replica.vote_store.record.incarnation));
         demand!(
@@ -120,7 +120,7 @@ impl Checks {
             "a deleted replica stays deleted",
             "node {node} has {new:?}"
         );
-        // A node that has lost its record is another incarnation, with no vote.
+        // A node that has lost its vote record is a new incarnation, bound by no earlier vote.
         if std::mem::replace(&mut seen.incarnation, new) != new {
             seen.promise = None;
         }

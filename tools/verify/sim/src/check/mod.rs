@@ -38,10 +38,9 @@ macro_rules! demand {
 }
 pub(crate) use demand;
 
-/// What was last seen of one node.
 #[derive(Clone, Default)]
 struct Seen {
-    /// The life of its data, unless it has none, and the last one that it deleted.
+    /// The incarnation of its replica, if it has one, and that of the last replica it deleted.
     incarnation: Option<Incarnation>,
     deleted: Option<Incarnation>,
     end: FrameId,
@@ -49,14 +48,14 @@ struct Seen {
     set: FrameId,
     /// What its archive holds.
     stored: Range<u64>,
-    /// How far it may have reported.
+    /// The highest position that it may have acknowledged.
     held: u64,
-    /// The committed log that it once held, while it lacks some of that.
+    /// The committed log that it once held, for as long as it lacks part of that log.
     owed: FrameId,
     recovering: bool,
     /// Its service's state differs from the others'.
     is_odd: bool,
-    /// It was quarantined when it last applied a frame, and when it was last seen.
+    /// Whether it was quarantined when it last applied a frame, and when it was last seen.
     quarantined: bool,
     is_confined: bool,
     commit: u64,
@@ -72,12 +71,12 @@ pub(crate) struct Checks {
     runs_ledger: bool,
     deterministic: bool,
     retention: Retention,
-    /// The run does no more harm than the durability promises to bear.
+    /// The run's faults stay within what the durability setting promises to survive.
     pub lossless: bool,
-    /// Some member's service has differed, and one such has served a client.
+    /// Whether any member's service has diverged, and whether such a member has served a client.
     any_odd: bool,
     escaped: bool,
-    /// A forced recovery has changed who may vote, by no rule.
+    /// A forced recovery has changed the voters, outside the rules for configuration changes.
     forced: bool,
     nodes: Vec<Seen>,
     frames: Frames,

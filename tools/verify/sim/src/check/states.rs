@@ -14,8 +14,8 @@ use crate::flaw::Flaw;
 use crate::{Coverage, Deployed, Reached};
 
 impl Checks {
-    /// With a voter away, a member that the log cannot go on without may have to take a snapshot that
-    /// nobody confirms. It must then be quarantined from before it has that until it has another.
+    /// With a voter down, a member that the log needs may have to install an unconfirmed snapshot.
+    /// It must then be quarantined from before that install until it has another snapshot.
     fn check_origin(&self, node: u16, flaw: Option<Flaw>) {
         let origin = flaw.map_or(node, |flaw| flaw.origin);
         demand!(
@@ -25,7 +25,7 @@ impl Checks {
         );
     }
 
-    /// Says what service a node runs, and what is wrong with its state.
+    /// Notes which service a node runs, and any flaw in its state.
     pub fn service_is(
         &mut self,
         node: u16,
@@ -40,7 +40,7 @@ impl Checks {
         self.seen(node).is_odd = is_odd;
     }
 
-    /// An odd member has served a client before it could be judged.
+    /// Notes that a divergent member served a client before it could be detected.
     pub fn escaped(&mut self) {
         self.escaped = true;
     }
@@ -51,7 +51,7 @@ impl Checks {
             return;
         }
         let (position, seen) = (state.applied.position, self.seen(node));
-        // The snapshot that heals it may be of an earlier time.
+        // Time may go back if a quarantined member is repaired from an older snapshot.
         let was_quarantined = seen.quarantined;
         seen.quarantined = member.host.is_odd;
         let before = std::mem::replace(&mut seen.applied, position);

@@ -8,13 +8,13 @@ use super::{Checks, demand};
 /// How far the log's time may pass the majority's clocks.
 const MARGIN_NS: u64 = SECOND;
 
-/// Each of these but `true_ns` is a lead over the true time. A time that runs on gains no lead.
+/// Each field but `true_ns` is a lead over the true time, so it stays constant as time passes.
 #[derive(Default)]
 pub(super) struct Clocks {
     true_ns: u64,
-    /// The greatest that each node's clock has had.
+    /// The greatest lead that each node's clock has had.
     leads_ns: [u64; MAX_MEMBERS],
-    /// The greatest that a frame has had.
+    /// The greatest lead that a frame's timestamp has had.
     log_ns: u64,
 }
 
@@ -49,7 +49,7 @@ impl Checks {
         if lead_ns <= self.clocks.log_ns {
             return;
         }
-        // The time may have moved under any set that the log has had.
+        // The time may have advanced under any replica set that the log has had.
         let sets = self.frames.sets.values().chain([set]).map(|set| self.clocks.lead_of(set));
         let majority_ns = sets.max().unwrap_or(0);
         self.clocks.log_ns = lead_ns;

@@ -1,5 +1,5 @@
-//! What a healed cluster of many logs must show: its roster obeyed, its links' books in balance,
-//! and its leaders in place.
+//! Final checks of a healed cluster with many logs: nodes obey the cluster metadata, the links'
+//! message counts balance, and leaders are where they belong.
 
 use viesti_core::config::Stamped;
 use viesti_core::storage::metadata_file;
@@ -13,7 +13,7 @@ use crate::check::demand;
 use crate::{CloseReason, LogView, METADATA_LOG, NodeId, Order, Reached, RebalanceGoal, Sim};
 
 impl RandomRun<'_> {
-    /// Takes the tags off, and lets the orders and the campaign end.
+    /// Takes the tags off, and lets the orders and the reassignment end.
     pub fn finish_orders(&mut self) {
         self.demand("every order is given", |sim| !sim.has_orders());
         // A datagram that is still on its way could yet change a replica set.
@@ -80,7 +80,7 @@ impl RandomRun<'_> {
         }
     }
 
-    /// Compares the books of a cluster at rest.
+    /// Compares the links' message counts, once the cluster is idle.
     fn audit_books(&mut self) {
         let sim = &*self.sim;
         let lost_tail = self.forced || sim.coverage.count(Reached::TailLost) > 0;
@@ -89,7 +89,7 @@ impl RandomRun<'_> {
         for (log, own) in sim.logs().zip(&books) {
             let (name, mut copies) = (log.name(), log.replicas().filter_map(|it| log.books_at(it)));
             demand!(copies.all(|copy| copy == *own), "equal states", "the books of {name} differ");
-            // The services have still checked each message and reply, and every link that stands is answered.
+            // After a lost tail the counts need not balance. Each message was still checked.
             if lost_tail {
                 continue;
             }
@@ -116,8 +116,8 @@ impl RandomRun<'_> {
     }
 }
 
-/// Whether a listed node has the roster on its disk, the logs that it is given, and no frame of
-/// another. One that was removed must have stopped, unless it never had a seat.
+/// Whether a listed node has the cluster metadata on disk, its assigned logs, and no frame of any
+/// other log. A removed node must have stopped, unless it never was a member.
 fn obeys_metadata(sim: &Sim, node: u16) -> bool {
     let (host, id) = (&sim.hosts[usize::from(node)], NodeId(node));
     let frames = |log: LogView<'_>| log.member(node).map(|member| member.journal.end());

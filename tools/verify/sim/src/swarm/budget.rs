@@ -13,13 +13,13 @@ pub(super) struct Electorate {
     pub founders: u16,
     /// Those that may gain a vote.
     pub promoted: u16,
-    /// Those that may lose their vote or their seat.
+    /// Those that may lose their vote or leave the replica set.
     pub demoted: u16,
 }
 
 impl Electorate {
-    /// Whether the `harmed` are a minority of every set of voters that the changes can lead to.
-    /// Decay may take half, since a member that decays keeps its seat and joins a salvage.
+    /// Whether the `harmed` are a minority of every voter set that the changes can lead to. With
+    /// decay they may be half, since a decayed member stays in the replica set and joins a salvage.
     pub fn bears(self, harmed: u16, ruin: Ruin) -> bool {
         let sound = (self.founders & !harmed & !self.demoted).count_ones();
         let harmed = ((self.founders | self.promoted) & harmed).count_ones();
@@ -42,13 +42,13 @@ impl RandomRun<'_> {
         nodes.map(|(node, chart)| u16::from(chart.harmed_in.is_some()) << node).sum()
     }
 
-    /// Whether every log that has been listed bears the `harmed`.
+    /// Whether every listed log can survive the loss of the `harmed` nodes.
     pub fn bears(&self, harmed: u16) -> bool {
         let mut listed = self.electorates.iter().filter(|it| it.founders != 0);
         listed.all(|it| it.bears(harmed, self.plan.ruin))
     }
 
-    /// Takes note of a change to a log's members, unless it could leave the harmed nodes a majority.
+    /// Records a configuration change, unless it could make the harmed nodes a majority.
     pub fn admit(&mut self, log: usize, goal: ConfChange) -> bool {
         let mut new = self.electorates[log];
         match goal.join {
@@ -72,7 +72,7 @@ impl RandomRun<'_> {
         self.charts[usize::from(node)].harmed_in = Some(self.sim.sightings.starts(node));
     }
 
-    /// Whether the node has not started since it had started so many times.
+    /// Whether the node's start count still equals `starts`, so that it has not restarted.
     pub fn is_still(&self, node: u16, starts: Option<u32>) -> bool {
         starts == Some(self.sim.sightings.starts(node))
     }

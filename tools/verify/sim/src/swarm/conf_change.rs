@@ -8,7 +8,7 @@ use super::random_run::{PlannedMove, RandomRun};
 use crate::{Command, NodeId, Party, Reached};
 
 impl RandomRun<'_> {
-    /// Begins a change that concerns `node`. False if it could leave the harmed nodes a majority.
+    /// Begins a change that concerns `node`. False if it could make the harmed nodes a majority.
     pub fn conf_change(&mut self, node: u16) -> bool {
         let (members, random) = (self.sim.checks().committed_members(), &mut self.plan.random);
         if members.is_empty() {
@@ -58,11 +58,11 @@ impl RandomRun<'_> {
         self.within(self.timeout / 8, PlannedMove::Pursue(goal, call));
     }
 
-    /// Asks for one step towards a set in which every node has a seat and every founding voter its vote.
+    /// Asks for one step towards a replica set with every founder, and each founding voter's vote.
     pub fn restore_members(&mut self) -> Option<Party> {
         let leader = self.sim.leader().filter(|_| !self.sim.has_metadata_log)?;
         let membership = self.sim.member(leader).journal.membership();
-        // After a wipe or a forced recovery, seats must come back unasked.
+        // Restore only demoted nodes. After a wipe or a forced recovery, members return unasked.
         let demoted =
             |founder: &&MemberConfig| self.electorates[0].demoted >> founder.id.0 & 1 == 1;
         let founder =

@@ -8,10 +8,10 @@ use super::plan::pick;
 use super::random_run::RandomRun;
 use crate::{Durability, EventKind, Reached, millis};
 
-/// Rot in bytes that were synced less than 250 ms before a power cut passes for a torn write. The
-/// rest of this is for the sync itself.
+/// Corruption of bytes synced less than 250 ms before a power cut looks like a torn write. The
+/// extra 20 ms allow for the sync itself.
 const AGE_MS: u64 = 250 + 20;
-/// What a segment holds before its frames.
+/// The bytes of a segment file before its frames.
 const HEADER_LENGTH: usize = 4096;
 
 impl RandomRun<'_> {
@@ -28,8 +28,8 @@ impl RandomRun<'_> {
         self.sim.rot(node, suffix).is_some()
     }
 
-    /// A run is so short that all in the newest segment was synced within the last 250 ms. Under
-    /// `disk`, rot there and a power cut must therefore have a start between them.
+    /// Runs are so short that the whole newest segment was synced within the last 250 ms. So under
+    /// `disk`, the node must restart between corruption of that segment and a power cut.
     fn rot_segment(&mut self, node: u16) -> bool {
         let mut segments = self.segments(node);
         let newest =
@@ -56,7 +56,7 @@ impl RandomRun<'_> {
         files
     }
 
-    /// Leaves the cluster alone until the node's last frames are old, then rots one and cuts the power.
+    /// Waits until the node's last frames are old enough, then corrupts one and cuts the power.
     fn rot_after_lull(&mut self, node: u16) -> bool {
         let (host, chart) = (&self.sim.hosts[usize::from(node)], self.charts[usize::from(node)]);
         let works = self.sim.is_running(node) && !host.frozen && !host.stalled && !chart.full;

@@ -87,7 +87,7 @@ impl RandomRun<'_> {
         assert!(served, "no progress: new sessions keep ending");
     }
 
-    /// Ends the faults of a node's own, as far as an operator can.
+    /// Ends a node's local faults, as far as an operator could.
     pub fn mend(&mut self, node: u16) {
         self.free_disk(node);
         let host = &mut self.sim.hosts[usize::from(node)];
@@ -100,7 +100,7 @@ impl RandomRun<'_> {
     /// Keeps the load up, so that every corrupt state shows, until none is left.
     fn heal_states(&mut self) {
         self.drive_until("every member's state is the majority's", |run| {
-            // A member that has differed three times waits for the operator to restart it.
+            // A member that has diverged three times waits for the operator to restart it.
             for node in run.sim.nodes() {
                 let chart = &mut run.charts[usize::from(node)];
                 let is_incurable =
@@ -119,7 +119,7 @@ impl RandomRun<'_> {
             };
             let members = || sim.logs().flat_map(|log| log.replicas().map(move |node| (log, node)));
             let is_healed = members().all(|(log, node)| is_sound(log, node));
-            // One that is known to be odd must heal on an idle log too.
+            // Add load only for hidden corruption: a known divergence must heal on an idle log too.
             let is_known =
                 |log: LogView<'_>, node| log.member(node).is_some_and(|it| !it.host.is_sound());
             let hidden =
@@ -168,7 +168,7 @@ impl RandomRun<'_> {
         self.drive_until("the logs' history can be read from each member", |run| {
             let sim = &mut *run.sim;
             unread.retain_mut(|(log, node, last, reader)| {
-                // A member that is still fetching history refuses, and so does one that has just purged.
+                // A member refuses while it is still fetching history, or just after a purge.
                 if let Some(refused) = reader.take_if(|it| sim.first_held(*it).is_some()) {
                     sim.abandon(refused);
                 }
@@ -184,7 +184,7 @@ impl RandomRun<'_> {
             });
             unread.is_empty()
         });
-        // A reader is served from memory where that can be.
+        // Check the disks too, since readers are served from memory where possible.
         for (log, node, ..) in all {
             let place = format!("on node {node}, in {}", self.sim.view(log).name());
             self.demand(&format!("the log's history is on the disk {place}"), |sim| {
@@ -201,14 +201,14 @@ impl RandomRun<'_> {
         self.drive_until(what, |run| done(run.sim));
     }
 
-    /// Runs until `done` holds, while starting stopped nodes, ending suspensions and giving seats back.
+    /// Runs until `done` holds, while starting stopped nodes, resuming logs and re-adding members.
     fn drive_until(&mut self, what: &str, mut done: impl FnMut(&mut Self) -> bool) {
         let deadline = self.sim.now() + GRACE;
         let mut resuming = None;
         while !done(self) {
             assert!(self.sim.now() < deadline, "no progress: waited in vain until {what}");
             self.sim.nodes().for_each(|node| self.start(node));
-            // A leader does one command at a time, so a pile of these would crowd out the others.
+            // A leader runs one command at a time, so keep only one of these in flight.
             if resuming.is_none_or(|call| self.sim.outcome(call).is_some()) {
                 let asked = self.load.calls.len();
                 self.resume();
@@ -235,7 +235,7 @@ pub(super) fn is_at_rest(sim: &Sim, client: Party) -> bool {
         || (told.in_flight == 0 && log.checks().is_fulfilled(&found.stream))
 }
 
-/// Whether no campaign runs.
+/// Whether no reassignment runs.
 pub(super) fn is_idle(sim: &Sim) -> bool {
     sim.reassignment().is_none_or(|reassignment| !reassignment.is_running())
 }

@@ -35,12 +35,12 @@ pub(super) enum Fault {
     HoldSnapshots,
     /// The callbacks are slow.
     Slow,
-    /// If `wait` would pass, the node is stopped, and the log must serve on.
+    /// If `viesti wait` would pass, the node is stopped, and the log must keep serving.
     Spare,
     Stall,
     Full,
     FailedSync,
-    /// The run's own way of losing data.
+    /// The kind of data loss that this run's plan chose.
     Ruin,
     Resign,
     Snapshot,

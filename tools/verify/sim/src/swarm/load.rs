@@ -8,9 +8,9 @@ use crate::Party;
 
 /// A log that no cluster has.
 pub(super) const NOWHERE: &str = "nowhere";
-/// What a relay puts before a message at most. A link breaks on one that the other log cannot take.
+/// The most that a relay prepends. A link breaks on a message too long for the other log.
 const LINK_HEADER: usize = 48;
-/// Older queries than these are given up.
+/// Beyond this many open queries, the oldest is abandoned.
 const MAX_QUERIES: usize = 3;
 
 #[derive(Default)]
@@ -67,7 +67,7 @@ impl RandomRun<'_> {
 
     /// The logs that a client's next messages go on to, over links.
     fn route(&mut self, client: Party) -> String {
-        // A log that may be removed sends nothing on, or the books would not add up.
+        // A log that may be removed relays nothing, or the message counts would not balance.
         if !self.sim.has_metadata_log || !self.sim.log_of_caller(client).is_founding() {
             return String::new();
         }

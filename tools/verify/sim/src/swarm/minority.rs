@@ -1,4 +1,4 @@
-//! Demands progress while some nodes stay broken: of a healthy majority, and on the word of `wait`.
+//! Demands progress while some nodes stay broken, if a majority is healthy or `viesti wait` passes.
 
 use std::time::Duration;
 
@@ -12,14 +12,14 @@ use crate::{Command, LogView, NodeId, Order, Party, Reached, Refusal, Sim, Targe
 
 /// A healthy majority has this many leader timeouts for each demand.
 const PATIENCE_TIMEOUTS: u64 = 60;
-/// A handoff is given this many, which must also last for finding a way to a hidden leader.
+/// Leader timeouts allowed for a handoff, including the search for a route to a hidden leader.
 const COMMAND_TIMEOUTS: u64 = 6;
-/// One that is not healthy for this many in a row is excused.
+/// A majority that is unhealthy for this many leader timeouts in a row is excused.
 const EXCUSED_AFTER_TIMEOUTS: u64 = 3;
-/// `wait` is asked once the faults have stood for this many, since it cannot know of one at once.
+/// Leader timeouts that faults must last before `viesti wait` is expected to notice them.
 const NOTICE_TIMEOUTS: u64 = 7;
 
-/// What may befall a node of the minority for good, beside what it has.
+/// The lasting faults that a minority node may get on top of those it has.
 const LASTING: [Fault; 11] = {
     use Fault::*;
     [Stall, Stall, HoldSnapshots, Full, NarrowPath, OneWay, OneWay, Hide, Freeze, Kill, Isolate]
@@ -35,8 +35,8 @@ enum Duty<'a> {
 }
 
 impl Duty<'_> {
-    /// A leader outside the majority serves on while it reaches enough of it, and rightly refuses
-    /// what needs the rest.
+    /// A leader outside the healthy majority keeps serving while it reaches a quorum, and may
+    /// rightly refuse commands that need the nodes that it cannot reach.
     fn excuses(self, refusal: Refusal, sim: &Sim) -> bool {
         let Self::Majority(nodes) = self else { return false };
         use Refusal::{NoMajority, NoSuccessor, TargetBehind, TargetCutOff, TargetDead};
@@ -47,8 +47,8 @@ impl Duty<'_> {
 }
 
 impl RandomRun<'_> {
-    /// Mends a majority and the links within it, leaves the other nodes broken or breaks them, and
-    /// demands writes, queries, a snapshot and commands, and of many logs an order and the links' replies.
+    /// Heals a majority and its links, and leaves or makes the other nodes broken. Then demands
+    /// writes, queries, a snapshot and commands, and with many logs an order and link replies.
     pub fn outlast(&mut self) {
         self.focus_any(|log| log.is_founding());
         let subject = self.sim.focus;
@@ -65,7 +65,7 @@ impl RandomRun<'_> {
         let (harmed, leader) =
             (self.harmed(), self.sim.leader().filter(|_| self.plan.random.u8(..4) > 0));
         voters.sort_by_key(|node| (harmed >> node & 1, Some(*node) == leader));
-        // The fewest that are a majority of every log, the built-in one too.
+        // Shrink to a minimal set that is a majority of every log, the metadata log too.
         for node in voters.clone().into_iter().rev() {
             let kept = |all: &Vec<u16>| {
                 all.iter().filter(|it| **it != node && voters.contains(it)).count()
@@ -184,13 +184,13 @@ impl RandomRun<'_> {
         })
     }
 
-    /// If `wait` would pass, kills `node` and demands a write of each log, with every fault left in place.
+    /// If `viesti wait` would pass, kills `node` and demands a write to each log, faults and all.
     pub fn spare(&mut self, node: u16) -> bool {
         self.may_wait > 0
             && self.aside(|run| {
                 run.may_wait -= 1;
                 run.sim.run_for(Duration::from_nanos(NOTICE_TIMEOUTS * run.timeout));
-                // What has been asked for or is yet to strike would be a second failure.
+                // A pending command or fault would be a second failure.
                 let calls = &run.load.calls;
                 let is_calm = calls.iter().all(|call| run.sim.outcome(*call).is_some())
                     && is_idle(run.sim)
@@ -259,13 +259,13 @@ impl RandomRun<'_> {
     fn demand_command(&mut self, duty: Duty<'_>, command: Command) -> bool {
         let mut call = None;
         self.demand_of(duty, &format!("{command:?} is done"), |run| {
-            // A leader whose disk is full may hear nobody that could take it, and gives way.
+            // Retry: a leader with a full disk may find nobody to take the snapshot, and step down.
             call.take_if(|call| run.sim.outcome(*call) == Some(Err(Refusal::SnapshotFailed)));
             let call = *call.get_or_insert_with(|| {
                 run.ask(command.clone());
                 run.load.calls[run.load.calls.len() - 1]
             });
-            // A change that was asked for earlier may have taken the seat.
+            // An earlier configuration change may have removed the member.
             matches!(run.sim.outcome(call), Some(Ok(_) | Err(Refusal::NotMember)))
         })
     }
@@ -304,8 +304,8 @@ impl RandomRun<'_> {
         true
     }
 
-    /// Whether those of `nodes` that are intact are a majority, with one that may lead, of the
-    /// committed replica set and of any that one of them holds.
+    /// Whether the intact `nodes` are a majority, including a possible leader, of the committed
+    /// replica set and of every set that one of them holds.
     fn is_healthy(&self, log: LogView<'_>, nodes: &[u16]) -> bool {
         let is_intact = |config: &&MemberConfig| {
             let node = config.id.0;
@@ -316,7 +316,7 @@ impl RandomRun<'_> {
                     record.incarnation == config.incarnation && !record.recovering
                 })
         };
-        // A member that had to take one peer's word for a snapshot needs a second to confirm it.
+        // A member that installed a snapshot from one peer needs a second peer to confirm it.
         let is_trusted = |node: &u16| {
             log.member(*node)
                 .is_some_and(|it| it.replica.vote_store.record.quarantined_at.is_none())

@@ -11,7 +11,7 @@ use super::plan::pick;
 use super::random_run::{PlannedMove, RandomRun};
 use crate::{Backup, Deployed, Reached};
 
-/// Older copies of a node than these, but for its first, are dropped.
+/// The most backups kept for a node. The first is always kept, and the next oldest is dropped.
 const MAX_BACKUPS: usize = 4;
 
 #[derive(Copy, Clone, Debug, Eq, PartialEq, VariantArray)]
@@ -43,7 +43,7 @@ enum Part {
     Snapshot,
     Log,
     Directory,
-    /// Only a node that runs the built-in log has one.
+    /// The cluster metadata file. Only a node that runs the metadata log has one.
     Metadata,
 }
 
@@ -133,7 +133,7 @@ impl RandomRun<'_> {
             Mishap::CorruptState if self.sim.focused().member(node).is_some() => {
                 self.sim.corrupt_state(node, delay);
                 self.charts[usize::from(node)].corruptions += 1;
-                // It must heal with no new start.
+                // It must heal without a restart.
                 self.charts[usize::from(node)].harmed_in.get_or_insert(0);
                 if delay > 0 {
                     self.sim.coverage.hit(Reached::HiddenCorruption);
@@ -172,7 +172,7 @@ impl RandomRun<'_> {
         if in_place && self.harmed() >> node & 1 == 1 {
             return false;
         }
-        // In place, a whole directory is as good as a volume: only peers or shared memory can tell.
+        // Overwriting a whole directory is like a volume rollback: only peers or term buffers tell.
         let is_plain = !in_place || !matches!(part, Part::Log | Part::Directory);
         let Some(backup) = self.any_backup(node, |run, backup| {
             is_plain
@@ -261,7 +261,7 @@ impl RandomRun<'_> {
     }
 
     fn replace_terms(&mut self, node: u16) -> bool {
-        // A copy of this run that the archive has not passed is what a kill at that time would have left.
+        // Skip a copy from this run that the archive has not passed: it looks like a plain kill.
         let backup = self.any_backup(node, |run, backup| {
             backup.starts < run.sim.sightings.starts(node)
                 || run

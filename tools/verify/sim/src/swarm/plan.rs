@@ -16,7 +16,7 @@ pub(super) const SPARE_LOGS: [&str; 2] = ["spare-0", "spare-1"];
 pub(super) enum Ruin {
     /// Any number of nodes lose power.
     Blackouts,
-    /// The nodes in this bit set, too few to be a majority, lose power and have their files damaged.
+    /// The nodes in this bit set, fewer than a majority, lose power and have files damaged.
     Decay(u16),
     /// Files are deleted or put back, and services differ, on a minority at a time.
     Mishaps,
@@ -26,7 +26,7 @@ pub(super) enum Ruin {
 
 pub(super) struct Plan {
     pub random: Rng,
-    /// Only some kinds of fault, so that those strike often enough to meet.
+    /// A subset of the fault kinds, so that each strikes often enough to coincide with the others.
     pub menu: Vec<Fault>,
     pub ruin: Ruin,
     /// Only some kinds of mishap, likewise.
@@ -39,7 +39,7 @@ pub(super) struct Plan {
     pub has_odd_file: bool,
     /// Nodes are given longer terms as they start again.
     pub has_long_terms: bool,
-    /// The run may yet pause, once, until what was synced is old.
+    /// The run may still pause, once, until its synced frames are old enough to corrupt.
     pub lulls: bool,
     /// The nodes whose clocks may be far off, too few to be a majority.
     pub odd_clocks: Vec<u16>,
@@ -48,13 +48,13 @@ pub(super) struct Plan {
     pub ambush: f32,
     /// The chance that a new leader is exiled.
     pub regicide: f32,
-    /// Nodes are now and then struck just as they begin a chore.
+    /// Nodes are now and then struck just as they begin a node task.
     pub ambushes_node_tasks: bool,
     /// How many leader timeouts the faults go on for.
     pub timeouts: u64,
 }
 
-/// A run of many logs costs ten of one.
+/// One seed in 16, since a run with many logs costs as much as ten runs with one.
 pub(super) fn has_many_logs(seed: u64) -> bool {
     seed % 16 == 15
 }
@@ -65,7 +65,7 @@ pub(super) fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
 
 impl Plan {
     pub fn draw(seed: u64) -> (Self, Builder) {
-        // The simulation draws from the seed itself.
+        // Fork, since the simulation draws from a generator with the same seed.
         let mut generator = Rng::with_seed(seed).fork();
         let random = &mut generator;
         let is_many = has_many_logs(seed);
@@ -103,7 +103,7 @@ impl Plan {
                 menu.push(Fault::Snapshot);
             }
         }
-        // One change alone shows little.
+        // A single configuration change finds few bugs, so make them frequent.
         if is_many {
             menu.push(Fault::Rebalance);
             menu.extend(std::iter::repeat_n(Fault::ConfChange, pick(random, &[0, 2, 6])));
@@ -131,7 +131,7 @@ impl Plan {
         }
         let formats_separately = random.u8(..8) == 0;
         let has_latecomer = random.u8(..if formats_separately { 2 } else { 16 }) == 0;
-        // Together, a node that never ran and one that is formatted again could found a second log.
+        // A node that never ran plus a reformatted node could found the log a second time.
         if has_latecomer {
             mishaps.extend([Mishap::FormatAgain; 2]);
         }

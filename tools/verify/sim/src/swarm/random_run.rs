@@ -16,11 +16,11 @@ use crate::{
     Backup, Deployed, Durability, EventKind, LogView, NodeId, Party, Reached, Sim, micros,
 };
 
-/// Something to do at a set time.
+/// A step of the agenda, to be taken at a set time.
 #[derive(Copy, Clone)]
 pub(super) enum PlannedMove {
     Work,
-    /// A fault, and the time of the next.
+    /// Injects a fault, and schedules the next.
     Trouble,
     Strike(Fault, u16),
     /// Starts the nodes that stopped by themselves.
@@ -38,7 +38,7 @@ pub(super) enum PlannedMove {
     Correct(u16),
     Heal,
     Resume,
-    /// Goes on with a change of the replica set, whose latest command is this.
+    /// Continues a configuration change. The party is its latest command.
     Pursue(ConfChange, Party),
 }
 
@@ -50,7 +50,7 @@ pub(super) struct Chart {
     pub awaited: bool,
     pub full: bool,
     pub sync_fails: bool,
-    /// It has had a bit flipped in a file that is kept twice. Another could hit the second copy.
+    /// A bit was flipped in one of its two-copy records. Another flip could hit the second copy.
     pub record_rotted: bool,
     /// It has had a mishap, and is not whole yet.
     pub harmed_in: Option<u32>,
@@ -59,13 +59,13 @@ pub(super) struct Chart {
     pub has_odd_file: bool,
     /// How often its service's state has been corrupted.
     pub corruptions: u32,
-    /// Its files were changed under the process, which may stop for that, or which must.
+    /// The run whose files were changed under it, so that it may stop, and the run that must stop.
     pub meddled_in: Option<u32>,
     pub must_stop_in: Option<u32>,
-    /// The member that must notice, by its log. The node need not stop once that is deleted.
+    /// The log and incarnation that lost files. Once that is deleted, the node need not stop.
     pub bereft: Option<(usize, Incarnation)>,
     pub unpowered_in: Option<u32>,
-    /// A power cut before its next start would make its harm one that nobody can notice.
+    /// A power cut before its next start would make its damage undetectable.
     pub needs_power_in: Option<u32>,
 }
 
@@ -76,9 +76,9 @@ pub(super) struct RandomRun<'a> {
     pub charts: Vec<Chart>,
     pub load: Load,
     pub forced: bool,
-    /// How often `wait` may yet be asked. Each time costs as much as the faults of a short run.
+    /// How many more times `viesti wait` may be tried. Each costs as much as a short run's faults.
     pub may_wait: u8,
-    /// By their logs' places in `Sim::logs`.
+    /// By the log's index in `Sim::logs`.
     pub electorates: Vec<Electorate>,
     pub reshaping: Reshaping,
     pub backups: Vec<Vec<Backup>>,
@@ -129,7 +129,7 @@ impl<'a> RandomRun<'a> {
         self.sim.report_closed_ports(self.plan.random.u8(..4) > 0);
         let latecomer = self.plan.has_latecomer.then(|| self.any_node());
         for node in self.sim.nodes() {
-            // One thread does the tasks of all logs, and each of them must get on within its timeouts.
+            // One thread runs the disk tasks of all logs, and each log must meet its timeouts.
             let latency = pick(&mut self.plan.random, &[20, 200, 200, 1000])
                 .min(1000 / self.founding_logs().len() as u64);
             self.sim.set_disk_latency(node, micros(latency));
@@ -167,7 +167,7 @@ impl<'a> RandomRun<'a> {
         true
     }
 
-    /// Goes on with the agenda for up to `most`, until `done` holds. Half of that time is added to the run.
+    /// Runs the agenda until `done` holds, for up to `most`. Adds half the time taken to the run.
     pub fn wait(&mut self, most: u64, done: impl Fn(&Sim) -> bool) -> bool {
         let (began_at, focus) = (self.sim.now, self.sim.focus);
         while !done(self.sim) && self.advance(began_at + most) {}
@@ -176,7 +176,7 @@ impl<'a> RandomRun<'a> {
         done(self.sim)
     }
 
-    /// Their places in `Sim::logs`.
+    /// The indices of the founding logs in `Sim::logs`.
     pub fn founding_logs(&self) -> Range<usize> {
         0..self.sim.file.log_names().len()
     }
@@ -195,8 +195,8 @@ impl<'a> RandomRun<'a> {
         }
     }
 
-    /// Brings a founding log into focus, unless one is. A call to a log that is then removed would wait
-    /// for ever, and the built-in one takes few kinds.
+    /// Focuses a founding log, unless one is in focus. A call to a log that is then removed would
+    /// wait forever, and the metadata log accepts few kinds of call.
     pub fn focus_founding(&mut self) {
         if !self.sim.focused().is_founding() {
             self.focus_any(|log| log.is_founding());
@@ -236,7 +236,7 @@ impl<'a> RandomRun<'a> {
         self.within(self.timeout * sixteenths / 16, step);
     }
 
-    /// The windows that matter last microseconds, and faults at random times would miss them.
+    /// Strikes during transitions. They last microseconds, so random timing would miss them.
     fn lie_in_wait(&mut self) {
         if let Some(node) = self.sim.in_node_task.take()
             && self.plan.ambushes_node_tasks
@@ -326,7 +326,7 @@ impl<'a> RandomRun<'a> {
         }
     }
 
-    /// Starts a node, unless it runs or has left the cluster. One that runs beside a log which a
+    /// Starts a node, unless it runs or has left the cluster. A running node with a log that a
     /// command has stopped is closed, so that it can be started again.
     pub fn start(&mut self, node: u16) {
         self.charts[usize::from(node)].awaited = false;
@@ -396,8 +396,8 @@ impl<'a> RandomRun<'a> {
         let is_misdeployed =
             chart.has_odd_file || self.sim.hosts[usize::from(node)].deployed != Deployed::Right;
         let may_halt = self.sim.logs.iter().any(|log| log.checks.may_halt(node));
-        // No term holds a frame longer than itself. So a member that had no seat while the others'
-        // terms grew stops, until its own are raised too.
+        // A frame must fit the node's terms. So a node that was not a member while the others'
+        // terms grew stops, until its own `term_length` is raised too.
         let lacked_membership = |it: &Electorate| (it.demoted | it.promoted) >> node & 1 == 1;
         if self.plan.has_long_terms
             && self.electorates.iter().any(lacked_membership)

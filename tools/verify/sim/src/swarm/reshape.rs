@@ -13,7 +13,7 @@ use crate::{
     METADATA_LOG, MoveKind, NodeId, Order, Party, PlannedMove, Reached, RebalanceGoal, Tag,
 };
 
-/// With fewer, the last node of the founding file could go, and its clients would know nobody.
+/// With fewer, the last node of the founding file could be removed, stranding its clients.
 const LEAST_NODES: usize = 3;
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub(super) struct Reshaping {
 }
 
 impl RandomRun<'_> {
-    /// Has the operator do some `work`, unless it is at other work.
+    /// Runs `work` as the operator, unless the operator is already busy.
     pub fn reshape(&mut self, work: impl FnOnce(&mut Self)) -> bool {
         if std::mem::replace(&mut self.reshaping.is_busy, true) {
             return false;
@@ -61,7 +61,7 @@ impl RandomRun<'_> {
                 plan.steps.iter().for_each(|_| self.sim.coverage.hit(Reached::SpreadPlanned));
                 self.reassignment(plan.steps);
             }
-            // Changes of one log in quick succession are what late commands can confuse.
+            // Change one log several times in a row, so that delayed commands can cross.
             _ => {
                 let log = if self.plan.random.u8(..8) == 0 {
                     METADATA_LOG.into()
@@ -113,7 +113,7 @@ impl RandomRun<'_> {
         }
     }
 
-    /// Begins a campaign, and may strike one of those that it needs.
+    /// Begins a reassignment, and may inject a fault into a node that it depends on.
     fn reassignment(&mut self, mut steps: Vec<PlannedMove>) {
         steps.retain(|step| {
             step.conf_change().is_none_or(|goal| self.admit(self.sim.log_of(step).index, goal))
@@ -140,10 +140,10 @@ impl RandomRun<'_> {
 
     fn add_node(&mut self) {
         let listed = self.sim.listed_nodes();
-        // An order to list it may be on its way, and its disk must not be emptied after that.
+        // An order to add the node may be in flight, and its disk must not be wiped after that.
         let orders_ended = self.reshaping.listings.iter().all(|order| self.sim.is_over(*order));
         let unlisted: Vec<_> = self.sim.nodes().filter(|node| !listed.contains(node)).collect();
-        // A new node has met no run of the others, so it could not tell that one has been rolled back.
+        // A new node has met no run of the others, so it could not detect a rollback of theirs.
         let may_add = orders_ended && (self.plan.ruin != Ruin::Mishaps || self.harmed() == 0);
         let Some(node) = self.plan.random.choice(unlisted).filter(|_| may_add) else { return };
         self.excuse_failure(node);
