@@ -28,7 +28,7 @@ pub(crate) struct Line {
     cluster_id: u64,
     metadata: MetadataFetch,
     endpoint: Endpoint,
-    pub(super) pass: SecureClient,
+    pub(super) secure_client: SecureClient,
     /// The nodes to reach by shared memory, each with its channel while it runs on this host.
     channels: Vec<(NodeId, Option<Channel>)>,
     reattach_at: u64,
@@ -65,7 +65,7 @@ impl Line {
             metadata: MetadataFetch::new(&cluster.config),
             endpoint: Endpoint::bind(SocketAddr::new(host, 0), backend)
                 .map_err(Error::transport)?,
-            pass: SecureClient::open(cluster, !by_memory.is_empty())?,
+            secure_client: SecureClient::open(cluster, !by_memory.is_empty())?,
             channels,
             reattach_at: 0,
             outbox: Outbox::new(
@@ -133,15 +133,16 @@ impl Line {
         for channel in self.channels.iter_mut().filter_map(|(_, channel)| channel.as_mut()) {
             count += channel.receive(|bytes| protocol.receive(bytes, self.cluster_id, now));
         }
-        if with_socket || self.pass.is_listening(now) {
+        if with_socket || self.secure_client.is_listening(now) {
             count += self.endpoint.receive(|arrival| match arrival {
                 Arrival::Datagram { from, bytes } => {
-                    if let Some(bytes) = self.pass.receive(from, bytes, &self.cluster, now) {
+                    if let Some(bytes) = self.secure_client.receive(from, bytes, &self.cluster, now)
+                    {
                         protocol.receive(bytes, self.cluster_id, now);
                     }
                 }
                 Arrival::Unreachable(address) => {
-                    self.pass.unreachable(address);
+                    self.secure_client.unreachable(address);
                     self.cluster
                         .config
                         .node_at(address)
@@ -169,20 +170,21 @@ impl Line {
                     bytes.chunks(segment).all(|datagram| channel.send(datagram));
                 }
                 _ => self.cluster.address(id).into_iter().for_each(|to| {
-                    self.pass.send((id, to), (bytes, segment), &mut self.endpoint, now)
+                    self.secure_client.send((id, to), (bytes, segment), &mut self.endpoint, now)
                 }),
             }
         });
         if sent > 0 {
             self.endpoint.flush();
         }
-        self.wake_at = alarm.wake_at.min(self.pass.poll(&self.cluster, &mut self.endpoint, now));
+        self.wake_at =
+            alarm.wake_at.min(self.secure_client.poll(&self.cluster, &mut self.endpoint, now));
     }
 
     /// Fails if the nodes have refused the key, or a request that its role does not allow.
     #[inline]
     pub fn check(&mut self, now: u64) -> Result<()> {
-        self.pass.check(now)
+        self.secure_client.check(now)
     }
 
     /// Idles once, and returns whether it blocked. It blocks until a datagram arrives, the
@@ -279,7 +281,7 @@ impl Line {
         mut outcome: impl FnMut(&mut T) -> Option<R>,
     ) -> Result<R> {
         let deadline = self.now() + nanoseconds(timeout);
-        let caveat = self.pass.caveat();
+        let caveat = self.secure_client.caveat();
         self.converse(protocol, |protocol, now| {
             outcome(protocol).map(Ok).or_else(|| {
                 (now >= deadline).then(|| Err(timed_out(&[waiting_for, caveat].concat(), timeout)))
@@ -290,7 +292,7 @@ impl Line {
 
 impl Drop for Line {
     fn drop(&mut self) {
-        self.pass.close(&mut self.endpoint);
+        self.secure_client.close(&mut self.endpoint);
     }
 }
 

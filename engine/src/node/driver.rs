@@ -71,7 +71,7 @@ pub struct Driver {
     cluster: Cluster,
     agent: Agent,
     endpoint: Endpoint,
-    gate: SecureServer,
+    secure_server: SecureServer,
     peer_watcher: PeerWatcher,
     hub: Hub,
     workers: Workers,
@@ -122,7 +122,7 @@ impl Driver {
         // The cluster metadata may give the node more logs than the file does.
         check_descriptor_limit(&cluster, id)?;
         let address = cluster.config.listen_address(id)?;
-        let gate = SecureServer::open(&mut cluster, id, address, trusted_network)?;
+        let secure_server = SecureServer::open(&mut cluster, id, address, trusted_network)?;
         let endpoint = Endpoint::bind(address, cluster.config.backend).map_err(Error::transport)?;
         // Check every log before opening any, so that a refusal leaves all untouched.
         let checked = cluster.config.held_by(id).map(|log| {
@@ -202,7 +202,7 @@ impl Driver {
             closer: Closer { asked: Arc::default(), agent: files.hub.waker() },
             hub: files.hub,
             endpoint,
-            gate,
+            secure_server,
             clock: Clock::start(),
             closing: false,
             stopped: false,
@@ -301,7 +301,8 @@ impl Driver {
                 }
             } else if idler.idle() && self.hub.prepare_to_sleep() {
                 if !self.workers.has_done() && !self.peer_watcher.has_news() {
-                    let patience = self.agent.patience().min(self.gate.patience(self.clock.now()));
+                    let patience =
+                        self.agent.patience().min(self.secure_server.patience(self.clock.now()));
                     let patience = Duration::from_nanos(patience);
                     idle::wait(&[self.endpoint.wait_fd(), self.hub.wait_fd()], patience);
                 }
@@ -332,15 +333,16 @@ impl Driver {
     }
 
     fn receive(&mut self, now: u64) -> usize {
-        let Self { agent, gate, .. } = self;
+        let Self { agent, secure_server, .. } = self;
         while let Some(address) = self.peer_watcher.next_dead() {
-            gate.receive(Arrival::Unreachable(address), agent, now);
+            secure_server.receive(Arrival::Unreachable(address), agent, now);
         }
         let from_rings = self.hub.receive(|slot, bytes| agent.receive(Address::Ring(slot), bytes));
         if now < self.socket_poll_at {
             return from_rings;
         }
-        let from_socket = self.endpoint.receive(|arrival| gate.receive(arrival, agent, now));
+        let from_socket =
+            self.endpoint.receive(|arrival| secure_server.receive(arrival, agent, now));
         if from_socket > 0 {
             self.socket_heard_at = now;
         } else if agent.cluster().nodes.len() == 1
@@ -352,7 +354,7 @@ impl Driver {
     }
 
     fn send(&mut self, now: u64) {
-        let Self { endpoint, hub, gate, .. } = self;
+        let Self { endpoint, hub, secure_server, .. } = self;
         let mut refused = 0;
         self.agent.drain_to(|cluster, to, bytes, segment| match to {
             Address::Ring(slot) => {
@@ -360,9 +362,9 @@ impl Driver {
                     bytes.chunks(segment).filter(|datagram| !hub.send(slot, datagram)).count()
                         as u64
             }
-            _ => gate.send(to, (bytes, segment), cluster, endpoint, now),
+            _ => secure_server.send(to, (bytes, segment), cluster, endpoint, now),
         });
-        gate.poll(&self.agent, endpoint, now);
+        secure_server.poll(&self.agent, endpoint, now);
         endpoint.flush();
         let failures = endpoint.send_failures();
         refused += failures - std::mem::replace(&mut self.send_failures, failures);

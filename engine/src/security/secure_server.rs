@@ -52,7 +52,7 @@ struct Sealing {
 pub struct SecureServer {
     sealing: Option<Box<Sealing>>,
     /// The sender of a hello that reached a node without keys, and the pending answer.
-    knock: Option<(SocketAddr, [u8; 12])>,
+    hello: Option<(SocketAddr, [u8; 12])>,
 }
 
 impl SecureServer {
@@ -66,7 +66,7 @@ impl SecureServer {
         if !cluster.is_sealed() {
             // Loopback is no exception: every user and container of the host reaches it.
             if trusted_network || cluster.has_trusted_network() {
-                return Ok(Self { sealing: None, knock: None });
+                return Ok(Self { sealing: None, hello: None });
             }
             return Err(Error::key(
                 format!(
@@ -92,7 +92,7 @@ impl SecureServer {
             review_at: 0,
             told: Told::default(),
         };
-        Ok(Self { sealing: Some(Box::new(sealing)), knock: None })
+        Ok(Self { sealing: Some(Box::new(sealing)), hello: None })
     }
 
     /// Opens an arrival if it is sealed, and passes it to `agent` unless it must be dropped.
@@ -100,7 +100,7 @@ impl SecureServer {
     pub fn receive(&mut self, arrival: Arrival<'_>, agent: &mut Agent, now: u64) {
         match (arrival, &mut self.sealing) {
             (Arrival::Datagram { from, bytes }, None) => match seal::answer_without_keys(bytes) {
-                Some(answer) => self.knock = Some((from, answer)),
+                Some(answer) => self.hello = Some((from, answer)),
                 None => agent.receive(Address::Udp(from), bytes),
             },
             (Arrival::Datagram { from, bytes }, Some(sealing)) => {
@@ -159,7 +159,7 @@ impl SecureServer {
     #[inline]
     pub fn poll(&mut self, agent: &Agent, endpoint: &mut Endpoint, now: u64) {
         let Some(sealing) = &mut self.sealing else {
-            if let Some((to, answer)) = self.knock.take() {
+            if let Some((to, answer)) = self.hello.take() {
                 agent.count(NodeCounter::Foreign, 1);
                 endpoint.send(to, &answer, answer.len());
             }

@@ -212,12 +212,13 @@ impl Sealer {
         }
     }
 
-    /// Tells the sender of a datagram that its role lacks the permission with the code `deed`.
-    pub fn forbid(&mut self, origin: Origin, deed: u8) {
+    /// Tells the sender of a datagram that its role lacks the permission with the code `permission`.
+    pub fn forbid(&mut self, origin: Origin, permission: u8) {
         if let Some(inbound) =
             self.host.as_mut().and_then(|host| host.inbound_sessions.get(origin.index))
         {
-            let notice = Notice { what: notice::FORBIDDEN, deed, counter: origin.counter.into() };
+            let notice =
+                Notice { what: notice::FORBIDDEN, permission, counter: origin.counter.into() };
             inbound.session.notify(inbound.address, notice, &mut self.send_queue);
         }
     }
@@ -225,11 +226,11 @@ impl Sealer {
     /// A permission that a node has denied. Nothing sent before this call is reported again.
     #[inline]
     pub fn take_forbidden(&mut self) -> Option<u8> {
-        let deed = self.forbidden.take()?;
+        let permission = self.forbidden.take()?;
         for link in &mut self.links {
             link.noticed_until = link.session.as_ref().map_or(0, |session| session.sent);
         }
-        Some(deed)
+        Some(permission)
     }
 
     /// A datagram to `address` met a closed port.

@@ -116,10 +116,10 @@ impl Sealer {
                 Some((Notice { what: notice::RENEW, .. }, _)) => {
                     (link.must_renew, self.poll_at) = (true, 0);
                 }
-                Some((Notice { what: notice::FORBIDDEN, deed, counter }, _))
+                Some((Notice { what: notice::FORBIDDEN, permission, counter }, _))
                     if counter.get() >= link.noticed_until =>
                 {
-                    self.forbidden = Some(deed);
+                    self.forbidden = Some(permission);
                 }
                 _ => {}
             }

@@ -102,10 +102,10 @@ layouts! {
         index: U32,
         counter: U64,
     }
-    /// For `FORBIDDEN`, `deed` is the permission denied, and `counter` names the datagram.
+    /// For `FORBIDDEN`, `permission` is the permission denied, and `counter` names the datagram.
     Notice {
         what: u8,
-        deed: u8,
+        permission: u8,
         counter: U64,
     }
 }
@@ -118,7 +118,7 @@ impl Opening {
 
 impl Notice {
     pub fn plain(what: u8) -> Self {
-        Self { what, deed: 0, counter: U64::ZERO }
+        Self { what, permission: 0, counter: U64::ZERO }
     }
 }
 

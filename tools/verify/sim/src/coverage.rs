@@ -175,7 +175,7 @@ reached! {
         Moved = "move of a rebalance made",
         NotMoved = "move failed or cancelled",
         RebalanceInherited = "rebalance taken over",
-        ChangeMade = "change of a campaign made",
+        ChangeMade = "change of a reassignment made",
         SpreadPlanned = "move of a replica planned",
         NodeAdded = "node added",
         NodeRemoved = "removed node stopped",
@@ -184,7 +184,7 @@ reached! {
         ReplicaOpened = "replica opened while running",
         ReplicaDeleted = "replica deleted",
         DeletedAtStart = "deletion done at a start",
-        CrashInNodeTask = "crash inside a chore",
+        CrashInNodeTask = "crash inside a node task",
         LinksOutlasted = "links served beside a broken minority",
     }
 }

@@ -142,7 +142,7 @@ impl Sim {
         for (index, step) in reassignment.steps.iter().enumerate() {
             let before = old.as_ref().and_then(|old| old.steps[index].outcome);
             match (before, step.outcome) {
-                (Some(_), _) => demand!(before == step.outcome, "a fate is final", "{step:?}"),
+                (Some(_), _) => demand!(before == step.outcome, "an outcome is final", "{step:?}"),
                 (None, None) => {}
                 (None, Some(MoveOutcome::Moved)) if let Some(goal) = step.conf_change() => {
                     let log = &self.logs[self.by_key[&LogKey(step.log)]];

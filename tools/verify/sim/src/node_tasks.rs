@@ -88,9 +88,9 @@ impl Sim {
             let host = &self.hosts[usize::from(node)];
             assert!(
                 may_fail || host.is_tampered || host.deployed != crate::Deployed::Right,
-                "a chore of node {node} fails: {error}"
+                "a task of node {node} fails: {error}"
             );
-            self.note(format_args!("    a chore of node {node} fails: {error}"));
+            self.note(format_args!("    a task of node {node} fails: {error}"));
         }
     }
 

@@ -141,7 +141,7 @@ impl<'a> LogView<'a> {
     pub(crate) fn is_reinstated(self, node: u16) -> bool {
         let Some((own, leader)) = self.member(node).zip(self.leading()) else { return false };
         let vote_store = &own.replica.vote_store;
-        let members_it = |journal: &Journal| {
+        let lists_it = |journal: &Journal| {
             let member = journal.membership().member(NodeId(node));
             member.is_none_or(|it| it.incarnation == vote_store.record.incarnation && !it.regaining)
                 && journal.membership_settled()
@@ -155,7 +155,7 @@ impl<'a> LogView<'a> {
             && own.host.applied() >= leader.journal.commit()
             && self
                 .replicas()
-                .all(|other| self.member(other).is_some_and(|it| members_it(&it.journal)))
+                .all(|other| self.member(other).is_some_and(|it| lists_it(&it.journal)))
     }
 
     /// Where on its disk a node keeps the log's files.

@@ -51,7 +51,7 @@ fn answer(key: &Key, initiation: &Initiation) -> (Answer, Session) {
 
 /// A reply, and then a notice that denies permission 5 to datagram 0.
 fn replies(session: &mut Session) -> [Vec<u8>; 2] {
-    let notice = Notice { what: notice::FORBIDDEN, deed: 5, counter: 0.into() };
+    let notice = Notice { what: notice::FORBIDDEN, permission: 5, counter: 0.into() };
     [(kind::DATA, &b"a reply"[..]), (kind::NOTICE, notice.as_bytes())].map(|(kind, plain)| {
         let mut sealed = Vec::new();
         session.seal(kind, plain, &mut sealed);

@@ -12,7 +12,7 @@ impl Protocol {
         if member.election < self.bounds.elections
             && !member.recovering
             && voters.contains(id)
-            && self.is_seated(state, id, id)
+            && self.is_member(state, id, id)
         {
             actions.push(Action::Stand { id, salvage: false });
         }
@@ -63,7 +63,7 @@ impl Protocol {
         };
         is_free
             && is_fit
-            && self.is_seated(state, candidate, id)
+            && self.is_member(state, candidate, id)
             && self.freshness(member) >= self.freshness(voter)
     }
 

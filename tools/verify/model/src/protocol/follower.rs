@@ -121,7 +121,7 @@ impl Protocol {
     fn leader_needing_report(&self, state: &State, id: Id) -> Option<Id> {
         let member = state.member(id);
         let leader = state.leader_of(member.aligned_epoch()?)?;
-        let counts = self.is_seated(state, leader, id);
+        let counts = self.is_member(state, leader, id);
         (counts && self.needs_report(state, leader, id, member.log.end())).then_some(leader)
     }
 

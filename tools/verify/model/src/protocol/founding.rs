@@ -20,7 +20,7 @@ impl Protocol {
     }
 
     /// Whether `id`'s current incarnation is a member in `judge`'s log. An empty log accepts any.
-    pub(super) fn is_seated(&self, state: &State, judge: Id, id: Id) -> bool {
+    pub(super) fn is_member(&self, state: &State, judge: Id, id: Id) -> bool {
         let founding = state.member(judge).log.0.first().map(|frame| frame.epoch.election);
         !state.member(id).reformatted
             || founding.is_none_or(|election| state.founded_anew >> election & 1 == 1)

@@ -39,7 +39,7 @@ impl Protocol {
             && member.role == Role::Following { epoch, aligned: true }
             && member.election == epoch.election
             && !member.recovering
-            && self.is_seated(state, id, id)
+            && self.is_member(state, id, id)
     }
 
     pub(super) fn take_over(&self, state: &mut State, id: Id) {

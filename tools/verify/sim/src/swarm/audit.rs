@@ -24,7 +24,7 @@ impl RandomRun<'_> {
                 self.sim.order(&Order::Tag(NodeId(node), None));
             }
         }
-        self.demand("every campaign ends", |sim| {
+        self.demand("every reassignment ends", |sim| {
             is_idle(sim) && sim.nodes().all(|node| sim.tag_of(node).is_none())
         });
         self.demand("every node has stored the roster, and holds its logs or has left", |sim| {
@@ -65,7 +65,7 @@ impl RandomRun<'_> {
                 demand!(
                     holders.contains(&config.id.0)
                         && record.is_some_and(|it| it.incarnation == config.incarnation),
-                    "every seat has its replica",
+                    "every member has its replica",
                     "{} has {config:?}, with {record:?} and the holders {holders:?}",
                     log.name()
                 );

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use viesti_core::types::{CONF_CHANGED, ConfChange, MAX_VOTERS, MemberConfig};
 
-use super::random_run::{PlannedMove, RandomRun};
+use super::random_run::{AgendaStep, RandomRun};
 use crate::{Command, NodeId, Party, Reached};
 
 impl RandomRun<'_> {
@@ -35,7 +35,7 @@ impl RandomRun<'_> {
             return false;
         }
         let call = self.ask_conf_change(goal);
-        self.within(self.timeout / 8, PlannedMove::Pursue(goal, call));
+        self.within(self.timeout / 8, AgendaStep::Pursue(goal, call));
         true
     }
 
@@ -55,7 +55,7 @@ impl RandomRun<'_> {
             Some(Ok(_)) => self.ask_conf_change(goal),
             None => call,
         };
-        self.within(self.timeout / 8, PlannedMove::Pursue(goal, call));
+        self.within(self.timeout / 8, AgendaStep::Pursue(goal, call));
     }
 
     /// Asks for one step towards a replica set with every founder, and each founding voter's vote.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use strum::VariantArray;
 
 use super::plan::{Ruin, pick};
-use super::random_run::{PlannedMove, RandomRun};
+use super::random_run::{AgendaStep, RandomRun};
 use crate::{Command, LogView, METADATA_LOG, NodeId, Order, Reached, Tag, Target, toggle};
 
 const YEAR_MS: i64 = 365 * 24 * 3600 * 1000;
@@ -86,15 +86,15 @@ impl RandomRun<'_> {
             Fault::Straggle if running => {
                 sim.kill(node);
                 self.charts[usize::from(node)].awaited = true;
-                self.after(3 * self.timeout, PlannedMove::Start(node));
-                (0..6).for_each(|_| self.within(2 * self.timeout, PlannedMove::Work));
+                self.after(3 * self.timeout, AgendaStep::Start(node));
+                (0..6).for_each(|_| self.within(2 * self.timeout, AgendaStep::Work));
             }
             Fault::KillAll => sim.nodes().for_each(|node| self.kill(node)),
             Fault::Close if running => sim.close(node),
             Fault::PowerLoss => return self.cut_power(node),
             Fault::Freeze if running => {
                 sim.freeze(node);
-                self.later(PlannedMove::Thaw(node));
+                self.later(AgendaStep::Thaw(node));
             }
             Fault::ClockJump => {
                 let most = pick(random, &[5, 100, 100_000_000]);
@@ -109,14 +109,14 @@ impl RandomRun<'_> {
                     sim.coverage.hit(Reached::ClockWrongForGood);
                 } else {
                     sim.coverage.hit(Reached::ClockWrongBriefly);
-                    self.later(PlannedMove::JumpClock(node, -error_ms));
+                    self.later(AgendaStep::JumpClock(node, -error_ms));
                 }
             }
             Fault::Partition => {
                 let (side, rest): (Vec<_>, Vec<_>) =
                     sim.nodes().partition(|one| *one == node || random.u8(..4) == 0);
                 sim.partition(&side, &rest);
-                self.later(PlannedMove::Heal);
+                self.later(AgendaStep::Heal);
             }
             Fault::Isolate => {
                 // Clients that still reach a deposed leader are the more dangerous.
@@ -124,7 +124,7 @@ impl RandomRun<'_> {
                     0 => sim.isolate(node),
                     _ => sim.partition(&[node], &sim.others(node)),
                 }
-                self.later(PlannedMove::Heal);
+                self.later(AgendaStep::Heal);
             }
             Fault::Exile => {
                 sim.heal();
@@ -133,8 +133,8 @@ impl RandomRun<'_> {
             Fault::Maroon if running => {
                 sim.partition(&[node], &sim.others(node));
                 sim.freeze(node);
-                self.after(self.timeout * 3 / 2, PlannedMove::Thaw(node));
-                self.after(self.timeout * 2, PlannedMove::Heal);
+                self.after(self.timeout * 3 / 2, AgendaStep::Thaw(node));
+                self.after(self.timeout * 2, AgendaStep::Heal);
             }
             Fault::OneWay => {
                 match random.u8(..4) {
@@ -143,27 +143,27 @@ impl RandomRun<'_> {
                     2 => sim.block(node, other),
                     _ => sim.block(other, node),
                 }
-                self.later(PlannedMove::Heal);
+                self.later(AgendaStep::Heal);
             }
             Fault::NarrowPath => {
                 sim.limit_mtu(node, random.usize(120..1200));
-                self.later(PlannedMove::Heal);
+                self.later(AgendaStep::Heal);
             }
             Fault::Stall => {
                 sim.stall_disk(node, true);
-                self.later(PlannedMove::ReleaseDisk(node));
+                self.later(AgendaStep::ReleaseDisk(node));
             }
             Fault::Hide => {
                 sim.hide(node);
-                self.later(PlannedMove::Heal);
+                self.later(AgendaStep::Heal);
             }
             Fault::HoldSnapshots => {
                 sim.hold_snapshots(node, true);
-                self.later(PlannedMove::ReleaseSnapshots(node));
+                self.later(AgendaStep::ReleaseSnapshots(node));
             }
             Fault::Slow => {
                 sim.slow_down(node, Duration::from_nanos(self.timeout / 100));
-                self.later(PlannedMove::SpeedUp(node));
+                self.later(AgendaStep::SpeedUp(node));
             }
             Fault::Spare => return self.spare(other),
             Fault::Full => {
@@ -172,7 +172,7 @@ impl RandomRun<'_> {
                 }
                 sim.fill_disk(node, true);
                 self.charts[usize::from(node)].full = true;
-                self.later(PlannedMove::FreeDisk(node));
+                self.later(AgendaStep::FreeDisk(node));
             }
             Fault::FailedSync => {
                 sim.fail_next_sync(node);
@@ -202,7 +202,7 @@ impl RandomRun<'_> {
                 let value =
                     pick(random, &[value, value, value, toggle::RESIGN | target, value | target]);
                 sim.write_toggle(node, value);
-                self.later(PlannedMove::Resume);
+                self.later(AgendaStep::Resume);
             }
             Fault::Command => {
                 let command = match random.u8(..8) {
@@ -214,7 +214,7 @@ impl RandomRun<'_> {
                     _ => Command::SetPriority(NodeId(node), random.u8(..3)),
                 };
                 self.ask(command);
-                self.later(PlannedMove::Resume);
+                self.later(AgendaStep::Resume);
             }
             _ => return false,
         }
@@ -269,7 +269,7 @@ impl RandomRun<'_> {
 
     fn start_later(&mut self, node: u16) {
         self.charts[usize::from(node)].awaited = true;
-        self.later(PlannedMove::Start(node));
+        self.later(AgendaStep::Start(node));
     }
 
     pub fn cut_power(&mut self, node: u16) -> bool {

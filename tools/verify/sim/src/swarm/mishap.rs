@@ -8,7 +8,7 @@ use viesti_archive::memory::PutBack;
 use viesti_core::member::Lifecycle;
 
 use super::plan::pick;
-use super::random_run::{PlannedMove, RandomRun};
+use super::random_run::{AgendaStep, RandomRun};
 use crate::{Backup, Deployed, Reached};
 
 /// The most backups kept for a node. The first is always kept, and the next oldest is dropped.
@@ -62,7 +62,7 @@ impl RandomRun<'_> {
             self.sim.set_replicas(node, Some(&replicas));
             self.charts[usize::from(node)].has_odd_file = true;
             self.harm(node);
-            self.within(6 * self.timeout, PlannedMove::Correct(node));
+            self.within(6 * self.timeout, AgendaStep::Correct(node));
         }
     }
 
@@ -127,7 +127,7 @@ impl RandomRun<'_> {
                 let service = pick(&mut self.plan.random, &[Deployed::Nothing, Deployed::Other]);
                 self.sim.deploy(node, service);
                 self.kill(node);
-                self.within(6 * self.timeout, PlannedMove::Correct(node));
+                self.within(6 * self.timeout, AgendaStep::Correct(node));
                 true
             }
             Mishap::CorruptState if self.sim.focused().member(node).is_some() => {
@@ -245,7 +245,7 @@ impl RandomRun<'_> {
 
     fn perhaps_restart(&mut self, node: u16) {
         if self.plan.random.bool() {
-            self.later(PlannedMove::Strike(super::fault::Fault::Kill, node));
+            self.later(AgendaStep::Strike(super::fault::Fault::Kill, node));
         }
     }
 

@@ -18,7 +18,7 @@ use crate::{
 
 /// A step of the agenda, to be taken at a set time.
 #[derive(Copy, Clone)]
-pub(super) enum PlannedMove {
+pub(super) enum AgendaStep {
     Work,
     /// Injects a fault, and schedules the next.
     Trouble,
@@ -84,7 +84,7 @@ pub(super) struct RandomRun<'a> {
     pub backups: Vec<Vec<Backup>>,
     ends_at: u64,
     /// Each step with the log that was in focus when it was planned.
-    agenda: BTreeMap<(u64, u64), (PlannedMove, usize)>,
+    agenda: BTreeMap<(u64, u64), (AgendaStep, usize)>,
     planned: u64,
 }
 
@@ -120,7 +120,7 @@ impl<'a> RandomRun<'a> {
         }
         if self.plan.ruin == Ruin::Mishaps {
             self.sim.active_nodes().into_iter().for_each(|node| self.back_up(node));
-            self.within(self.timeout, PlannedMove::BackUp);
+            self.within(self.timeout, AgendaStep::BackUp);
         }
         if self.plan.has_odd_file {
             self.found_from_odd_file();
@@ -141,9 +141,9 @@ impl<'a> RandomRun<'a> {
             self.sim.coverage.hit(Reached::Latecomer);
             self.interlude(Duration::from_nanos(8 * self.timeout), |sim| sim.leader().is_some());
             self.charts[usize::from(node)].awaited = true;
-            self.within(4 * self.timeout, PlannedMove::Start(node));
+            self.within(4 * self.timeout, AgendaStep::Start(node));
         }
-        for step in [PlannedMove::Work, PlannedMove::Trouble, PlannedMove::Supervise] {
+        for step in [AgendaStep::Work, AgendaStep::Trouble, AgendaStep::Supervise] {
             self.within(self.timeout / 2, step);
         }
         while self.agenda.first_key_value().is_some_and(|((due_at, _), _)| *due_at < self.ends_at) {
@@ -220,18 +220,18 @@ impl<'a> RandomRun<'a> {
     }
 
     /// Plans a step for some time within `most`.
-    pub fn within(&mut self, most: u64, step: PlannedMove) {
+    pub fn within(&mut self, most: u64, step: AgendaStep) {
         let delay = self.plan.random.u64(..=most);
         self.after(delay, step);
     }
 
-    pub fn after(&mut self, delay: u64, step: PlannedMove) {
+    pub fn after(&mut self, delay: u64, step: AgendaStep) {
         self.planned += 1;
         self.agenda.insert((self.sim.now + delay, self.planned), (step, self.sim.focus));
     }
 
     /// Plans the end of a fault: in a moment, about when others notice it, or well after.
-    pub fn later(&mut self, step: PlannedMove) {
+    pub fn later(&mut self, step: AgendaStep) {
         let sixteenths = pick(&mut self.plan.random, &[1, 8, 24, 24, 48]);
         self.within(self.timeout * sixteenths / 16, step);
     }
@@ -243,7 +243,7 @@ impl<'a> RandomRun<'a> {
             && self.plan.random.u8(..12) == 0
         {
             let fault = pick(&mut self.plan.random, &[Fault::Kill, Fault::PowerLoss]);
-            self.after(0, PlannedMove::Strike(fault, node));
+            self.after(0, AgendaStep::Strike(fault, node));
         }
         let Some((node, log)) = self.sim.in_transition.take() else { return };
         self.sim.focus = log;
@@ -257,65 +257,65 @@ impl<'a> RandomRun<'a> {
             });
         if installs && random.u8(..3) == 0 {
             let fault = pick(random, &[Fault::Kill, Fault::PowerLoss, Fault::Full]);
-            self.after(0, PlannedMove::Strike(fault, node));
+            self.after(0, AgendaStep::Strike(fault, node));
         } else if crowned && random.f32() < self.plan.regicide * share {
             // Some leaders get to commit a little first, which leaves rival tails of many lengths.
             let most = pick(random, &[0, 0, self.timeout]);
-            self.within(most, PlannedMove::Strike(Fault::Exile, node));
+            self.within(most, AgendaStep::Strike(Fault::Exile, node));
         } else if random.f32() < self.plan.ambush * share {
             let fault = pick(random, &self.plan.menu);
             let most = pick(random, &[0, 100_000, 1_000_000]);
-            self.within(most, PlannedMove::Strike(fault, node));
+            self.within(most, AgendaStep::Strike(fault, node));
         }
     }
 
-    fn take(&mut self, step: PlannedMove) {
+    fn take(&mut self, step: AgendaStep) {
         match step {
-            PlannedMove::Work => {
+            AgendaStep::Work => {
                 self.work();
-                self.within(self.timeout * 2 / 5, PlannedMove::Work);
+                self.within(self.timeout * 2 / 5, AgendaStep::Work);
             }
-            PlannedMove::Trouble => {
+            AgendaStep::Trouble => {
                 self.focus_any(|_| true);
                 let node = self.sim.leader().filter(|_| self.plan.random.bool());
                 let node = node.unwrap_or_else(|| self.any_node());
                 let fault = pick(&mut self.plan.random, &self.plan.menu);
-                self.take(PlannedMove::Strike(fault, node));
-                self.within(self.timeout * 3 / 2, PlannedMove::Trouble);
+                self.take(AgendaStep::Strike(fault, node));
+                self.within(self.timeout * 3 / 2, AgendaStep::Trouble);
             }
-            PlannedMove::Strike(fault, node) => {
+            AgendaStep::Strike(fault, node) => {
                 if self.strike(fault, node) {
                     self.sim.coverage.hit(Reached::Fault);
                 }
             }
-            PlannedMove::Supervise => {
+            AgendaStep::Supervise => {
                 for node in self.sim.nodes() {
                     if !self.charts[usize::from(node)].awaited {
                         self.start(node);
                     }
                 }
-                self.within(self.timeout, PlannedMove::Supervise);
+                self.within(self.timeout, AgendaStep::Supervise);
             }
-            PlannedMove::Start(node) => self.start(node),
-            PlannedMove::Thaw(node) => {
+            AgendaStep::Start(node) => self.start(node),
+            AgendaStep::Thaw(node) => {
                 self.sim.thaw(node);
                 self.query(Some(node));
             }
-            PlannedMove::ReleaseDisk(node) => self.sim.stall_disk(node, false),
-            PlannedMove::ReleaseSnapshots(node) => self.sim.hold_snapshots(node, false),
-            PlannedMove::SpeedUp(node) => self.sim.slow_down(node, Duration::ZERO),
-            PlannedMove::FreeDisk(node) => self.free_disk(node),
-            PlannedMove::JumpClock(node, milliseconds) => self.sim.jump_clock(node, milliseconds),
-            PlannedMove::BackUp => {
+            AgendaStep::ReleaseDisk(node) => self.sim.stall_disk(node, false),
+            AgendaStep::ReleaseSnapshots(node) => self.sim.hold_snapshots(node, false),
+            AgendaStep::SpeedUp(node) => self.sim.slow_down(node, Duration::ZERO),
+            AgendaStep::FreeDisk(node) => self.free_disk(node),
+            AgendaStep::JumpClock(node, milliseconds) => self.sim.jump_clock(node, milliseconds),
+            AgendaStep::BackUp => {
                 self.discharge();
                 let node = self.any_node();
                 self.back_up(node);
-                self.within(self.timeout / 2, PlannedMove::BackUp);
+                self.within(self.timeout / 2, AgendaStep::BackUp);
             }
-            PlannedMove::Correct(node) => self.correct(node),
-            PlannedMove::Heal => self.sim.heal(),
-            PlannedMove::Resume => self.resume(),
-            PlannedMove::Pursue(goal, call) => self.pursue(goal, call),
+            AgendaStep::Correct(node) => self.correct(node),
+            AgendaStep::Heal => self.sim.heal(),
+            AgendaStep::Resume => self.resume(),
+            AgendaStep::Pursue(goal, call) => self.pursue(goal, call),
         }
     }
 
