@@ -1,6 +1,7 @@
 //! The real clocks.
 
 use rustix::time::{ClockId, clock_gettime};
+use viesti_core::types::Instant;
 use viesti_core::types::SECOND;
 
 /// The real clocks. Only the drivers hold one.
@@ -14,8 +15,8 @@ impl Clock {
     }
 
     #[inline]
-    pub(crate) fn now(&self) -> u64 {
-        read(ClockId::Monotonic).saturating_sub(self.started_at)
+    pub(crate) fn now(&self) -> Instant {
+        Instant::from_nanos(read(ClockId::Monotonic).saturating_sub(self.started_at))
     }
 
     #[inline]

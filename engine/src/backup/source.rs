@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use viesti_core::client_proto::{ClientProtocol, FetchFailure, Incoming, Replay, SnapshotFetch};
+use viesti_core::types::Instant;
 use viesti_core::types::{Alarm, LogSettings};
 use viesti_core::wire::Outbox;
 use viesti_transport::frame::{Frame, Mark};
@@ -176,7 +177,7 @@ impl Source<'_> {
 struct WithMember<'a, T>(NodeId, &'a mut T);
 
 impl<T: ClientProtocol> ClientProtocol for WithMember<'_, T> {
-    fn handle_response(&mut self, incoming: Incoming<'_>, now: u64) {
+    fn handle_response(&mut self, incoming: Incoming<'_>, now: Instant) {
         if incoming.from == self.0 {
             self.1.handle_response(incoming, now);
         }

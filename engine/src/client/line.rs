@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use viesti_core::client_proto::{ClientProtocol, MetadataFetch};
+use viesti_core::types::Instant;
 use viesti_core::types::{Alarm, MILLISECOND, nanoseconds};
 use viesti_core::wire::{Address, Outbox, Sender};
 use viesti_transport::channel::{AttachError, Channel};
@@ -31,11 +32,11 @@ pub(crate) struct Line {
     pub(super) secure_client: SecureClient,
     /// The nodes to reach by shared memory, each with its channel while it runs on this host.
     channels: Vec<(NodeId, Option<Channel>)>,
-    reattach_at: u64,
+    reattach_at: Instant,
     outbox: Outbox,
     clock: Clock,
     idler: Idler,
-    wake_at: u64,
+    wake_at: Instant,
 }
 
 impl Line {
@@ -67,7 +68,7 @@ impl Line {
                 .map_err(Error::transport)?,
             secure_client: SecureClient::open(cluster, !by_memory.is_empty())?,
             channels,
-            reattach_at: 0,
+            reattach_at: Instant::ZERO,
             outbox: Outbox::new(
                 cluster.config.id(),
                 Sender::CLIENT,
@@ -76,11 +77,11 @@ impl Line {
             ),
             clock: Clock::start(),
             idler: Idler::new(idle),
-            wake_at: 0,
+            wake_at: Instant::ZERO,
         })
     }
 
-    pub fn now(&self) -> u64 {
+    pub fn now(&self) -> Instant {
         self.clock.now()
     }
 
@@ -90,7 +91,7 @@ impl Line {
     }
 
     /// Drops the channels of nodes that have died, and attaches to those that have started.
-    pub fn reattach(&mut self, protocol: &mut impl ClientProtocol, now: u64) {
+    pub fn reattach(&mut self, protocol: &mut impl ClientProtocol, now: Instant) {
         if now < self.reattach_at {
             return;
         }
@@ -127,16 +128,17 @@ impl Line {
         &mut self,
         protocol: &mut impl ClientProtocol,
         with_socket: bool,
-        now: u64,
+        now: Instant,
     ) -> usize {
         let (mut count, protocol) = (0, &mut self.metadata.beside(protocol));
         for channel in self.channels.iter_mut().filter_map(|(_, channel)| channel.as_mut()) {
             count += channel.receive(|bytes| protocol.receive(bytes, self.cluster_id, now));
         }
-        if with_socket || self.secure_client.is_listening(now) {
+        if with_socket || self.secure_client.is_listening(now.as_nanos()) {
             count += self.endpoint.receive(|arrival| match arrival {
                 Arrival::Datagram { from, bytes } => {
-                    if let Some(bytes) = self.secure_client.receive(from, bytes, &self.cluster, now)
+                    if let Some(bytes) =
+                        self.secure_client.receive(from, bytes, &self.cluster, now.as_nanos())
                     {
                         protocol.receive(bytes, self.cluster_id, now);
                     }
@@ -159,7 +161,7 @@ impl Line {
     }
 
     /// Sends the datagrams that `protocol` has ready.
-    pub fn poll_transmit(&mut self, protocol: &mut impl ClientProtocol, now: u64) {
+    pub fn poll_transmit(&mut self, protocol: &mut impl ClientProtocol, now: Instant) {
         let mut alarm = Alarm::at(now);
         self.metadata.beside(protocol).poll_transmit(&mut alarm, &mut self.outbox);
         let sent = self.outbox.drain(|to, bytes, segment| {
@@ -170,21 +172,29 @@ impl Line {
                     bytes.chunks(segment).all(|datagram| channel.send(datagram));
                 }
                 _ => self.cluster.address(id).into_iter().for_each(|to| {
-                    self.secure_client.send((id, to), (bytes, segment), &mut self.endpoint, now)
+                    self.secure_client.send(
+                        (id, to),
+                        (bytes, segment),
+                        &mut self.endpoint,
+                        now.as_nanos(),
+                    )
                 }),
             }
         });
         if sent > 0 {
             self.endpoint.flush();
         }
-        self.wake_at =
-            alarm.wake_at.min(self.secure_client.poll(&self.cluster, &mut self.endpoint, now));
+        self.wake_at = alarm.wake_at.min(Instant::from_nanos(self.secure_client.poll(
+            &self.cluster,
+            &mut self.endpoint,
+            now.as_nanos(),
+        )));
     }
 
     /// Fails if the nodes have refused the key, or a request that its role does not allow.
     #[inline]
-    pub fn check(&mut self, now: u64) -> Result<()> {
-        self.secure_client.check(now)
+    pub fn check(&mut self, now: Instant) -> Result<()> {
+        self.secure_client.check(now.as_nanos())
     }
 
     /// Idles once, and returns whether it blocked. It blocks until a datagram arrives, the
@@ -193,7 +203,7 @@ impl Line {
         if !self.idler.idle() {
             return false;
         }
-        let patience = Duration::from_nanos(self.wake_at.saturating_sub(self.now())).min(max);
+        let patience = Duration::from_nanos(self.wake_at.since(self.now())).min(max);
         let mut channels: ArrayVec<&mut Channel, MAX_CHANNELS> =
             self.channels.iter_mut().filter_map(|(_, channel)| channel.as_mut()).collect();
         let asleep = channels
@@ -247,7 +257,7 @@ impl Line {
     pub fn converse<T: ClientProtocol, R>(
         &mut self,
         protocol: &mut T,
-        mut outcome: impl FnMut(&mut T, u64) -> Option<R>,
+        mut outcome: impl FnMut(&mut T, Instant) -> Option<R>,
     ) -> Result<R> {
         self.converse_on(protocol, |protocol, _, now| outcome(protocol, now))
     }
@@ -255,7 +265,7 @@ impl Line {
     fn converse_on<T: ClientProtocol, R>(
         &mut self,
         protocol: &mut T,
-        mut outcome: impl FnMut(&mut T, &MetadataFetch, u64) -> Option<R>,
+        mut outcome: impl FnMut(&mut T, &MetadataFetch, Instant) -> Option<R>,
     ) -> Result<R> {
         loop {
             let now = self.now();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use viesti_core::client_proto::{ClientProtocol, QueryCall, Replay};
+use viesti_core::types::Instant;
 use viesti_core::types::{LogSettings, nanoseconds};
 
 use super::DEFAULT_TIMEOUT;
@@ -37,7 +38,7 @@ pub struct Reader {
     audited: u64,
     end_at_open: u64,
     timeout: Duration,
-    polled_at: u64,
+    polled_at: Instant,
 }
 
 impl Reader {
@@ -70,7 +71,7 @@ impl Reader {
             return Ok(count);
         }
         self.review_history()?;
-        if now.saturating_sub(self.replay.heard_at) < nanoseconds(self.timeout) {
+        if now.since(self.replay.heard_at) < nanoseconds(self.timeout) {
             return self.line.check(now).map(|()| 0);
         }
         self.replay.heard_at = now;
@@ -174,7 +175,7 @@ impl ReaderBuilder {
     /// Finds a member and the place to start.
     pub fn open(self) -> Result<Reader> {
         let mut line = Line::open(&self.cluster, Backend::Sockets, Idle::Block, &[])?;
-        line.pass.keep_alive_rarely();
+        line.secure_client.keep_alive_rarely();
         let log = line.resolve(|cluster| {
             let log = cluster.config.log(self.log.as_deref())?;
             self.node.map(|id| log.member(id)).transpose().map(|_| Arc::clone(log))

@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use viesti_core::client_proto::ClientSession;
 use viesti_core::config::{MetadataView, MoveKind, MoveOutcome, PlannedMove, Reassignment};
 use viesti_core::metadata::{Order, Question, RebalanceGoal, plan};
+use viesti_core::types::Instant;
 use viesti_core::types::{LogKey, METADATA_LOG, Obstacle, SECOND, first_line, nanoseconds};
 use viesti_core::wire::encode;
 
@@ -316,7 +317,7 @@ impl Admin {
             |session| {
                 offered = offered || session.offer(&order).is_ok();
                 let mut done = session.closed().map(Err);
-                session.deliver(0, |event| {
+                session.deliver(Instant::ZERO, |event| {
                     if let ClientEvent::Reply { bytes, .. } = event {
                         done = Some(Ok(bytes == [1]));
                     }

@@ -10,7 +10,7 @@ impl Admin {
     /// Revokes a key for good, through the built-in log. Each node ends the key's sealed sessions
     /// as soon as it learns of that, and refuses it from then on.
     pub fn revoke_key(&mut self, key: KeyId) -> Result<()> {
-        let (problem, help) = match self.line.pass.key() {
+        let (problem, help) = match self.line.secure_client.key() {
             None => ("the cluster has no keys".into(), "use a cluster file with `authorities`"),
             Some(own) if own == key => (
                 format!("key {key} is the one in use for this call"),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use viesti_core::client_proto::ClientSession;
+use viesti_core::types::Instant;
 use viesti_core::types::{MAX_NAME, is_unnamed, unnamed_session};
 
 use super::DEFAULT_TIMEOUT;
@@ -182,7 +183,7 @@ impl Client {
     /// named one too.
     pub fn close(mut self) -> Result<()> {
         let drained = |session: &mut ClientSession| {
-            session.deliver(0, |_| {});
+            session.deliver(Instant::ZERO, |_| {});
             (session.in_flight() == 0 || session.closed().is_some()).then_some(())
         };
         self.line.converse_for(
@@ -292,7 +293,7 @@ impl ClientBuilder {
         let log =
             line.resolve(|cluster| cluster.config.log(self.log.as_deref()).map(Arc::clone))?;
         let name = match self.name.is_empty() && self.cluster.is_sealed() {
-            true => unnamed_session(line.pass.key_name(), unique()?),
+            true => unnamed_session(line.secure_client.key_name(), unique()?),
             false => self.name,
         };
         Ok(Client {

@@ -11,6 +11,7 @@ use viesti_core::agent::Agent;
 use viesti_core::metadata::MetadataService;
 use viesti_core::step::NodeCounter;
 use viesti_core::storage::{formats, founding_file};
+use viesti_core::types::Instant;
 use viesti_core::types::{EventKind, MICROSECOND, MILLISECOND, Run};
 use viesti_core::wire::{Address, Sender};
 use viesti_core::{recovery, storage};
@@ -83,7 +84,7 @@ pub struct Driver {
     reserve: Reserve,
     disk_probe: DiskProbe,
     /// When to next check the background threads that rarely have news.
-    review_at: u64,
+    review_at: Instant,
     /// Marks the time budget of the running duty cycle as spent.
     _pacer: Ticker,
     claims: Option<Claims>,
@@ -97,8 +98,8 @@ pub struct Driver {
     send_failures: u64,
     /// How many datagrams the last cycle took.
     arrivals: usize,
-    socket_heard_at: u64,
-    socket_poll_at: u64,
+    socket_heard_at: Instant,
+    socket_poll_at: Instant,
     // These hold the locks that say the node is alive, so they are dropped last.
     control: ControlFile,
     node_worker: NodeWorker,
@@ -196,7 +197,7 @@ impl Driver {
             event_log: EventLog::spawn(id, core)?,
             lost_lines: crate::logging::lost(),
             disk_probe,
-            review_at: 0,
+            review_at: Instant::ZERO,
             claims,
             directory: path,
             closer: Closer { asked: Arc::default(), agent: files.hub.waker() },
@@ -211,8 +212,8 @@ impl Driver {
             send_failures: 0,
             unsegmented: 0,
             arrivals: 0,
-            socket_heard_at: 0,
-            socket_poll_at: 0,
+            socket_heard_at: Instant::ZERO,
+            socket_poll_at: Instant::ZERO,
             control: files.control,
         })
     }
@@ -224,12 +225,12 @@ impl Driver {
             return Ok(0);
         }
         let now = self.clock.now();
-        self.agent.set_time(now, Clock::wall_ns());
+        self.agent.set_time(now.as_nanos(), Clock::wall_ns());
         self.arrivals = self.receive(now);
         while let Some((index, done)) = self.workers.next_done() {
             // Review now, so that no status shows the file check without its free-space result.
             if matches!(done, storage::Done::FilesChecked { .. }) {
-                self.review_at = 0;
+                self.review_at = Instant::ZERO;
             }
             self.agent.completed(index, done);
         }
@@ -301,20 +302,22 @@ impl Driver {
                 }
             } else if idler.idle() && self.hub.prepare_to_sleep() {
                 if !self.workers.has_done() && !self.peer_watcher.has_news() {
-                    let patience =
-                        self.agent.patience().min(self.secure_server.patience(self.clock.now()));
+                    let patience = self
+                        .agent
+                        .patience()
+                        .min(self.secure_server.patience(self.clock.now().as_nanos()));
                     let patience = Duration::from_nanos(patience);
                     idle::wait(&[self.endpoint.wait_fd(), self.hub.wait_fd()], patience);
                 }
                 self.hub.awake();
-                self.socket_poll_at = 0;
+                self.socket_poll_at = Instant::ZERO;
             }
         }
         Ok(())
     }
 
     #[cold]
-    fn review(&mut self, now: u64) {
+    fn review(&mut self, now: Instant) {
         let timing = self.agent.cluster().timing;
         self.review_at = now + timing.heartbeat() / 2;
         if let Some(claims) = &self.claims {
@@ -329,20 +332,22 @@ impl Driver {
         let lost = crate::logging::lost();
         self.agent
             .count(NodeCounter::LostLogLines, lost - std::mem::replace(&mut self.lost_lines, lost));
-        self.agent.set_disk_troubled(self.disk_probe.is_troubled(now, 5 * timing.leader_timeout));
+        self.agent.set_disk_troubled(
+            self.disk_probe.is_troubled(now.as_nanos(), 5 * timing.leader_timeout),
+        );
     }
 
-    fn receive(&mut self, now: u64) -> usize {
+    fn receive(&mut self, now: Instant) -> usize {
         let Self { agent, secure_server, .. } = self;
         while let Some(address) = self.peer_watcher.next_dead() {
-            secure_server.receive(Arrival::Unreachable(address), agent, now);
+            secure_server.receive(Arrival::Unreachable(address), agent, now.as_nanos());
         }
         let from_rings = self.hub.receive(|slot, bytes| agent.receive(Address::Ring(slot), bytes));
         if now < self.socket_poll_at {
             return from_rings;
         }
         let from_socket =
-            self.endpoint.receive(|arrival| secure_server.receive(arrival, agent, now));
+            self.endpoint.receive(|arrival| secure_server.receive(arrival, agent, now.as_nanos()));
         if from_socket > 0 {
             self.socket_heard_at = now;
         } else if agent.cluster().nodes.len() == 1
@@ -353,7 +358,7 @@ impl Driver {
         from_rings + from_socket
     }
 
-    fn send(&mut self, now: u64) {
+    fn send(&mut self, now: Instant) {
         let Self { endpoint, hub, secure_server, .. } = self;
         let mut refused = 0;
         self.agent.drain_to(|cluster, to, bytes, segment| match to {
@@ -362,9 +367,9 @@ impl Driver {
                     bytes.chunks(segment).filter(|datagram| !hub.send(slot, datagram)).count()
                         as u64
             }
-            _ => secure_server.send(to, (bytes, segment), cluster, endpoint, now),
+            _ => secure_server.send(to, (bytes, segment), cluster, endpoint, now.as_nanos()),
         });
-        secure_server.poll(&self.agent, endpoint, now);
+        secure_server.poll(&self.agent, endpoint, now.as_nanos());
         endpoint.flush();
         let failures = endpoint.send_failures();
         refused += failures - std::mem::replace(&mut self.send_failures, failures);

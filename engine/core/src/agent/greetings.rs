@@ -5,6 +5,7 @@
 
 use super::Agent;
 use crate::storage::{Recall, Starts, Task};
+use crate::types::Instant;
 use crate::types::{Incarnation, LogKey, NodeId};
 use crate::wire::{Address, Greeting, Peer, PeerPacket, Sender, Start};
 
@@ -20,9 +21,9 @@ pub(super) struct Greetings {
     /// This node's start as it is on disk.
     saved: Start,
     /// No peer is due a greeting before this.
-    pub due_at: u64,
+    pub due_at: Instant,
     /// When to retry a save that found the disk full.
-    save_at: u64,
+    save_at: Instant,
 }
 
 impl Greetings {
@@ -30,7 +31,14 @@ impl Greetings {
     pub fn new(mut starts: Starts) -> Self {
         let saved = starts.own();
         starts.stamped = saved.number;
-        Self { starts, changed: true, saving: None, saved, due_at: 0, save_at: 0 }
+        Self {
+            starts,
+            changed: true,
+            saving: None,
+            saved,
+            due_at: Instant::ZERO,
+            save_at: Instant::ZERO,
+        }
     }
 }
 
@@ -39,10 +47,10 @@ impl Agent {
     pub(super) fn on_starts_saved(&mut self) {
         let greetings = &mut self.greetings;
         (greetings.saved, greetings.due_at) =
-            (greetings.saving.take().unwrap_or(greetings.saved), 0);
+            (greetings.saving.take().unwrap_or(greetings.saved), Instant::ZERO);
         for (_, knowledge) in self.shared.neighbours.knowledge_of_peers() {
             if knowledge.knows.is_some_and(|(start, _)| start != Some(greetings.saved)) {
-                knowledge.greet_at = 0;
+                knowledge.greet_at = Instant::ZERO;
             }
         }
     }
@@ -61,7 +69,7 @@ impl Agent {
         let Some((_, knowledge)) = found else { return };
         let Greetings { starts, changed, due_at, .. } = &mut self.greetings;
         knowledge.clock = Some((greeting.wall_ns, monotonic));
-        *due_at = 0;
+        *due_at = Instant::ZERO;
 
         *changed |= starts.note_directory(from.node, greeting.start.directory);
         // Keep the peer's old start until the peer has seen it: it may alone prove a rollback.
@@ -138,7 +146,7 @@ impl Agent {
             (*changed, *saving) = (false, Some(starts.own()));
             self.shared.tasks.push_back((index, Task::SaveStarts(Box::new(starts.clone()))));
         }
-        *due_at = if now < *save_at { *save_at } else { u64::MAX };
+        *due_at = if now < *save_at { *save_at } else { Instant::NEVER };
         for (peer, knowledge) in self.shared.neighbours.knowledge_of_peers() {
             if now >= knowledge.greet_at {
                 let greeting = Greeting {

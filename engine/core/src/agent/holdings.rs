@@ -11,6 +11,7 @@ use crate::config::Stamped;
 use crate::frontend::ToggleWatch;
 use crate::member::{Lifecycle, Member, Recovered};
 use crate::metadata::Question;
+use crate::types::Instant;
 use crate::types::{Alarm, EventKind, Incarnation, LogKey, LogSettings, SECOND};
 use crate::wire::encode;
 
@@ -59,9 +60,9 @@ pub(super) struct Holdings {
     /// were added again and the node crashed before saving that, a voter would be deleted.
     doomed: BTreeSet<LogKey>,
     /// When to look for the next node task. `None` if there is nothing to do.
-    look_at: Option<u64>,
+    look_at: Option<Instant>,
     under_way: Option<UnderWay>,
-    check_at: u64,
+    check_at: Instant,
     /// The logs that could not be opened, which wait until the others have been.
     unopened: Vec<LogKey>,
     /// Slots are given out round-robin, so that one stays empty for long before it is reused.
@@ -72,7 +73,7 @@ pub(super) struct Holdings {
 
 impl Holdings {
     pub fn new(saved: u64) -> Self {
-        Self { saved, look_at: (saved > 0).then_some(0), ..Self::default() }
+        Self { saved, look_at: (saved > 0).then_some(Instant::ZERO), ..Self::default() }
     }
 
     #[inline]
@@ -125,7 +126,7 @@ impl Agent {
     #[cold]
     fn handle_metadata(&mut self) {
         self.shared.neighbours.handle_metadata(&self.cluster, self.shared.me.node);
-        self.greetings.due_at = 0;
+        self.greetings.due_at = Instant::ZERO;
         for (settings, member) in self.members.iter_mut().flatten() {
             if let Some(new) = self.cluster.any_log_by_key(settings.key) {
                 *settings = Arc::clone(new);
@@ -133,7 +134,7 @@ impl Agent {
             member.handle_metadata(settings, &self.cluster);
         }
         self.each(|_, _| {});
-        self.holdings.look_at = Some(0);
+        self.holdings.look_at = Some(Instant::ZERO);
     }
 
     /// Ends the node's claim on `log`: the metadata now lists the node, and may later release it.
@@ -265,7 +266,7 @@ impl Agent {
                     self.shared.now + CHECK_TIMEOUTS * self.cluster.timing.leader_timeout;
             }
             (Some(UnderWay::Check), NodeTaskDone::Failed) => {
-                (self.holdings.saved, self.holdings.look_at) = (0, Some(0))
+                (self.holdings.saved, self.holdings.look_at) = (0, Some(Instant::ZERO))
             }
             (Some(UnderWay::Save(..)), _) => {
                 self.holdings.look_at = Some(self.shared.now + RETRY_AFTER)

@@ -23,6 +23,7 @@ use crate::config::{ClusterConfig, MetadataView};
 use crate::member::{Lifecycle, Member, Recovered};
 use crate::step::{Effects, Neighbours, NodeCounter, NodeView, Step, StepContext};
 use crate::storage::{Done, Starts, Task};
+use crate::types::Instant;
 use crate::types::{
     Alarm, Budget, Error, Events, LogKey, LogSettings, MICROSECOND, MILLISECOND, Result,
 };
@@ -41,7 +42,7 @@ const FEW_BYTES: u64 = 1024;
 /// What all of a node's logs share.
 struct Shared {
     me: Sender,
-    now: u64,
+    now: Instant,
     budget: Budget,
     wall_ns: u64,
     room_datagrams: u32,
@@ -77,8 +78,8 @@ pub struct Agent {
     replicated: usize,
     awaits_quorum: bool,
     last_reading: Option<u64>,
-    toggles_at: u64,
-    beat_at: u64,
+    toggles_at: Instant,
+    beat_at: Instant,
     is_probe_due: bool,
     failure: Option<Error>,
 }
@@ -97,7 +98,7 @@ impl Agent {
         let datagrams = (terms_length / 256).clamp(LEAST_OUTBOX_DATAGRAMS, MOST_OUTBOX_DATAGRAMS);
         let shared = Shared {
             me,
-            now: 0,
+            now: Instant::ZERO,
             budget: Budget::default(),
             wall_ns: 0,
             // The other half is left to clients and to other leaders.
@@ -129,8 +130,8 @@ impl Agent {
             replicated: 0,
             awaits_quorum: false,
             last_reading: None,
-            toggles_at: 0,
-            beat_at: 0,
+            toggles_at: Instant::ZERO,
+            beat_at: Instant::ZERO,
             is_probe_due: false,
             failure: None,
         };
@@ -165,8 +166,8 @@ impl Agent {
         };
         // A stall of this process counts as a quarter of a leader timeout at most. The peers'
         // silence meanwhile says nothing about them, and a busy machine would call elections.
-        self.shared.now +=
-            monotonic.saturating_sub(last).min(self.cluster.timing.leader_timeout / 4);
+        self.shared.now = self.shared.now
+            + monotonic.saturating_sub(last).min(self.cluster.timing.leader_timeout / 4);
     }
 
     /// Takes the result of a disk probe. An idle log would not notice a failing disk by itself.
@@ -299,7 +300,7 @@ impl Agent {
             .min(self.beat_at)
             .min(self.greetings.due_at)
             .min(silence)
-            .saturating_sub(self.shared.now)
+            .since(self.shared.now)
     }
 
     /// Begins a graceful close of every log.

@@ -7,6 +7,7 @@ use super::{Agent, Permission, Proof, Shared};
 use crate::client_proto::Incoming;
 use crate::consensus::PeerId;
 use crate::step::NodeCounter;
+use crate::types::Instant;
 use crate::types::{Incarnation, LogKey, NodeId};
 use crate::wire::{
     Address, Class, Datagram, DecodeError, InquiryReply, Packet, Peer, PeerPacket, Request,
@@ -84,7 +85,7 @@ impl Agent {
             return self.count(NodeCounter::Foreign, 1);
         }
         if self.shared.neighbours.heard(sender, datagram.newest, now) {
-            self.greetings.due_at = 0;
+            self.greetings.due_at = Instant::ZERO;
             self.each(|_, _| {});
         }
         let newest = datagram.newest;

@@ -1,11 +1,12 @@
 //! Which logs are stepped in this duty cycle, so that quiet logs cost nothing beside a busy one.
 
+use crate::types::Instant;
 /// The logs that have had input, and the times at which the others want a step.
 #[derive(Default)]
 pub(super) struct Schedule {
-    wake_at: Vec<u64>,
+    wake_at: Vec<Instant>,
     /// No later than the earliest of `wake_at`.
-    earliest: u64,
+    earliest: Instant,
     due: Vec<usize>,
     is_due: Vec<bool>,
 }
@@ -13,10 +14,10 @@ pub(super) struct Schedule {
 impl Schedule {
     /// Makes room for this many logs. The new ones are due at once.
     pub fn grow(&mut self, logs: usize) {
-        self.wake_at.resize(logs, 0);
+        self.wake_at.resize(logs, Instant::ZERO);
         self.is_due.resize(logs, false);
         self.due.reserve(logs);
-        self.earliest = 0;
+        self.earliest = Instant::ZERO;
     }
 
     pub fn mark(&mut self, index: usize) {
@@ -26,11 +27,11 @@ impl Schedule {
     }
 
     /// Marks the logs whose time has come.
-    pub fn ring(&mut self, now: u64) {
+    pub fn ring(&mut self, now: Instant) {
         if now < self.earliest {
             return;
         }
-        self.earliest = u64::MAX;
+        self.earliest = Instant::NEVER;
         for index in 0..self.wake_at.len() {
             match self.wake_at[index] {
                 wake_at if wake_at <= now => self.mark(index),
@@ -46,10 +47,10 @@ impl Schedule {
 
     /// Clears a log's wake time, as its step begins.
     pub fn reset(&mut self, index: usize) {
-        self.wake_at[index] = u64::MAX;
+        self.wake_at[index] = Instant::NEVER;
     }
 
-    pub fn wake_by(&mut self, index: usize, deadline: u64) {
+    pub fn wake_by(&mut self, index: usize, deadline: Instant) {
         self.wake_at[index] = self.wake_at[index].min(deadline);
     }
 
@@ -62,7 +63,7 @@ impl Schedule {
     }
 
     /// When the next step is wanted.
-    pub fn next(&self) -> u64 {
-        if self.due.is_empty() { self.earliest } else { 0 }
+    pub fn next(&self) -> Instant {
+        if self.due.is_empty() { self.earliest } else { Instant::ZERO }
     }
 }

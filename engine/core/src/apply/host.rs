@@ -10,6 +10,7 @@ use crate::log::Journal;
 use crate::service::{Effect, Service, State, guarded, snapshot};
 use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::storage::{SnapshotJob, Task};
+use crate::types::Instant;
 use crate::types::{Error, EventKind, Result, Role, Run, ServiceName};
 use crate::wire::{Activity, Output};
 
@@ -35,11 +36,11 @@ pub struct ServiceHost {
     /// Cancels the snapshot under way. `None` for a snapshot that every member must take.
     cancel: Option<Arc<AtomicBool>>,
     /// When the service was lent out to be restored.
-    restoring_since: u64,
+    restoring_since: Instant,
     /// `None` while the snapshot thread has it.
     service: Option<Box<dyn Service>>,
     /// When a snapshot at the present position became due. Nothing is applied until it is over.
-    snapshot_since: Option<u64>,
+    snapshot_since: Option<Instant>,
     /// A stop has been applied, and nothing after it will be.
     stopped: bool,
     role: Option<Role>,
@@ -59,7 +60,7 @@ impl ServiceHost {
             is_odd: false,
             query_panics: 0,
             cancel: None,
-            restoring_since: 0,
+            restoring_since: Instant::ZERO,
             service: Some(service),
             snapshot_since: None,
             stopped: false,

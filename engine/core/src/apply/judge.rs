@@ -6,6 +6,7 @@ use arrayvec::ArrayVec;
 use super::ServiceHost;
 use crate::consensus::{Leader, Progress};
 use crate::step::{Effects, NodeView, Step, StepContext};
+use crate::types::Instant;
 use crate::types::{MAX_MEMBERS, Membership, NodeId};
 use crate::wire::{Digest, Output, Peer, Verdict};
 
@@ -20,11 +21,11 @@ struct Audit {
 pub struct Judge {
     /// The round under way: one audit for each member's position, since none has hashes beyond it.
     audits: Vec<Audit>,
-    ends_at: u64,
+    ends_at: Instant,
     has_news: bool,
     /// Where a member has differed from the leader since the round began.
     suspicion: Option<u64>,
-    look_at: u64,
+    look_at: Instant,
 }
 
 impl Judge {

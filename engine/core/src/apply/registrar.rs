@@ -9,6 +9,7 @@ use crate::consensus::Leader;
 use crate::format::Entry;
 use crate::log::Journal;
 use crate::step::{NodeView, Step};
+use crate::types::Instant;
 use crate::types::{MAX_MEMBERS, ServiceName};
 
 /// Appends those records for one leader.
@@ -16,7 +17,7 @@ use crate::types::{MAX_MEMBERS, ServiceName};
 pub struct Registrar {
     /// The end of the last frame that it has appended.
     appended: u64,
-    look_at: u64,
+    look_at: Instant,
 }
 
 impl Registrar {

@@ -2,6 +2,7 @@
 
 use super::ServiceHost;
 use crate::step::{Step, StepContext};
+use crate::types::Instant;
 use crate::types::{Epoch, MICROSECOND, MILLISECOND, NodeId};
 use crate::wire::{Health, Output, Peer};
 
@@ -18,11 +19,11 @@ pub struct Reporter {
     /// The epoch in which it last reported.
     epoch: Epoch,
     health: Option<Health>,
-    health_at: u64,
+    health_at: Instant,
     hash: u64,
-    output_at: u64,
+    output_at: Instant,
     /// When a hash that has not been sent yet is due.
-    output_due_at: Option<u64>,
+    output_due_at: Option<Instant>,
 }
 
 impl Reporter {
@@ -59,7 +60,7 @@ impl Reporter {
                 (Some(health), now + HEALTH_HEARTBEATS * cx.node.settings.timing.heartbeat());
             cx.effects.send_if_current(leader, Peer::Health(health));
             // The last hash may have been lost, or have gone to another leader.
-            (self.output_due_at, self.output_at) = (Some(now), 0);
+            (self.output_due_at, self.output_at) = (Some(now), Instant::ZERO);
         }
 
         let (hash, position) = (host.state.applied_hash(), host.applied());

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{ClientProtocol, Incoming, Locator, RESEND_AFTER, Resend};
+use crate::types::Instant;
 use crate::types::{Alarm, Epoch, LogSettings, NodeId, Refusal};
 use crate::wire::{Command, Outbox, Request, Response, Target};
 
@@ -14,13 +15,13 @@ pub struct CommandCall {
     /// The outcome, once it is known.
     pub outcome: Option<Result<u64, Refusal>>,
     /// When a leader last said that it is working on it.
-    pub under_way_at: Option<u64>,
+    pub under_way_at: Option<Instant>,
     locator: Locator,
     id: u64,
     command: Command,
-    deadline: u64,
+    deadline: Instant,
     /// The leader that was asked, its epoch, and when it last answered.
-    asked: Option<(NodeId, Epoch, u64)>,
+    asked: Option<(NodeId, Epoch, Instant)>,
     /// A leader that may have begun the command and never reported the outcome.
     lost: Option<NodeId>,
     resend: Resend,
@@ -28,7 +29,7 @@ pub struct CommandCall {
 
 impl CommandCall {
     /// `id` is a number that no other command has. A handoff is given up before `deadline`.
-    pub fn new(log: Arc<LogSettings>, id: u64, command: Command, deadline: u64) -> Self {
+    pub fn new(log: Arc<LogSettings>, id: u64, command: Command, deadline: Instant) -> Self {
         Self {
             outcome: None,
             under_way_at: None,
@@ -48,7 +49,7 @@ impl CommandCall {
     }
 
     /// Asks the same again, as a new command.
-    pub fn repeat(&mut self, deadline: u64) {
+    pub fn repeat(&mut self, deadline: Instant) {
         (self.outcome, self.under_way_at, self.asked, self.lost) = (None, None, None, None);
         (self.id, self.deadline) = (self.id.wrapping_add(1), deadline);
     }
@@ -65,7 +66,7 @@ impl CommandCall {
 }
 
 impl ClientProtocol for CommandCall {
-    fn handle_response(&mut self, incoming: Incoming<'_>, now: u64) {
+    fn handle_response(&mut self, incoming: Incoming<'_>, now: Instant) {
         if incoming.log != self.locator.log.key {
             return;
         }
@@ -129,7 +130,7 @@ impl ClientProtocol for CommandCall {
             && self.resend.due(RESEND_AFTER, alarm)
         {
             // The leader gives up in time for its reason to arrive.
-            let timeout = self.deadline.saturating_sub(alarm.now) / 8 * 7;
+            let timeout = self.deadline.since(alarm.now) / 8 * 7;
             let request =
                 Request::Command { id: self.id, epoch, timeout, command: self.command.clone() };
             outbox.send(self.locator.address(node), self.locator.log.key, &request);

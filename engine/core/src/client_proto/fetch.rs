@@ -8,6 +8,7 @@ use std::sync::Arc;
 use viesti_archive::{BadSnapshot, SnapshotCursor};
 
 use super::{ClientProtocol, Incoming};
+use crate::types::Instant;
 use crate::types::{Alarm, LogSettings, NodeId};
 use crate::wire::{Address, Outbox, Request, Response, SnapshotInfo};
 
@@ -35,7 +36,7 @@ pub struct SnapshotFetch {
     /// Why the fetch has ended early.
     pub failure: Option<FetchFailure>,
     /// When the fetch last made progress, or last had nothing to ask for.
-    pub heard_at: u64,
+    pub heard_at: Instant,
     log: Arc<LogSettings>,
     member: NodeId,
     at_most: u64,
@@ -48,14 +49,14 @@ pub struct SnapshotFetch {
     until: u64,
     /// The gap that has been asked for again.
     gap: Option<u64>,
-    ask_at: u64,
-    unanswered_since: Option<u64>,
+    ask_at: Instant,
+    unanswered_since: Option<Instant>,
     least_round_trip: Option<u64>,
 }
 
 impl SnapshotFetch {
     /// Asks `member` for its newest snapshot at or below the position `at_most`.
-    pub fn new(log: Arc<LogSettings>, member: NodeId, at_most: u64, now: u64) -> Self {
+    pub fn new(log: Arc<LogSettings>, member: NodeId, at_most: u64, now: Instant) -> Self {
         Self {
             found: None,
             failure: None,
@@ -69,7 +70,7 @@ impl SnapshotFetch {
             window: FIRST_WINDOW,
             until: 0,
             gap: None,
-            ask_at: 0,
+            ask_at: Instant::ZERO,
             unanswered_since: None,
             least_round_trip: None,
         }
@@ -77,7 +78,7 @@ impl SnapshotFetch {
 
     /// Transfers the snapshot that was [`found`](Self::found), from where `cursor` stands.
     pub fn start(&mut self, cursor: SnapshotCursor) {
-        (self.cursor, self.offset, self.ask_at) = (Some(cursor), cursor.offset(), 0);
+        (self.cursor, self.offset, self.ask_at) = (Some(cursor), cursor.offset(), Instant::ZERO);
         self.bytes.clear();
         self.failure = None;
         self.verify();
@@ -112,9 +113,9 @@ impl SnapshotFetch {
         self.log.timing.heartbeat().max(2 * self.least_round_trip.unwrap_or(0))
     }
 
-    fn progressed(&mut self, now: u64) {
+    fn progressed(&mut self, now: Instant) {
         if let Some(since) = self.unanswered_since.take() {
-            let round_trip = now.saturating_sub(since).min(self.log.timing.leader_timeout);
+            let round_trip = now.since(since).min(self.log.timing.leader_timeout);
             self.least_round_trip = Some(self.least_round_trip.unwrap_or(u64::MAX).min(round_trip));
         }
         (self.heard_at, self.ask_at) = (now, now + self.patience());
@@ -132,10 +133,10 @@ impl SnapshotFetch {
         };
     }
 
-    fn on_chunk(&mut self, offset: u64, bytes: &[u8], now: u64) {
+    fn on_chunk(&mut self, offset: u64, bytes: &[u8], now: Instant) {
         let received = self.received();
         if offset > received && self.gap.replace(received) != Some(received) {
-            (self.window, self.ask_at) = ((self.window / 2).max(LEAST_WINDOW), 0);
+            (self.window, self.ask_at) = ((self.window / 2).max(LEAST_WINDOW), Instant::ZERO);
         }
         let new = received.checked_sub(offset).and_then(|known| bytes.get(known as usize..));
         let Some(new) = new.filter(|new| !new.is_empty() && received < self.until) else { return };
@@ -143,13 +144,13 @@ impl SnapshotFetch {
         self.progressed(now);
         self.verify();
         if self.received() >= self.until {
-            (self.window, self.ask_at) = ((self.window * 2).min(MOST_WINDOW), 0);
+            (self.window, self.ask_at) = ((self.window * 2).min(MOST_WINDOW), Instant::ZERO);
         }
     }
 }
 
 impl ClientProtocol for SnapshotFetch {
-    fn handle_response(&mut self, incoming: Incoming<'_>, now: u64) {
+    fn handle_response(&mut self, incoming: Incoming<'_>, now: Instant) {
         let over = self.failure.is_some() || self.is_complete();
         if (incoming.log, incoming.from) != (self.log.key, self.member) || over {
             return;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::{Incoming, RESEND_AFTER, Resend};
 use crate::config::ClusterConfig;
+use crate::types::Instant;
 use crate::types::{Alarm, Epoch, LogSettings, MILLISECOND, NodeId};
 use crate::wire::{Address, Outbox, Request, Response};
 
@@ -27,10 +28,10 @@ pub struct Locator {
     hint: Option<NodeId>,
     /// The node that forwards requests, while the leader is not reached directly.
     via: Option<NodeId>,
-    searching_since: Option<u64>,
+    searching_since: Option<Instant>,
     /// The members have been asked to forward a hello, and the leader has not answered since.
     is_forwarding: bool,
-    unanswered_since: Option<u64>,
+    unanswered_since: Option<Instant>,
     hello: Resend,
     direct_hello: Resend,
     /// Which of the nodes without a replica is next asked to forward a hello.
@@ -109,7 +110,7 @@ impl Locator {
     }
 
     /// Whether the leader is unknown or in doubt.
-    pub fn is_searching(&self, now: u64) -> bool {
+    pub fn is_searching(&self, now: Instant) -> bool {
         self.leader.is_none()
             || self.unanswered_since.is_some_and(|since| now >= since + DOUBT_AFTER)
     }
@@ -184,10 +185,10 @@ mod tests {
         let direct = Incoming { from: NodeId(0), via: None, log: log.key, response, bytes: &[] };
         let mut locator = Locator::new(log);
         locator.handle_response(&direct);
-        locator.expect_answer(&mut Alarm::at(0));
+        locator.expect_answer(&mut Alarm::at(Instant::ZERO));
         locator.handle_response(&Incoming { via: Some(NodeId(1)), ..direct.clone() });
-        assert!(locator.is_searching(DOUBT_AFTER));
+        assert!(locator.is_searching(Instant::ZERO + DOUBT_AFTER));
         locator.handle_response(&direct);
-        assert!(!locator.is_searching(DOUBT_AFTER));
+        assert!(!locator.is_searching(Instant::ZERO + DOUBT_AFTER));
     }
 }

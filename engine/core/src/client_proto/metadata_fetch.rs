@@ -2,6 +2,7 @@
 
 use super::{ClientProtocol, Incoming, RESEND_AFTER, Resend};
 use crate::config::{ClusterConfig, Stamped, read_page};
+use crate::types::Instant;
 use crate::types::{Alarm, LogKey, NodeId, SECOND};
 use crate::wire::{Address, Class, Datagram, Outbox, Request, Response};
 
@@ -15,7 +16,7 @@ struct Source {
     address: Address,
     /// The highest version that any node has shown.
     newest: u64,
-    heard_at: u64,
+    heard_at: Instant,
 }
 
 /// Keeps one process's cluster metadata up to date.
@@ -29,7 +30,7 @@ pub struct MetadataFetch {
     resend: Resend,
     nodes: Vec<NodeId>,
     /// Since when a client has kept sending requests with no answer from any node.
-    unheard_since: Option<u64>,
+    unheard_since: Option<Instant>,
 }
 
 impl MetadataFetch {
@@ -40,7 +41,7 @@ impl MetadataFetch {
 
     /// Notes the metadata version in the header of a datagram from a node.
     #[inline]
-    pub fn notice(&mut self, address: Address, version: u64, now: u64) {
+    pub fn notice(&mut self, address: Address, version: u64, now: Instant) {
         if version > self.have {
             let newest = self.source.map_or(version, |source| source.newest.max(version));
             self.source = Some(Source { address, newest, heard_at: now });
@@ -140,7 +141,7 @@ impl<T: ClientProtocol> Learning<'_, T> {
 }
 
 impl<T: ClientProtocol> ClientProtocol for Learning<'_, T> {
-    fn handle_response(&mut self, incoming: Incoming<'_>, now: u64) {
+    fn handle_response(&mut self, incoming: Incoming<'_>, now: Instant) {
         let Response::Metadata { after } = incoming.response else {
             return self.protocol.handle_response(incoming, now);
         };
@@ -160,7 +161,7 @@ impl<T: ClientProtocol> ClientProtocol for Learning<'_, T> {
         self.fetch.widen(alarm, outbox);
     }
 
-    fn receive(&mut self, bytes: &[u8], cluster: u64, now: u64) {
+    fn receive(&mut self, bytes: &[u8], cluster: u64, now: Instant) {
         if let Ok(datagram) = Datagram::open(bytes, cluster)
             && datagram.class == Class::Response
         {

@@ -26,6 +26,7 @@ pub use status::{LogStatus, MemberStatus, NodeStatus, Status, ToggleLocation};
 pub use survey::{EventSurvey, StatusSurvey};
 
 use crate::config::ClusterConfig;
+use crate::types::Instant;
 use crate::types::{Alarm, LogKey, MILLISECOND, NodeId};
 use crate::wire::{Class, Datagram, Outbox, Response};
 
@@ -72,7 +73,7 @@ impl<'a> Incoming<'a> {
 /// The client's state machine for one exchange with a cluster, such as a session or a query.
 pub trait ClientProtocol {
     /// Takes a response, which may be meant for another state machine.
-    fn handle_response(&mut self, incoming: Incoming<'_>, now: u64);
+    fn handle_response(&mut self, incoming: Incoming<'_>, now: Instant);
 
     /// A datagram to `id` met a closed port.
     fn unreachable(&mut self, id: NodeId);
@@ -81,7 +82,7 @@ pub trait ClientProtocol {
     fn poll_transmit(&mut self, alarm: &mut Alarm, outbox: &mut Outbox);
 
     /// Takes a datagram, if it is from a node of `cluster`.
-    fn receive(&mut self, bytes: &[u8], cluster: u64, now: u64) {
+    fn receive(&mut self, bytes: &[u8], cluster: u64, now: Instant) {
         if let Ok(datagram) = Datagram::open(bytes, cluster)
             && datagram.class == Class::Response
         {
@@ -95,7 +96,7 @@ pub trait ClientProtocol {
 
 /// Does nothing.
 impl ClientProtocol for () {
-    fn handle_response(&mut self, _: Incoming<'_>, _: u64) {}
+    fn handle_response(&mut self, _: Incoming<'_>, _: Instant) {}
 
     fn unreachable(&mut self, _: NodeId) {}
 
@@ -104,7 +105,7 @@ impl ClientProtocol for () {
 
 /// Runs a protocol, and an optional second one beside it.
 impl<A: ClientProtocol, B: ClientProtocol> ClientProtocol for (&mut A, &mut Option<B>) {
-    fn handle_response(&mut self, incoming: Incoming<'_>, now: u64) {
+    fn handle_response(&mut self, incoming: Incoming<'_>, now: Instant) {
         self.1.iter_mut().for_each(|second| second.handle_response(incoming.clone(), now));
         self.0.handle_response(incoming, now);
     }
@@ -127,7 +128,7 @@ impl<A: ClientProtocol, B: ClientProtocol> ClientProtocol for (&mut A, &mut Opti
 
 /// The timer of a request that is repeated until it is answered.
 #[derive(Default)]
-pub(crate) struct Resend(u64);
+pub(crate) struct Resend(Instant);
 
 impl Resend {
     /// Whether to send now. If so, the next time is `interval` away.
@@ -140,11 +141,11 @@ impl Resend {
         due
     }
 
-    pub fn put_off(&mut self, until: u64) {
+    pub fn put_off(&mut self, until: Instant) {
         self.0 = until;
     }
 
     pub fn hurry(&mut self) {
-        self.0 = 0;
+        self.0 = Instant::ZERO;
     }
 }

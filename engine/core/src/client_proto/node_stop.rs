@@ -2,6 +2,7 @@
 
 use super::{ClientProtocol, Incoming, RESEND_AFTER, Resend};
 use crate::config::ClusterConfig;
+use crate::types::Instant;
 use crate::types::{Alarm, LogKey, NodeId};
 use crate::wire::{Address, Outbox, Request, Response};
 
@@ -26,7 +27,7 @@ impl NodeStop {
 }
 
 impl ClientProtocol for NodeStop {
-    fn handle_response(&mut self, incoming: Incoming<'_>, _: u64) {
+    fn handle_response(&mut self, incoming: Incoming<'_>, _: Instant) {
         if incoming.log == LogKey::NODE && matches!(incoming.response, Response::Stopped) {
             self.unreachable(incoming.from);
         }

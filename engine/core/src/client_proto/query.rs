@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{ClientProtocol, Incoming, Locator, RESEND_AFTER, Resend};
+use crate::types::Instant;
 use crate::types::{Alarm, LogSettings, NodeId};
 use crate::wire::{Address, Freshness, MAX_ANSWER, Outbox, Request, Response};
 
@@ -68,7 +69,7 @@ impl QueryCall {
 }
 
 impl ClientProtocol for QueryCall {
-    fn handle_response(&mut self, incoming: Incoming<'_>, _: u64) {
+    fn handle_response(&mut self, incoming: Incoming<'_>, _: Instant) {
         if incoming.log != self.locator.log.key || self.answer().is_some() {
             return;
         }

@@ -8,6 +8,7 @@ use viesti_transport::frame::{Frame, FrameError, MAX_LENGTH, Mark};
 use super::{ClientProtocol, Cursor, Incoming, RESEND_AFTER, Resend};
 use crate::format::{Batch, Message};
 use crate::stream::ByteQueue;
+use crate::types::Instant;
 use crate::types::{Alarm, LogSettings, NodeId};
 use crate::wire::{Address, MOST_PAUSE, Outbox, Request, Response};
 
@@ -30,11 +31,11 @@ pub struct Replay {
     /// The log's next frame does not chain to the last one delivered: the log has lost that frame.
     pub forked: bool,
     /// When a member last answered, or the end of the pause that it asked for.
-    pub heard_at: u64,
+    pub heard_at: Instant,
     log: Arc<LogSettings>,
     member: NodeId,
     may_move: bool,
-    member_heard_at: u64,
+    member_heard_at: Instant,
     /// The first position wanted, or `None` for the first one held.
     from: Option<u64>,
     sought: u64,
@@ -64,7 +65,7 @@ impl Replay {
         member: NodeId,
         may_move: bool,
         from: Option<u64>,
-        now: u64,
+        now: Instant,
     ) -> Self {
         Self {
             commit_at_open: None,
@@ -201,7 +202,7 @@ impl Replay {
     }
 
     /// Ends the pause that the member has allowed, if one is under way.
-    fn rouse(&mut self, now: u64) {
+    fn rouse(&mut self, now: Instant) {
         if self.member_heard_at > now {
             (self.heard_at, self.member_heard_at) = (now, now);
             self.resend.put_off(now + RESEND_AFTER);
@@ -219,7 +220,7 @@ impl Replay {
 
     /// Tries each member before giving up: members purge at their own pace, and an older release
     /// also answers `NotHeld` for history that it merely lacks.
-    fn on_not_held(&mut self, from: NodeId, first: u64, now: u64) {
+    fn on_not_held(&mut self, from: NodeId, first: u64, now: Instant) {
         if from != self.member {
             return;
         }
@@ -254,7 +255,7 @@ impl Replay {
         }
     }
 
-    fn on_incomplete(&mut self, from: NodeId, start: u64, first: u64, now: u64) {
+    fn on_incomplete(&mut self, from: NodeId, start: u64, first: u64, now: Instant) {
         if from != self.member {
             return;
         }
@@ -273,7 +274,7 @@ impl Replay {
 }
 
 impl ClientProtocol for Replay {
-    fn handle_response(&mut self, incoming: Incoming<'_>, now: u64) {
+    fn handle_response(&mut self, incoming: Incoming<'_>, now: Instant) {
         if incoming.log != self.log.key {
             return;
         }

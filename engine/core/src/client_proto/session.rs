@@ -10,6 +10,7 @@ use zerocopy::FromBytes;
 use super::{ClientProtocol, Incoming, Locator, RESEND_AFTER, Resend};
 use crate::service::{Receipt, split_reply};
 use crate::stream::{ByteQueue, Inbound, LENGTH_PREFIX, Outbound, split_record};
+use crate::types::Instant;
 use crate::types::{
     Alarm, CloseReason, Epoch, LINK_PREFIX, LogSettings, MICROSECOND, NodeId, OfferError, SessionId,
 };
@@ -77,12 +78,12 @@ pub struct ClientSession {
     /// The newest election whose frames may have produced the replies received.
     replied_in: u32,
     acknowledged: u64,
-    acknowledge_at: Option<u64>,
+    acknowledge_at: Option<Instant>,
     /// The leader has asked what this client has seen.
     asked_to_verify: bool,
     /// Set while a `Verify` is to be sent: how far an earlier client received the replies.
     seen_before: Option<u64>,
-    spoke_at: u64,
+    spoke_at: Instant,
     request: Resend,
 }
 
@@ -111,7 +112,7 @@ impl ClientSession {
             acknowledge_at: None,
             asked_to_verify: false,
             seen_before: None,
-            spoke_at: 0,
+            spoke_at: Instant::ZERO,
             request: Resend::default(),
             locator: Locator::new(log),
         }
@@ -202,7 +203,7 @@ impl ClientSession {
     }
 
     /// Hands over what has arrived, and returns how many events that was.
-    pub fn deliver(&mut self, now: u64, on: impl FnMut(ClientEvent<'_>)) -> usize {
+    pub fn deliver(&mut self, now: Instant, on: impl FnMut(ClientEvent<'_>)) -> usize {
         self.deliver_until(u64::MAX, now, on)
     }
 
@@ -216,7 +217,7 @@ impl ClientSession {
     pub fn deliver_until(
         &mut self,
         offset: u64,
-        now: u64,
+        now: Instant,
         mut on: impl FnMut(ClientEvent<'_>),
     ) -> usize {
         let until = offset.clamp(self.replies.start(), self.inbound.received());
@@ -287,10 +288,10 @@ impl ClientSession {
         self.replies = ByteQueue::at(opened.reply_offset, 2 * self.reply_room());
         self.inbound = Inbound::at(opened.reply_offset);
         self.acknowledged = opened.reply_offset;
-        self.acknowledge_at = Some(0);
+        self.acknowledge_at = Some(Instant::ZERO);
     }
 
-    fn on_replies(&mut self, (header, made_in): (Replies, u32), bytes: &[u8], now: u64) {
+    fn on_replies(&mut self, (header, made_in): (Replies, u32), bytes: &[u8], now: Instant) {
         if self.opened.is_none() || header.token != self.token || header.epoch < self.epoch {
             return;
         }
@@ -355,7 +356,7 @@ impl ClientSession {
 }
 
 impl ClientProtocol for ClientSession {
-    fn handle_response(&mut self, incoming: Incoming<'_>, now: u64) {
+    fn handle_response(&mut self, incoming: Incoming<'_>, now: Instant) {
         if incoming.log != self.locator.log.key || self.closed.is_some() {
             return;
         }

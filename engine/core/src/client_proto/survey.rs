@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{ClientProtocol, Incoming, RESEND_AFTER, Resend};
 use crate::config::ClusterConfig;
+use crate::types::Instant;
 use crate::types::{Alarm, Event, LogKey, NodeId};
 use crate::wire::{Address, Condition, MemberReport, Outbox, Request, Response, following};
 
@@ -19,13 +20,13 @@ pub struct StatusSurvey {
     /// The [`Condition`] after each report. Members of an older release send none.
     pub conditions: BTreeMap<(LogKey, NodeId), Condition>,
     /// When the last of them came.
-    pub heard_at: Option<u64>,
+    pub heard_at: Option<Instant>,
     /// For each node that may yet answer: the logs not yet reported, and the requests outstanding.
     missing: BTreeMap<NodeId, (BTreeSet<LogKey>, u64, Resend)>,
     /// The nodes that have answered by way of another, and not directly.
     pub relayed: BTreeSet<NodeId>,
     /// Those that have answered directly, each with when it first did.
-    reached: BTreeMap<NodeId, u64>,
+    reached: BTreeMap<NodeId, Instant>,
 }
 
 impl StatusSurvey {
@@ -56,7 +57,7 @@ impl StatusSurvey {
 }
 
 impl ClientProtocol for StatusSurvey {
-    fn handle_response(&mut self, incoming: Incoming<'_>, now: u64) {
+    fn handle_response(&mut self, incoming: Incoming<'_>, now: Instant) {
         let Some((logs, outstanding, resend)) = self.missing.get_mut(&incoming.from) else {
             return;
         };
@@ -109,7 +110,7 @@ impl ClientProtocol for StatusSurvey {
             if resend.due(RESEND_AFTER, alarm) {
                 *outstanding = BATCH.min(logs.len() as u64);
                 let relays = self.reached.iter().filter(|(_, at)| {
-                    !self.reached.contains_key(id) && alarm.now >= *at + RELAY_AFTER
+                    !self.reached.contains_key(id) && alarm.now >= **at + RELAY_AFTER
                 });
                 let ways = relays.map(|(via, _)| Address::Via(*via, Some(*id))).take(2);
                 for to in [Address::Node(*id)].into_iter().chain(ways) {
@@ -135,7 +136,7 @@ pub struct EventSurvey {
     /// The events so far, each node's in order.
     pub events: Vec<Event>,
     /// When a node last answered, if any has.
-    pub heard_at: Option<u64>,
+    pub heard_at: Option<Instant>,
     pages: BTreeMap<NodeId, Page>,
 }
 
@@ -167,7 +168,7 @@ impl EventSurvey {
 }
 
 impl ClientProtocol for EventSurvey {
-    fn handle_response(&mut self, incoming: Incoming<'_>, now: u64) {
+    fn handle_response(&mut self, incoming: Incoming<'_>, now: Instant) {
         let Response::Event { from, event } = incoming.response else { return };
         let Some(page) = self.pages.get_mut(&incoming.from).filter(|page| page.next == from) else {
             return;

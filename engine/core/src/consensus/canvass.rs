@@ -10,6 +10,7 @@ use super::{Fitness, PeerId};
 use crate::format::HardState;
 use crate::log::Journal;
 use crate::step::{NodeView, Step, StepContext};
+use crate::types::Instant;
 use crate::types::{LogEnd, MAX_MEMBERS, MemberConfig, Membership, NodeId, Reason, Trigger};
 use crate::wire::{Note, Past, Peer};
 
@@ -37,9 +38,9 @@ pub(super) struct Nomination {
 
 pub(super) struct Canvass {
     pub trigger: Trigger,
-    pub since: u64,
+    pub since: Instant,
     pub round: u64,
-    round_started: u64,
+    round_started: Instant,
     /// The newest note of each member heard in this round.
     notes: ArrayVec<(PeerId, Note), MAX_MEMBERS>,
     /// The [`Past`] that came with each note.
@@ -47,17 +48,17 @@ pub(super) struct Canvass {
     /// Members that sent a note of an older round. Nobody else may tell them of this round.
     stragglers: ArrayVec<NodeId, MAX_MEMBERS>,
     told: Option<Note>,
-    tell_at: u64,
-    supported_since: Option<u64>,
-    salvage_since: Option<u64>,
+    tell_at: Instant,
+    supported_since: Option<Instant>,
+    salvage_since: Option<Instant>,
     has_leapt: bool,
-    hold_until: u64,
+    hold_until: Instant,
     elections_lost: u64,
-    yields_until: u64,
+    yields_until: Instant,
 }
 
 impl Canvass {
-    pub fn new(trigger: Trigger, round: u64, now: u64) -> Self {
+    pub fn new(trigger: Trigger, round: u64, now: Instant) -> Self {
         Self {
             trigger,
             since: now,
@@ -71,14 +72,14 @@ impl Canvass {
             told: None,
             tell_at: now,
             supported_since: None,
-            hold_until: 0,
+            hold_until: Instant::ZERO,
             elections_lost: 0,
-            yields_until: 0,
+            yields_until: Instant::ZERO,
         }
     }
 
     /// Keeps this member from standing until `deadline`.
-    pub fn hold_until(&mut self, deadline: u64) {
+    pub fn hold_until(&mut self, deadline: Instant) {
         self.hold_until = deadline;
     }
 
@@ -90,14 +91,14 @@ impl Canvass {
         }
     }
 
-    pub fn enter_round(&mut self, round: u64, now: u64) {
+    pub fn enter_round(&mut self, round: u64, now: Instant) {
         self.round = round;
         self.round_started = now;
         self.notes.clear();
         self.pasts.clear();
     }
 
-    pub fn on_note(&mut self, from: PeerId, note: Note, past: Past, now: u64) {
+    pub fn on_note(&mut self, from: PeerId, note: Note, past: Past, now: Instant) {
         if note.round > self.round {
             self.enter_round(note.round, now);
         }

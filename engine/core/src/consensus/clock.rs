@@ -3,6 +3,7 @@
 use arrayvec::ArrayVec;
 
 use crate::step::{Step, StepContext};
+use crate::types::Instant;
 use crate::types::{EventKind, MAX_MEMBERS, Membership, NodeId, SECOND};
 
 /// The leader uses its own wall clock while that is within this margin of the majority's.
@@ -10,17 +11,22 @@ pub const CLOCK_MARGIN: u64 = SECOND / 2;
 
 pub(super) struct LogClock {
     /// A log time, and the monotonic time at which it was read.
-    anchor: (u64, u64),
+    anchor: (u64, Instant),
     /// The latest time that a majority of voters' clocks had passed, and when it was worked out.
-    majority: Option<(u64, u64)>,
-    review_at: u64,
+    majority: Option<(u64, Instant)>,
+    review_at: Instant,
     /// The voters whose clocks an event has already reported as wrong.
     odd: ArrayVec<NodeId, MAX_MEMBERS>,
 }
 
 impl LogClock {
-    pub fn new(timestamp_ns: u64, now: u64) -> Self {
-        Self { anchor: (timestamp_ns, now), majority: None, review_at: 0, odd: ArrayVec::new() }
+    pub fn new(timestamp_ns: u64, now: Instant) -> Self {
+        Self {
+            anchor: (timestamp_ns, now),
+            majority: None,
+            review_at: Instant::ZERO,
+            odd: ArrayVec::new(),
+        }
     }
 
     /// The own wall clock, or the majority's if the two are far apart. If that is behind the log,

@@ -5,6 +5,7 @@ use super::{LogMatch, Standing};
 use crate::log::{BadFrame, Journal};
 use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::stream::Inbound;
+use crate::types::Instant;
 use crate::types::{Durability, Epoch, Error, EventKind, MILLISECOND, NodeId, Result, Run};
 use crate::wire::{Align, AlignRequest, Data, Peer, Report};
 
@@ -30,7 +31,7 @@ pub(super) struct Follower {
     pub heard: bool,
     /// What the leader says is committed.
     pub commit: u64,
-    heard_at: u64,
+    heard_at: Instant,
     /// The leader's run, while it says that the log is quiet.
     quiet: Option<Run>,
     /// `None` until the logs are aligned.
@@ -45,12 +46,12 @@ pub(super) struct Follower {
     bad_frames: u32,
     asked: bool,
     reported: Report,
-    spoke_at: u64,
-    speak_at: u64,
+    spoke_at: Instant,
+    speak_at: Instant,
 }
 
 impl Follower {
-    pub fn new(leader: NodeId, epoch: Epoch, now: u64) -> Self {
+    pub fn new(leader: NodeId, epoch: Epoch, now: Instant) -> Self {
         Self {
             leader,
             epoch,
@@ -66,7 +67,7 @@ impl Follower {
             bad_frames: 0,
             asked: false,
             reported: Report::default(),
-            spoke_at: 0,
+            spoke_at: Instant::ZERO,
             speak_at: now,
         }
     }
@@ -85,7 +86,7 @@ impl Follower {
     }
 
     pub fn lose_log_match(&mut self) {
-        (self.stream, self.quiet, self.speak_at) = (None, None, 0);
+        (self.stream, self.quiet, self.speak_at) = (None, None, Instant::ZERO);
         (self.shared_at_most, self.superseded) = (None, false);
     }
 
@@ -204,7 +205,7 @@ impl Follower {
                 if self.bad_frames == FORKED_AFTER_BAD_FRAMES {
                     effects.record(EventKind::Forked(journal.end()), None);
                 }
-                (self.stream, self.quiet, self.speak_at) = (None, None, 0);
+                (self.stream, self.quiet, self.speak_at) = (None, None, Instant::ZERO);
                 Ok(())
             }
             Err(BadFrame::TooLong) => Err(Error::halted(
@@ -293,7 +294,7 @@ impl Follower {
     fn spoke(&mut self, step: &mut Step<'_>, node: &NodeView<'_>) {
         self.spoke_at = step.now();
         self.speak_at =
-            self.quiet.map_or(step.now() + node.settings.timing.heartbeat(), |_| u64::MAX);
+            self.quiet.map_or(step.now() + node.settings.timing.heartbeat(), |_| Instant::NEVER);
         step.alarm.wake_by(self.speak_at);
     }
 }

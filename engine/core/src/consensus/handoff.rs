@@ -6,6 +6,7 @@
 use super::{Leader, Progress};
 use crate::log::Journal;
 use crate::step::{NodeView, Step};
+use crate::types::Instant;
 use crate::types::{Cause, MILLISECOND, Membership, NodeId, Refusal, Run};
 use crate::wire::Target;
 
@@ -28,7 +29,7 @@ pub enum Choice {
 struct Chase {
     id: NodeId,
     applied: u64,
-    advanced_at: u64,
+    advanced_at: Instant,
     ingress_until: u64,
 }
 
@@ -37,11 +38,11 @@ pub struct Handoff {
     target: Target,
     /// Why the leader leaves.
     pub cause: Cause,
-    began: u64,
-    deadline: u64,
+    began: Instant,
+    deadline: Instant,
     /// A member that echoes this probe has been alive since the handoff began.
     first_probe: u64,
-    probe_at: u64,
+    probe_at: Instant,
     /// The log's end when the search began. A target must show that frames reach it, too.
     first_end: Option<u64>,
     chase: Option<Chase>,
@@ -49,7 +50,13 @@ pub struct Handoff {
 
 impl Handoff {
     /// Begins a search that gives up after `timeout`.
-    pub fn new(target: Target, cause: Cause, timeout: u64, leader: &mut Leader, now: u64) -> Self {
+    pub fn new(
+        target: Target,
+        cause: Cause,
+        timeout: u64,
+        leader: &mut Leader,
+        now: Instant,
+    ) -> Self {
         let deadline = now.saturating_add(timeout);
         Self {
             target,
@@ -170,7 +177,7 @@ impl Handoff {
         }
     }
 
-    fn chase(&self, target: &Progress, end: u64, now: u64) -> Chase {
+    fn chase(&self, target: &Progress, end: u64, now: Instant) -> Chase {
         let applied = target.report.applied;
         match self.chase.filter(|chase| chase.id == target.id) {
             None => Chase { id: target.id, applied, advanced_at: now, ingress_until: u64::MAX },

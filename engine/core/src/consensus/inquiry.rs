@@ -7,16 +7,17 @@ use arrayvec::ArrayVec;
 
 use crate::log::Journal;
 use crate::step::{Effects, NodeView, StepContext};
+use crate::types::Instant;
 use crate::types::{EventKind, MAX_MEMBERS, NodeId};
 use crate::wire::{InquiryReply, Peer};
 
 #[derive(Default)]
 pub(super) struct Inquiry {
     answers: ArrayVec<(NodeId, InquiryReply), MAX_MEMBERS>,
-    ask_at: u64,
+    ask_at: Instant,
     has_complained: bool,
     /// Since when the replies have allowed the member to stand as a founder.
-    allowed_since: Option<u64>,
+    allowed_since: Option<Instant>,
 }
 
 impl Inquiry {

@@ -9,6 +9,7 @@ use crate::format::{EndOfStream, Entry, EpochStart, Limits};
 use crate::log::Journal;
 use crate::step::{NodeView, Step, StepContext};
 use crate::stream::Span;
+use crate::types::Instant;
 use crate::types::{
     Cause, Epoch, EventKind, MAX_MEMBERS, Membership, NodeId, Reason, Run, Trigger,
 };
@@ -24,18 +25,18 @@ pub struct Leader {
     /// Why it became leader.
     pub reason: Reason,
     /// When it became leader.
-    pub since: u64,
+    pub since: Instant,
     /// The position after the epoch start. `None` until the term buffers have room for that frame.
     start_end: Option<u64>,
     followers: Vec<Progress>,
     /// The end of stream, and when it was appended.
-    ended: Option<(EndOfStream, u64)>,
+    ended: Option<(EndOfStream, Instant)>,
     /// The log is stopping, so members that fall silent are no reason to step down.
     lingering: bool,
     probe: u64,
     probe_wanted: bool,
     /// The log's end and the probe number, and since when neither has changed.
-    still: ((u64, u64), u64),
+    still: ((u64, u64), Instant),
     clock: LogClock,
     /// The processes that voted for this leader, if the election needed every voter.
     pub(super) unanimous: ArrayVec<PeerId, MAX_MEMBERS>,
@@ -148,7 +149,7 @@ impl Leader {
     }
 
     /// The latest time since which a majority of the voters has made progress.
-    pub fn advanced_at(&self, journal: &Journal, step: &Step<'_>, node: &NodeView<'_>) -> u64 {
+    pub fn advanced_at(&self, journal: &Journal, step: &Step<'_>, node: &NodeView<'_>) -> Instant {
         self.of_majority(step.now(), |follower| follower.advanced_at, journal, node)
     }
 
@@ -240,20 +241,20 @@ impl Leader {
     }
 
     /// The highest value that a majority of voters has reached.
-    fn of_majority(
+    fn of_majority<T: Copy + Default + Ord>(
         &self,
-        own: u64,
-        value: impl Fn(&Progress) -> u64,
+        own: T,
+        value: impl Fn(&Progress) -> T,
         journal: &Journal,
         node: &NodeView<'_>,
-    ) -> u64 {
+    ) -> T {
         let membership = journal.membership();
         let voters = self.followers.iter().filter(|follower| follower.votes(membership));
         let own = membership.votes(node.me.node, node.incarnation).then_some(own);
-        let mut values: ArrayVec<u64, MAX_MEMBERS> =
+        let mut values: ArrayVec<T, MAX_MEMBERS> =
             voters.map(value).chain(own).take(MAX_MEMBERS).collect();
         values.sort_unstable_by(|a, b| b.cmp(a));
-        values.get(membership.majority() - 1).copied().unwrap_or(0)
+        values.get(membership.majority() - 1).copied().unwrap_or_default()
     }
 
     pub(super) fn on_report(
@@ -261,7 +262,7 @@ impl Leader {
         from: PeerId,
         report: Report,
         journal: &Journal,
-        now: u64,
+        now: Instant,
     ) -> bool {
         let plausible = report.held <= report.received
             && report.received <= journal.end()

@@ -27,6 +27,7 @@ use vote_store::VoteStore;
 use crate::format::{EndOfStream, HardState};
 use crate::log::Journal;
 use crate::step::{Effects, NodeView, Step, StepContext};
+use crate::types::Instant;
 use crate::types::{
     Epoch, EventKind, Incarnation, Membership, NodeId, Reason, Result, Role, Run, Trigger,
 };
@@ -114,7 +115,7 @@ impl Replica {
     pub fn new(record: HardState) -> Self {
         Self {
             vote_store: VoteStore::new(record),
-            state: State::Looking(Canvass::new(Trigger::Start, 0, 0), None),
+            state: State::Looking(Canvass::new(Trigger::Start, 0, Instant::ZERO), None),
             alignment: None,
             floor: Epoch::default(),
             round: 0,

@@ -4,6 +4,7 @@ use super::PeerId;
 use crate::log::Journal;
 use crate::step::{NodeView, Step, StepContext};
 use crate::stream::{MTU_SUSPICION_ASKS, Outbound, Span};
+use crate::types::Instant;
 use crate::types::{EventKind, MICROSECOND, Membership, NodeId, SECOND};
 use crate::wire::{Activity, Address, Data, Health, Peer, Report};
 
@@ -54,24 +55,24 @@ pub struct Progress {
     /// The probe that a new incarnation must echo, to show that it is not an old, delayed datagram.
     pub(super) proof: Option<u64>,
     /// When its log or its service last advanced. Time spent on a snapshot counts as advancing.
-    pub advanced_at: u64,
+    pub advanced_at: Instant,
     /// When it last spoke, or the epoch began.
-    heard_at: u64,
+    heard_at: Instant,
     /// Its port was found closed, and it has not spoken since.
     pub unreachable: bool,
     /// `None` until the leader knows where the member's log ends.
     stream: Option<Outbound>,
     datagrams_in_flight: u64,
     /// How many archive bytes may be sent, and the time and log end of the last refill.
-    allowance: (u64, u64, u64),
+    allowance: (u64, Instant, u64),
     told_commit: u64,
     told_probe: u64,
-    told_at: Option<u64>,
+    told_at: Option<Instant>,
 }
 
 impl Progress {
     /// `assumed` is where the member's log is taken to end until it says otherwise.
-    pub(super) fn new(id: NodeId, assumed: Option<u64>, now: u64) -> Self {
+    pub(super) fn new(id: NodeId, assumed: Option<u64>, now: Instant) -> Self {
         Self {
             id,
             process: None,
@@ -94,10 +95,10 @@ impl Progress {
     }
 
     /// When the member last spoke. While the log is quiet, any datagram of its node counts.
-    pub fn last_heard(&self, node: &NodeView<'_>) -> u64 {
+    pub fn last_heard(&self, node: &NodeView<'_>) -> Instant {
         let process = self.process.filter(|_| self.report.quiet);
         process
-            .map_or(0, |process| node.neighbours.heard_at(self.id, process.run))
+            .map_or(Instant::ZERO, |process| node.neighbours.heard_at(self.id, process.run))
             .max(self.heard_at)
     }
 
@@ -169,7 +170,7 @@ impl Progress {
             && self.is_caught_up(journal.commit(), node)
     }
 
-    pub(super) fn heard(&mut self, from: PeerId, now: u64) {
+    pub(super) fn heard(&mut self, from: PeerId, now: Instant) {
         if self.process.is_some_and(|known| known != from) {
             *self = Self::new(self.id, None, now);
         }
@@ -188,7 +189,7 @@ impl Progress {
         self.told_at = None;
     }
 
-    pub(super) fn on_report(&mut self, new: Report, now: u64) {
+    pub(super) fn on_report(&mut self, new: Report, now: Instant) {
         let old = self.report;
         // A follower that realigns drops the partial frame that it had acknowledged. But a lower
         // report is usually just a late one, so the stream rewinds only once it is stuck.

@@ -7,6 +7,7 @@ use super::canvass::Nomination;
 use super::vote_store::VoteStore;
 use crate::log::Journal;
 use crate::step::{NodeView, Step, StepContext};
+use crate::types::Instant;
 use crate::types::{MAX_MEMBERS, NodeId, Reason};
 use crate::wire::{Peer, Sender, Vote, VoteRequest};
 
@@ -39,9 +40,9 @@ pub(super) struct Candidacy {
     /// anything that they have forgotten is older than every vote of this election.
     canvassed: ArrayVec<PeerId, MAX_MEMBERS>,
     pub votes: ArrayVec<PeerId, MAX_MEMBERS>,
-    ask_at: u64,
-    stood_at: u64,
-    deadline: u64,
+    ask_at: Instant,
+    stood_at: Instant,
+    deadline: Instant,
 }
 
 impl Candidacy {

@@ -4,6 +4,7 @@ use crate::format::HardState;
 use crate::log::Journal;
 use crate::step::{Effects, NodeView, Step};
 use crate::storage::Task;
+use crate::types::Instant;
 use crate::types::Run;
 use crate::wire::Sender;
 
@@ -24,7 +25,7 @@ pub struct VoteStore {
     synced: HardState,
     saving: Option<HardState>,
     /// When to retry a save that found the disk full. Until then the disk may hold either record.
-    retry_at: Option<u64>,
+    retry_at: Option<Instant>,
     /// The position of the stored replica set that `voters_at` was last worked out for.
     noted_set: Option<u64>,
     /// The candidate's run, if this run has voted in the present election.

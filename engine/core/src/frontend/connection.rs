@@ -5,6 +5,7 @@ use crate::format::BatchHeader;
 use crate::service::Session;
 use crate::step::{NodeCounter, NodeView, Step, StepContext};
 use crate::stream::{ByteQueue, Inbound, LENGTH_PREFIX, MTU_SUSPICION_ASKS, Outbound, Span};
+use crate::types::Instant;
 use crate::types::{Epoch, EventKind, SessionId};
 use crate::wire::{Address, Ingress, Replies, Response};
 
@@ -44,7 +45,7 @@ pub(super) struct Connection {
     id: SessionId,
     pub token: u64,
     pub address: Address,
-    pub heard_at: u64,
+    pub heard_at: Instant,
     /// The client reads the responses of wire version 2.
     pub can_verify: bool,
     /// The connection is on the gateway's list of those with work.
@@ -71,7 +72,7 @@ impl Connection {
             id,
             token: session.token,
             address,
-            heard_at: 0,
+            heard_at: Instant::ZERO,
             can_verify: false,
             active: false,
             inbound: Inbound::at(session.applied_offset),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::client_proto::{Incoming, Locator};
 use crate::config::ClusterConfig;
 use crate::step::{StepContext, Zone};
+use crate::types::Instant;
 use crate::types::Membership;
 use crate::wire::Request;
 
@@ -14,7 +15,7 @@ pub struct Follow {
     /// The zone of the other log's last known leader, or empty.
     pub zone: Zone,
     locator: Option<Locator>,
-    ask_at: u64,
+    ask_at: Instant,
 }
 
 impl Follow {

@@ -13,6 +13,7 @@ use crate::log::Journal;
 use crate::service::{Effect, Session, State};
 use crate::step::{Effects, NodeCounter, NodeView, Step, StepContext};
 use crate::stream::Span;
+use crate::types::Instant;
 use crate::types::{CloseReason, Epoch, LINK_PREFIX, LogSettings, MAX_NAME, NodeId, SessionId};
 use crate::wire::{Address, Ingress, Peer, Response, SessionStatus, Ticket};
 
@@ -52,17 +53,17 @@ pub struct Gateway {
     /// Sessions whose close, or claim by a new client, is appended and not yet applied.
     fenced: BTreeSet<SessionId>,
     /// Silence counts only from this time, so that a failover or a suspension expires no session.
-    listening_since: u64,
+    listening_since: Instant,
     /// The expiry times of sessions that were already silent under the last leader.
-    inherited: BTreeMap<SessionId, u64>,
-    sweep_at: u64,
+    inherited: BTreeMap<SessionId, Instant>,
+    sweep_at: Instant,
     /// The end of the last tick.
     tick_end: u64,
 }
 
 impl Gateway {
     /// A gateway that has heard from no client yet.
-    pub fn new(epoch: Epoch, now: u64) -> Self {
+    pub fn new(epoch: Epoch, now: Instant) -> Self {
         Self {
             epoch,
             connections: BTreeMap::new(),
@@ -266,17 +267,18 @@ impl Gateway {
         step: &Step<'_>,
         node: &NodeView<'_>,
     ) -> Vec<SessionStatus> {
-        let status = |(id, session): (&SessionId, &Session)| {
-            let heard_ago = (step.now() + timeout(session, node.settings))
-                .saturating_sub(self.expires_at(*id, session, node.settings));
-            SessionStatus {
-                id: *id,
-                name: Some(session.name.clone()).filter(|name| !crate::types::is_unnamed(name)),
-                messages: session.last_message,
-                waiting_bytes: session.replies.held().len() as u64,
-                silent_ms: heard_ago / crate::types::MILLISECOND,
-            }
-        };
+        let status =
+            |(id, session): (&SessionId, &Session)| {
+                let heard_ago = (step.now() + timeout(session, node.settings))
+                    .since(self.expires_at(*id, session, node.settings));
+                SessionStatus {
+                    id: *id,
+                    name: Some(session.name.clone()).filter(|name| !crate::types::is_unnamed(name)),
+                    messages: session.last_message,
+                    waiting_bytes: session.replies.held().len() as u64,
+                    silent_ms: heard_ago / crate::types::MILLISECOND,
+                }
+            };
         state
             .sessions
             .open
@@ -320,22 +322,22 @@ impl Gateway {
     }
 
     /// Restarts the expiry clocks, for a cycle in which the leader takes no messages.
-    pub fn hold(&mut self, now: u64) {
+    pub fn hold(&mut self, now: Instant) {
         self.listening_since = now;
         self.inherited.clear();
     }
 
     /// The last leader would have ended a silent session at `expires_at`.
-    pub fn inherit(&mut self, id: SessionId, expires_at: u64) {
+    pub fn inherit(&mut self, id: SessionId, expires_at: Instant) {
         self.inherited.insert(id, expires_at);
     }
 
     /// When a session ends unless its client speaks.
-    fn expires_at(&self, id: SessionId, session: &Session, settings: &LogSettings) -> u64 {
+    fn expires_at(&self, id: SessionId, session: &Session, settings: &LogSettings) -> Instant {
         match (self.connections.get(&id), self.inherited.get(&id)) {
             (None, Some(expires_at)) => *expires_at,
             (connection, _) => {
-                self.listening_since.max(connection.map_or(0, |it| it.heard_at))
+                self.listening_since.max(connection.map_or(Instant::ZERO, |it| it.heard_at))
                     + timeout(session, settings)
             }
         }
@@ -346,8 +348,7 @@ impl Gateway {
     pub fn bequeath(&self, successor: NodeId, state: &State, cx: &mut StepContext<'_>) {
         let least_silence = GRACE_KEEPALIVES * cx.node.settings.keepalive();
         for (id, session) in &state.sessions.open {
-            let left =
-                self.expires_at(*id, session, cx.node.settings).saturating_sub(cx.step.now());
+            let left = self.expires_at(*id, session, cx.node.settings).since(cx.step.now());
             if left + least_silence < timeout(session, cx.node.settings)
                 && cx.effects.outbox.has_room()
             {

@@ -7,6 +7,7 @@ use crate::format::Entry;
 use crate::log::Journal;
 use crate::service::{NOTES_PER_FRAME, State};
 use crate::step::Step;
+use crate::types::Instant;
 use crate::types::MILLISECOND;
 
 /// Hashes that do not fill a frame wait this long for more.
@@ -18,7 +19,7 @@ const FRAMES_PER_BURST: usize = 8;
 #[derive(Default)]
 pub struct HashPublisher {
     published: u64,
-    due_at: Option<u64>,
+    due_at: Option<Instant>,
 }
 
 impl HashPublisher {

@@ -1,6 +1,7 @@
 //! Clients that asked who leads, and are told the moment this member does.
 
 use crate::step::{Effects, Step};
+use crate::types::Instant;
 use crate::types::{Epoch, SECOND};
 use crate::wire::{Address, Response};
 
@@ -10,11 +11,11 @@ const WAIT_FOR: u64 = SECOND;
 
 /// The waiting clients, each with the time at which it is forgotten.
 #[derive(Default)]
-pub struct PendingHellos(Vec<(Address, u64)>);
+pub struct PendingHellos(Vec<(Address, Instant)>);
 
 impl PendingHellos {
     /// Remembers a client.
-    pub fn admit(&mut self, client: Address, now: u64) {
+    pub fn admit(&mut self, client: Address, now: Instant) {
         self.0.retain(|(other, until)| *other != client && now < *until);
         if self.0.len() < MAX_WAITING {
             self.0.push((client, now + WAIT_FOR));

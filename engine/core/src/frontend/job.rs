@@ -8,6 +8,7 @@ use crate::consensus::handoff::{Choice, Handoff};
 use crate::format::Entry;
 use crate::log::Journal;
 use crate::step::StepContext;
+use crate::types::Instant;
 use crate::types::{
     CONF_CHANGED, Cause, CloseReason, ConfChange, Epoch, EventKind, LINK_PREFIX, LogKey, NodeId,
     Refusal,
@@ -31,18 +32,18 @@ pub(super) enum Stage {
     /// The leader's own snapshot has failed. Another member's will do, for the rest can copy that.
     Delegate {
         end: u64,
-        deadline: u64,
+        deadline: Instant,
     },
     /// The other members have until the deadline to take the snapshot too.
     Gather {
         position: u64,
-        deadline: u64,
+        deadline: Instant,
     },
     /// A vote is taken away only if a majority of those left echoes this probe by the deadline.
     ConfChange {
         goal: ConfChange,
         probe: u64,
-        deadline: u64,
+        deadline: Instant,
         timeout: u64,
     },
     Choose(Handoff),
@@ -59,7 +60,7 @@ pub(super) struct Job {
     pub origin: Origin,
     pub what: &'static str,
     pub epoch: Epoch,
-    pub began: u64,
+    pub began: Instant,
     pub stage: Stage,
 }
 

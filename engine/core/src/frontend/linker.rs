@@ -13,6 +13,7 @@ use crate::log::Journal;
 use crate::service::{Link, Links, State};
 use crate::step::{NodeView, Step, StepContext};
 use crate::stream::{LENGTH_PREFIX, split_record};
+use crate::types::Instant;
 use crate::types::{CloseReason, LINK_PREFIX, LogKey, NodeId, OfferError};
 
 /// One frame holds no more of a reply stream than this.
@@ -24,7 +25,7 @@ struct End {
     /// `None` if the cluster has no such log.
     session: Option<ClientSession>,
     /// When to reopen a session that was closed, and why it was closed.
-    reopen: Option<(u64, CloseReason)>,
+    reopen: Option<(Instant, CloseReason)>,
     /// Why the link cannot go on.
     broken: Option<CloseReason>,
     /// The frame that binds the link to its session, or that breaks it, is appended.
@@ -50,7 +51,7 @@ impl Linker {
     }
 
     /// Takes a response from another log.
-    pub fn handle_response(&mut self, incoming: &Incoming<'_>, now: u64) {
+    pub fn handle_response(&mut self, incoming: &Incoming<'_>, now: Instant) {
         self.sessions().for_each(|session| session.handle_response(incoming.clone(), now));
     }
 
@@ -194,11 +195,12 @@ impl End {
         // A deposed leader may have claimed the session. Only opening it anew tells if it is lost.
         if let Some(reason) = session.closed() {
             let fresh = (cx.step.now() + cx.node.settings.timing.heartbeat(), reason);
-            let (at, _) =
-                *self.reopen.insert(self.reopen.filter(|(at, _)| *at > 0).unwrap_or(fresh));
+            let (at, _) = *self
+                .reopen
+                .insert(self.reopen.filter(|(at, _)| *at > Instant::ZERO).unwrap_or(fresh));
             if cx.step.alarm.due(at) {
                 *self = Self {
-                    reopen: Some((0, reason)),
+                    reopen: Some((Instant::ZERO, reason)),
                     appended: self.appended,
                     ..Self::open(link, cx)
                 };

@@ -35,6 +35,7 @@ use crate::consensus::{Leader, Replica};
 use crate::log::Journal;
 use crate::service::{Effect, State};
 use crate::step::{Effects, NodeView, Step, StepContext, Zone};
+use crate::types::Instant;
 use crate::types::{Cause, Epoch, Membership, NodeId, Run, SessionId};
 use crate::wire::{Address, Command, Target};
 
@@ -55,7 +56,7 @@ pub struct Frontend {
     pending_hellos: PendingHellos,
     readers: Readers,
     /// Silent sessions that the last leader handed over: the epoch, the session and its expiry.
-    expiries: Vec<(Epoch, SessionId, u64)>,
+    expiries: Vec<(Epoch, SessionId, Instant)>,
 }
 
 impl Frontend {
@@ -342,7 +343,13 @@ impl Frontend {
     }
 
     /// Notes when the leader before `epoch` would have expired a silent session.
-    pub fn inherit(&mut self, epoch: Epoch, id: SessionId, expires_at: u64, node: &NodeView<'_>) {
+    pub fn inherit(
+        &mut self,
+        epoch: Epoch,
+        id: SessionId,
+        expires_at: Instant,
+        node: &NodeView<'_>,
+    ) {
         if self.expiries.last().is_some_and(|(older, ..)| *older < epoch) {
             self.expiries.clear();
         }
@@ -365,7 +372,7 @@ impl Frontend {
         incoming: &Incoming<'_>,
         membership: &Membership,
         cluster: &ClusterConfig,
-        now: u64,
+        now: Instant,
     ) {
         self.follow.handle_response(incoming, membership, cluster);
         let Some(state) = &mut self.leader_state else { return };

@@ -7,6 +7,7 @@ use crate::consensus::handoff::{unable, unfit};
 use crate::consensus::{Leader, Progress};
 use crate::log::Journal;
 use crate::step::{NodeView, Step};
+use crate::types::Instant;
 use crate::types::{Cause, Epoch, NodeId, Obstacle, Placement, Reason, Refusal, Run, first_line};
 use crate::wire::Target;
 
@@ -19,10 +20,10 @@ const FORGIVE_AFTER_WAITS: u64 = 2;
 #[derive(Default)]
 pub struct Placer {
     /// The better-ranked processes that are caught up, each with the time since which it has been.
-    steady: Vec<(NodeId, Run, u64)>,
+    steady: Vec<(NodeId, Run, Instant)>,
     epoch: Epoch,
     doublings: u32,
-    reclaimed_at: u64,
+    reclaimed_at: Instant,
 }
 
 impl Placer {
@@ -95,9 +96,10 @@ impl Placer {
         }
         let paused_until = Self::paused_until(leader, node);
         let wait = self.wait(node);
-        step.alarm.due(paused_until.max(self.steady.iter().map(|(.., since)| since + wait).min()?));
+        step.alarm
+            .due(paused_until.max(self.steady.iter().map(|(.., since)| *since + wait).min()?));
         let due =
-            self.steady.iter().filter(|(.., since)| step.now() >= paused_until.max(since + wait));
+            self.steady.iter().filter(|(.., since)| step.now() >= paused_until.max(*since + wait));
         let target = due.map(|(id, ..)| *id).max_by_key(|id| membership.rank(*id, node))?;
         self.steady.clear();
         self.doublings = (self.doublings + 1).min(MAX_DOUBLINGS);
@@ -109,10 +111,10 @@ impl Placer {
         node.settings.reclaim_after << self.doublings
     }
 
-    fn paused_until(leader: &Leader, node: &NodeView<'_>) -> u64 {
+    fn paused_until(leader: &Leader, node: &NodeView<'_>) -> Instant {
         match leader.reason {
             Reason::HandedOver(_, Cause::Operator) => leader.since + node.settings.reclaim_pause,
-            _ => 0,
+            _ => Instant::ZERO,
         }
     }
 
@@ -158,8 +160,8 @@ impl Placer {
     ) -> Option<String> {
         let membership = journal.membership();
         let preferred = leader.follower(membership.preferred(node)?)?;
-        let left = |until: u64| {
-            Duration::from_secs(until.saturating_sub(step.now()).div_ceil(crate::types::SECOND))
+        let left = |until: Instant| {
+            Duration::from_secs(until.since(step.now()).div_ceil(crate::types::SECOND))
         };
         let paused_until = Self::paused_until(leader, node);
         Some(if !preferred.is_live(step, node) {

@@ -4,6 +4,7 @@ use super::waiting::{Idle, Stage, Waiting};
 use crate::log::Journal;
 use crate::service::State;
 use crate::step::{Effects, NodeCounter, Step, StepContext};
+use crate::types::Instant;
 use crate::types::{MILLISECOND, SECOND};
 use crate::wire::{Address, MOST_PAUSE, Response, burst};
 
@@ -37,12 +38,12 @@ pub enum Want {
 /// The readers that wait, each until a deadline. The idle ones cost nothing until the commit moves.
 #[derive(Default)]
 pub struct Readers {
-    busy: Vec<(Address, Want, u64)>,
+    busy: Vec<(Address, Want, Instant)>,
     waiting: Waiting,
     woken_for: u64,
-    wake_again_at: u64,
-    sweep_at: u64,
-    led_at: u64,
+    wake_again_at: Instant,
+    sweep_at: Instant,
+    led_at: Instant,
 }
 
 impl Readers {

@@ -1,11 +1,12 @@
 //! The readers at a log's end. Each keeps its place from commit to commit, so none allocates.
 
+use crate::types::Instant;
 use crate::wire::Address;
 
 #[derive(Copy, Clone)]
 pub(super) struct Idle {
     pub position: u64,
-    pub until: u64,
+    pub until: Instant,
     /// How many more times to send it the same bytes, unless it asks for more.
     pub wakings: u8,
 }
@@ -49,7 +50,7 @@ impl Waiting {
     pub fn insert(&mut self, client: Address, reader: Idle, stage: Stage) {
         let is_full = self.places.len() == self.places.capacity();
         if is_full && self.find(client).is_err() && 2 * self.total() < self.places.len() {
-            self.sweep(0);
+            self.sweep(Instant::ZERO);
         }
         let index = self.find(client).unwrap_or_else(|index| {
             self.places.insert(index, Place { client, reader, stage: None });
@@ -82,7 +83,7 @@ impl Waiting {
     }
 
     /// Frees the places of those that have left, and of the idle ones whose time is up.
-    pub fn sweep(&mut self, now: u64) {
+    pub fn sweep(&mut self, now: Instant) {
         self.places.retain(|place| {
             let is_over = place.stage == Some(Stage::Idle) && now >= place.reader.until;
             self.counts[Stage::Idle as usize] -= usize::from(is_over);

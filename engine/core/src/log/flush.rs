@@ -5,6 +5,7 @@ use viesti_transport::term::TermBuffers;
 
 use crate::step::StepContext;
 use crate::storage::{Flushed, Task};
+use crate::types::Instant;
 use crate::types::{Durability, MILLISECOND};
 
 const RETRY_FULL_DISK_AFTER: u64 = 100 * MILLISECOND;
@@ -24,13 +25,13 @@ pub(super) struct Flusher {
     pub disk_full: bool,
     written: u64,
     /// When the latest write began.
-    pub began_at: u64,
+    pub began_at: Instant,
     busy: bool,
     /// When bytes were first seen waiting since the last sync began.
-    waiting_since: Option<u64>,
-    retry_at: u64,
-    checkpoint_at: Option<u64>,
-    save_mark_at: Option<u64>,
+    waiting_since: Option<Instant>,
+    retry_at: Instant,
+    checkpoint_at: Option<Instant>,
+    save_mark_at: Option<Instant>,
     /// Nothing has been written since the last checkpoint.
     pub has_checkpoint: bool,
 }
@@ -40,11 +41,11 @@ impl Flusher {
         Self {
             archived,
             disk_full: false,
-            began_at: 0,
+            began_at: Instant::ZERO,
             written: archived.position,
             busy: false,
             waiting_since: None,
-            retry_at: 0,
+            retry_at: Instant::ZERO,
             checkpoint_at: None,
             save_mark_at: None,
             has_checkpoint: false,
@@ -108,13 +109,13 @@ impl Flusher {
         cx.effects.submit(task);
     }
 
-    pub fn flushed(&mut self, Flushed { written, archived, disk_full }: Flushed, now: u64) {
+    pub fn flushed(&mut self, Flushed { written, archived, disk_full }: Flushed, now: Instant) {
         self.busy = false;
         if archived != self.archived {
             self.save_mark_at.get_or_insert(now + SAVE_MARK_AFTER);
         }
         (self.written, self.archived, self.disk_full) = (written, archived, disk_full);
-        self.retry_at = if disk_full { now + RETRY_FULL_DISK_AFTER } else { 0 };
+        self.retry_at = if disk_full { now + RETRY_FULL_DISK_AFTER } else { Instant::ZERO };
         self.checkpoint_at = Some(now + CHECKPOINT_AFTER);
     }
 }

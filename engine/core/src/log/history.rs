@@ -2,6 +2,7 @@
 
 use crate::step::{Effects, Step};
 use crate::storage::{Chunk, Task};
+use crate::types::Instant;
 use crate::types::{MILLISECOND, SECOND};
 
 /// Two chunks each, the current and the next, for a service, two followers and a reader.
@@ -14,10 +15,10 @@ const RETRY_AFTER: u64 = 100 * MILLISECOND;
 #[derive(Default)]
 pub(super) struct History {
     /// Each with the time of its last use.
-    chunks: Vec<(Chunk, u64)>,
+    chunks: Vec<(Chunk, Instant)>,
     loading: Vec<u64>,
     /// Positions that could not be read, each with the time to try it again.
-    failed: Vec<(u64, u64)>,
+    failed: Vec<(u64, Instant)>,
 }
 
 impl History {
@@ -55,7 +56,7 @@ impl History {
         }
     }
 
-    pub fn loaded(&mut self, position: u64, chunk: Option<Chunk>, now: u64) {
+    pub fn loaded(&mut self, position: u64, chunk: Option<Chunk>, now: Instant) {
         self.loading.retain(|loading| *loading != position);
         let Some(chunk) = chunk.filter(|chunk| chunk.holds(position)) else {
             self.failed.push((position, now + RETRY_AFTER));
@@ -69,7 +70,7 @@ impl History {
     }
 
     pub fn expire(&mut self, step: &mut Step<'_>) {
-        self.chunks.retain(|(_, used_at)| !step.alarm.due(used_at + KEEP_FOR));
+        self.chunks.retain(|(_, used_at)| !step.alarm.due(*used_at + KEEP_FOR));
     }
 
     pub fn clear(&mut self) {

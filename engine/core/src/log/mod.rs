@@ -16,6 +16,7 @@ use history::History;
 use crate::format::{EndOfStream, EpochIndex};
 use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::storage::{Chunk, Flushed};
+use crate::types::Instant;
 use crate::types::{Durability, EventKind, LogEnd, Membership};
 
 /// A write that takes this many leader timeouts has stalled.
@@ -324,7 +325,7 @@ impl Journal {
     }
 
     /// The archive has ended a read.
-    pub fn loaded(&mut self, position: u64, chunk: Option<Chunk>, now: u64) {
+    pub fn loaded(&mut self, position: u64, chunk: Option<Chunk>, now: Instant) {
         self.history.loaded(position, chunk, now);
     }
 }

@@ -7,6 +7,7 @@ use crate::consensus::{LogMatch, PeerId};
 use crate::snapshot::serve_fetch;
 use crate::step::{Effects, NodeCounter, Step, StepContext};
 use crate::storage::{Done, Unread};
+use crate::types::Instant;
 use crate::types::{Error, LogEnd, LogKey, LogSettings, NodeId, Result};
 use crate::wire::{InquiryReply, Peer, following};
 
@@ -23,7 +24,7 @@ impl Member {
         incoming: &Incoming<'_>,
         key: LogKey,
         cluster: &ClusterConfig,
-        now: u64,
+        now: Instant,
     ) {
         self.frontend.handle_response(incoming, self.journal.membership(), cluster, now);
         if incoming.log == key {

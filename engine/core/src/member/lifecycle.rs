@@ -2,6 +2,7 @@
 
 use super::Member;
 use crate::step::{Effects, NodeView, Step, StepContext};
+use crate::types::Instant;
 use crate::types::{Cause, MILLISECOND, Trigger};
 use crate::wire::{Peer, Target};
 
@@ -16,12 +17,12 @@ pub enum Lifecycle {
     /// A graceful close: a leader looks for a successor, once.
     Closing {
         /// When the close began.
-        since: u64,
+        since: Instant,
         /// The search has begun.
         searched: bool,
     },
     /// A stop was applied at this time. A leader stays until the others know of it.
-    Lingering(u64),
+    Lingering(Instant),
     /// The member says nothing more, and the archive catches up.
     Draining,
     /// The archive holds everything, or as much as a full disk allows.
@@ -34,7 +35,7 @@ impl Member {
         !matches!(self.life, Lifecycle::Draining | Lifecycle::Stopped)
     }
 
-    pub(crate) fn close(&mut self, now: u64) {
+    pub(crate) fn close(&mut self, now: Instant) {
         if self.life == Lifecycle::Running {
             self.life = Lifecycle::Closing { since: now, searched: false };
         }
@@ -68,7 +69,7 @@ impl Member {
 
     fn has_closed(
         &mut self,
-        since: u64,
+        since: Instant,
         searched: bool,
         step: &mut Step<'_>,
         node: &NodeView<'_>,
@@ -103,7 +104,7 @@ impl Member {
         false
     }
 
-    fn has_lingered(&mut self, since: u64, cx: &mut StepContext<'_>) -> bool {
+    fn has_lingered(&mut self, since: Instant, cx: &mut StepContext<'_>) -> bool {
         let (applied, grace) = (self.host.applied(), cx.node.settings.timing.grace());
         let settled = !self.host.is_snapshotting() && self.frontend.is_idle();
         let Some(leader) = self.replica.leader_mut() else { return settled };

@@ -3,6 +3,7 @@
 use super::Member;
 use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::storage::Task;
+use crate::types::Instant;
 use crate::types::{Durability, EventKind, SECOND, Trigger};
 use crate::wire::{Health, MemberSet, Verdict};
 
@@ -17,26 +18,26 @@ const CHECK_FILES_WHEN_ASKED: u64 = SECOND / 20;
 #[derive(Default)]
 pub(super) struct Maintenance {
     strikes: u32,
-    struck_at: u64,
+    struck_at: Instant,
     is_wrong_service: bool,
     /// When the files are checked next, and from which position. `None` during a check.
-    check_files: Option<(u64, u64)>,
+    check_files: Option<(Instant, u64)>,
     /// When the latest check began, and when the latest successful one did.
-    check_began_at: u64,
-    checked_at: u64,
+    check_began_at: Instant,
+    checked_at: Instant,
     /// Every segment has been looked for once.
     has_checked_all: bool,
     /// A task that found the disk full, and when to retry it.
-    pub unfinished: Option<(Box<Task>, u64)>,
+    pub unfinished: Option<(Box<Task>, Instant)>,
 }
 
 impl Maintenance {
     pub fn new() -> Self {
-        Self { check_files: Some((0, 0)), ..Self::default() }
+        Self { check_files: Some((Instant::ZERO, 0)), ..Self::default() }
     }
 
     /// Brings the next check forward, and returns how long ago the files were found in place.
-    pub fn ask_for_check(&mut self, now: u64) -> u64 {
+    pub fn ask_for_check(&mut self, now: Instant) -> u64 {
         let soon = self.check_began_at + CHECK_FILES_WHEN_ASKED;
         self.check_files.iter_mut().for_each(|(at, _)| *at = soon.min(*at));
         now - self.checked_at

@@ -4,6 +4,7 @@ use viesti_transport::control::Counters;
 
 use super::Member;
 use crate::step::{Effects, LogCounter, NodeCounter, NodeView, Step};
+use crate::types::Instant;
 use crate::types::{Epoch, MICROSECOND, MILLISECOND, Totals};
 
 const THRESHOLDS: [(u64, LogCounter); 3] = [
@@ -18,7 +19,7 @@ pub(super) struct Meter {
     epoch: Epoch,
     end: u64,
     /// The end of the append that is being timed, and when it was made.
-    timed: Option<(u64, u64)>,
+    timed: Option<(u64, Instant)>,
 }
 
 impl Meter {
@@ -39,7 +40,7 @@ impl Meter {
         }
     }
 
-    fn note_positions(&mut self, leads: bool, end: u64, commit: u64, now: u64) {
+    fn note_positions(&mut self, leads: bool, end: u64, commit: u64, now: Instant) {
         let grew = std::mem::replace(&mut self.end, end) < end;
         if !leads {
             self.timed = None;
@@ -60,7 +61,7 @@ impl Meter {
 
 impl Member {
     /// Counts what this duty cycle did.
-    pub(super) fn measure(&mut self, now: u64) {
+    pub(super) fn measure(&mut self, now: Instant) {
         let Self { meter, journal, .. } = self;
         meter.add(LogCounter::Messages, std::mem::take(&mut self.host.state.messages));
         meter.add(LogCounter::QueryPanics, std::mem::take(&mut self.host.query_panics));
@@ -150,20 +151,20 @@ mod tests {
     #[test]
     fn only_an_append_whose_beginning_was_seen_is_timed() {
         let mut meter = meter();
-        meter.note_positions(true, 64, 0, MILLISECOND);
-        meter.note_positions(true, 128, 0, 2 * MILLISECOND);
-        meter.note_positions(true, 128, 64, 3 * MILLISECOND);
-        meter.note_positions(true, 128, 64, 4 * MILLISECOND);
-        meter.note_positions(true, 128, 128, 5 * MILLISECOND);
+        meter.note_positions(true, 64, 0, Instant::from_nanos(MILLISECOND));
+        meter.note_positions(true, 128, 0, Instant::from_nanos(2 * MILLISECOND));
+        meter.note_positions(true, 128, 64, Instant::from_nanos(3 * MILLISECOND));
+        meter.note_positions(true, 128, 64, Instant::from_nanos(4 * MILLISECOND));
+        meter.note_positions(true, 128, 128, Instant::from_nanos(5 * MILLISECOND));
         assert_eq!(timings(&meter), [1, 2 * MILLISECOND, 1, 1, 0]);
     }
 
     #[test]
     fn an_append_that_outlasts_its_leader_is_not_timed() {
         let mut meter = meter();
-        meter.note_positions(true, 64, 0, 0);
-        meter.note_positions(false, 128, 0, MILLISECOND);
-        meter.note_positions(true, 128, 128, 2 * MILLISECOND);
+        meter.note_positions(true, 64, 0, Instant::ZERO);
+        meter.note_positions(false, 128, 0, Instant::from_nanos(MILLISECOND));
+        meter.note_positions(true, 128, 128, Instant::from_nanos(2 * MILLISECOND));
         assert_eq!(timings(&meter), [0; 5]);
     }
 

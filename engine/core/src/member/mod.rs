@@ -27,6 +27,7 @@ use crate::metadata::Question;
 use crate::service::Effect;
 use crate::snapshot::{Parts, Scrubber, Snapshots};
 use crate::step::{Effects, NodeView, Step, StepContext};
+use crate::types::Instant;
 use crate::types::{Error, EventKind, LogSettings, Result, Role};
 use crate::wire::{Verdict, encode};
 
@@ -57,7 +58,7 @@ pub struct Member {
     maintenance: Maintenance,
     watchdog: Watchdog,
     /// When a stopping leader next tells the stragglers to stop.
-    pub(super) halts_at: u64,
+    pub(super) halts_at: Instant,
     /// In the metadata log: the applied position at which the node's view was last refreshed.
     viewed: u64,
     /// The member has lacked a vote in this run, and no replica set giving it one has committed.
@@ -87,7 +88,7 @@ impl Member {
             maintenance: Maintenance::new(),
             watchdog: Watchdog::default(),
 
-            halts_at: 0,
+            halts_at: Instant::ZERO,
         }
     }
 
@@ -296,7 +297,7 @@ impl Member {
     }
 
     /// The latest time for the next step. A busy log has one each heartbeat, for its slower timers.
-    fn next_step_at(&self, step: &Step<'_>, node: &NodeView<'_>) -> u64 {
+    fn next_step_at(&self, step: &Step<'_>, node: &NodeView<'_>) -> Instant {
         let idle = self.life == Lifecycle::Running
             && self.frontend.is_idle()
             && self.watchdog.is_idle()

@@ -6,6 +6,7 @@ use super::{Lifecycle, Member};
 use crate::consensus::handoff::unable;
 use crate::consensus::{Fitness, Leader, Progress};
 use crate::step::{NodeView, Step, StepContext};
+use crate::types::Instant;
 use crate::types::{Cause, EventKind, Membership, Stall, Trigger};
 use crate::wire::Activity;
 
@@ -20,12 +21,12 @@ const ABSTAIN_FOR: u64 = 10;
 
 /// Since when a value has stood still that should have moved.
 #[derive(Default)]
-struct Standstill(Option<(u64, u64)>);
+struct Standstill(Option<(u64, Instant)>);
 
 impl Standstill {
     /// `value` is `None` while there is no work.
     #[inline]
-    fn note(&mut self, value: Option<u64>, now: u64) {
+    fn note(&mut self, value: Option<u64>, now: Instant) {
         if self.0.map(|(old, _)| old) != value {
             self.0 = value.map(|value| (value, now));
         }
@@ -50,8 +51,8 @@ pub(super) struct Watchdog {
     disk: Standstill,
     /// The member does not lead, and its vote record waits for the disk.
     vote_store: Standstill,
-    review_at: u64,
-    abstains_until: u64,
+    review_at: Instant,
+    abstains_until: Instant,
 }
 
 impl Watchdog {

@@ -10,6 +10,7 @@ use super::Order;
 use crate::client_proto::{ClientProtocol, ClientSession, CommandCall, Incoming};
 use crate::config::{ClusterConfig, MoveKind, MoveOutcome, PlannedMove, Reassignment};
 use crate::step::{Effects, NodeView, Step, StepContext};
+use crate::types::Instant;
 use crate::types::{CONF_CHANGED, LogKey, LogSettings, NodeId, Refusal, STALLED, UNHEARD};
 use crate::wire::encode;
 
@@ -20,10 +21,10 @@ struct Move {
     reassignment: u64,
     index: u32,
     planned: PlannedMove,
-    deadline: u64,
+    deadline: Instant,
     call: CommandCall,
     /// When to repeat a configuration change that is not complete yet.
-    again_at: Option<u64>,
+    again_at: Option<Instant>,
 }
 
 /// The controller's work in one epoch.
@@ -41,7 +42,7 @@ pub struct Controller {
 
 impl Controller {
     /// Takes a response from any log.
-    pub fn handle_response(&mut self, incoming: &Incoming<'_>, now: u64) {
+    pub fn handle_response(&mut self, incoming: &Incoming<'_>, now: Instant) {
         self.session.iter_mut().for_each(|session| session.handle_response(incoming.clone(), now));
         self.moves.iter_mut().for_each(|entry| entry.call.handle_response(incoming.clone(), now));
     }

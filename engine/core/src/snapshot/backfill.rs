@@ -6,6 +6,7 @@ use crate::client_proto::Incoming;
 use crate::log::Journal;
 use crate::step::{Effects, StepContext};
 use crate::storage::{Backfill, Backfilled, Task};
+use crate::types::Instant;
 use crate::types::{EventKind, NodeId, SECOND};
 use crate::wire::{Address, Request, Response};
 
@@ -19,9 +20,9 @@ struct Fetch {
     until: Mark,
     bytes: Vec<u8>,
     source: Option<NodeId>,
-    heard_at: u64,
+    heard_at: Instant,
     /// When the source was last asked, and from where.
-    asked: (u64, u64),
+    asked: (Instant, u64),
     burst_over: bool,
     refused: bool,
 }
@@ -53,9 +54,9 @@ pub(super) struct Backfiller {
     busy: bool,
     /// Which of the other members to ask, modulo their number.
     source: usize,
-    begin_at: u64,
+    begin_at: Instant,
     /// When the history was found to be missing.
-    since: Option<u64>,
+    since: Option<Instant>,
     /// How far the missing history has been written to disk.
     gathered: u64,
     /// No partial backfill is left on disk.
@@ -73,7 +74,7 @@ impl Backfiller {
         missing.max((start < journal.first()).into())
     }
 
-    pub fn handle_response(&mut self, incoming: &Incoming<'_>, now: u64) {
+    pub fn handle_response(&mut self, incoming: &Incoming<'_>, now: Instant) {
         let Some(fetch) = self.fetch.as_mut().filter(|fetch| fetch.source == Some(incoming.from))
         else {
             return;

@@ -29,6 +29,7 @@ use crate::format::Entry;
 use crate::log::Journal;
 use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::storage::{Backfilled, Copied, Task, Unread};
+use crate::types::Instant;
 use crate::types::{Epoch, Error, EventKind, NodeId, Result};
 use crate::wire::{Activity, Address, Digest, Offer, OfferTerms, Response, SnapshotInfo};
 
@@ -79,7 +80,7 @@ pub struct Snapshots {
     held: Vec<Held>,
     /// The snapshot under way was begun while another member led.
     ordered: bool,
-    rest_until: u64,
+    rest_until: Instant,
     scheduler: Scheduler,
     sender: Sender,
     receiver: Receiver,
@@ -351,7 +352,7 @@ impl Snapshots {
     }
 
     /// Handles a response, which may belong to a snapshot fetch or a backfill.
-    pub fn handle_response(&mut self, incoming: &Incoming<'_>, now: u64) {
+    pub fn handle_response(&mut self, incoming: &Incoming<'_>, now: Instant) {
         self.receiver.handle_response(incoming, now);
         self.backfiller.handle_response(incoming, now);
     }

@@ -9,6 +9,7 @@ use crate::consensus::LogMatch;
 use crate::format::EpochIndex;
 use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::storage::{Copied, Replace, SnapshotJob, Task};
+use crate::types::Instant;
 use crate::types::{EventKind, NodeId};
 use crate::wire::{Digest, Offer, OfferTerms, SnapshotInfo};
 
@@ -37,7 +38,7 @@ struct Transfer {
     terms: Option<OfferTerms>,
     /// The leader's retention has released everything before this position.
     released: u64,
-    began: u64,
+    began: Instant,
     fetch: SnapshotFetch,
     stage: Stage,
 }
@@ -49,7 +50,7 @@ pub(super) struct Receiver {
     transfer: Option<Transfer>,
     /// A disk task is under way.
     busy: bool,
-    begin_at: u64,
+    begin_at: Instant,
     /// The last source failed, and it was not the leader.
     ask_leader: bool,
     /// The partial copy on disk does not match the source's file, so the next attempt starts over.
@@ -68,7 +69,7 @@ impl Receiver {
         matches!(stage, Some(Stage::Whole(..) | Stage::Adopting(..)))
     }
 
-    pub fn handle_response(&mut self, incoming: &Incoming<'_>, now: u64) {
+    pub fn handle_response(&mut self, incoming: &Incoming<'_>, now: Instant) {
         if let Some(transfer) = &mut self.transfer {
             transfer.fetch.handle_response(incoming.clone(), now);
         }

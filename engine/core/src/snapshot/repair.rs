@@ -7,6 +7,7 @@ use viesti_transport::frame::Frame;
 
 use crate::log::Journal;
 use crate::step::StepContext;
+use crate::types::Instant;
 use crate::types::NodeId;
 use crate::wire::{Address, Fetched, Peer, burst};
 
@@ -17,7 +18,7 @@ const PATIENCE_HEARTBEATS: u64 = 4;
 
 pub(super) struct Repair {
     pub position: u64,
-    pub since: u64,
+    pub since: Instant,
     /// A peer's log starts beyond the position, and none has sent a byte.
     pub lacked: bool,
     election: u32,
@@ -26,12 +27,12 @@ pub(super) struct Repair {
     burst_over: bool,
     /// Which of the other members to ask, modulo their number.
     peer: usize,
-    heard_at: u64,
-    ask_at: u64,
+    heard_at: Instant,
+    ask_at: Instant,
 }
 
 impl Repair {
-    pub fn new(position: u64, journal: &Journal, start_at: u64) -> Self {
+    pub fn new(position: u64, journal: &Journal, start_at: Instant) -> Self {
         let election = journal.epoch_index().election_at(position);
         Self {
             position,
@@ -50,7 +51,7 @@ impl Repair {
         self.position + self.bytes.len() as u64
     }
 
-    pub fn on_fetched(&mut self, header: Fetched, bytes: &[u8], now: u64) {
+    pub fn on_fetched(&mut self, header: Fetched, bytes: &[u8], now: Instant) {
         let bounded = self.bytes.len() < 2 * viesti_transport::frame::MAX_LENGTH;
         if bounded && (header.election, header.position) == (self.election, self.wanted()) {
             self.bytes.extend_from_slice(bytes);

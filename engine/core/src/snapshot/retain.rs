@@ -5,6 +5,7 @@ use super::send::Sender;
 use crate::log::Journal;
 use crate::step::{Step, StepContext};
 use crate::storage::{Purge, SnapshotJob, Task};
+use crate::types::Instant;
 
 /// If the newer snapshot is found damaged, the older one and the log after it take its place.
 const KEPT_SNAPSHOTS: usize = 2;
@@ -27,7 +28,7 @@ pub(super) struct Bounds {
 pub(super) struct Retainer {
     /// Where the segment files start.
     start: u64,
-    look_at: u64,
+    look_at: Instant,
     /// There are files to remove.
     untidy: bool,
     sweeping: bool,
@@ -41,7 +42,7 @@ impl Retainer {
 
     /// The snapshots or the log's start have changed.
     pub fn hurry(&mut self) {
-        (self.look_at, self.untidy) = (0, true);
+        (self.look_at, self.untidy) = (Instant::ZERO, true);
     }
 
     pub fn is_due(&self, step: &Step<'_>) -> bool {

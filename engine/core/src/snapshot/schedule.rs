@@ -10,6 +10,7 @@ use crate::consensus::{Leader, Progress};
 use crate::format::Entry;
 use crate::log::Journal;
 use crate::step::{Effects, NodeView, Step, StepContext};
+use crate::types::Instant;
 use crate::types::{EventKind, MAX_MEMBERS, NodeId, Run};
 use crate::wire::{Activity, Digest, Offer, OfferTerms, Peer};
 
@@ -44,9 +45,9 @@ pub(super) struct Scheduler {
     pub start_limit: u64,
     /// The end of the latest frame that ordered a snapshot, and who is to take it.
     order: (u64, ArrayVec<Run, MAX_MEMBERS>),
-    look_at: u64,
+    look_at: Instant,
     /// Since when a snapshot has been due with too few other members fit to take it.
-    unserved_since: Option<u64>,
+    unserved_since: Option<Instant>,
 }
 
 impl Scheduler {

@@ -3,14 +3,15 @@
 use super::Held;
 use crate::step::{NodeView, Step, StepContext};
 use crate::storage::{SnapshotJob, Task};
+use crate::types::Instant;
 use crate::types::SECOND;
 
 #[derive(Default)]
 pub(super) struct SnapshotScrubber {
     /// The snapshot that the pass has come to, and the offset in it.
     next: (u64, u64),
-    /// When to check the next piece. `u64::MAX` while a piece is being read.
-    step_at: u64,
+    /// When to check the next piece. Never, while a piece is being read.
+    step_at: Instant,
 }
 
 impl SnapshotScrubber {
@@ -24,7 +25,7 @@ impl SnapshotScrubber {
         let is_left = |it: &&Held| (it.position(), it.info.length) > (position, offset);
         if let Some(found) = held.iter().find(is_left).map(Held::position) {
             let offset = if found == position { offset } else { 0 };
-            (self.next, self.step_at) = ((found, offset), u64::MAX);
+            (self.next, self.step_at) = ((found, offset), Instant::NEVER);
             cx.effects.submit(Task::Snapshot(SnapshotJob::Scrub { position: found, offset }));
         } else {
             (self.next, self.step_at) = ((0, 0), cx.step.now() + cx.node.settings.scrub_interval);

@@ -6,6 +6,7 @@ use super::repair::Repair;
 use crate::log::Journal;
 use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::storage::Task;
+use crate::types::Instant;
 use crate::types::{Error, EventKind, Result, SECOND};
 use crate::wire::Fetched;
 
@@ -28,7 +29,7 @@ enum Checking {
 pub struct Scrubber {
     /// How far the present pass has come, and where it ends.
     pass: Option<(u64, u64)>,
-    step_at: u64,
+    step_at: Instant,
     /// A place to check ahead of the pass.
     suspect: Option<u64>,
     /// The check under way, and where it begins.
@@ -37,7 +38,7 @@ pub struct Scrubber {
     /// Damage whose repair waits for that of an earlier position.
     postponed: Option<u64>,
     /// Where the damage under repair begins, and when it was found.
-    found: Option<(u64, u64)>,
+    found: Option<(u64, Instant)>,
     /// The damage has prevented a cut.
     hides_cut: bool,
 }
@@ -106,7 +107,7 @@ impl Scrubber {
     }
 
     /// A peer sends frames.
-    pub fn on_fetched(&mut self, header: Fetched, bytes: &[u8], now: u64) {
+    pub fn on_fetched(&mut self, header: Fetched, bytes: &[u8], now: Instant) {
         if let Some(repair) = &mut self.repair {
             repair.on_fetched(header, bytes, now);
         }

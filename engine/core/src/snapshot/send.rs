@@ -3,6 +3,7 @@
 use super::Held;
 use crate::step::{NodeCounter, NodeView, Step, StepContext};
 use crate::storage::{SnapshotJob, Task};
+use crate::types::Instant;
 use crate::types::SECOND;
 use crate::wire::{Address, Response, SnapshotInfo, burst};
 
@@ -23,8 +24,8 @@ struct Transfer {
     /// The bytes that are asked for and not sent.
     next: u64,
     until: u64,
-    asked_at: u64,
-    send_at: u64,
+    asked_at: Instant,
+    send_at: Instant,
     /// A piece of the file, and where it starts.
     piece: (u64, Vec<u8>),
 }
@@ -64,10 +65,10 @@ enum Loading {
 pub(super) struct Sender {
     transfers: Vec<Transfer>,
     loading: Option<Loading>,
-    load_at: u64,
+    load_at: Instant,
     /// The snapshot that the scrub is in or has passed, and how far it has come there.
     scrubbed: (u64, u64),
-    scrub_at: Option<u64>,
+    scrub_at: Option<Instant>,
 }
 
 impl Sender {

@@ -7,13 +7,14 @@ use viesti_transport::control::{ControlFile, Counters};
 use super::{Effects, LogCounter, Neighbours, NodeCounter, NodeView, Step, StepContext, Zone};
 use crate::config::{ClusterConfig, MetadataView};
 use crate::storage::Task;
+use crate::types::Instant;
 use crate::types::{Alarm, Budget, Events, Incarnation, LogKey, NodeId, Run};
 use crate::wire::{Datagram, Outbox, Response, Sender};
 
 pub const ME: Sender = Sender { node: NodeId(0), run: Run(1) };
 
 pub struct Fixture {
-    pub now: u64,
+    pub now: Instant,
     pub cluster: ClusterConfig,
     pub tasks: VecDeque<(usize, Task)>,
     outbox: Outbox,
@@ -34,7 +35,7 @@ impl Fixture {
         let cluster = ClusterConfig::parse(&text, "/".as_ref()).unwrap();
         let control = ControlFile::anonymous(&["log-0"], NodeCounter::LABELS, LogCounter::LABELS);
         Self {
-            now: 0,
+            now: Instant::ZERO,
             tasks: VecDeque::new(),
             outbox: Outbox::new(cluster.id(), ME, cluster.datagram_length(), 64),
             neighbours: Neighbours::new(&cluster, ME.node),
@@ -48,7 +49,8 @@ impl Fixture {
     pub fn cx(&mut self) -> StepContext<'_> {
         let Self { now, cluster, tasks, outbox, neighbours, counters, random, rest } = self;
         let (budget, metadata, regaining, scratch, events, listeners) = rest;
-        let (settings, incarnation, wall_ns) = (&cluster.logs[0], Incarnation::FOUNDER, *now);
+        let (settings, incarnation, wall_ns) =
+            (&cluster.logs[0], Incarnation::FOUNDER, now.as_nanos());
         StepContext {
             step: Step { alarm: Alarm::at(*now), budget, wall_ns, random },
             node: NodeView {

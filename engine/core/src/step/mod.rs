@@ -14,6 +14,7 @@ pub(crate) use neighbours::BEAT;
 pub use neighbours::Neighbours;
 pub use node_view::{NodeView, Zone};
 
+use crate::types::Instant;
 use crate::types::{Alarm, Budget};
 
 /// A [`Step`], a [`NodeView`] and [`Effects`], for a function that uses all three.
@@ -38,7 +39,7 @@ pub struct Step<'a> {
 
 impl Step<'_> {
     /// Monotonic time.
-    pub fn now(&self) -> u64 {
+    pub fn now(&self) -> Instant {
         self.alarm.now
     }
 }

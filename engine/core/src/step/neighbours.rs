@@ -1,6 +1,7 @@
 //! The failure detector. One heartbeat between two nodes covers all the quiet logs that they share.
 
 use crate::config::ClusterConfig;
+use crate::types::Instant;
 use crate::types::{LogKey, NodeId, Run};
 use crate::wire::{Address, Outbox, Peer, PeerPacket, Sender, Start};
 
@@ -23,8 +24,8 @@ pub(crate) struct PeerKnowledge {
     pub clock: Option<(u64, u64)>,
     /// The start that we have stored for the peer is not its current one.
     pub is_outdated: bool,
-    pub greeted_at: u64,
-    pub greet_at: u64,
+    pub greeted_at: Instant,
+    pub greet_at: Instant,
 }
 
 impl PeerKnowledge {
@@ -36,19 +37,19 @@ impl PeerKnowledge {
 struct Neighbour {
     id: NodeId,
     /// The run heard last and the one before, each with when.
-    runs: [(Run, u64); 2],
+    runs: [(Run, Instant); 2],
     /// It was heard within the leader timeout, and its port has not been found closed since.
     up: bool,
     unreachable: bool,
-    told_at: u64,
+    told_at: Instant,
     /// Until this time it counts as having just fallen silent: see `tell`.
-    farewell_until: u64,
+    farewell_until: Instant,
     /// When it is next sent a heartbeat, while it is not up.
-    probe_at: u64,
+    probe_at: Instant,
     /// When it is next sent a heartbeat of the greatest length, and when one last came from it.
-    full_due_at: u64,
-    full_heard_at: Option<u64>,
-    up_since: u64,
+    full_due_at: Instant,
+    full_heard_at: Option<Instant>,
+    up_since: Instant,
     /// The newest wire version that it reads, once it has said so.
     newest: Option<u8>,
     knowledge: PeerKnowledge,
@@ -78,12 +79,12 @@ impl Neighbours {
                     runs: Default::default(),
                     up: false,
                     unreachable: false,
-                    told_at: 0,
-                    farewell_until: 0,
-                    probe_at: 0,
-                    full_due_at: 0,
+                    told_at: Instant::ZERO,
+                    farewell_until: Instant::ZERO,
+                    probe_at: Instant::ZERO,
+                    full_due_at: Instant::ZERO,
                     full_heard_at: None,
-                    up_since: 0,
+                    up_since: Instant::ZERO,
                     newest: None,
                     knowledge: PeerKnowledge::default(),
                 });
@@ -157,22 +158,23 @@ impl Neighbours {
     }
 
     /// When this run of the node was last heard, about any log, or 0.
-    pub fn heard_at(&self, id: NodeId, run: Run) -> u64 {
+    pub fn heard_at(&self, id: NodeId, run: Run) -> Instant {
         let runs = self.get(id).into_iter().flat_map(|neighbour| neighbour.runs);
-        runs.filter(|(other, _)| *other == run).map(|(_, at)| at).max().unwrap_or(0)
+        runs.filter(|(other, _)| *other == run).map(|(_, at)| at).max().unwrap_or(Instant::ZERO)
     }
 
     /// Notes a datagram. Returns whether its sender has just come up or restarted.
-    pub(crate) fn heard(&mut self, sender: Sender, newest: u8, now: u64) -> bool {
+    pub(crate) fn heard(&mut self, sender: Sender, newest: u8, now: Instant) -> bool {
         let Some(neighbour) = self.get_mut(sender.node) else { return false };
         let restarted = neighbour.runs[0].0 != sender.run;
         if restarted {
             neighbour.runs[1] = neighbour.runs[0];
-            (neighbour.knowledge.greet_at, neighbour.full_due_at) = (0, 0);
+            (neighbour.knowledge.greet_at, neighbour.full_due_at) = Default::default();
         }
         neighbour.runs[0] = (sender.run, now);
         if !neighbour.up {
-            (neighbour.knowledge.greet_at, neighbour.probe_at, neighbour.full_due_at) = (0, 0, 0);
+            (neighbour.knowledge.greet_at, neighbour.probe_at, neighbour.full_due_at) =
+                Default::default();
             neighbour.up_since = now;
         }
         (neighbour.unreachable, neighbour.newest) = (false, Some(newest));
@@ -193,7 +195,7 @@ impl Neighbours {
     /// buffer and crowd out live nodes. The exception is when most nodes have just fallen silent.
     /// This node may then be unable to receive, and they must learn that it has stepped down.
     #[inline]
-    pub(crate) fn tell(&mut self, id: NodeId, now: u64) -> bool {
+    pub(crate) fn tell(&mut self, id: NodeId, now: Instant) -> bool {
         let Some(neighbour) = self.get_mut(id) else { return true };
         neighbour.told_at = now;
         neighbour.up
@@ -205,8 +207,8 @@ impl Neighbours {
     /// leader timeout the heartbeat is padded to a full datagram, to test the path's MTU.
     pub(crate) fn beat(
         &mut self,
-        since: u64,
-        (now, leader_timeout): (u64, u64),
+        since: Instant,
+        (now, leader_timeout): (Instant, u64),
         outbox: &mut Outbox,
     ) {
         for neighbour in self.all.iter_mut().filter(|neighbour| neighbour.up) {
@@ -222,7 +224,7 @@ impl Neighbours {
     }
 
     /// Notes a heartbeat that filled its datagram.
-    pub(crate) fn heard_full(&mut self, id: NodeId, now: u64) {
+    pub(crate) fn heard_full(&mut self, id: NodeId, now: Instant) {
         self.get_mut(id).into_iter().for_each(|neighbour| neighbour.full_heard_at = Some(now));
     }
 
@@ -233,7 +235,7 @@ impl Neighbours {
         &self,
         id: NodeId,
         benefit: bool,
-        (now, leader_timeout): (u64, u64),
+        (now, leader_timeout): (Instant, u64),
     ) -> bool {
         let since = now.saturating_sub(NARROW_AFTER_TIMEOUTS * leader_timeout);
         self.get(id).is_some_and(|it| {
@@ -246,7 +248,7 @@ impl Neighbours {
 
     /// Sends heartbeats to the nodes that are down, less often the longer each has been silent. A
     /// node answers at once when it hears another for the first time.
-    pub(crate) fn probe(&mut self, leader_timeout: u64, now: u64, outbox: &mut Outbox) {
+    pub(crate) fn probe(&mut self, leader_timeout: u64, now: Instant, outbox: &mut Outbox) {
         for neighbour in
             self.all.iter_mut().filter(|neighbour| !neighbour.up && now >= neighbour.probe_at)
         {
@@ -257,13 +259,13 @@ impl Neighbours {
     }
 
     /// When the next node that is up will have been silent for `timeout`.
-    pub(crate) fn deadline(&self, timeout: u64) -> u64 {
+    pub(crate) fn deadline(&self, timeout: u64) -> Instant {
         let up = self.all.iter().filter(|neighbour| neighbour.up);
-        up.map(|neighbour| neighbour.runs[0].1 + timeout).min().unwrap_or(u64::MAX)
+        up.map(|neighbour| neighbour.runs[0].1 + timeout).min().unwrap_or(Instant::NEVER)
     }
 
     /// Marks the nodes that have been silent for `timeout` as down.
-    pub(crate) fn expire(&mut self, timeout: u64, now: u64) {
+    pub(crate) fn expire(&mut self, timeout: u64, now: Instant) {
         for neighbour in &mut self.all {
             if neighbour.up && now >= neighbour.runs[0].1 + timeout {
                 (neighbour.up, neighbour.farewell_until) = (false, now + timeout / 2);

@@ -3,6 +3,7 @@
 use arrayvec::ArrayVec;
 
 use super::Span;
+use crate::types::Instant;
 use crate::types::{Alarm, MILLISECOND};
 
 const MAX_REPAIRS: usize = 32;
@@ -26,9 +27,9 @@ pub struct Outbound {
     /// A loss below this position has already halved the window.
     halved_until: u64,
     /// The position whose round trip is being timed, and when it was sent.
-    timed: Option<(u64, u64)>,
+    timed: Option<(u64, Instant)>,
     round_trip: u64,
-    waiting_since: u64,
+    waiting_since: Instant,
     asks: u32,
 }
 
@@ -44,7 +45,7 @@ impl Outbound {
             halved_until: position,
             timed: None,
             round_trip: 0,
-            waiting_since: 0,
+            waiting_since: Instant::ZERO,
             asks: 0,
         }
     }
@@ -65,7 +66,7 @@ impl Outbound {
     }
 
     /// Handles an acknowledgement of everything below `position`.
-    pub fn acknowledge(&mut self, position: u64, now: u64) {
+    pub fn acknowledge(&mut self, position: u64, now: Instant) {
         if position <= self.acknowledged {
             return;
         }
@@ -75,7 +76,7 @@ impl Outbound {
             self.window = (self.window + growth).min(MOST_WINDOW);
         }
         if let Some((_, left_at)) = self.timed.take_if(|(timed, _)| *timed <= position) {
-            let sample = now.saturating_sub(left_at);
+            let sample = now.since(left_at);
             self.round_trip = match self.round_trip {
                 0 => sample,
                 smooth => (smooth * 7 + sample) / 8,
@@ -119,7 +120,7 @@ impl Outbound {
     }
 
     /// Records that the first `length` bytes of the span from [`next`](Self::next) were sent.
-    pub fn advance(&mut self, length: usize, now: u64) {
+    pub fn advance(&mut self, length: usize, now: Instant) {
         if let Some(repair) = self.repairs.first_mut() {
             repair.from += length as u64;
             return;

@@ -29,5 +29,5 @@ pub use settings::{
     Durability, LogSettings, MAX_ENTRY_FRAME, MAX_LOGS, MAX_MEMBERS, MAX_MESSAGE, MAX_NAME,
     MAX_VOTERS, MAX_ZONE, METADATA_LOG, NodeSettings, Placement, Timing,
 };
-pub use time::{Alarm, Budget, MICROSECOND, MILLISECOND, SECOND, nanoseconds};
+pub use time::{Alarm, Budget, Instant, MICROSECOND, MILLISECOND, SECOND, nanoseconds};
 pub use totals::Totals;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{Incarnation, LogKey, MILLISECOND, MemberConfig, Membership, NodeId, SECOND};
+use crate::types::Instant;
 
 /// The most voters a log may have.
 pub const MAX_VOTERS: usize = 7;
@@ -100,10 +101,11 @@ impl Timing {
 
     /// The time of a quiet log's next step. Logs step in 16 staggered groups: large enough to share
     /// datagrams and wake-ups, and small enough not to delay a busy log or a neighbour on the core.
-    pub fn next_quiet_step(&self, log: LogKey, now: u64) -> u64 {
+    pub fn next_quiet_step(&self, log: LogKey, now: Instant) -> Instant {
+        let now = now.as_nanos();
         let interval = self.quiet_interval();
         let lead = interval / QUIET_GROUPS * (u64::from(log.0) % QUIET_GROUPS);
-        ((now + lead) / interval + 1) * interval - lead
+        Instant::from_nanos(((now + lead) / interval + 1) * interval - lead)
     }
     /// How long a command that is done on the leader waits for the members that lag.
     pub fn grace(&self) -> u64 {

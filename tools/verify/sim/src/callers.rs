@@ -9,6 +9,7 @@ use viesti_core::client_proto::{
     StatusSurvey,
 };
 use viesti_core::config::ClusterConfig;
+use viesti_core::types::Instant;
 use viesti_core::types::{Event, LogSettings, NodeId, OfferError, Refusal};
 use viesti_core::wire::{Command, Freshness, MemberReport};
 use viesti_transport::control::Toggle;
@@ -173,7 +174,12 @@ impl Sim {
     pub fn begin_command(&mut self, command: Command, timeout: Duration) -> Party {
         self.coverage.hit(Reached::Command);
         let (id, deadline) = (self.random.u64(..), self.now + nanoseconds(timeout));
-        let call = CommandCall::new(self.clients_settings(), id, command.clone(), deadline);
+        let call = CommandCall::new(
+            self.clients_settings(),
+            id,
+            command.clone(),
+            Instant::from_nanos(deadline),
+        );
         self.begin(format_args!("asks for {command:?}"), Conversation::Command(call))
     }
 
@@ -332,7 +338,13 @@ impl Sim {
 
     /// As [`reader`](Self::reader), and with no position from the log's start.
     pub fn begin_reader(&mut self, node: u16, may_move: bool, from: Option<u64>) -> Party {
-        let replay = Replay::new(self.clients_settings(), NodeId(node), may_move, from, self.now);
+        let replay = Replay::new(
+            self.clients_settings(),
+            NodeId(node),
+            may_move,
+            from,
+            Instant::from_nanos(self.now),
+        );
         let bookmark = from.map_or(Bookmark::Start, Bookmark::From);
         let conversation = Conversation::Reader(replay, Vec::new(), bookmark);
         self.begin(format_args!("reads from {from:?} at node {node}"), conversation)

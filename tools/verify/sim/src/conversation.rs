@@ -7,6 +7,7 @@ use viesti_core::client_proto::{
     QueryCall, Replay, StatusSurvey,
 };
 use viesti_core::config::ClusterConfig;
+use viesti_core::types::Instant;
 use viesti_core::types::{Alarm, CloseReason, MICROSECOND, NodeId, SessionId};
 use viesti_core::wire::{self, Outbox};
 
@@ -82,7 +83,7 @@ impl Conversation {
 }
 
 impl ClientProtocol for Conversation {
-    fn handle_response(&mut self, incoming: Incoming<'_>, now: u64) {
+    fn handle_response(&mut self, incoming: Incoming<'_>, now: Instant) {
         self.protocol().handle_response(incoming, now);
     }
 
@@ -104,7 +105,7 @@ impl Caller {
         let mut protocol = self.fetch.beside(&mut self.conversation);
         match parcel.from {
             Party::Node(id) if parcel.bytes.is_empty() => protocol.unreachable(NodeId(id)),
-            _ => protocol.receive(&parcel.bytes, cluster, now),
+            _ => protocol.receive(&parcel.bytes, cluster, Instant::from_nanos(now)),
         }
         protocol.apply(&mut self.cluster);
         self.wake_at = self.wake_at.min(now + 10 * MICROSECOND);
@@ -122,7 +123,7 @@ impl Sim {
             Conversation::Session(client) => {
                 let Client { session, told, stream, backlog, leaving } = &mut **client;
                 let opened = session.opened();
-                session.deliver(self.now, |event| {
+                session.deliver(Instant::from_nanos(self.now), |event| {
                     checks.told(from, stream, opened, event, coverage);
                     match event {
                         ClientEvent::Opened { session } => told.id = Some(session),
@@ -158,9 +159,9 @@ impl Sim {
             _ => {}
         }
 
-        let mut alarm = Alarm::at(self.now);
+        let mut alarm = Alarm::at(Instant::from_nanos(self.now));
         caller.fetch.beside(&mut caller.conversation).poll_transmit(&mut alarm, &mut self.outbox);
-        caller.wake_at = alarm.wake_at.max(self.now + MICROSECOND);
+        caller.wake_at = alarm.wake_at.as_nanos().max(self.now + MICROSECOND);
         self.outbox.drain(|to, bytes, segment| {
             self.leaving.extend(Parcel::split((from, &caller.cluster), to, bytes, segment))
         });

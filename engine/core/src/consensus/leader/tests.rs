@@ -21,7 +21,7 @@ fn elected(fixture: &mut Fixture) -> (Leader, Journal, u64) {
 fn report(leader: &mut Leader, journal: &mut Journal, held: u64, fixture: &mut Fixture) -> bool {
     let from = PeerId { id: NodeId(1), incarnation: Incarnation::FOUNDER, run: Run(2) };
     let report = Report { epoch: leader.epoch, held, received: held, ..Report::default() };
-    let is_taken = leader.on_report(from, report, journal, 0);
+    let is_taken = leader.on_report(from, report, journal, Instant::ZERO);
     leader.advance_commit(journal, &fixture.cx().node);
     is_taken
 }

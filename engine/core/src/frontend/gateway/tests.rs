@@ -7,7 +7,7 @@ const CLIENT: Address = Address::Node(NodeId(1));
 #[test]
 fn a_claim_older_than_the_holder_of_a_name_is_told_the_commit_position() {
     let (mut fixture, mut state, mut gateway) =
-        (Fixture::new(), State::default(), Gateway::new(EPOCH, 0));
+        (Fixture::new(), State::default(), Gateway::new(EPOCH, Instant::ZERO));
     state.sessions.claim(7, "desk", 500);
     for (seen, opening) in [(499, 0), (500, 1)] {
         let cx = &mut fixture.cx();
@@ -20,7 +20,7 @@ fn a_claim_older_than_the_holder_of_a_name_is_told_the_commit_position() {
 #[test]
 fn a_ticket_of_another_epoch_or_token_closes_no_session() {
     let (mut fixture, mut state, mut gateway) =
-        (Fixture::new(), State::default(), Gateway::new(EPOCH, 0));
+        (Fixture::new(), State::default(), Gateway::new(EPOCH, Instant::ZERO));
     let (session, _) = state.sessions.claim(7, "", 0);
     let caller = Caller { address: CLIENT, can_verify: true };
     for (epoch, token, closing) in [(Epoch::default(), 7, 0), (EPOCH, 8, 0), (EPOCH, 7, 1)] {
