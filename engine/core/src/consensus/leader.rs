@@ -135,9 +135,9 @@ impl Leader {
         let is_narrow = node.neighbours.is_up(target.id)
             && !node.neighbours.is_heard_in_full(target.id, true, time);
         let is_linked = |id| {
-            !target.is_deaf_to(id, membership)
+            !target.is_deaf_to(id)
                 && (id != node.me.node || !is_narrow)
-                && self.follower(id).is_none_or(|other| !other.is_deaf_to(target.id, membership))
+                && self.follower(id).is_none_or(|other| !other.is_deaf_to(target.id))
         };
         membership.voters().filter(|member| is_linked(member.id)).count() >= membership.majority()
     }
@@ -145,7 +145,7 @@ impl Leader {
     /// Clears silent followers' lists of peers that they do not hear, which are out of date.
     pub fn forget_old_links(&mut self, step: &Step<'_>, node: &NodeView<'_>) {
         let silent = self.followers.iter_mut().filter(|follower| !follower.is_live(step, node));
-        silent.filter_map(|it| it.health.as_mut()).for_each(|it| it.unheard = Default::default());
+        silent.for_each(|follower| follower.unheard.clear());
     }
 
     /// The latest time since which a majority of the voters has made progress.

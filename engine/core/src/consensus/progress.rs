@@ -1,11 +1,13 @@
 //! What a leader knows of one other member, and the stream that it sends there.
 
+use arrayvec::ArrayVec;
+
 use super::PeerId;
 use crate::log::Journal;
 use crate::step::{NodeView, Step, StepContext};
 use crate::stream::{MTU_SUSPICION_ASKS, Outbound, Span};
 use crate::types::Instant;
-use crate::types::{EventKind, MICROSECOND, Membership, NodeId, SECOND};
+use crate::types::{EventKind, MAX_MEMBERS, MICROSECOND, Membership, NodeId, SECOND};
 use crate::wire::{Activity, Address, Data, Health, Peer, Report};
 
 /// A new commit position waits this long for data to travel with.
@@ -50,6 +52,8 @@ pub struct Progress {
     pub reported: bool,
     /// What the member holds and runs, once it has said so.
     pub health: Option<Health>,
+    /// The members that it says it does not hear.
+    pub(super) unheard: ArrayVec<NodeId, MAX_MEMBERS>,
     /// Set while the member is forgetful and has not reported yet.
     pub(super) forgetful: Option<Forgetful>,
     /// The probe that a new incarnation must echo, to show that it is not an old, delayed datagram.
@@ -79,6 +83,7 @@ impl Progress {
             report: Report { received: assumed.unwrap_or(0), ..ASSUMED },
             reported: false,
             health: None,
+            unheard: ArrayVec::new(),
 
             forgetful: None,
             proof: None,
@@ -132,8 +137,18 @@ impl Progress {
     }
 
     /// Whether the member reports that it does not hear `id`.
-    pub fn is_deaf_to(&self, id: NodeId, membership: &Membership) -> bool {
-        self.health.is_some_and(|health| health.unheard.has(id, membership))
+    pub fn is_deaf_to(&self, id: NodeId) -> bool {
+        self.unheard.contains(&id)
+    }
+
+    /// The bits of `unheard` follow the member's own replica set, which is older than the leader's
+    /// if a change has not reached it.
+    pub(super) fn on_health(&mut self, health: Health, journal: &Journal) {
+        let sets = journal.epoch_index().sets_before(self.report.received);
+        let set = sets.last().map_or(journal.membership(), |(_, set)| set);
+        let ids = set.members.iter().map(|member| member.id).take(MAX_MEMBERS);
+        self.unheard = ids.filter(|id| health.unheard.has(*id, set)).collect();
+        self.health = Some(health);
     }
 
     /// Whether this incarnation of the member counts towards majorities.

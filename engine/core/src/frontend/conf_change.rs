@@ -145,7 +145,7 @@ fn has_history(
         (is_new || follower.health.is_some())
             && !follower.report.disk_full
             && !follower.has_stalled_service()
-            && !follower.is_deaf_to(node.me.node, journal.membership())
+            && !follower.is_deaf_to(node.me.node)
     };
     let is_awaited = |member: &MemberConfig| {
         (member.voter || member.regaining) && leader.follower(member.id).is_none_or(can_fetch)

@@ -36,6 +36,7 @@ impl Member {
                 "clients are served only after the epoch start is applied",
                 leader.is_none_or(|it| {
                     self.frontend.epoch() != Some(it.epoch)
+                        || self.frontend.is_tainted()
                         || epoch_start.is_some_and(|end| end <= self.host.applied())
                 }),
             ),

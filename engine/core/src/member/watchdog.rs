@@ -203,9 +203,8 @@ impl Member {
         let (watchdog, membership) = (&self.watchdog, self.journal.membership());
         let voters = || leader.followers().iter().filter(|follower| follower.votes(membership));
         let unheard = self.unheard(true, step, node);
-        let linked = voters().filter(|it| {
-            !unheard.has(it.id, membership) && !it.is_deaf_to(node.me.node, membership)
-        });
+        let linked =
+            voters().filter(|it| !unheard.has(it.id, membership) && !it.is_deaf_to(node.me.node));
         let patience = STEP_DOWN_AFTER * node.settings.timing.leader_timeout;
         let storing = voters().filter(|it| it.is_live(step, node) && !it.report.disk_full);
         let has_majority_stood = step.now()
@@ -256,7 +255,7 @@ impl Member {
                         && well().any(|other| {
                             // A path too narrow for frames may not carry `Health` either.
                             (other.health.is_some() || stall == Stall::Replication)
-                                && !other.is_deaf_to(id, self.journal.membership())
+                                && !other.is_deaf_to(id)
                         })
                 })
         };

@@ -63,9 +63,7 @@ impl SnapshotSurvey {
         };
         let has_stalled = |id| {
             leader.follower(id).is_some_and(|it| {
-                it.report.disk_full
-                    || it.has_stalled_service()
-                    || it.is_deaf_to(me.node, membership)
+                it.report.disk_full || it.has_stalled_service() || it.is_deaf_to(me.node)
             })
         };
         let agreed = digests()

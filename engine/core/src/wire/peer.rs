@@ -136,7 +136,7 @@ pub struct Past {
 }
 
 /// What a member holds and runs.
-#[derive(Copy, Clone, Debug, Eq, PartialEq, Serialize, Deserialize)]
+#[derive(Copy, Clone, Debug, Default, Eq, PartialEq, Serialize, Deserialize)]
 pub struct Health {
     /// Its service.
     pub service: ServiceName,

@@ -38,7 +38,7 @@ fn decode(bytes: &[u8]) -> (String, Vec<String>) {
         };
         format!("{class:?}::{}", shown.unwrap())
     };
-    (format!("{sender:?}, newest {newest}, roster {metadata}"), datagram.map(packet).collect())
+    (format!("{sender:?}, newest {newest}, metadata {metadata}"), datagram.map(packet).collect())
 }
 
 fn meaning(bytes: &[u8]) -> String {

@@ -2,6 +2,7 @@ use super::*;
 use crate::log::tests::journal;
 use crate::step::fixture::Fixture;
 use crate::types::Incarnation;
+use crate::wire::{Health, MemberSet};
 
 /// The leader of election 2, and the end of the frames that it has from election 1.
 fn elected(fixture: &mut Fixture) -> (Leader, Journal, u64) {
@@ -67,4 +68,20 @@ fn the_replica_set_changes_only_after_the_epoch_start_and_the_last_change_have_c
         journal.commit_to(end);
         assert!(leader.change_membership(set.clone(), &mut journal, &mut fixture.cx()) > Some(end));
     }
+}
+
+#[test]
+fn whom_a_member_does_not_hear_is_read_by_the_replica_set_that_it_holds() {
+    let fixture = &mut Fixture::new();
+    let (mut leader, mut journal, _) = elected(fixture);
+    let (old, end) = (journal.membership().clone(), journal.end());
+    report(&mut leader, &mut journal, end, fixture);
+    let mut new = old.clone();
+    new.members.reverse();
+    leader.change_membership(new, &mut journal, &mut fixture.cx()).unwrap();
+
+    let unheard = MemberSet::of(&old, |id| id == NodeId(0));
+    let follower = leader.follower_mut(NodeId(1)).unwrap();
+    follower.on_health(Health { unheard, ..Health::default() }, &journal);
+    assert_eq!([0, 2].map(|id| follower.is_deaf_to(NodeId(id))), [true, false]);
 }
