@@ -142,10 +142,9 @@ impl Leader {
         membership.voters().filter(|member| is_linked(member.id)).count() >= membership.majority()
     }
 
-    /// Clears silent followers' lists of peers that they do not hear, which are out of date.
+    /// Clears the followers' lists of peers that they do not hear, where those are out of date.
     pub fn forget_old_links(&mut self, step: &Step<'_>, node: &NodeView<'_>) {
-        let silent = self.followers.iter_mut().filter(|follower| !follower.is_live(step, node));
-        silent.for_each(|follower| follower.unheard.clear());
+        self.followers.iter_mut().for_each(|follower| follower.expire_unheard(step, node));
     }
 
     /// The latest time since which a majority of the voters has made progress.

@@ -48,7 +48,7 @@ impl Replica {
             (Peer::Health(health), State::Leading(leader)) => leader
                 .process_mut(from)
                 .into_iter()
-                .for_each(|follower| follower.on_health(health, journal)),
+                .for_each(|follower| follower.on_health(health, journal, cx.step.now())),
             (Peer::Report(report), State::Leading(leader)) => {
                 if !leader.on_report(from, report, journal, cx.step.now()) {
                     cx.effects.count(NodeCounter::StalePackets);

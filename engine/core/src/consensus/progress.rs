@@ -10,6 +10,8 @@ use crate::types::Instant;
 use crate::types::{EventKind, MAX_MEMBERS, MICROSECOND, Membership, NodeId, SECOND};
 use crate::wire::{Activity, Address, Data, Health, Peer, Report};
 
+/// A member that reports repeats its health many times within this many leader timeouts.
+const HEALTH_TIMEOUTS: u64 = 8;
 /// A new commit position waits this long for data to travel with.
 const COMMIT_DELAY: u64 = 500 * MICROSECOND;
 /// The report that a leader assumes for a follower until the first real one arrives.
@@ -53,7 +55,8 @@ pub struct Progress {
     /// What the member holds and runs, once it has said so.
     pub health: Option<Health>,
     /// The members that it says it does not hear.
-    pub(super) unheard: ArrayVec<NodeId, MAX_MEMBERS>,
+    unheard: ArrayVec<NodeId, MAX_MEMBERS>,
+    health_at: Instant,
     /// Set while the member is forgetful and has not reported yet.
     pub(super) forgetful: Option<Forgetful>,
     /// The probe that a new incarnation must echo, to show that it is not an old, delayed datagram.
@@ -84,6 +87,7 @@ impl Progress {
             reported: false,
             health: None,
             unheard: ArrayVec::new(),
+            health_at: now,
 
             forgetful: None,
             proof: None,
@@ -143,12 +147,21 @@ impl Progress {
 
     /// The bits of `unheard` follow the member's own replica set, which is older than the leader's
     /// if a change has not reached it.
-    pub(super) fn on_health(&mut self, health: Health, journal: &Journal) {
+    pub(super) fn on_health(&mut self, health: Health, journal: &Journal, now: Instant) {
         let sets = journal.epoch_index().sets_before(self.report.received);
         let set = sets.last().map_or(journal.membership(), |(_, set)| set);
         let ids = set.members.iter().map(|member| member.id).take(MAX_MEMBERS);
         self.unheard = ids.filter(|id| health.unheard.has(*id, set)).collect();
-        self.health = Some(health);
+        (self.health, self.health_at) = (Some(health), now);
+    }
+
+    /// Forgets whom the member does not hear if that is out of date: the member is silent, or the
+    /// path has become so narrow that its reports arrive and its health does not.
+    pub(super) fn expire_unheard(&mut self, step: &Step<'_>, node: &NodeView<'_>) {
+        let patience = HEALTH_TIMEOUTS * node.settings.timing.leader_timeout;
+        if !self.is_live(step, node) || self.heard_at > self.health_at + patience {
+            self.unheard.clear();
+        }
     }
 
     /// Whether this incarnation of the member counts towards majorities.

@@ -205,6 +205,7 @@ fn a_handoff_to_a_member_whose_disk_is_found_full_is_not_reported_as_done() {
     let mut sim = crate::support::ranked(3).durability(viesti_sim::Durability::Disk).elected();
     let client = sim.client();
     sim.commit(client, b"one");
+    sim.stall_disk(2, true);
     sim.copy_on_write(1);
     sim.fill_disk(1, true);
     assert!(sim.command(crate::support::resign_to(1)).is_err());

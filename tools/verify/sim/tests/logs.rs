@@ -291,7 +291,7 @@ fn the_checkers_notice_a_move_that_is_counted_and_was_not_made() {
 #[test]
 fn a_metadata_file_that_is_deleted_under_a_running_node_is_written_again() {
     let mut sim = Sim::voters(3).logs(2).elected();
-    sim.run_until(|sim| !sim.files(1, "roster").is_empty());
+    assert_eq!(sim.change("log-0", viesti_sim::MoveKind::Leave, 2, 2), MoveOutcome::Moved);
     sim.run_for(secs(1));
     let path = sim.files(1, "roster").remove(0);
     sim.delete(1, &path);

@@ -261,3 +261,16 @@ fn a_caretaker_passes_over_a_successor_whose_long_datagrams_reach_nobody() {
     sim.run_for(secs(5));
     assert_eq!((sim.leader(), sim.epoch(2)), (Some(2), epoch));
 }
+
+#[test]
+fn a_leader_on_a_path_too_narrow_for_health_gives_way_once_a_third_voter_has_returned() {
+    let mut sim = ranked(3).elected();
+    let client = sim.client();
+    sim.kill(2);
+    sim.commit(client, b"one");
+    sim.run_for(secs(1));
+    sim.limit_mtu(0, 136);
+    sim.restart(2);
+    sim.commit(client, &[7; 1000]);
+    assert_ne!(sim.leader(), Some(0));
+}

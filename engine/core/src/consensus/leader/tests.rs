@@ -82,6 +82,6 @@ fn whom_a_member_does_not_hear_is_read_by_the_replica_set_that_it_holds() {
 
     let unheard = MemberSet::of(&old, |id| id == NodeId(0));
     let follower = leader.follower_mut(NodeId(1)).unwrap();
-    follower.on_health(Health { unheard, ..Health::default() }, &journal);
+    follower.on_health(Health { unheard, ..Health::default() }, &journal, Instant::ZERO);
     assert_eq!([0, 2].map(|id| follower.is_deaf_to(NodeId(id))), [true, false]);
 }

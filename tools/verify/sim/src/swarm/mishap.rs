@@ -107,6 +107,11 @@ impl RandomRun<'_> {
         let delay = if self.plan.random.bool() { 0 } else { self.plan.random.u16(1..100) };
         if matches!(mishap, Mishap::CorruptState | Mishap::CorruptSnapshot) {
             self.focus_founding();
+            // A member that had to take a harmed peer's snapshot has no sound state either.
+            let unsound = self.sim.nodes().filter(|it| self.sim.focused().is_odd(*it));
+            if !self.bears(unsound.fold(harmed | 1 << node, |set, it| set | 1 << it)) {
+                return false;
+            }
         }
         let dealt = match mishap {
             Mishap::Wipe | Mishap::FormatAgain => {
