@@ -110,6 +110,9 @@ impl<F: Fs> Segments<F> {
     }
 
     /// Reads the extent record and lists the files. The end is, so far, only the record's claim.
+    ///
+    /// Reads go through the page cache. Direct ones are a quarter faster, but the replay that follows
+    /// would read the disk again.
     pub(super) fn load(folder: Folder<F>, segment_length: u64, from: Mark) -> Result<Self, Error> {
         let mut starts = folder.positions(file::EXTENSION)?;
         let copies = Copies::read(&folder, extent::KIND)?;

@@ -8,6 +8,7 @@ use zerocopy::IntoBytes;
 use super::Key;
 use super::wire::Initiation;
 
+/// AES-128-GCM and ChaCha20-Poly1305 are not clearly faster on short datagrams.
 const PATTERN: &str = "Noise_IK_25519_AESGCM_SHA256";
 
 pub(super) fn public_key(secret: &[u8; 32]) -> Option<[u8; 32]> {

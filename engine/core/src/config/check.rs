@@ -79,6 +79,7 @@ pub(super) fn cluster(
     let mut cluster = ClusterConfig {
         name: table.name.clone(),
         ipv4,
+        // io_uring improves neither round trips nor throughput.
         backend: table.backend.unwrap_or(Backend::Sockets),
         mtu: count("`mtu`", table.mtu.unwrap_or(1500) as u64, 1280..=9000)? as usize,
         shared_memory: base.join(table.shared_memory.as_deref().unwrap_or("/dev/shm".as_ref())),
@@ -172,6 +173,7 @@ pub(super) fn log(table: LogTable, founders: Membership, timing: Timing) -> Resu
     }
     let most = (term / 4).min(MAX_MESSAGE as u64);
     let max_message = size("max_message", table.max_message, most, 64..=most)?;
+    // Larger terms and windows give no more throughput.
     let window = (term / 8).min(4 * MIB);
     let replies = 2 * max_message + 256..=GIB;
     let sessions = table.max_sessions.unwrap_or(4096);

@@ -21,7 +21,8 @@ pub struct Fixture {
     neighbours: Neighbours,
     counters: Counters,
     random: fastrand::Rng,
-    rest: (Budget, MetadataView, bool, Vec<u8>, Events, BTreeSet<(LogKey, usize)>),
+    listeners: BTreeSet<(LogKey, usize)>,
+    rest: (Budget, MetadataView, bool, Vec<u8>, Events),
 }
 
 impl Fixture {
@@ -41,14 +42,16 @@ impl Fixture {
             neighbours: Neighbours::new(&cluster, ME.node),
             counters: control.unwrap().node_counters(),
             random: fastrand::Rng::with_seed(0),
+            listeners: BTreeSet::new(),
             rest: Default::default(),
             cluster,
         }
     }
 
     pub fn cx(&mut self) -> StepContext<'_> {
-        let Self { now, cluster, tasks, outbox, neighbours, counters, random, rest } = self;
-        let (budget, metadata, regaining, scratch, events, listeners) = rest;
+        let Self { now, cluster, tasks, outbox, neighbours, counters, random, listeners, rest } =
+            self;
+        let (budget, metadata, regaining, scratch, events) = rest;
         let (settings, incarnation, wall_ns) =
             (&cluster.logs[0], Incarnation::FOUNDER, now.as_nanos());
         StepContext {
