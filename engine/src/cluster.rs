@@ -94,14 +94,10 @@ impl Cluster {
         Ok(self.config.log(log)?.max_message)
     }
 
-    /// The same cluster and keys, with a newer configuration of nodes and logs.
-    pub(crate) fn with_config(&self, config: ClusterConfig) -> Self {
-        Self { config, security: self.security.clone() }
-    }
-
     /// The cluster with the metadata from the directory of node `id` applied.
     pub(crate) fn amended(&self, id: NodeId) -> Result<Self> {
-        Ok(self.with_config(metadata_file::amended(&RealFs, &self.config, id)?))
+        let config = metadata_file::amended(&RealFs, &self.config, id)?;
+        Ok(Self { config, security: self.security.clone() })
     }
 }
 

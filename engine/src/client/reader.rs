@@ -87,12 +87,12 @@ impl Reader {
             self.replay.forked |= end < Some(self.audited.min(position));
         }
         if self.replay.forked {
-            if self.replay.is_resuming() || cursor.needed == cursor.read {
+            let Some(cursor) = cursor.rewound().filter(|_| !self.replay.is_resuming()) else {
                 return Err(Error::lost_tail(position));
-            }
+            };
             // The lost frames may have held no message, so retry from the last that did.
             self.audit = None;
-            self.replay.resume(Cursor { read: cursor.needed, ..cursor });
+            self.replay.resume(cursor);
         }
         if std::mem::take(&mut self.replay.is_ahead) && self.audit.is_none() {
             self.audit = Some(QueryCall::commit_position(Arc::clone(&self.log), unique()?));

@@ -34,7 +34,7 @@ use super::workers::Workers;
 use super::{Services, claims, reserve, shared_memory};
 use crate::clock::Clock;
 use crate::random::unique;
-use crate::security::SecureServer;
+use crate::security::{SecureServer, Security};
 use crate::{Client, Cluster, Error, NodeId, Result, Service};
 
 /// A node with no peers counts its socket as quiet after this much silence.
@@ -68,8 +68,8 @@ impl Closer {
 /// It must be polled at least every few milliseconds, or the other members take it for dead.
 /// Dropping it without [`close`](Self::close) is like a crash: nothing acknowledged is lost.
 pub struct Driver {
-    /// The cluster as it was at startup. The agent tracks later changes.
-    cluster: Cluster,
+    /// For the clients that are made beside the node.
+    security: Security,
     agent: Agent,
     endpoint: Endpoint,
     secure_server: SecureServer,
@@ -192,7 +192,7 @@ impl Driver {
             )?,
             terms,
             reserve: Reserve::spawn(&cluster, id, core)?,
-            cluster: cluster.clone(),
+            security: cluster.security.clone(),
             peer_watcher: PeerWatcher::spawn(id, address, files.hub.waker(), core)?,
             event_log: EventLog::spawn(id, core)?,
             lost_lines: crate::logging::lost(),
@@ -272,7 +272,9 @@ impl Driver {
     /// A client for this same thread, which reaches this node with no system call and follows
     /// the leader elsewhere. Poll both until [`ClientEvent::Opened`](crate::ClientEvent::Opened).
     pub fn client(&self, log: Option<&str>) -> Result<Client> {
-        Client::beside(&self.cluster.with_config(self.agent.cluster().clone()), log, self.id)
+        let cluster =
+            Cluster { config: self.agent.cluster().clone(), security: self.security.clone() };
+        Client::beside(&cluster, log, self.id)
     }
 
     /// Hands off what the node leads, drains its archive and stops it.

@@ -119,7 +119,7 @@ impl Tools {
                 if !metadata_file::holds(&RealFs, path, version) {
                     log!(
                         WARN,
-                        "the file `roster` in {} is gone, damaged or out of date, and is written again",
+                        "the file `roster` in {} cannot be read or is out of date, and is written again",
                         path.display()
                     );
                     return Ok(NodeTaskDone::Failed);

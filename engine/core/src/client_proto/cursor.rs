@@ -16,20 +16,23 @@ use crate::types::Error;
 #[derive(Copy, Clone, Debug, Eq, PartialEq)]
 pub struct Cursor {
     /// The first position wanted.
-    #[doc(hidden)]
-    pub from: u64,
+    pub(crate) from: u64,
     /// The end of the last frame that the log must still have. Those after it held no message.
-    #[doc(hidden)]
-    pub needed: Mark,
+    pub(crate) needed: Mark,
     /// The end of the last frame read. It stands in for `needed` once retention has released that.
-    #[doc(hidden)]
-    pub read: Mark,
+    pub(crate) read: Mark,
 }
 
 impl Cursor {
     /// Every message below this position has been delivered, or was not asked for.
     pub fn position(&self) -> u64 {
         self.from.max(self.needed.position)
+    }
+
+    /// The same place without the frames that held no message, if it has read any.
+    #[doc(hidden)]
+    pub fn rewound(self) -> Option<Self> {
+        (self.needed != self.read).then_some(Self { read: self.needed, ..self })
     }
 }
 

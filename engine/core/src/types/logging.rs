@@ -5,6 +5,9 @@ use std::sync::OnceLock;
 
 use tracing::Level;
 
+/// Applications filter on the crate that they link.
+const TARGET: &str = "viesti_engine::logging";
+
 static SINK: OnceLock<fn(Level, String)> = OnceLock::new();
 
 thread_local! {
@@ -24,10 +27,10 @@ pub fn text(level: Level, text: String) {
 /// Gives a line to `tracing`, whose subscriber may block.
 pub fn write(level: Level, text: String) {
     match level {
-        Level::ERROR => tracing::error!("{text}"),
-        Level::WARN => tracing::warn!("{text}"),
-        Level::INFO => tracing::info!("{text}"),
-        _ => tracing::debug!("{text}"),
+        Level::ERROR => tracing::error!(target: TARGET, "{text}"),
+        Level::WARN => tracing::warn!(target: TARGET, "{text}"),
+        Level::INFO => tracing::info!(target: TARGET, "{text}"),
+        _ => tracing::debug!(target: TARGET, "{text}"),
     }
 }
 

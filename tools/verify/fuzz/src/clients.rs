@@ -4,7 +4,8 @@ use std::hint::black_box;
 use std::sync::Arc;
 
 use viesti_core::client_proto::{
-    ClientSession, CommandCall, EventSurvey, Locator, QueryCall, Replay, StatusSurvey, ClientProtocol,
+    ClientProtocol, ClientSession, CommandCall, EventSurvey, Locator, QueryCall, Replay,
+    StatusSurvey,
 };
 use viesti_core::config::ClusterConfig;
 use viesti_core::types::{Alarm, LogSettings, NodeId, SECOND};
