@@ -1,8 +1,7 @@
 //! The real clocks.
 
 use rustix::time::{ClockId, clock_gettime};
-use viesti_core::types::Instant;
-use viesti_core::types::SECOND;
+use viesti_core::types::{Instant, SECOND};
 
 /// The real clocks. Only the drivers hold one.
 pub(crate) struct Clock {

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use viesti_core::client_proto::{ClientProtocol, FetchFailure, Incoming, Replay, SnapshotFetch};
-use viesti_core::types::Instant;
-use viesti_core::types::{Alarm, LogSettings};
+use viesti_core::types::{Alarm, Instant, LogSettings};
 use viesti_core::wire::Outbox;
 use viesti_transport::frame::{Frame, Mark};
 

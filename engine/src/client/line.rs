@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use viesti_core::client_proto::{ClientProtocol, MetadataFetch};
-use viesti_core::types::Instant;
-use viesti_core::types::{Alarm, MILLISECOND, nanoseconds};
+use viesti_core::types::{Alarm, Instant, MILLISECOND, nanoseconds};
 use viesti_core::wire::{Address, Outbox, Sender};
 use viesti_transport::channel::{AttachError, Channel};
 use viesti_transport::datagram::{Arrival, Backend, Endpoint};

@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use viesti_core::client_proto::{ClientProtocol, QueryCall, Replay};
-use viesti_core::types::Instant;
-use viesti_core::types::{LogSettings, nanoseconds};
+use viesti_core::types::{Instant, LogSettings, nanoseconds};
 
 use super::DEFAULT_TIMEOUT;
 use super::line::{Line, timed_out};

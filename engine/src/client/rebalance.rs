@@ -7,8 +7,9 @@ use serde::de::DeserializeOwned;
 use viesti_core::client_proto::ClientSession;
 use viesti_core::config::{MetadataView, MoveKind, MoveOutcome, PlannedMove, Reassignment};
 use viesti_core::metadata::{Order, Question, RebalanceGoal, plan};
-use viesti_core::types::Instant;
-use viesti_core::types::{LogKey, METADATA_LOG, Obstacle, SECOND, first_line, nanoseconds};
+use viesti_core::types::{
+    Instant, LogKey, METADATA_LOG, Obstacle, SECOND, first_line, nanoseconds,
+};
 use viesti_core::wire::encode;
 
 use super::Admin;

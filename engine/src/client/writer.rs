@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use viesti_core::client_proto::ClientSession;
-use viesti_core::types::Instant;
-use viesti_core::types::{MAX_NAME, is_unnamed, unnamed_session};
+use viesti_core::types::{Instant, MAX_NAME, is_unnamed, unnamed_session};
 
 use super::DEFAULT_TIMEOUT;
 use super::line::Line;

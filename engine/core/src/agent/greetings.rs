@@ -5,8 +5,7 @@
 
 use super::Agent;
 use crate::storage::{Recall, Starts, Task};
-use crate::types::Instant;
-use crate::types::{Incarnation, LogKey, NodeId};
+use crate::types::{Incarnation, Instant, LogKey, NodeId};
 use crate::wire::{Address, Greeting, Peer, PeerPacket, Sender, Start};
 
 /// Greetings are repeated for the sake of their clocks, once in this many leader timeouts.

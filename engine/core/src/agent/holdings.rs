@@ -11,8 +11,7 @@ use crate::config::Stamped;
 use crate::frontend::ToggleWatch;
 use crate::member::{Lifecycle, Member, Recovered};
 use crate::metadata::Question;
-use crate::types::Instant;
-use crate::types::{Alarm, EventKind, Incarnation, LogKey, LogSettings, SECOND};
+use crate::types::{Alarm, EventKind, Incarnation, Instant, LogKey, LogSettings, SECOND};
 use crate::wire::encode;
 
 const RETRY_AFTER: u64 = SECOND;

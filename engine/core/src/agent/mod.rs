@@ -23,9 +23,8 @@ use crate::config::{ClusterConfig, MetadataView};
 use crate::member::{Lifecycle, Member, Recovered};
 use crate::step::{Effects, Neighbours, NodeCounter, NodeView, Step, StepContext};
 use crate::storage::{Done, Starts, Task};
-use crate::types::Instant;
 use crate::types::{
-    Alarm, Budget, Error, Events, LogKey, LogSettings, MICROSECOND, MILLISECOND, Result,
+    Alarm, Budget, Error, Events, Instant, LogKey, LogSettings, MICROSECOND, MILLISECOND, Result,
 };
 use crate::wire::{Address, MAX_ANSWER, Outbox, Sender};
 

@@ -7,8 +7,7 @@ use super::{Agent, Permission, Proof, Shared};
 use crate::client_proto::Incoming;
 use crate::consensus::PeerId;
 use crate::step::NodeCounter;
-use crate::types::Instant;
-use crate::types::{Incarnation, LogKey, NodeId};
+use crate::types::{Incarnation, Instant, LogKey, NodeId};
 use crate::wire::{
     Address, Class, Datagram, DecodeError, InquiryReply, Packet, Peer, PeerPacket, Request,
     Response, ReturnAddress, Sender,

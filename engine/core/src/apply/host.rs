@@ -10,8 +10,7 @@ use crate::log::Journal;
 use crate::service::{Effect, Service, State, guarded, snapshot};
 use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::storage::{SnapshotJob, Task};
-use crate::types::Instant;
-use crate::types::{Error, EventKind, Result, Role, Run, ServiceName};
+use crate::types::{Error, EventKind, Instant, Result, Role, Run, ServiceName};
 use crate::wire::{Activity, Output};
 
 /// About how many bytes one duty cycle applies, so that replication is not kept waiting.

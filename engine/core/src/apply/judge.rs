@@ -6,8 +6,7 @@ use arrayvec::ArrayVec;
 use super::ServiceHost;
 use crate::consensus::{Leader, Progress};
 use crate::step::{Effects, NodeView, Step, StepContext};
-use crate::types::Instant;
-use crate::types::{MAX_MEMBERS, Membership, NodeId};
+use crate::types::{Instant, MAX_MEMBERS, Membership, NodeId};
 use crate::wire::{Digest, Output, Peer, Verdict};
 
 /// The members' hashes at one position.

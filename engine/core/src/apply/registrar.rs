@@ -9,8 +9,7 @@ use crate::consensus::Leader;
 use crate::format::Entry;
 use crate::log::Journal;
 use crate::step::{NodeView, Step};
-use crate::types::Instant;
-use crate::types::{MAX_MEMBERS, ServiceName};
+use crate::types::{Instant, MAX_MEMBERS, ServiceName};
 
 /// Appends those records for one leader.
 #[derive(Default)]

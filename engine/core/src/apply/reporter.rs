@@ -2,8 +2,7 @@
 
 use super::ServiceHost;
 use crate::step::{Step, StepContext};
-use crate::types::Instant;
-use crate::types::{Epoch, MICROSECOND, MILLISECOND, NodeId};
+use crate::types::{Epoch, Instant, MICROSECOND, MILLISECOND, NodeId};
 use crate::wire::{Health, Output, Peer};
 
 /// A new hash travels with a report no more often than this...

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use super::{ClientProtocol, Incoming, Locator, RESEND_AFTER, Resend};
-use crate::types::Instant;
-use crate::types::{Alarm, Epoch, LogSettings, NodeId, Refusal};
+use crate::types::{Alarm, Epoch, Instant, LogSettings, NodeId, Refusal};
 use crate::wire::{Command, Outbox, Request, Response, Target};
 
 /// A replaced leader that stays silent this long is not waited for.

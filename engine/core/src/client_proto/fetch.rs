@@ -8,8 +8,7 @@ use std::sync::Arc;
 use viesti_archive::{BadSnapshot, SnapshotCursor};
 
 use super::{ClientProtocol, Incoming};
-use crate::types::Instant;
-use crate::types::{Alarm, LogSettings, NodeId};
+use crate::types::{Alarm, Instant, LogSettings, NodeId};
 use crate::wire::{Address, Outbox, Request, Response, SnapshotInfo};
 
 const LEAST_WINDOW: u64 = 16 * 1024;

@@ -8,8 +8,7 @@ use std::sync::Arc;
 
 use super::{Incoming, RESEND_AFTER, Resend};
 use crate::config::ClusterConfig;
-use crate::types::Instant;
-use crate::types::{Alarm, Epoch, LogSettings, MILLISECOND, NodeId};
+use crate::types::{Alarm, Epoch, Instant, LogSettings, MILLISECOND, NodeId};
 use crate::wire::{Address, Outbox, Request, Response};
 
 /// A leader that leaves a request unanswered this long may have been replaced.

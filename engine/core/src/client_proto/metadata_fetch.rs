@@ -2,8 +2,7 @@
 
 use super::{ClientProtocol, Incoming, RESEND_AFTER, Resend};
 use crate::config::{ClusterConfig, Stamped, read_page};
-use crate::types::Instant;
-use crate::types::{Alarm, LogKey, NodeId, SECOND};
+use crate::types::{Alarm, Instant, LogKey, NodeId, SECOND};
 use crate::wire::{Address, Class, Datagram, Outbox, Request, Response};
 
 /// A newer metadata version that no node has shown for this long is no longer waited for.

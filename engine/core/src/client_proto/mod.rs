@@ -26,8 +26,7 @@ pub use status::{LogStatus, MemberStatus, NodeStatus, Status, ToggleLocation};
 pub use survey::{EventSurvey, StatusSurvey};
 
 use crate::config::ClusterConfig;
-use crate::types::Instant;
-use crate::types::{Alarm, LogKey, MILLISECOND, NodeId};
+use crate::types::{Alarm, Instant, LogKey, MILLISECOND, NodeId};
 use crate::wire::{Class, Datagram, Outbox, Response};
 
 /// How long a request waits for its answer before it is sent again.

@@ -2,8 +2,7 @@
 
 use super::{ClientProtocol, Incoming, RESEND_AFTER, Resend};
 use crate::config::ClusterConfig;
-use crate::types::Instant;
-use crate::types::{Alarm, LogKey, NodeId};
+use crate::types::{Alarm, Instant, LogKey, NodeId};
 use crate::wire::{Address, Outbox, Request, Response};
 
 /// Sends `Dismiss` to those nodes until each has stopped.

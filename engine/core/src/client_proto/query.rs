@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use super::{ClientProtocol, Incoming, Locator, RESEND_AFTER, Resend};
-use crate::types::Instant;
-use crate::types::{Alarm, LogSettings, NodeId};
+use crate::types::{Alarm, Instant, LogSettings, NodeId};
 use crate::wire::{Address, Freshness, MAX_ANSWER, Outbox, Request, Response};
 
 /// What a member answered.

@@ -8,8 +8,7 @@ use viesti_transport::frame::{Frame, FrameError, MAX_LENGTH, Mark};
 use super::{ClientProtocol, Cursor, Incoming, RESEND_AFTER, Resend};
 use crate::format::{Batch, Message};
 use crate::stream::ByteQueue;
-use crate::types::Instant;
-use crate::types::{Alarm, LogSettings, NodeId};
+use crate::types::{Alarm, Instant, LogSettings, NodeId};
 use crate::wire::{Address, MOST_PAUSE, Outbox, Request, Response};
 
 /// A member that stays silent this long is left for the next, if the reader may choose.

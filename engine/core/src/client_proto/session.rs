@@ -10,9 +10,9 @@ use zerocopy::FromBytes;
 use super::{ClientProtocol, Incoming, Locator, RESEND_AFTER, Resend};
 use crate::service::{Receipt, split_reply};
 use crate::stream::{ByteQueue, Inbound, LENGTH_PREFIX, Outbound, split_record};
-use crate::types::Instant;
 use crate::types::{
-    Alarm, CloseReason, Epoch, LINK_PREFIX, LogSettings, MICROSECOND, NodeId, OfferError, SessionId,
+    Alarm, CloseReason, Epoch, Instant, LINK_PREFIX, LogSettings, MICROSECOND, NodeId, OfferError,
+    SessionId,
 };
 use crate::wire::{Ingress, Opened, Outbox, Replies, Request, Response, Ticket};
 

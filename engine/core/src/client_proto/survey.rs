@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{ClientProtocol, Incoming, RESEND_AFTER, Resend};
 use crate::config::ClusterConfig;
-use crate::types::Instant;
-use crate::types::{Alarm, Event, LogKey, NodeId};
+use crate::types::{Alarm, Event, Instant, LogKey, NodeId};
 use crate::wire::{Address, Condition, MemberReport, Outbox, Request, Response, following};
 
 /// How many requests one node is sent at a time.

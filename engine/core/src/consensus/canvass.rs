@@ -10,8 +10,9 @@ use super::{Fitness, PeerId};
 use crate::format::HardState;
 use crate::log::Journal;
 use crate::step::{NodeView, Step, StepContext};
-use crate::types::Instant;
-use crate::types::{LogEnd, MAX_MEMBERS, MemberConfig, Membership, NodeId, Reason, Trigger};
+use crate::types::{
+    Instant, LogEnd, MAX_MEMBERS, MemberConfig, Membership, NodeId, Reason, Trigger,
+};
 use crate::wire::{Note, Past, Peer};
 
 /// In a log's very first election, a bare majority waits this many election timeouts for the rest.

@@ -3,8 +3,7 @@
 use arrayvec::ArrayVec;
 
 use crate::step::{Step, StepContext};
-use crate::types::Instant;
-use crate::types::{EventKind, MAX_MEMBERS, Membership, NodeId, SECOND};
+use crate::types::{EventKind, Instant, MAX_MEMBERS, Membership, NodeId, SECOND};
 
 /// The leader uses its own wall clock while that is within this margin of the majority's.
 pub const CLOCK_MARGIN: u64 = SECOND / 2;

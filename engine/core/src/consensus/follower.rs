@@ -5,8 +5,9 @@ use super::{LogMatch, Standing};
 use crate::log::{BadFrame, Journal};
 use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::stream::Inbound;
-use crate::types::Instant;
-use crate::types::{Durability, Epoch, Error, EventKind, MILLISECOND, NodeId, Result, Run};
+use crate::types::{
+    Durability, Epoch, Error, EventKind, Instant, MILLISECOND, NodeId, Result, Run,
+};
 use crate::wire::{Align, AlignRequest, Data, Peer, Report};
 
 /// Bytes that cannot be reported as held yet are still acknowledged in steps of this.

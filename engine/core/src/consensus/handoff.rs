@@ -6,8 +6,7 @@
 use super::{Leader, Progress};
 use crate::log::Journal;
 use crate::step::{NodeView, Step};
-use crate::types::Instant;
-use crate::types::{Cause, MILLISECOND, Membership, NodeId, Refusal, Run};
+use crate::types::{Cause, Instant, MILLISECOND, Membership, NodeId, Refusal, Run};
 use crate::wire::Target;
 
 const PROBE_INTERVAL: u64 = MILLISECOND;

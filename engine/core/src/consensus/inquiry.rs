@@ -7,8 +7,7 @@ use arrayvec::ArrayVec;
 
 use crate::log::Journal;
 use crate::step::{Effects, NodeView, StepContext};
-use crate::types::Instant;
-use crate::types::{EventKind, MAX_MEMBERS, NodeId};
+use crate::types::{EventKind, Instant, MAX_MEMBERS, NodeId};
 use crate::wire::{InquiryReply, Peer};
 
 #[derive(Default)]

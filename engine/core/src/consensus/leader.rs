@@ -9,9 +9,8 @@ use crate::format::{EndOfStream, Entry, EpochStart, Limits};
 use crate::log::Journal;
 use crate::step::{NodeView, Step, StepContext};
 use crate::stream::Span;
-use crate::types::Instant;
 use crate::types::{
-    Cause, Epoch, EventKind, MAX_MEMBERS, Membership, NodeId, Reason, Run, Trigger,
+    Cause, Epoch, EventKind, Instant, MAX_MEMBERS, Membership, NodeId, Reason, Run, Trigger,
 };
 use crate::wire::{Align, AlignRequest, Data, Peer, Report};
 

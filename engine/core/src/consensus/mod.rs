@@ -27,9 +27,8 @@ use vote_store::VoteStore;
 use crate::format::{EndOfStream, HardState};
 use crate::log::Journal;
 use crate::step::{Effects, NodeView, Step, StepContext};
-use crate::types::Instant;
 use crate::types::{
-    Epoch, EventKind, Incarnation, Membership, NodeId, Reason, Result, Role, Run, Trigger,
+    Epoch, EventKind, Incarnation, Instant, Membership, NodeId, Reason, Result, Role, Run, Trigger,
 };
 use crate::wire::{Activity, Peer, Vote};
 

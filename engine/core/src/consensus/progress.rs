@@ -6,8 +6,7 @@ use super::PeerId;
 use crate::log::Journal;
 use crate::step::{NodeView, Step, StepContext};
 use crate::stream::{MTU_SUSPICION_ASKS, Outbound, Span};
-use crate::types::Instant;
-use crate::types::{EventKind, MAX_MEMBERS, MICROSECOND, Membership, NodeId, SECOND};
+use crate::types::{EventKind, Instant, MAX_MEMBERS, MICROSECOND, Membership, NodeId, SECOND};
 use crate::wire::{Activity, Address, Data, Health, Peer, Report};
 
 /// A member that reports repeats its health many times within this many leader timeouts.

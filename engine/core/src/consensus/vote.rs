@@ -7,8 +7,7 @@ use super::canvass::Nomination;
 use super::vote_store::VoteStore;
 use crate::log::Journal;
 use crate::step::{NodeView, Step, StepContext};
-use crate::types::Instant;
-use crate::types::{MAX_MEMBERS, NodeId, Reason};
+use crate::types::{Instant, MAX_MEMBERS, NodeId, Reason};
 use crate::wire::{Peer, Sender, Vote, VoteRequest};
 
 /// Gives the vote that `request` asks for, if the rules allow. A refusal changes nothing, so a

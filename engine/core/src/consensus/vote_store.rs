@@ -4,8 +4,7 @@ use crate::format::HardState;
 use crate::log::Journal;
 use crate::step::{Effects, NodeView, Step};
 use crate::storage::Task;
-use crate::types::Instant;
-use crate::types::Run;
+use crate::types::{Instant, Run};
 use crate::wire::Sender;
 
 impl HardState {

@@ -5,8 +5,7 @@ use crate::format::BatchHeader;
 use crate::service::Session;
 use crate::step::{NodeCounter, NodeView, Step, StepContext};
 use crate::stream::{ByteQueue, Inbound, LENGTH_PREFIX, MTU_SUSPICION_ASKS, Outbound, Span};
-use crate::types::Instant;
-use crate::types::{Epoch, EventKind, SessionId};
+use crate::types::{Epoch, EventKind, Instant, SessionId};
 use crate::wire::{Address, Ingress, Replies, Response};
 
 /// A batch holds no more than this, unless it is one message.

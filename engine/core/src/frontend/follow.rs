@@ -5,8 +5,7 @@ use std::sync::Arc;
 use crate::client_proto::{Incoming, Locator};
 use crate::config::ClusterConfig;
 use crate::step::{StepContext, Zone};
-use crate::types::Instant;
-use crate::types::Membership;
+use crate::types::{Instant, Membership};
 use crate::wire::Request;
 
 /// Every member of a following log watches, so that an election already favours the right zone.

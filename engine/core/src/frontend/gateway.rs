@@ -13,8 +13,9 @@ use crate::log::Journal;
 use crate::service::{Effect, Session, State};
 use crate::step::{Effects, NodeCounter, NodeView, Step, StepContext};
 use crate::stream::Span;
-use crate::types::Instant;
-use crate::types::{CloseReason, Epoch, LINK_PREFIX, LogSettings, MAX_NAME, NodeId, SessionId};
+use crate::types::{
+    CloseReason, Epoch, Instant, LINK_PREFIX, LogSettings, MAX_NAME, NodeId, SessionId,
+};
 use crate::wire::{Address, Ingress, Peer, Response, SessionStatus, Ticket};
 
 /// If more clients than this open sessions at once, the rest must retry.

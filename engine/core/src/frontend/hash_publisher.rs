@@ -7,8 +7,7 @@ use crate::format::Entry;
 use crate::log::Journal;
 use crate::service::{NOTES_PER_FRAME, State};
 use crate::step::Step;
-use crate::types::Instant;
-use crate::types::MILLISECOND;
+use crate::types::{Instant, MILLISECOND};
 
 /// Hashes that do not fill a frame wait this long for more.
 const PUBLISH_AFTER: u64 = 100 * MILLISECOND;

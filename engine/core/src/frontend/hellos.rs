@@ -1,8 +1,7 @@
 //! Clients that asked who leads, and are told the moment this member does.
 
 use crate::step::{Effects, Step};
-use crate::types::Instant;
-use crate::types::{Epoch, SECOND};
+use crate::types::{Epoch, Instant, SECOND};
 use crate::wire::{Address, Response};
 
 /// Any further clients find the leader by asking again.

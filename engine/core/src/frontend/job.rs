@@ -8,10 +8,9 @@ use crate::consensus::handoff::{Choice, Handoff};
 use crate::format::Entry;
 use crate::log::Journal;
 use crate::step::StepContext;
-use crate::types::Instant;
 use crate::types::{
-    CONF_CHANGED, Cause, CloseReason, ConfChange, Epoch, EventKind, LINK_PREFIX, LogKey, NodeId,
-    Refusal,
+    CONF_CHANGED, Cause, CloseReason, ConfChange, Epoch, EventKind, Instant, LINK_PREFIX, LogKey,
+    NodeId, Refusal,
 };
 use crate::wire::{Activity, Command, Target};
 

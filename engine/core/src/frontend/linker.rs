@@ -13,8 +13,7 @@ use crate::log::Journal;
 use crate::service::{Link, Links, State};
 use crate::step::{NodeView, Step, StepContext};
 use crate::stream::{LENGTH_PREFIX, split_record};
-use crate::types::Instant;
-use crate::types::{CloseReason, LINK_PREFIX, LogKey, NodeId, OfferError};
+use crate::types::{CloseReason, Instant, LINK_PREFIX, LogKey, NodeId, OfferError};
 
 /// One frame holds no more of a reply stream than this.
 const MAX_PIECE: usize = 32 * 1024;

@@ -35,8 +35,7 @@ use crate::consensus::{Leader, Replica};
 use crate::log::Journal;
 use crate::service::{Effect, State};
 use crate::step::{Effects, NodeView, Step, StepContext, Zone};
-use crate::types::Instant;
-use crate::types::{Cause, Epoch, Membership, NodeId, Run, SessionId};
+use crate::types::{Cause, Epoch, Instant, Membership, NodeId, Run, SessionId};
 use crate::wire::{Address, Command, Target};
 
 /// The parts of a member that its front end works on.

@@ -7,8 +7,9 @@ use crate::consensus::handoff::{unable, unfit};
 use crate::consensus::{Leader, Progress};
 use crate::log::Journal;
 use crate::step::{NodeView, Step};
-use crate::types::Instant;
-use crate::types::{Cause, Epoch, NodeId, Obstacle, Placement, Reason, Refusal, Run, first_line};
+use crate::types::{
+    Cause, Epoch, Instant, NodeId, Obstacle, Placement, Reason, Refusal, Run, first_line,
+};
 use crate::wire::Target;
 
 /// Each reclaim that fails or does not last doubles the wait, this many times at most.

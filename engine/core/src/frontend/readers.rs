@@ -4,8 +4,7 @@ use super::waiting::{Idle, Stage, Waiting};
 use crate::log::Journal;
 use crate::service::State;
 use crate::step::{Effects, NodeCounter, Step, StepContext};
-use crate::types::Instant;
-use crate::types::{MILLISECOND, SECOND};
+use crate::types::{Instant, MILLISECOND, SECOND};
 use crate::wire::{Address, MOST_PAUSE, Response, burst};
 
 /// How many readers may wait for the archive or for room. Any more are dropped, and ask again.

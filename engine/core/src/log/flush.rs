@@ -5,8 +5,7 @@ use viesti_transport::term::TermBuffers;
 
 use crate::step::StepContext;
 use crate::storage::{Flushed, Task};
-use crate::types::Instant;
-use crate::types::{Durability, MILLISECOND};
+use crate::types::{Durability, Instant, MILLISECOND};
 
 const RETRY_FULL_DISK_AFTER: u64 = 100 * MILLISECOND;
 /// A quiet archive records exactly how far it is synced after this long.

@@ -2,8 +2,7 @@
 
 use crate::step::{Effects, Step};
 use crate::storage::{Chunk, Task};
-use crate::types::Instant;
-use crate::types::{MILLISECOND, SECOND};
+use crate::types::{Instant, MILLISECOND, SECOND};
 
 /// Two chunks each, the current and the next, for a service, two followers and a reader.
 const MAX_CHUNKS: usize = 8;

@@ -16,8 +16,7 @@ use history::History;
 use crate::format::{EndOfStream, EpochIndex};
 use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::storage::{Chunk, Flushed};
-use crate::types::Instant;
-use crate::types::{Durability, EventKind, LogEnd, Membership};
+use crate::types::{Durability, EventKind, Instant, LogEnd, Membership};
 
 /// A write that takes this many leader timeouts has stalled.
 const STALLED_AFTER_TIMEOUTS: u64 = 5;

@@ -7,8 +7,7 @@ use crate::consensus::{LogMatch, PeerId};
 use crate::snapshot::serve_fetch;
 use crate::step::{Effects, NodeCounter, Step, StepContext};
 use crate::storage::{Done, Unread};
-use crate::types::Instant;
-use crate::types::{Error, LogEnd, LogKey, LogSettings, NodeId, Result};
+use crate::types::{Error, Instant, LogEnd, LogKey, LogSettings, NodeId, Result};
 use crate::wire::{InquiryReply, Peer, following};
 
 impl Member {

@@ -2,8 +2,7 @@
 
 use super::Member;
 use crate::step::{Effects, NodeView, Step, StepContext};
-use crate::types::Instant;
-use crate::types::{Cause, MILLISECOND, Trigger};
+use crate::types::{Cause, Instant, MILLISECOND, Trigger};
 use crate::wire::{Peer, Target};
 
 /// A stopping leader stays this long, so that an operator who missed the outcome can ask again.

@@ -3,8 +3,7 @@
 use super::Member;
 use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::storage::Task;
-use crate::types::Instant;
-use crate::types::{Durability, EventKind, SECOND, Trigger};
+use crate::types::{Durability, EventKind, Instant, SECOND, Trigger};
 use crate::wire::{Health, MemberSet, Verdict};
 
 /// A service whose output has diverged this many times is not restored again in this run...

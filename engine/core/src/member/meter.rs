@@ -4,8 +4,7 @@ use viesti_transport::control::Counters;
 
 use super::Member;
 use crate::step::{Effects, LogCounter, NodeCounter, NodeView, Step};
-use crate::types::Instant;
-use crate::types::{Epoch, MICROSECOND, MILLISECOND, Totals};
+use crate::types::{Epoch, Instant, MICROSECOND, MILLISECOND, Totals};
 
 const THRESHOLDS: [(u64, LogCounter); 3] = [
     (100 * MICROSECOND, LogCounter::CommitsOver100us),

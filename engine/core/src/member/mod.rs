@@ -27,8 +27,7 @@ use crate::metadata::Question;
 use crate::service::Effect;
 use crate::snapshot::{Parts, Scrubber, Snapshots};
 use crate::step::{Effects, NodeView, Step, StepContext};
-use crate::types::Instant;
-use crate::types::{Error, EventKind, LogSettings, Result, Role};
+use crate::types::{Error, EventKind, Instant, LogSettings, Result, Role};
 use crate::wire::{Verdict, encode};
 
 /// How many frames with effects one duty cycle applies.

@@ -6,8 +6,7 @@ use super::{Lifecycle, Member};
 use crate::consensus::handoff::unable;
 use crate::consensus::{Fitness, Leader, Progress};
 use crate::step::{NodeView, Step, StepContext};
-use crate::types::Instant;
-use crate::types::{Cause, EventKind, Membership, Stall, Trigger};
+use crate::types::{Cause, EventKind, Instant, Membership, Stall, Trigger};
 use crate::wire::Activity;
 
 /// A service that has work and does none for this many leader timeouts has stalled.

@@ -10,8 +10,7 @@ use super::Order;
 use crate::client_proto::{ClientProtocol, ClientSession, CommandCall, Incoming};
 use crate::config::{ClusterConfig, MoveKind, MoveOutcome, PlannedMove, Reassignment};
 use crate::step::{Effects, NodeView, Step, StepContext};
-use crate::types::Instant;
-use crate::types::{CONF_CHANGED, LogKey, LogSettings, NodeId, Refusal, STALLED, UNHEARD};
+use crate::types::{CONF_CHANGED, Instant, LogKey, LogSettings, NodeId, Refusal, STALLED, UNHEARD};
 use crate::wire::encode;
 
 /// How many founding logs one message lists.

@@ -6,8 +6,7 @@ use crate::client_proto::Incoming;
 use crate::log::Journal;
 use crate::step::{Effects, StepContext};
 use crate::storage::{Backfill, Backfilled, Task};
-use crate::types::Instant;
-use crate::types::{EventKind, NodeId, SECOND};
+use crate::types::{EventKind, Instant, NodeId, SECOND};
 use crate::wire::{Address, Request, Response};
 
 /// Each write is synced, so fewer bytes than this wait for more.

@@ -29,8 +29,7 @@ use crate::format::Entry;
 use crate::log::Journal;
 use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::storage::{Backfilled, Copied, Task, Unread};
-use crate::types::Instant;
-use crate::types::{Epoch, Error, EventKind, NodeId, Result};
+use crate::types::{Epoch, Error, EventKind, Instant, NodeId, Result};
 use crate::wire::{Activity, Address, Digest, Offer, OfferTerms, Response, SnapshotInfo};
 
 /// A member whose snapshot failed leaves the next ones to others for this many leader timeouts.

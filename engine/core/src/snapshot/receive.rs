@@ -9,8 +9,7 @@ use crate::consensus::LogMatch;
 use crate::format::EpochIndex;
 use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::storage::{Copied, Replace, SnapshotJob, Task};
-use crate::types::Instant;
-use crate::types::{EventKind, NodeId};
+use crate::types::{EventKind, Instant, NodeId};
 use crate::wire::{Digest, Offer, OfferTerms, SnapshotInfo};
 
 /// Each write is synced, so fewer bytes than this wait for more.

@@ -7,8 +7,7 @@ use viesti_transport::frame::Frame;
 
 use crate::log::Journal;
 use crate::step::StepContext;
-use crate::types::Instant;
-use crate::types::NodeId;
+use crate::types::{Instant, NodeId};
 use crate::wire::{Address, Fetched, Peer, burst};
 
 /// Fits the smallest usual receive buffer.

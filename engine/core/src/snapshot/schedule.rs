@@ -10,8 +10,7 @@ use crate::consensus::{Leader, Progress};
 use crate::format::Entry;
 use crate::log::Journal;
 use crate::step::{Effects, NodeView, Step, StepContext};
-use crate::types::Instant;
-use crate::types::{EventKind, MAX_MEMBERS, NodeId, Run};
+use crate::types::{EventKind, Instant, MAX_MEMBERS, NodeId, Run};
 use crate::wire::{Activity, Digest, Offer, OfferTerms, Peer};
 
 /// The leader takes a snapshot itself after this many leader timeouts with too few fit followers.

@@ -3,8 +3,7 @@
 use super::Held;
 use crate::step::{NodeView, Step, StepContext};
 use crate::storage::{SnapshotJob, Task};
-use crate::types::Instant;
-use crate::types::SECOND;
+use crate::types::{Instant, SECOND};
 
 #[derive(Default)]
 pub(super) struct SnapshotScrubber {

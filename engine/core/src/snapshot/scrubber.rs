@@ -6,8 +6,7 @@ use super::repair::Repair;
 use crate::log::Journal;
 use crate::step::{Effects, NodeView, Step, StepContext};
 use crate::storage::Task;
-use crate::types::Instant;
-use crate::types::{Error, EventKind, Result, SECOND};
+use crate::types::{Error, EventKind, Instant, Result, SECOND};
 use crate::wire::Fetched;
 
 /// How long a leader waits for a peer to supply damaged frames that are not committed.

@@ -3,8 +3,7 @@
 use super::Held;
 use crate::step::{NodeCounter, NodeView, Step, StepContext};
 use crate::storage::{SnapshotJob, Task};
-use crate::types::Instant;
-use crate::types::SECOND;
+use crate::types::{Instant, SECOND};
 use crate::wire::{Address, Response, SnapshotInfo, burst};
 
 /// Any more fetchers are not answered, and ask again.

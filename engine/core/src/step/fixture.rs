@@ -7,8 +7,7 @@ use viesti_transport::control::{ControlFile, Counters};
 use super::{Effects, LogCounter, Neighbours, NodeCounter, NodeView, Step, StepContext, Zone};
 use crate::config::{ClusterConfig, MetadataView};
 use crate::storage::Task;
-use crate::types::Instant;
-use crate::types::{Alarm, Budget, Events, Incarnation, LogKey, NodeId, Run};
+use crate::types::{Alarm, Budget, Events, Incarnation, Instant, LogKey, NodeId, Run};
 use crate::wire::{Datagram, Outbox, Response, Sender};
 
 pub const ME: Sender = Sender { node: NodeId(0), run: Run(1) };

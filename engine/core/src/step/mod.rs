@@ -14,8 +14,7 @@ pub(crate) use neighbours::BEAT;
 pub use neighbours::Neighbours;
 pub use node_view::{NodeView, Zone};
 
-use crate::types::Instant;
-use crate::types::{Alarm, Budget};
+use crate::types::{Alarm, Budget, Instant};
 
 /// A [`Step`], a [`NodeView`] and [`Effects`], for a function that uses all three.
 #[allow(missing_docs, reason = "each type describes itself")]

@@ -1,8 +1,7 @@
 //! The failure detector. One heartbeat between two nodes covers all the quiet logs that they share.
 
 use crate::config::ClusterConfig;
-use crate::types::Instant;
-use crate::types::{LogKey, NodeId, Run};
+use crate::types::{Instant, LogKey, NodeId, Run};
 use crate::wire::{Address, Outbox, Peer, PeerPacket, Sender, Start};
 
 /// The heartbeat. It carries nothing: only its datagram's header matters.

@@ -3,8 +3,7 @@
 use arrayvec::ArrayVec;
 
 use super::Span;
-use crate::types::Instant;
-use crate::types::{Alarm, MILLISECOND};
+use crate::types::{Alarm, Instant, MILLISECOND};
 
 const MAX_REPAIRS: usize = 32;
 const FIRST_WINDOW: u64 = 128 * 1024;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use viesti_core::client_proto::{ClientProtocol, Incoming, Replay};
-use viesti_core::types::{Alarm, LogKey, Run};
+use viesti_core::types::{Alarm, Instant, LogKey, Run};
 use viesti_core::wire::{Address, Outbox, Response, Sender};
 
 use viesti_engine::{Error, NodeId, Reader};
@@ -166,10 +166,10 @@ fn a_read_of_a_member_that_is_fetching_waits_and_then_says_so() {
 fn last_question(answers: [Response; 3]) -> (u16, Replay) {
     let cluster = TestCluster::new(DISK, THREE_VOTERS);
     let log = Arc::clone(&cluster.core_config().logs[0]);
-    let mut replay = Replay::new(Arc::clone(&log), NodeId(0), true, None, 0);
+    let mut replay = Replay::new(Arc::clone(&log), NodeId(0), true, None, Instant::ZERO);
     let (mut outbox, mut asked) = (Outbox::new(0, Sender::CLIENT, 1400, 4), NodeId(0));
     for now in (0..30).map(|step| step * 10_000_000) {
-        replay.poll_transmit(&mut Alarm::at(now), &mut outbox);
+        replay.poll_transmit(&mut Alarm::at(Instant::from_nanos(now)), &mut outbox);
         outbox.drain(|to, _, _| {
             let Address::Node(id) = to else { panic!("a reader asks nodes") };
             asked = id;
@@ -183,7 +183,7 @@ fn last_question(answers: [Response; 3]) -> (u16, Replay) {
         }
         replay.handle_response(
             Incoming { from: asked, via: None, log: log.key, response, bytes: &[] },
-            now,
+            Instant::from_nanos(now),
         );
     }
     (asked.0, replay)

@@ -8,7 +8,7 @@ use viesti_core::client_proto::{
     StatusSurvey,
 };
 use viesti_core::config::ClusterConfig;
-use viesti_core::types::{Alarm, LogSettings, NodeId, SECOND};
+use viesti_core::types::{Alarm, Instant, LogSettings, NodeId, SECOND};
 use viesti_core::wire::{Command, Freshness, Outbox, Sender, Target};
 
 use crate::script::Script;
@@ -50,6 +50,7 @@ impl Clients {
 
     /// Begins a conversation, or goes on with the writer's.
     pub fn act(&mut self, script: &mut Script<'_>, now: u64) {
+        let now = Instant::from_nanos(now);
         let (log, node) = (Arc::clone(&self.log), NodeId(script.choose(4) as u16));
         let node = self.cluster.address(node).map(|_| node);
         let member = node.unwrap_or(NodeId(0));
@@ -81,7 +82,7 @@ impl Clients {
                     7 => Command::Resign(Target::Zone("zone".into())),
                     _ => Command::Resign(node.map_or(Target::Best, Target::Node)),
                 };
-                self.command(command, now);
+                self.command(command, now.as_nanos());
             }
             11 => drop(self.session.offer(&vec![7; 4 * script.choose(256)])),
             _ => drop(self.session.offer(script.bytes())),
@@ -90,6 +91,7 @@ impl Clients {
 
     /// Asks the leader for something.
     pub fn command(&mut self, command: Command, now: u64) {
+        let now = Instant::from_nanos(now);
         self.last_id += 1000;
         let log = Arc::clone(&self.log);
         self.command = Some(CommandCall::new(log, self.last_id, command, now + SECOND));
@@ -97,12 +99,14 @@ impl Clients {
 
     /// Gives a datagram to every conversation.
     pub fn receive(&mut self, bytes: &[u8], now: u64) {
+        let now = Instant::from_nanos(now);
         let cluster = self.cluster.id();
         self.each(|protocol, _| protocol.receive(bytes, cluster, now));
     }
 
     /// Takes what has arrived, and sends what is due.
     pub fn cycle(&mut self, now: u64) {
+        let now = Instant::from_nanos(now);
         self.session.deliver(now, |event| _ = black_box(event));
         black_box((self.session.in_flight(), self.session.has_unsent()));
         if let Some(reader) = &mut self.reader {

@@ -9,8 +9,7 @@ use viesti_core::client_proto::{
     StatusSurvey,
 };
 use viesti_core::config::ClusterConfig;
-use viesti_core::types::Instant;
-use viesti_core::types::{Event, LogSettings, NodeId, OfferError, Refusal};
+use viesti_core::types::{Event, Instant, LogSettings, NodeId, OfferError, Refusal};
 use viesti_core::wire::{Command, Freshness, MemberReport};
 use viesti_transport::control::Toggle;
 

@@ -7,8 +7,7 @@ use viesti_core::client_proto::{
     QueryCall, Replay, StatusSurvey,
 };
 use viesti_core::config::ClusterConfig;
-use viesti_core::types::Instant;
-use viesti_core::types::{Alarm, CloseReason, MICROSECOND, NodeId, SessionId};
+use viesti_core::types::{Alarm, CloseReason, Instant, MICROSECOND, NodeId, SessionId};
 use viesti_core::wire::{self, Outbox};
 
 use crate::check::{Bookmark, Floor, Stream};
