@@ -202,12 +202,16 @@ fn a_closing_leader_with_no_successor_lets_the_others_canvass_at_once() {
 
 #[test]
 fn a_handoff_to_a_member_whose_disk_is_found_full_is_not_reported_as_done() {
-    let mut sim = crate::support::ranked(3).durability(viesti_sim::Durability::Disk).elected();
+    let mut sim = ranked(3).durability(viesti_sim::Durability::Disk).elected();
     let client = sim.client();
     sim.commit(client, b"one");
     sim.stall_disk(2, true);
     sim.copy_on_write(1);
     sim.fill_disk(1, true);
-    assert!(sim.command(crate::support::resign_to(1)).is_err());
-    assert_ne!(sim.leader(), Some(1));
+    let call = sim.begin_command(resign_to(1), secs(10));
+    let deposed = EventKind::Refused("hand off", Refusal::Deposed);
+    sim.run_until(|sim| sim.events(0).contains(&deposed));
+    sim.stall_disk(2, false);
+    sim.run_until(|sim| sim.outcome(call).is_some());
+    assert_eq!(sim.outcome(call), Some(Err(Refusal::TargetDiskFull)));
 }
