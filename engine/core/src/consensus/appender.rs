@@ -17,6 +17,12 @@ impl Appender<'_> {
         self.journal.end()
     }
 
+    /// The log time that its frames get.
+    #[inline]
+    pub fn timestamp_ns(&self) -> u64 {
+        self.timestamp_ns
+    }
+
     /// How many bytes of messages one more batch could hold.
     #[inline]
     pub fn room(&self) -> usize {

@@ -371,8 +371,8 @@ impl Gateway {
         step: &mut Step<'_>,
         node: &NodeView<'_>,
     ) {
-        let timestamp_ns = leader.timestamp_ns(step);
         let Some(log) = &mut leader.appender(journal, step) else { return };
+        let timestamp_ns = log.timestamp_ns();
         let max_message = crate::apply::max_message(leader, state.max_message, node);
         // Links are exempt, or two logs that send to each other could deadlock.
         let clogged = state.links.exceed(node.settings.reply_limit / 4);
